@@ -1,1 +1,45 @@
-//! x
+//! Arrow columns on a GPU, moved there and back at the speed of the link.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use pinframe::Device;
+//! use pinframe::arrow_array::{ArrayRef, Int64Array, RecordBatch};
+//!
+//! let delays: ArrayRef = Arc::new(Int64Array::from(vec![Some(11), None, Some(-4)]));
+//! let batch = RecordBatch::try_from_iter([("delay", delays)])?;
+//!
+//! let device = Device::auto()?;
+//! let resident = device.upload(&batch)?;
+//! assert_eq!(device.download(&resident)?, batch);
+//! # Ok::<(), pinframe::Error>(())
+//! ```
+//!
+//! Start at [`Device`]. Every Arrow layout travels, nested in any way, and comes back bit for bit.
+//! The crate builds without a CUDA toolkit and starts without a driver.
+//!
+//! The feature `testing` adds a strict driver that counts calls and injects failures.
+
+#[cfg(not(all(unix, target_pointer_width = "64", target_endian = "little")))]
+compile_error!("pinframe needs a 64-bit little-endian Unix; a GPU needs Linux");
+
+mod column;
+mod completion;
+mod device;
+mod driver;
+mod error;
+mod memory;
+mod settings;
+mod system;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod transfer;
+
+pub use column::{DeviceBatch, DeviceBuffer, DeviceColumn, DeviceTable, MAX_NESTING};
+pub use device::{Device, DeviceBuilder, Statistics};
+pub use driver::{DeviceInfo, DeviceSelector};
+pub use error::{Error, MemoryKind, Result};
+pub use memory::MemoryUsage;
+pub use settings::Settings;
+pub use transfer::{Download, DownloadOptions, Traffic, Upload};
+pub use {arrow_array, arrow_buffer, arrow_data, arrow_schema};

@@ -1,0 +1,157 @@
+//! Choosing a device and its settings.
+
+use std::num::NonZero;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::thread;
+
+use super::Device;
+use crate::driver::{self, DeviceSelector, SharedDriver};
+use crate::error::{Error, Result};
+use crate::settings::{Settings, Sizes};
+use crate::system::memory_limit;
+use crate::transfer::{Engine, RingShape};
+
+/// More threads than this only wait for the same memory bus.
+const MOST_USEFUL_THREADS: usize = 16;
+
+/// Settings for a [`Device`]. The defaults are the fast path. Sizes are in bytes, and only
+/// [`DeviceBuilder::build`] allocates or blocks.
+///
+/// ```
+/// let device = pinframe::Device::builder().threads(4).pinned_budget(1 << 30).build()?;
+/// assert_eq!(device.settings().threads, 4);
+/// # Ok::<(), pinframe::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct DeviceBuilder {
+    device: DeviceSelector,
+    streams: Option<usize>,
+    threads: Option<usize>,
+    staging_bytes: Option<usize>,
+    pinned_budget: Option<usize>,
+    host_budget: Option<usize>,
+    device_budget: Option<usize>,
+    sizes: Option<Sizes>,
+    #[cfg(feature = "testing")]
+    strict: Option<crate::testing::Strict>,
+}
+
+impl DeviceBuilder {
+    /// The device to open. The default is [`DeviceSelector::Auto`].
+    pub fn device(self, device: DeviceSelector) -> Self {
+        Self { device, ..self }
+    }
+
+    /// Streams in each direction's pool, from 1 to 64. The default is 2: one stream fills the
+    /// link, and the second lets other transfers in between its pieces.
+    pub fn streams(self, streams: usize) -> Self {
+        Self { streams: Some(streams), ..self }
+    }
+
+    /// Threads that stage and touch memory, from 1 to 1,024. They sleep when idle. The default is
+    /// the process's CPU quota, up to 16.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// The most that the staging ring may take, at least 64 KiB. By default it takes 8 MiB a
+    /// thread and 36 MiB more, but never over 256 MiB or half the pinned budget. Where that
+    /// budget has no room for it, the ring is ordinary memory.
+    pub fn staging_bytes(self, bytes: usize) -> Self {
+        Self { staging_bytes: Some(bytes), ..self }
+    }
+
+    /// The most pinned memory that results, the cache and the ring may hold together. Past it,
+    /// transfers complete with ordinary memory. The default is half of
+    /// [`Settings::memory_limit`], and it is never more than the host budget.
+    pub fn pinned_budget(self, bytes: usize) -> Self {
+        Self { pinned_budget: Some(bytes), ..self }
+    }
+
+    /// The same for all host memory, pinned or not. Past it, a download fails. The default is
+    /// three quarters of [`Settings::memory_limit`], or the pinned budget where that is set higher.
+    pub fn host_budget(self, bytes: usize) -> Self {
+        Self { host_budget: Some(bytes), ..self }
+    }
+
+    /// The most device memory that columns may use. Past it, an upload fails. The default is all
+    /// of the device's memory.
+    pub fn device_budget(self, bytes: usize) -> Self {
+        Self { device_budget: Some(bytes), ..self }
+    }
+
+    /// Puts the strict wrapper around the driver. Use each wrapper for one device.
+    #[cfg(feature = "testing")]
+    pub fn strict(self, strict: &crate::testing::Strict) -> Self {
+        Self { strict: Some(strict.clone()), ..self }
+    }
+
+    /// Shrinks pieces, slots and thresholds to hundreds of bytes, so that a test's small data
+    /// takes the paths of bulk data.
+    #[cfg(feature = "testing")]
+    pub fn miniature(self) -> Self {
+        Self { sizes: Some(Sizes::miniature()), ..self }
+    }
+
+    /// Opens the device. It starts threads, allocates and pins the staging ring, and blocks for
+    /// some tenths of a second where the process has no CUDA context yet.
+    ///
+    /// # Errors
+    /// [`Error::NoDriver`], [`Error::NoSuchDevice`], [`Error::InvalidSetting`], and
+    /// [`Error::OutOfMemory`] where the host budget cannot hold the ring.
+    pub fn build(self) -> Result<Device> {
+        let quota = thread::available_parallelism().map_or(1, NonZero::get);
+        let streams = within("streams", self.streams, 1..=64)?.unwrap_or(2);
+        let threads = within("threads", self.threads, 1..=1024)?;
+        let threads = threads.unwrap_or(quota.min(MOST_USEFUL_THREADS));
+        let staging =
+            within("staging_bytes", self.staging_bytes, RingShape::MIN_BYTES..=usize::MAX)?;
+
+        let memory_limit = memory_limit();
+        let default_host_budget = (memory_limit / 4 * 3).max(self.pinned_budget.unwrap_or(0));
+        let host_budget = self.host_budget.unwrap_or(default_host_budget);
+        let pinned_budget = self.pinned_budget.unwrap_or(memory_limit / 2).min(host_budget);
+        // A ring too small to be worth pinning is better off large and ordinary.
+        let ring_budget =
+            if pinned_budget < RingShape::MIN_BYTES { host_budget } else { pinned_budget };
+        let staging = staging.unwrap_or((ring_budget / 2).max(RingShape::MIN_BYTES));
+        let sizes = self.sizes.unwrap_or_else(Sizes::standard);
+        let ring = RingShape::new(threads, staging, &sizes);
+
+        let driver = self.open_driver()?;
+        let settings = Settings {
+            streams,
+            threads,
+            staging_bytes: ring.bytes(),
+            pinned_budget,
+            host_budget,
+            device_budget: self.device_budget.unwrap_or(driver.info().total_memory()),
+            memory_limit,
+        };
+        Ok(Device { engine: Arc::new(Engine::new(driver, &settings, sizes, ring)?), settings })
+    }
+
+    fn open_driver(&self) -> Result<SharedDriver> {
+        let driver = driver::open(self.device)?;
+        #[cfg(feature = "testing")]
+        if let Some(strict) = &self.strict {
+            return Ok(strict.wrap(driver));
+        }
+        Ok(driver)
+    }
+}
+
+fn within(
+    setting: &'static str,
+    value: Option<usize>,
+    range: RangeInclusive<usize>,
+) -> Result<Option<usize>> {
+    let reason = match value {
+        Some(value) if value < *range.start() => format!("{value} is less than {}", range.start()),
+        Some(value) if value > *range.end() => format!("{value} is more than {}", range.end()),
+        _ => return Ok(value),
+    };
+    Err(Error::InvalidSetting { setting, reason })
+}

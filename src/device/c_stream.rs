@@ -1,0 +1,35 @@
+//! The Arrow C stream, for callers on another version of arrow-rs or in another language.
+
+use arrow_array::ffi_stream::{RecordBatchStreamReader, FFI_ArrowArrayStream};
+use arrow_array::{RecordBatchIterator, RecordBatchReader};
+
+use super::Device;
+use crate::column::{DeviceTable, check_nesting};
+use crate::error::Result;
+
+impl Device {
+    /// Reads a stream of host batches to its end, then uploads them like [`Device::upload`]. It
+    /// blocks, and holds all the batches meanwhile, without copying them on the host.
+    ///
+    /// The struct's layout is fixed by Arrow's C stream interface, so any producer's can be moved
+    /// in with [`FFI_ArrowArrayStream::from_raw`].
+    ///
+    /// # Errors
+    /// [`Arrow`](crate::Error::Arrow) where the stream fails, and those of [`Device::upload`].
+    pub fn upload_c_stream(&self, stream: FFI_ArrowArrayStream) -> Result<DeviceTable> {
+        let reader = RecordBatchStreamReader::try_new(stream)?;
+        let schema = reader.schema();
+        for field in schema.fields() {
+            check_nesting(field.data_type(), field.name())?;
+        }
+        self.engine.upload_table(schema, &reader.collect::<Result<Vec<_>, _>>()?)
+    }
+
+    /// Downloads a table like [`Device::download`], and lends the result as a stream with no
+    /// further copy. It blocks until the whole table is on the host.
+    pub fn download_c_stream(&self, table: &DeviceTable) -> Result<FFI_ArrowArrayStream> {
+        let batches = self.download(table)?.into_iter().map(Ok);
+        let reader = RecordBatchIterator::new(batches, table.schema().clone());
+        Ok(FFI_ArrowArrayStream::new(Box::new(reader)))
+    }
+}

@@ -1,0 +1,158 @@
+//! Loading the driver, and borrowing a GPU's primary context as a guest in someone's process.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use cudarc::driver::sys;
+
+use crate::driver::{DeviceInfo, DeviceSelector};
+use crate::error::{Error, Result};
+
+/// Every function that pinframe calls exists from here on. cudarc panics on a missing one.
+const OLDEST_DRIVER: c_int = 11_040;
+
+const DEINITIALIZED: i32 = 4;
+const NO_DEVICE: i32 = 100;
+
+/// Set at exit, when the driver may be half torn down and a call could crash.
+static EXITING: AtomicBool = AtomicBool::new(false);
+
+/// Calls a driver function, and names it in the error.
+macro_rules! call {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        $crate::driver::cuda::context::check(stringify!($function), sys::$function($($argument),*))
+    };
+}
+pub(super) use call;
+
+pub(super) fn check(call: &'static str, result: sys::CUresult) -> Result<()> {
+    let code = result as i32;
+    if code == 0 {
+        return Ok(());
+    }
+    let mut text = ptr::null();
+    // SAFETY: the driver stores null or a pointer to a static C string.
+    let name = unsafe {
+        sys::cuGetErrorName(result, &mut text);
+        if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
+    };
+    let name = name.to_string_lossy().into_owned();
+    Err(if ruins_context(code) {
+        Error::DeviceLost { call, code, name }
+    } else {
+        Error::Driver { call, code, name }
+    })
+}
+
+/// Any call can return these, and every later call will too.
+fn ruins_context(code: i32) -> bool {
+    matches!(code, DEINITIALIZED | 214 | 226 | 700 | 702 | 709 | 710 | 714..=719 | 721 | 810 | 911)
+}
+
+/// Starts the driver once, and gives its version and its number of GPUs.
+fn start() -> Result<(c_int, u32)> {
+    static STARTED: OnceLock<(c_int, u32)> = OnceLock::new();
+    extern "C" fn note_exit() {
+        EXITING.store(true, Ordering::Release);
+    }
+
+    if let Some(&started) = STARTED.get() {
+        return Ok(started);
+    }
+    // cudarc panics on a missing library, and its own probe is absent where an application links
+    // CUDA at build time.
+    let loads = |name: &CStr| {
+        // SAFETY: a C string. The handle is never closed, since cudarc is about to load it too.
+        !unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY) }.is_null()
+    };
+    if !loads(c"libcuda.so.1") && !loads(c"libcuda.so") {
+        return Err(Error::NoDriver { reason: "libcuda.so.1 cannot be loaded".into() });
+    }
+    let no_driver = |error: Error| Error::NoDriver { reason: error.to_string() };
+    let (mut version, mut count) = (0, 0);
+    // SAFETY: the library is there, every version has these functions, and the pointers are locals.
+    unsafe {
+        match call!(cuInit(0)) {
+            Err(Error::Driver { code: NO_DEVICE, .. }) => return Ok((version, 0)),
+            started => started.map_err(no_driver)?,
+        }
+        call!(cuDriverGetVersion(&mut version)).map_err(no_driver)?;
+        call!(cuDeviceGetCount(&mut count)).map_err(no_driver)?;
+    }
+    if version < OLDEST_DRIVER {
+        let (major, minor) = split_version(version);
+        let reason = format!("it supports CUDA {major}.{minor}, and pinframe needs 11.4");
+        return Err(Error::NoDriver { reason });
+    }
+    Ok(*STARTED.get_or_init(|| {
+        // SAFETY: the handler only sets a flag. Registered after the driver's, it runs before it.
+        unsafe { libc::atexit(note_exit) };
+        (version, count as u32)
+    }))
+}
+
+fn split_version(version: c_int) -> (u32, u32) {
+    (version as u32 / 1000, version as u32 % 1000 / 10)
+}
+
+/// A share of a GPU's primary context, the one that the CUDA runtime and other libraries use.
+pub(super) struct Context {
+    device: sys::CUdevice,
+    handle: usize,
+}
+
+impl Context {
+    pub(super) fn open(ordinal: u32) -> Result<(Self, DeviceInfo)> {
+        let (version, count) = start()?;
+        if ordinal >= count {
+            return Err(Error::NoSuchDevice { ordinal, count });
+        }
+        let (mut device, mut total_memory, mut handle) = (0, 0, ptr::null_mut());
+        let (mut name, mut bus) = ([0_u8; 256], [0_u8; 32]);
+        // SAFETY: the driver is started, and each pointer is to a local of the stated size.
+        unsafe {
+            call!(cuDeviceGet(&mut device, ordinal as c_int))?;
+            call!(cuDeviceTotalMem_v2(&mut total_memory, device))?;
+            call!(cuDeviceGetName(name.as_mut_ptr().cast::<c_char>(), 255, device))?;
+            call!(cuDeviceGetPCIBusId(bus.as_mut_ptr().cast::<c_char>(), 31, device))?;
+            call!(cuDevicePrimaryCtxRetain(&mut handle, device))?;
+        }
+        let text = |bytes: &[u8]| {
+            CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned()
+        };
+        let info = DeviceInfo {
+            selector: DeviceSelector::Cuda(ordinal),
+            name: text(&name),
+            total_memory,
+            pci_bus_id: Some(text(&bus)),
+            cuda_version: Some(split_version(version)),
+            fallback_reason: None,
+        };
+        Ok((Self { device, handle: handle as usize }, info))
+    }
+
+    /// Runs `calls` with the context current, then restores whatever the thread had.
+    pub(super) fn with<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        if EXITING.load(Ordering::Acquire) {
+            let name = "the process is exiting".into();
+            return Err(Error::DeviceLost { call: "cuCtxPushCurrent", code: DEINITIALIZED, name });
+        }
+        // SAFETY: the context is retained while `self` lives.
+        unsafe { call!(cuCtxPushCurrent_v2(self.handle as sys::CUcontext))? };
+        let result = calls();
+        // SAFETY: pops what was just pushed. It fails only where `calls` has failed too.
+        unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) };
+        result
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if !EXITING.load(Ordering::Acquire) {
+            // SAFETY: balances the retain in `open`.
+            unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
+        }
+    }
+}

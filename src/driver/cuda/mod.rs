@@ -1,0 +1,231 @@
+//! NVIDIA GPUs, through cudarc's raw bindings: its safe layer changes the thread's context.
+//!
+//! An application may build cudarc for any CUDA version, so this uses only what all of them share.
+
+mod context;
+
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::ptr;
+
+use cudarc::driver::sys;
+
+use self::context::{Context, call};
+use super::{DeviceInfo, Direction, Driver, EventId, Span, StreamId};
+use crate::error::Result;
+
+pub(super) struct Cuda {
+    context: Context,
+    pool: usize,
+    info: DeviceInfo,
+}
+
+impl StreamId {
+    fn raw(&self) -> sys::CUstream {
+        self.0 as sys::CUstream
+    }
+}
+
+impl EventId {
+    fn raw(&self) -> sys::CUevent {
+        self.0 as sys::CUevent
+    }
+}
+
+impl Cuda {
+    pub(super) fn open(ordinal: u32) -> Result<Self> {
+        let (context, info) = Context::open(ordinal)?;
+        let pool = context.with(|| create_pool(ordinal))? as usize;
+        let cuda = Self { context, pool, info };
+        // By default the pool would empty itself at every wait. `trim` decides that instead.
+        let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        let mut never = u64::MAX;
+        // SAFETY: the pool is live, and this attribute is a `u64`.
+        cuda.context.with(|| unsafe {
+            call!(cuMemPoolSetAttribute(cuda.pool(), threshold, (&raw mut never).cast()))
+        })?;
+        Ok(cuda)
+    }
+
+    fn pool(&self) -> sys::CUmemoryPool {
+        self.pool as sys::CUmemoryPool
+    }
+}
+
+fn create_pool(ordinal: u32) -> Result<sys::CUmemoryPool> {
+    let mut properties = MaybeUninit::<sys::CUmemPoolProps>::zeroed();
+    let mut pool = ptr::null_mut();
+    // SAFETY: zero is the default of every other property. A location is a type and an `int`
+    // in every version, though newer bindings wrap the `int` in a union.
+    unsafe {
+        let fields = properties.as_mut_ptr();
+        let on_device = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as c_int;
+        (&raw mut (*fields).allocType)
+            .write(sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED);
+        (&raw mut (*fields).location).cast::<[c_int; 2]>().write([on_device, ordinal as c_int]);
+        call!(cuMemPoolCreate(&mut pool, fields))?;
+    }
+    Ok(pool)
+}
+
+impl Drop for Cuda {
+    fn drop(&mut self) {
+        // SAFETY: the pool is live, and the driver keeps it until its last free has run.
+        let _ = self.context.with(|| unsafe { call!(cuMemPoolDestroy(self.pool())) });
+    }
+}
+
+impl Driver for Cuda {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn create_stream(&self) -> Result<StreamId> {
+        // Otherwise it would wait for the application's default stream, and hold that up.
+        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        let mut stream = ptr::null_mut();
+        // SAFETY: writes a local.
+        self.context.with(|| unsafe { call!(cuStreamCreate(&mut stream, flags)) })?;
+        Ok(StreamId(stream as usize))
+    }
+
+    unsafe fn destroy_stream(&self, stream: &StreamId) {
+        // SAFETY: the stream is live, and the caller is done with it.
+        let _ = self.context.with(|| unsafe { call!(cuStreamDestroy_v2(stream.raw())) });
+    }
+
+    fn synchronize(&self, stream: &StreamId) -> Result<()> {
+        // SAFETY: the stream is live.
+        self.context.with(|| unsafe { call!(cuStreamSynchronize(stream.raw())) })
+    }
+
+    fn create_event(&self) -> Result<EventId> {
+        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32
+            | crate::settings::knob("BLOCKING").unwrap_or(0) as u32;
+        let mut event = ptr::null_mut();
+        // SAFETY: writes a local.
+        self.context.with(|| unsafe { call!(cuEventCreate(&mut event, flags)) })?;
+        Ok(EventId(event as usize))
+    }
+
+    unsafe fn destroy_event(&self, event: &EventId) {
+        // SAFETY: the event is live, and the caller is done with it.
+        let _ = self.context.with(|| unsafe { call!(cuEventDestroy_v2(event.raw())) });
+    }
+
+    fn record(&self, event: &EventId, stream: &StreamId) -> Result<()> {
+        // SAFETY: both are live.
+        self.context.with(|| unsafe { call!(cuEventRecord(event.raw(), stream.raw())) })
+    }
+
+    fn stream_wait(&self, stream: &StreamId, event: &EventId) -> Result<()> {
+        // SAFETY: both are live.
+        self.context.with(|| unsafe { call!(cuStreamWaitEvent(stream.raw(), event.raw(), 0)) })
+    }
+
+    fn wait_event(&self, event: &EventId) -> Result<()> {
+        // SAFETY: the event is live.
+        self.context.with(|| unsafe { call!(cuEventSynchronize(event.raw())) })
+    }
+
+    fn allocate(&self, len: usize, stream: &StreamId) -> Result<u64> {
+        let mut address = 0;
+        // SAFETY: the pool and the stream are live, and it writes a local.
+        self.context.with(|| unsafe {
+            call!(cuMemAllocFromPoolAsync(&mut address, len, self.pool(), stream.raw()))
+        })?;
+        Ok(address)
+    }
+
+    unsafe fn free(&self, address: u64, _len: usize, stream: &StreamId) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.context.with(|| unsafe { call!(cuMemFreeAsync(address, stream.raw())) })
+    }
+
+    fn trim(&self, keep: usize) -> Result<()> {
+        // SAFETY: the pool is live, and only unused memory goes.
+        self.context.with(|| unsafe { call!(cuMemPoolTrimTo(self.pool(), keep)) })
+    }
+
+    fn pool_bytes(&self) -> Result<usize> {
+        let reserved = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
+        let mut bytes = 0_u64;
+        // SAFETY: the pool is live, and this attribute is a `u64`.
+        self.context.with(|| unsafe {
+            call!(cuMemPoolGetAttribute(self.pool(), reserved, (&raw mut bytes).cast()))
+        })?;
+        Ok(bytes as usize)
+    }
+
+    fn free_bytes(&self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: writes two locals.
+        self.context.with(|| unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) })?;
+        Ok(free)
+    }
+
+    unsafe fn pin(&self, address: usize, len: usize) -> Result<()> {
+        // Portable, so that a result is also pinned for the process's other GPUs.
+        let flags = sys::CU_MEMHOSTREGISTER_PORTABLE;
+        // SAFETY: the caller's promise.
+        self.context.with(|| unsafe { call!(cuMemHostRegister_v2(address as _, len, flags)) })
+    }
+
+    unsafe fn unpin(&self, address: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.context.with(|| unsafe { call!(cuMemHostUnregister(address as _)) })
+    }
+
+    fn is_pinned(&self, range: Range<usize>) -> bool {
+        use sys::CUpointer_attribute::*;
+        let mut wanted = [
+            CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+            CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+            CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        ];
+        let (mut kind, mut start, mut len) = (0_u32, 0_usize, 0_usize);
+        let mut answers: [*mut c_void; 3] =
+            [(&raw mut kind).cast(), (&raw mut start).cast(), (&raw mut len).cast()];
+        // SAFETY: each answer has its attribute's type. Unknown memory answers zeros, and no error.
+        let asked = self.context.with(|| unsafe {
+            let (wanted, answers) = (wanted.as_mut_ptr(), answers.as_mut_ptr());
+            call!(cuPointerGetAttributes(3, wanted, answers, range.start as u64))
+        });
+        asked.is_ok()
+            && kind == sys::CUmemorytype::CU_MEMORYTYPE_HOST as u32
+            && start <= range.start
+            && range.end - start <= len
+    }
+
+    unsafe fn copy(&self, direction: Direction, span: Span, stream: &StreamId) -> Result<()> {
+        let Span { host, device, len } = span;
+        // SAFETY: the caller's promise.
+        self.context.with(|| unsafe {
+            match direction {
+                Direction::Upload => {
+                    call!(cuMemcpyHtoDAsync_v2(device, host as _, len, stream.raw()))
+                }
+                Direction::Download => {
+                    call!(cuMemcpyDtoHAsync_v2(host as _, device, len, stream.raw()))
+                }
+            }
+        })
+    }
+
+    #[cfg(feature = "testing")]
+    unsafe fn fill(&self, address: u64, len: usize, byte: u8, stream: &StreamId) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.context.with(|| unsafe { call!(cuMemsetD8Async(address, byte, len, stream.raw())) })
+    }
+
+    #[cfg(feature = "testing")]
+    fn pause(&self, duration: std::time::Duration, stream: &StreamId) -> Result<()> {
+        extern "C" fn sleep(micros: *mut c_void) {
+            std::thread::sleep(std::time::Duration::from_micros(micros.addr() as u64));
+        }
+        let micros = ptr::without_provenance_mut(duration.as_micros() as usize);
+        // SAFETY: the function makes no CUDA call, and its argument is a plain number.
+        self.context.with(|| unsafe { call!(cuLaunchHostFunc(stream.raw(), Some(sleep), micros)) })
+    }
+}

@@ -1,0 +1,58 @@
+//! Streams and events that destroy themselves.
+
+use std::ops::Deref;
+
+use super::{EventId, SharedDriver, StreamId};
+use crate::error::Result;
+
+pub(crate) struct Stream {
+    driver: SharedDriver,
+    id: StreamId,
+}
+
+impl Stream {
+    pub(crate) fn new(driver: &SharedDriver) -> Result<Self> {
+        Ok(Self { id: driver.create_stream()?, driver: driver.clone() })
+    }
+}
+
+impl Deref for Stream {
+    type Target = StreamId;
+
+    fn deref(&self) -> &StreamId {
+        &self.id
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: the id goes with this value.
+        unsafe { self.driver.destroy_stream(&self.id) };
+    }
+}
+
+pub(crate) struct Event {
+    driver: SharedDriver,
+    id: EventId,
+}
+
+impl Event {
+    pub(crate) fn new(driver: &SharedDriver) -> Result<Self> {
+        Ok(Self { id: driver.create_event()?, driver: driver.clone() })
+    }
+}
+
+impl Deref for Event {
+    type Target = EventId;
+
+    fn deref(&self) -> &EventId {
+        &self.id
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the id goes with this value.
+        unsafe { self.driver.destroy_event(&self.id) };
+    }
+}

@@ -1,0 +1,224 @@
+//! A real asynchronous device in ordinary memory: each stream is a queue that a thread serves.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::ptr;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread::JoinHandle;
+
+use parking_lot::Mutex;
+
+use super::{
+    DeviceInfo, DeviceSelector, Direction, Driver, EventId, Span, StreamId, out_of_memory,
+};
+use crate::error::{Error, Result};
+use crate::system::{HUGE_PAGE, Heap, Mapping, memory_limit, spawn_thread};
+
+/// What CUDA gives its allocations.
+const ALIGNMENT: usize = 256;
+
+type Task = Box<dyn FnOnce() + Send>;
+
+/// A point in a stream's queue, set once the stream has passed it.
+type Marker = Arc<OnceLock<()>>;
+
+pub(super) struct Host {
+    info: DeviceInfo,
+    next_id: AtomicUsize,
+    streams: Mutex<HashMap<usize, (mpsc::Sender<Task>, JoinHandle<()>)>>,
+    events: Mutex<HashMap<usize, Marker>>,
+    pinned: Mutex<BTreeMap<usize, usize>>,
+    pool: Arc<Mutex<Pool>>,
+}
+
+#[derive(Default)]
+struct Pool {
+    heap: Heap,
+    bytes: usize,
+}
+
+impl Pool {
+    fn take(&mut self, len: usize, capacity: usize) -> Option<usize> {
+        if let Some(address) = self.heap.take(len) {
+            return Some(address);
+        }
+        let region_len = len.checked_next_multiple_of(HUGE_PAGE)?;
+        let room = capacity.checked_sub(region_len)?;
+        self.trim(room);
+        if self.bytes > room {
+            return None;
+        }
+        let region = Arc::new(Mapping::new(region_len).ok()?);
+        let address = region.address();
+        self.bytes += region_len;
+        self.heap.add(region, len);
+        Some(address)
+    }
+
+    fn trim(&mut self, keep: usize) {
+        while self.bytes > keep
+            && let Some(region) = self.heap.remove_idle(0, usize::MAX)
+        {
+            self.bytes -= region.len();
+        }
+    }
+}
+
+impl Host {
+    pub(super) fn new(fallback_reason: Option<Error>) -> Self {
+        let info = DeviceInfo {
+            selector: DeviceSelector::Host,
+            name: "host".into(),
+            total_memory: memory_limit() / 4,
+            pci_bus_id: None,
+            cuda_version: None,
+            fallback_reason,
+        };
+        Self {
+            info,
+            next_id: AtomicUsize::new(0),
+            streams: Mutex::default(),
+            events: Mutex::default(),
+            pinned: Mutex::default(),
+            pool: Arc::default(),
+        }
+    }
+
+    fn enqueue(&self, stream: &StreamId, task: impl FnOnce() + Send + 'static) -> Result<()> {
+        let streams = self.streams.lock();
+        let sent = streams.get(&stream.0).and_then(|(queue, _)| queue.send(Box::new(task)).ok());
+        sent.ok_or(Error::Internal { reason: "a host stream has stopped" })
+    }
+
+    fn mark(&self, stream: &StreamId) -> Result<Marker> {
+        let marker = Marker::default();
+        let passed = marker.clone();
+        self.enqueue(stream, move || *passed.get_or_init(|| ()))?;
+        Ok(marker)
+    }
+
+    /// An event that was never recorded counts as passed.
+    fn marker_of(&self, event: &EventId) -> Marker {
+        self.events.lock().get(&event.0).cloned().unwrap_or_else(|| Arc::new(().into()))
+    }
+}
+
+impl Driver for Host {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn create_stream(&self) -> Result<StreamId> {
+        let (queue, tasks) = mpsc::channel::<Task>();
+        let thread = spawn_thread("pinframe-stream", || tasks.into_iter().for_each(|task| task()))?;
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        self.streams.lock().insert(id, (queue, thread));
+        Ok(StreamId(id))
+    }
+
+    unsafe fn destroy_stream(&self, stream: &StreamId) {
+        let removed = self.streams.lock().remove(&stream.0);
+        if let Some((queue, thread)) = removed {
+            drop(queue);
+            let _ = thread.join();
+        }
+    }
+
+    fn synchronize(&self, stream: &StreamId) -> Result<()> {
+        self.mark(stream)?.wait();
+        Ok(())
+    }
+
+    fn create_event(&self) -> Result<EventId> {
+        Ok(EventId(self.next_id.fetch_add(1, Ordering::Relaxed)))
+    }
+
+    unsafe fn destroy_event(&self, event: &EventId) {
+        self.events.lock().remove(&event.0);
+    }
+
+    fn record(&self, event: &EventId, stream: &StreamId) -> Result<()> {
+        let marker = self.mark(stream)?;
+        self.events.lock().insert(event.0, marker);
+        Ok(())
+    }
+
+    fn stream_wait(&self, stream: &StreamId, event: &EventId) -> Result<()> {
+        let marker = self.marker_of(event);
+        self.enqueue(stream, move || *marker.wait())
+    }
+
+    fn wait_event(&self, event: &EventId) -> Result<()> {
+        self.marker_of(event).wait();
+        Ok(())
+    }
+
+    fn allocate(&self, len: usize, stream: &StreamId) -> Result<u64> {
+        let take = || {
+            let len = len.checked_next_multiple_of(ALIGNMENT)?;
+            self.pool.lock().take(len, self.info.total_memory)
+        };
+        if let Some(address) = take() {
+            return Ok(address as u64);
+        }
+        // As on a GPU, frees that are queued ahead on the stream count.
+        self.synchronize(stream)?;
+        take().map(|address| address as u64).ok_or_else(|| out_of_memory("allocate"))
+    }
+
+    unsafe fn free(&self, address: u64, len: usize, stream: &StreamId) -> Result<()> {
+        let (pool, len) = (self.pool.clone(), len.next_multiple_of(ALIGNMENT));
+        self.enqueue(stream, move || pool.lock().heap.give_back(address as usize, len))
+    }
+
+    fn trim(&self, keep: usize) -> Result<()> {
+        self.pool.lock().trim(keep);
+        Ok(())
+    }
+
+    fn pool_bytes(&self) -> Result<usize> {
+        Ok(self.pool.lock().bytes)
+    }
+
+    fn free_bytes(&self) -> Result<usize> {
+        Ok(self.info.total_memory - self.pool.lock().bytes)
+    }
+
+    unsafe fn pin(&self, address: usize, len: usize) -> Result<()> {
+        self.pinned.lock().insert(address, address + len);
+        Ok(())
+    }
+
+    unsafe fn unpin(&self, address: usize) -> Result<()> {
+        self.pinned.lock().remove(&address);
+        Ok(())
+    }
+
+    fn is_pinned(&self, range: Range<usize>) -> bool {
+        let pinned = self.pinned.lock();
+        pinned.range(..=range.start).next_back().is_some_and(|(_, &end)| range.end <= end)
+    }
+
+    unsafe fn copy(&self, direction: Direction, span: Span, stream: &StreamId) -> Result<()> {
+        let (from, to) = match direction {
+            Direction::Upload => (span.host, span.device as usize),
+            Direction::Download => (span.device as usize, span.host),
+        };
+        // SAFETY: the caller keeps both ranges valid and exclusive until the task has run.
+        let copy =
+            move || unsafe { ptr::copy_nonoverlapping(from as *const u8, to as _, span.len) };
+        self.enqueue(stream, copy)
+    }
+
+    #[cfg(feature = "testing")]
+    unsafe fn fill(&self, address: u64, len: usize, byte: u8, stream: &StreamId) -> Result<()> {
+        // SAFETY: the caller keeps the range valid and exclusive until the task has run.
+        self.enqueue(stream, move || unsafe { ptr::write_bytes(address as *mut u8, byte, len) })
+    }
+
+    #[cfg(feature = "testing")]
+    fn pause(&self, duration: std::time::Duration, stream: &StreamId) -> Result<()> {
+        self.enqueue(stream, move || std::thread::sleep(duration))
+    }
+}

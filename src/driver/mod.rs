@@ -1,0 +1,131 @@
+//! The only code that calls a device: one narrow trait, with CUDA and the host behind it.
+
+mod cuda;
+mod handles;
+mod host;
+mod info;
+#[cfg(feature = "testing")]
+pub(crate) mod strict;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub(crate) use handles::{Event, Stream};
+pub use info::{DeviceInfo, DeviceSelector};
+
+use crate::error::{Error, Result};
+
+pub(crate) type SharedDriver = Arc<dyn Driver>;
+
+/// CUDA's code for exhausted memory, which every driver reports as an [`Error::Driver`].
+pub(crate) const OUT_OF_MEMORY: i32 = 2;
+
+/// Which way bytes travel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "bench"), allow(unreachable_pub))]
+pub enum Direction {
+    /// From the host to the device.
+    Upload,
+    /// From the device to the host.
+    Download,
+}
+
+/// One contiguous copy between host and device addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Span {
+    pub(crate) host: usize,
+    pub(crate) device: u64,
+    pub(crate) len: usize,
+}
+
+/// A driver's name for a live stream. Only drivers make one, and it cannot be copied.
+#[derive(Debug)]
+pub(crate) struct StreamId(usize);
+
+/// A driver's name for a live event. Only drivers make one, and it cannot be copied.
+#[derive(Debug)]
+pub(crate) struct EventId(usize);
+
+/// A device with CUDA's semantics: work on one stream runs in order, later, and streams are
+/// ordered against each other only through events. Any call may stall.
+pub(crate) trait Driver: Send + Sync {
+    fn info(&self) -> &DeviceInfo;
+
+    fn create_stream(&self) -> Result<StreamId>;
+    /// # Safety
+    /// The stream must not be used again.
+    unsafe fn destroy_stream(&self, stream: &StreamId);
+    /// Blocks until the stream has run all its work.
+    fn synchronize(&self, stream: &StreamId) -> Result<()>;
+
+    fn create_event(&self) -> Result<EventId>;
+    /// # Safety
+    /// The event must not be used again.
+    unsafe fn destroy_event(&self, event: &EventId);
+    /// Makes the event stand for the work now queued on the stream.
+    fn record(&self, event: &EventId, stream: &StreamId) -> Result<()>;
+    /// Holds back the stream's later work until the event's work is done.
+    fn stream_wait(&self, stream: &StreamId, event: &EventId) -> Result<()>;
+    /// Blocks until the event's work is done.
+    fn wait_event(&self, event: &EventId) -> Result<()>;
+
+    /// Allocates from this driver's own pool, for work ordered after this point of the stream.
+    fn allocate(&self, len: usize, stream: &StreamId) -> Result<u64>;
+    /// # Safety
+    /// This must be a live allocation, and its every use ordered before this point of the stream.
+    unsafe fn free(&self, address: u64, len: usize, stream: &StreamId) -> Result<()>;
+    /// Gives the pool's unused memory back to the device, until the pool holds `keep` bytes.
+    fn trim(&self, keep: usize) -> Result<()>;
+    /// The bytes that the pool holds, in use or not.
+    fn pool_bytes(&self) -> Result<usize>;
+    /// The device's bytes that nobody holds.
+    fn free_bytes(&self) -> Result<usize>;
+
+    /// # Safety
+    /// The range must stay mapped until it is unpinned.
+    unsafe fn pin(&self, address: usize, len: usize) -> Result<()>;
+    /// # Safety
+    /// `address` must start a range that the caller pinned, and that no queued work uses.
+    unsafe fn unpin(&self, address: usize) -> Result<()>;
+    /// Whether the range lies within one pinned region, whoever pinned it.
+    fn is_pinned(&self, range: Range<usize>) -> bool;
+
+    /// Queues a copy.
+    ///
+    /// # Safety
+    /// Until it is done, both ranges must stay valid, nothing may write the source, and nothing
+    /// else may use the destination.
+    unsafe fn copy(&self, direction: Direction, span: Span, stream: &StreamId) -> Result<()>;
+
+    /// Queues a write of `byte` over a device range.
+    ///
+    /// # Safety
+    /// As for the destination of [`Driver::copy`].
+    #[cfg(feature = "testing")]
+    unsafe fn fill(&self, address: u64, len: usize, byte: u8, stream: &StreamId) -> Result<()>;
+    /// Queues a pause.
+    #[cfg(feature = "testing")]
+    fn pause(&self, duration: std::time::Duration, stream: &StreamId) -> Result<()>;
+    /// Hears that this thread is about to block on a completion.
+    #[cfg(feature = "testing")]
+    fn note_wait(&self) {}
+}
+
+/// Opens the selected device. Only `Auto` falls back to the host, and only where the machine has
+/// no GPU to offer: one that is present but fails is an error.
+pub(crate) fn open(selector: DeviceSelector) -> Result<SharedDriver> {
+    Ok(match selector.or_environment()? {
+        DeviceSelector::Cuda(ordinal) => Arc::new(cuda::Cuda::open(ordinal)?),
+        DeviceSelector::Host => Arc::new(host::Host::new(None)),
+        DeviceSelector::Auto => match cuda::Cuda::open(0) {
+            Err(reason @ (Error::NoDriver { .. } | Error::NoSuchDevice { .. })) => {
+                Arc::new(host::Host::new(Some(reason)))
+            }
+            opened => Arc::new(opened?),
+        },
+    })
+}
+
+fn out_of_memory(call: &'static str) -> Error {
+    Error::Driver { call, code: OUT_OF_MEMORY, name: "CUDA_ERROR_OUT_OF_MEMORY".into() }
+}

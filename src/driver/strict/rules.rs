@@ -1,0 +1,193 @@
+//! CUDA's rules for memory and ordering, checked on the sequence of calls.
+//!
+//! Order is tracked with vector clocks, so a missing wait is caught on every run, not only on one
+//! where the race is lost.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use crate::driver::Span;
+
+/// For each stream, how many of its steps are known to come before some point.
+#[derive(Clone, Default)]
+pub(super) struct Clock(BTreeMap<usize, u64>);
+
+impl Clock {
+    fn join(&mut self, other: &Self) {
+        for (&stream, &steps) in &other.0 {
+            let known = self.0.entry(stream).or_default();
+            *known = steps.max(*known);
+        }
+    }
+
+    fn follows(&self, other: &Self) -> bool {
+        other.0.iter().all(|(stream, steps)| self.0.get(stream).is_some_and(|known| known >= steps))
+    }
+}
+
+struct Region {
+    end: usize,
+    made: Clock,
+    used: Clock,
+}
+
+#[derive(Default)]
+struct Regions(BTreeMap<usize, Region>);
+
+impl Regions {
+    fn overlapping(&mut self, range: &Range<usize>) -> Option<(usize, &mut Region)> {
+        let (&start, region) = self.0.range_mut(..range.end).next_back()?;
+        (range.start < region.end).then_some((start, region))
+    }
+
+    fn insert(&mut self, range: Range<usize>, made: Clock) {
+        self.0.insert(range.start, Region { end: range.end, used: made.clone(), made });
+    }
+}
+
+pub(super) type Verdict = Result<(), &'static str>;
+
+fn require(holds: bool, violation: &'static str) -> Verdict {
+    if holds { Ok(()) } else { Err(violation) }
+}
+
+#[derive(Default)]
+pub(super) struct Rules {
+    pub(super) streams: HashMap<usize, Clock>,
+    pub(super) events: HashMap<usize, Clock>,
+    /// The work that some host thread has seen finish.
+    finished: Clock,
+    allocations: Regions,
+    pinned: Regions,
+}
+
+impl Rules {
+    pub(super) fn allocations(&self) -> usize {
+        self.allocations.0.len()
+    }
+
+    pub(super) fn pinned_regions(&self) -> usize {
+        self.pinned.0.len()
+    }
+
+    pub(super) fn is_allocated(&mut self, span: Span) -> bool {
+        let device = span.device as usize..span.device as usize + span.len;
+        self.allocations.overlapping(&device).is_some()
+    }
+
+    /// Adds a step to a stream, and gives all that comes before or at it.
+    pub(super) fn step(&mut self, stream: usize) -> Clock {
+        let clock = self.streams.entry(stream).or_default();
+        clock.join(&self.finished);
+        *clock.0.entry(stream).or_default() += 1;
+        clock.clone()
+    }
+
+    pub(super) fn stream_wait(&mut self, stream: usize, event: usize) {
+        if let (Some(stream), Some(event)) =
+            (self.streams.get_mut(&stream), self.events.get(&event))
+        {
+            stream.join(event);
+        }
+    }
+
+    pub(super) fn saw_finish(&mut self, work: &Clock) {
+        self.finished.join(work);
+    }
+
+    pub(super) fn allocated(&mut self, address: u64, len: usize, stream: usize) {
+        let now = self.step(stream);
+        self.allocations.insert(address as usize..address as usize + len, now);
+    }
+
+    pub(super) fn free(&mut self, address: u64, len: usize, stream: usize) -> Verdict {
+        let (address, now) = (address as usize, self.step(stream));
+        let region = self.allocations.0.remove(&address).ok_or("free of no live allocation")?;
+        require(region.end == address + len, "free with another length than was allocated")?;
+        require(now.follows(&region.used), "free is not ordered after every use")
+    }
+
+    pub(super) fn may_pin(&mut self, range: &Range<usize>) -> Verdict {
+        require(!range.is_empty(), "pin of no bytes")?;
+        require(self.pinned.overlapping(range).is_none(), "pin of memory that is pinned")
+    }
+
+    pub(super) fn pinned(&mut self, range: Range<usize>) {
+        self.pinned.insert(range, Clock::default());
+    }
+
+    pub(super) fn unpin(&mut self, address: usize) -> Verdict {
+        let region = self.pinned.0.remove(&address).ok_or("unpin of no pinned region's start")?;
+        require(self.finished.follows(&region.used), "unpin while a copy may be running")
+    }
+
+    pub(super) fn copy(&mut self, span: Span, stream: usize) -> Verdict {
+        let now = self.step(stream);
+        let device = span.device as usize..span.device as usize + span.len;
+        let (start, region) =
+            self.allocations.overlapping(&device).ok_or("copy with no live allocation")?;
+        require(start <= device.start && device.end <= region.end, "copy past an allocation")?;
+        require(now.follows(&region.made), "copy is not ordered after its allocation")?;
+        region.used.join(&now);
+
+        let host = span.host..span.host + span.len;
+        if let Some((start, region)) = self.pinned.overlapping(&host) {
+            let within = start <= host.start && host.end <= region.end;
+            require(within, "copy across the edge of a pinned region")?;
+            region.used.join(&now);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SPAN: Span = Span { host: 9000, device: 1000, len: 100 };
+
+    fn allocated_on_stream_0() -> Rules {
+        let mut rules = Rules::default();
+        rules.allocated(1000, 100, 0);
+        rules.step(1);
+        rules
+    }
+
+    #[test]
+    fn another_stream_needs_an_event_before_use_and_before_free() {
+        let mut rules = allocated_on_stream_0();
+        assert_eq!(rules.copy(SPAN, 1), Err("copy is not ordered after its allocation"));
+        let allocation = rules.step(0);
+        rules.events.insert(7, allocation);
+        rules.stream_wait(1, 7);
+        assert_eq!(rules.copy(SPAN, 1), Ok(()));
+        assert_eq!(rules.free(1000, 100, 0), Err("free is not ordered after every use"));
+    }
+
+    #[test]
+    fn copies_stay_inside_one_allocation_and_one_pinned_region() {
+        let mut rules = allocated_on_stream_0();
+        assert_eq!(rules.copy(Span { len: 101, ..SPAN }, 0), Err("copy past an allocation"));
+        rules.pinned(9000..9050);
+        rules.pinned(9050..9100);
+        assert_eq!(rules.copy(SPAN, 0), Err("copy across the edge of a pinned region"));
+        assert_eq!(rules.may_pin(&(9010..9020)), Err("pin of memory that is pinned"));
+        assert_eq!(rules.free(1000, 100, 0), Ok(()));
+        assert_eq!(rules.copy(SPAN, 0), Err("copy with no live allocation"));
+    }
+
+    #[test]
+    fn unpinning_needs_the_copy_seen_to_finish() {
+        for (waits, verdict) in [(false, Err("unpin while a copy may be running")), (true, Ok(()))]
+        {
+            let mut rules = allocated_on_stream_0();
+            rules.pinned(9000..9100);
+            rules.copy(SPAN, 0).unwrap();
+            if waits {
+                let work = rules.step(0);
+                rules.saw_finish(&work);
+            }
+            assert_eq!(rules.unpin(9000), verdict);
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The driver that a [`Strict`](super::Strict) puts in front of the real one.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::rules::Clock;
+use super::{Call, State};
+use crate::driver::{DeviceInfo, Direction, Driver, EventId, SharedDriver, Span, StreamId};
+use crate::error::{Error, Result};
+
+const FRESH_POISON: u8 = 0xA5;
+const FREED_POISON: u8 = 0xDD;
+
+pub(super) struct Wrapper {
+    pub(super) driver: SharedDriver,
+    pub(super) state: Arc<Mutex<State>>,
+}
+
+impl Wrapper {
+    /// The lock is held across the call, so that the rules see calls in the driver's order.
+    fn admit(&self, call: Call) -> Result<MutexGuard<'_, State>> {
+        let mut state = self.state.lock();
+        state.admit(call).map(|()| state)
+    }
+
+    /// A lost GPU runs nothing more. The driver underneath is healthy, so for the same effect a
+    /// call that waits or releases still does so before it reports the loss.
+    fn even_if_lost(&self, call: Call, action: impl FnOnce() -> Result<()>) -> Result<()> {
+        let admitted = self.state.lock().admit(call);
+        if matches!(admitted, Ok(()) | Err(Error::DeviceLost { .. })) {
+            action()?;
+        }
+        admitted
+    }
+
+    fn wait(&self, call: Call, work: Clock, wait: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.note_wait();
+        self.even_if_lost(call, || wait().map(|()| self.state.lock().rules.saw_finish(&work)))
+    }
+}
+
+impl Driver for Wrapper {
+    fn info(&self) -> &DeviceInfo {
+        self.driver.info()
+    }
+
+    fn create_stream(&self) -> Result<StreamId> {
+        let mut state = self.admit(Call::CreateStream)?;
+        self.driver.create_stream().inspect(|stream| drop(state.rules.step(stream.0)))
+    }
+
+    unsafe fn destroy_stream(&self, stream: &StreamId) {
+        self.state.lock().rules.streams.remove(&stream.0);
+        // SAFETY: the caller's promise.
+        unsafe { self.driver.destroy_stream(stream) };
+    }
+
+    fn synchronize(&self, stream: &StreamId) -> Result<()> {
+        let work = self.state.lock().rules.step(stream.0);
+        self.wait(Call::Synchronize, work, || self.driver.synchronize(stream))
+    }
+
+    fn create_event(&self) -> Result<EventId> {
+        let mut state = self.admit(Call::CreateEvent)?;
+        let event = self.driver.create_event()?;
+        state.rules.events.insert(event.0, Clock::default());
+        Ok(event)
+    }
+
+    unsafe fn destroy_event(&self, event: &EventId) {
+        self.state.lock().rules.events.remove(&event.0);
+        // SAFETY: the caller's promise.
+        unsafe { self.driver.destroy_event(event) };
+    }
+
+    fn record(&self, event: &EventId, stream: &StreamId) -> Result<()> {
+        let mut state = self.admit(Call::Record)?;
+        let work = state.rules.step(stream.0);
+        state.rules.events.insert(event.0, work);
+        self.driver.record(event, stream)
+    }
+
+    fn stream_wait(&self, stream: &StreamId, event: &EventId) -> Result<()> {
+        let mut state = self.admit(Call::StreamWait)?;
+        state.rules.stream_wait(stream.0, event.0);
+        self.driver.stream_wait(stream, event)
+    }
+
+    fn wait_event(&self, event: &EventId) -> Result<()> {
+        let work = self.state.lock().rules.events.get(&event.0).cloned().unwrap_or_default();
+        self.wait(Call::WaitEvent, work, || self.driver.wait_event(event))
+    }
+
+    fn allocate(&self, len: usize, stream: &StreamId) -> Result<u64> {
+        let mut state = self.admit(Call::Allocate)?;
+        state.enforce(if len == 0 { Err("allocation of no bytes") } else { Ok(()) })?;
+        let address = self.driver.allocate(len, stream)?;
+        state.rules.allocated(address, len, stream.0);
+        // SAFETY: nobody else has the allocation yet.
+        unsafe { self.driver.fill(address, len, FRESH_POISON, stream)? };
+        Ok(address)
+    }
+
+    unsafe fn free(&self, address: u64, len: usize, stream: &StreamId) -> Result<()> {
+        self.even_if_lost(Call::Free, || {
+            let mut state = self.state.lock();
+            let verdict = state.rules.free(address, len, stream.0);
+            state.enforce(verdict)?;
+            // SAFETY: the rules have just confirmed the caller's promise.
+            unsafe {
+                self.driver.fill(address, len, FREED_POISON, stream)?;
+                self.driver.free(address, len, stream)
+            }
+        })
+    }
+
+    fn trim(&self, keep: usize) -> Result<()> {
+        self.even_if_lost(Call::Trim, || self.driver.trim(keep))
+    }
+
+    fn pool_bytes(&self) -> Result<usize> {
+        self.driver.pool_bytes()
+    }
+
+    fn free_bytes(&self) -> Result<usize> {
+        self.driver.free_bytes()
+    }
+
+    unsafe fn pin(&self, address: usize, len: usize) -> Result<()> {
+        let mut state = self.admit(Call::Pin)?;
+        let verdict = state.rules.may_pin(&(address..address + len));
+        state.enforce(verdict)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.driver.pin(address, len)? };
+        state.rules.pinned(address..address + len);
+        Ok(())
+    }
+
+    unsafe fn unpin(&self, address: usize) -> Result<()> {
+        self.even_if_lost(Call::Unpin, || {
+            let mut state = self.state.lock();
+            let verdict = state.rules.unpin(address);
+            state.enforce(verdict)?;
+            // SAFETY: the rules have just confirmed the caller's promise.
+            unsafe { self.driver.unpin(address) }
+        })
+    }
+
+    fn is_pinned(&self, range: Range<usize>) -> bool {
+        self.driver.is_pinned(range)
+    }
+
+    unsafe fn copy(&self, direction: Direction, span: Span, stream: &StreamId) -> Result<()> {
+        let mut state = self.admit(match direction {
+            Direction::Upload => Call::CopyToDevice,
+            Direction::Download => Call::CopyToHost,
+        })?;
+        let verdict = state.rules.copy(span, stream.0);
+        state.enforce(verdict)?;
+        if let Some(delay) = state.next_delay() {
+            self.driver.pause(delay, stream)?;
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.driver.copy(direction, span, stream) }
+    }
+
+    unsafe fn fill(&self, address: u64, len: usize, byte: u8, stream: &StreamId) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.driver.fill(address, len, byte, stream) }
+    }
+
+    fn pause(&self, duration: Duration, stream: &StreamId) -> Result<()> {
+        self.driver.pause(duration, stream)
+    }
+
+    fn note_wait(&self) {
+        self.state.lock().note_wait();
+    }
+}

@@ -1,0 +1,227 @@
+//! What can go wrong, with the numbers that matter.
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+use arrow_schema::{ArrowError, SchemaRef};
+
+/// The result of a pinframe call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A kind of memory that a [`Device`](crate::Device) pools and budgets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// The device's own memory.
+    Device,
+    /// Page-locked host memory, which the device reads and writes directly.
+    Pinned,
+    /// Host memory, pinned or not.
+    Host,
+}
+
+/// Why a call failed. A failed call leaks nothing and leaves its input as it was.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Error {
+    /// The NVIDIA driver is missing, too old, or did not start.
+    #[non_exhaustive]
+    NoDriver {
+        /// Which of those it is.
+        reason: String,
+    },
+    /// The driver has no GPU with this number.
+    #[non_exhaustive]
+    NoSuchDevice {
+        /// The GPU asked for.
+        ordinal: u32,
+        /// How many GPUs the driver sees.
+        count: u32,
+    },
+    /// A budget or the machine has no room. Dropping columns or results makes room.
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The memory that ran out.
+        memory: MemoryKind,
+        /// Bytes that the whole call needs.
+        asked: usize,
+        /// Bytes that were to be had.
+        free: usize,
+        /// The budget for this memory, in bytes.
+        budget: usize,
+    },
+    /// A column's type nests deeper than [`MAX_NESTING`](crate::MAX_NESTING).
+    #[non_exhaustive]
+    NestingTooDeep {
+        /// The column's name; empty for a lone array.
+        column: String,
+        /// The most levels allowed.
+        limit: usize,
+    },
+    /// An array breaks a rule of Arrow that arrow-rs does not enforce.
+    #[non_exhaustive]
+    InvalidArray {
+        /// The column's name; empty for a lone array.
+        column: String,
+        /// The rule.
+        reason: String,
+    },
+    /// Batches that must share a schema do not.
+    #[non_exhaustive]
+    SchemaMismatch {
+        /// The position of the first batch that differs.
+        batch: usize,
+        /// The table's schema.
+        expected: SchemaRef,
+        /// That batch's schema.
+        found: SchemaRef,
+    },
+    /// No column has this name or position.
+    #[non_exhaustive]
+    NoSuchColumn {
+        /// The name, or the position in decimal.
+        column: String,
+        /// How many columns there are.
+        count: usize,
+    },
+    /// Several columns have this name, so it selects none.
+    #[non_exhaustive]
+    AmbiguousColumn {
+        /// The name.
+        column: String,
+    },
+    /// The data lives on another [`Device`](crate::Device).
+    WrongDevice,
+    /// A setting is out of range or cannot be parsed.
+    #[non_exhaustive]
+    InvalidSetting {
+        /// The setting's name.
+        setting: &'static str,
+        /// What it must be.
+        reason: String,
+    },
+    /// A driver call failed. The device is still usable.
+    #[non_exhaustive]
+    Driver {
+        /// The driver function.
+        call: &'static str,
+        /// Its `CUresult`.
+        code: i32,
+        /// The name of that code.
+        name: String,
+    },
+    /// The device has failed for good, and with it every column on it.
+    #[non_exhaustive]
+    DeviceLost {
+        /// The driver function that reported it.
+        call: &'static str,
+        /// Its `CUresult`.
+        code: i32,
+        /// The name of that code.
+        name: String,
+    },
+    /// A source of batches failed.
+    Arrow(Arc<ArrowError>),
+    /// The operating system refused something, such as a thread.
+    #[non_exhaustive]
+    System {
+        /// What was tried.
+        action: &'static str,
+        /// The system's answer.
+        source: Arc<io::Error>,
+    },
+    /// A bug in pinframe ended the call.
+    #[non_exhaustive]
+    Internal {
+        /// What happened.
+        reason: &'static str,
+    },
+}
+
+impl Error {
+    pub(crate) fn no_thread(source: io::Error) -> Self {
+        Self::System { action: "start a thread", source: Arc::new(source) }
+    }
+}
+
+impl fmt::Display for MemoryKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Device => "device",
+            Self::Pinned => "pinned",
+            Self::Host => "host",
+        })
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoDriver { reason } => write!(f, "no usable NVIDIA driver: {reason}"),
+            Self::NoSuchDevice { ordinal, count } => {
+                write!(f, "no device cuda:{ordinal}: the driver sees {count} GPU(s)")
+            }
+            Self::OutOfMemory { memory, asked, free, budget } => write!(
+                f,
+                "out of {memory} memory: asked for {asked} bytes, {free} free, budget {budget}"
+            ),
+            Self::NestingTooDeep { column, limit } => {
+                write!(f, "{} nests deeper than the limit of {limit} levels", subject(column))
+            }
+            Self::InvalidArray { column, reason } => {
+                write!(f, "{} is not valid Arrow: {reason}", subject(column))
+            }
+            Self::SchemaMismatch { batch, expected, found } => {
+                write!(f, "batch {batch} has another schema than the table: ")?;
+                describe_mismatch(expected, found, f)
+            }
+            Self::NoSuchColumn { column, count } => {
+                write!(f, "no column {column:?} among the {count} columns")
+            }
+            Self::AmbiguousColumn { column } => {
+                write!(f, "several columns are named {column:?}; choose one by position")
+            }
+            Self::WrongDevice => f.write_str("the data lives on another Device"),
+            Self::InvalidSetting { setting, reason } => write!(f, "invalid {setting}: {reason}"),
+            Self::Driver { call, code, name } => write!(f, "{call} failed: {name} ({code})"),
+            Self::DeviceLost { call, code, name } => {
+                write!(f, "the device is lost: {call} failed: {name} ({code})")
+            }
+            Self::Arrow(error) => error.fmt(f),
+            Self::System { action, source } => write!(f, "cannot {action}: {source}"),
+            Self::Internal { reason } => write!(f, "bug in pinframe: {reason}"),
+        }
+    }
+}
+
+fn subject(column: &str) -> String {
+    if column.is_empty() { "the array".into() } else { format!("column {column:?}") }
+}
+
+fn describe_mismatch(
+    expected: &SchemaRef,
+    found: &SchemaRef,
+    f: &mut fmt::Formatter<'_>,
+) -> fmt::Result {
+    let (expected, found) = (expected.fields(), found.fields());
+    match expected.iter().zip(found).find(|(expected, found)| expected != found) {
+        Some((expected, found)) => write!(f, "expected {expected}, found {found}"),
+        None if expected.len() == found.len() => f.write_str("the schema's metadata differs"),
+        None => write!(f, "expected {} columns, found {}", expected.len(), found.len()),
+    }
+}
+
+// Every message already holds its cause's text, so `source` would print it twice.
+impl std::error::Error for Error {}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        Self::Arrow(Arc::new(error))
+    }
+}
+
+impl From<Error> for ArrowError {
+    fn from(error: Error) -> Self {
+        Self::ExternalError(Box::new(error))
+    }
+}

@@ -1,0 +1,285 @@
+//! Host memory for results and staging: mapped, touched in parallel, pinned, and kept for reuse.
+//!
+//! Pinning and unpinning stall every CUDA call in the process, so both happen outside the lock.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::MemoryUsage;
+use super::bell::Bell;
+use super::host_books::{Admission, Books, HostBlock, Region, Shared};
+use crate::driver::SharedDriver;
+use crate::error::{Error, Result};
+use crate::settings::Settings;
+use crate::system::{HUGE_PAGE, MIB, Mapping, Touching, Workers, page_size};
+
+/// Blocks that miss the cache together share a region up to this size, which bounds both the
+/// number of registrations and the share lost to rounding.
+const SHARED_REGION: usize = 64 * MIB;
+
+/// How long the pool takes a refusal to pin as the standing answer.
+const AFTER_REFUSAL: Duration = Duration::from_secs(1);
+
+/// What a caller wants of its blocks. It gets ordinary memory where pinned cannot be had.
+#[derive(Clone, Copy)]
+pub(crate) enum Pinning {
+    /// Pinned, growing the pinned pool by at most this many bytes.
+    UpTo(usize),
+    Never,
+}
+
+pub(crate) struct HostPool {
+    driver: SharedDriver,
+    shared: Arc<Shared>,
+    last_refusal: Mutex<Option<Instant>>,
+}
+
+/// Memory for a whole request, already within the budgets. New regions are pinned one at a time,
+/// while later ones are still being touched, so that the caller can fill each as it comes.
+pub(crate) struct Claim<'pool> {
+    ready: Vec<(usize, HostBlock)>,
+    coming: VecDeque<(NewRegion<'pool>, Vec<Request>)>,
+}
+
+/// A block's position in the request, and its length.
+type Request = (usize, usize);
+
+/// A region that counts against the budgets but is in no heap yet.
+struct NewRegion<'pool> {
+    pool: &'pool HostPool,
+    mapping: Arc<Mapping>,
+    to_pin: bool,
+    touching: Option<Touching>,
+    settled: bool,
+}
+
+impl HostPool {
+    pub(super) fn new(driver: &SharedDriver, settings: &Settings, bell: &Arc<Bell>) -> Self {
+        let books = Mutex::new(Books::new(settings.pinned_budget, settings.host_budget));
+        let shared = Arc::new(Shared { books, bell: bell.clone() });
+        Self { driver: driver.clone(), shared, last_refusal: Mutex::default() }
+    }
+
+    /// Finds memory for blocks of these lengths, each a non-zero multiple of the alignment.
+    pub(crate) fn claim(
+        &self,
+        lens: impl Iterator<Item = usize>,
+        pinning: Pinning,
+        workers: &Workers,
+    ) -> Result<Claim<'_>> {
+        let mut missing: Vec<Request> = lens.enumerate().collect();
+        missing.sort_by_key(|&(_, len)| Reverse(len));
+        let asked = total(&missing);
+        let mut claim = Claim { ready: Vec::with_capacity(missing.len()), coming: VecDeque::new() };
+
+        if let Pinning::UpTo(growth) = pinning {
+            self.take_cached(&mut missing, true, &mut claim);
+            if !missing.is_empty() && total(&missing) <= growth && !self.was_refused_lately() {
+                missing = self.grow(missing, true, &mut claim);
+            }
+        }
+        self.take_cached(&mut missing, false, &mut claim);
+        missing = self.grow(missing, false, &mut claim);
+        // Gaps in pinned regions that are in use cannot be released, but they can serve.
+        self.take_cached(&mut missing, true, &mut claim);
+        if !missing.is_empty() {
+            let taken = asked - total(&missing);
+            return Err(self.shared.books.lock().out_of_memory(asked, taken, false));
+        }
+        for (region, _) in claim.coming.iter_mut().filter(|(region, _)| region.to_pin) {
+            region.touch(workers);
+        }
+        Ok(claim)
+    }
+
+    /// A block in a region of its own with no slack, pinned if that can be had.
+    pub(crate) fn dedicated(&self, len: usize, workers: &Workers) -> Result<HostBlock> {
+        let region = self.new_region(len, page_size(), true);
+        let region = region.or_else(|| self.new_region(len, page_size(), false));
+        let mut region = region.ok_or_else(|| self.out_of_memory(len, false))?;
+        region.touch(workers);
+        let whole = region.mapping.len();
+        let (mut blocks, _) = region.settle(&[whole]);
+        Ok(blocks.remove(0))
+    }
+
+    /// Makes sure that the cache can serve a block of `len` bytes, or smaller ones of that sum.
+    pub(crate) fn reserve(&self, len: usize, pinned: bool, workers: &Workers) -> Result<()> {
+        if self.shared.books.lock().heap(pinned).largest_free() >= len {
+            return Ok(());
+        }
+        let region = self.new_region(len, HUGE_PAGE, pinned);
+        let mut region = region.ok_or_else(|| self.out_of_memory(len, pinned))?;
+        region.touch(workers);
+        region.settle(&[]).1
+    }
+
+    /// Releases every region that has no block in use.
+    pub(crate) fn trim(&self) -> Result<()> {
+        for pinned in [false, true] {
+            let next_idle = || self.shared.books.lock().remove_idle(pinned);
+            std::iter::from_fn(next_idle).try_for_each(|region| self.release(region))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_unused(&self) -> bool {
+        self.usage(false).used == 0
+    }
+
+    /// The pinned memory alone, or all of it.
+    pub(crate) fn usage(&self, pinned: bool) -> MemoryUsage {
+        self.shared.books.lock().usage(pinned)
+    }
+
+    fn out_of_memory(&self, asked: usize, pinned: bool) -> Error {
+        self.shared.books.lock().out_of_memory(asked, 0, pinned)
+    }
+
+    fn was_refused_lately(&self) -> bool {
+        self.last_refusal.lock().is_some_and(|at| at.elapsed() < AFTER_REFUSAL)
+    }
+
+    fn take_cached(&self, missing: &mut Vec<Request>, pinned: bool, claim: &mut Claim<'_>) {
+        missing.retain(|&(index, len)| {
+            let block = self.shared.take(len, pinned);
+            block.map(|block| claim.ready.push((index, block))).is_none()
+        });
+    }
+
+    /// Adds new regions to the claim, and gives back the requests that the budgets refuse.
+    fn grow<'p>(&'p self, missing: Vec<Request>, pin: bool, claim: &mut Claim<'p>) -> Vec<Request> {
+        let (mut refused, mut group, mut group_len) = (Vec::new(), Vec::new(), 0);
+        let mut missing = missing.into_iter().peekable();
+        while let Some(request @ (_, len)) = missing.next() {
+            group.push(request);
+            group_len += len;
+            if group_len >= SHARED_REGION || missing.peek().is_none() {
+                match self.new_region(mem::take(&mut group_len), HUGE_PAGE, pin) {
+                    Some(region) => claim.coming.push_back((region, mem::take(&mut group))),
+                    None => refused.append(&mut group),
+                }
+            }
+        }
+        refused
+    }
+
+    /// A region of `len` bytes, rounded up to `unit` where the budgets have the room.
+    fn new_region(&self, len: usize, unit: usize, to_pin: bool) -> Option<NewRegion<'_>> {
+        let needed = len.checked_next_multiple_of(page_size())?;
+        let ideal = len.checked_next_multiple_of(unit)?;
+        let books = &self.shared.books;
+        let promoted = to_pin.then(|| books.lock().promote(needed, ideal)).flatten();
+        let mapping = match promoted {
+            Some(mapping) => mapping,
+            None => {
+                let len = self.admit(needed, ideal, to_pin)?;
+                Arc::new(Mapping::new(len).inspect_err(|_| books.lock().forget(len, to_pin)).ok()?)
+            }
+        };
+        Some(NewRegion { pool: self, mapping, to_pin, touching: None, settled: false })
+    }
+
+    fn admit(&self, needed: usize, ideal: usize, pinned: bool) -> Option<usize> {
+        loop {
+            let admission = self.shared.books.lock().admit(needed, ideal, pinned);
+            match admission {
+                Admission::Granted(len) => return Some(len),
+                Admission::Evict(region) => self.release(region).ok()?,
+                Admission::Refused => return None,
+            }
+        }
+    }
+
+    fn release(&self, region: Region) -> Result<()> {
+        if region.pinned {
+            // SAFETY: the pool pinned it, and no block of it is in use, so no copy is either.
+            match unsafe { self.driver.unpin(region.mapping.address()) } {
+                // A lost device runs no more copies, so its pages can go regardless.
+                Ok(()) | Err(Error::DeviceLost { .. }) => {}
+                Err(error) => {
+                    self.shared.add(region, &[]);
+                    return Err(error);
+                }
+            }
+        }
+        let Region { mapping, pinned } = region;
+        let len = mapping.len();
+        drop(mapping);
+        self.shared.books.lock().forget(len, pinned);
+        Ok(())
+    }
+}
+
+impl Drop for HostPool {
+    fn drop(&mut self) {
+        // The driver would not unpin what is left. Unmapped, its addresses could come back as
+        // other memory that the driver still takes for the old pages.
+        mem::forget(mem::take(self.shared.books.lock().heap(true)));
+    }
+}
+
+fn total(requests: &[Request]) -> usize {
+    requests.iter().map(|(_, len)| len).sum()
+}
+
+impl NewRegion<'_> {
+    fn touch(&mut self, workers: &Workers) {
+        // SAFETY: nobody gets the memory before `settle`, which waits.
+        self.touching = Some(unsafe { workers.touch(&self.mapping) });
+    }
+
+    /// Pins the region if it is to be, and hands out its blocks, whether or not that worked.
+    fn settle(mut self, lens: &[usize]) -> (Vec<HostBlock>, Result<()>) {
+        let (pool, mapping) = (self.pool, self.mapping.clone());
+        drop(self.touching.take());
+        let mut outcome = Ok(());
+        if self.to_pin {
+            // SAFETY: the pool unpins a region before it unmaps it.
+            outcome = unsafe { pool.driver.pin(mapping.address(), mapping.len()) };
+            *pool.last_refusal.lock() = outcome.is_err().then(Instant::now);
+        }
+        if outcome.is_err() {
+            pool.shared.books.lock().demote(mapping.len());
+        }
+        self.settled = true;
+        (pool.shared.add(Region { mapping, pinned: self.to_pin && outcome.is_ok() }, lens), outcome)
+    }
+}
+
+impl Drop for NewRegion<'_> {
+    fn drop(&mut self) {
+        if !self.settled {
+            drop(self.touching.take());
+            self.pool.shared.books.lock().forget(self.mapping.len(), self.to_pin);
+        }
+    }
+}
+
+impl Claim<'_> {
+    /// Whether a later call of `next` will pin, and so stall the driver.
+    pub(crate) fn will_pin(&self) -> bool {
+        self.coming.front().is_some_and(|(region, _)| region.to_pin)
+    }
+}
+
+impl Iterator for Claim<'_> {
+    /// Blocks, each with its position in the request.
+    type Item = Vec<(usize, HostBlock)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if !self.ready.is_empty() {
+            return Some(mem::take(&mut self.ready));
+        }
+        let (region, requests) = self.coming.pop_front()?;
+        let (positions, lens): (Vec<usize>, Vec<usize>) = requests.into_iter().unzip();
+        // Refused a pin, the blocks serve as ordinary memory.
+        let (blocks, _) = region.settle(&lens);
+        Some(positions.into_iter().zip(blocks).collect())
+    }
+}

@@ -1,0 +1,84 @@
+//! The thread that makes the driver calls which a drop must not make.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use super::bell::Bell;
+use super::{DevicePool, HostPool};
+use crate::error::Result;
+use crate::system::spawn_thread;
+
+const LINGER: Duration = Duration::from_millis(10);
+
+/// Device memory that goes unused for one whole period is given back.
+const DECAY_PERIOD: Duration = Duration::from_secs(1);
+
+pub(super) struct Janitor {
+    rounds: Rounds,
+    thread: Option<JoinHandle<()>>,
+}
+
+#[derive(Clone)]
+struct Rounds {
+    device: Arc<DevicePool>,
+    host: Arc<HostPool>,
+    bell: Arc<Bell>,
+}
+
+impl Janitor {
+    pub(super) fn start(
+        device: &Arc<DevicePool>,
+        host: &Arc<HostPool>,
+        bell: &Arc<Bell>,
+    ) -> Result<Self> {
+        let rounds = Rounds { device: device.clone(), host: host.clone(), bell: bell.clone() };
+        let on_thread = rounds.clone();
+        let thread = spawn_thread("pinframe-janitor", move || on_thread.run())?;
+        Ok(Self { rounds, thread: Some(thread) })
+    }
+}
+
+impl Drop for Janitor {
+    fn drop(&mut self) {
+        self.rounds.bell.close();
+        if self.rounds.all_returned()
+            && let Some(thread) = self.thread.take()
+        {
+            let _ = thread.join();
+        }
+    }
+}
+
+// Nobody is there to hear of a failure here. What fails stays in its pool for the next round.
+impl Rounds {
+    fn run(self) {
+        let mut next_decay = None;
+        while !self.bell.is_closed() {
+            self.bell.wait(next_decay, LINGER);
+            let _ = self.device.free_returned();
+            let now = Instant::now();
+            next_decay = match next_decay {
+                Some(due) if now < due => Some(due),
+                Some(_) if self.device.decay() => None,
+                _ => Some(now + DECAY_PERIOD),
+            };
+        }
+        // Results may outlive their device. The thread stays until the last is dropped.
+        while !self.all_returned() {
+            self.trim();
+            self.bell.wait(None, LINGER);
+        }
+        if !self.trim() {
+            self.trim();
+        }
+    }
+
+    fn trim(&self) -> bool {
+        self.device.trim().is_ok() & self.host.trim().is_ok()
+    }
+
+    fn all_returned(&self) -> bool {
+        self.device.is_unused() && self.host.is_unused()
+    }
+}

@@ -1,0 +1,82 @@
+//! The host and device pools, their budgets, and the thread that tidies them.
+//!
+//! A block that is handed out knows only its pool's books, never the driver. So dropping one makes
+//! no driver call, and cannot stall.
+
+mod bell;
+mod device_pool;
+mod host_books;
+mod host_pool;
+mod janitor;
+
+use std::sync::Arc;
+
+pub(crate) use device_pool::{DeviceBlock, DevicePool};
+pub(crate) use host_books::HostBlock;
+pub(crate) use host_pool::{HostPool, Pinning};
+
+use self::janitor::Janitor;
+use crate::driver::SharedDriver;
+use crate::error::Result;
+use crate::settings::Settings;
+
+/// Blocks start on this boundary and are padded to it, as Arrow recommends and cuDF requires.
+pub(crate) const ALIGNMENT: usize = 64;
+
+pub(crate) fn padded(len: usize) -> usize {
+    len.next_multiple_of(ALIGNMENT)
+}
+
+/// One kind of memory, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryUsage {
+    /// Held by live columns, results, transfers in flight and the staging ring.
+    pub used: usize,
+    /// Held by the pool for reuse.
+    pub cached: usize,
+    /// The most that `used` has been.
+    pub peak: usize,
+    /// The limit.
+    pub budget: usize,
+}
+
+/// A byte count that remembers its highest value.
+#[derive(Clone, Copy, Default)]
+struct Gauge {
+    now: usize,
+    peak: usize,
+}
+
+impl Gauge {
+    fn add(&mut self, bytes: usize) {
+        self.now += bytes;
+        self.peak = self.peak.max(self.now);
+    }
+
+    fn usage(self, held: usize, budget: usize) -> MemoryUsage {
+        MemoryUsage {
+            used: self.now,
+            cached: held.saturating_sub(self.now),
+            peak: self.peak,
+            budget,
+        }
+    }
+}
+
+/// A device's pools. Dropping this empties their caches; blocks still in use are released in the
+/// background as they come back.
+pub(crate) struct Pools {
+    pub(crate) device: Arc<DevicePool>,
+    pub(crate) host: Arc<HostPool>,
+    _janitor: Janitor,
+}
+
+impl Pools {
+    pub(crate) fn new(driver: &SharedDriver, settings: &Settings) -> Result<Self> {
+        let bell = Arc::new(bell::Bell::default());
+        let device = Arc::new(DevicePool::new(driver, settings.device_budget, &bell)?);
+        let host = Arc::new(HostPool::new(driver, settings, &bell));
+        Ok(Self { _janitor: Janitor::start(&device, &host, &bell)?, device, host })
+    }
+}

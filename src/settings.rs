@@ -1,0 +1,66 @@
+//! The settings that a device runs with, and the sizes derived from them.
+
+use crate::system::MIB;
+
+pub(crate) fn knob(name: &str) -> Option<usize> {
+    std::env::var(format!("KNOB_{name}")).ok()?.parse().ok()
+}
+
+/// What a [`Device`](crate::Device) runs with, defaults filled in. Sizes are in bytes.
+/// [`DeviceBuilder`](crate::DeviceBuilder) explains each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Streams in each direction's pool.
+    pub streams: usize,
+    /// Threads that stage and touch memory.
+    pub threads: usize,
+    /// The size of the staging ring.
+    pub staging_bytes: usize,
+    /// The most pinned memory held at once.
+    pub pinned_budget: usize,
+    /// The most host memory held at once, pinned or not.
+    pub host_budget: usize,
+    /// The most device memory in use at once.
+    pub device_budget: usize,
+    /// What this process may use: the machine's memory, or its cgroup's limit where that is less.
+    pub memory_limit: usize,
+}
+
+/// The thresholds that decide a transfer's path, in bytes. docs/architecture.md gives the reasons.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sizes {
+    /// From this size a buffer gets its own extent and may skip staging.
+    pub(crate) large_buffer: usize,
+    /// The most that smaller buffers share in one extent.
+    pub(crate) shared_extent: usize,
+    /// One piece that needs no staging.
+    pub(crate) direct_piece: usize,
+    /// The most that one slot of the ring holds.
+    pub(crate) slot: usize,
+    /// From this size, growing the pinned pool would stall other transfers too long.
+    pub(crate) disruptive_pin: usize,
+}
+
+impl Sizes {
+    pub(crate) fn standard() -> Self {
+        Self {
+            large_buffer: MIB,
+            shared_extent: 16 * MIB,
+            direct_piece: knob("PIECE").unwrap_or(8 * 1024) * 1024,
+            slot: knob("SLOT").unwrap_or(4 * 1024) * 1024,
+            disruptive_pin: 8 * MIB,
+        }
+    }
+
+    #[cfg(feature = "testing")]
+    pub(crate) fn miniature() -> Self {
+        Self {
+            large_buffer: 256,
+            shared_extent: 1024,
+            direct_piece: 512,
+            slot: 256,
+            ..Self::standard()
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Anonymous memory straight from the kernel, on huge pages where it has them.
+
+use std::ops::Range;
+use std::{io, ptr};
+
+use super::MIB;
+
+pub(crate) const HUGE_PAGE: usize = 2 * MIB;
+
+pub(crate) fn page_size() -> usize {
+    // SAFETY: `sysconf` has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Whole pages that start on a huge page boundary, unmapped on drop.
+#[derive(Debug)]
+pub(crate) struct Mapping {
+    address: usize,
+    len: usize,
+}
+
+impl Mapping {
+    /// Maps at least `len` bytes. They cost no memory until they are written.
+    pub(crate) fn new(len: usize) -> io::Result<Self> {
+        let len = len
+            .max(1)
+            .checked_next_multiple_of(page_size())
+            .filter(|&len| len <= isize::MAX as usize)
+            .ok_or(io::ErrorKind::OutOfMemory)?;
+        let with_slack = len + HUGE_PAGE;
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        // SAFETY: a new anonymous mapping aliases nothing.
+        let base = unsafe { libc::mmap(ptr::null_mut(), with_slack, protection, flags, -1, 0) };
+        if base == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        let base = base as usize;
+        let address = base.next_multiple_of(HUGE_PAGE);
+        // SAFETY: both ranges are slack of the mapping just made.
+        unsafe {
+            unmap(base..address);
+            unmap(address + len..base + with_slack);
+        }
+        #[cfg(target_os = "linux")]
+        // SAFETY: advice changes no contents. A refusal only means small pages.
+        unsafe {
+            libc::madvise(address as *mut _, len, libc::MADV_HUGEPAGE)
+        };
+        Ok(Self { address, len })
+    }
+
+    pub(crate) fn address(&self) -> usize {
+        self.address
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Faults in the pages of `range` by writing a zero to each.
+    ///
+    /// # Safety
+    /// Nothing else may use that range meanwhile, or rely on its contents.
+    pub(crate) unsafe fn touch(&self, range: Range<usize>) {
+        assert!(range.end <= self.len);
+        for offset in range.step_by(page_size()) {
+            // SAFETY: in bounds by the assertion, and exclusive by the caller's promise.
+            unsafe { ((self.address + offset) as *mut u8).write_volatile(0) };
+        }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the pages are this value's own, and whoever uses them keeps it alive.
+        unsafe { unmap(self.address..self.address + self.len) };
+    }
+}
+
+/// # Safety
+/// The pages must be the caller's own, and no longer used.
+unsafe fn unmap(range: Range<usize>) {
+    if !range.is_empty() {
+        // SAFETY: the caller's promise.
+        unsafe { libc::munmap(range.start as *mut _, range.len()) };
+    }
+}

@@ -1,0 +1,16 @@
+//! What the host offers: pages, limits, threads and fast copies. Nothing here knows a device.
+
+mod copy;
+mod heap;
+mod limits;
+mod mapping;
+mod workers;
+
+pub(crate) use copy::copy_streaming;
+pub(crate) use heap::Heap;
+pub(crate) use limits::memory_limit;
+pub(crate) use mapping::{HUGE_PAGE, Mapping, page_size};
+pub(crate) use workers::{Touching, Workers, spawn_thread};
+
+pub(crate) const KIB: usize = 1 << 10;
+pub(crate) const MIB: usize = 1 << 20;

@@ -1,0 +1,63 @@
+//! The threads that copy and touch memory for one device.
+
+use std::convert::Infallible;
+use std::sync::{Arc, mpsc};
+use std::{io, thread};
+
+use super::{HUGE_PAGE, Mapping};
+use crate::error::{Error, Result};
+
+const TOUCHED_PER_JOB: usize = 2 * HUGE_PAGE;
+
+pub(crate) fn spawn_thread(
+    name: &str,
+    body: impl FnOnce() + Send + 'static,
+) -> Result<thread::JoinHandle<()>> {
+    thread::Builder::new().name(name.into()).spawn(body).map_err(Error::no_thread)
+}
+
+/// A rayon pool that is entered only by `spawn`. `install` from a caller's own pool would run
+/// that pool's other jobs while it waits, and deadlock on their locks.
+pub(crate) struct Workers(rayon::ThreadPool);
+
+impl Workers {
+    pub(crate) fn new(threads: usize) -> Result<Self> {
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .thread_name(|index| format!("pinframe-{index}"))
+            // Rayon's default aborts the process. A job's ticket reports the failure instead.
+            .panic_handler(drop)
+            .build();
+        pool.map(Self).map_err(|error| Error::no_thread(io::Error::other(error)))
+    }
+
+    pub(crate) fn spawn(&self, job: impl FnOnce() + Send + 'static) {
+        self.0.spawn(job);
+    }
+
+    /// Starts faulting in a mapping's pages on every thread.
+    ///
+    /// # Safety
+    /// Nothing may use the mapping until the result is dropped.
+    pub(crate) unsafe fn touch(&self, mapping: &Arc<Mapping>) -> Touching {
+        let (running, finished) = mpsc::channel();
+        for start in (0..mapping.len()).step_by(TOUCHED_PER_JOB) {
+            let (mapping, running) = (mapping.clone(), running.clone());
+            self.spawn(move || {
+                // SAFETY: the jobs' ranges are disjoint, and the caller keeps others away.
+                unsafe { mapping.touch(start..mapping.len().min(start + TOUCHED_PER_JOB)) };
+                drop((mapping, running));
+            });
+        }
+        Touching(finished)
+    }
+}
+
+/// Page faults in progress. Dropping it waits for them.
+pub(crate) struct Touching(mpsc::Receiver<Infallible>);
+
+impl Drop for Touching {
+    fn drop(&mut self) {
+        let Err(mpsc::RecvError) = self.0.recv();
+    }
+}

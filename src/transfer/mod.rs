@@ -1,0 +1,23 @@
+//! Moving columns. A transfer flows one way: describe the buffers, plan, allocate, enqueue,
+//! wait once, wrap.
+
+mod describe;
+mod download;
+mod engine;
+mod lane;
+mod piece;
+mod plan;
+mod ring;
+mod rotation;
+mod sender;
+mod shapes;
+mod source;
+mod upload;
+mod views;
+
+pub use download::DownloadOptions;
+pub(crate) use engine::Engine;
+pub use engine::Traffic;
+pub(crate) use ring::RingShape;
+pub(crate) use shapes::sealed::Via;
+pub use shapes::{Download, Upload};

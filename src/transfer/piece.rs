@@ -1,0 +1,97 @@
+//! The unit of work on the link.
+
+use std::sync::OnceLock;
+
+use super::ring::Slot;
+use crate::driver::{Direction, Driver, Span, StreamId};
+use crate::error::{Error, Result};
+
+/// Work on the host for a staged piece, given the piece's bytes of a slot.
+type Staging = Box<dyn FnOnce(&mut [u8]) + Send>;
+
+/// Copies that are queued together and finish together.
+pub(super) struct Piece {
+    spans: Vec<Span>,
+    len: usize,
+    staged: bool,
+    staging: Option<Staging>,
+}
+
+impl Piece {
+    /// Copies to or from pinned memory.
+    ///
+    /// # Safety
+    /// As for [`Driver::copy`], until the flight that carries the piece has ended.
+    pub(super) unsafe fn direct(spans: Vec<Span>) -> Self {
+        Self { len: spans.iter().map(|span| span.len).sum(), spans, staged: false, staging: None }
+    }
+
+    /// Copies through a slot. The spans' host addresses count from the slot's start, and cover it
+    /// from there without gaps. `staging` fills the slot before an upload, or empties it after a
+    /// download.
+    ///
+    /// # Safety
+    /// As for [`Piece::direct`], for the device's side.
+    pub(super) unsafe fn staged(
+        spans: Vec<Span>,
+        staging: impl FnOnce(&mut [u8]) + Send + 'static,
+    ) -> Self {
+        // SAFETY: the caller's promise; `enqueue` answers for the host's side.
+        Self { staged: true, staging: Some(Box::new(staging)), ..unsafe { Self::direct(spans) } }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn is_staged(&self) -> bool {
+        self.staged
+    }
+
+    pub(super) fn stage(&mut self, slot: &mut Slot) {
+        if let Some(staging) = self.staging.take() {
+            staging(&mut slot.bytes()[..self.len]);
+        }
+    }
+
+    /// Queues the copies. After an error, some of them may be queued all the same.
+    ///
+    /// # Safety
+    /// A staged piece needs a slot, which nothing else may use until the stream is past the copies.
+    pub(super) unsafe fn enqueue(
+        &self,
+        driver: &dyn Driver,
+        direction: Direction,
+        slot: Option<&Slot>,
+        stream: &StreamId,
+    ) -> Result<()> {
+        let base = slot.filter(|_| self.staged).map_or(0, |slot| slot.address_for(self.len));
+        self.spans.iter().try_for_each(|&span| {
+            // SAFETY: promised for the slot by the caller, and for the rest by the piece's maker.
+            unsafe { driver.copy(direction, Span { host: base + span.host, ..span }, stream) }
+        })
+    }
+}
+
+/// Whether copies may still be started.
+#[derive(Default)]
+pub(super) struct Health(OnceLock<Error>);
+
+impl Health {
+    pub(super) fn check(&self) -> Result<()> {
+        self.0.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// After a failed call, waits out whatever is still queued on the stream, so that its memory
+    /// can be released. Where even that fails, the device counts as lost: no later transfer runs,
+    /// so none can meet a stray copy in memory that it reuses.
+    pub(super) fn drain(&self, driver: &dyn Driver, stream: &StreamId) {
+        let Err(error) = driver.synchronize(stream).or_else(|_| driver.synchronize(stream)) else {
+            return;
+        };
+        self.0.get_or_init(|| match error {
+            Error::Driver { call, code, name } => Error::DeviceLost { call, code, name },
+            other => other,
+        });
+    }
+}

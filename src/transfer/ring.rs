@@ -1,0 +1,82 @@
+//! The staging ring: fixed pinned slots that ordinary memory passes through.
+
+use std::slice;
+use std::sync::Arc;
+
+use crate::memory::{ALIGNMENT, HostBlock};
+use crate::settings::{Sizes, knob};
+
+/// Small transfers that can run at once on their callers' threads. They share one slot's bytes.
+const LANES: usize = 4;
+
+/// With slots of 4 MiB, this keeps the whole ring under 256 MiB.
+const MAX_SLOTS: usize = 31;
+
+/// How the ring's bytes are divided.
+#[derive(Clone, Copy)]
+pub(crate) struct RingShape {
+    slots_each_way: usize,
+    pub(super) slot_len: usize,
+}
+
+/// Staging memory that one piece at a time has to itself.
+pub(super) struct Slot {
+    ring: Arc<HostBlock>,
+    offset: usize,
+    len: usize,
+}
+
+pub(super) struct Slots {
+    pub(super) uploads: Vec<Slot>,
+    pub(super) downloads: Vec<Slot>,
+    pub(super) lanes: Vec<Slot>,
+}
+
+impl RingShape {
+    /// The smallest ring that has a slot for every thread.
+    pub(crate) const MIN_BYTES: usize = 64 << 10;
+
+    /// A slot for each thread, and some for the link to work on meanwhile, within `max_bytes`.
+    pub(crate) fn new(threads: usize, max_bytes: usize, sizes: &Sizes) -> Self {
+        let slots_each_way = knob("SLOTS").unwrap_or((threads + 4).min(MAX_SLOTS));
+        let slot_len = (max_bytes / (2 * slots_each_way + 1)).min(sizes.slot);
+        Self { slots_each_way, slot_len: slot_len - slot_len % (LANES * ALIGNMENT) }
+    }
+
+    pub(crate) fn bytes(self) -> usize {
+        (2 * self.slots_each_way + 1) * self.slot_len
+    }
+
+    pub(super) fn lane_len(self) -> usize {
+        self.slot_len / LANES
+    }
+
+    /// # Safety
+    /// The block must hold [`Self::bytes`].
+    pub(super) unsafe fn divide(self, ring: HostBlock) -> Slots {
+        let (ring, mut offset) = (Arc::new(ring), 0);
+        let mut take = |count: usize, len: usize| {
+            let start = offset;
+            offset += count * len;
+            (0..count).map(|i| Slot { ring: ring.clone(), offset: start + i * len, len }).collect()
+        };
+        Slots {
+            uploads: take(self.slots_each_way, self.slot_len),
+            downloads: take(self.slots_each_way, self.slot_len),
+            lanes: take(LANES, self.lane_len()),
+        }
+    }
+}
+
+impl Slot {
+    pub(super) fn address_for(&self, len: usize) -> usize {
+        assert!(len <= self.len, "a piece outgrew its slot");
+        self.ring.address() + self.offset
+    }
+
+    pub(super) fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: slots are disjoint ranges of the live block, whose pages start out zeroed, and
+        // whoever queues a copy on a slot keeps the slot until the copy is done.
+        unsafe { slice::from_raw_parts_mut(self.address_for(0) as *mut u8, self.len) }
+    }
+}

@@ -1,0 +1,121 @@
+//! From a description to columns on the device.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::describe::{Description, Outline};
+use super::engine::{Engine, Flight};
+use super::piece::Piece;
+use super::plan::{self, Extent};
+use super::source::Source;
+use crate::column::{DeviceBuffer, DeviceColumn, Node};
+use crate::driver::{Direction, Span};
+use crate::error::Result;
+use crate::memory::ALIGNMENT;
+
+/// The sources and their places, shared with the threads that stage them.
+struct Cargo {
+    sources: Vec<Box<dyn Source>>,
+    extents: Vec<Extent>,
+}
+
+impl Engine {
+    pub(crate) fn upload(&self, description: Description) -> Result<Vec<DeviceColumn>> {
+        let Description { columns, sources, .. } = description;
+        let extents = plan::place(sources.iter().map(|source| source.len()), &self.sizes);
+        let cargo = Arc::new(Cargo { sources, extents });
+        let buffers = self.fly(Direction::Upload, &cargo.extents, |flight| {
+            let mut grant = self.pools.device.grant(cargo.extents.iter().map(|e| e.len).sum())?;
+            let mut buffers = vec![DeviceBuffer::EMPTY; cargo.sources.len()];
+            flight.hold(cargo.clone());
+            // Each extent is on its way while the next is allocated, which takes milliseconds
+            // where the device pool has to grow.
+            for (index, extent) in cargo.extents.iter().enumerate() {
+                let block = Arc::new(grant.allocate(extent.len, flight.own_stream())?);
+                flight.hold(block.clone());
+                // SAFETY: the block is new and as long as the extent, and the flight holds both.
+                flight
+                    .send(unsafe { self.upload_pieces(&cargo, index, block.address(), flight) })?;
+                for member in &extent.members {
+                    let len = cargo.sources[member.item].len();
+                    buffers[member.item] = DeviceBuffer::new(&block, member.offset, len);
+                }
+            }
+            Ok(buffers)
+        })?;
+        Ok(columns.into_iter().map(|outline| self.resident(outline, &buffers)).collect())
+    }
+
+    /// # Safety
+    /// `device` must start unused memory for the extent, which the flight holds, like the cargo.
+    unsafe fn upload_pieces(
+        &self,
+        cargo: &Arc<Cargo>,
+        index: usize,
+        device: u64,
+        flight: &Flight<'_>,
+    ) -> Vec<Piece> {
+        let extent = &cargo.extents[index];
+        let pinned = self.pinned_prefix(cargo, extent);
+        let span = |host, range: &Range<usize>| {
+            vec![Span { host, device: device + range.start as u64, len: range.len() }]
+        };
+        let direct = plan::cut(0..pinned.len(), self.sizes.direct_piece).map(|range| {
+            // SAFETY: the caller's promise, and the cargo's buffers are immutable.
+            unsafe { Piece::direct(span(pinned[range.clone()].as_ptr() as usize, &range)) }
+        });
+        let staged = plan::cut(pinned.len()..extent.len, flight.staged_piece_len()).map(|range| {
+            let cargo = cargo.clone();
+            // SAFETY: the caller's promise.
+            unsafe { Piece::staged(span(0, &range), move |slot| cargo.fill(index, range, slot)) }
+        });
+        direct.chain(staged).collect()
+    }
+
+    /// The leading bytes of a large buffer that need no staging. An unaligned tail does need it,
+    /// for the zeros that follow.
+    fn pinned_prefix<'a>(&self, cargo: &'a Cargo, extent: &Extent) -> &'a [u8] {
+        let [only] = extent.members[..] else { return &[] };
+        let bytes = cargo.sources[only.item].verbatim();
+        let bytes = &bytes[..bytes.len() - bytes.len() % ALIGNMENT];
+        let start = bytes.as_ptr() as usize;
+        let worth_asking = extent.len >= self.sizes.large_buffer && !bytes.is_empty();
+        if worth_asking && self.driver().is_pinned(start..start + bytes.len()) {
+            bytes
+        } else {
+            &[]
+        }
+    }
+
+    fn resident(&self, Outline(node): Outline, buffers: &[DeviceBuffer]) -> DeviceColumn {
+        let buffer = |index: usize| buffers[index].clone();
+        let node = Node {
+            data_type: node.data_type,
+            len: node.len,
+            offset: node.offset,
+            null_count: node.null_count,
+            validity: node.validity.map(buffer),
+            buffers: node.buffers.into_iter().map(buffer).collect(),
+            children: node
+                .children
+                .into_iter()
+                .map(|child| self.resident(child, buffers))
+                .collect(),
+        };
+        // SAFETY: an outline and its sources are a valid array, and the sources have all arrived.
+        unsafe { DeviceColumn::new(node, self.id) }
+    }
+}
+
+impl Cargo {
+    /// Writes a range of an extent, with zeros for padding: no earlier tenant's bytes may show.
+    fn fill(&self, extent: usize, range: Range<usize>, slot: &mut [u8]) {
+        for part in self.extents[extent].parts(range) {
+            let source = &self.sources[part.item];
+            let data_len = (source.len() - part.start).min(part.within.len());
+            let (data, padding) = slot[part.within].split_at_mut(data_len);
+            source.fill(part.start, data);
+            padding.fill(0);
+        }
+    }
+}
