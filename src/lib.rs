@@ -23,6 +23,9 @@
 #[cfg(not(all(unix, target_pointer_width = "64", target_endian = "little")))]
 compile_error!("pinframe needs a 64-bit little-endian Unix; a GPU needs Linux");
 
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub mod bench;
 mod column;
 mod completion;
 mod device;

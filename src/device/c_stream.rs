@@ -1,6 +1,6 @@
 //! The Arrow C stream, for callers on another version of arrow-rs or in another language.
 
-use arrow_array::ffi_stream::{RecordBatchStreamReader, FFI_ArrowArrayStream};
+use arrow_array::ffi_stream::{FFI_ArrowArrayStream, RecordBatchStreamReader};
 use arrow_array::{RecordBatchIterator, RecordBatchReader};
 
 use super::Device;

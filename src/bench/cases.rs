@@ -1,0 +1,78 @@
+//! The list of cases.
+
+use super::{Direction, Workload};
+
+/// One thing to measure.
+#[derive(Debug)]
+pub struct Case {
+    /// Its name on the command line.
+    pub name: &'static str,
+    /// What it times.
+    pub about: &'static str,
+    pub(super) workload: Workload,
+    pub(super) method: Method,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Method {
+    Download,
+    DownloadUnpinned,
+    DownloadCold,
+    Ladder,
+    Upload,
+    UploadWithThreads(usize),
+    UploadPinned,
+    UploadCold,
+}
+
+impl Method {
+    pub(super) fn direction(self) -> Direction {
+        match self {
+            Self::Download | Self::DownloadUnpinned | Self::DownloadCold | Self::Ladder => {
+                Direction::Download
+            }
+            _ => Direction::Upload,
+        }
+    }
+}
+
+/// Every case, with those of one workload together.
+pub fn cases() -> &'static [Case] {
+    use Method::*;
+    use Workload::*;
+    const fn case(
+        name: &'static str,
+        workload: Workload,
+        method: Method,
+        about: &'static str,
+    ) -> Case {
+        Case { name, about, workload, method }
+    }
+    const CASES: &[Case] = &[
+        case("tall-download", Tall, Download, "10 GB of Int64 and Float64, warm pool"),
+        case("tall-download-cold", Tall, DownloadCold, "a new Device's first call"),
+        case("tall-download-unpinned", Tall, DownloadUnpinned, "into ordinary memory"),
+        case("tall-upload", Tall, Upload, "from ordinary memory"),
+        case("tall-upload-cold", Tall, UploadCold, "a new Device's first call"),
+        case("tall-upload-pinned", Tall, UploadPinned, "a download, sent back"),
+        case("ladder", Tall, Ladder, "what each idea buys a download of tall"),
+        case("random-download", Random(1.0), Download, "10 GB of random bits"),
+        case("random-upload", Random(1.0), Upload, "from ordinary memory"),
+        case("random-upload-4-threads", Random(1.0), UploadWithThreads(4), "on 4 threads"),
+        case("random-1gb-download", Random(0.1), Download, "a tenth of the rows"),
+        case("random-1gb-upload", Random(0.1), Upload, "a tenth of the rows"),
+        case("random-100mb-download", Random(0.01), Download, "a hundredth of the rows"),
+        case("random-100mb-upload", Random(0.01), Upload, "a hundredth of the rows"),
+        case("lineitem-download", Lineitem, Download, "TPC-H lineitem at scale 5"),
+        case("lineitem-upload", Lineitem, Upload, "from ordinary memory"),
+        case("nested-download", Nested, Download, "2 GB of nested columns, sliced"),
+        case("nested-upload", Nested, Upload, "from ordinary memory"),
+        case("wide-download", Wide(1000), Download, "1,000 columns of 1,024 rows"),
+        case("wide-upload", Wide(1000), Upload, "from ordinary memory"),
+        case("wide-10000-download", Wide(10_000), Download, "ten times the columns"),
+        case("wide-10000-upload", Wide(10_000), Upload, "ten times the columns"),
+        case("tiny-download", Tiny, Download, "the latency of one column of 128 rows"),
+        case("tiny-upload", Tiny, Upload, "from ordinary memory"),
+    ];
+    CASES
+}

@@ -1,0 +1,96 @@
+//! Timing, and what is reported of it.
+
+use std::time::Instant;
+
+use super::Direction;
+
+/// One row of results.
+#[derive(Clone, Debug)]
+pub struct Measurement {
+    /// The case's name, and after a slash the step's where it has several.
+    pub case: String,
+    /// Which way the bytes went.
+    pub direction: Direction,
+    /// Column bytes, each counted once and without padding.
+    pub bytes: usize,
+    /// How many runs were timed.
+    pub runs: usize,
+    /// The median run.
+    pub seconds: f64,
+    /// The fastest run.
+    pub min_seconds: f64,
+    /// The slowest run.
+    pub max_seconds: f64,
+    /// The median of one large pinned copy, timed between the runs.
+    pub ceiling_gb_per_s: f64,
+    /// The median of one driver copy per buffer with ordinary memory, timed between the runs.
+    pub baseline_gb_per_s: f64,
+    /// Over all calls, where a run is the median of many.
+    pub latency: Option<Latency>,
+    /// For a cold case, the median time to make the device and its ring.
+    pub setup_seconds: Option<f64>,
+    /// The most host memory that the pool held beyond the ring.
+    pub held_bytes: Option<usize>,
+}
+
+/// Percentiles of single calls, in microseconds.
+#[derive(Clone, Copy, Debug)]
+pub struct Latency {
+    /// The median.
+    pub p50_us: f64,
+    /// The 99th percentile.
+    pub p99_us: f64,
+}
+
+impl Measurement {
+    /// The median rate.
+    pub fn gb_per_s(&self) -> f64 {
+        gb_per_s(self.bytes, self.seconds)
+    }
+
+    /// That rate as a share of the ceiling.
+    pub fn of_ceiling(&self) -> f64 {
+        self.gb_per_s() / self.ceiling_gb_per_s
+    }
+
+    /// That rate as a multiple of the baseline.
+    pub fn over_baseline(&self) -> f64 {
+        self.gb_per_s() / self.baseline_gb_per_s
+    }
+}
+
+pub(super) fn gb_per_s(bytes: usize, seconds: f64) -> f64 {
+    bytes as f64 / seconds / 1e9
+}
+
+/// The seconds that a call takes, and its result, so that dropping it is not timed.
+pub(super) fn timed<T, E>(call: impl FnOnce() -> Result<T, E>) -> Result<(f64, T), E> {
+    let start = Instant::now();
+    let result = call()?;
+    Ok((start.elapsed().as_secs_f64(), result))
+}
+
+/// The smallest sample that at least this share of the samples do not exceed.
+pub(super) fn quantile(samples: &[f64], share: f64) -> f64 {
+    let mut sorted = samples.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[((sorted.len() as f64 * share).ceil() as usize).saturating_sub(1)]
+}
+
+pub(super) fn median(samples: &[f64]) -> f64 {
+    (quantile(samples, 0.5) + quantile(samples, 0.5 + 0.25 / samples.len() as f64)) / 2.0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn statistics_of_known_samples() {
+        assert_eq!(median(&[9.0]), 9.0);
+        assert_eq!(median(&[5.0, 1.0, 3.0]), 3.0);
+        assert_eq!(median(&[8.0, 1.0, 2.0, 4.0]), 3.0);
+        let hundred: Vec<f64> = (1..=100).rev().map(f64::from).collect();
+        assert_eq!([0.0, 0.99, 1.0].map(|share| quantile(&hundred, share)), [1.0, 99.0, 100.0]);
+    }
+}

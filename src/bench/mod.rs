@@ -1,0 +1,46 @@
+//! The project's benchmark cases, shared by the command and the criterion benches.
+//! docs/performance.md explains the method. None of this is stable API.
+
+mod cases;
+mod measurement;
+mod nested;
+mod references;
+mod suite;
+mod workload;
+
+use std::fmt;
+
+pub use cases::{Case, cases};
+pub use measurement::{Latency, Measurement};
+pub use references::ceiling;
+pub use suite::{Suite, fitting_scale};
+pub use workload::Workload;
+
+use crate::Error;
+pub use crate::driver::Direction;
+
+/// Why a case gave no figure.
+#[derive(Debug)]
+pub enum Failure {
+    /// A call failed.
+    Call(Error),
+    /// This column came back changed.
+    WrongResult(String),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Call(error)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Call(error) => error.fmt(f),
+            Self::WrongResult(column) => write!(f, "column {column:?} came back changed"),
+        }
+    }
+}
+
+impl std::error::Error for Failure {}
