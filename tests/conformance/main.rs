@@ -1,0 +1,26 @@
+//! The tests that a machine may be unable to run, which then show as ignored.
+//!
+//! - `arrow::` and `parquet::` read the folder that `PINFRAME_TEST_DATA` names.
+//! - `huge::` needs gigabytes of memory.
+//! - `driver::` needs a machine with, or without, the NVIDIA driver.
+
+#[path = "../suite/support/image.rs"]
+mod image;
+#[path = "../suite/support/oracle.rs"]
+mod oracle;
+#[path = "../suite/support/rig.rs"]
+mod rig;
+
+mod driver;
+mod files;
+mod huge;
+
+use std::process::ExitCode;
+
+use libtest_mimic::Arguments;
+
+fn main() -> ExitCode {
+    let trials = [driver::trials(), files::trials(), huge::trials()];
+    let trials = trials.into_iter().flatten().collect();
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
