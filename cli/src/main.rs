@@ -1,2 +1,41 @@
-//! x
-fn main(){}
+//! The `pinframe` command: round trips, benchmarks and a check of the machine.
+
+mod args;
+mod bench;
+mod compare;
+mod console;
+mod contain;
+mod doctor;
+mod input;
+mod link;
+mod nvml;
+mod output;
+mod report;
+mod roundtrip;
+mod table;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::args::{Args, Command};
+use crate::console::Failure;
+
+#[global_allocator]
+static ALLOCATOR: contain::Allocator = contain::Allocator;
+
+fn main() -> ExitCode {
+    let Args { command, options } = Args::parse();
+    let outcome = match command {
+        Command::Roundtrip(args) => roundtrip::run(&args, &options),
+        Command::Bench(args) => bench::run(&args, &options),
+        Command::Doctor => doctor::run(&options),
+    };
+    match outcome {
+        Ok(()) | Err(Failure::ReaderLeft) => ExitCode::SUCCESS,
+        Err(Failure::Message(message)) => {
+            console::complain(&message);
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! `pinframe bench`: runs the library's benchmark suite and prints each row as it is measured.
+
+use pinframe::bench::{self, Case, Direction, Measurement, Suite};
+use serde_json::{Value, json};
+
+use crate::args::{BenchArgs, Options};
+use crate::console::{self, Failure};
+use crate::link::Link;
+use crate::report::{self, fact};
+
+pub(crate) fn run(args: &BenchArgs, options: &Options) -> Result<(), Failure> {
+    // In the suite's order, whatever the user's, so that each workload is generated once.
+    let cases: Vec<&Case> = bench::cases()
+        .iter()
+        .filter(|case| args.cases.is_empty() || args.cases.iter().any(|name| name == case.name))
+        .collect();
+    if args.list {
+        return list(&cases, options.json);
+    }
+
+    let builder = options.device_builder();
+    let scale = match args.scale {
+        Some(scale) => scale,
+        None => bench::fitting_scale(&builder.clone().build()?),
+    };
+    let mut suite = Suite::new(builder, scale, args.runs.get())?;
+    let device = suite.device().info();
+    let link = Link::of(device);
+    let peak = link.as_ref().ok().map(|link| link.peak_gb_per_s());
+    let conditions = report::join([
+        report::device_fields(device),
+        json!({
+            "scale": scale,
+            "threads": suite.device().settings().threads,
+            "streams": suite.device().settings().streams,
+            "pcie_peak_gb_per_s": peak,
+        }),
+    ]);
+    if options.json {
+        report::caveats(device.is_gpu()).for_each(console::complain);
+    } else {
+        console::print(heading(&suite, &link, scale))?;
+    }
+
+    let progress = console::progress(cases.len());
+    let mut failed = Vec::new();
+    for case in cases {
+        progress.set_message(case.name);
+        let mut on_step = |step: &str| progress.set_message(format!("{}: {step}", case.name));
+        match suite.run(case, &mut on_step) {
+            Ok(measurements) => {
+                for measurement in &measurements {
+                    let line = if options.json {
+                        report::join([fields(measurement, peak), conditions.clone()]).to_string()
+                    } else {
+                        row(measurement, peak)
+                    };
+                    progress.suspend(|| console::print(line))?;
+                }
+            }
+            // One case that does not fit should not cost the others' results.
+            Err(failure) => {
+                progress.suspend(|| console::complain(&format!("{}: {failure}", case.name)));
+                failed.push(case.name);
+            }
+        }
+        progress.inc(1);
+    }
+    if failed.is_empty() {
+        Ok(())
+    } else {
+        Err(Failure::Message(format!("failed cases: {}", failed.join(", "))))
+    }
+}
+
+fn list(cases: &[&Case], as_json: bool) -> Result<(), Failure> {
+    cases.iter().try_for_each(|Case { name, about, .. }| {
+        if as_json {
+            console::print(json!({ "case": name, "about": about }))
+        } else {
+            console::print(format_args!("{name:<28}{about}"))
+        }
+    })
+}
+
+fn fields(measurement: &Measurement, peak: Option<f64>) -> Value {
+    let mut object = json!({
+        "case": measurement.case,
+        "direction": match measurement.direction {
+            Direction::Upload => "upload",
+            Direction::Download => "download",
+        },
+        "bytes": measurement.bytes,
+        "seconds": measurement.seconds,
+        "min_seconds": measurement.min_seconds,
+        "max_seconds": measurement.max_seconds,
+        "runs": measurement.runs,
+        "gb_per_s": measurement.gb_per_s(),
+        "of_ceiling": measurement.of_ceiling(),
+        "of_pcie_peak": peak.map(|peak| measurement.gb_per_s() / peak),
+        "over_baseline": measurement.over_baseline(),
+        "ceiling_gb_per_s": measurement.ceiling_gb_per_s,
+        "baseline_gb_per_s": measurement.baseline_gb_per_s,
+    });
+    if let Some(latency) = &measurement.latency {
+        object["p50_us"] = latency.p50_us.into();
+        object["p99_us"] = latency.p99_us.into();
+    }
+    if let Some(seconds) = measurement.setup_seconds {
+        object["setup_seconds"] = seconds.into();
+    }
+    if let Some(bytes) = measurement.held_bytes {
+        object["held_bytes"] = bytes.into();
+    }
+    object
+}
+
+fn heading(suite: &Suite, link: &Result<Link, String>, scale: f64) -> String {
+    let (device, settings) = (suite.device().info(), suite.device().settings());
+    let (threads, streams) = (settings.threads, settings.streams);
+    let mut lines = vec![
+        fact("device", report::device(device)),
+        fact("link", report::link(link, device.is_gpu())),
+        fact("settings", format_args!("scale {scale}, threads {threads}, streams {streams}")),
+    ];
+    lines.extend(report::caveats(device.is_gpu()).map(str::to_owned));
+    lines.push(String::new());
+    lines.push(align([
+        "case",
+        "data",
+        "median",
+        "spread",
+        "GB/s",
+        "of PCIe peak",
+        "of ceiling",
+        "over baseline",
+        "",
+    ]));
+    lines.join("\n")
+}
+
+fn row(measurement: &Measurement, peak: Option<f64>) -> String {
+    let spread = (measurement.max_seconds - measurement.min_seconds) / measurement.seconds;
+    let notes = [
+        (measurement.latency.as_ref())
+            .map(|latency| format!("p50 {:.1} µs, p99 {:.1} µs", latency.p50_us, latency.p99_us)),
+        (measurement.setup_seconds).map(|seconds| format!("setup {}", report::duration(seconds))),
+        (measurement.held_bytes).map(|bytes| format!("holds {}", report::bytes(bytes))),
+    ];
+    align([
+        &measurement.case,
+        &report::bytes(measurement.bytes),
+        &report::duration(measurement.seconds),
+        &report::percent(Some(spread)),
+        &format!("{:.2}", measurement.gb_per_s()),
+        &report::percent(peak.map(|peak| measurement.gb_per_s() / peak)),
+        &report::percent(Some(measurement.of_ceiling())),
+        &format!("{:.1}x", measurement.over_baseline()),
+        &notes.into_iter().flatten().collect::<Vec<_>>().join(", "),
+    ])
+}
+
+/// The widths are fixed, because a row is printed before the later ones are known.
+fn align(cells: [&str; 9]) -> String {
+    let [case, data, median, spread, rate, peak, ceiling, baseline, notes] = cells;
+    let line = format!(
+        "{case:<28} {data:>9} {median:>10} {spread:>8} {rate:>7} {peak:>13} {ceiling:>11} \
+         {baseline:>14}  {notes}"
+    );
+    line.trim_end().to_owned()
+}

@@ -1,0 +1,210 @@
+//! What `roundtrip` prints once the data has come back unchanged.
+
+use std::path::Path;
+
+use indicatif::HumanCount;
+use serde_json::{Value, json};
+
+use super::WARM_RUNS;
+use crate::input::Input;
+use crate::link::{Ceilings, Link};
+use crate::report::{self, fact};
+
+pub(super) struct Summary<'a> {
+    pub(super) file: &'a Path,
+    pub(super) output: Option<&'a Path>,
+    pub(super) input: &'a Input,
+    pub(super) bytes: usize,
+    pub(super) device: String,
+    pub(super) link: Result<Link, String>,
+    /// `None` on the host device.
+    pub(super) ceilings: Option<Result<Ceilings, String>>,
+    pub(super) upload: Times,
+    pub(super) download: Times,
+}
+
+/// One direction's seconds.
+#[derive(Debug, PartialEq)]
+pub(super) struct Times {
+    first: f64,
+    warm: f64,
+}
+
+impl Times {
+    /// From the first call's seconds, followed by the warm calls'.
+    pub(super) fn of(mut seconds: Vec<f64>) -> Self {
+        let first = seconds.remove(0);
+        seconds.sort_by(f64::total_cmp);
+        Self { first, warm: seconds[seconds.len() / 2] }
+    }
+}
+
+struct Rate {
+    seconds: f64,
+    gb_per_s: f64,
+    of_pcie_peak: Option<f64>,
+    of_ceiling: Option<f64>,
+}
+
+impl Summary<'_> {
+    /// Each direction's name, times and ceiling.
+    fn directions(&self) -> [(&'static str, &Times, Option<f64>); 2] {
+        let ceilings = self.ceilings.as_ref().and_then(|measured| measured.as_ref().ok());
+        [
+            ("upload", &self.upload, ceilings.map(|ceilings| ceilings.upload)),
+            ("download", &self.download, ceilings.map(|ceilings| ceilings.download)),
+        ]
+    }
+
+    fn rate(&self, seconds: f64, ceiling: Option<f64>) -> Rate {
+        let gb_per_s = self.bytes as f64 / seconds / 1e9;
+        Rate {
+            seconds,
+            gb_per_s,
+            of_pcie_peak: self.link.as_ref().ok().map(|link| gb_per_s / link.peak_gb_per_s()),
+            of_ceiling: ceiling.map(|ceiling| gb_per_s / ceiling),
+        }
+    }
+
+    pub(super) fn to_json(&self) -> Value {
+        let table = &self.input.table;
+        let mut object = json!({
+            "link": self.link.as_ref().ok().map(|link| link.to_json()),
+            "file": self.file.to_string_lossy(),
+            "format": self.input.format.key(),
+            "rows": table.rows(),
+            "columns": table.schema.fields().len(),
+            "batches": table.batches.len(),
+            "bytes": self.bytes,
+            "identical": true,
+            "warning": self.input.warning,
+            "output": self.output.map(Path::to_string_lossy),
+            "warm_runs": WARM_RUNS,
+        });
+        for (direction, times, ceiling) in self.directions() {
+            let call = |seconds| {
+                let rate = self.rate(seconds, ceiling);
+                json!({
+                    "seconds": rate.seconds,
+                    "gb_per_s": rate.gb_per_s,
+                    "of_pcie_peak": rate.of_pcie_peak,
+                    "of_ceiling": rate.of_ceiling,
+                })
+            };
+            object[direction] = json!({
+                "first": call(times.first),
+                "warm": call(times.warm),
+                "ceiling_gb_per_s": ceiling,
+            });
+        }
+        object
+    }
+
+    pub(super) fn to_text(&self) -> String {
+        let is_gpu = self.ceilings.is_some();
+        let table = &self.input.table;
+        let contents = format!(
+            "{}, {}, {}, {}",
+            counted(table.rows(), "row", "rows"),
+            counted(table.schema.fields().len(), "column", "columns"),
+            counted(table.batches.len(), "batch", "batches"),
+            report::bytes(self.bytes),
+        );
+        let mut lines = vec![
+            fact("file", format_args!("{} ({})", self.file.display(), self.input.format.title())),
+            fact("table", contents),
+            fact("device", &self.device),
+            fact("link", report::link(&self.link, is_gpu)),
+        ];
+        lines.extend(self.ceilings.as_ref().map(|measured| match measured {
+            Ok(ceilings) => fact("ceiling", ceilings),
+            Err(reason) => fact("ceiling", format_args!("not measured: {reason}")),
+        }));
+        lines.push(fact("result", "identical bit for bit, with schema and metadata"));
+        lines.extend(self.output.map(|path| fact("output", path.display())));
+
+        let row = |[call, time, rate, of_peak, of_ceiling]: [&str; 5]| {
+            let shares =
+                if is_gpu { format!("{of_peak:>14}{of_ceiling:>12}") } else { String::new() };
+            format!("{call:<22}{time:>10}{rate:>9}{shares}")
+        };
+        lines.extend([String::new(), row(["", "time", "GB/s", "of PCIe peak", "of ceiling"])]);
+        for (direction, times, ceiling) in self.directions() {
+            for (call, seconds) in [("first call", times.first), ("warm", times.warm)] {
+                let rate = self.rate(seconds, ceiling);
+                lines.push(row([
+                    &format!("{direction}, {call}"),
+                    &report::duration(rate.seconds),
+                    &format!("{:.2}", rate.gb_per_s),
+                    &report::percent(rate.of_pcie_peak),
+                    &report::percent(rate.of_ceiling),
+                ]));
+            }
+        }
+        lines.extend([String::new(), format!("Warm is the median of {WARM_RUNS} later calls.")]);
+        lines.extend(report::caveats(is_gpu).map(str::to_owned));
+        lines.join("\n")
+    }
+}
+
+fn counted(count: usize, one: &str, many: &str) -> String {
+    format!("{} {}", HumanCount(count as u64), if count == 1 { one } else { many })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use pinframe::arrow_schema::Schema;
+
+    use super::*;
+    use crate::input::Format;
+    use crate::table::Table;
+
+    /// A gigabyte on a GPU, as text and as JSON.
+    fn printed(link: Result<Link, String>) -> (String, Value) {
+        let table = Table { schema: Arc::new(Schema::empty()), batches: Vec::new() };
+        let summary = Summary {
+            file: Path::new("in.parquet"),
+            output: None,
+            input: &Input { format: Format::Parquet, table, warning: None },
+            bytes: 1_000_000_000,
+            device: "cuda:0".into(),
+            link,
+            ceilings: Some(Ok(Ceilings { upload: 5.0, download: 6.25 })),
+            upload: Times { first: 1.0, warm: 0.5 },
+            download: Times { first: 2.0, warm: 0.25 },
+        };
+        (summary.to_text(), summary.to_json())
+    }
+
+    fn row<'a>(text: &'a str, name: &str) -> Vec<&'a str> {
+        let row = text.lines().find_map(|line| line.strip_prefix(name));
+        row.unwrap().split_whitespace().collect()
+    }
+
+    #[test]
+    fn the_first_call_stays_out_of_the_median() {
+        let times = Times::of(vec![9.0, 5.0, 1.0, 4.0, 2.0, 3.0]);
+        assert_eq!(times, Times { first: 9.0, warm: 3.0 });
+    }
+
+    #[test]
+    fn shares_are_of_the_link_and_of_each_directions_ceiling() {
+        let (text, json) = printed(Ok(Link::new(2, 16).unwrap()));
+        assert_eq!(row(&text, "upload, first call"), ["1.00", "s", "1.00", "12.5%", "20.0%"]);
+        assert_eq!(row(&text, "download, warm"), ["250.00", "ms", "4.00", "50.0%", "64.0%"]);
+        assert!(!text.contains(report::NOT_A_GPU));
+        assert_eq!(json["download"]["warm"]["of_pcie_peak"], 0.5);
+        assert_eq!(json["upload"]["warm"]["of_ceiling"], 0.4);
+    }
+
+    #[test]
+    fn the_share_of_the_ceiling_needs_no_nvml() {
+        let (text, json) = printed(Err("no NVML".into()));
+        assert_eq!(row(&text, "link"), ["unknown:", "no", "NVML"]);
+        assert_eq!(row(&text, "download, warm")[3..], ["-", "64.0%"]);
+        assert_eq!(json["download"]["warm"]["of_pcie_peak"], Value::Null);
+        assert_eq!(json["download"]["warm"]["of_ceiling"], 0.64);
+    }
+}

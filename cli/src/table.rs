@@ -1,0 +1,38 @@
+//! A table in host memory.
+
+use pinframe::arrow_array::RecordBatch;
+use pinframe::arrow_schema::{DataType, FieldRef, SchemaRef};
+
+/// Batches that share a schema, which the table keeps even when there are none.
+pub(crate) struct Table {
+    pub(crate) schema: SchemaRef,
+    pub(crate) batches: Vec<RecordBatch>,
+}
+
+impl Table {
+    /// Saturates, since a batch without buffers can claim any number of rows.
+    pub(crate) fn rows(&self) -> usize {
+        let rows = self.batches.iter().map(RecordBatch::num_rows);
+        rows.fold(0, usize::saturating_add)
+    }
+}
+
+/// The fields of a type's children, in the order of its arrays' child data. A dictionary's values
+/// have no field, so it has none.
+pub(crate) fn child_fields(data_type: &DataType) -> Vec<&FieldRef> {
+    use DataType::*;
+    match data_type {
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item) => vec![item],
+        FixedSizeList(item, _) | Map(item, _) => vec![item],
+        Struct(fields) => fields.iter().collect(),
+        Union(fields, _) => fields.iter().map(|(_, field)| field).collect(),
+        RunEndEncoded(run_ends, values) => vec![run_ends, values],
+        _ => Vec::new(),
+    }
+}
+
+/// Whether the type is a dictionary or has one at any depth.
+pub(crate) fn has_dictionary(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Dictionary(..))
+        || child_fields(data_type).iter().any(|field| has_dictionary(field.data_type()))
+}

@@ -1,0 +1,58 @@
+//! `bench`, at a scale that takes no time. Nothing here judges a speed.
+
+use std::process::Command;
+
+use crate::command::{Outcome, assert_close, number, pinframe, ran_on_gpu};
+
+fn bench(cases: &[&str]) -> Command {
+    let mut command = pinframe();
+    command.args(["bench", "--scale", "0.0001"]).args(cases);
+    command
+}
+
+#[test]
+fn the_list_names_every_case() {
+    let listed = bench(&["--list"]).json_lines();
+    let listed: Vec<_> = listed.iter().map(|line| line["case"].as_str().unwrap()).collect();
+    let cases: Vec<_> = pinframe::bench::cases().iter().map(|case| case.name).collect();
+    assert_eq!(listed, cases);
+    assert_eq!(bench(&["--list"]).text().lines().count(), cases.len());
+}
+
+#[test]
+fn a_row_agrees_with_itself_and_with_the_flags() {
+    let row = bench(&["tall-download"]).args(["--threads", "3", "--streams", "5"]).json();
+    assert_eq!([&row["case"], &row["direction"]], ["tall-download", "download"]);
+    assert_eq!([&row["runs"], &row["threads"], &row["streams"]], [5, 3, 5]);
+    assert_eq!(row["scale"], 0.0001);
+    assert!(["min_seconds", "seconds", "max_seconds"].map(|key| number(&row[key])).is_sorted());
+    assert!(row.get("p50_us").is_none());
+
+    let rate = number(&row["bytes"]) / number(&row["seconds"]) / 1e9;
+    assert_close(&row["gb_per_s"], rate);
+    assert_close(&row["of_ceiling"], rate / number(&row["ceiling_gb_per_s"]));
+    assert_close(&row["over_baseline"], rate / number(&row["baseline_gb_per_s"]));
+    if ran_on_gpu(&row) {
+        assert_close(&row["of_pcie_peak"], rate / number(&row["pcie_peak_gb_per_s"]));
+    } else {
+        assert!(row["of_pcie_peak"].is_null());
+    }
+}
+
+#[test]
+fn latency_and_cold_cases_have_fields_of_their_own() {
+    let rows = bench(&["tiny-upload", "tall-download-cold"]).args(["--runs", "2"]).json_lines();
+    let row = |case| rows.iter().find(|row| row["case"] == case).unwrap();
+    let (tiny, cold) = (row("tiny-upload"), row("tall-download-cold"));
+    assert!(number(&tiny["p50_us"]) <= number(&tiny["p99_us"]));
+    assert!(number(&cold["setup_seconds"]) > 0.0);
+    assert_eq!(cold["runs"], 2);
+}
+
+#[test]
+fn the_table_has_a_row_for_each_step_of_the_ladder() {
+    let text = bench(&["ladder"]).args(["--runs", "1"]).text();
+    for words in ["of PCIe peak", "ladder/baseline", "ladder/pool-8-streams"] {
+        assert!(text.contains(words), "{words:?} is not in {text}");
+    }
+}

@@ -1,0 +1,12 @@
+//! Runs the built command, on the device that `PINFRAME_DEVICE` names.
+//!
+//! On a machine without cargo, `PINFRAME_BIN` names the command and `PINFRAME_ROOT` the repository.
+
+mod bad_input;
+mod bench;
+mod command;
+mod doctor;
+mod files;
+mod output;
+mod roundtrip;
+mod usage;
