@@ -1,0 +1,78 @@
+#!/usr/bin/env bash
+# Packs the tests, the benches and the command for a GPU host that has no Rust toolchain.
+set -euo pipefail
+
+usage() {
+    cat <<'END'
+Usage: scripts/bundle.sh [--no-criterion]
+
+Writes dist/pinframe-bundle.tar.xz. On the GPU host, whose glibc must be no older than this one:
+
+    tar -xf pinframe-bundle.tar.xz && pinframe-bundle/run-bundle.sh
+
+  --no-criterion      Leave out the criterion bench, which takes a release build of its own
+  PINFRAME_TEST_DATA  A folder whose arrow/ and parquet/ travel too, for the conformance tests
+END
+}
+
+fail() {
+    echo "bundle.sh: $*" >&2
+    exit 1
+}
+
+with_criterion=true
+for argument; do
+    case $argument in
+        --no-criterion) with_criterion=false ;;
+        -h | --help) usage && exit ;;
+        *) usage >&2 && exit 2 ;;
+    esac
+done
+for tool in cargo jq strip tar xz; do
+    command -v "$tool" >/dev/null || fail "$tool is not installed"
+done
+
+stage=$(mktemp -d)
+trap 'rm -rf "$stage"' EXIT
+bundle=$stage/pinframe-bundle
+mkdir -p "$bundle"/{bin,benches,tests}
+
+if [[ -n ${PINFRAME_TEST_DATA:-} ]]; then
+    mkdir "$bundle/test-data"
+    cp -RL "$PINFRAME_TEST_DATA"/{arrow,parquet} "$bundle/test-data" ||
+        fail "PINFRAME_TEST_DATA must hold arrow/ and parquet/"
+    chmod -R u+w "$bundle/test-data"
+fi
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# collect FOLDER CONDITION CARGO_ARGUMENTS...
+# Builds, then strips into FOLDER each executable whose cargo message meets the jq CONDITION.
+collect() {
+    local folder=$1 condition=$2 found name path
+    shift 2
+    # The library and the command share a name, so their unit tests go by their kind.
+    found=$(cargo "$@" --locked --message-format json-render-diagnostics | jq -r "
+        select(.executable and ($condition))
+        | .target.kind[0] as \$kind
+        | if .profile.test and (\$kind == \"lib\" or \$kind == \"bin\")
+          then \"unit-\" + \$kind else .target.name end + \" \" + .executable")
+    [[ -n $found ]] || fail "cargo $* built no executable"
+    while read -r name path; do
+        [[ ! -e $bundle/$folder/$name ]] || fail "two executables are called $name"
+        strip -o "$bundle/$folder/$name" "$path"
+    done <<<"$found"
+}
+
+collect tests '.profile.test' test --no-run
+collect bin '.target.name == "pinframe"' build --release
+if $with_criterion; then
+    collect benches '.target.kind == ["bench"]' bench --no-run --bench transfer
+fi
+cp -R datasets scripts/run-bundle.sh LICENSE-* "$bundle"
+cp benches/peers.py "$bundle/benches"
+{ git describe --always --dirty 2>/dev/null || echo unknown; } >"$bundle/REVISION"
+
+mkdir -p dist
+tar -C "$stage" -cf - pinframe-bundle | xz -1 --threads=0 >"$stage/archive"
+mv "$stage/archive" dist/pinframe-bundle.tar.xz
+du -h dist/pinframe-bundle.tar.xz
