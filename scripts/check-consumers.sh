@@ -1,0 +1,75 @@
+#!/usr/bin/env bash
+# Checks that the working tree is easy to depend on, by building applications outside it.
+set -euo pipefail
+
+OLDER_ARROW=58
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+# One folder for every application, so that the dependencies are built once.
+export CARGO_TARGET_DIR=$root/target/consumers CARGO_PROFILE_DEV_DEBUG=false CARGO_INCREMENTAL=0
+
+# application NAME MAIN_RS DEPENDENCY...
+# Makes a crate and enters it. Each DEPENDENCY is a line of its manifest.
+application() {
+    local name=$1 main=$2
+    shift 2
+    echo "-- $name"
+    mkdir -p "$work/$name/src"
+    cd "$work/$name"
+    cp "$main" src/main.rs
+    # Starting from our versions, somebody else's new release cannot fail the check.
+    cp "$root/Cargo.lock" .
+    printf '%s\n' '[package]' "name = \"$name\"" 'edition = "2024"' '[dependencies]' "$@" \
+        >Cargo.toml
+}
+
+# beside_cudarc CARGO_COMMAND VERSION_FEATURE LINKING_FEATURE
+beside_cudarc() {
+    local features="[\"std\", \"driver\", \"$2\", \"$3\"]"
+    application "beside-$2-$3" "$example" "$from_package" \
+        "cudarc = { version = \"*\", default-features = false, features = $features }"
+    cargo "$1" --quiet
+    # This fails where there are two versions of cudarc, whose features would never have met.
+    cargo pkgid --quiet cudarc >/dev/null
+}
+
+example=$work/example.rs
+awk '/^```rust/ { inside = 1; next } inside && /^```/ { exit } inside' "$root/README.md" >"$example"
+if ! grep -q 'fn main' "$example"; then
+    echo "check-consumers.sh: the first Rust example in README.md is not a whole program" >&2
+    exit 1
+fi
+
+echo "-- package"
+cd "$root"
+cargo package --quiet --locked --allow-dirty --package pinframe
+package_id=$(cargo pkgid --package pinframe)
+package=pinframe-${package_id##*[#@]}
+tar -xzf "$CARGO_TARGET_DIR/package/$package.crate" -C "$work"
+from_package="pinframe = { path = \"$work/$package\" }"
+
+application from-package "$example" "$from_package"
+cargo run --quiet
+
+# A repository of its own, so that uncommitted changes are checked too.
+snapshot() {
+    git -C "$root" --git-dir "$work/pinframe.git" --work-tree "$root" -c commit.gpgsign=false \
+        -c user.name=pinframe -c user.email=pinframe@example.invalid "$@"
+}
+git init --quiet --bare "$work/pinframe.git"
+snapshot add .
+snapshot commit --quiet --message Snapshot
+application from-git "$example" "pinframe = { git = \"file://$work/pinframe.git\" }"
+cargo run --quiet
+
+beside_cudarc run cuda-12000 dynamic-loading
+beside_cudarc run cuda-13000 dynamic-loading
+beside_cudarc check cuda-11040 dynamic-loading
+# Linking this one would need the driver's library.
+beside_cudarc check cuda-12000 dynamic-linking
+
+application "on-arrow-$OLDER_ARROW" "$root/scripts/consumers/older_arrow.rs" "$from_package" \
+    "arrow-array = { version = \"$OLDER_ARROW\", features = [\"ffi\"] }"
+cargo run --quiet
