@@ -66,6 +66,14 @@ pub enum Error {
         /// The rule.
         reason: String,
     },
+    /// A column's chunks cannot be one array of their type. They can still go up unmerged.
+    #[non_exhaustive]
+    CannotMerge {
+        /// The column's name; empty for lone arrays.
+        column: String,
+        /// What stands in the way.
+        reason: String,
+    },
     /// Batches that must share a schema do not.
     #[non_exhaustive]
     SchemaMismatch {
@@ -170,6 +178,9 @@ impl fmt::Display for Error {
             }
             Self::InvalidArray { column, reason } => {
                 write!(f, "{} is not valid Arrow: {reason}", subject(column))
+            }
+            Self::CannotMerge { column, reason } => {
+                write!(f, "{} cannot be merged: {reason}", subject(column))
             }
             Self::SchemaMismatch { batch, expected, found } => {
                 write!(f, "batch {batch} has another schema than the table: ")?;

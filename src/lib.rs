@@ -31,6 +31,7 @@ mod completion;
 mod device;
 mod driver;
 mod error;
+mod interop;
 mod memory;
 mod settings;
 mod system;

@@ -47,7 +47,7 @@ impl Sizes {
         Self {
             large_buffer: MIB,
             shared_extent: 16 * MIB,
-            direct_piece: knob("PIECE").unwrap_or(8 * 1024) * 1024,
+            direct_piece: knob("PIECE").unwrap_or(16 * 1024) * 1024,
             slot: knob("SLOT").unwrap_or(4 * 1024) * 1024,
             disruptive_pin: 8 * MIB,
         }

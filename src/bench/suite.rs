@@ -91,7 +91,7 @@ impl Suite {
             };
             baselines.push(median(&baseline));
             ceilings.push(self.references.ceiling(direction)?);
-            // The first run fills fresh memory, where a skipped copy could not pass.
+
             let check = run == 1 || run == self.runs;
             for ((_, step), samples) in steps.iter().zip(&mut samples) {
                 samples.push(match *step {

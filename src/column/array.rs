@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow_schema::DataType;
+use smallvec::SmallVec;
 
 use super::{DeviceBuffer, DeviceId};
 
@@ -15,7 +16,7 @@ pub(crate) struct Node<Buffer, Child> {
     pub(crate) offset: usize,
     pub(crate) null_count: usize,
     pub(crate) validity: Option<Buffer>,
-    pub(crate) buffers: Vec<Buffer>,
+    pub(crate) buffers: SmallVec<[Buffer; 2]>,
     pub(crate) children: Vec<Child>,
 }
 

@@ -1,19 +1,12 @@
 //! The one table of Arrow layouts: which buffers and children each type has.
 
-use arrow_schema::{DataType, IntervalUnit, UnionFields, UnionMode};
+use arrow_schema::{DataType, Field, Fields, IntervalUnit, UnionFields, UnionMode};
 
 use crate::error::{Error, Result};
 
 /// The most levels that a column's type may have. `Int64` has one and `List<Int64>` two; a
 /// dictionary's values are a level too. It bounds the stack that any call needs.
 pub const MAX_NESTING: usize = 64;
-
-/// The width of offsets.
-#[derive(Clone, Copy)]
-pub(crate) enum Width {
-    Narrow,
-    Wide,
-}
 
 /// The buffers after the validity bitmap, and the children.
 pub(crate) enum Layout<'a> {
@@ -24,25 +17,25 @@ pub(crate) enum Layout<'a> {
     /// This many bytes a row.
     Fixed(usize),
     /// Offsets, and the bytes between them.
-    Bytes(Width),
+    Bytes,
     /// 16-byte views, and any number of payload buffers.
     Views,
     /// Offsets into one child.
-    List(Width),
+    List(&'a Field),
     /// Offsets and sizes into one child, in any order.
-    ListView(Width),
+    ListView(&'a Field),
     /// This many rows of one child a row.
-    FixedList(usize),
+    FixedList(&'a Field, usize),
     /// Children with a row for each row.
-    Struct,
+    Struct(&'a Fields),
     /// Type ids, and children with a row for each row.
-    SparseUnion,
+    SparseUnion(&'a UnionFields),
     /// Type ids, and offsets into the child that each names.
     DenseUnion(&'a UnionFields),
-    /// Keys of this many bytes, into one child.
-    Dictionary(usize),
-    /// Two children: run ends of this many bytes, and values.
-    RunEnds(usize),
+    /// Keys into one child.
+    Dictionary { keys: &'a DataType, values: &'a DataType },
+    /// Two children with a row for each run.
+    RunEnds { ends: &'a Field, values: &'a Field },
 }
 
 impl<'a> Layout<'a> {
@@ -61,20 +54,33 @@ impl<'a> Layout<'a> {
             Decimal128(..) | Interval(IntervalUnit::MonthDayNano) => Self::Fixed(16),
             Decimal256(..) => Self::Fixed(32),
             FixedSizeBinary(width) => Self::Fixed(usize::try_from(*width).ok()?),
-            Binary | Utf8 => Self::Bytes(Width::Narrow),
-            LargeBinary | LargeUtf8 => Self::Bytes(Width::Wide),
+            Binary | Utf8 | LargeBinary | LargeUtf8 => Self::Bytes,
             BinaryView | Utf8View => Self::Views,
-            List(_) | Map(..) => Self::List(Width::Narrow),
-            LargeList(_) => Self::List(Width::Wide),
-            ListView(_) => Self::ListView(Width::Narrow),
-            LargeListView(_) => Self::ListView(Width::Wide),
-            FixedSizeList(_, size) => Self::FixedList(usize::try_from(*size).ok()?),
-            Struct(_) => Self::Struct,
-            Union(_, UnionMode::Sparse) => Self::SparseUnion,
+            List(item) | LargeList(item) | Map(item, _) => Self::List(item),
+            ListView(item) | LargeListView(item) => Self::ListView(item),
+            FixedSizeList(item, size) => Self::FixedList(item, usize::try_from(*size).ok()?),
+            Struct(fields) => Self::Struct(fields),
+            Union(fields, UnionMode::Sparse) => Self::SparseUnion(fields),
             Union(fields, UnionMode::Dense) => Self::DenseUnion(fields),
-            Dictionary(keys, _) => Self::Dictionary(keys.primitive_width()?),
-            RunEndEncoded(ends, _) => Self::RunEnds(ends.data_type().primitive_width()?),
+            Dictionary(keys, values) => Self::Dictionary { keys, values },
+            RunEndEncoded(ends, values) => Self::RunEnds { ends, values },
         })
+    }
+
+    /// The types of the children, in order.
+    pub(crate) fn children(&self) -> Vec<&'a DataType> {
+        match *self {
+            Self::Null | Self::Bits | Self::Fixed(_) | Self::Bytes | Self::Views => vec![],
+            Self::List(item) | Self::ListView(item) | Self::FixedList(item, _) => {
+                vec![item.data_type()]
+            }
+            Self::Struct(fields) => fields.iter().map(|field| field.data_type()).collect(),
+            Self::SparseUnion(fields) | Self::DenseUnion(fields) => {
+                fields.iter().map(|(_, field)| field.data_type()).collect()
+            }
+            Self::Dictionary { values, .. } => vec![values],
+            Self::RunEnds { ends, values } => vec![ends.data_type(), values.data_type()],
+        }
     }
 }
 
@@ -86,18 +92,6 @@ pub(crate) fn check_nesting(data_type: &DataType, column: &str) -> Result<()> {
 }
 
 fn fits(data_type: &DataType, levels: usize) -> bool {
-    use DataType::*;
-    let Some(below) = levels.checked_sub(1) else { return false };
-    match data_type {
-        List(child) | LargeList(child) | ListView(child) | LargeListView(child) => {
-            fits(child.data_type(), below)
-        }
-        FixedSizeList(child, _) | Map(child, _) | RunEndEncoded(_, child) => {
-            fits(child.data_type(), below)
-        }
-        Struct(fields) => fields.iter().all(|field| fits(field.data_type(), below)),
-        Union(fields, _) => fields.iter().all(|(_, field)| fits(field.data_type(), below)),
-        Dictionary(_, values) => fits(values, below),
-        _ => true,
-    }
+    let children = Layout::of(data_type).map(|layout| layout.children()).unwrap_or_default();
+    levels > 0 && children.into_iter().all(|child| fits(child, levels - 1))
 }

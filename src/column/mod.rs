@@ -13,7 +13,7 @@ pub(crate) use array::Node;
 pub use batch::DeviceBatch;
 pub use buffer::DeviceBuffer;
 pub use layout::MAX_NESTING;
-pub(crate) use layout::{Layout, Width, check_nesting};
+pub(crate) use layout::{Layout, check_nesting};
 pub use table::DeviceTable;
 pub(crate) use table::check_schemas;
 

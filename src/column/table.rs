@@ -24,7 +24,12 @@ impl DeviceTable {
     /// [`Error::SchemaMismatch`], where a batch's schema differs, if only in metadata.
     pub fn try_new(schema: SchemaRef, batches: Vec<DeviceBatch>) -> Result<Self> {
         check_schemas(&schema, batches.iter().map(DeviceBatch::schema))?;
-        Ok(Self { schema, batches })
+        Ok(Self::of_checked(schema, batches))
+    }
+
+    /// For batches that [`check_schemas`] has passed.
+    pub(crate) fn of_checked(schema: SchemaRef, batches: Vec<DeviceBatch>) -> Self {
+        Self { schema, batches }
     }
 
     /// The schema of every batch.

@@ -13,7 +13,7 @@ use crate::system::memory_limit;
 use crate::transfer::{Engine, RingShape};
 
 /// More threads than this only wait for the same memory bus.
-const MOST_USEFUL_THREADS: usize = 16;
+const MOST_USEFUL_THREADS: usize = 14;
 
 /// Settings for a [`Device`]. The defaults are the fast path. Sizes are in bytes, and only
 /// [`DeviceBuilder::build`] allocates or blocks.
@@ -51,7 +51,7 @@ impl DeviceBuilder {
     }
 
     /// Threads that stage and touch memory, from 1 to 1,024. They sleep when idle. The default is
-    /// the process's CPU quota, up to 16.
+    /// the process's CPU quota less an eighth, up to 14.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }
@@ -105,7 +105,8 @@ impl DeviceBuilder {
         let quota = thread::available_parallelism().map_or(1, NonZero::get);
         let streams = within("streams", self.streams, 1..=64)?.unwrap_or(2);
         let threads = within("threads", self.threads, 1..=1024)?;
-        let threads = threads.unwrap_or(quota.min(MOST_USEFUL_THREADS));
+        // A sender that has to share its core leaves the link idle.
+        let threads = threads.unwrap_or((quota - quota / 8).min(MOST_USEFUL_THREADS));
         let staging =
             within("staging_bytes", self.staging_bytes, RingShape::MIN_BYTES..=usize::MAX)?;
 

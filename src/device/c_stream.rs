@@ -1,11 +1,12 @@
 //! The Arrow C stream, for callers on another version of arrow-rs or in another language.
 
-use arrow_array::ffi_stream::{FFI_ArrowArrayStream, RecordBatchStreamReader};
-use arrow_array::{RecordBatchIterator, RecordBatchReader};
+use arrow_array::RecordBatchIterator;
+use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 
 use super::Device;
-use crate::column::{DeviceTable, check_nesting};
+use crate::column::DeviceTable;
 use crate::error::Result;
+use crate::interop::read_c_stream;
 
 impl Device {
     /// Reads a stream of host batches to its end, then uploads them like [`Device::upload`]. It
@@ -17,12 +18,8 @@ impl Device {
     /// # Errors
     /// [`Arrow`](crate::Error::Arrow) where the stream fails, and those of [`Device::upload`].
     pub fn upload_c_stream(&self, stream: FFI_ArrowArrayStream) -> Result<DeviceTable> {
-        let reader = RecordBatchStreamReader::try_new(stream)?;
-        let schema = reader.schema();
-        for field in schema.fields() {
-            check_nesting(field.data_type(), field.name())?;
-        }
-        self.engine.upload_table(schema, &reader.collect::<Result<Vec<_>, _>>()?)
+        let (schema, batches) = read_c_stream(stream)?;
+        self.engine.wait(self.engine.upload_table(schema, &batches)?)
     }
 
     /// Downloads a table like [`Device::download`], and lends the result as a stream with no

@@ -87,7 +87,7 @@ impl Device {
     /// [`OutOfMemory`](crate::Error::OutOfMemory), [`NestingTooDeep`](crate::Error::NestingTooDeep),
     /// [`SchemaMismatch`](crate::Error::SchemaMismatch) among batches, or a driver's failure.
     pub fn upload<S: Upload + ?Sized>(&self, source: &S) -> Result<S::Resident> {
-        source.send(Via(&self.engine))
+        self.engine.wait(source.send(Via(&self.engine))?.0)
     }
 
     /// Copies a batch, a column or a table to the host, and blocks once, until all of it is there.
@@ -108,7 +108,7 @@ impl Device {
         resident: &R,
         options: &DownloadOptions,
     ) -> Result<R::Host> {
-        resident.receive(Via(&self.engine), options)
+        self.engine.wait(resident.receive(Via(&self.engine), options)?.0)
     }
 
     /// Warms a pool, so that transfers of `bytes` in all find their memory ready. It allocates and

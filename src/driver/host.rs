@@ -155,16 +155,15 @@ impl Driver for Host {
     }
 
     fn allocate(&self, len: usize, stream: &StreamId) -> Result<u64> {
-        let take = || {
-            let len = len.checked_next_multiple_of(ALIGNMENT)?;
-            self.pool.lock().take(len, self.info.total_memory)
-        };
-        if let Some(address) = take() {
+        let len =
+            len.checked_next_multiple_of(ALIGNMENT).ok_or_else(|| out_of_memory("allocate"))?;
+        if let Some(address) = self.pool.lock().heap.take(len) {
             return Ok(address as u64);
         }
         // As on a GPU, frees that are queued ahead on the stream count.
         self.synchronize(stream)?;
-        take().map(|address| address as u64).ok_or_else(|| out_of_memory("allocate"))
+        let address = self.pool.lock().take(len, self.info.total_memory);
+        address.map(|address| address as u64).ok_or_else(|| out_of_memory("allocate"))
     }
 
     unsafe fn free(&self, address: u64, len: usize, stream: &StreamId) -> Result<()> {

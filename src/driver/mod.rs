@@ -107,7 +107,6 @@ pub(crate) trait Driver: Send + Sync {
     #[cfg(feature = "testing")]
     fn pause(&self, duration: std::time::Duration, stream: &StreamId) -> Result<()>;
     /// Hears that this thread is about to block on a completion.
-    #[cfg(feature = "testing")]
     fn note_wait(&self) {}
 }
 

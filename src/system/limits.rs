@@ -1,9 +1,9 @@
-//! How much memory this process may use.
+//! How much memory this process may use, and how much of it the processor caches.
 
 use std::fs;
 use std::path::Path;
 
-use super::page_size;
+use super::{KIB, page_size};
 
 /// The machine's memory, or the tightest cgroup limit above this process where that is less.
 pub(crate) fn memory_limit() -> usize {
@@ -13,6 +13,13 @@ pub(crate) fn memory_limit() -> usize {
     let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let limit = cgroup_limit(&membership, |path| fs::read_to_string(path).ok());
     limit.map_or(physical, |limit| limit.min(physical))
+}
+
+/// The bytes of the cache that the first core shares with its neighbours, or zero if unknown.
+pub(crate) fn last_level_cache() -> usize {
+    let text =
+        fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index3/size").unwrap_or_default();
+    text.trim().strip_suffix('K').and_then(|kib| kib.parse().ok()).map_or(0, |kib: usize| kib * KIB)
 }
 
 /// `membership` is the text of `/proc/self/cgroup`. Every ancestor's limit binds too, and

@@ -6,9 +6,9 @@ mod limits;
 mod mapping;
 mod workers;
 
-pub(crate) use copy::copy_streaming;
+pub(crate) use copy::Stores;
 pub(crate) use heap::Heap;
-pub(crate) use limits::memory_limit;
+pub(crate) use limits::{last_level_cache, memory_limit};
 pub(crate) use mapping::{HUGE_PAGE, Mapping, page_size};
 pub(crate) use workers::{Touching, Workers, spawn_thread};
 

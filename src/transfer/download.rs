@@ -9,14 +9,14 @@ use arrow_array::{ArrayRef, make_array};
 use arrow_buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBuffer};
 use arrow_data::ArrayData;
 
-use super::engine::{Engine, Flight};
+use super::engine::{Engine, Flight, Underway};
 use super::piece::Piece;
-use super::plan::{self, Extent};
+use super::plan::{self, Extent, Member, Part};
 use crate::column::{DeviceBuffer, DeviceColumn};
 use crate::driver::{Direction, Span};
 use crate::error::{Error, Result};
 use crate::memory::{DeviceBlock, HostBlock, Pinning, padded};
-use crate::system::copy_streaming;
+use crate::system::Stores;
 
 /// Choices for one download; see [`Device::download_with`](crate::Device::download_with).
 #[derive(Clone, Debug)]
@@ -53,15 +53,42 @@ struct Run<'a> {
     device: Range<u64>,
 }
 
-/// Where a run has landed.
-type Landing = (Arc<HostBlock>, usize);
+impl Run<'_> {
+    fn len(&self) -> usize {
+        (self.device.end - self.device.start) as usize
+    }
+}
+
+/// Where a run lands.
+struct Landing {
+    run: usize,
+    block: Arc<HostBlock>,
+    offset: usize,
+}
+
+impl Landing {
+    /// `len` bytes from `start` of the run, which must have them.
+    fn buffer(&self, start: u64, len: usize) -> Buffer {
+        let address = self.block.address() + self.offset + start as usize;
+        // SAFETY: the range lies in the block, which nothing writes once the transfer has landed.
+        unsafe {
+            Buffer::from_custom_allocation(
+                NonNull::new_unchecked(address as _),
+                len,
+                self.block.clone(),
+            )
+        }
+    }
+}
 
 impl Engine {
+    /// `own_transfers` are the caller's others that may be under way, which pinning may stall.
     pub(crate) fn download(
         &self,
-        columns: &[&DeviceColumn],
+        columns: Vec<DeviceColumn>,
         options: &DownloadOptions,
-    ) -> Result<Vec<ArrayRef>> {
+        own_transfers: usize,
+    ) -> Result<Underway<Vec<ArrayRef>>> {
         if columns.iter().any(|column| column.device() != self.id) {
             return Err(Error::WrongDevice);
         }
@@ -70,66 +97,73 @@ impl Engine {
             .iter()
             .for_each(|column| column.for_each_buffer(&mut |buffer| buffers.push(buffer)));
         let (runs, run_of) = find_runs(&buffers);
-        let landings = self.download_runs(&runs, options)?;
+        let extents = plan::place(runs.iter().map(Run::len), &self.sizes);
 
-        let mut landed = buffers.iter().zip(run_of).map(|(buffer, run)| {
-            let Some((run, (block, offset))) =
-                run.and_then(|i| Some((&runs[i], landings[i].as_ref()?)))
-            else {
-                return MutableBuffer::new(0).into();
-            };
-            let address = block.address() + offset + (buffer.address() - run.device.start) as usize;
-            // SAFETY: the buffer's bytes have landed there, in a block that nothing writes again.
-            unsafe {
-                let start = NonNull::new_unchecked(address as *mut u8);
-                Buffer::from_custom_allocation(start, buffer.len(), block.clone())
-            }
-        });
-        // SAFETY: `landed` has a copy of each buffer, in the order of `for_each_buffer`.
-        Ok(columns.iter().map(|column| make_array(unsafe { wrap(column, &mut landed) })).collect())
-    }
-
-    fn download_runs(
-        &self,
-        runs: &[Run<'_>],
-        options: &DownloadOptions,
-    ) -> Result<Vec<Option<Landing>>> {
-        let lens = runs.iter().map(|run| (run.device.end - run.device.start) as usize);
-        let extents = plan::place(lens, &self.sizes);
-        self.fly(Direction::Download, &extents, |flight| {
+        self.launch(Direction::Download, &extents, |flight| {
             let pinning = match options.pinned {
-                true if flight.is_alone() => Pinning::UpTo(usize::MAX),
+                true if flight.others() <= own_transfers => Pinning::UpTo(usize::MAX),
                 true => Pinning::UpTo(self.sizes.disruptive_pin),
                 false => Pinning::Never,
             };
-            let lens = extents.iter().map(|extent| extent.len);
-            let mut claim = self.pools.host.claim(lens, pinning, self.workers())?;
-            let mut landings = vec![None; runs.len()];
-            runs.iter().for_each(|run| flight.hold(run.block.clone()));
-
-            while let Some(blocks) = claim.next() {
-                // Pinning stalls the sender, so only what the driver already has can overlap it.
-                let stalls_next = claim.will_pin();
-                let direct_len = if stalls_next { usize::MAX } else { self.sizes.direct_piece };
-                let mut pieces = Vec::new();
-                for (index, block) in blocks {
-                    let (extent, block) = (&extents[index], Arc::new(block));
-                    if options.pinned && !block.is_pinned() {
-                        flight.note_fallback();
-                    }
-                    flight.hold(block.clone());
-                    // SAFETY: the block is new and as long as the extent; the flight holds it and the runs.
-                    pieces.extend(unsafe {
-                        download_pieces(extent, runs, &block, direct_len, flight)
-                    });
-                    for member in &extent.members {
-                        landings[member.item] = Some((block.clone(), member.offset));
-                    }
+            let landings = self.send_runs(&runs, &extents, pinning, flight)?;
+            // Made while the bytes travel, and read only once they have landed.
+            let on_host = |(buffer, run): (&&DeviceBuffer, Option<usize>)| match run {
+                Some(run) => {
+                    landings[run].buffer(buffer.address() - runs[run].device.start, buffer.len())
                 }
-                if stalls_next { flight.send_to_driver(pieces)? } else { flight.send(pieces)? }
-            }
-            Ok(landings)
+                None => MutableBuffer::new(0).into(),
+            };
+            let mut landed =
+                buffers.iter().zip(run_of).map(on_host).collect::<Vec<_>>().into_iter();
+            let columns = columns.clone();
+            // SAFETY: by now `landed` has a copy of each buffer, in the order of `for_each_buffer`.
+            Ok(move || {
+                columns
+                    .iter()
+                    .map(|column| make_array(unsafe { wrap(column, &mut landed) }))
+                    .collect()
+            })
         })
+    }
+
+    /// Sends every run on its way, and gives the place where each will land.
+    fn send_runs(
+        &self,
+        runs: &[Run<'_>],
+        extents: &[Extent],
+        pinning: Pinning,
+        flight: &mut Flight<'_>,
+    ) -> Result<Vec<Landing>> {
+        let lens = extents.iter().map(|extent| extent.len);
+        let mut claim = self.pools.host.claim(lens, pinning, self.workers())?;
+        let mut landings = Vec::with_capacity(runs.len());
+        runs.iter().for_each(|run| flight.hold(run.block.clone()));
+
+        while let Some(blocks) = claim.next() {
+            // Pinning stalls the sender, so only what the driver already has can overlap it.
+            let stalls_next = claim.will_pin();
+            let direct_len = if stalls_next { usize::MAX } else { self.sizes.direct_piece };
+            let mut pieces = Vec::new();
+            for (index, block) in blocks {
+                let (extent, block) = (&extents[index], Arc::new(block));
+                if matches!(pinning, Pinning::UpTo(_)) && !block.is_pinned() {
+                    flight.note_fallback();
+                }
+                flight.hold(block.clone());
+                // SAFETY: the block is new and as long as the extent, and the flight holds it and
+                // the runs.
+                pieces.extend(unsafe { download_pieces(extent, runs, &block, direct_len, flight) });
+                let landing = |member: &Member| Landing {
+                    run: member.item,
+                    block: block.clone(),
+                    offset: member.offset,
+                };
+                landings.extend(extent.members.iter().map(landing));
+            }
+            if stalls_next { flight.send_to_driver(pieces)? } else { flight.send(pieces)? }
+        }
+        landings.sort_unstable_by_key(|landing| landing.run);
+        Ok(landings)
     }
 }
 
@@ -166,7 +200,7 @@ unsafe fn download_pieces(
     plan::cut(0..extent.len, piece_len).map(move |range| {
         let destination = block.address() + range.start;
         let spans = |host: usize| {
-            let span = |part: plan::Part| Span {
+            let span = |part: Part| Span {
                 host: host + part.within.start,
                 device: runs[part.item].device.start + part.start as u64,
                 len: part.within.len(),
@@ -176,7 +210,7 @@ unsafe fn download_pieces(
         let empty_slot = move |slot: &mut [u8]| {
             // SAFETY: this range of the block is the piece's alone, and its ticket holds the block.
             let bytes = unsafe { slice::from_raw_parts_mut(destination as *mut u8, slot.len()) };
-            copy_streaming(bytes, slot);
+            Stores::Streaming.copy(bytes, slot);
         };
         // SAFETY: the caller's promise, and nothing writes a resident buffer.
         unsafe {

@@ -1,6 +1,5 @@
 //! What all of a device's transfers share, and the course that each one takes.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
 use parking_lot::Mutex;
@@ -9,14 +8,14 @@ use super::lane::Lane;
 use super::piece::Piece;
 use super::plan::Extent;
 use super::ring::RingShape;
-use super::sender::{Equipment, Sender};
+use super::sender::{Equipment, Receipt, Sender};
 use crate::column::DeviceId;
 use crate::completion::{Completion, Ticket};
 use crate::driver::{Direction, SharedDriver, Stream, StreamId};
 use crate::error::Result;
 use crate::memory::{Pools, padded};
 use crate::settings::{Settings, Sizes, knob};
-use crate::system::Workers;
+use crate::system::{Stores, Workers, last_level_cache};
 
 /// The successful transfers in one direction. Bytes include each buffer's padding to 64.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,9 +46,11 @@ pub(crate) struct Counters {
 pub(crate) struct Engine {
     pub(super) id: DeviceId,
     pub(super) sizes: Sizes,
+    pub(super) stores: Stores,
     ring: RingShape,
     ring_is_pinned: bool,
-    flights: AtomicUsize,
+    /// Each transfer holds a clone until it has landed.
+    flights: Arc<()>,
     counters: Mutex<Counters>,
     lanes: Mutex<Vec<Lane>>,
     uploads: Sender,
@@ -62,13 +63,35 @@ pub(crate) struct Engine {
 /// One transfer while its pieces are handed over.
 pub(super) struct Flight<'engine> {
     engine: &'engine Engine,
-    direction: Direction,
     ticket: Ticket,
     /// Taken by a small transfer, which is one piece.
     lane: Option<Lane>,
     staged_piece_len: usize,
+    tally: Tally,
+}
+
+/// What a transfer adds to the counters if it succeeds.
+struct Tally {
+    direction: Direction,
     traffic: Traffic,
     fell_back: bool,
+    handed_off: bool,
+}
+
+/// A transfer that is handed over. Dropped, it runs to its end, which releases its memory.
+#[must_use]
+pub(crate) struct Underway<T> {
+    completion: Completion,
+    tally: Tally,
+    finish: Box<dyn FnOnce() -> T + Send>,
+}
+
+impl<T: 'static> Underway<T> {
+    /// Adds a step to the making of the result.
+    pub(crate) fn map<U>(self, step: impl FnOnce(T) -> U + Send + 'static) -> Underway<U> {
+        let Self { completion, tally, finish } = self;
+        Underway { completion, tally, finish: Box::new(|| step(finish())) }
+    }
 }
 
 impl Engine {
@@ -91,14 +114,15 @@ impl Engine {
             health: Arc::default(),
         };
         let lane = |slot| Ok(Lane { stream: Stream::new(&equipment.driver)?, slot });
-        let window = knob("WINDOW").map_or(2 * sizes.direct_piece, |k| k << 10);
+        let window = knob("WINDOW").map_or(3 * sizes.slot, |k| k << 10);
         let sender = |way, slots| Sender::start(way, &equipment, settings.streams, window, slots);
         Ok(Self {
             id: DeviceId::unique(),
             sizes,
             ring,
             ring_is_pinned,
-            flights: AtomicUsize::new(0),
+            flights: Arc::default(),
+            stores: ring.stores(settings.threads, last_level_cache()),
             counters: Mutex::default(),
             lanes: Mutex::new(slots.lanes.into_iter().map(lane).collect::<Result<_>>()?),
             uploads: sender(Direction::Upload, slots.uploads)?,
@@ -120,49 +144,47 @@ impl Engine {
         *self.counters.lock()
     }
 
-    /// Runs one transfer of these extents. `board` allocates and sends; whatever it returns, this
-    /// returns only once the device is done with all that was sent.
-    pub(super) fn fly<T>(
+    /// Starts one transfer of these extents. `board` allocates and sends, and gives what will make
+    /// the result once all has landed. If it fails, this waits for whatever it had sent.
+    pub(super) fn launch<T, Finish: FnOnce() -> T + Send + 'static>(
         &self,
         direction: Direction,
         extents: &[Extent],
-        board: impl FnOnce(&mut Flight<'_>) -> Result<T>,
-    ) -> Result<T> {
+        board: impl FnOnce(&mut Flight<'_>) -> Result<Finish>,
+    ) -> Result<Underway<T>> {
         self.equipment.health.check()?;
         let total: usize = extents.iter().map(|extent| extent.len).sum();
         let small = extents.len() == 1 && total < self.ring.lane_len().min(self.sizes.large_buffer);
         let lane = if small { self.lanes.lock().pop() } else { None };
         // A few pieces even of a modest transfer, so that staging and sending overlap.
-        let staged_piece_len = padded(total / knob("SPLIT").unwrap_or(4))
-            .clamp(self.ring.lane_len(), self.ring.slot_len);
+        let staged_piece_len = padded(total / 4).clamp(self.ring.lane_len(), self.ring.slot_len);
         let (completion, ticket) = Completion::new();
-        let traffic = Traffic { transfers: 1, ..Traffic::default() };
-        let mut flight = Flight {
-            engine: self,
-            direction,
-            ticket,
-            lane,
-            staged_piece_len,
-            traffic,
-            fell_back: false,
-        };
+        ticket.hold(self.flights.clone());
+        let tally =
+            Tally { direction, traffic: Traffic::default(), fell_back: false, handed_off: false };
+        let mut flight = Flight { engine: self, ticket, lane, staged_piece_len, tally };
 
-        self.flights.fetch_add(1, Ordering::Relaxed);
         let boarded = board(&mut flight);
-        let Flight { ticket, lane, traffic, fell_back, .. } = flight;
-        #[cfg(feature = "testing")]
-        if lane.is_none() && traffic.bytes() > 0 {
-            self.driver().note_wait();
-        }
+        let Flight { ticket, lane, tally, .. } = flight;
         self.lanes.lock().extend(lane);
         ticket.end(boarded.as_ref().map(drop).map_err(Clone::clone));
-        let landed = completion.wait();
-        self.flights.fetch_sub(1, Ordering::Relaxed);
-
-        landed.and(boarded).inspect(|_| self.count(direction, traffic, fell_back))
+        match boarded {
+            Ok(finish) => Ok(Underway { completion, tally, finish: Box::new(finish) }),
+            Err(error) => Err(completion.wait().err().unwrap_or(error)),
+        }
     }
 
-    fn count(&self, direction: Direction, traffic: Traffic, fell_back: bool) {
+    /// Blocks until the transfer has landed.
+    pub(crate) fn wait<T>(&self, Underway { completion, tally, finish }: Underway<T>) -> Result<T> {
+        if tally.handed_off {
+            self.driver().note_wait();
+        }
+        completion.wait()?;
+        self.count(tally);
+        Ok(finish())
+    }
+
+    fn count(&self, Tally { direction, traffic, fell_back, .. }: Tally) {
         let mut counters = self.counters.lock();
         let staged_unpinned = traffic.staged_bytes > 0 && !self.ring_is_pinned;
         counters.pin_fallbacks += u64::from(fell_back || staged_unpinned);
@@ -170,7 +192,7 @@ impl Engine {
             Direction::Upload => &mut counters.uploads,
             Direction::Download => &mut counters.downloads,
         };
-        sum.transfers += traffic.transfers;
+        sum.transfers += 1;
         sum.direct_bytes += traffic.direct_bytes;
         sum.staged_bytes += traffic.staged_bytes;
     }
@@ -191,13 +213,14 @@ impl Flight<'_> {
         self.staged_piece_len
     }
 
-    pub(super) fn is_alone(&self) -> bool {
-        self.engine.flights.load(Ordering::Relaxed) == 1
+    /// How many other transfers are under way.
+    pub(super) fn others(&self) -> usize {
+        Arc::strong_count(&self.engine.flights) - 2
     }
 
     /// Notes that this transfer wanted pinned memory and got ordinary.
     pub(super) fn note_fallback(&mut self) {
-        self.fell_back = true;
+        self.tally.fell_back = true;
     }
 
     /// Hands pieces over. An error, perhaps an earlier piece's, means that the rest need not follow.
@@ -207,18 +230,14 @@ impl Flight<'_> {
 
     /// The same, and returns once the driver has the pieces, so that they run while it is stalled.
     pub(super) fn send_to_driver(&mut self, pieces: Vec<Piece>) -> Result<()> {
-        let (queued, all_queued) = mpsc::channel();
-        self.dispatch(pieces, Some(queued))?;
-        let Err(mpsc::RecvError) = all_queued.recv();
+        let (receipt, all_returned) = mpsc::channel();
+        self.dispatch(pieces, Some(receipt))?;
+        let Err(mpsc::RecvError) = all_returned.recv();
         self.ticket.status()
     }
 
-    fn dispatch(
-        &mut self,
-        pieces: Vec<Piece>,
-        queued: Option<super::sender::QueuedSignal>,
-    ) -> Result<()> {
-        let Self { engine, direction, traffic, .. } = self;
+    fn dispatch(&mut self, pieces: Vec<Piece>, receipt: Option<Receipt>) -> Result<()> {
+        let Self { engine, tally: Tally { direction, traffic, handed_off, .. }, .. } = self;
         for piece in &pieces {
             let path = match piece.is_staged() {
                 true => &mut traffic.staged_bytes,
@@ -235,7 +254,8 @@ impl Flight<'_> {
             Direction::Upload => &engine.uploads,
             Direction::Download => &engine.downloads,
         };
-        sender.send(pieces, &self.ticket, queued.as_ref());
+        *handed_off = true;
+        sender.send(pieces, &self.ticket, receipt.as_ref());
         self.ticket.status()
     }
 }

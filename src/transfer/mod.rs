@@ -13,7 +13,6 @@ mod sender;
 mod shapes;
 mod source;
 mod upload;
-mod views;
 
 pub use download::DownloadOptions;
 pub(crate) use engine::Engine;

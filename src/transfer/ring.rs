@@ -5,12 +5,16 @@ use std::sync::Arc;
 
 use crate::memory::{ALIGNMENT, HostBlock};
 use crate::settings::{Sizes, knob};
+use crate::system::Stores;
 
 /// Small transfers that can run at once on their callers' threads. They share one slot's bytes.
 const LANES: usize = 4;
 
 /// With slots of 4 MiB, this keeps the whole ring under 256 MiB.
 const MAX_SLOTS: usize = 31;
+
+/// From this many threads, the memory bus limits staging.
+const BUS_BOUND_THREADS: usize = 8;
 
 /// How the ring's bytes are divided.
 #[derive(Clone, Copy)]
@@ -45,6 +49,15 @@ impl RingShape {
 
     pub(crate) fn bytes(self) -> usize {
         (2 * self.slots_each_way + 1) * self.slot_len
+    }
+
+    /// How to write the slots. Many threads streaming into them fill the memory bus before the link,
+    /// since every byte then crosses the bus three times. If the slots fit the cache, the device
+    /// reads them from there, and a byte crosses once. A few threads are limited by their cores.
+    pub(super) fn stores(self, threads: usize, cache: usize) -> Stores {
+        let fits = self.slots_each_way * self.slot_len <= cache;
+        let cached = knob("CACHED").map_or(threads >= BUS_BOUND_THREADS && fits, |k| k == 1);
+        if cached { Stores::Cached } else { Stores::Streaming }
     }
 
     pub(super) fn lane_len(self) -> usize {

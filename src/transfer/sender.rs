@@ -31,7 +31,7 @@ pub(super) struct Equipment {
 }
 
 /// Dropped once its piece is queued on a stream, or given up.
-pub(super) type QueuedSignal = mpsc::Sender<Infallible>;
+pub(super) type Receipt = mpsc::Sender<Infallible>;
 
 pub(super) struct Sender {
     inbox: mpsc::Sender<Message>,
@@ -41,14 +41,13 @@ pub(super) struct Sender {
 struct Job {
     piece: Piece,
     slot: Option<Slot>,
-    queued: Option<QueuedSignal>,
+    receipt: Option<Receipt>,
     ticket: Ticket,
 }
 
 enum Message {
     New(Vec<Job>),
-    Filled(Job),
-    Vacated(Slot),
+    Staged(Job, Result<()>),
     Stop,
 }
 
@@ -58,7 +57,7 @@ struct OrderedStream {
     allocations_seen: u64,
 }
 
-struct InFlight {
+struct Queued {
     job: Job,
     stream: usize,
     done: Event,
@@ -75,7 +74,8 @@ struct Loop {
     spare_slots: Vec<Slot>,
     needs_slot: Rotation<Job>,
     ready: Rotation<Job>,
-    in_flight: VecDeque<InFlight>,
+    in_flight: VecDeque<Queued>,
+    with_workers: usize,
 }
 
 impl Sender {
@@ -105,15 +105,16 @@ impl Sender {
             needs_slot: Rotation::new(),
             ready: Rotation::new(),
             in_flight: VecDeque::new(),
+            with_workers: 0,
         };
         let thread = spawn_thread("pinframe-sender", move || state.run(&messages))?;
         Ok(Self { inbox, thread: Some(thread) })
     }
 
     /// Hands pieces over, each with a share of the ticket.
-    pub(super) fn send(&self, pieces: Vec<Piece>, ticket: &Ticket, queued: Option<&QueuedSignal>) {
+    pub(super) fn send(&self, pieces: Vec<Piece>, ticket: &Ticket, receipt: Option<&Receipt>) {
         let job =
-            |piece| Job { piece, slot: None, queued: queued.cloned(), ticket: ticket.split() };
+            |piece| Job { piece, slot: None, receipt: receipt.cloned(), ticket: ticket.split() };
         // Were the thread gone, the dropped tickets would fail the transfer.
         let _ = self.inbox.send(Message::New(pieces.into_iter().map(job).collect()));
     }
@@ -128,7 +129,9 @@ impl Drop for Sender {
 
 impl Loop {
     fn run(mut self, messages: &mpsc::Receiver<Message>) {
-        loop {
+        let mut stopping = false;
+        // A job that is in neither place waits for one that is.
+        while !(stopping && self.in_flight.is_empty() && self.with_workers == 0) {
             // With nothing in flight, only a message can bring work.
             let awaited = match self.in_flight.pop_front() {
                 Some(oldest) => {
@@ -140,10 +143,8 @@ impl Loop {
             for message in awaited.into_iter().chain(messages.try_iter()) {
                 match message {
                     Message::New(jobs) => jobs.into_iter().for_each(|job| self.accept(job)),
-                    Message::Filled(job) => self.accept(job),
-                    Message::Vacated(slot) => self.spare_slots.push(slot),
-                    // Every transfer has ended by now: each borrows the engine that stops this.
-                    Message::Stop => return,
+                    Message::Staged(job, outcome) => self.take_back(job, outcome),
+                    Message::Stop => stopping = true,
                 }
             }
             // The link first. A job that is given up frees a slot, and a slot can make one ready.
@@ -186,9 +187,9 @@ impl Loop {
             let stream = self.next_stream;
             self.next_stream = (stream + 1) % self.streams.len();
             let outcome = self.enqueue(&job, stream, &done);
-            job.queued = None;
+            job.receipt = None;
             match outcome {
-                Ok(()) => self.in_flight.push_back(InFlight { job, stream, done }),
+                Ok(()) => self.in_flight.push_back(Queued { job, stream, done }),
                 Err(error) => {
                     self.spare_events.push(done);
                     self.end(job, Err(error));
@@ -217,7 +218,7 @@ impl Loop {
             .inspect_err(|_| health.drain(&**driver, stream))
     }
 
-    fn retire(&mut self, InFlight { job, stream, done }: InFlight) {
+    fn retire(&mut self, Queued { job, stream, done }: Queued) {
         let Equipment { driver, health, .. } = &self.equipment;
         let stream = &self.streams[stream].stream;
         let outcome = driver.wait_event(&done).inspect_err(|_| health.drain(&**driver, stream));
@@ -236,17 +237,22 @@ impl Loop {
     }
 
     /// The job already holds its slot, so a worker never waits for anything.
-    fn stage_on_worker(&self, mut job: Job) {
-        let (inbox, direction) = (self.inbox.clone(), self.direction);
+    fn stage_on_worker(&mut self, mut job: Job) {
+        let inbox = self.inbox.clone();
+        self.with_workers += 1;
         self.equipment.workers.spawn(move || {
             let stage = AssertUnwindSafe(|| job.slot.as_mut().map(|slot| job.piece.stage(slot)));
-            let staged = catch_unwind(stage).map(drop);
-            if staged.is_ok() && direction == Direction::Upload {
-                let _ = inbox.send(Message::Filled(job));
-            } else {
-                let _ = job.slot.map(|slot| inbox.send(Message::Vacated(slot)));
-                job.ticket.end(staged.map_err(|_| Error::Internal { reason: "staging panicked" }));
-            }
+            let panicked = |_| Error::Internal { reason: "staging panicked" };
+            let outcome = catch_unwind(stage).map(drop).map_err(panicked);
+            let _ = inbox.send(Message::Staged(job, outcome));
         });
+    }
+
+    fn take_back(&mut self, job: Job, outcome: Result<()>) {
+        self.with_workers -= 1;
+        match outcome {
+            Ok(()) if self.direction == Direction::Upload => self.accept(job),
+            _ => self.end(job, outcome),
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! The shapes that travel: a batch, an array, or several batches. All take the same path.
 
+use std::slice;
 use std::sync::Arc;
 
 use arrow_array::types::{
@@ -8,10 +9,10 @@ use arrow_array::types::{
 use arrow_array::*;
 use arrow_schema::{Schema, SchemaRef};
 
-use self::sealed::{Receives, Sends, Via};
+use self::sealed::{Receives, Sends, Started, Via};
 use super::describe::Description;
 use super::download::DownloadOptions;
-use super::engine::Engine;
+use super::engine::{Engine, Underway};
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, check_schemas};
 use crate::error::Result;
 
@@ -46,12 +47,14 @@ pub(crate) mod sealed {
 
     pub struct Via<'a>(pub(crate) &'a Engine);
 
+    pub struct Started<T>(pub(crate) Underway<T>);
+
     pub trait Sends<Resident> {
-        fn send(&self, via: Via<'_>) -> Result<Resident>;
+        fn send(&self, via: Via<'_>) -> Result<Started<Resident>>;
     }
 
     pub trait Receives<Host> {
-        fn receive(&self, via: Via<'_>, options: &DownloadOptions) -> Result<Host>;
+        fn receive(&self, via: Via<'_>, options: &DownloadOptions) -> Result<Started<Host>>;
     }
 }
 
@@ -62,9 +65,9 @@ macro_rules! uploads {
         }
 
         impl<$($generics)*> Sends<$resident> for $source {
-            fn send(&self, Via($engine): Via<'_>) -> Result<$resident> {
+            fn send(&self, Via($engine): Via<'_>) -> Result<Started<$resident>> {
                 let $this = self;
-                $body
+                Ok(Started($body))
             }
         }
     )+};
@@ -72,7 +75,7 @@ macro_rules! uploads {
 
 uploads!(
     DeviceBatch,
-    |batch, engine| Ok(engine.upload_batches(std::slice::from_ref(batch))?.remove(0)),
+    |batch, engine| engine.upload_batches([slice::from_ref(batch)].into_iter())?.map(only),
     [] RecordBatch,
 );
 
@@ -80,18 +83,18 @@ uploads!(
     DeviceTable,
     |batches, engine| {
         let schema = batches.first().map_or_else(|| Arc::new(Schema::empty()), RecordBatch::schema);
-        engine.upload_table(schema, batches)
+        engine.upload_table(schema, batches)?
     },
     [] [RecordBatch],
     [const N: usize] [RecordBatch; N],
     [] Vec<RecordBatch>,
 );
 
-uploads!(DeviceColumn, |array, engine| engine.upload_array(array), ['a] dyn Array + 'a);
+uploads!(DeviceColumn, |array, engine| engine.upload_array(array)?, ['a] dyn Array + 'a);
 
 uploads!(
     DeviceColumn,
-    |array, engine| engine.upload_array(array),
+    |array, engine| engine.upload_array(array)?,
     [] ArrayRef,
     [] NullArray,
     [] BooleanArray,
@@ -109,80 +112,103 @@ uploads!(
     [R: RunEndIndexType] RunArray<R>,
 );
 
-impl Download for DeviceColumn {
-    type Host = ArrayRef;
+macro_rules! downloads {
+    ($resident:ty => $host:ty, |$this:ident, $engine:ident, $options:ident| $body:expr) => {
+        impl Download for $resident {
+            type Host = $host;
+        }
+
+        impl Receives<$host> for $resident {
+            fn receive(
+                &self,
+                Via($engine): Via<'_>,
+                $options: &DownloadOptions,
+            ) -> Result<Started<$host>> {
+                let $this = self;
+                Ok(Started($body))
+            }
+        }
+    };
 }
 
-impl Receives<ArrayRef> for DeviceColumn {
-    fn receive(&self, Via(engine): Via<'_>, options: &DownloadOptions) -> Result<ArrayRef> {
-        Ok(engine.download(&[self], options)?.remove(0))
-    }
-}
+downloads!(DeviceColumn => ArrayRef, |column, engine, options| {
+    engine.download(vec![column.clone()], options, 0)?.map(only)
+});
 
-impl Download for DeviceBatch {
-    type Host = RecordBatch;
-}
+downloads!(DeviceBatch => RecordBatch, |batch, engine, options| {
+    engine.download_batches(vec![batch.clone()], options, 0)?.map(only)
+});
 
-impl Receives<RecordBatch> for DeviceBatch {
-    fn receive(&self, Via(engine): Via<'_>, options: &DownloadOptions) -> Result<RecordBatch> {
-        Ok(engine.download_batches(std::slice::from_ref(self), options)?.remove(0))
-    }
-}
+downloads!(DeviceTable => Vec<RecordBatch>, |table, engine, options| {
+    engine.download_batches(table.batches().to_vec(), options, 0)?
+});
 
-impl Download for DeviceTable {
-    type Host = Vec<RecordBatch>;
-}
-
-impl Receives<Vec<RecordBatch>> for DeviceTable {
-    fn receive(&self, Via(engine): Via<'_>, options: &DownloadOptions) -> Result<Vec<RecordBatch>> {
-        engine.download_batches(self.batches(), options)
-    }
+fn only<T>(mut one: Vec<T>) -> T {
+    one.swap_remove(0)
 }
 
 impl Engine {
-    fn upload_array(&self, array: &dyn Array) -> Result<DeviceColumn> {
+    fn upload_array(&self, array: &dyn Array) -> Result<Underway<DeviceColumn>> {
         let mut description = Description::default();
-        description.push(array, "")?;
-        Ok(self.upload(description)?.remove(0))
+        description.push([array], None)?;
+        Ok(self.upload(description)?.map(only))
     }
 
     pub(crate) fn upload_table(
         &self,
         schema: SchemaRef,
         batches: &[RecordBatch],
-    ) -> Result<DeviceTable> {
+    ) -> Result<Underway<DeviceTable>> {
         check_schemas(&schema, batches.iter().map(RecordBatch::schema_ref))?;
-        DeviceTable::try_new(schema, self.upload_batches(batches)?)
+        Ok(self
+            .upload_batches(batches.chunks(1))?
+            .map(|batches| DeviceTable::of_checked(schema, batches)))
     }
 
-    fn upload_batches(&self, batches: &[RecordBatch]) -> Result<Vec<DeviceBatch>> {
-        let mut description = Description::default();
-        for batch in batches {
-            for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-                description.push(array, field.name())?;
-            }
-        }
-        let mut columns = self.upload(description)?.into_iter();
-        let resident = |batch: &RecordBatch| {
-            let columns = columns.by_ref().take(batch.num_columns()).collect();
-            // SAFETY: they have the types and lengths of this valid batch's columns.
-            unsafe { DeviceBatch::new(batch.schema(), columns, batch.num_rows()) }
-        };
-        Ok(batches.iter().map(resident).collect())
-    }
-
-    fn download_batches(
+    /// Each group becomes one batch. It must have at least one, and all of one schema.
+    pub(crate) fn upload_batches<'a>(
         &self,
-        batches: &[DeviceBatch],
+        groups: impl Iterator<Item = &'a [RecordBatch]>,
+    ) -> Result<Underway<Vec<DeviceBatch>>> {
+        let (mut description, mut shapes) = (Description::default(), Vec::new());
+        for group in groups {
+            let schema = group[0].schema();
+            for (index, field) in schema.fields().iter().enumerate() {
+                description.push(group.iter().map(|batch| &**batch.column(index)), Some(field))?;
+            }
+            shapes.push((
+                schema,
+                group.iter().map(RecordBatch::num_rows).fold(0, usize::saturating_add),
+            ));
+        }
+        Ok(self.upload(description)?.map(|columns| {
+            let mut columns = columns.into_iter();
+            let resident = |(schema, rows): (SchemaRef, usize)| {
+                let columns = columns.by_ref().take(schema.fields().len()).collect();
+                // SAFETY: they have the types and lengths of valid batches' columns.
+                unsafe { DeviceBatch::new(schema, columns, rows) }
+            };
+            shapes.into_iter().map(resident).collect()
+        }))
+    }
+
+    pub(crate) fn download_batches(
+        &self,
+        batches: Vec<DeviceBatch>,
         options: &DownloadOptions,
-    ) -> Result<Vec<RecordBatch>> {
-        let columns: Vec<&DeviceColumn> = batches.iter().flat_map(DeviceBatch::columns).collect();
-        let mut arrays = self.download(&columns, options)?.into_iter();
-        let on_host = |batch: &DeviceBatch| {
-            let arrays = arrays.by_ref().take(batch.num_columns()).collect();
-            // SAFETY: a device batch's columns match its schema and its row count.
-            unsafe { RecordBatch::new_unchecked(batch.schema().clone(), arrays, batch.num_rows()) }
-        };
-        Ok(batches.iter().map(on_host).collect())
+        own_transfers: usize,
+    ) -> Result<Underway<Vec<RecordBatch>>> {
+        let columns = batches.iter().flat_map(DeviceBatch::columns).cloned().collect();
+        Ok(self.download(columns, options, own_transfers)?.map(move |arrays| {
+            let mut arrays = arrays.into_iter();
+            let on_host = |batch: &DeviceBatch| {
+                let arrays = arrays.by_ref().take(batch.num_columns()).collect();
+                // SAFETY: a device batch's columns match its schema and its row count.
+                unsafe {
+                    RecordBatch::new_unchecked(batch.schema().clone(), arrays, batch.num_rows())
+                }
+            };
+            batches.iter().map(on_host).collect()
+        }))
     }
 }

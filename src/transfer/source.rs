@@ -1,73 +1,131 @@
 //! The bytes of one buffer as they will be on the device, produced on demand.
 
-use arrow_buffer::bit_chunk_iterator::BitChunks;
+use std::ops::Range;
+
+use arrow_buffer::bit_mask::set_bits;
+use arrow_buffer::bit_util::set_bit;
 use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, ScalarBuffer, ToByteSlice};
 
-use crate::system::copy_streaming;
+use crate::system::Stores;
 
 /// Fills any range of a staging slot, so that nothing is first rebuilt on the heap.
-pub(super) trait Source: Send + Sync {
+pub(super) enum Source {
+    Bytes(Buffer),
+    /// A bitmap moved to bit zero, with the bits past its end cleared.
+    Bits(BooleanBuffer),
+    /// Sources end to end, each with the position of its end.
+    Chain(Vec<(usize, Source)>),
+    Computed(Box<dyn Computed>),
+}
+
+pub(super) trait Computed: Send + Sync {
     fn len(&self) -> usize;
 
-    /// Writes the bytes from `start` on. `start` is a multiple of 64, and `out` ends at another
-    /// or at the source's end.
+    /// As [`Source::fill`].
     fn fill(&self, start: usize, out: &mut [u8]);
+}
+
+impl Source {
+    /// Values changed on their way, given each one's position.
+    pub(super) fn mapped<T: ArrowNativeType>(
+        values: ScalarBuffer<T>,
+        map: impl Fn(usize, T) -> T + Send + Sync + 'static,
+    ) -> Self {
+        Self::Computed(Box::new(Mapped(values, map)))
+    }
+
+    pub(super) fn chain(sources: impl IntoIterator<Item = Self>) -> Self {
+        let mut sources = sources.into_iter().peekable();
+        match sources.next() {
+            Some(only) if sources.peek().is_none() => only,
+            first => {
+                let mut end = 0;
+                let link = |source: Self| {
+                    end += source.len();
+                    (end, source)
+                };
+                Self::Chain(first.into_iter().chain(sources).map(link).collect())
+            }
+        }
+    }
+
+    /// Bitmaps end to end, each with its length. A missing one is all ones.
+    pub(super) fn join_bits(parts: impl Iterator<Item = (usize, Option<BooleanBuffer>)>) -> Self {
+        let mut parts = parts.peekable();
+        match parts.next() {
+            Some((_, Some(only))) if parts.peek().is_none() => Self::Bits(only),
+            first => {
+                let mut end = 0;
+                let link = |(len, bits)| {
+                    end += len;
+                    (end - len..end, bits)
+                };
+                Self::Computed(Box::new(JoinedBits(
+                    first.into_iter().chain(parts).map(link).collect(),
+                )))
+            }
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Bits(bits) => bits.len().div_ceil(8),
+            Self::Chain(links) => links.last().map_or(0, |(end, _)| *end),
+            Self::Computed(computed) => computed.len(),
+        }
+    }
 
     /// The leading bytes, where they already exist in memory as they are to be sent.
-    fn verbatim(&self) -> &[u8] {
-        &[]
-    }
-}
-
-impl Source for Buffer {
-    fn len(&self) -> usize {
-        self.len()
-    }
-
-    fn fill(&self, start: usize, out: &mut [u8]) {
-        copy_streaming(out, &self[start..start + out.len()]);
-    }
-
-    fn verbatim(&self) -> &[u8] {
-        self
-    }
-}
-
-/// A bitmap moved to bit zero, with the bits past its end cleared.
-impl Source for BooleanBuffer {
-    fn len(&self) -> usize {
-        self.len().div_ceil(8)
-    }
-
-    fn fill(&self, start: usize, out: &mut [u8]) {
-        let ready = self.verbatim().get(start..).unwrap_or_default();
-        let (copied, shifted) = out.split_at_mut(ready.len().min(out.len()));
-        copy_streaming(copied, &ready[..copied.len()]);
-        if shifted.is_empty() {
-            return;
-        }
-        let first = (start + copied.len()) * 8;
-        let count = (self.len() - first).min(shifted.len() * 8);
-        let words = BitChunks::new(self.values(), self.offset() + first, count);
-        let (whole, rest) = shifted.split_at_mut(count / 64 * 8);
-        for (out, word) in whole.as_chunks_mut().0.iter_mut().zip(words.iter()) {
-            *out = word.to_le_bytes();
-        }
-        rest.copy_from_slice(&words.remainder_bits().to_le_bytes()[..rest.len()]);
-    }
-
-    fn verbatim(&self) -> &[u8] {
-        match self.offset() % 8 {
-            0 => &self.values()[self.offset() / 8..][..self.len() / 8],
+    pub(super) fn verbatim(&self) -> &[u8] {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Bits(bits) if bits.offset() % 8 == 0 => {
+                &bits.values()[bits.offset() / 8..][..bits.len() / 8]
+            }
             _ => &[],
         }
     }
+
+    /// Writes the bytes from `start` on. The range cuts no offset, key or view in two.
+    pub(super) fn fill(&self, mut start: usize, out: &mut [u8], stores: Stores) {
+        let ready = self.verbatim().get(start..).unwrap_or_default();
+        let (copied, mut out) = out.split_at_mut(ready.len().min(out.len()));
+        stores.copy(copied, &ready[..copied.len()]);
+        start += copied.len();
+        match self {
+            _ if out.is_empty() => {}
+            Self::Bytes(_) => unreachable!("a range past the end of its buffer"),
+            Self::Bits(bits) => {
+                out.fill(0);
+                let count = (bits.len() - start * 8).min(out.len() * 8);
+                set_bits(out, bits.values(), 0, bits.offset() + start * 8, count);
+            }
+            Self::Chain(links) => {
+                let mut links = links[links.partition_point(|(end, _)| *end <= start)..].iter();
+                while !out.is_empty()
+                    && let Some((end, link)) = links.next()
+                {
+                    let share;
+                    (share, out) = out.split_at_mut((end - start).min(out.len()));
+                    link.fill(start - (end - link.len()), share, stores);
+                    start += share.len();
+                }
+            }
+            Self::Computed(computed) => computed.fill(start, out),
+        }
+    }
 }
 
-/// Values changed on their way, given each one's position.
-pub(super) struct Mapped<T: ArrowNativeType, F>(pub(super) ScalarBuffer<T>, pub(super) F);
+impl<T: ArrowNativeType> From<ScalarBuffer<T>> for Source {
+    fn from(values: ScalarBuffer<T>) -> Self {
+        Self::Bytes(values.into_inner())
+    }
+}
 
-impl<T: ArrowNativeType, F: Fn(usize, T) -> T + Send + Sync> Source for Mapped<T, F> {
+struct Mapped<T: ArrowNativeType, F>(ScalarBuffer<T>, F);
+
+impl<T: ArrowNativeType, F: Fn(usize, T) -> T + Send + Sync> Computed for Mapped<T, F> {
     fn len(&self) -> usize {
         self.0.inner().len()
     }
@@ -80,4 +138,35 @@ impl<T: ArrowNativeType, F: Fn(usize, T) -> T + Send + Sync> Source for Mapped<T
             out.copy_from_slice(map(first + index, value).to_byte_slice());
         }
     }
+}
+
+struct JoinedBits(Vec<(Range<usize>, Option<BooleanBuffer>)>);
+
+impl Computed for JoinedBits {
+    fn len(&self) -> usize {
+        self.0.last().map_or(0, |(bits, _)| bits.end.div_ceil(8))
+    }
+
+    fn fill(&self, start: usize, out: &mut [u8]) {
+        out.fill(0);
+        let (first, last) = (start * 8, (start + out.len()) * 8);
+        let parts = &self.0[self.0.partition_point(|(range, _)| range.end <= first)..];
+        for (range, bits) in parts.iter().take_while(|(range, _)| range.start < last) {
+            let (from, to) = (range.start.max(first), range.end.min(last));
+            match bits {
+                Some(bits) => {
+                    let read_at = bits.offset() + from - range.start;
+                    set_bits(out, bits.values(), from - first, read_at, to - from);
+                }
+                None => set_ones(out, from - first, to - first),
+            }
+        }
+    }
+}
+
+fn set_ones(bits: &mut [u8], from: usize, to: usize) {
+    let head_end = from.next_multiple_of(8).min(to);
+    let tail_start = (to / 8 * 8).max(head_end);
+    bits[head_end / 8..tail_start / 8].fill(u8::MAX);
+    (from..head_end).chain(tail_start..to).for_each(|bit| set_bit(bits, bit));
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::describe::{Description, Outline};
-use super::engine::{Engine, Flight};
+use super::engine::{Engine, Flight, Underway};
 use super::piece::Piece;
 use super::plan::{self, Extent};
 use super::source::Source;
@@ -12,19 +12,21 @@ use crate::column::{DeviceBuffer, DeviceColumn, Node};
 use crate::driver::{Direction, Span};
 use crate::error::Result;
 use crate::memory::ALIGNMENT;
+use crate::system::Stores;
 
 /// The sources and their places, shared with the threads that stage them.
 struct Cargo {
-    sources: Vec<Box<dyn Source>>,
+    sources: Vec<Source>,
     extents: Vec<Extent>,
+    stores: Stores,
 }
 
 impl Engine {
-    pub(crate) fn upload(&self, description: Description) -> Result<Vec<DeviceColumn>> {
+    pub(crate) fn upload(&self, description: Description) -> Result<Underway<Vec<DeviceColumn>>> {
         let Description { columns, sources, .. } = description;
-        let extents = plan::place(sources.iter().map(|source| source.len()), &self.sizes);
-        let cargo = Arc::new(Cargo { sources, extents });
-        let buffers = self.fly(Direction::Upload, &cargo.extents, |flight| {
+        let extents = plan::place(sources.iter().map(Source::len), &self.sizes);
+        let cargo = Arc::new(Cargo { sources, extents, stores: self.stores });
+        self.launch(Direction::Upload, &cargo.extents, |flight| {
             let mut grant = self.pools.device.grant(cargo.extents.iter().map(|e| e.len).sum())?;
             let mut buffers = vec![DeviceBuffer::EMPTY; cargo.sources.len()];
             flight.hold(cargo.clone());
@@ -41,9 +43,11 @@ impl Engine {
                     buffers[member.item] = DeviceBuffer::new(&block, member.offset, len);
                 }
             }
-            Ok(buffers)
-        })?;
-        Ok(columns.into_iter().map(|outline| self.resident(outline, &buffers)).collect())
+            // Built while the bytes travel, and handed out once they have landed.
+            let columns = columns.into_iter().map(|outline| self.resident(outline, &buffers));
+            let columns: Vec<DeviceColumn> = columns.collect();
+            Ok(|| columns)
+        })
     }
 
     /// # Safety
@@ -102,7 +106,7 @@ impl Engine {
                 .map(|child| self.resident(child, buffers))
                 .collect(),
         };
-        // SAFETY: an outline and its sources are a valid array, and the sources have all arrived.
+        // SAFETY: an outline and its sources are a valid array, and nobody sees it before they land.
         unsafe { DeviceColumn::new(node, self.id) }
     }
 }
@@ -114,7 +118,7 @@ impl Cargo {
             let source = &self.sources[part.item];
             let data_len = (source.len() - part.start).min(part.within.len());
             let (data, padding) = slot[part.within].split_at_mut(data_len);
-            source.fill(part.start, data);
+            source.fill(part.start, data, self.stores);
             padding.fill(0);
         }
     }

@@ -1,0 +1,204 @@
+//! Compacting views that reach little of their payload.
+
+use std::sync::Arc;
+
+use arrow_buffer::{Buffer, NullBuffer, ScalarBuffer};
+use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
+
+use crate::transfer::source::{Computed, Source};
+
+const VIEW: usize = size_of::<u128>();
+
+/// Other readers take a view's offset as signed.
+pub(super) const MAX_PAYLOAD: usize = i32::MAX as usize;
+
+const ROWS_PER_MARK: usize = 1024;
+const MOST_SAMPLED: usize = 1024;
+
+/// Rows of a view array, with its whole payload.
+pub(super) struct ViewChunk {
+    pub(super) views: ScalarBuffer<u128>,
+    pub(super) nulls: Option<NullBuffer>,
+    pub(super) payload: Arc<[Buffer]>,
+}
+
+/// The chunks of one column, each with the number of rows up to its end.
+pub(super) struct ViewRows(Vec<(usize, ViewChunk)>);
+
+/// A view, zeroed where the row is null, and the buffers that it may point into.
+#[derive(Clone, Copy)]
+struct Row<'a>(u128, &'a [Buffer]);
+
+impl<'a> Row<'a> {
+    /// The bytes that the row takes in the payload.
+    fn payload_len(self) -> usize {
+        let len = self.0 as u32;
+        if len > MAX_INLINE_VIEW_LEN { len as usize } else { 0 }
+    }
+
+    fn payload(self) -> &'a [u8] {
+        let view = ByteView::from(self.0);
+        &self.1[view.buffer_index as usize][view.offset as usize..][..view.length as usize]
+    }
+}
+
+/// A place in the compacted payload.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Cursor {
+    buffer: usize,
+    offset: usize,
+}
+
+impl Cursor {
+    /// Where the next `len` bytes go. The cursor moves past them.
+    fn place(&mut self, len: usize) -> Self {
+        if self.offset + len > MAX_PAYLOAD && self.offset > 0 && len > 0 {
+            *self = Self { buffer: self.buffer + 1, offset: 0 };
+        }
+        let place = *self;
+        self.offset += len;
+        place
+    }
+}
+
+impl ViewRows {
+    pub(super) fn new(chunks: Vec<ViewChunk>) -> Self {
+        let mut end = 0;
+        let with_end = |chunk: ViewChunk| {
+            end += chunk.views.len();
+            (end, chunk)
+        };
+        Self(chunks.into_iter().map(with_end).collect())
+    }
+
+    pub(super) fn into_chunks(self) -> Vec<ViewChunk> {
+        self.0.into_iter().map(|(_, chunk)| chunk).collect()
+    }
+
+    /// The views and the payload buffers of only what the rows reach, in row order; or the rows
+    /// back, where they reach at least half of the payload and are cheaper to send as they are.
+    /// A `payload` of `None` cannot be sent as it is.
+    pub(super) fn compact(self, payload: Option<usize>) -> Result<Vec<Source>, Self> {
+        if payload.is_some_and(|payload| payload == 0 || self.looks_dense(payload)) {
+            return Err(self);
+        }
+        let (mut cursor, mut reached) = (Cursor::default(), 0);
+        let (mut marks, mut lens) = (Vec::new(), Vec::new());
+        let is_sparse = self.rows_from(0).enumerate().all(|(index, row)| {
+            if index % ROWS_PER_MARK == 0 {
+                marks.push(cursor);
+            }
+            let before = cursor;
+            if cursor.place(row.payload_len()).buffer > before.buffer {
+                lens.push(before.offset);
+            }
+            reached += row.payload_len();
+            payload.is_none_or(|payload| 2 * reached < payload)
+        });
+        if !is_sparse {
+            return Err(self);
+        }
+        lens.extend((cursor.offset > 0).then_some(cursor.offset));
+        let compaction = Arc::new(Compaction { rows: self, marks });
+        let mut sources = vec![Source::Computed(Box::new(CompactViews(compaction.clone())))];
+        for (buffer, len) in lens.into_iter().enumerate() {
+            let compaction = compaction.clone();
+            sources.push(Source::Computed(Box::new(CompactPayload { compaction, buffer, len })));
+        }
+        Ok(sources)
+    }
+
+    /// Whether a sample clearly shows a dense array, which spares most arrays a pass over their
+    /// rows. No one string counts for much, and a wrong yes only sends more than it had to.
+    fn looks_dense(&self, payload: usize) -> bool {
+        let rows = self.len();
+        if rows < 4 * MOST_SAMPLED {
+            return false;
+        }
+        let (sampled, cap) = ((rows / 32).min(MOST_SAMPLED), 8 * payload.div_ceil(rows).max(16));
+        // Steps of the golden ratio fall in with no period in the data.
+        let sample = (1..=sampled as u64).filter_map(|step| {
+            let fraction = u128::from(step.wrapping_mul(0x9E37_79B9_7F4A_7C15));
+            self.rows_from(((fraction * rows as u128) >> 64) as usize).next()
+        });
+        let reached: usize = sample.map(|row| row.payload_len().min(cap)).sum();
+        reached as f64 * rows as f64 / sampled as f64 >= 0.6 * payload as f64
+    }
+
+    fn len(&self) -> usize {
+        self.0.last().map_or(0, |(end, _)| *end)
+    }
+
+    fn rows_from(&self, first: usize) -> impl Iterator<Item = Row<'_>> {
+        let chunks = &self.0[self.0.partition_point(|(end, _)| *end <= first)..];
+        chunks.iter().flat_map(move |(end, ViewChunk { views, nulls, payload })| {
+            (first.saturating_sub(end - views.len())..views.len()).map(move |row| {
+                let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+                Row(if is_null { 0 } else { views[row] }, payload)
+            })
+        })
+    }
+}
+
+struct Compaction {
+    rows: ViewRows,
+    /// The cursor before every `ROWS_PER_MARK`th row, so that filling can start anywhere.
+    marks: Vec<Cursor>,
+}
+
+impl Compaction {
+    /// Each row from a mark on, with the place of its payload.
+    fn walk(&self, mark: usize) -> impl Iterator<Item = (Row<'_>, Cursor)> {
+        let mut cursor = self.marks[mark];
+        self.rows
+            .rows_from(mark * ROWS_PER_MARK)
+            .map(move |row| (row, cursor.place(row.payload_len())))
+    }
+}
+
+struct CompactViews(Arc<Compaction>);
+
+impl Computed for CompactViews {
+    fn len(&self) -> usize {
+        self.0.rows.len() * VIEW
+    }
+
+    fn fill(&self, start: usize, out: &mut [u8]) {
+        let first = start / VIEW;
+        let walk = self.0.walk(first / ROWS_PER_MARK).skip(first % ROWS_PER_MARK);
+        for (out, (row, at)) in out.as_chunks_mut().0.iter_mut().zip(walk) {
+            let moved = ByteView::from(row.0)
+                .with_buffer_index(at.buffer as u32)
+                .with_offset(at.offset as u32);
+            *out = if row.payload_len() > 0 { moved.as_u128() } else { row.0 }.to_le_bytes();
+        }
+    }
+}
+
+struct CompactPayload {
+    compaction: Arc<Compaction>,
+    buffer: usize,
+    len: usize,
+}
+
+impl Computed for CompactPayload {
+    fn len(&self) -> usize {
+        self.len
+    }
+
+    fn fill(&self, start: usize, out: &mut [u8]) {
+        let (first, end) = (Cursor { buffer: self.buffer, offset: start }, start + out.len());
+        let mark = self.compaction.marks.partition_point(|&at| at <= first) - 1;
+        for (row, at) in self.compaction.walk(mark) {
+            let (from, to) = (at.offset.max(start), (at.offset + row.payload_len()).min(end));
+            if at.buffer < self.buffer || from >= to {
+                continue;
+            }
+            out[from - start..to - start]
+                .copy_from_slice(&row.payload()[from - at.offset..to - at.offset]);
+            if to == end {
+                break;
+            }
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Dictionaries. All values are sent, used or not: the categories are part of the meaning.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::ArrowDictionaryKeyType;
+use arrow_array::{Array, ArrayRef, DictionaryArray, downcast_integer, downcast_primitive_array};
+use arrow_buffer::{ArrowNativeType, ToByteSlice};
+use arrow_data::ArrayData;
+use arrow_schema::DataType;
+use smallvec::smallvec;
+
+use super::rows::{Chunks, Rows, each};
+use super::{Contents, Described, Description, Obstacle, Outline, Source};
+
+/// What is known of arrays met before, found by their memory and not by their values.
+pub(super) struct Seen<T>(HashMap<(usize, usize), (ArrayData, T)>);
+
+impl<T> Default for Seen<T> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<T: Clone> Seen<T> {
+    fn get(&self, data: &ArrayData) -> Option<T> {
+        let (seen, known) = self.0.get(&(first_address(data), data.len()))?;
+        seen.ptr_eq(data).then(|| known.clone())
+    }
+
+    fn insert(&mut self, data: ArrayData, known: T) -> T {
+        self.0.insert((first_address(&data), data.len()), (data, known.clone()));
+        known
+    }
+}
+
+fn first_address(data: &ArrayData) -> usize {
+    match (data.buffers().first(), data.child_data().first()) {
+        (Some(buffer), _) => buffer.as_ptr().addr(),
+        (None, child) => child.map_or(0, first_address),
+    }
+}
+
+impl Description {
+    pub(super) fn dictionary(
+        &mut self,
+        chunks: &[Rows<'_>],
+        keys: &DataType,
+        ordered: bool,
+    ) -> Contents {
+        macro_rules! with_keys {
+            ($key:ty) => {
+                self.dictionary_of::<$key>(chunks, ordered)
+            };
+        }
+        downcast_integer! {
+            keys => (with_keys),
+            _ => Err(Obstacle::Invalid("a dictionary's keys are not integers")),
+        }
+    }
+
+    fn dictionary_of<K: ArrowDictionaryKeyType>(
+        &mut self,
+        chunks: &[Rows<'_>],
+        ordered: bool,
+    ) -> Contents {
+        let parts = each(chunks, |rows| {
+            let array = rows.typed::<DictionaryArray<K>>()?;
+            Ok((rows.slice(array.keys().values()), array.values()))
+        })?;
+        let first = parts[0].1;
+        if parts.iter().all(|(_, values)| same_memory(values, first)) {
+            let values = self.shared_values(first)?;
+            let keys = parts.into_iter().map(|(keys, _)| keys.into());
+            return Ok((smallvec![self.add_chain(keys)], vec![values]));
+        }
+
+        let (mut union, mut keys) = (ValueUnion::default(), Vec::new());
+        for (old_keys, values) in parts {
+            keys.push(match union.add::<K::Native>(values)? {
+                None => old_keys.into(),
+                Some(_) if ordered => {
+                    return Err(Obstacle::CannotMerge("its ordered dictionaries differ"));
+                }
+                // A null row's key may be anything.
+                Some(new_keys) => Source::mapped(old_keys, move |_, key| {
+                    K::Native::usize_as(new_keys.get(key.as_usize()).copied().unwrap_or(0))
+                }),
+            });
+        }
+        Ok((smallvec![self.add_chain(keys)], vec![self.outline(&union.values, None)?]))
+    }
+
+    fn shared_values(&mut self, values: &ArrayRef) -> Described<Outline> {
+        let data = values.to_data();
+        if let Some(outline) = self.dictionaries.get(&data) {
+            return Ok(outline);
+        }
+        let outline = self.outline(&[Rows::all(values)], None)?;
+        Ok(self.dictionaries.insert(data, outline))
+    }
+}
+
+fn same_memory(one: &ArrayRef, other: &ArrayRef) -> bool {
+    Arc::ptr_eq(one, other) || one.to_data().ptr_eq(&other.to_data())
+}
+
+/// For each old key its new one, or `None` where they are the same.
+type NewKeys = Option<Arc<[usize]>>;
+
+/// One dictionary for several: the first whole, then what each other adds. The work is in
+/// proportion to the dictionaries, not to the rows.
+#[derive(Default)]
+struct ValueUnion<'a> {
+    values: Chunks<'a>,
+    len: usize,
+    keys: HashMap<Option<&'a [u8]>, usize>,
+    seen: Seen<NewKeys>,
+    latest: Option<(&'a ArrayRef, NewKeys)>,
+}
+
+impl<'a> ValueUnion<'a> {
+    fn add<K: ArrowNativeType>(&mut self, values: &'a ArrayRef) -> Described<NewKeys> {
+        let data = values.to_data();
+        // Nested values have no bytes to look up, so only a repeat of the whole is recognised.
+        let repeat =
+            || self.latest.clone().filter(|(latest, _)| *latest == values).map(|(_, keys)| keys);
+        if let Some(new_keys) = self.seen.get(&data).or_else(repeat) {
+            return Ok(new_keys);
+        }
+        let is_first = self.values.is_empty();
+        self.values.push(Rows::of(values, 0..0));
+        let new_keys: Vec<usize> =
+            (0..values.len()).map(|index| self.key_of(values, index, is_first)).collect();
+        let unchanged = new_keys.iter().copied().eq(0..values.len());
+        if !unchanged && new_keys.iter().any(|&key| K::from_usize(key).is_none()) {
+            return Err(Obstacle::CannotMerge(
+                "its dictionaries hold more values than its keys can name",
+            ));
+        }
+        let new_keys = self.seen.insert(data, (!unchanged).then(|| new_keys.into()));
+        self.latest = Some((values, new_keys.clone()));
+        Ok(new_keys)
+    }
+
+    fn key_of(&mut self, values: &'a ArrayRef, index: usize, keep_duplicates: bool) -> usize {
+        if let Some(bytes) = value_bytes(values, index) {
+            let key = *self.keys.entry(values.is_valid(index).then_some(bytes)).or_insert(self.len);
+            if key != self.len && !keep_duplicates {
+                return key;
+            }
+        }
+        match self.values.last_mut() {
+            Some(run) if run.end() == index => run.len += 1,
+            _ => self.values.push(Rows::of(values, index..index + 1)),
+        }
+        self.len += 1;
+        self.len - 1
+    }
+}
+
+/// The bytes that tell a value from every other, for the types that have them.
+fn value_bytes(values: &dyn Array, index: usize) -> Option<&[u8]> {
+    Some(downcast_primitive_array!(
+        values => values.values()[index].to_byte_slice(),
+        DataType::Boolean => if values.as_boolean_opt()?.value(index) { &[1] } else { &[0] },
+        DataType::Utf8 => values.as_string_opt::<i32>()?.value(index).as_bytes(),
+        DataType::LargeUtf8 => values.as_string_opt::<i64>()?.value(index).as_bytes(),
+        DataType::Utf8View => values.as_string_view_opt()?.value(index).as_bytes(),
+        DataType::Binary => values.as_binary_opt::<i32>()?.value(index),
+        DataType::LargeBinary => values.as_binary_opt::<i64>()?.value(index),
+        DataType::BinaryView => values.as_binary_view_opt()?.value(index),
+        DataType::FixedSizeBinary(_) => values.as_fixed_size_binary_opt()?.value(index),
+        _ => return None,
+    ))
+}

@@ -1,0 +1,115 @@
+//! Layouts with offsets: strings, lists, maps and list views.
+
+use std::ops::Range;
+
+use arrow_array::types::ByteArrayType;
+use arrow_array::{
+    Array, GenericByteArray, GenericListArray, GenericListViewArray, MapArray, OffsetSizeTrait,
+};
+use arrow_buffer::{OffsetBuffer, ScalarBuffer};
+use arrow_schema::Field;
+use smallvec::{SmallVec, smallvec};
+
+use super::rows::{Chunks, Placement, Reach, Rows, each};
+use super::{Contents, Described, Description, Source};
+
+/// For each chunk, what its offsets point into and the range of it that they reach.
+type Reached<Target> = SmallVec<[(Target, Range<usize>); 1]>;
+
+impl Description {
+    pub(super) fn bytes<T: ByteArrayType>(&mut self, chunks: &[Rows<'_>]) -> Contents {
+        let (offsets, reached) =
+            self.offsets(chunks, |array: &GenericByteArray<T>| (array.offsets(), array.values()))?;
+        let bytes =
+            reached.into_iter().map(|(bytes, at)| bytes.slice_with_length(at.start, at.len()));
+        Ok((smallvec![offsets, self.add_chain(bytes.map(Source::Bytes))], vec![]))
+    }
+
+    pub(super) fn list<O: OffsetSizeTrait>(
+        &mut self,
+        chunks: &[Rows<'_>],
+        item: &Field,
+    ) -> Contents {
+        self.offsets_and_items(chunks, item, |list: &GenericListArray<O>| {
+            (list.offsets(), list.values())
+        })
+    }
+
+    pub(super) fn map(&mut self, chunks: &[Rows<'_>], entry: &Field) -> Contents {
+        self.offsets_and_items(chunks, entry, |map: &MapArray| (map.offsets(), map.entries()))
+    }
+
+    fn offsets_and_items<A: 'static, O: OffsetSizeTrait>(
+        &mut self,
+        chunks: &[Rows<'_>],
+        item: &Field,
+        parts_of: impl Fn(&A) -> (&OffsetBuffer<O>, &dyn Array),
+    ) -> Contents {
+        let (offsets, reached) = self.offsets(chunks, parts_of)?;
+        let items: Chunks<'_> =
+            reached.into_iter().map(|(items, at)| Rows::of(items, at)).collect();
+        Ok((smallvec![offsets], vec![self.outline(&items, Some(item))?]))
+    }
+
+    /// Adds offsets that start at zero and run on through all chunks.
+    fn offsets<'a, A: 'static, O: OffsetSizeTrait, Target>(
+        &mut self,
+        chunks: &[Rows<'a>],
+        parts_of: impl Fn(&'a A) -> (&'a OffsetBuffer<O>, Target),
+    ) -> Described<(usize, Reached<Target>)> {
+        let (mut placement, mut reached) = (Placement::default(), Reached::new());
+        let sources = each(chunks, |rows| {
+            let (offsets, target) = parts_of(rows.typed()?);
+            let base = offsets[rows.start];
+            // Without rows, the one offset may point anywhere.
+            let reach =
+                if rows.len == 0 { 0..0 } else { base.as_usize()..offsets[rows.end()].as_usize() };
+            let shift = placement.place::<O>(reach.len())? - base;
+            // A later chunk's first offset is the one before's last.
+            let repeated = usize::from(!reached.is_empty());
+            reached.push((target, reach));
+            Ok(shifted(
+                offsets.inner().slice(rows.start + repeated, rows.len + 1 - repeated),
+                shift,
+            ))
+        })?;
+        Ok((self.add_chain(sources), reached))
+    }
+
+    /// Sends the child from the first item that any row reaches to the last.
+    pub(super) fn list_view<O: OffsetSizeTrait>(
+        &mut self,
+        chunks: &[Rows<'_>],
+        item: &Field,
+    ) -> Contents {
+        let (mut placement, mut items, mut all_sizes) =
+            (Placement::default(), Chunks::new(), Vec::new());
+        let offsets = each(chunks, |rows| {
+            let list = rows.typed::<GenericListViewArray<O>>()?;
+            let (offsets, sizes) = (rows.slice(list.offsets()), rows.slice(list.sizes()));
+            let mut reach = Reach::NOTHING;
+            for (offset, size) in offsets.iter().zip(&sizes).filter(|(_, size)| !size.is_zero()) {
+                reach.cover(offset.as_usize(), size.as_usize());
+            }
+            let reach = reach.range();
+            let (base, span) = (O::usize_as(reach.start), O::usize_as(reach.len()));
+            let start = placement.place::<O>(reach.len())?;
+            items.push(Rows::of(list.values(), reach));
+            all_sizes.push(sizes.into());
+            // An empty row may point anywhere, and must still point into the child.
+            Ok(Source::mapped(offsets, move |_, offset| {
+                (offset.max(base) - base).min(span) + start
+            }))
+        })?;
+        let buffers = smallvec![self.add_chain(offsets), self.add_chain(all_sizes)];
+        Ok((buffers, vec![self.outline(&items, Some(item))?]))
+    }
+}
+
+fn shifted<O: OffsetSizeTrait>(offsets: ScalarBuffer<O>, shift: O) -> Source {
+    if shift.is_zero() {
+        offsets.into()
+    } else {
+        Source::mapped(offsets, move |_, offset| offset + shift)
+    }
+}

@@ -1,0 +1,162 @@
+//! Describing arrays as the buffers that their rows reach: slices trimmed, offsets rebased, and
+//! chunks joined. One array is just the case of a single chunk.
+
+mod compact;
+mod dictionary;
+mod lists;
+mod rows;
+mod runs;
+mod unions;
+mod views;
+
+use std::collections::HashMap;
+
+use arrow_array::types::{BinaryType, LargeBinaryType, LargeUtf8Type, Utf8Type};
+use arrow_array::{Array, BooleanArray, FixedSizeListArray, StructArray};
+use arrow_buffer::NullBuffer;
+use arrow_schema::{DataType, Field, FieldRef};
+use smallvec::{SmallVec, smallvec};
+
+use self::rows::{Chunks, Rows, each};
+use super::source::Source;
+use crate::column::{Layout, Node, check_nesting};
+use crate::error::{Error, Result};
+
+/// A column as it will be on the device. Its buffers are positions among the sources.
+#[derive(Clone)]
+pub(super) struct Outline(pub(super) Node<usize, Outline>);
+
+/// All that one upload sends.
+#[derive(Default)]
+pub(crate) struct Description {
+    pub(super) columns: Vec<Outline>,
+    pub(super) sources: Vec<Source>,
+    /// Batches often share dictionaries and view payloads, which then travel once. Both are found
+    /// by address, and kept alive meanwhile so that no address is reused.
+    dictionaries: dictionary::Seen<Outline>,
+    payloads: HashMap<(usize, usize), usize>,
+    payload_sizes: views::PayloadSizes,
+}
+
+/// Why a column cannot be described.
+enum Obstacle {
+    Invalid(&'static str),
+    CannotMerge(&'static str),
+}
+
+type Described<T> = Result<T, Obstacle>;
+
+/// A node's buffers and children.
+type Contents = Described<(SmallVec<[usize; 2]>, Vec<Outline>)>;
+
+impl Description {
+    /// Adds one column made of these chunks, which must be at least one and of one type.
+    pub(crate) fn push<'a>(
+        &mut self,
+        chunks: impl IntoIterator<Item = &'a dyn Array>,
+        field: Option<&Field>,
+    ) -> Result<()> {
+        let column = field.map_or("", |field| field.name());
+        let chunks: Chunks<'_> = chunks.into_iter().map(Rows::all).collect();
+        check_nesting(chunks[0].array.data_type(), column)?;
+        let outline = self.outline(&chunks, field).map_err(|obstacle| match obstacle {
+            Obstacle::Invalid(rule) => {
+                Error::InvalidArray { column: column.into(), reason: rule.into() }
+            }
+            Obstacle::CannotMerge(why) => {
+                Error::CannotMerge { column: column.into(), reason: why.into() }
+            }
+        })?;
+        self.columns.push(outline);
+        Ok(())
+    }
+
+    fn add(&mut self, source: Source) -> usize {
+        self.sources.push(source);
+        self.sources.len() - 1
+    }
+
+    fn add_chain(&mut self, sources: impl IntoIterator<Item = Source>) -> usize {
+        self.add(Source::chain(sources))
+    }
+
+    fn outline(&mut self, chunks: &[Rows<'_>], field: Option<&Field>) -> Described<Outline> {
+        if chunks.iter().any(|rows| rows.end() > rows.array.len()) {
+            return Err(Obstacle::Invalid("a row points past the end of a child"));
+        }
+        let len = chunks.iter().try_fold(0_usize, |len, rows| len.checked_add(rows.len));
+        let len = len.ok_or(Obstacle::CannotMerge("it has too many rows to count"))?;
+        let nulls: SmallVec<[_; 1]> = chunks.iter().map(|rows| rows.nulls()).collect();
+        let null_count = nulls.iter().flatten().map(NullBuffer::null_count).sum();
+        let validity = (null_count > 0).then(|| {
+            let parts = chunks.iter().zip(nulls);
+            self.add(Source::join_bits(
+                parts.map(|(rows, nulls)| (rows.len, nulls.map(NullBuffer::into_inner))),
+            ))
+        });
+        let data_type = chunks[0].array.data_type();
+        let (buffers, children) = self.contents(data_type, chunks, field)?;
+        let data_type = data_type.clone();
+        Ok(Outline(Node { data_type, len, offset: 0, null_count, validity, buffers, children }))
+    }
+
+    fn contents(
+        &mut self,
+        data_type: &DataType,
+        chunks: &[Rows<'_>],
+        field: Option<&Field>,
+    ) -> Contents {
+        match Layout::of(data_type).ok_or(Obstacle::Invalid("no such type exists"))? {
+            Layout::Null => Ok((smallvec![], vec![])),
+            Layout::Bits => {
+                let bits = |rows: Rows<'_>| {
+                    Ok(rows.typed::<BooleanArray>()?.values().slice(rows.start, rows.len))
+                };
+                let parts = each(chunks, bits)?.into_iter().map(|bits| (bits.len(), Some(bits)));
+                Ok((smallvec![self.add(Source::join_bits(parts))], vec![]))
+            }
+            Layout::Fixed(width) => {
+                let values = each(chunks, |rows| rows.fixed(width).map(Source::Bytes))?;
+                Ok((smallvec![self.add_chain(values)], vec![]))
+            }
+            Layout::Bytes => match data_type {
+                DataType::Utf8 => self.bytes::<Utf8Type>(chunks),
+                DataType::Binary => self.bytes::<BinaryType>(chunks),
+                DataType::LargeUtf8 => self.bytes::<LargeUtf8Type>(chunks),
+                _ => self.bytes::<LargeBinaryType>(chunks),
+            },
+            Layout::Views => self.views(chunks),
+            Layout::List(item) => match data_type {
+                DataType::List(_) => self.list::<i32>(chunks, item),
+                DataType::LargeList(_) => self.list::<i64>(chunks, item),
+                _ => self.map(chunks, item),
+            },
+            Layout::ListView(item) => match data_type {
+                DataType::ListView(_) => self.list_view::<i32>(chunks, item),
+                _ => self.list_view::<i64>(chunks, item),
+            },
+            Layout::FixedList(item, size) => {
+                let items = each(chunks, |rows| {
+                    let items = rows.typed::<FixedSizeListArray>()?.values();
+                    Ok(Rows::of(items, rows.start * size..rows.end() * size))
+                })?;
+                Ok((smallvec![], vec![self.outline(&items, Some(item))?]))
+            }
+            Layout::Struct(fields) => {
+                let child = |(index, field): (usize, &FieldRef)| {
+                    let column = each(chunks, |rows| {
+                        Ok(rows.within(rows.typed::<StructArray>()?.column(index)))
+                    })?;
+                    self.outline(&column, Some(field))
+                };
+                Ok((smallvec![], fields.iter().enumerate().map(child).collect::<Described<_>>()?))
+            }
+            Layout::SparseUnion(fields) => self.sparse_union(chunks, fields),
+            Layout::DenseUnion(fields) => self.dense_union(chunks, fields),
+            Layout::Dictionary { keys, .. } => {
+                self.dictionary(chunks, keys, field.and_then(Field::dict_is_ordered) == Some(true))
+            }
+            Layout::RunEnds { ends, values } => self.runs(chunks, ends.data_type(), values),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Some rows of an array, and the arithmetic that moves offsets into them.
+
+use std::ops::Range;
+
+use arrow_array::{Array, FixedSizeBinaryArray, downcast_primitive_array};
+use arrow_buffer::{ArrowNativeType, Buffer, NullBuffer, ScalarBuffer};
+use smallvec::SmallVec;
+
+use super::{Described, Obstacle};
+
+/// The parts of one column, in order. Most columns have one.
+pub(super) type Chunks<'a> = SmallVec<[Rows<'a>; 1]>;
+
+/// A slice that costs no allocation and no count of nulls.
+#[derive(Clone, Copy)]
+pub(super) struct Rows<'a> {
+    pub(super) array: &'a dyn Array,
+    pub(super) start: usize,
+    pub(super) len: usize,
+}
+
+impl<'a> Rows<'a> {
+    pub(super) fn all(array: &'a dyn Array) -> Self {
+        Self::of(array, 0..array.len())
+    }
+
+    pub(super) fn of(array: &'a dyn Array, range: Range<usize>) -> Self {
+        Self { array, start: range.start, len: range.len() }
+    }
+
+    /// The same rows of a child that has a row for each of its parent's.
+    pub(super) fn within(self, child: &'a dyn Array) -> Self {
+        Self { array: child, ..self }
+    }
+
+    pub(super) fn end(self) -> usize {
+        self.start + self.len
+    }
+
+    pub(super) fn typed<A: 'static>(self) -> Described<&'a A> {
+        let foreign = Obstacle::Invalid("it is not the array that arrow-rs has for its type");
+        self.array.as_any().downcast_ref().ok_or(foreign)
+    }
+
+    /// These rows of a buffer that has a value for each row.
+    pub(super) fn slice<T: ArrowNativeType>(self, values: &ScalarBuffer<T>) -> ScalarBuffer<T> {
+        values.slice(self.start, self.len)
+    }
+
+    /// `None` where these rows have no null.
+    pub(super) fn nulls(self) -> Option<NullBuffer> {
+        let all = self.array.nulls()?;
+        let nulls =
+            if self.len == all.len() { all.clone() } else { all.slice(self.start, self.len) };
+        (nulls.null_count() > 0).then_some(nulls)
+    }
+
+    /// The bytes of rows of one width.
+    pub(super) fn fixed(self, width: usize) -> Described<Buffer> {
+        let array = self.array;
+        let values = downcast_primitive_array!(
+            array => array.values().inner(),
+            _ => self.typed::<FixedSizeBinaryArray>()?.values(),
+        );
+        Ok(values.slice_with_length(self.start * width, self.len * width))
+    }
+}
+
+pub(super) fn each<'a, T>(
+    chunks: &[Rows<'a>],
+    part: impl FnMut(Rows<'a>) -> Described<T>,
+) -> Described<SmallVec<[T; 1]>> {
+    chunks.iter().copied().map(part).collect()
+}
+
+/// Hands out consecutive ranges of a merged child, for as long as offsets of type `T` can name them.
+#[derive(Default)]
+pub(super) struct Placement(usize);
+
+impl Placement {
+    /// Where the next `len` items start.
+    pub(super) fn place<T: ArrowNativeType>(&mut self, len: usize) -> Described<T> {
+        let start = self.0;
+        self.0 = self.0.saturating_add(len);
+        match T::from_usize(self.0) {
+            Some(_) => Ok(T::usize_as(start)),
+            None => Err(Obstacle::CannotMerge("its offsets would overflow their type")),
+        }
+    }
+}
+
+/// The shortest range that covers some others.
+#[derive(Clone, Copy)]
+pub(super) struct Reach {
+    start: usize,
+    end: usize,
+}
+
+impl Reach {
+    pub(super) const NOTHING: Self = Self { start: usize::MAX, end: 0 };
+
+    pub(super) fn cover(&mut self, start: usize, len: usize) {
+        self.start = self.start.min(start);
+        self.end = self.end.max(start.saturating_add(len));
+    }
+
+    pub(super) fn range(self) -> Range<usize> {
+        self.start.min(self.end)..self.end
+    }
+}

@@ -1,0 +1,61 @@
+//! Sparse and dense unions.
+
+use arrow_array::UnionArray;
+use arrow_schema::UnionFields;
+use smallvec::smallvec;
+
+use super::rows::{Chunks, Placement, Reach, Rows, each};
+use super::{Contents, Described, Description, Obstacle, Source};
+
+/// A table with an entry for every type id, as a byte.
+const IDS: usize = 256;
+
+impl Description {
+    pub(super) fn sparse_union(&mut self, chunks: &[Rows<'_>], fields: &UnionFields) -> Contents {
+        let type_ids = self.type_ids(chunks)?;
+        let children = fields.iter().map(|(id, field)| {
+            let child =
+                each(chunks, |rows| Ok(rows.within(rows.typed::<UnionArray>()?.child(id))))?;
+            self.outline(&child, Some(field))
+        });
+        Ok((smallvec![type_ids], children.collect::<Described<_>>()?))
+    }
+
+    /// Sends each child from the first item that any row reaches to the last.
+    pub(super) fn dense_union(&mut self, chunks: &[Rows<'_>], fields: &UnionFields) -> Contents {
+        let mut children: Vec<(Placement, Chunks<'_>)> =
+            fields.iter().map(|_| Default::default()).collect();
+        let offsets = each(chunks, |rows| {
+            let union = rows.typed::<UnionArray>()?;
+            let offsets =
+                union.offsets().ok_or(Obstacle::Invalid("a dense union has no offsets"))?;
+            let (type_ids, offsets) = (rows.slice(union.type_ids()), rows.slice(offsets));
+            let mut reaches = [Reach::NOTHING; IDS];
+            for (&id, &offset) in type_ids.iter().zip(&offsets) {
+                let negative = |_| Obstacle::Invalid("a union's offset is negative");
+                reaches[slot(id)].cover(usize::try_from(offset).map_err(negative)?, 1);
+            }
+            let mut shifts = [0; IDS];
+            for ((id, _), (placement, items)) in fields.iter().zip(&mut children) {
+                let reach = reaches[slot(id)].range();
+                shifts[slot(id)] = placement.place::<i32>(reach.len())? - reach.start as i32;
+                items.push(Rows::of(union.child(id), reach));
+            }
+            Ok(Source::mapped(offsets, move |row, offset| offset + shifts[slot(type_ids[row])]))
+        })?;
+        let buffers = smallvec![self.type_ids(chunks)?, self.add_chain(offsets)];
+        let children = fields.iter().zip(&children);
+        let children = children.map(|((_, field), (_, items))| self.outline(items, Some(field)));
+        Ok((buffers, children.collect::<Described<_>>()?))
+    }
+
+    fn type_ids(&mut self, chunks: &[Rows<'_>]) -> Described<usize> {
+        let ids =
+            each(chunks, |rows| Ok(rows.slice(rows.typed::<UnionArray>()?.type_ids()).into()))?;
+        Ok(self.add_chain(ids))
+    }
+}
+
+fn slot(type_id: i8) -> usize {
+    usize::from(type_id as u8)
+}
