@@ -99,6 +99,7 @@ pub enum Error {
         column: String,
     },
     /// The data lives on another [`Device`](crate::Device).
+    #[non_exhaustive]
     WrongDevice,
     /// A setting is out of range or cannot be parsed.
     #[non_exhaustive]

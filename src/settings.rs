@@ -2,13 +2,9 @@
 
 use crate::system::MIB;
 
-pub(crate) fn knob(name: &str) -> Option<usize> {
-    std::env::var(format!("KNOB_{name}")).ok()?.parse().ok()
-}
-
 /// What a [`Device`](crate::Device) runs with, defaults filled in. Sizes are in bytes.
 /// [`DeviceBuilder`](crate::DeviceBuilder) explains each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
     /// Streams in each direction's pool.
@@ -47,8 +43,8 @@ impl Sizes {
         Self {
             large_buffer: MIB,
             shared_extent: 16 * MIB,
-            direct_piece: knob("PIECE").unwrap_or(16 * 1024) * 1024,
-            slot: knob("SLOT").unwrap_or(4 * 1024) * 1024,
+            direct_piece: 16 * MIB,
+            slot: 4 * MIB,
             disruptive_pin: 8 * MIB,
         }
     }

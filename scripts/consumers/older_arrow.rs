@@ -25,8 +25,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let reader = RecordBatchIterator::new(sent.clone().map(Ok), batch.schema());
     let mut stream = OurStream::new(Box::new(reader));
     // SAFETY: both types are the C interface's struct, and `from_raw` leaves this one released.
-    let table =
-        device.upload_c_stream(unsafe { TheirStream::from_raw((&raw mut stream).cast()) })?;
+    let table = unsafe { device.upload_c_stream(TheirStream::from_raw((&raw mut stream).cast()))? };
 
     let mut stream = device.download_c_stream(&table)?;
     // SAFETY: as above.

@@ -84,11 +84,7 @@ impl Suite {
         let (mut ceilings, mut baselines) = (Vec::new(), Vec::new());
         for run in 1..=self.runs {
             progress(&format!("run {run} of {}", self.runs));
-            let baseline = if crate::settings::knob("NOBASE").is_some() {
-                vec![1.0]
-            } else {
-                self.baseline(direction, &data)?
-            };
+            let baseline = self.baseline(direction, &data)?;
             baselines.push(median(&baseline));
             ceilings.push(self.references.ceiling(direction)?);
 

@@ -7,8 +7,9 @@ use crate::memory::DeviceBlock;
 
 /// One Arrow buffer on a device. A clone shares the memory; nothing here copies or blocks.
 ///
-/// It starts on a 64-byte boundary and is followed by zeros up to the next one. Buffers under
-/// 1 MiB that travelled together share an allocation, which lives as long as any of them.
+/// One that an upload made starts on a 64-byte boundary, and is followed by zeros up to the next.
+/// Buffers under 1 MiB that travelled together share an allocation, which lives as long as any of
+/// them.
 #[derive(Clone)]
 pub struct DeviceBuffer {
     block: Option<Arc<DeviceBlock>>,

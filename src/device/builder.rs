@@ -57,7 +57,7 @@ impl DeviceBuilder {
     }
 
     /// The most that the staging ring may take, at least 64 KiB. By default it takes 8 MiB a
-    /// thread and 36 MiB more, but never over 256 MiB or half the pinned budget. Where that
+    /// thread and 52 MiB more, but never over 256 MiB or half the pinned budget. Where that
     /// budget has no room for it, the ring is ordinary memory.
     pub fn staging_bytes(self, bytes: usize) -> Self {
         Self { staging_bytes: Some(bytes), ..self }
@@ -131,7 +131,8 @@ impl DeviceBuilder {
             device_budget: self.device_budget.unwrap_or(driver.info().total_memory()),
             memory_limit,
         };
-        Ok(Device { engine: Arc::new(Engine::new(driver, &settings, sizes, ring)?), settings })
+        let engine = Engine::new(driver, &settings, sizes, ring)?;
+        Ok(Device { engine: Arc::new(engine), settings: Arc::new(settings) })
     }
 
     fn open_driver(&self) -> Result<SharedDriver> {

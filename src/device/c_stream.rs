@@ -17,8 +17,14 @@ impl Device {
     ///
     /// # Errors
     /// [`Arrow`](crate::Error::Arrow) where the stream fails, and those of [`Device::upload`].
-    pub fn upload_c_stream(&self, stream: FFI_ArrowArrayStream) -> Result<DeviceTable> {
-        let (schema, batches) = read_c_stream(stream)?;
+    ///
+    /// # Safety
+    /// The stream must keep the interface's rules: each batch is valid Arrow of the stream's schema.
+    /// The interface passes no buffer sizes, so that cannot be checked. arrow-rs will export a
+    /// reader whose batches differ from its schema.
+    pub unsafe fn upload_c_stream(&self, stream: FFI_ArrowArrayStream) -> Result<DeviceTable> {
+        // SAFETY: the caller's promise.
+        let (schema, batches) = unsafe { read_c_stream(stream)? };
         self.engine.wait(self.engine.upload_table(schema, &batches)?)
     }
 

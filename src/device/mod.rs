@@ -18,11 +18,11 @@ use crate::transfer::{Download, DownloadOptions, Engine, Traffic, Upload, Via};
 ///
 /// Open one and share it: a clone is a handle to the same device, and any number of threads may
 /// transfer at once. Columns and results may outlive it. Dropping the last handle blocks while
-/// its threads stop and, if nothing outlives it, until all its memory is released.
+/// its transfers end and, if nothing outlives it, until all its memory is released.
 #[derive(Clone)]
 pub struct Device {
     pub(crate) engine: Arc<Engine>,
-    settings: Settings,
+    settings: Arc<Settings>,
 }
 
 /// A device's memory and traffic at one moment.

@@ -20,13 +20,15 @@ const ALIGNMENT: usize = 256;
 
 type Task = Box<dyn FnOnce() + Send>;
 
+type Queue = mpsc::Sender<Task>;
+
 /// A point in a stream's queue, set once the stream has passed it.
 type Marker = Arc<OnceLock<()>>;
 
 pub(super) struct Host {
     info: DeviceInfo,
     next_id: AtomicUsize,
-    streams: Mutex<HashMap<usize, (mpsc::Sender<Task>, JoinHandle<()>)>>,
+    streams: Mutex<HashMap<usize, (Queue, JoinHandle<()>)>>,
     events: Mutex<HashMap<usize, Marker>>,
     pinned: Mutex<BTreeMap<usize, usize>>,
     pool: Arc<Mutex<Pool>>,
@@ -36,6 +38,7 @@ pub(super) struct Host {
 struct Pool {
     heap: Heap,
     bytes: usize,
+    freeing_stream: Option<usize>,
 }
 
 impl Pool {
@@ -160,13 +163,15 @@ impl Driver for Host {
         if let Some(address) = self.pool.lock().heap.take(len) {
             return Ok(address as u64);
         }
-        // As on a GPU, frees that are queued ahead on the stream count.
-        self.synchronize(stream)?;
+        // As on a GPU, frees that are queued count. The stream that carries them has no other work.
+        let freeing = self.pool.lock().freeing_stream;
+        self.synchronize(freeing.map(StreamId).as_ref().unwrap_or(stream))?;
         let address = self.pool.lock().take(len, self.info.total_memory);
         address.map(|address| address as u64).ok_or_else(|| out_of_memory("allocate"))
     }
 
     unsafe fn free(&self, address: u64, len: usize, stream: &StreamId) -> Result<()> {
+        self.pool.lock().freeing_stream = Some(stream.0);
         let (pool, len) = (self.pool.clone(), len.next_multiple_of(ALIGNMENT));
         self.enqueue(stream, move || pool.lock().heap.give_back(address as usize, len))
     }

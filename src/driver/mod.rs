@@ -110,8 +110,8 @@ pub(crate) trait Driver: Send + Sync {
     fn note_wait(&self) {}
 }
 
-/// Opens the selected device. Only `Auto` falls back to the host, and only where the machine has
-/// no GPU to offer: one that is present but fails is an error.
+/// Opens the selected device. Only `Auto` falls back to the host, and only where no driver starts
+/// or it sees no GPU. A GPU that it sees but cannot open is an error.
 pub(crate) fn open(selector: DeviceSelector) -> Result<SharedDriver> {
     Ok(match selector.or_environment()? {
         DeviceSelector::Cuda(ordinal) => Arc::new(cuda::Cuda::open(ordinal)?),

@@ -26,7 +26,9 @@ struct ArrayHeader {
     dictionary: *mut ArrayHeader,
 }
 
-pub(crate) fn read_c_stream(
+/// # Safety
+/// The stream's batches must be valid Arrow of its schema.
+pub(crate) unsafe fn read_c_stream(
     mut stream: FFI_ArrowArrayStream,
 ) -> Result<(SchemaRef, Vec<RecordBatch>)> {
     let (Some(get_schema), Some(get_next), Some(_)) =
@@ -44,7 +46,7 @@ pub(crate) fn read_c_stream(
         if array.is_released() {
             return Ok((schema, batches));
         }
-        // SAFETY: whoever made the stream vouched that its arrays are valid and match its schema.
+        // SAFETY: the caller's promise.
         let rows = unsafe {
             hide_buffers_of_nulls((&raw mut array).cast(), &row_type);
             from_ffi_and_data_type(array, row_type.clone())?

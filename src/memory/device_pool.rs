@@ -101,7 +101,7 @@ impl DevicePool {
         books.floor = books.floor.max(books.used.now + bytes);
         books.returned.push((address, bytes));
         drop(books);
-        self.free_returned()
+        self.free_returned().inspect_err(|_| self.bell.ring())
     }
 
     pub(crate) fn trim(&self) -> Result<()> {
@@ -124,23 +124,22 @@ impl DevicePool {
         }
     }
 
+    /// After a failure, the rest wait for the next call.
     pub(super) fn free_returned(&self) -> Result<()> {
         let _freeing = self.freeing.lock();
-        let mut returned = mem::take(&mut self.books.lock().returned);
+        let next = || self.books.lock().returned.pop();
         let mut outcome = Ok(());
-        returned.retain(|&(address, len)| {
+        while let Some((address, len)) = next() {
             // SAFETY: its block is gone, so the host has seen all work on it finish, and its
             // allocation either came earlier on this stream or was waited for too.
-            let Err(error) = (unsafe { self.driver.free(address, len, &self.stream) }) else {
-                return false;
-            };
-            let try_again = !matches!(error, Error::DeviceLost { .. });
-            outcome = Err(error);
-            try_again
-        });
-        if !returned.is_empty() {
-            self.books.lock().returned.append(&mut returned);
-            self.bell.ring();
+            match unsafe { self.driver.free(address, len, &self.stream) } {
+                Ok(()) => {}
+                Err(lost @ Error::DeviceLost { .. }) => outcome = Err(lost),
+                Err(error) => {
+                    self.books.lock().returned.push((address, len));
+                    return Err(error);
+                }
+            }
         }
         outcome
     }

@@ -91,7 +91,7 @@ impl Books {
     }
 
     /// The room for a new region, once every idle one is released.
-    fn obtainable(&self, pinned: bool) -> usize {
+    pub(super) fn obtainable(&self, pinned: bool) -> usize {
         let idle = |heap: &Heap| heap.idle_regions(0).map(|(len, _)| len).sum::<usize>();
         let idle_pinned = idle(&self.pinned_heap);
         let any = self.all.room() + idle_pinned + idle(&self.ordinary_heap);
@@ -136,9 +136,17 @@ impl Books {
 }
 
 impl Shared {
-    /// Takes a block from the cache.
-    pub(super) fn take(self: &Arc<Self>, len: usize, pinned: bool) -> Option<HostBlock> {
+    /// Takes a block from the cache, but not from an idle region longer than `widest`.
+    pub(super) fn take(
+        self: &Arc<Self>,
+        len: usize,
+        pinned: bool,
+        widest: usize,
+    ) -> Option<HostBlock> {
         let mut books = self.books.lock();
+        if books.heap(pinned).would_break_into(len).is_some_and(|region| region > widest) {
+            return None;
+        }
         let address = books.heap(pinned).take(len)?;
         Some(self.hand_out(&mut books, address, len, pinned))
     }

@@ -1,11 +1,12 @@
 //! Host memory for results and staging: mapped, touched in parallel, pinned, and kept for reuse.
 //!
-//! Pinning and unpinning stall every CUDA call in the process, so both happen outside the lock.
+//! Pinning and unpinning stall every CUDA call in the process, so both happen outside the books' lock.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -37,6 +38,10 @@ pub(crate) struct HostPool {
     driver: SharedDriver,
     shared: Arc<Shared>,
     last_refusal: Mutex<Option<Instant>>,
+    /// The longest region that `reserve` has made for blocks of any size.
+    reserved: AtomicUsize,
+    /// Held while regions are released, so that nobody is refused room that is about to be free.
+    releasing: Mutex<()>,
 }
 
 /// Memory for a whole request, already within the budgets. New regions are pinned one at a time,
@@ -62,7 +67,13 @@ impl HostPool {
     pub(super) fn new(driver: &SharedDriver, settings: &Settings, bell: &Arc<Bell>) -> Self {
         let books = Mutex::new(Books::new(settings.pinned_budget, settings.host_budget));
         let shared = Arc::new(Shared { books, bell: bell.clone() });
-        Self { driver: driver.clone(), shared, last_refusal: Mutex::default() }
+        Self {
+            driver: driver.clone(),
+            shared,
+            last_refusal: Mutex::default(),
+            reserved: AtomicUsize::new(0),
+            releasing: Mutex::default(),
+        }
     }
 
     /// Finds memory for blocks of these lengths, each a non-zero multiple of the alignment.
@@ -77,16 +88,20 @@ impl HostPool {
         let asked = total(&missing);
         let mut claim = Claim { ready: Vec::with_capacity(missing.len()), coming: VecDeque::new() };
 
+        // A small result in a huge region would keep all of it from being released.
+        let widest = asked
+            .saturating_mul(8)
+            .max(2 * SHARED_REGION)
+            .max(self.reserved.load(Ordering::Relaxed));
         if let Pinning::UpTo(growth) = pinning {
-            self.take_cached(&mut missing, true, &mut claim);
-            if !missing.is_empty() && total(&missing) <= growth && !self.was_refused_lately() {
-                missing = self.grow(missing, true, &mut claim);
-            }
+            let growth = if self.was_refused_lately() { 0 } else { growth };
+            missing = self.serve(missing, true, widest, growth, &mut claim);
         }
-        self.take_cached(&mut missing, false, &mut claim);
-        missing = self.grow(missing, false, &mut claim);
-        // Gaps in pinned regions that are in use cannot be released, but they can serve.
-        self.take_cached(&mut missing, true, &mut claim);
+        missing = self.serve(missing, false, widest, usize::MAX, &mut claim);
+        // Gaps in regions that are in use cannot be released, but they can serve.
+        for pinned in [false, true] {
+            claim.ready.extend(self.take_cached(&mut missing, pinned, usize::MAX));
+        }
         if !missing.is_empty() {
             let taken = asked - total(&missing);
             return Err(self.shared.books.lock().out_of_memory(asked, taken, false));
@@ -110,17 +125,22 @@ impl HostPool {
 
     /// Makes sure that the cache can serve a block of `len` bytes, or smaller ones of that sum.
     pub(crate) fn reserve(&self, len: usize, pinned: bool, workers: &Workers) -> Result<()> {
-        if self.shared.books.lock().heap(pinned).largest_free() >= len {
+        let cached = self.shared.books.lock().heap(pinned).largest_free();
+        if cached >= len {
+            self.reserved.fetch_max(cached, Ordering::Relaxed);
             return Ok(());
         }
         let region = self.new_region(len, HUGE_PAGE, pinned);
         let mut region = region.ok_or_else(|| self.out_of_memory(len, pinned))?;
+        self.reserved.fetch_max(region.mapping.len(), Ordering::Relaxed);
         region.touch(workers);
         region.settle(&[]).1
     }
 
     /// Releases every region that has no block in use.
     pub(crate) fn trim(&self) -> Result<()> {
+        let _releasing = self.releasing.lock();
+        self.reserved.store(0, Ordering::Relaxed);
         for pinned in [false, true] {
             let next_idle = || self.shared.books.lock().remove_idle(pinned);
             std::iter::from_fn(next_idle).try_for_each(|region| self.release(region))?;
@@ -145,11 +165,40 @@ impl HostPool {
         self.last_refusal.lock().is_some_and(|at| at.elapsed() < AFTER_REFUSAL)
     }
 
-    fn take_cached(&self, missing: &mut Vec<Request>, pinned: bool, claim: &mut Claim<'_>) {
+    /// Serves what it can from one heap and by growing it, and gives back the rest.
+    fn serve<'p>(
+        &'p self,
+        mut missing: Vec<Request>,
+        pinned: bool,
+        widest: usize,
+        growth: usize,
+        claim: &mut Claim<'p>,
+    ) -> Vec<Request> {
+        let obtainable = || self.shared.books.lock().obtainable(pinned);
+        let (all, mut cached) = (missing.clone(), self.take_cached(&mut missing, pinned, widest));
+        if !missing.is_empty() && total(&missing) > obtainable() && total(&all) <= growth {
+            // The blocks just taken may be what keeps their regions from making way.
+            cached.clear();
+            missing = all;
+            if total(&missing) > obtainable() {
+                cached = self.take_cached(&mut missing, pinned, widest);
+            }
+        }
+        claim.ready.append(&mut cached);
+        if total(&missing) <= growth { self.grow(missing, pinned, claim) } else { missing }
+    }
+
+    fn take_cached(
+        &self,
+        missing: &mut Vec<Request>,
+        pinned: bool,
+        widest: usize,
+    ) -> Vec<(usize, HostBlock)> {
+        let mut taken = Vec::new();
         missing.retain(|&(index, len)| {
-            let block = self.shared.take(len, pinned);
-            block.map(|block| claim.ready.push((index, block))).is_none()
+            self.shared.take(len, pinned, widest).map(|block| taken.push((index, block))).is_none()
         });
+        taken
     }
 
     /// Adds new regions to the claim, and gives back the requests that the budgets refuse.
@@ -186,6 +235,7 @@ impl HostPool {
     }
 
     fn admit(&self, needed: usize, ideal: usize, pinned: bool) -> Option<usize> {
+        let _releasing = self.releasing.lock();
         loop {
             let admission = self.shared.books.lock().admit(needed, ideal, pinned);
             match admission {
@@ -196,21 +246,19 @@ impl HostPool {
         }
     }
 
-    fn release(&self, region: Region) -> Result<()> {
-        if region.pinned {
-            // SAFETY: the pool pinned it, and no block of it is in use, so no copy is either.
-            match unsafe { self.driver.unpin(region.mapping.address()) } {
-                // A lost device runs no more copies, so its pages can go regardless.
-                Ok(()) | Err(Error::DeviceLost { .. }) => {}
+    fn release(&self, Region { mapping, pinned }: Region) -> Result<()> {
+        let len = mapping.len();
+        // SAFETY: the pool pinned it, and no block of it is in use, so no copy or reader is either.
+        unsafe {
+            match if pinned { self.driver.unpin(mapping.address()) } else { Ok(()) } {
+                Ok(()) => drop(mapping),
+                Err(Error::DeviceLost { .. }) => mapping.abandon(),
                 Err(error) => {
-                    self.shared.add(region, &[]);
+                    self.shared.add(Region { mapping, pinned }, &[]);
                     return Err(error);
                 }
             }
         }
-        let Region { mapping, pinned } = region;
-        let len = mapping.len();
-        drop(mapping);
         self.shared.books.lock().forget(len, pinned);
         Ok(())
     }
@@ -218,9 +266,10 @@ impl HostPool {
 
 impl Drop for HostPool {
     fn drop(&mut self) {
-        // The driver would not unpin what is left. Unmapped, its addresses could come back as
-        // other memory that the driver still takes for the old pages.
-        mem::forget(mem::take(self.shared.books.lock().heap(true)));
+        while let Some(region) = self.shared.books.lock().remove_idle(true) {
+            // SAFETY: it is idle. The janitor has tried to unpin it, and the driver would not.
+            unsafe { region.mapping.abandon() };
+        }
     }
 }
 
@@ -273,10 +322,10 @@ impl Iterator for Claim<'_> {
     type Item = Vec<(usize, HostBlock)>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        if !self.ready.is_empty() {
-            return Some(mem::take(&mut self.ready));
-        }
-        let (region, requests) = self.coming.pop_front()?;
+        // Cached blocks come last, so that no pinning stalls their copies.
+        let Some((region, requests)) = self.coming.pop_front() else {
+            return (!self.ready.is_empty()).then(|| mem::take(&mut self.ready));
+        };
         let (positions, lens): (Vec<usize>, Vec<usize>) = requests.into_iter().unzip();
         // Refused a pin, the blocks serve as ordinary memory.
         let (blocks, _) = region.settle(&lens);

@@ -66,8 +66,8 @@ impl Rounds {
         }
         // Results may outlive their device. The thread stays until the last is dropped.
         while !self.all_returned() {
-            self.trim();
-            self.bell.wait(None, LINGER);
+            let retry = (!self.trim()).then(|| Instant::now() + DECAY_PERIOD);
+            self.bell.wait(retry, LINGER);
         }
         if !self.trim() {
             self.trim();

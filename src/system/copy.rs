@@ -1,10 +1,5 @@
 //! Bulk copies, through the cache or past it.
 
-use super::KIB;
-
-/// Below this, the closing fence costs more than streaming saves.
-const STREAM_FROM: usize = 16 * KIB;
-
 /// How a copy writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stores {
@@ -17,8 +12,8 @@ pub(crate) enum Stores {
 impl Stores {
     pub(crate) fn copy(self, destination: &mut [u8], source: &[u8]) {
         #[cfg(target_arch = "x86_64")]
-        if source.len() >= STREAM_FROM {
-            return x86::copy(destination, source, self == Self::Streaming);
+        if self == Self::Streaming && source.len() >= 2 * x86::STRIDE {
+            return x86::copy(destination, source, x86::kernels().next().unwrap_or(x86::sse2));
         }
         destination.copy_from_slice(source);
     }
@@ -31,62 +26,49 @@ mod x86 {
     const LINE: usize = 64;
     const PAGE: usize = 4096;
 
-    pub(super) fn copy(destination: &mut [u8], source: &[u8], streaming: bool) {
+    /// The hardware's prefetcher stops at each page's end. Reading eight pages side by side, and
+    /// asking for the next eight, makes a core about a quarter faster.
+    pub(super) const STRIDE: usize = 8 * PAGE;
+
+    /// Copies whole strides to a destination that starts on a cache line.
+    pub(super) type Kernel = unsafe fn(to: *mut u8, from: *const u8, len: usize);
+
+    /// The kernels beyond SSE2 that this processor runs, widest first.
+    pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
+        let avx512 = is_x86_feature_detected!("avx512f").then_some(avx512 as Kernel);
+        avx512.into_iter().chain(is_x86_feature_detected!("avx").then_some(avx as Kernel))
+    }
+
+    /// `kernel` must be `sse2` or one of `kernels`.
+    pub(super) fn copy(destination: &mut [u8], source: &[u8], kernel: Kernel) {
         assert_eq!(destination.len(), source.len());
-        let knob = |n| crate::settings::knob(n);
-        static K: std::sync::OnceLock<(usize, usize, usize)> = std::sync::OnceLock::new();
-        let &(ways, ahead, cached) = K.get_or_init(|| {
-            (knob("WAYS").unwrap_or(8), knob("AHEAD").unwrap_or(32768), knob("CMODE").unwrap_or(0))
-        });
-        if !streaming && cached == 0 {
-            return destination.copy_from_slice(source);
-        }
-        if !streaming && cached >= 2 {
-            for (d, s) in destination.chunks_mut(4096).zip(source.chunks(4096)) {
-                // SAFETY: trial.
-                for l in 0..cached {
-                    unsafe {
-                        _mm_prefetch::<_MM_HINT_T1>(s.as_ptr().wrapping_add(ahead + l * 64).cast())
-                    }
-                }
-                d.copy_from_slice(s);
-            }
-            return;
-        }
-        let head = destination.as_ptr().align_offset(LINE).min(source.len());
-        let body = (source.len() - head) / (ways * PAGE) * (ways * PAGE);
-        destination[..head].copy_from_slice(&source[..head]);
-        let (to, from) = (destination[head..].as_mut_ptr(), source[head..].as_ptr());
-        // SAFETY: trial.
+        let start = destination.as_ptr().align_offset(LINE).min(source.len());
+        let end = start + (source.len() - start) / STRIDE * STRIDE;
+        destination[..start].copy_from_slice(&source[..start]);
+        // SAFETY: the processor runs the kernel, and both slices have these aligned, whole strides.
+        // The fence orders the stores before whatever this thread does next.
         unsafe {
-            if streaming {
-                a512(to, from, body, ways, ahead)
-            } else {
-                c512(to, from, body, ways, ahead)
-            }
+            kernel(destination[start..].as_mut_ptr(), source[start..].as_ptr(), end - start);
             _mm_sfence();
         }
-        destination[head + body..].copy_from_slice(&source[head + body..]);
+        destination[end..].copy_from_slice(&source[end..]);
     }
-    macro_rules! k {
-        ($n:ident, $f:literal, $w:literal, $l:ident, $s:ident) => {
-            #[target_feature(enable = $f)]
-            unsafe fn $n(to: *mut u8, from: *const u8, len: usize, ways: usize, ahead: usize) {
-                // SAFETY: trial.
-                unsafe {
-                    for group in (0..len).step_by(ways * PAGE) {
-                        for line in (0..PAGE).step_by(2 * LINE) {
-                            for way in 0..ways {
-                                let at = group + way * PAGE + line;
-                                let p = from.wrapping_add(at + ahead).cast::<i8>();
-                                _mm_prefetch::<_MM_HINT_T1>(p);
-                                _mm_prefetch::<_MM_HINT_T1>(p.wrapping_add(64));
-                                for i in 0..2 * LINE / $w {
-                                    $s(
-                                        to.add(at + i * $w).cast(),
-                                        $l(from.add(at + i * $w).cast()),
-                                    );
-                                }
+
+    macro_rules! kernel {
+        ($name:ident, $feature:literal, $width:literal, $load:ident, $store:ident) => {
+            #[target_feature(enable = $feature)]
+            pub(super) unsafe fn $name(to: *mut u8, from: *const u8, len: usize) {
+                for stride in (0..len).step_by(STRIDE) {
+                    for in_page in (0..PAGE).step_by(2 * LINE) {
+                        for page in (0..STRIDE).step_by(PAGE) {
+                            let at = stride + page + in_page;
+                            // A prefetch never faults, so it may point past the end.
+                            let ahead = from.wrapping_add(at + STRIDE).cast::<i8>();
+                            _mm_prefetch::<_MM_HINT_T1>(ahead);
+                            _mm_prefetch::<_MM_HINT_T1>(ahead.wrapping_add(LINE));
+                            for at in (0..2 * LINE / $width).map(|index| at + index * $width) {
+                                // SAFETY: within `len`, and aligned like the destination.
+                                unsafe { $store(to.add(at).cast(), $load(from.add(at).cast())) };
                             }
                         }
                     }
@@ -94,24 +76,29 @@ mod x86 {
             }
         };
     }
-    k!(a512, "avx512f", 64, _mm512_loadu_si512, _mm512_stream_si512);
-    k!(c512, "avx512f", 64, _mm512_loadu_si512, _mm512_store_si512);
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+    kernel!(avx512, "avx512f", 64, _mm512_loadu_si512, _mm512_stream_si512);
+    kernel!(avx, "avx", 32, _mm256_loadu_si256, _mm256_stream_si256);
+    kernel!(sse2, "sse2", 16, _mm_loadu_si128, _mm_stream_si128);
 
-    #[test]
-    fn streaming_copies_exactly_at_every_alignment() {
-        let source: Vec<u8> = (0..100_000_u32).map(|i| (i ^ (i >> 8)) as u8).collect();
-        for start in 0..=64 {
-            for len in [0, 1, STREAM_FROM - 1, STREAM_FROM, 4 * STREAM_FROM + 77] {
-                let mut actual = vec![0xEE; len + 128];
-                let mut expected = actual.clone();
-                Stores::Streaming.copy(&mut actual[start..][..len], &source[3..][..len]);
-                expected[start..][..len].copy_from_slice(&source[3..][..len]);
-                assert!(actual == expected, "{len} bytes at {start}");
+    #[cfg(test)]
+    mod tests {
+        use super::*;
+
+        #[test]
+        fn every_kernel_copies_exactly_at_every_alignment() {
+            let source: Vec<u8> =
+                (0..100_000_u32).map(|i| (i ^ (i >> 8) ^ (i >> 16)) as u8).collect();
+            for kernel in kernels().chain([sse2 as Kernel]) {
+                for start in 0..=LINE {
+                    for len in [0, 1, STRIDE - 1, STRIDE + LINE, 2 * STRIDE + 77] {
+                        let mut actual = vec![0xEE; len + 2 * LINE];
+                        let mut expected = actual.clone();
+                        copy(&mut actual[start..][..len], &source[3..][..len], kernel);
+                        expected[start..][..len].copy_from_slice(&source[3..][..len]);
+                        assert!(actual == expected, "{len} bytes at {start}");
+                    }
+                }
             }
         }
     }

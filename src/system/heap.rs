@@ -28,6 +28,12 @@ impl Heap {
         Some(address)
     }
 
+    /// The length of the idle region that taking `len` bytes would break into, if any.
+    pub(crate) fn would_break_into(&self, len: usize) -> Option<usize> {
+        let &(found, address) = self.free_by_len.range((len, 0)..).next()?;
+        self.regions.get(&address).is_some_and(|region| region.len() == found).then_some(found)
+    }
+
     /// Takes back a range that was handed out, and joins it to its free neighbours.
     pub(crate) fn give_back(&mut self, mut address: usize, mut len: usize) {
         let end = address + len;

@@ -1,7 +1,8 @@
 //! Anonymous memory straight from the kernel, on huge pages where it has them.
 
 use std::ops::Range;
-use std::{io, ptr};
+use std::sync::Arc;
+use std::{io, mem, ptr};
 
 use super::MIB;
 
@@ -56,6 +57,17 @@ impl Mapping {
 
     pub(crate) fn len(&self) -> usize {
         self.len
+    }
+
+    /// Gives the pages back, but keeps the addresses from ever being used again. For memory that
+    /// a driver will not unpin, and would go on taking for the old pages.
+    ///
+    /// # Safety
+    /// Nothing may rely on the contents.
+    pub(crate) unsafe fn abandon(self: Arc<Self>) {
+        // SAFETY: the caller's promise.
+        unsafe { libc::madvise(self.address as *mut _, self.len, libc::MADV_DONTNEED) };
+        mem::forget(self);
     }
 
     /// Faults in the pages of `range` by writing a zero to each.

@@ -14,7 +14,7 @@ use crate::completion::{Completion, Ticket};
 use crate::driver::{Direction, SharedDriver, Stream, StreamId};
 use crate::error::Result;
 use crate::memory::{Pools, padded};
-use crate::settings::{Settings, Sizes, knob};
+use crate::settings::{Settings, Sizes};
 use crate::system::{Stores, Workers, last_level_cache};
 
 /// The successful transfers in one direction. Bytes include each buffer's padding to 64.
@@ -114,7 +114,7 @@ impl Engine {
             health: Arc::default(),
         };
         let lane = |slot| Ok(Lane { stream: Stream::new(&equipment.driver)?, slot });
-        let window = knob("WINDOW").map_or(3 * sizes.slot, |k| k << 10);
+        let window = 2 * sizes.slot;
         let sender = |way, slots| Sender::start(way, &equipment, settings.streams, window, slots);
         Ok(Self {
             id: DeviceId::unique(),

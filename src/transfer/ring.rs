@@ -4,7 +4,7 @@ use std::slice;
 use std::sync::Arc;
 
 use crate::memory::{ALIGNMENT, HostBlock};
-use crate::settings::{Sizes, knob};
+use crate::settings::Sizes;
 use crate::system::Stores;
 
 /// Small transfers that can run at once on their callers' threads. They share one slot's bytes.
@@ -42,7 +42,7 @@ impl RingShape {
 
     /// A slot for each thread, and some for the link to work on meanwhile, within `max_bytes`.
     pub(crate) fn new(threads: usize, max_bytes: usize, sizes: &Sizes) -> Self {
-        let slots_each_way = knob("SLOTS").unwrap_or((threads + 4).min(MAX_SLOTS));
+        let slots_each_way = (threads + 6).min(MAX_SLOTS);
         let slot_len = (max_bytes / (2 * slots_each_way + 1)).min(sizes.slot);
         Self { slots_each_way, slot_len: slot_len - slot_len % (LANES * ALIGNMENT) }
     }
@@ -56,8 +56,7 @@ impl RingShape {
     /// reads them from there, and a byte crosses once. A few threads are limited by their cores.
     pub(super) fn stores(self, threads: usize, cache: usize) -> Stores {
         let fits = self.slots_each_way * self.slot_len <= cache;
-        let cached = knob("CACHED").map_or(threads >= BUS_BOUND_THREADS && fits, |k| k == 1);
-        if cached { Stores::Cached } else { Stores::Streaming }
+        if threads >= BUS_BOUND_THREADS && fits { Stores::Cached } else { Stores::Streaming }
     }
 
     pub(super) fn lane_len(self) -> usize {

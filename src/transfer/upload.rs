@@ -36,8 +36,8 @@ impl Engine {
                 let block = Arc::new(grant.allocate(extent.len, flight.own_stream())?);
                 flight.hold(block.clone());
                 // SAFETY: the block is new and as long as the extent, and the flight holds both.
-                flight
-                    .send(unsafe { self.upload_pieces(&cargo, index, block.address(), flight) })?;
+                let pieces = unsafe { self.upload_pieces(&cargo, index, block.address(), flight) };
+                flight.send(pieces)?;
                 for member in &extent.members {
                     let len = cargo.sources[member.item].len();
                     buffers[member.item] = DeviceBuffer::new(&block, member.offset, len);

@@ -1,7 +1,9 @@
-//! Asking for a GPU that is not there.
+//! What only the real driver, or its absence, can show.
 
+use arrow_array::Int64Array;
+use cudarc::driver::{CudaContext, sys};
 use libtest_mimic::{Completion, Trial};
-use pinframe::{Device, Error};
+use pinframe::{Device, DeviceSelector, Error};
 
 pub(crate) fn trials() -> Vec<Trial> {
     vec![
@@ -25,6 +27,24 @@ pub(crate) fn trials() -> Vec<Trial> {
                 };
                 assert_eq!(ordinal, asked);
                 assert!((1..4_096).contains(&count), "{count} GPUs");
+            }
+            Ok(Completion::Completed)
+        }),
+        Trial::ignorable_test("driver::transfers_leave_a_graph_capture_intact", || {
+            let device = Device::auto()?;
+            let DeviceSelector::Cuda(ordinal) = device.info().selector() else {
+                return Ok(Completion::ignored_with("needs a GPU"));
+            };
+            let stream = CudaContext::new(ordinal as usize)?.new_stream()?;
+            stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL)?;
+            let numbers = Int64Array::from_iter_values(0..1 << 20);
+            assert_eq!(*device.download(&device.upload(&numbers)?)?, numbers);
+            device.trim()?;
+            // SAFETY: the stream is live, and the graph is only destroyed.
+            unsafe {
+                let mut graph = std::ptr::null_mut();
+                sys::cuStreamEndCapture(stream.cu_stream(), &mut graph).result()?;
+                sys::cuGraphDestroy(graph).result()?;
             }
             Ok(Completion::Completed)
         }),

@@ -11,7 +11,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use pinframe::testing::Strict;
 use pinframe::{Device, DeviceTable};
 
-use crate::image::assert_holds_batch;
+use crate::image::assert_holds_batches;
 use crate::oracle::assert_same_batches;
 use crate::rig::{miniature, standard, with_device};
 
@@ -95,8 +95,6 @@ fn assert_comes_back(
     table: &DeviceTable,
     sources: &[RecordBatch],
 ) {
-    for (resident, source) in table.batches().iter().zip(sources) {
-        assert_holds_batch(strict, resident, source);
-    }
+    assert_holds_batches(strict, table.batches(), sources);
     assert_same_batches(&device.download(table).unwrap(), sources);
 }

@@ -11,8 +11,8 @@ use arrow_array::{
 };
 use arrow_buffer::Buffer;
 use arrow_schema::{ArrowError, DataType, Schema, SchemaRef};
-use pinframe::Error;
 use pinframe::testing::Strict;
+use pinframe::{Device, DeviceTable, Error};
 
 use crate::support::arrays::{self, row_count};
 use crate::support::oracle::assert_same_batches;
@@ -31,6 +31,11 @@ fn stream_of(
     FFI_ArrowArrayStream::new(Box::new(RecordBatchIterator::new(items, schema)))
 }
 
+fn upload(device: &Device, stream: FFI_ArrowArrayStream) -> Result<DeviceTable, Error> {
+    // SAFETY: every stream here has batches with the layout of its schema.
+    unsafe { device.upload_c_stream(stream) }
+}
+
 fn export(batches: &[RecordBatch]) -> FFI_ArrowArrayStream {
     stream_of(batches[0].schema(), batches.iter().cloned().map(Ok))
 }
@@ -47,7 +52,7 @@ fn every_layout_goes_in_and_out_with_an_empty_batch_in_the_middle() {
     let all = all.with_schema(schema.into()).unwrap();
     let sources = [all.slice(0, 2), all.slice(2, 0), all.slice(2, 3)];
     with_device(standard(), |device, _| {
-        let table = device.upload_c_stream(export(&sources)).unwrap();
+        let table = upload(device, export(&sources)).unwrap();
         assert_same_batches(&device.download(&table).unwrap(), &sources);
         let (schema, back) = import(device.download_c_stream(&table).unwrap());
         assert_eq!(schema, all.schema());
@@ -64,7 +69,7 @@ fn random_batches_go_in_and_out() {
                 let rows = row_count(random, 100);
                 arrays::batch(random, &schema, rows)
             });
-            let table = device.upload_c_stream(export(&sources)).unwrap();
+            let table = upload(device, export(&sources)).unwrap();
             let (_, back) = import(device.download_c_stream(&table).unwrap());
             assert_same_batches(&back, &sources);
         });
@@ -82,7 +87,7 @@ fn a_decimal_buffer_aligned_to_only_eight_bytes_is_accepted() {
     assert_eq!(digits.as_ptr().addr() % 16, 8);
     let column = Arc::new(FixedSizeBinaryArray::new(16, digits, None));
     with_device(standard(), |device, _| {
-        let table = device.upload_c_stream(relabelled(column, DataType::Decimal128(5, 2)));
+        let table = upload(device, relabelled(column, DataType::Decimal128(5, 2)));
         let back = device.download(&table.unwrap()).unwrap();
         assert_eq!(back[0].column(0).as_primitive::<Decimal128Type>().values(), &[12_345]);
     });
@@ -93,7 +98,7 @@ fn a_decimal_buffer_aligned_to_only_eight_bytes_is_accepted() {
 fn a_null_column_with_one_buffer_is_accepted() {
     let column = Arc::new(StructArray::new_empty_fields(1, None));
     with_device(standard(), |device, _| {
-        let table = device.upload_c_stream(relabelled(column, DataType::Null));
+        let table = upload(device, relabelled(column, DataType::Null));
         let (_, back) = import(device.download_c_stream(&table.unwrap()).unwrap());
         assert_eq!(back[0].column(0).logical_null_count(), 1);
     });
@@ -103,7 +108,7 @@ fn a_null_column_with_one_buffer_is_accepted() {
 fn a_stream_of_no_batches_keeps_its_schema() {
     let schema = every_layout(1, 0).schema();
     with_device(standard(), |device, _| {
-        let table = device.upload_c_stream(stream_of(schema.clone(), []));
+        let table = upload(device, stream_of(schema.clone(), []));
         let (back_schema, back) = import(device.download_c_stream(&table.unwrap()).unwrap());
         assert_eq!(back_schema, schema);
         assert!(back.is_empty());
@@ -116,7 +121,7 @@ fn a_producers_failure_is_passed_on_and_nothing_stays_on_the_device() {
     let failure = ArrowError::ComputeError("the disk caught fire".into());
     with_device(standard(), |device, strict| {
         let stream = stream_of(source.schema(), [Ok(source.clone()), Err(failure)]);
-        let error = device.upload_c_stream(stream).unwrap_err();
+        let error = upload(device, stream).unwrap_err();
         assert!(matches!(error, Error::Arrow { .. }), "{error:?}");
         assert!(error.to_string().contains("the disk caught fire"), "{error}");
         assert_eq!(device.statistics().device.used, 0);
@@ -127,7 +132,7 @@ fn a_producers_failure_is_passed_on_and_nothing_stays_on_the_device() {
 #[test]
 fn a_released_stream_is_an_error() {
     with_device(standard(), |device, _| {
-        let error = device.upload_c_stream(FFI_ArrowArrayStream::empty());
+        let error = upload(device, FFI_ArrowArrayStream::empty());
         assert!(matches!(error, Err(Error::Arrow { .. })), "{error:?}");
     });
 }
@@ -138,7 +143,7 @@ fn an_upload_releases_the_stream_and_its_batches() {
     let values = source.column(0).to_data().buffers()[0].clone();
     let stream = stream_of(source.schema(), [Ok(source)]);
     with_device(standard(), |device, _| {
-        let _table = device.upload_c_stream(stream).unwrap();
+        let _table = upload(device, stream).unwrap();
         assert_eq!(values.strong_count(), 1);
     });
 }

@@ -102,7 +102,7 @@ fn columns_come_down_only_through_their_own_device() {
                 device.download(&foreign.columns()[0]).unwrap_err(),
                 mixed.and_then(|table| device.download(&table)).unwrap_err(),
             ] {
-                assert!(matches!(error, Error::WrongDevice), "{error:?}");
+                assert!(matches!(error, Error::WrongDevice { .. }), "{error:?}");
             }
             assert_same_batch(&other.clone().download(&foreign).unwrap(), &source);
         });

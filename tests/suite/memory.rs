@@ -338,3 +338,37 @@ fn an_upload_lets_go_of_its_source() {
         }
     });
 }
+
+#[test]
+fn a_small_block_does_not_keep_the_cache_from_making_way_for_a_large_one() {
+    with_device(standard().staging_bytes(64 * KIB).host_budget(16 * MIB), |device, strict| {
+        round_trip(device, strict, &integers(0, 10 * MIB));
+        round_trip_batch(device, strict, &nullable_integers(1, 12 * MIB / 8));
+        assert_eq!(device.statistics().pin_fallbacks, 0);
+    });
+}
+
+#[test]
+fn a_small_result_does_not_hold_a_huge_region() {
+    with_device(standard(), |device, _| {
+        drop(device.download(&device.upload(&integers(0, 160 * MIB)).unwrap()).unwrap());
+        let _kept = device.download(&device.upload(&integers(1, KIB)).unwrap()).unwrap();
+        device.trim().unwrap();
+        assert_eq!(device.statistics().host.cached, 2 * MIB - KIB);
+    });
+}
+
+#[test]
+fn a_free_that_keeps_failing_costs_one_try_a_call() {
+    with_device(standard(), |device, strict| {
+        let columns: Vec<_> = (0..50).map(|seed| device.upload(&integers(seed, KIB))).collect();
+        strict.fail_every(Call::Free, Fault::Transient);
+        drop(columns);
+        strict.reset_counts();
+        let _next = device.upload(&integers(0, KIB)).unwrap();
+        assert!(strict.count(Call::Free) < 10, "{} tries", strict.count(Call::Free));
+        strict.clear_faults();
+        device.trim().unwrap();
+        assert_eq!(strict.live().allocations, 1);
+    });
+}

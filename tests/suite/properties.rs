@@ -6,7 +6,7 @@ use pinframe::{Device, DeviceBuilder, DownloadOptions};
 use rand::Rng;
 
 use crate::support::arrays::{self, row_count, window};
-use crate::support::image::{assert_holds, assert_holds_batch};
+use crate::support::image::{assert_holds, assert_holds_batch, assert_holds_batches};
 use crate::support::oracle::{assert_same_array, assert_same_batch, assert_same_batches};
 use crate::support::rig::{defaults, miniature, standard, with_device, with_driver};
 use crate::support::samples::{batch_of, integers, round_trip_batch};
@@ -75,10 +75,7 @@ fn several_batches_come_back(random: &mut Random, device: &Device, strict: &Stri
         })
         .collect();
     let table = device.upload(&sources).unwrap();
-    assert_eq!(table.batches().len(), sources.len());
-    for (resident, source) in table.batches().iter().zip(&sources) {
-        assert_holds_batch(strict, resident, source);
-    }
+    assert_holds_batches(strict, table.batches(), &sources);
     let back = device.download_with(&table, &either_memory(random));
     assert_same_batches(&back.unwrap(), &sources);
 }

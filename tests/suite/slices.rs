@@ -226,3 +226,34 @@ fn dictionaries_that_only_overlap_in_memory_are_told_apart() {
         assert_same_batches(&device.download(&table).unwrap(), &sources);
     });
 }
+
+#[test]
+fn list_views_and_dense_unions_that_reach_far_apart_send_only_their_items() {
+    let item = Arc::new(Field::new_list_field(DataType::Int64, true));
+    let (offsets, sizes) = (vec![99_998, 0, 5].into(), vec![2, 90_000, 1].into());
+    let nulls = Some(NullBuffer::from(vec![true, false, true]));
+    let lists = ListViewArray::new(item.clone(), offsets, sizes, counting(100_000), nulls);
+    let fields = UnionFields::from_iter([(3, item)]);
+    let (type_ids, offsets) = (vec![3, 3].into(), Some(vec![7, 99_999].into()));
+    let union = UnionArray::try_new(fields, type_ids, offsets, vec![counting(100_000)]).unwrap();
+    for builder in [standard(), miniature()] {
+        with_device(builder, |device, strict| {
+            for (source, items) in [(&lists as &dyn Array, 3), (&union, 2)] {
+                round_trip(device, strict, source);
+                assert_eq!(device.upload(source).unwrap().children()[0].len(), items);
+            }
+        });
+    }
+}
+
+#[test]
+fn batches_of_repeated_views_do_not_multiply_their_shared_payload() {
+    let words = StringViewArray::from_iter_values((0..1000).map(|word| format!("{word:0100}")));
+    let batches = vec![batch_of([Arc::new(words.slice(0, 100)) as ArrayRef]); 200];
+    with_device(standard(), |device, _| {
+        let table = device.upload(&batches).unwrap();
+        let (sent, views) = (device.statistics().uploads.bytes(), 200 * 100 * 16);
+        assert!(sent < views + 2 * 101_000, "{sent} bytes");
+        assert_same_batches(&device.download(&table).unwrap(), &batches);
+    });
+}

@@ -1,9 +1,10 @@
 //! Loading the driver, and borrowing a GPU's primary context as a guest in someone's process.
 
 use std::ffi::{CStr, c_char, c_int};
-use std::ptr;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+use std::{ptr, thread};
 
 use cudarc::driver::sys;
 
@@ -18,6 +19,27 @@ const NO_DEVICE: i32 = 100;
 
 /// Set at exit, when the driver may be half torn down and a call could crash.
 static EXITING: AtomicBool = AtomicBool::new(false);
+
+/// Threads that are inside the driver, which exit must let out first.
+static VISITORS: AtomicUsize = AtomicUsize::new(0);
+
+const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+
+extern "C" fn note_exit() {
+    EXITING.store(true, Ordering::SeqCst);
+    let started = Instant::now();
+    while VISITORS.load(Ordering::SeqCst) > 0 && started.elapsed() < EXIT_PATIENCE {
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// Runs `calls`, unless the process is exiting.
+fn visit<T>(calls: impl FnOnce() -> T) -> Option<T> {
+    VISITORS.fetch_add(1, Ordering::SeqCst);
+    let result = (!EXITING.load(Ordering::SeqCst)).then(calls);
+    VISITORS.fetch_sub(1, Ordering::SeqCst);
+    result
+}
 
 /// Calls a driver function, and names it in the error.
 macro_rules! call {
@@ -54,9 +76,6 @@ fn ruins_context(code: i32) -> bool {
 /// Starts the driver once, and gives its version and its number of GPUs.
 fn start() -> Result<(c_int, u32)> {
     static STARTED: OnceLock<(c_int, u32)> = OnceLock::new();
-    extern "C" fn note_exit() {
-        EXITING.store(true, Ordering::Release);
-    }
 
     if let Some(&started) = STARTED.get() {
         return Ok(started);
@@ -87,7 +106,7 @@ fn start() -> Result<(c_int, u32)> {
         return Err(Error::NoDriver { reason });
     }
     Ok(*STARTED.get_or_init(|| {
-        // SAFETY: the handler only sets a flag. Registered after the driver's, it runs before it.
+        // SAFETY: the handler calls no driver. Registered after the driver's, it runs before it.
         unsafe { libc::atexit(note_exit) };
         (version, count as u32)
     }))
@@ -135,24 +154,28 @@ impl Context {
 
     /// Runs `calls` with the context current, then restores whatever the thread had.
     pub(super) fn with<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
-        if EXITING.load(Ordering::Acquire) {
+        // Otherwise our calls would spoil a graph that the application is capturing on any thread.
+        let mut capture_mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the context is retained while `self` lives, and the last two calls undo the first
+        // two. They fail only where `calls` has failed too.
+        let result = visit(|| unsafe {
+            call!(cuCtxPushCurrent_v2(self.handle as sys::CUcontext))?;
+            sys::cuThreadExchangeStreamCaptureMode(&mut capture_mode);
+            let result = calls();
+            sys::cuThreadExchangeStreamCaptureMode(&mut capture_mode);
+            sys::cuCtxPopCurrent_v2(&mut ptr::null_mut());
+            result
+        });
+        result.unwrap_or_else(|| {
             let name = "the process is exiting".into();
-            return Err(Error::DeviceLost { call: "cuCtxPushCurrent", code: DEINITIALIZED, name });
-        }
-        // SAFETY: the context is retained while `self` lives.
-        unsafe { call!(cuCtxPushCurrent_v2(self.handle as sys::CUcontext))? };
-        let result = calls();
-        // SAFETY: pops what was just pushed. It fails only where `calls` has failed too.
-        unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) };
-        result
+            Err(Error::DeviceLost { call: "cuCtxPushCurrent", code: DEINITIALIZED, name })
+        })
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
-        if !EXITING.load(Ordering::Acquire) {
-            // SAFETY: balances the retain in `open`.
-            unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
-        }
+        // SAFETY: balances the retain in `open`.
+        visit(|| unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) });
     }
 }

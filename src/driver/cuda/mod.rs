@@ -101,8 +101,7 @@ impl Driver for Cuda {
     }
 
     fn create_event(&self) -> Result<EventId> {
-        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32
-            | crate::settings::knob("BLOCKING").unwrap_or(0) as u32;
+        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         let mut event = ptr::null_mut();
         // SAFETY: writes a local.
         self.context.with(|| unsafe { call!(cuEventCreate(&mut event, flags)) })?;

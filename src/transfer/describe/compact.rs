@@ -75,11 +75,10 @@ impl ViewRows {
         self.0.into_iter().map(|(_, chunk)| chunk).collect()
     }
 
-    /// The views and the payload buffers of only what the rows reach, in row order; or the rows
-    /// back, where they reach at least half of the payload and are cheaper to send as they are.
-    /// A `payload` of `None` cannot be sent as it is.
-    pub(super) fn compact(self, payload: Option<usize>) -> Result<Vec<Source>, Self> {
-        if payload.is_some_and(|payload| payload == 0 || self.looks_dense(payload)) {
+    /// The views, and then the payload buffers, of only what the rows reach, in row order. Gives
+    /// the rows back where they reach `limit` bytes or more.
+    pub(super) fn compact(self, limit: usize) -> Result<Vec<Source>, Self> {
+        if limit == 0 || self.clearly_reaches(limit) {
             return Err(self);
         }
         let (mut cursor, mut reached) = (Cursor::default(), 0);
@@ -93,7 +92,7 @@ impl ViewRows {
                 lens.push(before.offset);
             }
             reached += row.payload_len();
-            payload.is_none_or(|payload| 2 * reached < payload)
+            reached < limit
         });
         if !is_sparse {
             return Err(self);
@@ -108,21 +107,21 @@ impl ViewRows {
         Ok(sources)
     }
 
-    /// Whether a sample clearly shows a dense array, which spares most arrays a pass over their
+    /// Whether a sample leaves little doubt of it, which spares most arrays a pass over their
     /// rows. No one string counts for much, and a wrong yes only sends more than it had to.
-    fn looks_dense(&self, payload: usize) -> bool {
+    fn clearly_reaches(&self, limit: usize) -> bool {
         let rows = self.len();
         if rows < 4 * MOST_SAMPLED {
             return false;
         }
-        let (sampled, cap) = ((rows / 32).min(MOST_SAMPLED), 8 * payload.div_ceil(rows).max(16));
+        let (sampled, cap) = ((rows / 32).min(MOST_SAMPLED), 16 * limit.div_ceil(rows).max(8));
         // Steps of the golden ratio fall in with no period in the data.
         let sample = (1..=sampled as u64).filter_map(|step| {
             let fraction = u128::from(step.wrapping_mul(0x9E37_79B9_7F4A_7C15));
             self.rows_from(((fraction * rows as u128) >> 64) as usize).next()
         });
         let reached: usize = sample.map(|row| row.payload_len().min(cap)).sum();
-        reached as f64 * rows as f64 / sampled as f64 >= 0.6 * payload as f64
+        reached as f64 * rows as f64 / sampled as f64 >= 1.2 * limit as f64
     }
 
     fn len(&self) -> usize {

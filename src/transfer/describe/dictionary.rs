@@ -11,7 +11,7 @@ use arrow_data::ArrayData;
 use arrow_schema::DataType;
 use smallvec::smallvec;
 
-use super::rows::{Chunks, Rows, each};
+use super::rows::{Chunks, Rows, append, each};
 use super::{Contents, Described, Description, Obstacle, Outline, Source};
 
 /// What is known of arrays met before, found by their memory and not by their values.
@@ -151,10 +151,7 @@ impl<'a> ValueUnion<'a> {
                 return key;
             }
         }
-        match self.values.last_mut() {
-            Some(run) if run.end() == index => run.len += 1,
-            _ => self.values.push(Rows::of(values, index..index + 1)),
-        }
+        append(&mut self.values, Rows::of(values, index..index + 1));
         self.len += 1;
         self.len - 1
     }

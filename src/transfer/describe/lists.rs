@@ -10,7 +10,7 @@ use arrow_buffer::{OffsetBuffer, ScalarBuffer};
 use arrow_schema::Field;
 use smallvec::{SmallVec, smallvec};
 
-use super::rows::{Chunks, Placement, Reach, Rows, each};
+use super::rows::{Chunks, Placement, Reach, Rows, append, each};
 use super::{Contents, Described, Description, Source};
 
 /// For each chunk, what its offsets point into and the range of it that they reach.
@@ -76,7 +76,8 @@ impl Description {
         Ok((self.add_chain(sources), reached))
     }
 
-    /// Sends the child from the first item that any row reaches to the last.
+    /// Sends the child from the first item that any row reaches to the last, or row by row where
+    /// they reach under half of that.
     pub(super) fn list_view<O: OffsetSizeTrait>(
         &mut self,
         chunks: &[Rows<'_>],
@@ -87,11 +88,28 @@ impl Description {
         let offsets = each(chunks, |rows| {
             let list = rows.typed::<GenericListViewArray<O>>()?;
             let (offsets, sizes) = (rows.slice(list.offsets()), rows.slice(list.sizes()));
-            let mut reach = Reach::NOTHING;
-            for (offset, size) in offsets.iter().zip(&sizes).filter(|(_, size)| !size.is_zero()) {
-                reach.cover(offset.as_usize(), size.as_usize());
+            let shown =
+                |row: usize| if list.is_valid(rows.start + row) { sizes[row] } else { O::zero() };
+            let (mut reach, mut reached) = (Reach::NOTHING, 0_usize);
+            for row in (0..rows.len).filter(|&row| !sizes[row].is_zero()) {
+                reach.cover(offsets[row].as_usize(), sizes[row].as_usize());
+                reached = reached.saturating_add(shown(row).as_usize());
             }
             let reach = reach.range();
+
+            if reached < reach.len() / 2 {
+                items.push(Rows::of(list.values(), 0..0));
+                let place = |row: usize| {
+                    let (start, len) = (offsets[row].as_usize(), shown(row).as_usize());
+                    if len > 0 {
+                        append(&mut items, Rows::of(list.values(), start..start + len));
+                    }
+                    placement.place::<O>(len)
+                };
+                let placed = (0..rows.len).map(place).collect::<Described<Vec<O>>>()?;
+                all_sizes.push((0..rows.len).map(shown).collect::<ScalarBuffer<O>>().into());
+                return Ok(ScalarBuffer::from(placed).into());
+            }
             let (base, span) = (O::usize_as(reach.start), O::usize_as(reach.len()));
             let start = placement.place::<O>(reach.len())?;
             items.push(Rows::of(list.values(), reach));

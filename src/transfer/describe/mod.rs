@@ -9,8 +9,6 @@ mod runs;
 mod unions;
 mod views;
 
-use std::collections::HashMap;
-
 use arrow_array::types::{BinaryType, LargeBinaryType, LargeUtf8Type, Utf8Type};
 use arrow_array::{Array, BooleanArray, FixedSizeListArray, StructArray};
 use arrow_buffer::NullBuffer;
@@ -34,8 +32,7 @@ pub(crate) struct Description {
     /// Batches often share dictionaries and view payloads, which then travel once. Both are found
     /// by address, and kept alive meanwhile so that no address is reused.
     dictionaries: dictionary::Seen<Outline>,
-    payloads: HashMap<(usize, usize), usize>,
-    payload_sizes: views::PayloadSizes,
+    payloads: views::Payloads,
 }
 
 /// Why a column cannot be described.

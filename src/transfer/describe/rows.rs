@@ -50,9 +50,19 @@ impl<'a> Rows<'a> {
     /// `None` where these rows have no null.
     pub(super) fn nulls(self) -> Option<NullBuffer> {
         let all = self.array.nulls()?;
-        let nulls =
-            if self.len == all.len() { all.clone() } else { all.slice(self.start, self.len) };
-        (nulls.null_count() > 0).then_some(nulls)
+        let count =
+            |start, len| len - all.buffer().count_set_bits_offset(all.offset() + start, len);
+        // A list's child is often sliced by only a few rows, and then those are fewer to count.
+        let nulls = match self.len > all.len() / 2 {
+            true => {
+                all.null_count() - count(0, self.start) - count(self.end(), all.len() - self.end())
+            }
+            false => count(self.start, self.len),
+        };
+        // SAFETY: that is the number of nulls in these rows.
+        (nulls > 0).then(|| unsafe {
+            NullBuffer::new_unchecked(all.inner().slice(self.start, self.len), nulls)
+        })
     }
 
     /// The bytes of rows of one width.
@@ -71,6 +81,16 @@ pub(super) fn each<'a, T>(
     part: impl FnMut(Rows<'a>) -> Described<T>,
 ) -> Described<SmallVec<[T; 1]>> {
     chunks.iter().copied().map(part).collect()
+}
+
+/// Adds rows to the chunks, as part of the last one where they follow on from it.
+pub(super) fn append<'a>(chunks: &mut Chunks<'a>, rows: Rows<'a>) {
+    match chunks.last_mut() {
+        Some(last) if std::ptr::addr_eq(last.array, rows.array) && last.end() == rows.start => {
+            last.len += rows.len
+        }
+        _ => chunks.push(rows),
+    }
 }
 
 /// Hands out consecutive ranges of a merged child, for as long as offsets of type `T` can name them.

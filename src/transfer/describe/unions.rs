@@ -1,10 +1,11 @@
 //! Sparse and dense unions.
 
 use arrow_array::UnionArray;
+use arrow_buffer::ScalarBuffer;
 use arrow_schema::UnionFields;
 use smallvec::smallvec;
 
-use super::rows::{Chunks, Placement, Reach, Rows, each};
+use super::rows::{Chunks, Placement, Reach, Rows, append, each};
 use super::{Contents, Described, Description, Obstacle, Source};
 
 /// A table with an entry for every type id, as a byte.
@@ -21,7 +22,8 @@ impl Description {
         Ok((smallvec![type_ids], children.collect::<Described<_>>()?))
     }
 
-    /// Sends each child from the first item that any row reaches to the last.
+    /// Sends each child from the first item that any row reaches to the last, or row by row where
+    /// they reach under half of that.
     pub(super) fn dense_union(&mut self, chunks: &[Rows<'_>], fields: &UnionFields) -> Contents {
         let mut children: Vec<(Placement, Chunks<'_>)> =
             fields.iter().map(|_| Default::default()).collect();
@@ -34,6 +36,10 @@ impl Description {
             for (&id, &offset) in type_ids.iter().zip(&offsets) {
                 let negative = |_| Obstacle::Invalid("a union's offset is negative");
                 reaches[slot(id)].cover(usize::try_from(offset).map_err(negative)?, 1);
+            }
+            let spanned: usize = reaches.iter().map(|reach| reach.range().len()).sum();
+            if rows.len < spanned / 2 {
+                return gather(union, type_ids.iter().zip(&offsets), fields, &mut children);
             }
             let mut shifts = [0; IDS];
             for ((id, _), (placement, items)) in fields.iter().zip(&mut children) {
@@ -54,6 +60,27 @@ impl Description {
             each(chunks, |rows| Ok(rows.slice(rows.typed::<UnionArray>()?.type_ids()).into()))?;
         Ok(self.add_chain(ids))
     }
+}
+
+/// Adds each row's item to its child, and gives the rows' new offsets.
+fn gather<'a, 'row>(
+    union: &'a UnionArray,
+    rows: impl Iterator<Item = (&'row i8, &'row i32)>,
+    fields: &UnionFields,
+    children: &mut [(Placement, Chunks<'a>)],
+) -> Described<Source> {
+    let mut positions = [usize::MAX; IDS];
+    for (position, ((id, _), (_, items))) in fields.iter().zip(&mut *children).enumerate() {
+        positions[slot(id)] = position;
+        items.push(Rows::of(union.child(id), 0..0));
+    }
+    let place = |(&id, &offset): (&i8, &i32)| {
+        let unknown = Obstacle::Invalid("a union's type id names no child");
+        let (placement, items) = children.get_mut(positions[slot(id)]).ok_or(unknown)?;
+        append(items, Rows::of(union.child(id), offset as usize..offset as usize + 1));
+        placement.place::<i32>(1)
+    };
+    Ok(ScalarBuffer::from(rows.map(place).collect::<Described<Vec<i32>>>()?).into())
 }
 
 fn slot(type_id: i8) -> usize {

@@ -17,43 +17,85 @@ use super::{Contents, Described, Description, Source};
 /// A list of payload buffers, which all slices of an array share.
 type Payload = Arc<[Buffer]>;
 
-/// The bytes of each list met so far, so that many slices cost no more than one.
-pub(super) type PayloadSizes = HashMap<usize, (Payload, Option<usize>)>;
+/// A buffer's address and length.
+type Identity = (usize, usize);
 
-impl Description {
-    pub(super) fn views(&mut self, chunks: &[Rows<'_>]) -> Contents {
-        let chunks = each(chunks, |rows| match rows.array.data_type() {
-            DataType::Utf8View => view_chunk::<StringViewType>(rows),
-            _ => view_chunk::<BinaryViewType>(rows),
-        })?;
-        let payload = self.payload_size(&chunks);
-        let buffers = match ViewRows::new(chunks.into_vec()).compact(payload) {
-            Ok(sources) => sources.into_iter().map(|source| self.add(source)).collect(),
-            Err(rows) => self.views_with_whole_payload(rows.into_chunks()),
-        };
-        Ok((buffers, vec![]))
+/// What one upload knows of the payloads that its batches may share.
+#[derive(Default)]
+pub(super) struct Payloads {
+    /// The source of each buffer that is sent whole.
+    sent: HashMap<Identity, usize>,
+    /// Each list's measure, so that many slices of an array cost no more than one.
+    measured: HashMap<usize, (Payload, Measure)>,
+    /// The bytes compacted out of each payload so far.
+    compacted: HashMap<Identity, usize>,
+}
+
+/// Some payload buffers, each counted once.
+#[derive(Clone, Copy, Default)]
+struct Measure {
+    bytes: usize,
+    /// It stands for them all.
+    longest: Identity,
+}
+
+impl Measure {
+    fn of(chunks: &[ViewChunk], counts: impl Fn(&Identity) -> bool) -> Self {
+        let (mut lists, mut buffers) = (HashSet::new(), HashSet::new());
+        let lists = chunks.iter().filter(|chunk| lists.insert(address_of(&chunk.payload)));
+        let all = lists.flat_map(|chunk| chunk.payload.iter().map(identity));
+        all.filter(|buffer| counts(buffer) && buffers.insert(*buffer)).fold(
+            Self::default(),
+            |sum, buffer| Self {
+                bytes: sum.bytes + buffer.1,
+                longest: if buffer.1 > sum.longest.1 { buffer } else { sum.longest },
+            },
+        )
     }
+}
 
-    /// The bytes of all the chunks' payload buffers, each counted once. `None` if one is too long
-    /// for a signed offset.
-    fn payload_size(&mut self, chunks: &[ViewChunk]) -> Option<usize> {
-        let measure = || {
-            let (mut lists, mut buffers) = (HashSet::new(), HashSet::new());
-            let lists = chunks.iter().filter(|chunk| lists.insert(address_of(&chunk.payload)));
-            let all = lists.flat_map(|chunk| chunk.payload.iter());
-            all.filter(|buffer| buffers.insert(identity(buffer)))
-                .map(|buffer| Some(buffer.len()).filter(|&len| len <= MAX_PAYLOAD))
-                .sum()
-        };
-        match chunks {
+impl Payloads {
+    /// The payload that sending these chunks as they are would add to the upload.
+    fn unsent(&mut self, chunks: &[ViewChunk]) -> Measure {
+        let measure = || Measure::of(chunks, |_| true);
+        let whole = match chunks {
             [ViewChunk { payload, .. }] if !payload.is_empty() => {
-                self.payload_sizes
+                self.measured
                     .entry(address_of(payload))
                     .or_insert_with(|| (payload.clone(), measure()))
                     .1
             }
             _ => measure(),
+        };
+        match self.sent.contains_key(&whole.longest) {
+            true => Measure::of(chunks, |buffer| !self.sent.contains_key(buffer)),
+            false => whole,
         }
+    }
+}
+
+impl Description {
+    /// Compacts rows that reach under half of their payload, until the batches that share it have
+    /// together taken as much as it holds.
+    pub(super) fn views(&mut self, chunks: &[Rows<'_>]) -> Contents {
+        let chunks = each(chunks, |rows| match rows.array.data_type() {
+            DataType::Utf8View => view_chunk::<StringViewType>(rows),
+            _ => view_chunk::<BinaryViewType>(rows),
+        })?;
+        let Measure { bytes, longest } = self.payloads.unsent(&chunks);
+        let compacted = self.payloads.compacted.entry(longest).or_default();
+        let limit = match longest.1 {
+            ..=MAX_PAYLOAD => bytes.div_ceil(2).min((bytes + 1).saturating_sub(*compacted)),
+            _ => usize::MAX,
+        };
+        let buffers = match ViewRows::new(chunks.into_vec()).compact(limit) {
+            Ok(sources) => {
+                *compacted += sources[1..].iter().map(Source::len).sum::<usize>();
+                sources.into_iter().map(|source| self.add(source)).collect()
+            }
+            Err(rows) => self.views_with_whole_payload(rows.into_chunks()),
+        };
+        Ok((buffers, vec![]))
     }
 
     fn views_with_whole_payload(&mut self, chunks: Vec<ViewChunk>) -> SmallVec<[usize; 2]> {
@@ -88,7 +130,7 @@ impl Description {
     }
 
     fn shared_payload(&mut self, buffer: &Buffer) -> usize {
-        *self.payloads.entry(identity(buffer)).or_insert_with(|| {
+        *self.payloads.sent.entry(identity(buffer)).or_insert_with(|| {
             self.sources.push(Source::Bytes(buffer.clone()));
             self.sources.len() - 1
         })
@@ -116,6 +158,6 @@ fn address_of(payload: &Payload) -> usize {
     Arc::as_ptr(payload).addr()
 }
 
-fn identity(buffer: &Buffer) -> (usize, usize) {
+fn identity(buffer: &Buffer) -> Identity {
     (buffer.as_ptr().addr(), buffer.len())
 }

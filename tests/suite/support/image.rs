@@ -1,5 +1,8 @@
 //! Judges what lies on the device, from its raw bytes and with no help from `download`.
 
+use std::collections::HashMap;
+use std::slice;
+
 use arrow_array::{Array, RecordBatch};
 use arrow_buffer::Buffer;
 use arrow_data::{ArrayData, ByteView};
@@ -9,27 +12,59 @@ use pinframe::{DeviceBatch, DeviceBuffer, DeviceColumn};
 
 use super::oracle::{assert_same_data, index, index_width};
 
+/// The view payload on the device, by address, and how much of it the rows reach.
+#[derive(Default)]
+struct Payload {
+    buffers: HashMap<u64, usize>,
+    reached: usize,
+}
+
+impl Payload {
+    #[track_caller]
+    fn assert_at_most(&self, times_reached: usize) {
+        let sent: usize = self.buffers.values().sum();
+        assert!(sent <= times_reached * self.reached, "{} of {sent} bytes", self.reached);
+    }
+}
+
+/// Batches that share a payload take compacted copies until it is cheaper to send it whole.
+#[track_caller]
+pub(crate) fn assert_holds_batches(
+    strict: &Strict,
+    resident: &[DeviceBatch],
+    sources: &[RecordBatch],
+) {
+    assert_eq!(resident.len(), sources.len());
+    let mut payload = Payload::default();
+    for (resident, source) in resident.iter().zip(sources) {
+        assert_eq!(resident.schema(), source.schema_ref());
+        assert_eq!(resident.num_rows(), source.num_rows());
+        assert_eq!(resident.num_columns(), source.num_columns());
+        for (column, source) in resident.columns().iter().zip(source.columns()) {
+            assert_same_data(&image(strict, column, &mut payload), &source.to_data());
+        }
+    }
+    payload.assert_at_most(if sources.len() == 1 { 2 } else { 3 });
+}
+
 #[track_caller]
 pub(crate) fn assert_holds_batch(strict: &Strict, resident: &DeviceBatch, source: &RecordBatch) {
-    assert_eq!(resident.schema(), source.schema_ref());
-    assert_eq!(resident.num_rows(), source.num_rows());
-    assert_eq!(resident.num_columns(), source.num_columns());
-    for (column, source) in resident.columns().iter().zip(source.columns()) {
-        assert_holds(strict, column, source);
-    }
+    assert_holds_batches(strict, slice::from_ref(resident), slice::from_ref(source));
 }
 
 /// Checks that `column` is plain, aligned and padded Arrow with the rows of `source` and no more.
 #[track_caller]
 pub(crate) fn assert_holds(strict: &Strict, column: &DeviceColumn, source: &dyn Array) {
-    assert_same_data(&image(strict, column), &source.to_data());
+    let mut payload = Payload::default();
+    assert_same_data(&image(strict, column, &mut payload), &source.to_data());
+    payload.assert_at_most(2);
 }
 
-fn image(strict: &Strict, column: &DeviceColumn) -> ArrayData {
+fn image(strict: &Strict, column: &DeviceColumn, payload: &mut Payload) -> ArrayData {
     let data_type = column.data_type();
     assert_eq!(column.offset(), 0, "offset of {data_type}");
     let buffers = column.buffers().iter().map(|buffer| read(strict, buffer));
-    let children = column.children().iter().map(|child| image(strict, child));
+    let children = column.children().iter().map(|child| image(strict, child, payload));
     let data = ArrayData::builder(data_type.clone())
         .len(column.len())
         .null_bit_buffer(column.validity().map(|buffer| read(strict, buffer)))
@@ -43,6 +78,13 @@ fn image(strict: &Strict, column: &DeviceColumn) -> ArrayData {
     }
     if *data_type != DataType::Null {
         assert_eq!(column.null_count(), data.null_count(), "{data_type}");
+    }
+    if matches!(data_type, DataType::BinaryView | DataType::Utf8View) {
+        let lens = data.buffer::<u128>(0).iter().map(|&view| ByteView::from(view).length as usize);
+        payload.reached += lens.filter(|&len| len > 12).sum::<usize>();
+        payload
+            .buffers
+            .extend(column.buffers()[1..].iter().map(|buffer| (buffer.address(), buffer.len())));
     }
     assert_trimmed(&data);
     data
@@ -82,14 +124,7 @@ fn assert_trimmed(data: &ArrayData) {
         Binary | LargeBinary | Utf8 | LargeUtf8 => {
             expect_buffers(&[(rows + 1) * width, reach_of_offsets()]);
         }
-        BinaryView | Utf8View => {
-            assert_eq!(buffer_lens[0], rows * 16);
-            let views = data.buffer::<u128>(0).iter();
-            let lens = views.map(|&view| ByteView::from(view).length as usize);
-            let reached: usize = lens.filter(|&len| len > 12).sum();
-            let payload: usize = buffer_lens[1..].iter().sum();
-            assert!(payload <= 2 * reached + 1, "{reached} of {payload} bytes");
-        }
+        BinaryView | Utf8View => assert_eq!(buffer_lens[0], rows * 16),
         List(_) | LargeList(_) | Map(..) => {
             expect_buffers(&[(rows + 1) * width]);
             expect_child_rows(reach_of_offsets());
