@@ -42,6 +42,10 @@ impl Completion {
         (Self(signal), Ticket { work: Arc::new(work), ended: false })
     }
 
+    pub(crate) fn is_done(&self) -> bool {
+        self.0.lock().outcome.is_some()
+    }
+
     /// Parks the thread until the outcome is there.
     pub(crate) fn wait(mut self) -> Result<()> {
         struct Unpark(Thread);

@@ -74,6 +74,14 @@ pub enum Error {
         /// What stands in the way.
         reason: String,
     },
+    /// A column has no counterpart on the other side, between Polars and Arrow.
+    #[non_exhaustive]
+    CannotConvert {
+        /// The column's name; empty for a lone array.
+        column: String,
+        /// The type, name or value that is refused.
+        reason: String,
+    },
     /// Batches that must share a schema do not.
     #[non_exhaustive]
     SchemaMismatch {
@@ -182,6 +190,9 @@ impl fmt::Display for Error {
             }
             Self::CannotMerge { column, reason } => {
                 write!(f, "{} cannot be merged: {reason}", subject(column))
+            }
+            Self::CannotConvert { column, reason } => {
+                write!(f, "{} cannot be converted: {reason}", subject(column))
             }
             Self::SchemaMismatch { batch, expected, found } => {
                 write!(f, "batch {batch} has another schema than the table: ")?;

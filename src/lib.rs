@@ -18,7 +18,7 @@
 //! Start at [`Device`]. Every Arrow layout travels, nested in any way, and comes back bit for bit.
 //! The crate builds without a CUDA toolkit and starts without a driver.
 //!
-//! The feature `testing` adds a strict driver that counts calls and injects failures.
+//! The feature `polars` adds transfers of Polars frames and series, and `testing` adds a strict driver that counts calls and injects failures.
 
 #[cfg(not(all(unix, target_pointer_width = "64", target_endian = "little")))]
 compile_error!("pinframe needs a 64-bit little-endian Unix; a GPU needs Linux");
@@ -43,7 +43,13 @@ pub use column::{DeviceBatch, DeviceBuffer, DeviceColumn, DeviceTable, MAX_NESTI
 pub use device::{Device, DeviceBuilder, Statistics};
 pub use driver::{DeviceInfo, DeviceSelector};
 pub use error::{Error, MemoryKind, Result};
-pub use memory::MemoryUsage;
+#[cfg(feature = "polars")]
+pub use interop::polars::{DownloadPolars, UploadPolars};
+pub use memory::{MemoryUsage, PinnedBuffer};
+#[cfg(feature = "polars")]
+pub use polars;
 pub use settings::Settings;
-pub use transfer::{Download, DownloadOptions, Traffic, Upload};
+pub use transfer::{
+    Chunk, Download, DownloadOptions, DownloadStream, StreamItem, Traffic, Upload, UploadStream,
+};
 pub use {arrow_array, arrow_buffer, arrow_data, arrow_schema};

@@ -9,8 +9,21 @@ pub struct Case {
     pub name: &'static str,
     /// What it times.
     pub about: &'static str,
-    pub(super) workload: Workload,
+    pub(super) data: Data,
     pub(super) method: Method,
+}
+
+/// What a case moves, and in which form.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Data {
+    Batch(Workload),
+    /// 4,000 batches of 8,192 rows, through the stream adapters.
+    Stream,
+    #[cfg(feature = "polars")]
+    TallFrame,
+    /// In 1,000 chunks, which are merged on the way up.
+    #[cfg(feature = "polars")]
+    LineitemFrame,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +59,10 @@ pub fn cases() -> &'static [Case] {
         method: Method,
         about: &'static str,
     ) -> Case {
-        Case { name, about, workload, method }
+        Case { name, about, data: Data::Batch(workload), method }
+    }
+    const fn of(name: &'static str, data: Data, method: Method, about: &'static str) -> Case {
+        Case { name, about, data, method }
     }
     const CASES: &[Case] = &[
         case("tall-download", Tall, Download, "10 GB of Int64 and Float64, warm pool"),
@@ -73,6 +89,16 @@ pub fn cases() -> &'static [Case] {
         case("wide-10000-upload", Wide(10_000), Upload, "ten times the columns"),
         case("tiny-download", Tiny, Download, "the latency of one column of 128 rows"),
         case("tiny-upload", Tiny, Upload, "from ordinary memory"),
+        of("batches-download", Data::Stream, Download, "a stream of 4,000 batches of 8,192 rows"),
+        of("batches-upload", Data::Stream, Upload, "from ordinary memory, unmerged"),
+        #[cfg(feature = "polars")]
+        of("polars-tall-download", Data::TallFrame, Download, "tall, to a frame"),
+        #[cfg(feature = "polars")]
+        of("polars-tall-upload", Data::TallFrame, Upload, "from a frame in ordinary memory"),
+        #[cfg(feature = "polars")]
+        of("polars-lineitem-download", Data::LineitemFrame, Download, "with Categorical and Enum"),
+        #[cfg(feature = "polars")]
+        of("polars-lineitem-upload", Data::LineitemFrame, Upload, "in 1,000 chunks, merged"),
     ];
     CASES
 }

@@ -2,10 +2,14 @@
 //! docs/performance.md explains the method. None of this is stable API.
 
 mod cases;
+#[cfg(feature = "polars")]
+mod frames;
 mod measurement;
 mod nested;
 mod references;
+mod subject;
 mod suite;
+mod trial;
 mod workload;
 
 use std::fmt;

@@ -1,9 +1,10 @@
 //! What the cases are measured against: plain driver copies, with none of the engine.
 
+use std::collections::HashSet;
 use std::slice;
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
+use arrow_array::ArrayRef;
 use arrow_buffer::Buffer;
 use arrow_data::ArrayData;
 use rand::rngs::SmallRng;
@@ -15,7 +16,7 @@ use crate::driver::{Direction, SharedDriver, Span, Stream};
 use crate::error::{Error, Result};
 use crate::memory::DeviceBlock;
 use crate::system::{HUGE_PAGE, MIB, Mapping};
-use crate::{Device, DeviceBatch, DeviceBuffer};
+use crate::{Device, DeviceBuffer, DeviceTable};
 
 /// The median rate in GB/s of five pinned copies of `bytes`. It allocates that much on both sides.
 pub fn ceiling(device: &Device, direction: Direction, bytes: usize) -> Result<f64> {
@@ -85,10 +86,9 @@ impl References {
     }
 
     /// Seconds for one allocation and one copy per buffer, from where the buffers are.
-    pub(super) fn baseline_upload(&self, batch: &RecordBatch) -> Result<f64> {
-        let (mut buffers, mut blocks) = (Vec::new(), Vec::new());
-        batch.columns().iter().for_each(|array| collect_buffers(&array.to_data(), &mut buffers));
-        let spans = buffers.iter().filter(|buffer| !buffer.is_empty()).map(|buffer| {
+    pub(super) fn baseline_upload(&self, arrays: &[ArrayRef]) -> Result<f64> {
+        let (buffers, mut blocks) = (host_buffers(arrays), Vec::new());
+        let spans = buffers.iter().map(|buffer| {
             let (host, len) = (buffer.as_ptr() as usize, buffer.len());
             let block =
                 self.device.engine.pools.device.grant(len)?.allocate(len, Some(&self.stream))?;
@@ -101,9 +101,9 @@ impl References {
     }
 
     /// Seconds for one copy per buffer into fresh memory, with huge pages advised where they fit.
-    pub(super) fn baseline_download(&self, batch: &DeviceBatch) -> Result<f64> {
+    pub(super) fn baseline_download(&self, table: &DeviceTable) -> Result<f64> {
         let (mut small, mut large) = (Vec::<Vec<u8>>::new(), Vec::new());
-        let spans = device_buffers(batch).into_iter().map(|buffer| {
+        let spans = device_buffers(table).into_iter().map(|buffer| {
             let host = if buffer.len() < HUGE_PAGE {
                 small.push_mut(Vec::with_capacity(buffer.len())).as_mut_ptr() as usize
             } else {
@@ -111,24 +111,56 @@ impl References {
             };
             Ok(Span { host, device: buffer.address(), len: buffer.len() })
         });
-        // SAFETY: the batch and the new memory outlive the call.
+        // SAFETY: the table and the new memory outlive the call.
         Ok(timed(|| unsafe { self.copy_all(Direction::Download, spans) })?.0)
     }
 
     /// Seconds for the same with each destination pinned for the call, and unpinned after it.
-    pub(super) fn pin_each_call(&self, batch: &DeviceBatch) -> Result<f64> {
+    pub(super) fn pin_each_call(&self, table: &DeviceTable) -> Result<f64> {
         let mut results = Vec::new();
         let call = || {
             let mut pins = Vec::new();
-            let spans = device_buffers(batch).into_iter().map(|buffer| {
+            let spans = device_buffers(table).into_iter().map(|buffer| {
                 let mapping = results.push_mut(map(buffer.len())?);
                 pins.push(Pinned::new(&self.pinned.0, mapping)?);
                 Ok(Span { host: mapping.address(), device: buffer.address(), len: buffer.len() })
             });
-            // SAFETY: the batch and the new memory outlive the call.
+            // SAFETY: the table and the new memory outlive the call.
             unsafe { self.copy_all(Direction::Download, spans) }
         };
         Ok(timed(call)?.0)
+    }
+
+    /// Overwrites a result with random bits, so that a call which reuses its memory and skips a
+    /// copy cannot pass the check.
+    ///
+    /// # Safety
+    /// The result must share its memory with nothing, and be dropped unread.
+    pub(super) unsafe fn spoil_upload(&self, table: &DeviceTable) -> Result<()> {
+        let host = self.pinned.1.address();
+        let spans = device_buffers(table).into_iter().flat_map(|buffer| {
+            self.stretches(buffer.len())
+                .map(|(at, len)| Ok(Span { host, device: buffer.address() + at as u64, len }))
+        });
+        // SAFETY: the caller's promise, and no stretch is longer than the source.
+        unsafe { self.copy_all(Direction::Upload, spans) }
+    }
+
+    /// # Safety
+    /// As for [`Self::spoil_upload`].
+    pub(super) unsafe fn spoil_download(&self, arrays: &[ArrayRef]) -> Result<()> {
+        let (buffers, device) = (host_buffers(arrays), self.target.address());
+        let spans = buffers.iter().flat_map(|buffer| {
+            self.stretches(buffer.len())
+                .map(move |(at, len)| Ok(Span { host: buffer.as_ptr() as usize + at, device, len }))
+        });
+        // SAFETY: the caller's promise, and no stretch is longer than the source.
+        unsafe { self.copy_all(Direction::Download, spans) }
+    }
+
+    fn stretches(&self, len: usize) -> impl Iterator<Item = (usize, usize)> {
+        let longest = self.pinned.1.len();
+        (0..len).step_by(longest).map(move |at| (at, longest.min(len - at)))
     }
 
     /// Queues the copies on the one stream, and waits for them even after a failure.
@@ -147,16 +179,24 @@ impl References {
     }
 }
 
-fn collect_buffers(data: &ArrayData, buffers: &mut Vec<Buffer>) {
-    buffers.extend(
-        data.nulls().map(|nulls| nulls.buffer()).into_iter().chain(data.buffers()).cloned(),
-    );
-    data.child_data().iter().for_each(|child| collect_buffers(child, buffers));
+/// Each buffer that has bytes, once however many arrays share it.
+fn host_buffers(arrays: &[ArrayRef]) -> Vec<Buffer> {
+    fn collect(data: &ArrayData, buffers: &mut Vec<Buffer>) {
+        buffers.extend(
+            data.nulls().map(|nulls| nulls.buffer()).into_iter().chain(data.buffers()).cloned(),
+        );
+        data.child_data().iter().for_each(|child| collect(child, buffers));
+    }
+    let (mut buffers, mut seen) = (Vec::new(), HashSet::new());
+    arrays.iter().for_each(|array| collect(&array.to_data(), &mut buffers));
+    buffers.retain(|buffer| !buffer.is_empty() && seen.insert((buffer.as_ptr(), buffer.len())));
+    buffers
 }
 
-fn device_buffers(batch: &DeviceBatch) -> Vec<&DeviceBuffer> {
+fn device_buffers(table: &DeviceTable) -> Vec<&DeviceBuffer> {
     let mut buffers = Vec::new();
-    batch.columns().iter().for_each(|column| column.for_each_buffer(&mut |b| buffers.push(b)));
+    let columns = table.batches().iter().flat_map(|batch| batch.columns());
+    columns.for_each(|column| column.for_each_buffer(&mut |buffer| buffers.push(buffer)));
     buffers.retain(|buffer| !buffer.is_empty());
     buffers
 }

@@ -1,17 +1,16 @@
-//! Running a case: whole public calls, interleaved with the references, checked outside the timing.
+//! Running a case: its runs, interleaved with the references.
 
-use arrow_array::RecordBatch;
-use rayon::prelude::*;
+use std::any::Any;
 
-use super::cases::{Case, Method};
-use super::measurement::{Latency, Measurement, gb_per_s, median, quantile, timed};
+use super::cases::{Case, Data, Method};
+use super::measurement::{Latency, Measurement, gb_per_s, median, quantile};
 use super::references::References;
-use super::workload::LARGEST;
-use super::{Direction, Failure, Workload};
+use super::subject::Subject;
+use super::trial::{Sample, Trial};
+use super::workload::{LARGEST, small_batches};
+use super::{Failure, Workload};
 use crate::system::MIB;
-use crate::{Device, DeviceBatch, DeviceBuilder, DownloadOptions};
-
-type Outcome<T> = Result<T, Failure>;
+use crate::{Device, DeviceBuilder};
 
 /// The largest scale, up to 1, at which every case fits this machine.
 pub fn fitting_scale(device: &Device) -> f64 {
@@ -28,16 +27,7 @@ pub struct Suite {
     references: References,
     scale: f64,
     runs: usize,
-    latest: Option<(Workload, RecordBatch)>,
-}
-
-/// What one run of one step gives.
-#[derive(Default)]
-struct Sample {
-    /// The seconds of each call.
-    calls: Vec<f64>,
-    setup_seconds: Option<f64>,
-    held_bytes: Option<usize>,
+    latest: Option<(Data, Box<dyn Any>)>,
 }
 
 /// One row of a case.
@@ -49,17 +39,11 @@ enum Step {
     Streams(usize),
 }
 
-/// A workload on both sides.
-struct Data {
-    batch: RecordBatch,
-    resident: DeviceBatch,
-    /// A run of a small workload is the median of many calls.
-    calls_per_run: usize,
-}
+type Rows = Result<Vec<Measurement>, Failure>;
 
 impl Suite {
     /// Opens the device. Cases that need others make them from the same builder.
-    pub fn new(builder: DeviceBuilder, scale: f64, runs: usize) -> Outcome<Self> {
+    pub fn new(builder: DeviceBuilder, scale: f64, runs: usize) -> Result<Self, Failure> {
         let device = builder.clone().build()?;
         let ceiling_bytes = ((2048.0 * scale) as usize).max(16) * MIB;
         let references = References::new(&device, ceiling_bytes)?;
@@ -72,39 +56,61 @@ impl Suite {
     }
 
     /// Measures a case. The latest workload is kept, so run cases in their listed order.
-    pub fn run(
+    pub fn run(&mut self, case: &Case, progress: &mut dyn FnMut(&str)) -> Rows {
+        match case.data {
+            Data::Batch(workload) => self.run_on(case, |scale| workload.generate(scale), progress),
+            Data::Stream => self.run_on(case, small_batches, progress),
+            #[cfg(feature = "polars")]
+            Data::TallFrame => self.run_on(case, super::frames::tall, progress),
+            #[cfg(feature = "polars")]
+            Data::LineitemFrame => self.run_on(case, super::frames::lineitem, progress),
+        }
+    }
+
+    fn run_on<S: Subject>(
         &mut self,
         case: &Case,
+        generate: impl FnOnce(f64) -> crate::Result<S>,
         progress: &mut dyn FnMut(&str),
-    ) -> Outcome<Vec<Measurement>> {
+    ) -> Rows {
         progress("making the data");
-        let data = self.data(case.workload)?;
+        self.device.trim()?;
+        let kept = self.latest.take().filter(|(data, _)| *data == case.data);
+        let kept = kept.and_then(|(_, subject)| subject.downcast().ok());
+        let subject: S = kept.map_or_else(|| generate(self.scale), |subject| Ok(*subject))?;
+        self.latest = Some((case.data, Box::new(subject.clone())));
+
+        let mut trial = Trial {
+            builder: &self.builder,
+            device: &self.device,
+            references: &self.references,
+            resident: subject.upload(&self.device)?,
+            subject,
+            calls: self.calls_per_run(case.data),
+            check: false,
+        };
         let (direction, steps) = (case.method.direction(), steps_of(case));
         let mut samples: Vec<Vec<Sample>> = steps.iter().map(|_| Vec::new()).collect();
         let (mut ceilings, mut baselines) = (Vec::new(), Vec::new());
         for run in 1..=self.runs {
             progress(&format!("run {run} of {}", self.runs));
-            let baseline = self.baseline(direction, &data)?;
+            let baseline = trial.baseline(direction, run == 1)?;
             baselines.push(median(&baseline));
             ceilings.push(self.references.ceiling(direction)?);
-
-            let check = run == 1 || run == self.runs;
+            trial.check = run == self.runs;
             for ((_, step), samples) in steps.iter().zip(&mut samples) {
                 samples.push(match *step {
-                    Step::Call(method) => self.call(method, &data, check)?,
+                    Step::Call(method) => trial.call(method)?,
                     Step::Baseline => Sample::of(baseline.clone()),
                     Step::PinEachCall => {
-                        Sample::of(vec![self.references.pin_each_call(&data.resident)?])
+                        Sample::of(vec![self.references.pin_each_call(&trial.resident)?])
                     }
-                    Step::Streams(streams) => {
-                        let device = self.builder.clone().streams(streams).build()?;
-                        let resident = device.upload(&data.batch)?;
-                        warm_download(&device, &resident, &DownloadOptions::new(), &data, check)?
-                    }
+                    Step::Streams(streams) => trial.download_over(streams)?,
                 });
             }
         }
-        let bytes = data.resident.bytes();
+
+        let bytes = trial.resident.bytes();
         let measurement = |((case, _), samples): ((String, Step), Vec<Sample>)| {
             let runs: Vec<f64> = samples.iter().map(|sample| median(&sample.calls)).collect();
             let calls: Vec<f64> = samples.iter().flat_map(|sample| sample.calls.clone()).collect();
@@ -131,65 +137,14 @@ impl Suite {
         Ok(steps.into_iter().zip(samples).map(measurement).collect())
     }
 
-    fn data(&mut self, workload: Workload) -> Outcome<Data> {
-        self.device.trim()?;
-        let kept = self.latest.take().filter(|(kept, _)| *kept == workload);
-        let batch = kept.map_or_else(|| workload.generate(self.scale), |(_, batch)| Ok(batch))?;
-        self.latest = Some((workload, batch.clone()));
-        let calls = match workload {
-            Workload::Tiny => 2000,
-            Workload::Wide(columns) => 100_000 / columns,
+    /// A run of a small workload is the median of many calls.
+    fn calls_per_run(&self, data: Data) -> usize {
+        let calls = match data {
+            Data::Batch(Workload::Tiny) => 2000,
+            Data::Batch(Workload::Wide(columns)) => 100_000 / columns,
             _ => 1,
         };
-        let calls_per_run = ((calls as f64 * self.scale) as usize).max(calls.min(3));
-        Ok(Data { resident: self.device.upload(&batch)?, batch, calls_per_run })
-    }
-
-    fn baseline(&self, direction: Direction, data: &Data) -> crate::Result<Vec<f64>> {
-        let call = |_| match direction {
-            Direction::Upload => self.references.baseline_upload(&data.batch),
-            Direction::Download => self.references.baseline_download(&data.resident),
-        };
-        (0..data.calls_per_run).map(call).collect()
-    }
-
-    fn call(&self, method: Method, data: &Data, check: bool) -> Outcome<Sample> {
-        let (device, options) = (&self.device, DownloadOptions::new());
-        match method {
-            Method::Download | Method::Ladder => {
-                warm_download(device, &data.resident, &options, data, check)
-            }
-            Method::DownloadUnpinned => {
-                warm_download(device, &data.resident, &options.pinned(false), data, check)
-            }
-            Method::Upload => warm_upload(device, &data.batch, data, check),
-            Method::UploadWithThreads(threads) => warm_upload(
-                &self.builder.clone().threads(threads).build()?,
-                &data.batch,
-                data,
-                check,
-            ),
-            Method::UploadPinned => {
-                let sample = warm_upload(device, &device.download(&data.resident)?, data, check)?;
-                // What the pool holds here is the source.
-                Ok(Sample::of(sample.calls))
-            }
-            Method::DownloadCold => self.cold(|device| {
-                let resident = device.upload(&data.batch)?;
-                let (seconds, result) = timed(|| device.download(&resident))?;
-                check.then(|| compare(&result, &data.batch)).transpose()?;
-                Ok(Sample::held_by(device, vec![seconds]))
-            }),
-            Method::UploadCold => self.cold(|device| {
-                let (seconds, resident) = timed(|| device.upload(&data.batch))?;
-                finish_upload(device, vec![seconds], &resident, data, check)
-            }),
-        }
-    }
-
-    fn cold(&self, first_call: impl FnOnce(&Device) -> Outcome<Sample>) -> Outcome<Sample> {
-        let (setup, device) = timed(|| self.builder.clone().build())?;
-        Ok(Sample { setup_seconds: Some(setup), ..first_call(&device)? })
+        ((calls as f64 * self.scale) as usize).max(calls.min(3))
     }
 }
 
@@ -206,96 +161,4 @@ fn steps_of(case: &Case) -> Vec<(String, Step)> {
         ("pool-8-streams", Step::Streams(8)),
     ];
     steps.map(|(name, step)| (format!("{}/{name}", case.name), step)).into()
-}
-
-impl Sample {
-    fn of(calls: Vec<f64>) -> Self {
-        Self { calls, ..Self::default() }
-    }
-
-    fn held_by(device: &Device, calls: Vec<f64>) -> Self {
-        let host = device.statistics().host;
-        let held = (host.used + host.cached).saturating_sub(device.settings().staging_bytes);
-        Self { held_bytes: Some(held), ..Self::of(calls) }
-    }
-}
-
-/// Times calls after one that is not timed, and gives the last result. Each other result is
-/// dropped before the next call, so its memory is in the pool.
-fn warm<T>(calls: usize, call: impl Fn() -> crate::Result<T>) -> Outcome<(Vec<f64>, T)> {
-    let (mut samples, mut result) = (Vec::with_capacity(calls), call()?);
-    for _ in 0..calls {
-        drop(result);
-        let seconds;
-        (seconds, result) = timed(&call)?;
-        samples.push(seconds);
-    }
-    Ok((samples, result))
-}
-
-fn warm_download(
-    device: &Device,
-    resident: &DeviceBatch,
-    options: &DownloadOptions,
-    data: &Data,
-    check: bool,
-) -> Outcome<Sample> {
-    let (calls, result) = warm(data.calls_per_run, || device.download_with(resident, options))?;
-    check.then(|| compare(&result, &data.batch)).transpose()?;
-    Ok(Sample::held_by(device, calls))
-}
-
-fn warm_upload(device: &Device, source: &RecordBatch, data: &Data, check: bool) -> Outcome<Sample> {
-    let (calls, resident) = warm(data.calls_per_run, || device.upload(source))?;
-    finish_upload(device, calls, &resident, data, check)
-}
-
-fn finish_upload(
-    device: &Device,
-    calls: Vec<f64>,
-    resident: &DeviceBatch,
-    data: &Data,
-    check: bool,
-) -> Outcome<Sample> {
-    let sample = Sample::held_by(device, calls);
-    if check {
-        compare(&device.download(resident)?, &data.batch)?;
-        device.trim()?;
-    }
-    Ok(sample)
-}
-
-/// Arrow compares primitive values by their bits.
-fn compare(actual: &RecordBatch, expected: &RecordBatch) -> Outcome<()> {
-    const ROWS_PER_JOB: usize = 1 << 20;
-    let rows = expected.num_rows();
-    let same = |index: usize| {
-        let (actual, expected) = (actual.column(index), expected.column(index));
-        actual.len() == rows
-            && (0..rows).into_par_iter().step_by(ROWS_PER_JOB).all(|start| {
-                let len = ROWS_PER_JOB.min(rows - start);
-                *actual.slice(start, len) == *expected.slice(start, len)
-            })
-    };
-    match (0..expected.num_columns()).into_par_iter().find_first(|&index| !same(index)) {
-        Some(index) => Err(Failure::WrongResult(expected.schema().field(index).name().clone())),
-        None => Ok(()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_changed_column_fails_the_check() {
-        let batch = Workload::Wide(3).generate(1.0).unwrap();
-        let [first, second, _] = batch.columns() else { panic!("three columns") };
-        let columns = vec![first.clone(), second.clone(), second.clone()];
-        let changed = RecordBatch::try_new(batch.schema(), columns).unwrap();
-        assert!(compare(&batch, &batch).is_ok());
-        assert!(
-            matches!(compare(&changed, &batch), Err(Failure::WrongResult(name)) if name == "c2")
-        );
-    }
 }

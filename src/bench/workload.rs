@@ -44,12 +44,10 @@ impl Workload {
             Self::Tall => {
                 let poisson = Poisson::new(1000.0_f64).expect("the mean is positive");
                 let int = |rng: &mut SmallRng| rng.sample(poisson) as i64;
-                numbers(rows(TALL_ROWS), int, |rng| rng.random_range(-1.0..1.0))
+                numbers(rows(TALL_ROWS), 0, int, |rng| rng.random_range(-1.0..1.0))
             }
-            Self::Random(share) => {
-                numbers(rows(TALL_ROWS * share), Rng::random, |rng| f64::from_bits(rng.random()))
-            }
-            Self::Lineitem => lineitem(5.0 * scale),
+            Self::Random(share) => random_numbers(rows(TALL_ROWS * share), 0),
+            Self::Lineitem => concatenated(&lineitem_parts(scale, 64)?.concat()),
             Self::Nested => super::nested::batch(rows(18e6)),
             Self::Wide(columns) => batch_of((0..columns as u64).map(|seed| {
                 let nulls = nulls(1024, !seed);
@@ -87,24 +85,48 @@ pub(super) fn nulls(len: usize, seed: u64) -> Option<NullBuffer> {
     Some(BooleanBuffer::new(words, 0, len).into())
 }
 
+/// Batches of 8,192 rows with `Random`'s columns, each in memory of its own.
+pub(super) fn small_batches(scale: f64) -> Result<Vec<RecordBatch>> {
+    let count = ((4000.0 * scale) as u64).max(1);
+    let batches: Vec<_> = (0..count)
+        .into_par_iter()
+        .map(|index| random_numbers(8192, 10 * index))
+        .collect::<Result<_>>()?;
+    // As from a reader, they share one schema.
+    let schema = batches[0].schema();
+    Ok(batches
+        .into_iter()
+        .map(|batch| batch.with_schema(schema.clone()))
+        .collect::<Result<_, _>>()?)
+}
+
+fn random_numbers(rows: usize, seed: u64) -> Result<RecordBatch> {
+    numbers(rows, seed, Rng::random, |rng| f64::from_bits(rng.random()))
+}
+
 fn numbers(
     rows: usize,
+    seed: u64,
     int: impl Fn(&mut SmallRng) -> i64 + Sync,
     float: impl Fn(&mut SmallRng) -> f64 + Sync,
 ) -> Result<RecordBatch> {
-    let ints = (0..5).map(|seed| Arc::new(Int64Array::new(values(rows, seed, &int), None)) as _);
-    let floats =
-        (5..10).map(|seed| Arc::new(Float64Array::new(values(rows, seed, &float), None)) as _);
+    let ints =
+        (seed..seed + 5).map(|seed| Arc::new(Int64Array::new(values(rows, seed, &int), None)) as _);
+    let floats = (seed + 5..seed + 10)
+        .map(|seed| Arc::new(Float64Array::new(values(rows, seed, &float), None)) as _);
     batch_of(ints.chain(floats))
 }
 
-fn lineitem(scale_factor: f64) -> Result<RecordBatch> {
-    const PARTS: i32 = 64;
+/// TPC-H lineitem in this many parts, each as the generator's batches.
+pub(super) fn lineitem_parts(scale: f64, parts: i32) -> Result<Vec<Vec<RecordBatch>>> {
     // Below this, the generator has no suppliers to draw from.
-    let scale_factor = scale_factor.max(0.001);
-    let part = |part| LineItemArrow::new(LineItemGenerator::new(scale_factor, part, PARTS));
-    let batches: Vec<RecordBatch> =
-        (1..=PARTS).into_par_iter().flat_map_iter(part).collect::<Result<_, _>>()?;
+    let scale_factor = (5.0 * scale).max(0.001);
+    let part =
+        |part| LineItemArrow::new(LineItemGenerator::new(scale_factor, part, parts)).collect();
+    Ok((1..=parts).into_par_iter().map(part).collect::<Result<_, _>>()?)
+}
+
+pub(super) fn concatenated(batches: &[RecordBatch]) -> Result<RecordBatch> {
     let schema = batches[0].schema();
     let column = |index| concat(&batches.iter().map(|b| &**b.column(index)).collect::<Vec<_>>());
     let columns =

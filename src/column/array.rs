@@ -28,13 +28,22 @@ pub(crate) struct Node<Buffer, Child> {
 pub struct DeviceColumn {
     node: Arc<Node<DeviceBuffer, DeviceColumn>>,
     device: DeviceId,
+    /// What the library that these very values came from knows of them, beyond their Arrow type.
+    /// A column with other values must not inherit it.
+    #[cfg(feature = "polars")]
+    pub(crate) origin: Option<Arc<dyn std::any::Any + Send + Sync>>,
 }
 
 impl DeviceColumn {
     /// # Safety
     /// The buffers must hold a valid array of this shape: a download does not check it.
     pub(crate) unsafe fn new(node: Node<DeviceBuffer, Self>, device: DeviceId) -> Self {
-        Self { node: Arc::new(node), device }
+        Self {
+            node: Arc::new(node),
+            device,
+            #[cfg(feature = "polars")]
+            origin: None,
+        }
     }
 
     pub(crate) fn device(&self) -> DeviceId {

@@ -2,17 +2,21 @@
 
 mod builder;
 mod c_stream;
+#[cfg(feature = "polars")]
+mod polars;
+mod streams;
 
 use std::fmt;
 use std::sync::Arc;
 
+use arrow_buffer::ArrowNativeType;
 pub use builder::DeviceBuilder;
 
 use crate::driver::{DeviceInfo, DeviceSelector};
 use crate::error::{MemoryKind, Result};
-use crate::memory::MemoryUsage;
+use crate::memory::{MemoryUsage, PinnedBuffer};
 use crate::settings::Settings;
-use crate::transfer::{Download, DownloadOptions, Engine, Traffic, Upload, Via};
+use crate::transfer::{Chunk, Download, DownloadOptions, Engine, Traffic, Upload, Via};
 
 /// A GPU, or the host device, with the pools, streams and threads that serve it.
 ///
@@ -90,6 +94,18 @@ impl Device {
         self.engine.wait(source.send(Via(&self.engine))?.0)
     }
 
+    /// Like [`Device::upload`], but batches land as one batch, or arrays as one column, with one
+    /// contiguous buffer where each chunk had its own. Nothing is concatenated on the host.
+    ///
+    /// Dictionaries that differ become their union, and the keys are rewritten on the way.
+    ///
+    /// # Errors
+    /// [`CannotMerge`](crate::Error::CannotMerge) where offsets, run ends or keys would overflow
+    /// their type, or ordered dictionaries disagree; and those of [`Device::upload`].
+    pub fn upload_merged<C: Chunk>(&self, chunks: &[C]) -> Result<C::Merged> {
+        self.engine.wait(C::merge(chunks, Via(&self.engine))?.0)
+    }
+
     /// Copies a batch, a column or a table to the host, and blocks once, until all of it is there.
     ///
     /// The result's buffers are pinned blocks of the pool, which the device fills directly and
@@ -109,6 +125,17 @@ impl Device {
         options: &DownloadOptions,
     ) -> Result<R::Host> {
         self.engine.wait(resident.receive(Via(&self.engine), options)?.0)
+    }
+
+    /// Allocates `len` zeroed values from the pinned pool, to be filled in place and uploaded
+    /// without staging. It blocks where the pool has to grow. Where a download would get ordinary
+    /// memory, so does this.
+    ///
+    /// # Errors
+    /// [`OutOfMemory`](crate::Error::OutOfMemory) past the host budget.
+    pub fn allocate_pinned<T: ArrowNativeType>(&self, len: usize) -> Result<PinnedBuffer<T>> {
+        let engine = &self.engine;
+        PinnedBuffer::zeroed(len, &engine.pools.host, engine.pinning(0), engine.workers())
     }
 
     /// Warms a pool, so that transfers of `bytes` in all find their memory ready. It allocates and

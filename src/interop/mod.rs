@@ -1,5 +1,7 @@
 //! Other libraries' forms of Arrow data.
 
 mod c_stream;
+#[cfg(feature = "polars")]
+pub(crate) mod polars;
 
 pub(crate) use c_stream::read_c_stream;

@@ -8,12 +8,15 @@ mod device_pool;
 mod host_books;
 mod host_pool;
 mod janitor;
+mod pinned_buffer;
 
 use std::sync::Arc;
 
 pub(crate) use device_pool::{DeviceBlock, DevicePool};
 pub(crate) use host_books::HostBlock;
 pub(crate) use host_pool::{HostPool, Pinning};
+
+pub use pinned_buffer::PinnedBuffer;
 
 use self::janitor::Janitor;
 use crate::driver::SharedDriver;

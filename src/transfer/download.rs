@@ -100,11 +100,8 @@ impl Engine {
         let extents = plan::place(runs.iter().map(Run::len), &self.sizes);
 
         self.launch(Direction::Download, &extents, |flight| {
-            let pinning = match options.pinned {
-                true if flight.others() <= own_transfers => Pinning::UpTo(usize::MAX),
-                true => Pinning::UpTo(self.sizes.disruptive_pin),
-                false => Pinning::Never,
-            };
+            let pinning =
+                if options.pinned { self.pinning(own_transfers + 1) } else { Pinning::Never };
             let landings = self.send_runs(&runs, &extents, pinning, flight)?;
             // Made while the bytes travel, and read only once they have landed.
             let on_host = |(buffer, run): (&&DeviceBuffer, Option<usize>)| match run {

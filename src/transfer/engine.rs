@@ -13,7 +13,7 @@ use crate::column::DeviceId;
 use crate::completion::{Completion, Ticket};
 use crate::driver::{Direction, SharedDriver, Stream, StreamId};
 use crate::error::Result;
-use crate::memory::{Pools, padded};
+use crate::memory::{Pinning, Pools, padded};
 use crate::settings::{Settings, Sizes};
 use crate::system::{Stores, Workers, last_level_cache};
 
@@ -87,6 +87,10 @@ pub(crate) struct Underway<T> {
 }
 
 impl<T: 'static> Underway<T> {
+    pub(super) fn has_landed(&self) -> bool {
+        self.completion.is_done()
+    }
+
     /// Adds a step to the making of the result.
     pub(crate) fn map<U>(self, step: impl FnOnce(T) -> U + Send + 'static) -> Underway<U> {
         let Self { completion, tally, finish } = self;
@@ -174,6 +178,12 @@ impl Engine {
         }
     }
 
+    /// How far a caller with this many transfers of its own under way may grow the pinned pool.
+    pub(crate) fn pinning(&self, own_transfers: usize) -> Pinning {
+        let alone = Arc::strong_count(&self.flights) - 1 <= own_transfers;
+        Pinning::UpTo(if alone { usize::MAX } else { self.sizes.disruptive_pin })
+    }
+
     /// Blocks until the transfer has landed.
     pub(crate) fn wait<T>(&self, Underway { completion, tally, finish }: Underway<T>) -> Result<T> {
         if tally.handed_off {
@@ -211,11 +221,6 @@ impl Flight<'_> {
 
     pub(super) fn staged_piece_len(&self) -> usize {
         self.staged_piece_len
-    }
-
-    /// How many other transfers are under way.
-    pub(super) fn others(&self) -> usize {
-        Arc::strong_count(&self.engine.flights) - 2
     }
 
     /// Notes that this transfer wanted pinned memory and got ordinary.

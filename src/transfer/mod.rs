@@ -6,17 +6,22 @@ mod download;
 mod engine;
 mod lane;
 mod piece;
+mod pipeline;
 mod plan;
 mod ring;
 mod rotation;
 mod sender;
 mod shapes;
 mod source;
+mod stream;
 mod upload;
 
+#[cfg(feature = "polars")]
+pub(crate) use describe::Description;
 pub use download::DownloadOptions;
 pub(crate) use engine::Engine;
 pub use engine::Traffic;
 pub(crate) use ring::RingShape;
 pub(crate) use shapes::sealed::Via;
-pub use shapes::{Download, Upload};
+pub use shapes::{Chunk, Download, Upload};
+pub use stream::{DownloadStream, StreamItem, UploadStream};

@@ -9,12 +9,12 @@ use arrow_array::types::{
 use arrow_array::*;
 use arrow_schema::{Schema, SchemaRef};
 
-use self::sealed::{Receives, Sends, Started, Via};
+use self::sealed::{Merges, Receives, Sends, Started, Via};
 use super::describe::Description;
 use super::download::DownloadOptions;
 use super::engine::{Engine, Underway};
-use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, check_schemas};
-use crate::error::Result;
+use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, check_nesting, check_schemas};
+use crate::error::{Error, Result};
 
 /// What [`Device::upload`](crate::Device::upload) takes. The trait is sealed.
 ///
@@ -42,6 +42,17 @@ pub trait Download: Receives<Self::Host> {
     type Host;
 }
 
+/// What [`Device::upload_merged`](crate::Device::upload_merged) joins. The trait is sealed.
+///
+/// | Several | Become one |
+/// | --- | --- |
+/// | [`RecordBatch`] | [`DeviceBatch`] |
+/// | [`ArrayRef`] | [`DeviceColumn`] |
+pub trait Chunk: Merges<Self::Merged> {
+    /// What they become on the device.
+    type Merged;
+}
+
 pub(crate) mod sealed {
     use super::*;
 
@@ -51,6 +62,10 @@ pub(crate) mod sealed {
 
     pub trait Sends<Resident> {
         fn send(&self, via: Via<'_>) -> Result<Started<Resident>>;
+    }
+
+    pub trait Merges<Merged>: Sized {
+        fn merge(chunks: &[Self], via: Via<'_>) -> Result<Started<Merged>>;
     }
 
     pub trait Receives<Host> {
@@ -90,11 +105,11 @@ uploads!(
     [] Vec<RecordBatch>,
 );
 
-uploads!(DeviceColumn, |array, engine| engine.upload_array(array)?, ['a] dyn Array + 'a);
+uploads!(DeviceColumn, |array, engine| engine.upload_chunks([array as &dyn Array])?, ['a] dyn Array + 'a);
 
 uploads!(
     DeviceColumn,
-    |array, engine| engine.upload_array(array)?,
+    |array, engine| engine.upload_chunks([array as &dyn Array])?,
     [] ArrayRef,
     [] NullArray,
     [] BooleanArray,
@@ -111,6 +126,40 @@ uploads!(
     [K: ArrowDictionaryKeyType] DictionaryArray<K>,
     [R: RunEndIndexType] RunArray<R>,
 );
+
+impl Chunk for RecordBatch {
+    type Merged = DeviceBatch;
+}
+
+impl Merges<DeviceBatch> for RecordBatch {
+    fn merge(batches: &[Self], Via(engine): Via<'_>) -> Result<Started<DeviceBatch>> {
+        let nothing = [Self::new_empty(Arc::new(Schema::empty()))];
+        let batches = if batches.is_empty() { &nothing } else { batches };
+        check_schemas(batches[0].schema_ref(), batches.iter().map(Self::schema_ref))?;
+        Ok(Started(engine.upload_batches([batches].into_iter())?.map(only)))
+    }
+}
+
+impl Chunk for ArrayRef {
+    type Merged = DeviceColumn;
+}
+
+impl Merges<DeviceColumn> for ArrayRef {
+    fn merge(arrays: &[Self], Via(engine): Via<'_>) -> Result<Started<DeviceColumn>> {
+        let refuse = |reason: String| Err(Error::CannotMerge { column: String::new(), reason });
+        let Some(expected) = arrays.first().map(|array| array.data_type()) else {
+            return refuse("without a chunk it has no type".into());
+        };
+        arrays.iter().try_for_each(|array| check_nesting(array.data_type(), ""))?;
+        if let Some(index) = arrays.iter().position(|array| array.data_type() != expected) {
+            return refuse(format!(
+                "chunk {index} is {}, not {expected}",
+                arrays[index].data_type()
+            ));
+        }
+        Ok(Started(engine.upload_chunks(arrays.iter().map(|array| &**array))?))
+    }
+}
 
 macro_rules! downloads {
     ($resident:ty => $host:ty, |$this:ident, $engine:ident, $options:ident| $body:expr) => {
@@ -148,9 +197,12 @@ fn only<T>(mut one: Vec<T>) -> T {
 }
 
 impl Engine {
-    fn upload_array(&self, array: &dyn Array) -> Result<Underway<DeviceColumn>> {
+    fn upload_chunks<'a>(
+        &self,
+        chunks: impl IntoIterator<Item = &'a dyn Array>,
+    ) -> Result<Underway<DeviceColumn>> {
         let mut description = Description::default();
-        description.push([array], None)?;
+        description.push(chunks, None)?;
         Ok(self.upload(description)?.map(only))
     }
 

@@ -4,6 +4,7 @@
 //! - `huge::` needs gigabytes of memory.
 //! - `driver::` needs a machine with, or without, the NVIDIA driver.
 
+#[allow(dead_code, reason = "the suite uses the rest")]
 #[path = "../suite/support/image.rs"]
 mod image;
 #[path = "../suite/support/oracle.rs"]

@@ -10,7 +10,7 @@ mod unions;
 mod views;
 
 use arrow_array::types::{BinaryType, LargeBinaryType, LargeUtf8Type, Utf8Type};
-use arrow_array::{Array, BooleanArray, FixedSizeListArray, StructArray};
+use arrow_array::{Array, ArrayRef, BooleanArray, FixedSizeListArray, RecordBatch, StructArray};
 use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Field, FieldRef};
 use smallvec::{SmallVec, smallvec};
@@ -66,6 +66,22 @@ impl Description {
         })?;
         self.columns.push(outline);
         Ok(())
+    }
+
+    /// About what an upload of the batch sends.
+    pub(super) fn size_of(batch: &RecordBatch) -> usize {
+        let size = |array: &ArrayRef| match Layout::of(array.data_type()) {
+            Some(Layout::Fixed(width)) => {
+                width * array.len() + array.nulls().map_or(0, |n| n.len() / 8)
+            }
+            _ => {
+                let mut alone = Self::default();
+                alone
+                    .push([&**array], None)
+                    .map_or(0, |()| alone.sources.iter().map(Source::len).sum())
+            }
+        };
+        batch.columns().iter().map(size).sum()
     }
 
     fn add(&mut self, source: Source) -> usize {

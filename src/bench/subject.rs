@@ -1,0 +1,99 @@
+//! The forms in which a case's data lies on the host, each with the public calls that move it.
+
+use arrow_array::{ArrayRef, RecordBatch};
+use rayon::prelude::*;
+
+use crate::{Device, DeviceTable, DownloadOptions, Result};
+
+pub(super) trait Subject: Clone + Sized + 'static {
+    fn upload(&self, device: &Device) -> Result<DeviceTable>;
+
+    fn download(device: &Device, resident: &DeviceTable, options: &DownloadOptions)
+    -> Result<Self>;
+
+    /// Every chunk of every column, on the same memory.
+    fn arrays(&self) -> Result<Vec<ArrayRef>>;
+
+    /// The name of a column that is not the same in both.
+    fn difference(&self, expected: &Self) -> Option<String>;
+}
+
+impl Subject for RecordBatch {
+    fn upload(&self, device: &Device) -> Result<DeviceTable> {
+        device.upload(self).map(DeviceTable::from)
+    }
+
+    fn download(
+        device: &Device,
+        resident: &DeviceTable,
+        options: &DownloadOptions,
+    ) -> Result<Self> {
+        device.download_with(&resident.batches()[0], options)
+    }
+
+    fn arrays(&self) -> Result<Vec<ArrayRef>> {
+        Ok(self.columns().to_vec())
+    }
+
+    /// Arrow compares primitive values by their bits.
+    fn difference(&self, expected: &Self) -> Option<String> {
+        const ROWS_PER_JOB: usize = 1 << 20;
+        let rows = expected.num_rows();
+        let same = |index: usize| {
+            let (actual, expected) = (self.column(index), expected.column(index));
+            actual.len() == rows
+                && (0..rows).into_par_iter().step_by(ROWS_PER_JOB).all(|start| {
+                    let len = ROWS_PER_JOB.min(rows - start);
+                    *actual.slice(start, len) == *expected.slice(start, len)
+                })
+        };
+        let index =
+            (0..expected.num_columns()).into_par_iter().find_first(|&index| !same(index))?;
+        Some(expected.schema().field(index).name().clone())
+    }
+}
+
+/// Batches that go through the stream adapters. There is at least one.
+impl Subject for Vec<RecordBatch> {
+    fn upload(&self, device: &Device) -> Result<DeviceTable> {
+        DeviceTable::try_new(self[0].schema(), device.upload_stream(self).collect::<Result<_>>()?)
+    }
+
+    fn download(
+        device: &Device,
+        resident: &DeviceTable,
+        options: &DownloadOptions,
+    ) -> Result<Self> {
+        device.download_stream(resident.batches()).with_options(options).collect()
+    }
+
+    fn arrays(&self) -> Result<Vec<ArrayRef>> {
+        Ok(self.iter().flat_map(RecordBatch::columns).cloned().collect())
+    }
+
+    fn difference(&self, expected: &Self) -> Option<String> {
+        if self.len() != expected.len() {
+            return Some(expected[0].schema().field(0).name().clone());
+        }
+        self.par_iter()
+            .zip(expected)
+            .find_map_first(|(actual, expected)| actual.difference(expected))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bench::Workload;
+
+    #[test]
+    fn a_changed_column_or_a_missing_batch_is_a_difference() {
+        let batch = Workload::Wide(3).generate(1.0).unwrap();
+        let [first, second, _] = batch.columns() else { panic!("three columns") };
+        let columns = vec![first.clone(), second.clone(), second.clone()];
+        let changed = RecordBatch::try_new(batch.schema(), columns).unwrap();
+        assert_eq!(batch.difference(&batch), None);
+        assert_eq!(changed.difference(&batch).as_deref(), Some("c2"));
+        assert!(vec![batch.clone()].difference(&vec![batch; 2]).is_some());
+    }
+}

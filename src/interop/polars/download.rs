@@ -1,0 +1,119 @@
+//! From batches on the device to a frame whose memory is the pool's blocks.
+
+use arrow_array::ArrayRef;
+use arrow_schema::{Field, FieldRef, Schema};
+use polars::prelude::{DataFrame, DataType, IntoColumn, PlSmallStr, Series};
+use polars::series::IsSorted;
+use polars_arrow::array::new_empty_array;
+
+use super::dtype::{polars_dtype, repeated_name};
+use super::from_arrow::FromArrow;
+use super::origin::Origin;
+use super::relayout::{check_rows, physical_type};
+use super::{Converted, Refusal};
+use crate::column::{DeviceBatch, DeviceColumn};
+use crate::error::Result;
+use crate::transfer::{DownloadOptions, Engine};
+
+/// All that is known of a series before its bytes are there, so that a refusal costs no transfer.
+struct Plan {
+    name: PlSmallStr,
+    dtype: DataType,
+    sorted: IsSorted,
+    /// For each chunk, whether it came from Polars with this dtype.
+    native: Vec<bool>,
+}
+
+impl Plan {
+    fn new(field: &Field, chunks: &[&DeviceColumn]) -> Result<Self> {
+        let dtype = || {
+            check_rows(chunks.iter().map(|chunk| chunk.len()).fold(0, usize::saturating_add))?;
+            let origin = chunks.iter().find_map(|chunk| Origin::of(chunk));
+            origin.map_or_else(|| polars_dtype(field), |origin| Ok(origin.dtype.clone()))
+        };
+        let dtype = dtype().map_err(|refusal| refusal.of_column(field.name()))?;
+        let native = chunks
+            .iter()
+            .map(|chunk| Origin::of(chunk).is_some_and(|origin| origin.dtype == dtype))
+            .collect();
+        Ok(Self { name: field.name().into(), dtype, sorted: Origin::sortedness(chunks), native })
+    }
+
+    fn series<'a>(&self, arrays: impl Iterator<Item = &'a ArrayRef>) -> Result<Series> {
+        let mut converter = FromArrow::default();
+        let chunks = arrays.zip(&self.native).filter(|(array, _)| !array.is_empty()).map(
+            |(array, &native)| {
+                converter.is_native = native;
+                converter.chunk(array, &self.dtype)
+            },
+        );
+        let chunks = chunks
+            .collect::<Converted<Vec<_>>>()
+            .map_err(|refusal| refusal.of_column(&self.name))?;
+
+        // Given the chunks at once, Polars would scan times and rebuild the bitmaps of structs.
+        let empty = vec![new_empty_array(physical_type(&self.dtype))];
+        // SAFETY: all are physical arrays of the dtype that keep Polars' rules, and the length, the
+        // null count and the sortedness are all made anew.
+        let mut series = unsafe {
+            let mut series =
+                Series::from_chunks_and_dtype_unchecked(self.name.clone(), empty, &self.dtype);
+            if !chunks.is_empty() {
+                *series.chunks_mut() = chunks;
+            }
+            series
+        };
+        series.compute_len();
+
+        series.set_sorted_flag(self.sorted);
+        Ok(series)
+    }
+}
+
+pub(super) fn download_series(
+    engine: &Engine,
+    column: &DeviceColumn,
+    options: &DownloadOptions,
+) -> Result<Series> {
+    let name = Origin::of(column).map_or("", |origin| origin.name.as_str());
+    let plan = Plan::new(&Field::new(name, column.data_type().clone(), true), &[column])?;
+    plan.series(engine.wait(engine.download(vec![column.clone()], options, 0)?)?.iter())
+}
+
+pub(super) fn download_frame(
+    engine: &Engine,
+    schema: &Schema,
+    batches: &[DeviceBatch],
+    options: &DownloadOptions,
+) -> Result<DataFrame> {
+    if let Some(name) = repeated_name(schema.fields().iter().map(|field| &**field)) {
+        return Err(Refusal("Polars refuses two columns of one name".into()).of_column(name));
+    }
+    let plan = |(index, field): (usize, &FieldRef)| {
+        Plan::new(field, &batches.iter().map(|batch| &batch.columns()[index]).collect::<Vec<_>>())
+    };
+    let plans = schema.fields().iter().enumerate().map(plan).collect::<Result<Vec<_>>>()?;
+    let columns = batches.iter().flat_map(DeviceBatch::columns).cloned().collect();
+    let arrays = engine.wait(engine.download(columns, options, 0)?)?;
+    assemble(&plans, &arrays, batches.iter().map(DeviceBatch::num_rows).sum())
+}
+
+/// `arrays` holds the first batch's columns, then the second's, and so on.
+fn assemble(plans: &[Plan], arrays: &[ArrayRef], rows: usize) -> Result<DataFrame> {
+    let column = |(index, plan): (usize, &Plan)| {
+        plan.series(arrays.iter().skip(index).step_by(plans.len())).map(Series::into_column)
+    };
+    let columns = plans.iter().enumerate().map(column).collect::<Result<_>>()?;
+    DataFrame::new(rows, columns).map_err(|error| Refusal::from(error).of_column(""))
+}
+
+/// A frame on the batches' own memory, for the benchmarks. There must be at least one.
+#[cfg(feature = "bench")]
+pub(crate) fn frame_of(batches: &[arrow_array::RecordBatch]) -> Result<DataFrame> {
+    let plan = |field: &FieldRef| {
+        Ok(Plan { native: vec![false; batches.len()], ..Plan::new(field, &[])? })
+    };
+    let plans = batches[0].schema_ref().fields().iter().map(plan).collect::<Result<Vec<_>>>()?;
+    let arrays: Vec<ArrayRef> = batches.iter().flat_map(|batch| batch.columns()).cloned().collect();
+    assemble(&plans, &arrays, batches.iter().map(|batch| batch.num_rows()).sum())
+}

@@ -1,0 +1,126 @@
+//! The Arrow field of a Polars dtype: what Polars itself exports, its metadata included.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
+use arrow_schema::{DataType as Arrow, Field, TimeUnit};
+use polars::prelude::{CompatLevel, DataType, PlSmallStr};
+use polars_arrow::datatypes::{
+    ArrowDataType as Exported, Field as ExportedField, TimeUnit as ExportedUnit,
+};
+
+use super::{Converted, refuse};
+use crate::column::MAX_NESTING;
+use crate::error::{Error, Result};
+
+/// Arrow has no 128-bit integers, so they are extension types over 16 little-endian bytes.
+pub(super) const INT128: &str = "pinframe.int128";
+pub(super) const UINT128: &str = "pinframe.uint128";
+
+pub(super) fn arrow_field(name: &PlSmallStr, dtype: &DataType) -> Result<Field> {
+    if !fits(dtype, MAX_NESTING) {
+        return Err(Error::NestingTooDeep { column: name.to_string(), limit: MAX_NESTING });
+    }
+    let field = || {
+        if holds(dtype, DataType::is_object) {
+            refuse!("Polars' Object holds pointers into the host's memory");
+        }
+        if holds(dtype, |dtype| matches!(dtype, DataType::Unknown(_))) {
+            refuse!("its dtype is not known yet");
+        }
+        convert_field(&dtype.to_arrow_field(name.clone(), CompatLevel::newest()))
+    };
+    field().map_err(|refusal| refusal.of_column(name))
+}
+
+fn any_child(dtype: &DataType, test: impl Fn(&DataType) -> bool) -> bool {
+    match dtype {
+        DataType::List(item) | DataType::Array(item, _) => test(item),
+        DataType::Struct(fields) => fields.iter().any(|field| test(field.dtype())),
+        _ => dtype.is_extension() && test(&dtype.to_storage()),
+    }
+}
+
+fn fits(dtype: &DataType, levels: usize) -> bool {
+    let below = levels.wrapping_sub(usize::from(!dtype.is_extension()));
+    levels > 0 && !any_child(dtype, |child| !fits(child, below))
+}
+
+fn holds(dtype: &DataType, test: fn(&DataType) -> bool) -> bool {
+    test(dtype) || any_child(dtype, |child| holds(child, test))
+}
+
+fn convert_field(field: &ExportedField) -> Converted<Field> {
+    let entries = field.metadata.iter().flat_map(|metadata| metadata.iter());
+    let mut metadata: HashMap<String, String> =
+        entries.map(|(key, value)| (key.to_string(), value.to_string())).collect();
+    let storage = field.dtype.to_storage();
+    let (name, details) = match (&field.dtype, storage) {
+        (Exported::Extension(extension), _) => {
+            (Some(extension.name.as_str()), extension.metadata.as_ref())
+        }
+        (_, Exported::Int128) => (Some(INT128), None),
+        (_, Exported::UInt128) => (Some(UINT128), None),
+        _ => (None, None),
+    };
+    metadata.extend(name.map(|name| (EXTENSION_TYPE_NAME_KEY.into(), name.into())));
+    metadata
+        .extend(details.map(|details| (EXTENSION_TYPE_METADATA_KEY.into(), details.to_string())));
+    let ordered = matches!(storage, Exported::Dictionary(_, _, true));
+    let field = Field::new(field.name.as_str(), convert_type(storage)?, true);
+    Ok(field.with_metadata(metadata).with_dict_is_ordered(ordered))
+}
+
+fn convert_type(exported: &Exported) -> Converted<Arrow> {
+    let child = |field| convert_field(field).map(Arc::new);
+    Ok(match exported {
+        Exported::Null => Arrow::Null,
+        Exported::Boolean => Arrow::Boolean,
+        Exported::Int8 => Arrow::Int8,
+        Exported::Int16 => Arrow::Int16,
+        Exported::Int32 => Arrow::Int32,
+        Exported::Int64 => Arrow::Int64,
+        Exported::UInt8 => Arrow::UInt8,
+        Exported::UInt16 => Arrow::UInt16,
+        Exported::UInt32 => Arrow::UInt32,
+        Exported::UInt64 => Arrow::UInt64,
+        Exported::Int128 | Exported::UInt128 => Arrow::FixedSizeBinary(16),
+        Exported::Float16 => Arrow::Float16,
+        Exported::Float32 => Arrow::Float32,
+        Exported::Float64 => Arrow::Float64,
+        Exported::Decimal(precision, scale) => {
+            Arrow::Decimal128((*precision).try_into()?, (*scale).try_into()?)
+        }
+        Exported::Utf8View => Arrow::Utf8View,
+        Exported::BinaryView => Arrow::BinaryView,
+        Exported::LargeBinary => Arrow::LargeBinary,
+        Exported::Date32 => Arrow::Date32,
+        Exported::Timestamp(unit, zone) => {
+            Arrow::Timestamp(convert_unit(*unit), zone.as_deref().map(Arc::from))
+        }
+        Exported::Duration(unit) => Arrow::Duration(convert_unit(*unit)),
+        Exported::Time64(unit) => Arrow::Time64(convert_unit(*unit)),
+        Exported::LargeList(item) => Arrow::LargeList(child(item)?),
+        Exported::FixedSizeList(item, size) => match i32::try_from(*size) {
+            Ok(size) => Arrow::FixedSizeList(child(item)?, size),
+            Err(_) => refuse!("Arrow has no fixed-size list of {size} items"),
+        },
+        Exported::Struct(fields) => {
+            Arrow::Struct(fields.iter().map(child).collect::<Converted<_>>()?)
+        }
+        Exported::Dictionary(keys, values, _) => {
+            Arrow::Dictionary(convert_type(&(*keys).into())?.into(), convert_type(values)?.into())
+        }
+        other => refuse!("pinframe does not know Polars' {other:?}"),
+    })
+}
+
+fn convert_unit(unit: ExportedUnit) -> TimeUnit {
+    match unit {
+        ExportedUnit::Second => TimeUnit::Second,
+        ExportedUnit::Millisecond => TimeUnit::Millisecond,
+        ExportedUnit::Microsecond => TimeUnit::Microsecond,
+        ExportedUnit::Nanosecond => TimeUnit::Nanosecond,
+    }
+}

@@ -1,0 +1,144 @@
+//! Polars frames and series. Their buffers are lent to Arrow arrays and back, so they take the
+//! same path as Arrow's own.
+//!
+//! The C data interface is not used: Polars' side of it renumbers and hashes categories, and copies
+//! sliced bitmaps.
+
+mod download;
+mod dtype;
+mod field;
+mod from_arrow;
+mod memory;
+mod origin;
+mod relayout;
+mod to_arrow;
+mod upload;
+
+use polars::prelude::{Column, DataFrame, Series};
+
+use self::sealed::{ReceivesPolars, SendsPolars};
+pub(crate) use self::upload::upload_merged;
+#[cfg(feature = "bench")]
+pub(crate) use self::{download::frame_of, upload::arrow_chunks};
+use crate::column::{DeviceBatch, DeviceColumn, DeviceTable};
+use crate::error::{Error, Result};
+use crate::transfer::{DownloadOptions, Via};
+
+/// What [`Device::upload_polars`](crate::Device::upload_polars) takes. The trait is sealed.
+///
+/// | From | To |
+/// | --- | --- |
+/// | [`DataFrame`] | [`DeviceTable`] |
+/// | [`Series`] or [`Column`], whose chunks are merged | [`DeviceColumn`] |
+pub trait UploadPolars: SendsPolars<Self::Resident> {
+    /// What it becomes on the device.
+    type Resident;
+}
+
+/// What [`Device::download_polars`](crate::Device::download_polars) takes. The trait is sealed.
+///
+/// | From | To |
+/// | --- | --- |
+/// | [`DeviceTable`] or [`DeviceBatch`] | [`DataFrame`] |
+/// | [`DeviceColumn`] | [`Series`], with the name that it had in Polars, if any |
+pub trait DownloadPolars: ReceivesPolars<Self::Host> {
+    /// What it becomes on the host.
+    type Host;
+}
+
+mod sealed {
+    use super::*;
+
+    pub trait SendsPolars<Resident> {
+        fn send_polars(&self, via: Via<'_>) -> Result<Resident>;
+    }
+
+    pub trait ReceivesPolars<Host> {
+        fn receive_polars(&self, via: Via<'_>, options: &DownloadOptions) -> Result<Host>;
+    }
+}
+
+impl UploadPolars for DataFrame {
+    type Resident = DeviceTable;
+}
+
+impl SendsPolars<DeviceTable> for DataFrame {
+    fn send_polars(&self, Via(engine): Via<'_>) -> Result<DeviceTable> {
+        upload::upload_table(engine, self)
+    }
+}
+
+impl UploadPolars for Column {
+    type Resident = DeviceColumn;
+}
+
+impl SendsPolars<DeviceColumn> for Column {
+    fn send_polars(&self, Via(engine): Via<'_>) -> Result<DeviceColumn> {
+        upload::upload_column(engine, self)
+    }
+}
+
+impl UploadPolars for Series {
+    type Resident = DeviceColumn;
+}
+
+impl SendsPolars<DeviceColumn> for Series {
+    fn send_polars(&self, via: Via<'_>) -> Result<DeviceColumn> {
+        Column::from(self.clone()).send_polars(via)
+    }
+}
+
+impl DownloadPolars for DeviceTable {
+    type Host = DataFrame;
+}
+
+impl ReceivesPolars<DataFrame> for DeviceTable {
+    fn receive_polars(&self, Via(engine): Via<'_>, options: &DownloadOptions) -> Result<DataFrame> {
+        download::download_frame(engine, self.schema(), self.batches(), options)
+    }
+}
+
+impl DownloadPolars for DeviceBatch {
+    type Host = DataFrame;
+}
+
+impl ReceivesPolars<DataFrame> for DeviceBatch {
+    fn receive_polars(&self, Via(engine): Via<'_>, options: &DownloadOptions) -> Result<DataFrame> {
+        download::download_frame(engine, self.schema(), std::slice::from_ref(self), options)
+    }
+}
+
+impl DownloadPolars for DeviceColumn {
+    type Host = Series;
+}
+
+impl ReceivesPolars<Series> for DeviceColumn {
+    fn receive_polars(&self, Via(engine): Via<'_>, options: &DownloadOptions) -> Result<Series> {
+        download::download_series(engine, self, options)
+    }
+}
+
+/// Why a column cannot cross. Whoever knows the column's name makes the [`Error`].
+struct Refusal(String);
+
+type Converted<T> = Result<T, Refusal>;
+
+impl Refusal {
+    fn of_column(self, name: &str) -> Error {
+        Error::CannotConvert { column: name.into(), reason: self.0 }
+    }
+}
+
+impl<E: std::error::Error> From<E> for Refusal {
+    fn from(error: E) -> Self {
+        // Polars' messages go on with advice, over several lines.
+        Self(error.to_string().lines().next().unwrap_or_default().into())
+    }
+}
+
+macro_rules! refuse {
+    ($($reason:tt)*) => {
+        return Err($crate::interop::polars::Refusal(format!($($reason)*)))
+    };
+}
+use refuse;

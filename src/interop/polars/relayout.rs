@@ -1,0 +1,203 @@
+//! Arrow layouts and units that Polars lacks. These alone take a pass over the rows, and allocate.
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::*;
+use arrow_array::{Array, GenericByteArray};
+use arrow_buffer::{ArrowNativeType, Buffer};
+use arrow_schema::{DataType as Arrow, TimeUnit};
+use polars::prelude::{CompatLevel, DataType, IdxCa, IdxSize, PlSmallStr, Series, UInt32Chunked};
+use polars_arrow::array::{self as pl, ArrayRef as Chunk, View};
+use polars_arrow::bitmap::Bitmap;
+use polars_arrow::datatypes::ArrowDataType;
+use polars_arrow::types::NativeType;
+
+use super::memory::to_polars_buffer;
+use super::{Converted, refuse};
+
+const NANOSECONDS_A_DAY: i64 = 86_400_000_000_000;
+
+/// Other readers take a view's offset as signed.
+const MAX_PAYLOAD: usize = i32::MAX as usize;
+
+pub(super) fn physical_type(dtype: &DataType) -> ArrowDataType {
+    dtype.to_physical().to_arrow(CompatLevel::newest())
+}
+
+pub(super) fn check_rows(rows: usize) -> Converted<()> {
+    if rows >= IdxSize::MAX as usize {
+        refuse!("this build of Polars cannot index {rows} rows");
+    }
+    Ok(())
+}
+
+/// The values in Polars' unit or width, or `None` where they are that already.
+pub(super) fn rescaled(array: &dyn Array, validity: &Option<Bitmap>) -> Converted<Option<Chunk>> {
+    let milliseconds = |seconds: i64| seconds.checked_mul(1000);
+    let time = |value: i64, unit: i64| {
+        value.checked_mul(unit).filter(|at| (0..NANOSECONDS_A_DAY).contains(at))
+    };
+    Ok(Some(match array.data_type() {
+        Arrow::Timestamp(TimeUnit::Second, _) => {
+            map::<TimestampSecondType, _>(array, validity, milliseconds)?
+        }
+        Arrow::Duration(TimeUnit::Second) => {
+            map::<DurationSecondType, _>(array, validity, milliseconds)?
+        }
+        Arrow::Time32(TimeUnit::Second) => {
+            map::<Time32SecondType, _>(array, validity, |at| time(at.into(), 1_000_000_000))?
+        }
+        Arrow::Time32(_) => {
+            map::<Time32MillisecondType, _>(array, validity, |at| time(at.into(), 1_000_000))?
+        }
+        Arrow::Time64(TimeUnit::Microsecond) => {
+            map::<Time64MicrosecondType, _>(array, validity, |at| time(at, 1000))?
+        }
+        Arrow::Time64(_) => {
+            // Polars would turn a time outside the day into null.
+            convert::<Time64NanosecondType, _>(array, |at| time(at, 1))
+                .try_for_each(|at| at.map(drop))?;
+            return Ok(None);
+        }
+        Arrow::Decimal32(..) => {
+            map::<Decimal32Type, _>(array, validity, |digits| Some(i128::from(digits)))?
+        }
+        Arrow::Decimal64(..) => {
+            map::<Decimal64Type, _>(array, validity, |digits| Some(i128::from(digits)))?
+        }
+        Arrow::Decimal256(..) => {
+            map::<Decimal256Type, _>(array, validity, |digits| digits.to_i128())?
+        }
+        _ => return Ok(None),
+    }))
+}
+
+fn convert<From: ArrowPrimitiveType, To: Default>(
+    array: &dyn Array,
+    change: impl Fn(From::Native) -> Option<To>,
+) -> impl Iterator<Item = Converted<To>> {
+    array.as_primitive::<From>().values().iter().enumerate().map(move |(row, &value)| match change(
+        value,
+    ) {
+        Some(changed) => Ok(changed),
+        None if array.is_null(row) => Ok(To::default()),
+        None => refuse!("the {} value {value:?} is outside Polars' range", array.data_type()),
+    })
+}
+
+fn map<From: ArrowPrimitiveType, To: NativeType>(
+    array: &dyn Array,
+    validity: &Option<Bitmap>,
+    change: impl Fn(From::Native) -> Option<To>,
+) -> Converted<Chunk> {
+    let mut values = Vec::with_capacity(array.len());
+    for value in convert::<From, To>(array, change) {
+        values.push(value?);
+    }
+    Ok(pl::PrimitiveArray::from_vec(values).with_validity(validity.clone()).boxed())
+}
+
+/// New views of strings or bytes that stay where they are.
+pub(super) fn views_of_bytes(array: &dyn Array, validity: Option<Bitmap>) -> Converted<Chunk> {
+    fn by_offsets<T: ByteArrayType>(
+        array: &GenericByteArray<T>,
+        validity: Option<Bitmap>,
+    ) -> Converted<pl::BinaryViewArray> {
+        views(array.values(), array.len(), |row| array.offsets()[row].as_usize(), validity)
+    }
+    let views = match array.data_type() {
+        Arrow::Utf8 => by_offsets(array.as_string::<i32>(), validity)?,
+        Arrow::LargeUtf8 => by_offsets(array.as_string::<i64>(), validity)?,
+        Arrow::Binary => by_offsets(array.as_binary::<i32>(), validity)?,
+        Arrow::LargeBinary => by_offsets(array.as_binary::<i64>(), validity)?,
+        &Arrow::FixedSizeBinary(width) => views(
+            array.as_fixed_size_binary().values(),
+            array.len(),
+            |row| row * width as usize,
+            validity,
+        )?,
+        other => refuse!("{other} holds no strings"),
+    };
+    // SAFETY: every value of an Arrow string array is UTF-8.
+    Ok(if array.data_type().is_string() {
+        unsafe { views.to_utf8view_unchecked() }.boxed()
+    } else {
+        views.boxed()
+    })
+}
+
+fn views(
+    bytes: &Buffer,
+    len: usize,
+    offset: impl Fn(usize) -> usize,
+    validity: Option<Bitmap>,
+) -> Converted<pl::BinaryViewArray> {
+    let (mut views, mut payload) = (Vec::with_capacity(len), Vec::new());
+    let (shared, mut window) = (to_polars_buffer::<u8>(bytes), offset(0));
+    for row in 0..len {
+        let (start, end) = (offset(row), offset(row + 1));
+        if end - start > MAX_PAYLOAD {
+            refuse!("a value of {} bytes is too long for a view", end - start);
+        }
+        if end - window > MAX_PAYLOAD {
+            payload.push(shared.clone().sliced(window..start));
+            window = start;
+        }
+        views.push(View::new_from_bytes(
+            &bytes[start..end],
+            payload.len() as u32,
+            (start - window) as u32,
+        ));
+    }
+    payload.push(shared.sliced(window..offset(len)));
+    let payload_len = offset(len) - offset(0);
+    // SAFETY: each view was just made from the bytes that it points to.
+    Ok(unsafe {
+        pl::BinaryViewArray::new_unchecked(
+            ArrowDataType::BinaryView,
+            views.into(),
+            payload.into(),
+            validity,
+            None,
+            payload_len,
+        )
+    })
+}
+
+/// Each string's key in a Categorical or an Enum. So a dictionary's values are hashed, not its rows.
+pub(super) fn category_keys(strings: &dyn pl::Array, dtype: &DataType) -> Converted<Chunk> {
+    let Some(strings) = strings.as_any().downcast_ref::<pl::Utf8ViewArray>() else {
+        refuse!("it is no {dtype}")
+    };
+    let mapping = dtype.cat_mapping()?;
+    let key = |text: &str| match mapping.get_cat(text) {
+        Some(key) => Ok(key),
+        None if dtype.is_enum() => refuse!("{text:?} is not among the categories of its Enum"),
+        None => Ok(mapping.insert_cat(text)?),
+    };
+    let keys: UInt32Chunked =
+        strings.iter().map(|text| text.map(key).transpose()).collect::<Converted<_>>()?;
+    Ok(Series::from(keys).cast(&dtype.to_physical())?.rechunk().chunks()[0].clone())
+}
+
+/// The values at these positions, with a null for each `None`.
+pub(super) fn gather(
+    values: Chunk,
+    dtype: &DataType,
+    rows: impl Iterator<Item = Option<usize>>,
+) -> Converted<Chunk> {
+    check_rows(values.len())?;
+    check_rows(rows.size_hint().0)?;
+    let rows: IdxCa = rows.map(|row| row.map(|row| row as IdxSize)).collect();
+    if values.is_empty() {
+        return Ok(pl::new_null_array(values.dtype().clone(), rows.len()));
+    }
+    // SAFETY: the chunk is a physical array of that dtype.
+    let values = unsafe {
+        Series::from_chunks_and_dtype_unchecked(
+            PlSmallStr::EMPTY,
+            vec![values],
+            &dtype.to_physical(),
+        )
+    };
+    Ok(values.take(&rows)?.rechunk().chunks()[0].clone())
+}

@@ -1,0 +1,187 @@
+//! A Polars chunk as an Arrow array on the same memory.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_array::types::{
+    ArrowDictionaryKeyType, BinaryViewType, ByteViewType, StringViewType, UInt8Type, UInt16Type,
+    UInt32Type,
+};
+use arrow_array::{
+    ArrayRef, BooleanArray, DictionaryArray, FixedSizeListArray, GenericByteViewArray,
+    LargeBinaryArray, LargeListArray, NullArray, PrimitiveArray, StructArray, make_array,
+};
+use arrow_buffer::{ArrowNativeType, Buffer, OffsetBuffer, ScalarBuffer};
+use arrow_data::ArrayData;
+use arrow_schema::DataType as Arrow;
+use polars::polars_utils;
+use polars::prelude::{CategoricalMapping, DataType};
+use polars_arrow::array::{self as pl, Array, BinaryViewArrayGeneric, ViewType};
+use polars_arrow::datatypes::PhysicalType;
+use polars_arrow::offset::OffsetsBuffer;
+use polars_arrow::types::NativeType;
+use polars_arrow::with_match_primitive_type_full;
+use polars_buffer::Buffer as PolarsBuffer;
+
+use super::memory::{to_arrow_bits, to_arrow_buffer, to_arrow_nulls};
+use super::{Converted, refuse};
+use crate::column::Layout;
+
+type PolarsPayload = PolarsBuffer<PolarsBuffer<u8>>;
+
+/// Converts the chunks of one upload. What they share in Polars they also share in Arrow, where the
+/// upload then recognises it. Each entry keeps its original, so that no address is reused.
+#[derive(Default)]
+pub(super) struct ToArrow {
+    payloads: HashMap<(usize, usize), (PolarsPayload, Arc<[Buffer]>)>,
+    categories: HashMap<usize, (Arc<CategoricalMapping>, ArrayRef)>,
+}
+
+impl ToArrow {
+    /// `chunk` must be a physical array of `dtype`, and `target` that dtype's Arrow type.
+    pub(super) fn array(
+        &mut self,
+        chunk: &dyn Array,
+        dtype: &DataType,
+        target: &Arrow,
+    ) -> Converted<ArrayRef> {
+        if dtype.is_extension() {
+            return self.array(chunk, &dtype.to_storage(), target);
+        }
+        let (len, nulls) = (chunk.len(), || to_arrow_nulls(chunk.validity()));
+        Ok(match (dtype, target) {
+            (_, Arrow::Null) => Arc::new(NullArray::new(len)),
+            (_, Arrow::Boolean) => Arc::new(BooleanArray::new(
+                to_arrow_bits(typed::<pl::BooleanArray>(chunk)?.values()),
+                nulls(),
+            )),
+            (_, Arrow::Utf8View) => self.views::<str, StringViewType>(typed(chunk)?),
+            (_, Arrow::BinaryView) => self.views::<[u8], BinaryViewType>(typed(chunk)?),
+            (_, Arrow::LargeBinary) => {
+                let bytes = typed::<pl::BinaryArray<i64>>(chunk)?;
+                Arc::new(LargeBinaryArray::try_new(
+                    offsets(bytes.offsets()),
+                    to_arrow_buffer(bytes.values()),
+                    nulls(),
+                )?)
+            }
+            (DataType::List(item), Arrow::LargeList(field)) => {
+                let list = typed::<pl::ListArray<i64>>(chunk)?;
+                let items = self.array(&**list.values(), item, field.data_type())?;
+                Arc::new(LargeListArray::try_new(
+                    field.clone(),
+                    offsets(list.offsets()),
+                    items,
+                    nulls(),
+                )?)
+            }
+            (DataType::Array(item, _), Arrow::FixedSizeList(field, size)) => {
+                let items = self.array(
+                    &**typed::<pl::FixedSizeListArray>(chunk)?.values(),
+                    item,
+                    field.data_type(),
+                )?;
+                Arc::new(FixedSizeListArray::try_new_with_length(
+                    field.clone(),
+                    *size,
+                    items,
+                    nulls(),
+                    len,
+                )?)
+            }
+            (DataType::Struct(members), Arrow::Struct(fields)) => {
+                let children =
+                    typed::<pl::StructArray>(chunk)?.values().iter().zip(members).zip(fields);
+                let children = children.map(|((child, member), field)| {
+                    self.array(&**child, member.dtype(), field.data_type())
+                });
+                Arc::new(StructArray::try_new_with_length(
+                    fields.clone(),
+                    children.collect::<Converted<_>>()?,
+                    nulls(),
+                    len,
+                )?)
+            }
+            (_, Arrow::Dictionary(keys, _)) => {
+                let categories = self.categories(dtype.cat_mapping()?)?;
+                match **keys {
+                    Arrow::UInt8 => dictionary::<UInt8Type>(chunk, categories)?,
+                    Arrow::UInt16 => dictionary::<UInt16Type>(chunk, categories)?,
+                    _ => dictionary::<UInt32Type>(chunk, categories)?,
+                }
+            }
+            _ => fixed(chunk, target)?,
+        })
+    }
+
+    fn views<P: ViewType + ?Sized, A: ByteViewType>(
+        &mut self,
+        chunk: &BinaryViewArrayGeneric<P>,
+    ) -> ArrayRef {
+        let payload = chunk.data_buffers();
+        let (_, payload) = self
+            .payloads
+            .entry((payload.as_ptr().addr(), payload.len()))
+            .or_insert_with(|| (payload.clone(), payload.iter().map(to_arrow_buffer).collect()));
+        let (views, nulls) =
+            (aligned(to_arrow_buffer(chunk.views())), to_arrow_nulls(chunk.validity()));
+        // SAFETY: both libraries have the format's views, and each caller pairs text with text.
+        Arc::new(unsafe { GenericByteViewArray::<A>::new_unchecked(views, payload.clone(), nulls) })
+    }
+
+    /// Every category so far, at its key. A mapping only grows, so this covers every chunk there is.
+    fn categories(&mut self, mapping: &Arc<CategoricalMapping>) -> Converted<ArrayRef> {
+        let address = Arc::as_ptr(mapping).addr();
+        if let Some((_, categories)) = self.categories.get(&address) {
+            return Ok(categories.clone());
+        }
+        let categories = self.views::<str, StringViewType>(typed(&*mapping.to_arrow(true))?);
+        self.categories.insert(address, (mapping.clone(), categories.clone()));
+        Ok(categories)
+    }
+}
+
+fn typed<A: Array>(chunk: &dyn Array) -> Converted<&A> {
+    match chunk.as_any().downcast_ref() {
+        Some(typed) => Ok(typed),
+        None => refuse!("a chunk of {:?} does not match its dtype", chunk.dtype()),
+    }
+}
+
+/// Polars aligns views to 4 bytes and arrow-rs to 16. Allocators give 16, but a mapped file may not.
+fn aligned<T: ArrowNativeType>(buffer: Buffer) -> ScalarBuffer<T> {
+    if buffer.as_ptr().cast::<T>().is_aligned() { buffer } else { Buffer::from(buffer.as_slice()) }
+        .into()
+}
+
+fn offsets(offsets: &OffsetsBuffer<i64>) -> OffsetBuffer<i64> {
+    // SAFETY: Polars' offsets are never empty, negative or decreasing either.
+    unsafe { OffsetBuffer::new_unchecked(to_arrow_buffer(offsets.buffer()).into()) }
+}
+
+fn dictionary<K>(chunk: &dyn Array, categories: ArrayRef) -> Converted<ArrayRef>
+where
+    K: ArrowDictionaryKeyType<Native: NativeType>,
+{
+    let keys = to_arrow_buffer(typed::<pl::PrimitiveArray<K::Native>>(chunk)?.values());
+    let keys = PrimitiveArray::<K>::new(keys.into(), to_arrow_nulls(chunk.validity()));
+    // SAFETY: a categorical's valid keys are all in its mapping.
+    Ok(Arc::new(unsafe { DictionaryArray::new_unchecked(keys, categories) }))
+}
+
+fn fixed(chunk: &dyn Array, target: &Arrow) -> Converted<ArrayRef> {
+    let (PhysicalType::Primitive(native), Some(Layout::Fixed(_))) =
+        (chunk.dtype().to_physical_type(), Layout::of(target))
+    else {
+        refuse!("a chunk of {:?} does not match its dtype", chunk.dtype())
+    };
+    let values = with_match_primitive_type_full!(native, |$T| {
+        to_arrow_buffer(typed::<pl::PrimitiveArray<$T>>(chunk)?.values())
+    });
+    let data = ArrayData::builder(target.clone()).len(chunk.len()).add_buffer(values);
+    // SAFETY: validation has only sizes to check here, and the nulls are as long as the chunk.
+    let data = unsafe {
+        data.build()?.into_builder().nulls(to_arrow_nulls(chunk.validity())).build_unchecked()
+    };
+    Ok(make_array(data))
+}

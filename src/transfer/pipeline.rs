@@ -1,0 +1,211 @@
+//! Keeping a bounded number of a stream's batches under way, and handing them out in order.
+//!
+//! Batches travel in groups, since a transfer of its own would cost a small batch more than its bytes.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::vec;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::engine::{Engine, Underway};
+use crate::error::{Error, Result};
+use crate::system::MIB;
+
+/// The window holds this many full groups.
+const GROUPS: usize = 8;
+
+/// A source slower than this gains nothing from a fuller group, and its reader would only wait.
+const PATIENCE: Duration = Duration::from_millis(1);
+
+/// What even an empty batch counts for, so that bytes bound every gathering.
+const LEAST_BYTES: usize = 256;
+
+/// One direction's batches.
+pub(super) trait Course {
+    type In;
+    type Out: 'static;
+
+    fn size(batch: &Self::In) -> usize;
+
+    /// Whether `next` may join a unit that starts with `first`, making `bytes` in all.
+    fn merges(&self, first: &Self::In, next: &Self::In, bytes: usize) -> bool;
+
+    /// Whether a unit of `bytes` could take any more.
+    fn has_room(&self, bytes: usize) -> bool;
+
+    fn launch(
+        &self,
+        engine: &Engine,
+        units: &[Unit<Self::In>],
+        own_transfers: usize,
+    ) -> Result<Underway<Vec<Self::Out>>>;
+}
+
+/// The source's batches that become one batch of the result.
+pub(super) struct Unit<Batch> {
+    pub(super) batches: SmallVec<[Batch; 1]>,
+    bytes: usize,
+}
+
+/// An amount of units.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Load {
+    pub(super) units: usize,
+    pub(super) bytes: usize,
+}
+
+impl Load {
+    fn of<Batch>(units: &[Unit<Batch>]) -> Self {
+        Self { units: units.len(), bytes: units.iter().map(|unit| unit.bytes).sum() }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self { units: self.units + other.units, bytes: self.bytes + other.bytes }
+    }
+
+    fn is_under(self, limit: Self) -> bool {
+        self.units < limit.units && self.bytes < limit.bytes
+    }
+}
+
+pub(super) struct Pipeline<C: Course, Source> {
+    pub(super) course: C,
+    pub(super) window: Load,
+    /// Gone once it has ended or failed.
+    source: Option<Source>,
+    /// Read while merging, and found not to fit.
+    next_unit: Option<Unit<C::In>>,
+    waiting: Vec<Unit<C::In>>,
+    underway: VecDeque<(Load, Underway<Vec<C::Out>>)>,
+    landed: vec::IntoIter<C::Out>,
+    /// Handed out after every batch that came before it.
+    failure: Option<Error>,
+    engine: Arc<Engine>,
+}
+
+impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
+    pub(super) fn new(engine: &Arc<Engine>, course: C, source: Source) -> Self {
+        Self {
+            course,
+            window: Load { units: 256, bytes: 128 * MIB },
+            source: Some(source),
+            next_unit: None,
+            waiting: Vec::new(),
+            underway: VecDeque::new(),
+            landed: Vec::new().into_iter(),
+            failure: None,
+            engine: engine.clone(),
+        }
+    }
+
+    pub(super) fn next(&mut self) -> Option<Result<C::Out>> {
+        if self.landed.len() == 0 {
+            self.launch_ahead();
+            match self.underway.pop_front().map(|(_, group)| self.engine.wait(group)) {
+                Some(Ok(batches)) => self.landed = batches.into_iter(),
+                Some(Err(error)) => self.fail(error),
+                None => {}
+            }
+        }
+        self.landed.next().map(Ok).or_else(|| self.failure.take().map(Err))
+    }
+
+    /// Fills the window, but only as far as it takes to keep the link ahead of the reader.
+    fn launch_ahead(&mut self) {
+        loop {
+            self.gather();
+            let launched = !self.waiting.is_empty() && self.launch();
+            if !launched || self.underway.len() > 1 && self.underway[0].1.has_landed() {
+                return;
+            }
+        }
+    }
+
+    fn gather(&mut self) {
+        let full = Load {
+            units: self.window.units.div_ceil(GROUPS),
+            bytes: self.window.bytes.div_ceil(GROUPS),
+        };
+        let underway = self.underway.iter().fold(Load::default(), |sum, (load, _)| sum.plus(*load));
+        let (mut group, started) = (Load::of(&self.waiting), Instant::now());
+        while group.is_under(full)
+            && underway.plus(group).is_under(self.window)
+            && (group.units == 0 || started.elapsed() < PATIENCE)
+            && let Some(unit) = self.read_unit()
+        {
+            group = group.plus(Load { units: 1, bytes: unit.bytes });
+            self.waiting.push(unit);
+        }
+    }
+
+    fn read_unit(&mut self) -> Option<Unit<C::In>> {
+        let mut unit = self.next_unit.take().or_else(|| self.read_batch())?;
+        while self.course.has_room(unit.bytes)
+            && let Some(mut next) = self.read_batch()
+        {
+            if !self.course.merges(&unit.batches[0], &next.batches[0], unit.bytes + next.bytes) {
+                self.next_unit = Some(next);
+                break;
+            }
+            unit.batches.append(&mut next.batches);
+            unit.bytes += next.bytes;
+        }
+        Some(unit)
+    }
+
+    fn read_batch(&mut self) -> Option<Unit<C::In>> {
+        match self.source.as_mut()?.next() {
+            Some(Ok(batch)) => {
+                return Some(Unit {
+                    bytes: C::size(&batch).max(LEAST_BYTES),
+                    batches: smallvec![batch],
+                });
+            }
+            Some(Err(error)) => self.failure = Some(error),
+            None => {}
+        }
+        self.source = None;
+        None
+    }
+
+    /// Launches what is waiting, or else the longest start of it that will go. So reading ahead,
+    /// grouping and merging never fail a batch that could have gone alone.
+    fn launch(&mut self) -> bool {
+        let mut count = self.waiting.len();
+        loop {
+            let units = &self.waiting[..count];
+            match self.course.launch(&self.engine, units, self.underway.len()) {
+                Ok(group) => {
+                    self.underway.push_back((Load::of(units), group));
+                    self.waiting.drain(..count);
+                    return true;
+                }
+                // The batches before it may free the memory, and come first in any case.
+                Err(_) if !self.underway.is_empty() => return false,
+                Err(_) if count > 1 => count /= 2,
+                Err(_) if units[0].batches.len() > 1 => self.halve_first_unit(),
+                Err(error) => {
+                    self.fail(error);
+                    return false;
+                }
+            }
+        }
+    }
+
+    fn halve_first_unit(&mut self) {
+        let first = &mut self.waiting[0];
+        let batches = first.batches.drain(first.batches.len() / 2..).collect();
+        first.bytes /= 2;
+        let second = Unit { batches, bytes: first.bytes };
+        self.waiting.insert(1, second);
+    }
+
+    /// Ends the stream here: whatever was read after this point is dropped.
+    fn fail(&mut self, error: Error) {
+        (self.source, self.next_unit, self.failure) = (None, None, Some(error));
+        self.waiting.clear();
+        self.underway.clear();
+    }
+}
