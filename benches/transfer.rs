@@ -1,7 +1,7 @@
 //! Warm uploads and downloads of each workload, for comparing one commit with another.
 //!
-//! `cargo bench --bench transfer -- tall/download` runs one. `PINFRAME_DEVICE` picks the device and
-//! `PINFRAME_BENCH_SCALE` shrinks the workloads; by default they are as large as fits.
+//! `cargo bench -p pinframe-benches -- tall/download` runs one. `PINFRAME_DEVICE` picks the device
+//! and `PINFRAME_BENCH_SCALE` shrinks the workloads; by default they are as large as fits.
 
 use std::cell::LazyCell;
 use std::env;

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::builder::PossibleValuesParser;
-use clap::{Parser, Subcommand};
+use clap::{Parser, Subcommand, ValueEnum};
 use pinframe::{Device, DeviceBuilder, DeviceSelector};
 
 /// Moves Arrow columns to a GPU and back, and measures how fast.
@@ -64,6 +64,15 @@ pub(crate) struct RoundtripArgs {
     /// Write what came back as an Arrow IPC file, or a stream if OUT ends in .arrows
     #[arg(long, short, value_name = "OUT")]
     pub(crate) output: Option<PathBuf>,
+    /// Send Arrow batches or a Polars frame, which needs the feature `polars`
+    #[arg(long, value_name = "FORM", default_value = "arrow")]
+    pub(crate) via: Via,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Via {
+    Arrow,
+    Polars,
 }
 
 #[derive(clap::Args)]

@@ -6,6 +6,8 @@ mod compare;
 mod console;
 mod contain;
 mod doctor;
+#[cfg(feature = "polars")]
+mod frame;
 mod input;
 mod link;
 mod nvml;

@@ -1,25 +1,32 @@
 //! `pinframe roundtrip`: a file to the device and back, checked and timed.
 
+mod payload;
 mod summary;
 
 use std::collections::HashSet;
 use std::path::Path;
 use std::time::Instant;
 
+use indicatif::ProgressBar;
 use pinframe::{Device, DeviceTable};
 
+use self::payload::Payload;
 use self::summary::{Summary, Times};
-use crate::args::{Options, RoundtripArgs};
+use crate::args::{Options, RoundtripArgs, Via};
 use crate::console::{self, Failure};
 use crate::link::{Ceilings, Link};
 use crate::output::Destination;
-use crate::table::Table;
-use crate::{compare, input, report};
+use crate::{input, report};
 
 /// Odd, so that the median is one of them.
 const WARM_RUNS: usize = 5;
 
 pub(crate) fn run(args: &RoundtripArgs, options: &Options) -> Result<(), Failure> {
+    if matches!(args.via, Via::Polars) && !cfg!(feature = "polars") {
+        let advice =
+            "--via polars needs a build with Polars: cargo build --release --features polars";
+        return Err(Failure::Message(advice.into()));
+    }
     let file = args.file.as_path();
     let output = args.output.as_deref();
     let destination = output.map(|path| Destination::check(path, file)).transpose()?;
@@ -27,33 +34,16 @@ pub(crate) fn run(args: &RoundtripArgs, options: &Options) -> Result<(), Failure
 
     let progress = console::progress(WARM_RUNS + 3);
     progress.set_message(format!("reading {}", file.display()));
-    let input = input::read(file, device.settings().memory_limit)?;
-    let sent = &input.table;
-
-    progress.inc(1);
-    progress.set_message("first round trip");
-    let mut trip = Trip::make(&device, sent, file)?;
-    trip.verify(sent, file)?;
-    let (mut uploads, mut downloads) = (vec![trip.upload_seconds], vec![trip.download_seconds]);
-
-    progress.set_message("warm round trips");
-    for _ in 0..WARM_RUNS {
-        progress.inc(1);
-        // Its memory goes back to the pools, where the next trip finds it.
-        drop(trip);
-        trip = Trip::make(&device, sent, file)?;
-        uploads.push(trip.upload_seconds);
-        downloads.push(trip.download_seconds);
-    }
-    trip.verify(sent, file)?;
-
-    progress.inc(1);
-    if let Some(destination) = destination {
-        progress.set_message("writing the output");
-        destination.write(&trip.returned)?;
-    }
-    let bytes = trip.bytes;
-    drop(trip);
+    let memory_limit = device.settings().memory_limit;
+    let input = input::read(file, memory_limit)?;
+    let trips = Trips { device: &device, file, destination, progress: &progress };
+    let Measured { bytes, upload, download } = match args.via {
+        Via::Arrow => trips.measure(&input.table)?,
+        #[cfg(feature = "polars")]
+        Via::Polars => trips.measure(&crate::frame::import(&input.table, file, memory_limit)?)?,
+        #[cfg(not(feature = "polars"))]
+        Via::Polars => unreachable!("it was refused before the file was read"),
+    };
 
     // Last, so that it warms nothing for the first call.
     progress.set_message("measuring the ceilings");
@@ -62,12 +52,13 @@ pub(crate) fn run(args: &RoundtripArgs, options: &Options) -> Result<(), Failure
         file,
         output,
         input: &input,
+        via: args.via,
         bytes,
         device: report::device(device.info()),
         link: Link::of(device.info()),
         ceilings: is_gpu.then(|| Ceilings::measure(&device).map_err(|error| error.to_string())),
-        upload: Times::of(uploads),
-        download: Times::of(downloads),
+        upload,
+        download,
     };
     drop(progress);
 
@@ -81,39 +72,88 @@ pub(crate) fn run(args: &RoundtripArgs, options: &Options) -> Result<(), Failure
     }
 }
 
+/// What all the trips of one run share.
+struct Trips<'a> {
+    device: &'a Device,
+    file: &'a Path,
+    destination: Option<Destination<'a>>,
+    progress: &'a ProgressBar,
+}
+
+struct Measured {
+    bytes: usize,
+    upload: Times,
+    download: Times,
+}
+
 /// One upload of the whole table and one download of it.
-struct Trip {
-    returned: Table,
+struct Trip<P> {
+    returned: P,
     bytes: usize,
     upload_seconds: f64,
     download_seconds: f64,
 }
 
-impl Trip {
-    fn make(device: &Device, sent: &Table, file: &Path) -> Result<Self, Failure> {
-        let failed =
-            |call, error| Failure::of_file(file, format_args!("the {call} failed: {error}"));
+impl Trips<'_> {
+    /// Makes the first trip and the warm ones, checks the first and the last, and writes the last.
+    fn measure<P: Payload>(&self, sent: &P) -> Result<Measured, Failure> {
+        self.progress.inc(1);
+        self.progress.set_message("first round trip");
+        let mut trip = self.make(sent)?;
+        self.verify(sent, &trip.returned)?;
+        let (mut uploads, mut downloads) = (vec![trip.upload_seconds], vec![trip.download_seconds]);
+
+        self.progress.set_message("warm round trips");
+        for _ in 0..WARM_RUNS {
+            self.progress.inc(1);
+            // Its memory goes back to the pools, where the next trip finds it.
+            drop(trip);
+            trip = self.make(sent)?;
+            uploads.push(trip.upload_seconds);
+            downloads.push(trip.download_seconds);
+        }
+        self.verify(sent, &trip.returned)?;
+
+        self.progress.inc(1);
+        if let Some(destination) = &self.destination {
+            self.progress.set_message("writing the output");
+            let table = trip.returned.into_table(self.device);
+            destination
+                .write(&table.map_err(|error| self.failed("conversion to Arrow", error))?)?;
+        }
+        Ok(Measured {
+            bytes: trip.bytes,
+            upload: Times::of(uploads),
+            download: Times::of(downloads),
+        })
+    }
+
+    fn make<P: Payload>(&self, sent: &P) -> Result<Trip<P>, Failure> {
         let start = Instant::now();
-        let resident = device.upload(&sent.batches).map_err(|error| failed("upload", error))?;
+        let resident = sent.upload(self.device).map_err(|error| self.failed("upload", error))?;
         let turn = Instant::now();
-        let batches = device.download(&resident).map_err(|error| failed("download", error))?;
+        let returned = P::download(self.device, &resident, sent);
         let end = Instant::now();
-        Ok(Self {
-            returned: Table { schema: sent.schema.clone(), batches },
+        Ok(Trip {
+            returned: returned.map_err(|error| self.failed("download", error))?,
             bytes: distinct_bytes(&resident),
             upload_seconds: (turn - start).as_secs_f64(),
             download_seconds: (end - turn).as_secs_f64(),
         })
     }
 
-    fn verify(&self, sent: &Table, file: &Path) -> Result<(), Failure> {
-        match compare::difference(sent, &self.returned.batches) {
+    fn verify<P: Payload>(&self, sent: &P, returned: &P) -> Result<(), Failure> {
+        match sent.difference(returned) {
             None => Ok(()),
             Some(difference) => Err(Failure::of_file(
-                file,
+                self.file,
                 format_args!("what came back is not what was sent: {difference}"),
             )),
         }
+    }
+
+    fn failed(&self, step: &str, error: pinframe::Error) -> Failure {
+        Failure::of_file(self.file, format_args!("the {step} failed: {error}"))
     }
 }
 

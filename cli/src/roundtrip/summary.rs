@@ -6,6 +6,7 @@ use indicatif::HumanCount;
 use serde_json::{Value, json};
 
 use super::WARM_RUNS;
+use crate::args::Via;
 use crate::input::Input;
 use crate::link::{Ceilings, Link};
 use crate::report::{self, fact};
@@ -14,6 +15,7 @@ pub(super) struct Summary<'a> {
     pub(super) file: &'a Path,
     pub(super) output: Option<&'a Path>,
     pub(super) input: &'a Input,
+    pub(super) via: Via,
     pub(super) bytes: usize,
     pub(super) device: String,
     pub(super) link: Result<Link, String>,
@@ -68,10 +70,15 @@ impl Summary<'_> {
 
     pub(super) fn to_json(&self) -> Value {
         let table = &self.input.table;
+        let via = match self.via {
+            Via::Arrow => "arrow",
+            Via::Polars => "polars",
+        };
         let mut object = json!({
             "link": self.link.as_ref().ok().map(|link| link.to_json()),
             "file": self.file.to_string_lossy(),
             "format": self.input.format.key(),
+            "via": via,
             "rows": table.rows(),
             "columns": table.schema.fields().len(),
             "batches": table.batches.len(),
@@ -120,7 +127,11 @@ impl Summary<'_> {
             Ok(ceilings) => fact("ceiling", ceilings),
             Err(reason) => fact("ceiling", format_args!("not measured: {reason}")),
         }));
-        lines.push(fact("result", "identical bit for bit, with schema and metadata"));
+        let result = match self.via {
+            Via::Arrow => "identical bit for bit, with schema and metadata",
+            Via::Polars => "an equal Polars frame, with names, dtypes and nulls",
+        };
+        lines.push(fact("result", result));
         lines.extend(self.output.map(|path| fact("output", path.display())));
 
         let row = |[call, time, rate, of_peak, of_ceiling]: [&str; 5]| {
@@ -168,6 +179,7 @@ mod tests {
             file: Path::new("in.parquet"),
             output: None,
             input: &Input { format: Format::Parquet, table, warning: None },
+            via: Via::Arrow,
             bytes: 1_000_000_000,
             device: "cuda:0".into(),
             link,

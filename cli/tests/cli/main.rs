@@ -10,3 +10,4 @@ mod files;
 mod output;
 mod roundtrip;
 mod usage;
+mod via_polars;
