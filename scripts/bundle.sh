@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Packs the tests, the benches and the command for a GPU host that has no Rust toolchain.
+# Packs the tests, examples, benches and command for a GPU host that has no Rust toolchain.
 set -euo pipefail
 
 usage() {
@@ -35,7 +35,7 @@ done
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 bundle=$stage/pinframe-bundle
-mkdir -p "$bundle"/{bin,benches,tests}
+mkdir -p "$bundle"/{bin,benches,examples,tests}
 
 if [[ -n ${PINFRAME_TEST_DATA:-} ]]; then
     mkdir "$bundle/test-data"
@@ -64,9 +64,10 @@ collect() {
 }
 
 collect tests '.profile.test' test --no-run
-collect bin '.target.name == "pinframe"' build --release
+collect examples '.target.kind == ["example"]' test --no-run
+collect bin '.target.name == "pinframe"' build --release --features polars
 if $with_criterion; then
-    collect benches '.target.kind == ["bench"]' bench --no-run --bench transfer
+    collect benches '.target.kind == ["bench"]' bench --no-run --package pinframe-benches
 fi
 cp -R datasets scripts/run-bundle.sh LICENSE-* "$bundle"
 cp benches/peers.py "$bundle/benches"

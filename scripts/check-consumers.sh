@@ -35,12 +35,24 @@ beside_cudarc() {
     cargo pkgid --quiet cudarc >/dev/null
 }
 
-example=$work/example.rs
-awk '/^```rust/ { inside = 1; next } inside && /^```/ { exit } inside' "$root/README.md" >"$example"
-if ! grep -q 'fn main' "$example"; then
-    echo "check-consumers.sh: the first Rust example in README.md is not a whole program" >&2
+# readme_block LANGUAGE WORDS with|without
+# Prints the README's first block in LANGUAGE that has WORDS, and that mentions Polars or does not.
+readme_block() {
+    awk -v fence="\`\`\`$1" -v words="$2" -v polars="$3" '
+        !inside { inside = index($0, fence) == 1; block = ""; next }
+        !/^```/ { block = block $0 "\n"; next }
+        { inside = 0 }
+        index(block, words) && (block ~ /polars/) == (polars == "with") { found = 1; exit }
+        END { if (!found) exit 1; printf "%s", block }
+    ' "$root/README.md" && return
+    echo "check-consumers.sh: README.md has no $1 block that has \"$2\", $3 polars" >&2
     exit 1
-fi
+}
+
+example=$work/example.rs
+readme_block rust 'fn main' without >"$example"
+readme_block rust 'fn main' with >"$work/polars.rs"
+polars_dependencies=$(readme_block toml 'pinframe = {' with)
 
 echo "-- package"
 cd "$root"
@@ -73,3 +85,9 @@ beside_cudarc check cuda-12000 dynamic-linking
 application "on-arrow-$OLDER_ARROW" "$root/scripts/consumers/older_arrow.rs" "$from_package" \
     "arrow-array = { version = \"$OLDER_ARROW\", features = [\"ffi\"] }"
 cargo run --quiet
+
+# The README's own lines, but for where pinframe comes from. Only checked, since Polars is large.
+application with-polars "$work/polars.rs" "$(sed -E -e '/^\[dependencies\]/d' \
+    -e "/^pinframe = /s#(git|path|version) = \"[^\"]*\"#path = \"$work/$package\"#" \
+    <<<"$polars_dependencies")"
+cargo check --quiet

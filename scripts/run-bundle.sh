@@ -8,8 +8,8 @@ usage() {
 Usage: run-bundle.sh [--output FOLDER] [--scale S] [--limit SECONDS] [STEP...]
 
 Steps, by default all but criterion:
-  test       Every test binary
-  sanitize   compute-sanitizer's memcheck on a selection of the suite and on a round trip
+  test       Every test binary and example
+  sanitize   compute-sanitizer's memcheck on a selection of the tests and on two round trips
   bench      pinframe doctor, then pinframe bench into bench.jsonl
   peers      PyTorch and CuPy into peers.jsonl
   criterion  The criterion benches
@@ -94,18 +94,31 @@ step_test() {
     for binary in tests/*; do
         check "${binary#tests/}" "$binary"
     done
+    for binary in examples/*; do
+        check "$binary" "$binary"
+    done
     grep '^test result' "$log"
 }
 
-step_sanitize() {
-    local listed name
+# sanitize_tests BINARY FILTER...
+sanitize_tests() {
+    local binary=$1 listed name
+    shift
     # A filter that matches nothing would pass in silence.
-    listed=$(tests/suite --list)
-    for name in "${SANITIZED_TESTS[@]}"; do
+    listed=$("tests/$binary" --list)
+    for name; do
         [[ $listed == *"$name"* ]] || failures+=("no test is called $name")
     done
-    PINFRAME_TEST_CASES=5 check suite "${MEMCHECK[@]}" tests/suite "${SANITIZED_TESTS[@]}"
-    check roundtrip "${MEMCHECK[@]}" bin/pinframe roundtrip datasets/flights.parquet
+    PINFRAME_TEST_CASES=5 check "$binary" "${MEMCHECK[@]}" "tests/$binary" "$@"
+}
+
+step_sanitize() {
+    local via
+    sanitize_tests suite "${SANITIZED_TESTS[@]}"
+    for via in arrow polars; do
+        check "roundtrip via $via" \
+            "${MEMCHECK[@]}" bin/pinframe roundtrip datasets/flights.parquet --via "$via"
+    done
     grep -E '^test result|(ERROR|LEAK) SUMMARY' "$log"
 }
 
