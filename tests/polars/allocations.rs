@@ -1,0 +1,107 @@
+//! No conversion allocates in proportion to the rows.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{env, thread};
+
+use pinframe::Device;
+use polars::prelude::*;
+
+use crate::support::frames::{self, frame_of};
+use crate::support::seeds::seeded;
+use crate::support::{dtypes, rig};
+
+static ALLOCATED: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: every request goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATED.fetch_add(layout.size(), Ordering::Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+/// The count is process-wide, so the calling test runs again, in a process of its own.
+fn alone(test: impl FnOnce(&Device)) {
+    const ALONE: &str = "PINFRAME_TEST_ALONE";
+    if env::var_os(ALONE).is_some() {
+        // Without the strict driver, whose records would be counted too.
+        return test(&rig::standard().build().unwrap());
+    }
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args(["--exact", thread::current().name().unwrap()]).env(ALONE, "1");
+    let report = String::from_utf8(command.output().unwrap().stdout).unwrap();
+    assert!(report.contains("ok. 1 passed"), "{report}");
+}
+
+/// The bytes allocated by a round trip as a table and another as one batch, once the pools are warm.
+fn cost(device: &Device, frame: &DataFrame) -> usize {
+    let once = || {
+        let before = ALLOCATED.load(Ordering::Relaxed);
+        device.download_polars(&device.upload_polars(frame).unwrap()).unwrap();
+        device.download_polars(&device.upload_polars_merged(frame).unwrap()).unwrap();
+        ALLOCATED.load(Ordering::Relaxed) - before
+    };
+    once().min(once())
+}
+
+/// Every leaf, and every container of those leaves that Polars itself would scan or rebuild.
+fn subjects() -> Vec<DataType> {
+    let scanned = [DataType::Time, DataType::String, dtypes::enumeration(dtypes::CATEGORIES)];
+    dtypes::leaves().into_iter().chain(scanned.iter().flat_map(dtypes::containers_of)).collect()
+}
+
+#[test]
+fn no_dtype_costs_even_a_bitmap() {
+    const ROWS: usize = 1 << 18;
+    alone(|device| {
+        for dtype in subjects() {
+            // Several chunks, so that some have nulls.
+            let few = frames::series(&mut seeded(0), &dtype, &[32; 8]).rechunk();
+            let mut many = few.clone();
+            while many.len() < ROWS {
+                many = many.clone().append(&many).unwrap().rechunk();
+            }
+            let shapes = |series: &Series| {
+                let sliced = series.slice(3, series.len() / 2);
+                let chunked =
+                    sliced.clone().append(&series.slice(5, sliced.len())).unwrap().clone();
+                [series.clone(), sliced, chunked].map(|series| cost(device, &frame_of(series)))
+            };
+            for (few, many) in shapes(&few).into_iter().zip(shapes(&many)) {
+                assert!(many < few + ROWS / 16, "{dtype}: {few} bytes grew to {many}");
+            }
+        }
+    });
+}
+
+/// A scalar is sent as repeats of a block whose length is near the root of its rows.
+#[test]
+fn a_scalar_is_never_written_out() {
+    alone(|device| {
+        for dtype in subjects() {
+            let cost = |rows| {
+                let column = frames::scalar(&mut seeded(2), &dtype, rows)?;
+                Some(cost(device, &frame_of(column)))
+            };
+            if let (Some(few), Some(many)) = (cost(1 << 14), cost(1 << 18)) {
+                assert!(
+                    many < 5 * few,
+                    "{dtype}: {few} bytes grew to {many} for 16 times the rows"
+                );
+            }
+        }
+    });
+}

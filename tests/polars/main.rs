@@ -1,0 +1,11 @@
+//! Polars frames: round trips, their memory, and crossing to and from Arrow.
+
+mod support;
+
+mod allocations;
+mod chunks;
+mod from_arrow;
+mod memory;
+mod properties;
+mod refusals;
+mod sortedness;

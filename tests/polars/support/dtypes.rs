@@ -1,0 +1,102 @@
+//! Every Polars dtype, and random nestings of them.
+
+use polars::prelude::*;
+use polars_core::datatypes::extension::get_extension_type_or_generic;
+use rand::Rng;
+use rand::seq::IndexedRandom;
+
+use super::seeds::Random;
+
+/// In no sorted order, short and long, and with the separator of Polars' metadata.
+pub(crate) const CATEGORIES: [&str; 6] =
+    ["pear", "", "3;fig", "a category too long to be inline", "größe", "apple"];
+
+pub(crate) fn leaves() -> Vec<DataType> {
+    use DataType::*;
+    let zone = TimeZone::opt_try_new(Some("Asia/Kathmandu")).unwrap();
+    let mut dtypes = vec![
+        Null,
+        Boolean,
+        Int8,
+        Int16,
+        Int32,
+        Int64,
+        Int128,
+        UInt8,
+        UInt16,
+        UInt32,
+        UInt64,
+        UInt128,
+        Float16,
+        Float32,
+        Float64,
+        String,
+        Binary,
+        BinaryOffset,
+        Date,
+        Time,
+    ];
+    dtypes.extend([Decimal(5, 2), Decimal(38, 10), Struct(Vec::new())]);
+    dtypes.push(Datetime(TimeUnit::Microseconds, zone));
+    for unit in [TimeUnit::Milliseconds, TimeUnit::Microseconds, TimeUnit::Nanoseconds] {
+        dtypes.extend([Datetime(unit, None), Duration(unit)]);
+    }
+    let widths = [CategoricalPhysical::U8, CategoricalPhysical::U16, CategoricalPhysical::U32];
+    dtypes.extend(widths.map(categorical));
+    let many: Vec<_> = (0..300).rev().map(|number| number.to_string()).collect();
+    dtypes.extend([enumeration(CATEGORIES), enumeration(many.iter().map(|text| &**text))]);
+    dtypes
+}
+
+/// Every way to nest `inner` one level deeper.
+pub(crate) fn containers_of(inner: &DataType) -> Vec<DataType> {
+    let fields = [("flag", DataType::Boolean), ("", inner.clone())];
+    let mut dtypes = vec![
+        DataType::List(inner.clone().into()),
+        DataType::Array(inner.clone().into(), 0),
+        DataType::Array(inner.clone().into(), 3),
+        DataType::Struct(fields.map(|(name, dtype)| Field::new(name.into(), dtype)).into()),
+    ];
+    if !inner.is_extension() {
+        let tagged = get_extension_type_or_generic("example.tagged", inner, Some("version 2"));
+        dtypes.push(DataType::Extension(tagged, inner.clone().into()));
+    }
+    dtypes
+}
+
+/// Every leaf, alone and in every container.
+pub(crate) fn all() -> Vec<DataType> {
+    leaves().iter().flat_map(|leaf| [vec![leaf.clone()], containers_of(leaf)].concat()).collect()
+}
+
+pub(crate) fn any(random: &mut Random) -> DataType {
+    let leaf = leaves().choose(random).unwrap().clone();
+    let depth = random.random_range(0..=3);
+    (0..depth).fold(leaf, |inner, _| containers_of(&inner).choose(random).unwrap().clone())
+}
+
+pub(crate) fn enumeration<'a>(categories: impl IntoIterator<Item = &'a str>) -> DataType {
+    DataType::from_frozen_categories(FrozenCategories::new(categories).unwrap())
+}
+
+fn categorical(keys: CategoricalPhysical) -> DataType {
+    let categories = Categories::new("fruit;".into(), keys.as_str().into(), keys);
+    let dtype = DataType::from_categories(categories);
+    for category in CATEGORIES {
+        dtype.cat_mapping().unwrap().insert_cat(category).unwrap();
+    }
+    dtype
+}
+
+/// The dtype with each extension type replaced by its storage.
+pub(crate) fn storage_of(dtype: &DataType) -> DataType {
+    match dtype {
+        DataType::Extension(_, storage) => storage_of(storage),
+        DataType::List(item) => DataType::List(storage_of(item).into()),
+        DataType::Array(item, width) => DataType::Array(storage_of(item).into(), *width),
+        DataType::Struct(fields) => DataType::Struct(
+            fields.iter().map(|f| Field::new(f.name().clone(), storage_of(f.dtype()))).collect(),
+        ),
+        leaf => leaf.clone(),
+    }
+}
