@@ -43,16 +43,17 @@ pub(crate) fn import(
         let imported = contain::limit_allocations(memory_limit, last_words, || {
             contain::catch_panic(|| series(field, &chunks(table, index)))
         });
-        let cause = match imported {
+        let reason = match imported {
             Some(Ok(series)) => {
                 columns.push(series.into());
                 continue;
             }
             // Polars' messages go on with advice, over several lines.
             Some(Err(error)) => error.to_string().lines().take(1).collect(),
-            None => format!("its import fails on this {}", field.data_type()),
+            None => "its import failed".to_owned(),
         };
-        return Err(Failure::Message(refusal(&cause)));
+        let data_type = field.data_type().to_string();
+        return Err(Failure::Message(refusal(&format!("{data_type:.100}: {reason}"))));
     }
     DataFrame::new(rows, columns).map_err(|error| Failure::of_file(file, error))
 }

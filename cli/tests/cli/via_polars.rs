@@ -6,8 +6,9 @@ use std::sync::Arc;
 use pinframe::arrow_array::cast::AsArray;
 use pinframe::arrow_array::types::{Float64Type, Int32Type, UInt32Type};
 use pinframe::arrow_array::{
-    Array, ArrayRef, Decimal256Array, Int8DictionaryArray, Int32Array, IntervalYearMonthArray,
-    NullArray, RecordBatch, RecordBatchOptions, RunArray, StringViewArray, StructArray, UnionArray,
+    Array, ArrayRef, Decimal128Array, Decimal256Array, Int8DictionaryArray, Int32Array,
+    IntervalYearMonthArray, NullArray, RecordBatch, RecordBatchOptions, RunArray, StringViewArray,
+    StructArray, UnionArray,
 };
 use pinframe::arrow_buffer::i256;
 use pinframe::arrow_schema::{DataType, Field, Schema, TimeUnit};
@@ -110,13 +111,14 @@ fn what_polars_cannot_hold_gets_one_line_with_the_column() {
     let ints = Arc::new(Int32Array::from(vec![1, 2]));
     let members = [(0, Arc::new(Field::new("a", DataType::Int32, true)))].into_iter().collect();
     let union = UnionArray::try_new(members, vec![0, 0].into(), None, vec![ints.clone()]).unwrap();
-    let columns: [ArrayRef; 5] = [
+    let columns: [ArrayRef; 6] = [
         Arc::new(union.clone()),
-        // Polars panics on this one.
         Arc::new(StructArray::try_from(vec![("a", Arc::new(union) as ArrayRef)]).unwrap()),
         Arc::new(RunArray::<Int32Type>::try_new(&ints, &*ints).unwrap()),
         Arc::new(IntervalYearMonthArray::from(vec![1])),
+        // Polars panics on this one.
         Arc::new(Decimal256Array::from(vec![i256::ONE])),
+        Arc::new(Decimal128Array::from(vec![1]).with_precision_and_scale(5, -2).unwrap()),
     ];
     let twins = RecordBatch::try_from_iter([("x", ints.clone() as ArrayRef), ("x", ints)]).unwrap();
     let twins = Table { schema: twins.schema(), batches: vec![twins] };
