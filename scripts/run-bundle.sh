@@ -22,16 +22,23 @@ END
 }
 
 # The sanitizer is slow, so it gets one test of each way in which memory is used and released.
-SANITIZED_TESTS=(
+SANITIZED_SUITE=(
     calls::a_download_fills_its_result_directly
     calls::a_wide_batch
     columns::a_device_without_the_strict_driver
     concurrency::many_threads_download_one_batch
     memory::results_and_columns_outlive_their_device
     memory::trim_gives_back
+    merge::dictionaries_become
     properties::batches
     properties::with_no_pinned_memory
+    streams::a_stream_may_outlive
+    streams::random_streams
     types::every_leaf_type
+)
+SANITIZED_POLARS=(
+    memory::the_pinned_block
+    properties::random_frames
 )
 MEMCHECK=(compute-sanitizer --tool memcheck --leak-check full --error-exitcode 99)
 
@@ -114,7 +121,8 @@ sanitize_tests() {
 
 step_sanitize() {
     local via
-    sanitize_tests suite "${SANITIZED_TESTS[@]}"
+    sanitize_tests suite "${SANITIZED_SUITE[@]}"
+    sanitize_tests polars "${SANITIZED_POLARS[@]}"
     for via in arrow polars; do
         check "roundtrip via $via" \
             "${MEMCHECK[@]}" bin/pinframe roundtrip datasets/flights.parquet --via "$via"
