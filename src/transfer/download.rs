@@ -99,7 +99,7 @@ impl Engine {
         let (runs, run_of) = find_runs(&buffers);
         let extents = plan::place(runs.iter().map(Run::len), &self.sizes);
 
-        self.launch(Direction::Download, &extents, |flight| {
+        self.launch(Direction::Download, plan::Size::of(&extents), |flight| {
             let pinning =
                 if options.pinned { self.pinning(own_transfers + 1) } else { Pinning::Never };
             let landings = self.send_runs(&runs, &extents, pinning, flight)?;

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::lane::Lane;
 use super::piece::Piece;
-use super::plan::Extent;
+use super::plan::Size;
 use super::ring::RingShape;
 use super::sender::{Equipment, Receipt, Sender};
 use crate::column::DeviceId;
@@ -148,20 +148,20 @@ impl Engine {
         *self.counters.lock()
     }
 
-    /// Starts one transfer of these extents. `board` allocates and sends, and gives what will make
+    /// Starts one transfer. `board` allocates and sends, and gives what will make
     /// the result once all has landed. If it fails, this waits for whatever it had sent.
     pub(super) fn launch<T, Finish: FnOnce() -> T + Send + 'static>(
         &self,
         direction: Direction,
-        extents: &[Extent],
+        Size { bytes, extents }: Size,
         board: impl FnOnce(&mut Flight<'_>) -> Result<Finish>,
     ) -> Result<Underway<T>> {
         self.equipment.health.check()?;
-        let total: usize = extents.iter().map(|extent| extent.len).sum();
-        let small = extents.len() == 1 && total < self.ring.lane_len().min(self.sizes.large_buffer);
+
+        let small = extents == 1 && bytes < self.ring.lane_len().min(self.sizes.large_buffer);
         let lane = if small { self.lanes.lock().pop() } else { None };
         // A few pieces even of a modest transfer, so that staging and sending overlap.
-        let staged_piece_len = padded(total / 4).clamp(self.ring.lane_len(), self.ring.slot_len);
+        let staged_piece_len = padded(bytes / 4).clamp(self.ring.lane_len(), self.ring.slot_len);
         let (completion, ticket) = Completion::new();
         ticket.hold(self.flights.clone());
         let tally =

@@ -31,6 +31,19 @@ pub(super) struct Part {
     pub(super) within: Range<usize>,
 }
 
+/// How much a transfer moves.
+#[derive(Clone, Copy)]
+pub(super) struct Size {
+    pub(super) bytes: usize,
+    pub(super) extents: usize,
+}
+
+impl Size {
+    pub(super) fn of(extents: &[Extent]) -> Self {
+        Self { bytes: extents.iter().map(|extent| extent.len).sum(), extents: extents.len() }
+    }
+}
+
 /// Places items of these lengths. Small ones travel together, since a copy of a few kilobytes costs
 /// as much as one of a hundred. Large ones stay apart, so that keeping one keeps no other.
 /// Empty ones get no place.

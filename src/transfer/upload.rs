@@ -14,10 +14,11 @@ use crate::error::Result;
 use crate::memory::ALIGNMENT;
 use crate::system::Stores;
 
-/// The sources and their places, shared with the threads that stage them.
+/// One extent and its members' sources. The threads that stage it share it, and the last of them
+/// releases the sources.
 struct Cargo {
+    extent: Extent,
     sources: Vec<Source>,
-    extents: Vec<Extent>,
     stores: Stores,
 }
 
@@ -25,23 +26,27 @@ impl Engine {
     pub(crate) fn upload(&self, description: Description) -> Result<Underway<Vec<DeviceColumn>>> {
         let Description { columns, sources, .. } = description;
         let extents = plan::place(sources.iter().map(Source::len), &self.sizes);
-        let cargo = Arc::new(Cargo { sources, extents, stores: self.stores });
-        self.launch(Direction::Upload, &cargo.extents, |flight| {
-            let mut grant = self.pools.device.grant(cargo.extents.iter().map(|e| e.len).sum())?;
-            let mut buffers = vec![DeviceBuffer::EMPTY; cargo.sources.len()];
-            flight.hold(cargo.clone());
+        let mut buffers = vec![DeviceBuffer::EMPTY; sources.len()];
+        let mut sources: Vec<Option<Source>> = sources.into_iter().map(Some).collect();
+        let size = plan::Size::of(&extents);
+        self.launch(Direction::Upload, size, |flight| {
+            let mut grant = self.pools.device.grant(size.bytes)?;
             // Each extent is on its way while the next is allocated, which takes milliseconds
             // where the device pool has to grow.
-            for (index, extent) in cargo.extents.iter().enumerate() {
+            for mut extent in extents {
                 let block = Arc::new(grant.allocate(extent.len, flight.own_stream())?);
                 flight.hold(block.clone());
-                // SAFETY: the block is new and as long as the extent, and the flight holds both.
-                let pieces = unsafe { self.upload_pieces(&cargo, index, block.address(), flight) };
-                flight.send(pieces)?;
-                for member in &extent.members {
-                    let len = cargo.sources[member.item].len();
-                    buffers[member.item] = DeviceBuffer::new(&block, member.offset, len);
+                let mut own_sources = Vec::with_capacity(extent.members.len());
+                for member in &mut extent.members {
+                    let source = sources[member.item].take().expect("an item has one place");
+                    buffers[member.item] = DeviceBuffer::new(&block, member.offset, source.len());
+                    member.item = own_sources.len();
+                    own_sources.push(source);
                 }
+                let cargo = Arc::new(Cargo { extent, sources: own_sources, stores: self.stores });
+                // SAFETY: the block is new and as long as the extent, and the flight holds it.
+                let pieces = unsafe { self.upload_pieces(cargo, block.address(), flight) };
+                flight.send(pieces)?;
             }
             // Built while the bytes travel, and handed out once they have landed.
             let columns = columns.into_iter().map(|outline| self.resident(outline, &buffers));
@@ -51,39 +56,41 @@ impl Engine {
     }
 
     /// # Safety
-    /// `device` must start unused memory for the extent, which the flight holds, like the cargo.
+    /// `device` must start unused memory for the extent, which the flight holds.
     unsafe fn upload_pieces(
         &self,
-        cargo: &Arc<Cargo>,
-        index: usize,
+        cargo: Arc<Cargo>,
         device: u64,
         flight: &Flight<'_>,
     ) -> Vec<Piece> {
-        let extent = &cargo.extents[index];
-        let pinned = self.pinned_prefix(cargo, extent);
+        let pinned = self.pinned_prefix(&cargo);
+        if !pinned.is_empty() {
+            flight.hold(cargo.clone());
+        }
         let span = |host, range: &Range<usize>| {
             vec![Span { host, device: device + range.start as u64, len: range.len() }]
         };
         let direct = plan::cut(0..pinned.len(), self.sizes.direct_piece).map(|range| {
-            // SAFETY: the caller's promise, and the cargo's buffers are immutable.
+            // SAFETY: the caller's promise, and the flight holds the cargo's immutable buffer.
             unsafe { Piece::direct(span(pinned[range.clone()].as_ptr() as usize, &range)) }
         });
-        let staged = plan::cut(pinned.len()..extent.len, flight.staged_piece_len()).map(|range| {
-            let cargo = cargo.clone();
-            // SAFETY: the caller's promise.
-            unsafe { Piece::staged(span(0, &range), move |slot| cargo.fill(index, range, slot)) }
-        });
+        let staged =
+            plan::cut(pinned.len()..cargo.extent.len, flight.staged_piece_len()).map(|range| {
+                let cargo = cargo.clone();
+                // SAFETY: the caller's promise.
+                unsafe { Piece::staged(span(0, &range), move |slot| cargo.fill(range, slot)) }
+            });
         direct.chain(staged).collect()
     }
 
     /// The leading bytes of a large buffer that need no staging. An unaligned tail does need it,
     /// for the zeros that follow.
-    fn pinned_prefix<'a>(&self, cargo: &'a Cargo, extent: &Extent) -> &'a [u8] {
-        let [only] = extent.members[..] else { return &[] };
-        let bytes = cargo.sources[only.item].verbatim();
+    fn pinned_prefix<'a>(&self, cargo: &'a Cargo) -> &'a [u8] {
+        let [only] = &cargo.sources[..] else { return &[] };
+        let bytes = only.verbatim();
         let bytes = &bytes[..bytes.len() - bytes.len() % ALIGNMENT];
         let start = bytes.as_ptr() as usize;
-        let worth_asking = extent.len >= self.sizes.large_buffer && !bytes.is_empty();
+        let worth_asking = cargo.extent.len >= self.sizes.large_buffer && !bytes.is_empty();
         if worth_asking && self.driver().is_pinned(start..start + bytes.len()) {
             bytes
         } else {
@@ -112,9 +119,9 @@ impl Engine {
 }
 
 impl Cargo {
-    /// Writes a range of an extent, with zeros for padding: no earlier tenant's bytes may show.
-    fn fill(&self, extent: usize, range: Range<usize>, slot: &mut [u8]) {
-        for part in self.extents[extent].parts(range) {
+    /// Writes a range of the extent, with zeros for padding: no earlier tenant's bytes may show.
+    fn fill(&self, range: Range<usize>, slot: &mut [u8]) {
+        for part in self.extent.parts(range) {
             let source = &self.sources[part.item];
             let data_len = (source.len() - part.start).min(part.within.len());
             let (data, padding) = slot[part.within].split_at_mut(data_len);

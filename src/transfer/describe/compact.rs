@@ -42,16 +42,16 @@ impl<'a> Row<'a> {
     }
 }
 
-/// A place in the compacted payload.
+/// A place in a new payload.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Cursor {
-    buffer: usize,
-    offset: usize,
+pub(super) struct Cursor {
+    pub(super) buffer: usize,
+    pub(super) offset: usize,
 }
 
 impl Cursor {
     /// Where the next `len` bytes go. The cursor moves past them.
-    fn place(&mut self, len: usize) -> Self {
+    pub(super) fn place(&mut self, len: usize) -> Self {
         if self.offset + len > MAX_PAYLOAD && self.offset > 0 && len > 0 {
             *self = Self { buffer: self.buffer + 1, offset: 0 };
         }

@@ -1,6 +1,7 @@
 //! String and binary views, whose payload is sent as it is unless the rows reach little of it.
 
 use std::collections::{HashMap, HashSet};
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use arrow_array::GenericByteViewArray;
@@ -10,9 +11,13 @@ use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 use arrow_schema::DataType;
 use smallvec::{SmallVec, smallvec};
 
-use super::compact::{MAX_PAYLOAD, ViewChunk, ViewRows};
+use super::compact::{Cursor, MAX_PAYLOAD, ViewChunk, ViewRows};
 use super::rows::{Rows, each};
 use super::{Contents, Described, Description, Source};
+
+// A column can have tens of thousands of payload buffers, and each is looked up before it is sent.
+type Map<Key, Value> = HashMap<Key, Value, ahash::RandomState>;
+type Set<Key> = HashSet<Key, ahash::RandomState>;
 
 /// A list of payload buffers, which all slices of an array share.
 type Payload = Arc<[Buffer]>;
@@ -24,11 +29,11 @@ type Identity = (usize, usize);
 #[derive(Default)]
 pub(super) struct Payloads {
     /// The source of each buffer that is sent whole.
-    sent: HashMap<Identity, usize>,
+    sent: Map<Identity, usize>,
     /// Each list's measure, so that many slices of an array cost no more than one.
-    measured: HashMap<usize, (Payload, Measure)>,
+    measured: Map<usize, (Payload, Measure)>,
     /// The bytes compacted out of each payload so far.
-    compacted: HashMap<Identity, usize>,
+    compacted: Map<Identity, usize>,
 }
 
 /// Some payload buffers, each counted once.
@@ -41,7 +46,7 @@ struct Measure {
 
 impl Measure {
     fn of(chunks: &[ViewChunk], counts: impl Fn(&Identity) -> bool) -> Self {
-        let (mut lists, mut buffers) = (HashSet::new(), HashSet::new());
+        let (mut lists, mut buffers) = (Set::default(), Set::default());
         let lists = chunks.iter().filter(|chunk| lists.insert(address_of(&chunk.payload)));
         let all = lists.flat_map(|chunk| chunk.payload.iter().map(identity));
         all.filter(|buffer| counts(buffer) && buffers.insert(*buffer)).fold(
@@ -99,33 +104,43 @@ impl Description {
     }
 
     fn views_with_whole_payload(&mut self, chunks: Vec<ViewChunk>) -> SmallVec<[usize; 2]> {
-        // The views' place is filled in last, once the payload buffers are numbered.
-        let (mut buffers, mut numbers) = (smallvec![0], HashMap::new());
-        let mut renumberings: HashMap<usize, Arc<[u32]>> = HashMap::new();
-        let mut views = Vec::new();
-        for ViewChunk { views: chunk, payload, .. } in &chunks {
-            let is_first = views.is_empty();
-            let new_numbers = renumberings.entry(address_of(payload)).or_insert_with(|| {
-                let number = |buffer| {
-                    let (source, next) = (self.shared_payload(buffer), buffers.len() as u32 - 1);
-                    let known = *numbers.entry(source).or_insert(next);
-                    // The first chunk keeps its numbering, so that its views need no rewriting.
-                    let number = if is_first { next } else { known };
-                    buffers.extend((number == next).then_some(source));
-                    number
-                };
-                payload.iter().map(number).collect()
-            });
-            let unchanged = is_first
-                || Arc::ptr_eq(payload, &chunks[0].payload)
-                || (0..).zip(new_numbers.iter()).all(|(old, &new)| old == new);
-            views.push(if unchanged {
-                chunk.clone().into()
-            } else {
-                renumbered(chunk, new_numbers.clone())
-            });
+        let payload = chunks[0].payload.clone();
+        if !chunks
+            .iter()
+            .all(|chunk| Arc::ptr_eq(&chunk.payload, &payload) || chunk.payload.is_empty())
+        {
+            return self.views_with_joined_payload(chunks);
         }
-        buffers[0] = self.add_chain(views);
+        let mut buffers =
+            smallvec![self.add_chain(chunks.into_iter().map(|chunk| chunk.views.into()))];
+        buffers.extend(payload.iter().map(|buffer| self.shared_payload(buffer)));
+        buffers
+    }
+
+    /// The views need rewriting anyway, so the chunks' many payload buffers become few.
+    fn views_with_joined_payload(&mut self, chunks: Vec<ViewChunk>) -> SmallVec<[usize; 2]> {
+        let (mut cursor, mut joined) = (Cursor::default(), Vec::<Vec<Source>>::new());
+        let mut places = Map::default();
+        let mut place = |buffer: &Buffer| {
+            *places.entry(identity(buffer)).or_insert_with(|| {
+                let at = cursor.place(buffer.len());
+                joined.resize_with(at.buffer + 1, Vec::new);
+                joined[at.buffer].push(Source::Bytes(buffer.clone()));
+                at
+            })
+        };
+        let mut lists: Map<usize, Arc<[Cursor]>> = Map::default();
+        let views = chunks.iter().map(|ViewChunk { views, payload, .. }| {
+            if payload.is_empty() {
+                return views.clone().into();
+            }
+            let places = lists
+                .entry(address_of(payload))
+                .or_insert_with(|| payload.iter().map(&mut place).collect());
+            moved(views, places.clone())
+        });
+        let mut buffers = smallvec![self.add_chain(views)];
+        buffers.extend(joined.into_iter().map(|sources| self.add_chain(sources)));
         buffers
     }
 
@@ -143,14 +158,16 @@ fn view_chunk<T: ByteViewType>(rows: Rows<'_>) -> Described<ViewChunk> {
     Ok(ViewChunk { views, nulls: rows.nulls(), payload })
 }
 
-fn renumbered(views: &ScalarBuffer<u128>, new_numbers: Arc<[u32]>) -> Source {
+/// `places` tells where each of the views' old buffers now starts.
+fn moved(views: &ScalarBuffer<u128>, places: Arc<[Cursor]>) -> Source {
     Source::mapped(views.clone(), move |_, bits| {
         // Long and short strings mix at random, so this selects instead of branching.
         let view = ByteView::from(bits);
-        let new = new_numbers[(view.buffer_index as usize).min(new_numbers.len() - 1)];
-        let is_long = view.length > MAX_INLINE_VIEW_LEN;
-        view.with_buffer_index(std::hint::select_unpredictable(is_long, new, view.buffer_index))
-            .as_u128()
+        let at = places[(view.buffer_index as usize).min(places.len() - 1)];
+        let moved = view
+            .with_buffer_index(at.buffer as u32)
+            .with_offset(view.offset.wrapping_add(at.offset as u32));
+        select_unpredictable(view.length > MAX_INLINE_VIEW_LEN, moved.as_u128(), bits)
     })
 }
 

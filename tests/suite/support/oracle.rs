@@ -43,6 +43,22 @@ pub(crate) fn assert_same_data(actual: &ArrayData, expected: &ArrayData) {
 
 /// Describes the first difference, if there is one.
 pub(crate) fn compare(actual: &ArrayData, expected: &ArrayData) -> Result<(), String> {
+    compare_rows(Keys::AsTheyAre, actual, expected)?;
+    compare_dictionaries(actual, expected)
+}
+
+/// What a dictionary's row is compared by.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Keys {
+    AsTheyAre,
+    LookedUp,
+}
+
+pub(crate) fn compare_rows(
+    keys: Keys,
+    actual: &ArrayData,
+    expected: &ArrayData,
+) -> Result<(), String> {
     let shape = |data: &ArrayData| (data.data_type().clone(), data.len(), data.null_count());
     if shape(actual) != shape(expected) {
         let (actual, expected) = (shape(actual), shape(expected));
@@ -50,14 +66,14 @@ pub(crate) fn compare(actual: &ArrayData, expected: &ArrayData) -> Result<(), St
     }
     if !plainly_identical(actual, expected) {
         for row in 0..expected.len() {
-            let (actual, expected) = (value(actual, row), value(expected, row));
+            let (actual, expected) = (value(keys, actual, row), value(keys, expected, row));
             if actual != expected {
                 let (actual, expected) = (format!("{actual:?}"), format!("{expected:?}"));
                 return Err(format!("row {row} is {actual:.400}, not {expected:.400}"));
             }
         }
     }
-    compare_dictionaries(actual, expected)
+    Ok(())
 }
 
 /// Rows carry only their keys, so each dictionary is compared whole, unused entries included.
@@ -88,7 +104,7 @@ enum Value<'a> {
     Variant(i8, Box<Value<'a>>),
 }
 
-fn value(data: &ArrayData, row: usize) -> Value<'_> {
+fn value(keys: Keys, data: &ArrayData, row: usize) -> Value<'_> {
     assert!(row < data.len(), "row {row} of {}", data.len());
     if data.is_null(row) {
         return Value::Null;
@@ -96,12 +112,18 @@ fn value(data: &ArrayData, row: usize) -> Value<'_> {
     let position = data.offset() + row;
     let children = data.child_data();
     let slot = |width| Value::Bytes(slots(data, 0, width, row..row + 1));
-    let items =
-        |rows: Range<usize>| Value::Sequence(rows.map(|row| value(&children[0], row)).collect());
+    let items = |rows: Range<usize>| {
+        Value::Sequence(rows.map(|row| value(keys, &children[0], row)).collect())
+    };
     match data.data_type() {
         DataType::Null => Value::Null,
         DataType::Boolean => Value::Bit(get_bit(&data.buffers()[0], position)),
         DataType::FixedSizeBinary(width) => slot(*width as usize),
+        DataType::Dictionary(key, _) if keys == Keys::LookedUp => value(
+            keys,
+            &children[0],
+            little_endian(slots(data, 0, key.primitive_width().unwrap(), row..row + 1)),
+        ),
         DataType::Dictionary(key, _) => slot(key.primitive_width().unwrap()),
         DataType::Binary | DataType::LargeBinary | DataType::Utf8 | DataType::LargeUtf8 => {
             Value::Bytes(&data.buffers()[1][index(data, 0, row)..index(data, 0, row + 1)])
@@ -118,7 +140,7 @@ fn value(data: &ArrayData, row: usize) -> Value<'_> {
             items(position * *size as usize..(position + 1) * *size as usize)
         }
         DataType::Struct(_) => {
-            Value::Sequence(children.iter().map(|child| value(child, position)).collect())
+            Value::Sequence(children.iter().map(|child| value(keys, child, position)).collect())
         }
         DataType::Union(fields, mode) => {
             let id = data.buffers()[0][position] as i8;
@@ -127,9 +149,9 @@ fn value(data: &ArrayData, row: usize) -> Value<'_> {
                 UnionMode::Sparse => position,
                 UnionMode::Dense => index(data, 1, row),
             };
-            Value::Variant(id, Box::new(value(&children[child], child_row)))
+            Value::Variant(id, Box::new(value(keys, &children[child], child_row)))
         }
-        DataType::RunEndEncoded(..) => value(&children[1], run_at(&children[0], position)),
+        DataType::RunEndEncoded(..) => value(keys, &children[1], run_at(&children[0], position)),
         primitive => slot(primitive.primitive_width().unwrap()),
     }
 }
