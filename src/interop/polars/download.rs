@@ -2,6 +2,7 @@
 
 use arrow_array::ArrayRef;
 use arrow_schema::{Field, FieldRef, Schema};
+use polars::chunked_array::flags::StatisticsFlags;
 use polars::prelude::{DataFrame, DataType, IntoColumn, PlSmallStr, Series};
 use polars::series::IsSorted;
 use polars_arrow::array::new_empty_array;
@@ -52,21 +53,27 @@ impl Plan {
             .map_err(|refusal| refusal.of_column(&self.name))?;
 
         // Given the chunks at once, Polars would scan times and rebuild the bitmaps of structs.
-        let empty = vec![new_empty_array(physical_type(&self.dtype))];
-        // SAFETY: all are physical arrays of the dtype that keep Polars' rules, and the length, the
-        // null count and the sortedness are all made anew.
-        let mut series = unsafe {
-            let mut series =
-                Series::from_chunks_and_dtype_unchecked(self.name.clone(), empty, &self.dtype);
-            if !chunks.is_empty() {
-                *series.chunks_mut() = chunks;
-            }
-            series
-        };
-        series.compute_len();
-
+        let mut series = self.empty_series();
+        if !chunks.is_empty() {
+            // SAFETY: all are physical arrays of the dtype that keep Polars' rules, and the length
+            // and the null count are made anew.
+            *unsafe { series.chunks_mut() } = chunks;
+            series.compute_len();
+        }
         series.set_sorted_flag(self.sorted);
         Ok(series)
+    }
+
+    /// Without the flags that Polars finds true of no rows, as they may be false of ours.
+    fn empty_series(&self) -> Series {
+        let chunks = vec![new_empty_array(physical_type(&self.dtype))];
+        // SAFETY: a physical array of that dtype.
+        let mut empty = unsafe {
+            Series::from_chunks_and_dtype_unchecked(self.name.clone(), chunks, &self.dtype)
+        }
+        .into_column();
+        empty.set_flags(StatisticsFlags::empty());
+        empty.take_materialized_series()
     }
 }
 

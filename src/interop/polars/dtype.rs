@@ -12,7 +12,7 @@ use polars_arrow::datatypes::{
     PL_KEY,
 };
 
-use super::field::{INT128, UINT128};
+use super::field::{INT128, STORAGE_KEY, UINT128};
 use super::{Converted, refuse};
 
 const MAX_PRECISION: u8 = 38;
@@ -34,12 +34,11 @@ fn dtype_of(data_type: &Arrow, field: &Field) -> Converted<DataType> {
         Arrow::UInt16 => DataType::UInt16,
         Arrow::UInt32 => DataType::UInt32,
         Arrow::UInt64 => DataType::UInt64,
-        Arrow::FixedSizeBinary(16) if field.extension_type_name() == Some(INT128) => {
-            DataType::Int128
-        }
-        Arrow::FixedSizeBinary(16) if field.extension_type_name() == Some(UINT128) => {
-            DataType::UInt128
-        }
+        Arrow::FixedSizeBinary(16) => match says(STORAGE_KEY).or(field.extension_type_name()) {
+            Some(INT128) => DataType::Int128,
+            Some(UINT128) => DataType::UInt128,
+            _ => DataType::Binary,
+        },
         Arrow::Float16 => DataType::Float16,
         Arrow::Float32 => DataType::Float32,
         Arrow::Float64 => DataType::Float64,

@@ -17,6 +17,8 @@ use crate::error::{Error, Result};
 /// Arrow has no 128-bit integers, so they are extension types over 16 little-endian bytes.
 pub(super) const INT128: &str = "pinframe.int128";
 pub(super) const UINT128: &str = "pinframe.uint128";
+/// A field has one extension name. Where a user's type has taken it, this key holds those above.
+pub(super) const STORAGE_KEY: &str = "pinframe:storage";
 
 pub(super) fn arrow_field(name: &PlSmallStr, dtype: &DataType) -> Result<Field> {
     if !fits(dtype, MAX_NESTING) {
@@ -56,17 +58,20 @@ fn convert_field(field: &ExportedField) -> Converted<Field> {
     let mut metadata: HashMap<String, String> =
         entries.map(|(key, value)| (key.to_string(), value.to_string())).collect();
     let storage = field.dtype.to_storage();
-    let (name, details) = match (&field.dtype, storage) {
-        (Exported::Extension(extension), _) => {
-            (Some(extension.name.as_str()), extension.metadata.as_ref())
-        }
-        (_, Exported::Int128) => (Some(INT128), None),
-        (_, Exported::UInt128) => (Some(UINT128), None),
-        _ => (None, None),
+    let integer = match storage {
+        Exported::Int128 => Some(INT128),
+        Exported::UInt128 => Some(UINT128),
+        _ => None,
     };
-    metadata.extend(name.map(|name| (EXTENSION_TYPE_NAME_KEY.into(), name.into())));
-    metadata
-        .extend(details.map(|details| (EXTENSION_TYPE_METADATA_KEY.into(), details.to_string())));
+    let marks = match &field.dtype {
+        Exported::Extension(extension) => vec![
+            (EXTENSION_TYPE_NAME_KEY, Some(extension.name.as_str())),
+            (EXTENSION_TYPE_METADATA_KEY, extension.metadata.as_deref()),
+            (STORAGE_KEY, integer),
+        ],
+        _ => vec![(EXTENSION_TYPE_NAME_KEY, integer)],
+    };
+    metadata.extend(marks.into_iter().filter_map(|(key, text)| Some((key.into(), text?.into()))));
     let ordered = matches!(storage, Exported::Dictionary(_, _, true));
     let field = Field::new(field.name.as_str(), convert_type(storage)?, true);
     Ok(field.with_metadata(metadata).with_dict_is_ordered(ordered))

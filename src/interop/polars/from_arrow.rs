@@ -9,7 +9,7 @@ use arrow_buffer::{ArrowNativeType, OffsetBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::DataType as Arrow;
 use polars::polars_utils;
-use polars::prelude::{DataType, PlSmallStr, Series};
+use polars::prelude::DataType;
 use polars_arrow::array::{self as pl, ArrayRef as Chunk, BinaryViewArrayGeneric, ViewType};
 use polars_arrow::bitmap::Bitmap;
 use polars_arrow::datatypes::{ArrowDataType, Field, PhysicalType};
@@ -17,7 +17,9 @@ use polars_arrow::offset::{Offsets, OffsetsBuffer};
 use polars_arrow::with_match_primitive_type_full;
 
 use super::memory::{to_polars_bits, to_polars_buffer, to_polars_validity};
-use super::relayout::{category_keys, check_rows, gather, physical_type, rescaled, views_of_bytes};
+use super::relayout::{
+    category_keys, check_rows, gather, physical_type, rescaled, views_of_bytes, with_null_fields,
+};
 use super::{Converted, refuse};
 
 /// Converts the chunks of one column.
@@ -113,20 +115,8 @@ impl FromArrow {
             array.len(),
             children,
             validity,
-        )?
-        .boxed();
-        if self.is_native || array.null_count() == 0 {
-            return Ok(chunk);
-        }
-        // SAFETY: a physical array of that dtype. Making the series pushes its nulls into its fields.
-        let series = unsafe {
-            Series::from_chunks_and_dtype_unchecked(
-                PlSmallStr::EMPTY,
-                vec![chunk],
-                &dtype.to_physical(),
-            )
-        };
-        Ok(series.chunks()[0].clone())
+        )?;
+        Ok(if self.is_native { chunk.boxed() } else { with_null_fields(chunk) })
     }
 
     fn dictionary(&mut self, array: &dyn Array, dtype: &DataType) -> Converted<Chunk> {

@@ -6,8 +6,9 @@ use arrow_array::{Array, GenericByteArray};
 use arrow_buffer::{ArrowNativeType, Buffer};
 use arrow_schema::{DataType as Arrow, TimeUnit};
 use polars::prelude::{CompatLevel, DataType, IdxCa, IdxSize, PlSmallStr, Series, UInt32Chunked};
-use polars_arrow::array::{self as pl, ArrayRef as Chunk, View};
+use polars_arrow::array::{self as pl, Array as _, ArrayRef as Chunk, View};
 use polars_arrow::bitmap::Bitmap;
+use polars_arrow::compute::utils::combine_validities_and;
 use polars_arrow::datatypes::ArrowDataType;
 use polars_arrow::types::NativeType;
 
@@ -161,6 +162,21 @@ fn views(
             payload_len,
         )
     })
+}
+
+/// Polars reads a struct's fields without its validity, so they must be null wherever it is.
+/// Polars' own routine for this can skip any field but the first.
+pub(super) fn with_null_fields(records: pl::StructArray) -> Chunk {
+    if records.null_count() == 0 {
+        return records.boxed();
+    }
+    let (record_type, len, validity) = (records.dtype().clone(), records.len(), records.validity());
+    let masked = |field: &Chunk| {
+        let field = field.with_validity(combine_validities_and(field.validity(), validity));
+        field.as_any().downcast_ref().cloned().map_or(field, with_null_fields)
+    };
+    let fields = records.values().iter().map(masked).collect();
+    pl::StructArray::new(record_type, len, fields, validity.cloned()).boxed()
 }
 
 /// Each string's key in a Categorical or an Enum. So a dictionary's values are hashed, not its rows.
