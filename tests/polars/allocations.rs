@@ -74,17 +74,22 @@ fn no_dtype_costs_even_a_bitmap() {
             while many.len() < ROWS {
                 many = many.clone().append(&many).unwrap().rechunk();
             }
-            let shapes = |series: &Series| {
-                let sliced = series.slice(3, series.len() / 2);
-                let chunked =
-                    sliced.clone().append(&series.slice(5, sliced.len())).unwrap().clone();
-                [series.clone(), sliced, chunked].map(|series| cost(device, &frame_of(series)))
-            };
-            for (few, many) in shapes(&few).into_iter().zip(shapes(&many)) {
-                assert!(many < few + ROWS / 16, "{dtype}: {few} bytes grew to {many}");
+            for (few, many) in shapes(&few).iter().zip(&shapes(&many)) {
+                // Any transfer keeps a small record of each piece that it copies.
+                let records = device.upload_polars(many).unwrap().bytes() / 100;
+                let (few, many) = (cost(device, few), cost(device, many));
+                assert!(many < few + records + ROWS / 16, "{dtype}: {few} bytes grew to {many}");
             }
         }
     });
+}
+
+/// Whole, sliced at an odd bit, and in two such slices.
+fn shapes(series: &Series) -> [DataFrame; 3] {
+    let sliced = series.slice(3, series.len() / 2);
+    let mut chunked = series.slice(5, sliced.len());
+    chunked.append(&sliced).unwrap();
+    [series.clone(), sliced, chunked].map(frame_of)
 }
 
 /// A scalar is sent as repeats of a block whose length is near the root of its rows.

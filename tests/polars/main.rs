@@ -5,6 +5,7 @@ mod support;
 mod allocations;
 mod chunks;
 mod from_arrow;
+mod huge;
 mod memory;
 mod properties;
 mod refusals;

@@ -14,7 +14,7 @@ fn every_dtype_comes_back() {
     on_each_device(|device| {
         let random = &mut seeded(0);
         for dtype in dtypes::all() {
-            for lens in [&[0][..], &[9, 0, 21]] {
+            for lens in [&[0][..], &[1], &[9, 0, 21]] {
                 check(device, &frame_of(frames::series(random, &dtype, lens)));
             }
         }

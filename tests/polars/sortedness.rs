@@ -19,7 +19,9 @@ fn in_three_chunks(sorted: &Series, flag: IsSorted) -> Series {
 
 #[test]
 fn the_flag_of_every_sortable_dtype_survives() {
-    let sortable = |dtype: &DataType| !dtype.is_null() && !dtype.is_nested();
+    // Polars keeps no flag for these.
+    let sortable =
+        |dtype: &DataType| !(dtype.is_null() || dtype.is_nested() || dtype.is_categorical());
     on_standard_device(|device| {
         for dtype in dtypes::leaves().into_iter().filter(sortable) {
             for flag in [IsSorted::Ascending, IsSorted::Descending, IsSorted::Not] {
@@ -62,6 +64,19 @@ fn batches_put_together_in_another_way_lose_the_flag() {
             let series = frame.columns()[0].as_materialized_series();
             assert_eq!(series.is_sorted_flag(), flag);
             assert_eq!(series.sort(SortOptions::new()).unwrap(), Series::new("n".into(), sorted));
+        }
+    });
+}
+
+/// Such as that nulls have been pushed into nested values, or that no list is empty.
+#[test]
+fn no_other_flag_is_claimed() {
+    on_standard_device(|device| {
+        let lists = DataType::List(DataType::Int8.into());
+        for dtype in dtypes::containers_of(&lists) {
+            let series = frames::series(&mut seeded(0), &dtype, &[30]);
+            let back = device.download_polars(&device.upload_polars(&series).unwrap()).unwrap();
+            assert!(back.get_flags().is_empty(), "{dtype}: {:?}", back.get_flags());
         }
     });
 }

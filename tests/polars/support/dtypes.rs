@@ -100,3 +100,15 @@ pub(crate) fn storage_of(dtype: &DataType) -> DataType {
         leaf => leaf.clone(),
     }
 }
+
+/// Whether the dtype, or any within it, passes the test.
+pub(crate) fn holds(dtype: &DataType, test: fn(&DataType) -> bool) -> bool {
+    test(dtype)
+        || match dtype {
+            DataType::Extension(_, inner) | DataType::List(inner) | DataType::Array(inner, _) => {
+                holds(inner, test)
+            }
+            DataType::Struct(fields) => fields.iter().any(|field| holds(field.dtype(), test)),
+            _ => false,
+        }
+}

@@ -42,8 +42,7 @@ pub(crate) fn series(random: &mut Random, dtype: &DataType, lens: &[usize]) -> S
 
 /// `None` for the dtypes of which Polars cannot repeat a value.
 pub(crate) fn scalar(random: &mut Random, dtype: &DataType, rows: usize) -> Option<Column> {
-    let repeatable = |dtype: &DataType| !matches!(dtype, DataType::BinaryOffset);
-    (dtypes::storage_of(dtype) == *dtype && repeatable(dtype.leaf_dtype())).then(|| {
+    (!dtypes::holds(dtype, |dtype| *dtype == DataType::BinaryOffset)).then(|| {
         let value = series(random, dtype, &[1]).get(0).unwrap().into_static();
         Column::new_scalar("subject".into(), Scalar::new(dtype.clone(), value), rows)
     })
@@ -66,13 +65,21 @@ fn chunk(random: &mut Random, dtype: &DataType, rows: usize) -> Chunk {
     let len = before + rows + after;
     let mut whole = whole(random, &dtype.to_storage(), len);
     if let Some(share) = [None, Some(0.0), Some(0.3), Some(0.3), Some(1.0)].choose(random).unwrap()
-        && !dtype.to_storage().is_null()
     {
         let validity: Bitmap = (0..len + 5).map(|_| !random.random_bool(*share)).collect();
-        whole = whole.with_validity(Some(validity.sliced(5, len)));
+        whole = masked(&*whole, &validity.sliced(5, len));
     }
-    // Making a series pushes a struct's nulls into its fields.
-    from_chunks(vec![whole], dtype).chunks()[0].sliced(before, rows)
+    whole.sliced(before, rows)
+}
+
+/// Adds nulls, which in Polars reach into the fields of a struct.
+fn masked(chunk: &dyn pl::Array, validity: &Bitmap) -> Chunk {
+    let validity = chunk.validity().map_or_else(|| validity.clone(), |own| own & validity);
+    let Some(records) = chunk.as_any().downcast_ref::<pl::StructArray>() else {
+        return chunk.with_validity(Some(validity));
+    };
+    let fields = records.values().iter().map(|field| masked(&**field, &validity)).collect();
+    pl::StructArray::new(chunk.dtype().clone(), chunk.len(), fields, Some(validity)).boxed()
 }
 
 fn whole(random: &mut Random, dtype: &DataType, rows: usize) -> Chunk {
