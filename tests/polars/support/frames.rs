@@ -42,10 +42,14 @@ pub(crate) fn series(random: &mut Random, dtype: &DataType, lens: &[usize]) -> S
 
 /// `None` for the dtypes of which Polars cannot repeat a value.
 pub(crate) fn scalar(random: &mut Random, dtype: &DataType, rows: usize) -> Option<Column> {
-    (!dtypes::holds(dtype, |dtype| *dtype == DataType::BinaryOffset)).then(|| {
-        let value = series(random, dtype, &[1]).get(0).unwrap().into_static();
-        Column::new_scalar("subject".into(), Scalar::new(dtype.clone(), value), rows)
-    })
+    if dtypes::holds(dtype, |dtype| *dtype == DataType::BinaryOffset) {
+        return None;
+    }
+    let value = series(random, dtype, &[1]).get(0).unwrap().into_static();
+    let scalar = Scalar::new(dtype.clone(), value);
+    // Polars forgets an extension type inside another.
+    let keeps_dtype = scalar.clone().into_series("".into()).dtype() == dtype;
+    keeps_dtype.then(|| Column::new_scalar("subject".into(), scalar, rows))
 }
 
 fn chunking(random: &mut Random, rows: usize) -> Vec<usize> {
