@@ -69,11 +69,8 @@ impl DevicePool {
     pub(crate) fn grant(&self, total: usize) -> Result<Grant<'_>> {
         // A free that fails is tried again later, and is no reason to fail this caller.
         let _ = self.free_returned();
-        let mut books = self.books.lock();
-        self.check_budget(&books, total)?;
-        books.used.add(total);
-        books.recent_peak = books.recent_peak.max(books.used.now);
-        Ok(Grant { pool: self, total, left: total })
+        let mut grant = Grant { pool: self, total: 0, left: 0 };
+        grant.extend(total).map(|()| grant)
     }
 
     /// Makes `stream` wait for the pool's allocations since `seen`, and updates `seen`.
@@ -94,7 +91,7 @@ impl DevicePool {
 
     /// Caches `bytes` beyond what is in use, and keeps the pool that large until [`Self::trim`].
     pub(crate) fn reserve(&self, bytes: usize) -> Result<()> {
-        self.check_budget(&self.books.lock(), bytes)?;
+        self.check_budget(&self.books.lock(), bytes, 0)?;
         self.free_returned()?;
         let address = self.allocate(bytes, &self.stream, bytes, 0)?;
         let mut books = self.books.lock();
@@ -160,9 +157,14 @@ impl DevicePool {
         self.driver.trim(keep)
     }
 
-    fn check_budget(&self, books: &Books, asked: usize) -> Result<()> {
+    /// `granted` bytes of the same request already count as used.
+    fn check_budget(&self, books: &Books, asked: usize, granted: usize) -> Result<()> {
         let free = self.budget.saturating_sub(books.used.now);
-        if asked <= free { Ok(()) } else { Err(self.out_of_memory(asked, free)) }
+        if asked <= free {
+            Ok(())
+        } else {
+            Err(self.out_of_memory(granted + asked, granted + free))
+        }
     }
 
     /// An error speaks of the whole request: `total` bytes, of which `taken` are allocated.
@@ -181,6 +183,15 @@ impl DevicePool {
 }
 
 impl Grant<'_> {
+    pub(crate) fn extend(&mut self, more: usize) -> Result<()> {
+        let mut books = self.pool.books.lock();
+        self.pool.check_budget(&books, more, self.total)?;
+        books.used.add(more);
+        books.recent_peak = books.recent_peak.max(books.used.now);
+        (self.total, self.left) = (self.total + more, self.left + more);
+        Ok(())
+    }
+
     /// Allocates on `stream`, which the caller must drain before the block can drop. Without one,
     /// users of the block need [`DevicePool::order_after_allocations`].
     pub(crate) fn allocate(

@@ -12,7 +12,7 @@ mod pinned_buffer;
 
 use std::sync::Arc;
 
-pub(crate) use device_pool::{DeviceBlock, DevicePool};
+pub(crate) use device_pool::{DeviceBlock, DevicePool, Grant};
 pub(crate) use host_books::HostBlock;
 pub(crate) use host_pool::{HostPool, Pinning};
 

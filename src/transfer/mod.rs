@@ -16,8 +16,6 @@ mod source;
 mod stream;
 mod upload;
 
-#[cfg(feature = "polars")]
-pub(crate) use describe::Description;
 pub use download::DownloadOptions;
 pub(crate) use engine::Engine;
 pub use engine::Traffic;

@@ -10,7 +10,7 @@ use arrow_array::*;
 use arrow_schema::{Schema, SchemaRef};
 
 use self::sealed::{Merges, Receives, Sends, Started, Via};
-use super::describe::Description;
+
 use super::download::DownloadOptions;
 use super::engine::{Engine, Underway};
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, check_nesting, check_schemas};
@@ -201,9 +201,7 @@ impl Engine {
         &self,
         chunks: impl IntoIterator<Item = &'a dyn Array>,
     ) -> Result<Underway<DeviceColumn>> {
-        let mut description = Description::default();
-        description.push(chunks, None)?;
-        Ok(self.upload(description)?.map(only))
+        Ok(self.upload([chunks], |description, chunks| description.push(chunks, None))?.map(only))
     }
 
     pub(crate) fn upload_table(
@@ -220,20 +218,22 @@ impl Engine {
     /// Each group becomes one batch. It must have at least one, and all of one schema.
     pub(crate) fn upload_batches<'a>(
         &self,
-        groups: impl Iterator<Item = &'a [RecordBatch]>,
+        groups: impl Iterator<Item = &'a [RecordBatch]> + Clone,
     ) -> Result<Underway<Vec<DeviceBatch>>> {
-        let (mut description, mut shapes) = (Description::default(), Vec::new());
-        for group in groups {
-            let schema = group[0].schema();
-            for (index, field) in schema.fields().iter().enumerate() {
-                description.push(group.iter().map(|batch| &**batch.column(index)), Some(field))?;
-            }
-            shapes.push((
-                schema,
+        let shape = |group: &[RecordBatch]| {
+            (
+                group[0].schema(),
                 group.iter().map(RecordBatch::num_rows).fold(0, usize::saturating_add),
-            ));
-        }
-        Ok(self.upload(description)?.map(|columns| {
+            )
+        };
+        let shapes: Vec<_> = groups.clone().map(shape).collect();
+        let columns =
+            groups.flat_map(|group| (0..group[0].num_columns()).map(move |index| (group, index)));
+        let underway = self.upload(columns, |description, (group, index)| {
+            let field = group[0].schema_ref().field(index);
+            description.push(group.iter().map(|batch| &**batch.column(index)), Some(field))
+        });
+        Ok(underway?.map(|columns| {
             let mut columns = columns.into_iter();
             let resident = |(schema, rows): (SchemaRef, usize)| {
                 let columns = columns.by_ref().take(schema.fields().len()).collect();

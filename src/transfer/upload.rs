@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::describe::{Description, Outline};
 use super::engine::{Engine, Flight, Underway};
@@ -10,9 +11,11 @@ use super::plan::{self, Extent};
 use super::source::Source;
 use crate::column::{DeviceBuffer, DeviceColumn, Node};
 use crate::driver::{Direction, Span};
-use crate::error::Result;
-use crate::memory::ALIGNMENT;
+use crate::error::{Error, Result};
+use crate::memory::{ALIGNMENT, Grant};
 use crate::system::Stores;
+
+const SLOW_DESCRIPTION: Duration = Duration::from_millis(1);
 
 /// One extent and its members' sources. The threads that stage it share it, and the last of them
 /// releases the sources.
@@ -23,36 +26,91 @@ struct Cargo {
 }
 
 impl Engine {
-    pub(crate) fn upload(&self, description: Description) -> Result<Underway<Vec<DeviceColumn>>> {
-        let Description { columns, sources, .. } = description;
-        let extents = plan::place(sources.iter().map(Source::len), &self.sizes);
-        let mut buffers = vec![DeviceBuffer::EMPTY; sources.len()];
-        let mut sources: Vec<Option<Source>> = sources.into_iter().map(Some).collect();
-        let size = plan::Size::of(&extents);
-        self.launch(Direction::Upload, size, |flight| {
-            let mut grant = self.pools.device.grant(size.bytes)?;
-            // Each extent is on its way while the next is allocated, which takes milliseconds
-            // where the device pool has to grow.
-            for mut extent in extents {
-                let block = Arc::new(grant.allocate(extent.len, flight.own_stream())?);
-                flight.hold(block.clone());
-                let mut own_sources = Vec::with_capacity(extent.members.len());
-                for member in &mut extent.members {
-                    let source = sources[member.item].take().expect("an item has one place");
-                    buffers[member.item] = DeviceBuffer::new(&block, member.offset, source.len());
-                    member.item = own_sources.len();
-                    own_sources.push(source);
+    /// Uploads the columns that `describe` adds, one for each step.
+    ///
+    /// Describing usually takes microseconds, and is over before anything is allocated. Where
+    /// thousands of chunks make it slow, what is described so far travels meanwhile.
+    pub(crate) fn upload<Step>(
+        &self,
+        steps: impl IntoIterator<Item = Step>,
+        mut describe: impl FnMut(&mut Description, Step) -> Result<()>,
+    ) -> Result<Underway<Vec<DeviceColumn>>> {
+        let (mut steps, mut description) = (steps.into_iter().peekable(), Description::default());
+        let started = Instant::now();
+        // Describes until there is enough to send ahead, and says whether that was all.
+        let mut advance = |description: &mut Description, enough: usize| {
+            for step in steps.by_ref() {
+                describe(description, step)?;
+                if description.unsent_bytes() >= enough && started.elapsed() > SLOW_DESCRIPTION {
+                    break;
                 }
-                let cargo = Arc::new(Cargo { extent, sources: own_sources, stores: self.stores });
-                // SAFETY: the block is new and as long as the extent, and the flight holds it.
-                let pieces = unsafe { self.upload_pieces(cargo, block.address(), flight) };
-                flight.send(pieces)?;
+            }
+            Ok::<bool, Error>(steps.peek().is_none())
+        };
+        let enough = 2 * self.sizes.shared_extent;
+        let mut is_last = advance(&mut description, enough)?;
+        let mut extents = plan::place(description.unsent().iter().map(Source::len), &self.sizes);
+
+        self.launch(Direction::Upload, plan::Size::of(&extents), |flight| {
+            let (mut grant, mut buffers) = (self.pools.device.grant(0)?, Vec::new());
+            loop {
+                match grant.extend(plan::Size::of(&extents).bytes) {
+                    Ok(()) => self.send_extents(
+                        extents,
+                        description.take_unsent(),
+                        &mut grant,
+                        flight,
+                        &mut buffers,
+                    )?,
+                    Err(error) if is_last => return Err(error),
+                    // The error is to name all that the call needs.
+                    Err(_) => _ = advance(&mut description, usize::MAX)?,
+                }
+                if is_last {
+                    break;
+                }
+                is_last = advance(&mut description, enough)?;
+                extents = plan::place(description.unsent().iter().map(Source::len), &self.sizes);
             }
             // Built while the bytes travel, and handed out once they have landed.
-            let columns = columns.into_iter().map(|outline| self.resident(outline, &buffers));
+            let columns =
+                description.columns.into_iter().map(|outline| self.resident(outline, &buffers));
             let columns: Vec<DeviceColumn> = columns.collect();
             Ok(|| columns)
         })
+    }
+
+    /// Sends sources in these extents, and appends each one's place on the device to `buffers`.
+    fn send_extents(
+        &self,
+        extents: Vec<Extent>,
+        sources: Vec<Source>,
+        grant: &mut Grant<'_>,
+        flight: &mut Flight<'_>,
+        buffers: &mut Vec<DeviceBuffer>,
+    ) -> Result<()> {
+        let first = buffers.len();
+        buffers.resize(first + sources.len(), DeviceBuffer::EMPTY);
+        let mut sources: Vec<Option<Source>> = sources.into_iter().map(Some).collect();
+        // Each extent is on its way while the next is allocated, which takes milliseconds where the
+        // device pool has to grow.
+        for mut extent in extents {
+            let block = Arc::new(grant.allocate(extent.len, flight.own_stream())?);
+            flight.hold(block.clone());
+            let mut own_sources = Vec::with_capacity(extent.members.len());
+            for member in &mut extent.members {
+                let source = sources[member.item].take().expect("an item has one place");
+                buffers[first + member.item] =
+                    DeviceBuffer::new(&block, member.offset, source.len());
+                member.item = own_sources.len();
+                own_sources.push(source);
+            }
+            let cargo = Arc::new(Cargo { extent, sources: own_sources, stores: self.stores });
+            // SAFETY: the block is new and as long as the extent, and the flight holds it.
+            let pieces = unsafe { self.upload_pieces(cargo, block.address(), flight) };
+            flight.send(pieces)?;
+        }
+        Ok(())
     }
 
     /// # Safety

@@ -229,3 +229,21 @@ fn slices_of_one_view_array_send_its_payload_once_and_as_it_is() {
         assert_eq!(back.as_string_view().data_buffers(), whole.data_buffers());
     });
 }
+
+/// So many chunks take long enough to describe that the first columns are sent meanwhile.
+#[test]
+fn a_slow_description_still_lands_whole_or_names_all_that_it_needs() {
+    let whole = nullable_integers(6, 20_000);
+    let batches: Vec<_> = (0..10_000).map(|index| whole.slice(index * 2, 2)).collect();
+    let needed = 6 * (160_000 + 2560);
+    with_device(miniature().device_budget(needed), |device, _| {
+        assert_eq!(device.download(&device.upload_merged(&batches).unwrap()).unwrap(), whole);
+    });
+    with_device(miniature().device_budget(needed / 2), |device, strict| {
+        let Err(Error::OutOfMemory { asked, free, .. }) = device.upload_merged(&batches) else {
+            panic!("it cannot fit")
+        };
+        assert_eq!((asked, free, device.statistics().device.used), (needed, needed / 2, 0));
+        assert_ne!(strict.count(Call::Allocate), 0);
+    });
+}

@@ -26,6 +26,22 @@ pub(super) fn to_arrow_buffer<T: NativeType>(values: &PolarsBuffer<T>) -> Buffer
     unsafe { borrow(bytes, values.clone()) }
 }
 
+/// One owner serves the whole list, which can have thousands of buffers.
+pub(super) fn to_arrow_payload(payload: &PolarsBuffer<PolarsBuffer<u8>>) -> Arc<[Buffer]> {
+    let owner = Arc::new(AssertUnwindSafe(payload.clone()));
+    let lend = |bytes: &PolarsBuffer<u8>| {
+        // SAFETY: the list keeps its buffers, and Polars never changes storage that is shared.
+        unsafe {
+            Buffer::from_custom_allocation(
+                NonNull::from(&bytes[..]).cast(),
+                bytes.len(),
+                owner.clone(),
+            )
+        }
+    };
+    payload.iter().map(lend).collect()
+}
+
 pub(super) fn to_arrow_bits(bitmap: &Bitmap) -> BooleanBuffer {
     let (bytes, offset, len) = bitmap.as_slice();
     // SAFETY: Polars never changes storage that is shared.

@@ -8,11 +8,12 @@ use arrow_array::types::{
     UInt32Type,
 };
 use arrow_array::{
-    ArrayRef, BooleanArray, DictionaryArray, FixedSizeListArray, GenericByteViewArray,
-    LargeBinaryArray, LargeListArray, NullArray, PrimitiveArray, StructArray, make_array,
+    ArrayRef, BooleanArray, DictionaryArray, FixedSizeBinaryArray, FixedSizeListArray,
+    GenericByteViewArray, LargeBinaryArray, LargeListArray, NullArray, PrimitiveArray, StructArray,
+    downcast_primitive,
 };
 use arrow_buffer::{ArrowNativeType, Buffer, OffsetBuffer, ScalarBuffer};
-use arrow_data::ArrayData;
+
 use arrow_schema::DataType as Arrow;
 use polars::polars_utils;
 use polars::prelude::{CategoricalMapping, DataType};
@@ -23,9 +24,8 @@ use polars_arrow::types::NativeType;
 use polars_arrow::with_match_primitive_type_full;
 use polars_buffer::Buffer as PolarsBuffer;
 
-use super::memory::{to_arrow_bits, to_arrow_buffer, to_arrow_nulls};
+use super::memory::{to_arrow_bits, to_arrow_buffer, to_arrow_nulls, to_arrow_payload};
 use super::{Converted, refuse};
-use crate::column::Layout;
 
 type PolarsPayload = PolarsBuffer<PolarsBuffer<u8>>;
 
@@ -122,7 +122,7 @@ impl ToArrow {
         let (_, payload) = self
             .payloads
             .entry((payload.as_ptr().addr(), payload.len()))
-            .or_insert_with(|| (payload.clone(), payload.iter().map(to_arrow_buffer).collect()));
+            .or_insert_with(|| (payload.clone(), to_arrow_payload(payload)));
         let (views, nulls) =
             (aligned(to_arrow_buffer(chunk.views())), to_arrow_nulls(chunk.validity()));
         // SAFETY: both libraries have the format's views, and each caller pairs text with text.
@@ -170,18 +170,27 @@ where
 }
 
 fn fixed(chunk: &dyn Array, target: &Arrow) -> Converted<ArrayRef> {
-    let (PhysicalType::Primitive(native), Some(Layout::Fixed(_))) =
-        (chunk.dtype().to_physical_type(), Layout::of(target))
-    else {
+    let PhysicalType::Primitive(native) = chunk.dtype().to_physical_type() else {
         refuse!("a chunk of {:?} does not match its dtype", chunk.dtype())
     };
     let values = with_match_primitive_type_full!(native, |$T| {
         to_arrow_buffer(typed::<pl::PrimitiveArray<$T>>(chunk)?.values())
     });
-    let data = ArrayData::builder(target.clone()).len(chunk.len()).add_buffer(values);
-    // SAFETY: validation has only sizes to check here, and the nulls are as long as the chunk.
-    let data = unsafe {
-        data.build()?.into_builder().nulls(to_arrow_nulls(chunk.validity())).build_unchecked()
+    let nulls = to_arrow_nulls(chunk.validity());
+    macro_rules! primitive {
+        ($type:ty) => {
+            Arc::new(
+                PrimitiveArray::<$type>::try_new(values.into(), nulls)?
+                    .with_data_type(target.clone()),
+            )
+        };
+    }
+    let array: ArrayRef = downcast_primitive! {
+        target => (primitive),
+        _ => Arc::new(FixedSizeBinaryArray::try_new(16, values, nulls)?),
     };
-    Ok(make_array(data))
+    if array.len() != chunk.len() {
+        refuse!("a chunk of {:?} does not match its dtype", chunk.dtype());
+    }
+    Ok(array)
 }

@@ -1,20 +1,19 @@
 //! From a frame's columns, however they are chunked, to batches on the device.
 
 use std::sync::Arc;
-use std::{iter, slice};
+use std::{iter, mem, slice};
 
 use arrow_array::{ArrayRef, new_empty_array};
 use arrow_schema::{Field, Schema};
-use polars::prelude::{Column, DataFrame};
+use polars::prelude::{Column, DataFrame, DataType, Series};
 use polars_arrow::array::Array;
 
-use super::Converted;
 use super::field::arrow_field;
 use super::origin::Origin;
 use super::to_arrow::ToArrow;
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable};
 use crate::error::Result;
-use crate::transfer::{Description, Engine};
+use crate::transfer::Engine;
 
 pub(super) fn upload_table(engine: &Engine, frame: &DataFrame) -> Result<DeviceTable> {
     upload(engine, frame.columns(), &common_chunk_ends(frame))
@@ -55,24 +54,17 @@ fn upload(engine: &Engine, columns: &[Column], ends: &[usize]) -> Result<DeviceT
     let lens: Vec<usize> =
         iter::once(&0).chain(ends).zip(ends).map(|(start, end)| end - start).collect();
 
-    let mut converter = ToArrow::default();
-    let mut cursors = Vec::with_capacity(columns.len());
-    for (column, field) in columns.iter().zip(schema.fields()) {
-        cursors.push(
-            Cursor::new(column, field, &mut converter)
-                .map_err(|refusal| refusal.of_column(field.name()))?,
-        );
-    }
+    let (mut converter, mut chunks) = (ToArrow::default(), Vec::new());
+    let mut cursors: Vec<_> = columns.iter().map(Cursor::new).collect();
     // Batch by batch, so that a batch's small buffers lie together on the device.
-    let (mut description, mut chunks) = (Description::default(), Vec::new());
-    for &len in &lens {
-        for (cursor, field) in cursors.iter_mut().zip(schema.fields()) {
-            cursor.take(len, field, &mut chunks);
-            description.push(chunks.iter().map(|chunk| &**chunk), Some(field))?;
-        }
-    }
-
-    let underway = engine.upload(description)?;
+    let steps = lens.iter().flat_map(|&len| (0..columns.len()).map(move |index| (len, index)));
+    let underway = engine.upload(steps, |description, (len, index)| {
+        let field = schema.field(index);
+        cursors[index].take(len, field, &mut converter, &mut chunks)?;
+        description.push(chunks.iter().map(|chunk| &**chunk), Some(field))
+    })?;
+    // While the bytes travel.
+    drop((converter, chunks));
     let origins: Vec<_> = columns.iter().map(Origin::new).collect();
     let mut resident = engine.wait(underway)?.into_iter();
     let batch = |(position, &len): (usize, &usize)| {
@@ -85,46 +77,65 @@ fn upload(engine: &Engine, columns: &[Column], ends: &[usize]) -> Result<DeviceT
     Ok(DeviceTable::of_checked(schema, batches))
 }
 
-/// A column's rows as Arrow arrays, handed out from the front.
-enum Cursor {
-    Chunks(std::vec::IntoIter<ArrayRef>),
-    /// Some rows of a scalar, to be sent again and again.
-    Repeat(ArrayRef),
+/// A column's rows, handed out from the front as Arrow arrays.
+struct Cursor<'a> {
+    dtype: &'a DataType,
+    rest: Rest<'a>,
 }
 
-impl Cursor {
-    fn new(column: &Column, field: &Field, converter: &mut ToArrow) -> Converted<Self> {
-        let mut convert =
-            |chunk: &dyn Array| converter.array(chunk, column.dtype(), field.data_type());
-        if let Some(scalar) = column.as_scalar_column().filter(|scalar| !scalar.is_empty()) {
+enum Rest<'a> {
+    Chunks(slice::Iter<'a, Box<dyn Array>>),
+    /// Some rows of a scalar, to be sent again and again.
+    Repeat(Series),
+}
+
+impl<'a> Cursor<'a> {
+    fn new(column: &'a Column) -> Self {
+        let rest = match column.as_scalar_column().filter(|scalar| !scalar.is_empty()) {
             // Balances the block's memory against the number of its repeats.
-            let block = scalar.as_n_values_series(8 * scalar.len().isqrt()).rechunk();
-            return convert(&*block.chunks()[0]).map(Self::Repeat);
-        }
-        let mut chunks: Vec<&dyn Array> =
-            column.as_materialized_series().chunks().iter().map(|chunk| &**chunk).collect();
-        // A column without rows keeps one chunk, which has its categories.
-        let first = chunks.first().copied().filter(|_| column.is_empty());
-        chunks.retain(|chunk| !chunk.is_empty());
-        let chunks = chunks.into_iter().chain(first).map(convert);
-        Ok(Self::Chunks(chunks.collect::<Converted<Vec<_>>>()?.into_iter()))
+            Some(scalar) => {
+                Rest::Repeat(scalar.as_n_values_series(8 * scalar.len().isqrt()).rechunk())
+            }
+            None => Rest::Chunks(column.as_materialized_series().chunks().iter()),
+        };
+        Self { dtype: column.dtype(), rest }
     }
 
     /// Replaces `out` with the chunks of the next `len` rows, at least one.
-    fn take(&mut self, mut len: usize, field: &Field, out: &mut Vec<ArrayRef>) {
+    fn take(
+        &mut self,
+        mut len: usize,
+        field: &Field,
+        converter: &mut ToArrow,
+        out: &mut Vec<ArrayRef>,
+    ) -> Result<()> {
+        let mut convert = |chunk: &dyn Array| {
+            converter
+                .array(chunk, self.dtype, field.data_type())
+                .map_err(|refusal| refusal.of_column(field.name()))
+        };
         out.clear();
-        while len > 0 || out.is_empty() {
-            let chunk = match self {
-                Self::Chunks(chunks) => chunks.next().unwrap_or_else(|| {
-                    assert_eq!(len, 0, "a frame's columns are equally long");
-                    new_empty_array(field.data_type())
-                }),
-                Self::Repeat(block) if block.len() <= len => block.clone(),
-                Self::Repeat(block) => block.slice(0, len),
-            };
-            len -= chunk.len();
-            out.push(chunk);
+        match &mut self.rest {
+            Rest::Chunks(chunks) => {
+                // Even without rows one chunk is taken, since it has the categories.
+                while (len > 0 || out.is_empty())
+                    && let Some(chunk) = chunks.next()
+                {
+                    len -= chunk.len();
+                    out.push(convert(&**chunk)?);
+                }
+            }
+            Rest::Repeat(block) => {
+                let block = convert(&*block.chunks()[0])?;
+                out.resize(len / block.len(), block.clone());
+                out.push(block.slice(0, mem::take(&mut len) % block.len()));
+            }
         }
+        assert_eq!(len, 0, "a frame's columns are equally long");
+        if out.is_empty() {
+            out.push(new_empty_array(field.data_type()));
+        }
+        Ok(())
     }
 }
 
@@ -134,12 +145,7 @@ pub(crate) fn arrow_chunks(frame: &DataFrame) -> Result<Vec<ArrayRef>> {
     let (mut converter, mut all, mut chunks) = (ToArrow::default(), Vec::new(), Vec::new());
     for column in frame.columns() {
         let field = arrow_field(column.name(), column.dtype())?;
-        let cursor = Cursor::new(column, &field, &mut converter);
-        cursor.map_err(|refusal| refusal.of_column(field.name()))?.take(
-            column.len(),
-            &field,
-            &mut chunks,
-        );
+        Cursor::new(column).take(column.len(), &field, &mut converter, &mut chunks)?;
         all.append(&mut chunks);
     }
     Ok(all)

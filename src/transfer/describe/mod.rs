@@ -28,9 +28,12 @@ pub(super) struct Outline(pub(super) Node<usize, Outline>);
 #[derive(Default)]
 pub(crate) struct Description {
     pub(super) columns: Vec<Outline>,
-    pub(super) sources: Vec<Source>,
+    /// The sources that are not on their way yet. `sent` others came before them.
+    unsent: Vec<Source>,
+    unsent_bytes: usize,
+    sent: usize,
     /// Batches often share dictionaries and view payloads, which then travel once. Both are found
-    /// by address, and kept alive meanwhile so that no address is reused.
+    /// by address, so every chunk's payload must outlive the describing.
     dictionaries: dictionary::Seen<Outline>,
     payloads: views::Payloads,
 }
@@ -76,17 +79,29 @@ impl Description {
             }
             _ => {
                 let mut alone = Self::default();
-                alone
-                    .push([&**array], None)
-                    .map_or(0, |()| alone.sources.iter().map(Source::len).sum())
+                alone.push([&**array], None).map_or(0, |()| alone.unsent_bytes)
             }
         };
         batch.columns().iter().map(size).sum()
     }
 
+    pub(super) fn unsent(&self) -> &[Source] {
+        &self.unsent
+    }
+
+    pub(super) fn unsent_bytes(&self) -> usize {
+        self.unsent_bytes
+    }
+
+    pub(super) fn take_unsent(&mut self) -> Vec<Source> {
+        (self.sent, self.unsent_bytes) = (self.sent + self.unsent.len(), 0);
+        std::mem::take(&mut self.unsent)
+    }
+
     fn add(&mut self, source: Source) -> usize {
-        self.sources.push(source);
-        self.sources.len() - 1
+        self.unsent_bytes += source.len();
+        self.unsent.push(source);
+        self.sent + self.unsent.len() - 1
     }
 
     fn add_chain(&mut self, sources: impl IntoIterator<Item = Source>) -> usize {

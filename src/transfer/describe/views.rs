@@ -145,10 +145,12 @@ impl Description {
     }
 
     fn shared_payload(&mut self, buffer: &Buffer) -> usize {
-        *self.payloads.sent.entry(identity(buffer)).or_insert_with(|| {
-            self.sources.push(Source::Bytes(buffer.clone()));
-            self.sources.len() - 1
-        })
+        if let Some(&source) = self.payloads.sent.get(&identity(buffer)) {
+            return source;
+        }
+        let source = self.add(Source::Bytes(buffer.clone()));
+        self.payloads.sent.insert(identity(buffer), source);
+        source
     }
 }
 
