@@ -42,14 +42,16 @@ pub(crate) fn series(random: &mut Random, dtype: &DataType, lens: &[usize]) -> S
 
 /// `None` for the dtypes of which Polars cannot repeat a value.
 pub(crate) fn scalar(random: &mut Random, dtype: &DataType, rows: usize) -> Option<Column> {
-    if dtypes::holds(dtype, |dtype| *dtype == DataType::BinaryOffset) {
-        return None;
-    }
-    let value = series(random, dtype, &[1]).get(0).unwrap().into_static();
-    let scalar = Scalar::new(dtype.clone(), value);
-    // Polars forgets an extension type inside another.
-    let keeps_dtype = scalar.clone().into_series("".into()).dtype() == dtype;
-    keeps_dtype.then(|| Column::new_scalar("subject".into(), scalar, rows))
+    let unrepeatable = |dtype: &DataType| match dtype {
+        DataType::Extension(_, inner) | DataType::List(inner) | DataType::Array(inner, _) => {
+            dtypes::holds(inner, DataType::is_extension)
+        }
+        _ => *dtype == DataType::BinaryOffset,
+    };
+    (!dtypes::holds(dtype, unrepeatable)).then(|| {
+        let value = series(random, dtype, &[1]).get(0).unwrap().into_static();
+        Column::new_scalar("subject".into(), Scalar::new(dtype.clone(), value), rows)
+    })
 }
 
 fn chunking(random: &mut Random, rows: usize) -> Vec<usize> {
