@@ -12,8 +12,10 @@ pub(crate) enum Stores {
 impl Stores {
     pub(crate) fn copy(self, destination: &mut [u8], source: &[u8]) {
         #[cfg(target_arch = "x86_64")]
-        if self == Self::Streaming && source.len() >= 2 * x86::STRIDE {
-            return x86::copy(destination, source, x86::kernels().next().unwrap_or(x86::sse2));
+        if source.len() >= 2 * x86::STRIDE
+            && let Some(kernel) = x86::kernels(self).next()
+        {
+            return x86::copy(destination, source, kernel);
         }
         destination.copy_from_slice(source);
     }
@@ -22,6 +24,8 @@ impl Stores {
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;
+
+    use super::Stores;
 
     const LINE: usize = 64;
     const PAGE: usize = 4096;
@@ -33,13 +37,17 @@ mod x86 {
     /// Copies whole strides to a destination that starts on a cache line.
     pub(super) type Kernel = unsafe fn(to: *mut u8, from: *const u8, len: usize);
 
-    /// The kernels beyond SSE2 that this processor runs, widest first.
-    pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
-        let avx512 = is_x86_feature_detected!("avx512f").then_some(avx512 as Kernel);
-        avx512.into_iter().chain(is_x86_feature_detected!("avx").then_some(avx as Kernel))
+    /// The kernels that this processor runs, widest first.
+    pub(super) fn kernels(stores: Stores) -> impl Iterator<Item = Kernel> {
+        let all: [Kernel; 3] = match stores {
+            Stores::Cached => [avx512::<false>, avx::<false>, sse2::<false>],
+            Stores::Streaming => [avx512::<true>, avx::<true>, sse2::<true>],
+        };
+        let runs = [is_x86_feature_detected!("avx512f"), is_x86_feature_detected!("avx"), true];
+        all.into_iter().zip(runs).filter_map(|(kernel, runs)| runs.then_some(kernel))
     }
 
-    /// `kernel` must be `sse2` or one of `kernels`.
+    /// `kernel` must be one of `kernels`.
     pub(super) fn copy(destination: &mut [u8], source: &[u8], kernel: Kernel) {
         assert_eq!(destination.len(), source.len());
         let start = destination.as_ptr().align_offset(LINE).min(source.len());
@@ -54,21 +62,34 @@ mod x86 {
         destination[end..].copy_from_slice(&source[end..]);
     }
 
+    /// Asks for two lines of the next stride. A prefetch never faults, so that may be past the end.
+    #[inline(always)]
+    fn prefetch_ahead(at: *const u8) {
+        for ahead in [STRIDE, STRIDE + LINE] {
+            // SAFETY: every x86-64 processor has SSE.
+            unsafe { _mm_prefetch::<_MM_HINT_T1>(at.wrapping_add(ahead).cast()) };
+        }
+    }
+
     macro_rules! kernel {
-        ($name:ident, $feature:literal, $width:literal, $load:ident, $store:ident) => {
+        ($name:ident, $feature:literal, $width:literal, $load:ident, $store:ident, $stream:ident) => {
             #[target_feature(enable = $feature)]
-            pub(super) unsafe fn $name(to: *mut u8, from: *const u8, len: usize) {
+            unsafe fn $name<const STREAM: bool>(to: *mut u8, from: *const u8, len: usize) {
                 for stride in (0..len).step_by(STRIDE) {
                     for in_page in (0..PAGE).step_by(2 * LINE) {
-                        for page in (0..STRIDE).step_by(PAGE) {
-                            let at = stride + page + in_page;
-                            // A prefetch never faults, so it may point past the end.
-                            let ahead = from.wrapping_add(at + STRIDE).cast::<i8>();
-                            _mm_prefetch::<_MM_HINT_T1>(ahead);
-                            _mm_prefetch::<_MM_HINT_T1>(ahead.wrapping_add(LINE));
+                        for page in 0..STRIDE / PAGE {
+                            let at = stride + page * PAGE + in_page;
+                            prefetch_ahead(from.wrapping_add(at));
+                            if !STREAM {
+                                prefetch_ahead(to.wrapping_add(at));
+                            }
                             for at in (0..2 * LINE / $width).map(|index| at + index * $width) {
                                 // SAFETY: within `len`, and aligned like the destination.
-                                unsafe { $store(to.add(at).cast(), $load(from.add(at).cast())) };
+                                unsafe {
+                                    let (to, bytes) =
+                                        (to.add(at).cast(), $load(from.add(at).cast()));
+                                    if STREAM { $stream(to, bytes) } else { $store(to, bytes) }
+                                }
                             }
                         }
                     }
@@ -77,9 +98,9 @@ mod x86 {
         };
     }
 
-    kernel!(avx512, "avx512f", 64, _mm512_loadu_si512, _mm512_stream_si512);
-    kernel!(avx, "avx", 32, _mm256_loadu_si256, _mm256_stream_si256);
-    kernel!(sse2, "sse2", 16, _mm_loadu_si128, _mm_stream_si128);
+    kernel!(avx512, "avx512f", 64, _mm512_loadu_si512, _mm512_store_si512, _mm512_stream_si512);
+    kernel!(avx, "avx", 32, _mm256_loadu_si256, _mm256_store_si256, _mm256_stream_si256);
+    kernel!(sse2, "sse2", 16, _mm_loadu_si128, _mm_store_si128, _mm_stream_si128);
 
     #[cfg(test)]
     mod tests {
@@ -89,7 +110,7 @@ mod x86 {
         fn every_kernel_copies_exactly_at_every_alignment() {
             let source: Vec<u8> =
                 (0..100_000_u32).map(|i| (i ^ (i >> 8) ^ (i >> 16)) as u8).collect();
-            for kernel in kernels().chain([sse2 as Kernel]) {
+            for kernel in kernels(Stores::Cached).chain(kernels(Stores::Streaming)) {
                 for start in 0..=LINE {
                     for len in [0, 1, STRIDE - 1, STRIDE + LINE, 2 * STRIDE + 77] {
                         let mut actual = vec![0xEE; len + 2 * LINE];

@@ -113,13 +113,9 @@ impl Engine {
             let mut landed =
                 buffers.iter().zip(run_of).map(on_host).collect::<Vec<_>>().into_iter();
             let columns = columns.clone();
-            // SAFETY: by now `landed` has a copy of each buffer, in the order of `for_each_buffer`.
-            Ok(move || {
-                columns
-                    .iter()
-                    .map(|column| make_array(unsafe { wrap(column, &mut landed) }))
-                    .collect()
-            })
+            // SAFETY: by then `landed` has a copy of each buffer, in the order of `for_each_buffer`.
+            let array = move |column| make_array(unsafe { wrap(&column, &mut landed) });
+            Ok(|| columns.into_iter().map(array).collect())
         })
     }
 

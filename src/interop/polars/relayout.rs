@@ -118,8 +118,9 @@ pub(super) fn views_of_bytes(array: &dyn Array, validity: Option<Bitmap>) -> Con
         )?,
         other => refuse!("{other} holds no strings"),
     };
-    // SAFETY: every value of an Arrow string array is UTF-8.
+
     Ok(if array.data_type().is_string() {
+        // SAFETY: every value of an Arrow string array is UTF-8.
         unsafe { views.to_utf8view_unchecked() }.boxed()
     } else {
         views.boxed()

@@ -28,12 +28,13 @@ use super::memory::{to_arrow_bits, to_arrow_buffer, to_arrow_nulls, to_arrow_pay
 use super::{Converted, refuse};
 
 type PolarsPayload = PolarsBuffer<PolarsBuffer<u8>>;
+type ArrowPayload = Arc<[Buffer]>;
 
 /// Converts the chunks of one upload. What they share in Polars they also share in Arrow, where the
 /// upload then recognises it. Each entry keeps its original, so that no address is reused.
 #[derive(Default)]
 pub(super) struct ToArrow {
-    payloads: HashMap<(usize, usize), (PolarsPayload, Arc<[Buffer]>)>,
+    payloads: HashMap<(usize, usize), (PolarsPayload, ArrowPayload)>,
     categories: HashMap<usize, (Arc<CategoricalMapping>, ArrayRef)>,
 }
 

@@ -1,5 +1,6 @@
 //! From a frame's columns, however they are chunked, to batches on the device.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::{iter, mem, slice};
 
@@ -8,6 +9,7 @@ use arrow_schema::{Field, Schema};
 use polars::prelude::{Column, DataFrame, DataType, Series};
 use polars_arrow::array::Array;
 
+use super::Refusal;
 use super::field::arrow_field;
 use super::origin::Origin;
 use super::to_arrow::ToArrow;
@@ -55,7 +57,7 @@ fn upload(engine: &Engine, columns: &[Column], ends: &[usize]) -> Result<DeviceT
         iter::once(&0).chain(ends).zip(ends).map(|(start, end)| end - start).collect();
 
     let (mut converter, mut chunks) = (ToArrow::default(), Vec::new());
-    let mut cursors: Vec<_> = columns.iter().map(Cursor::new).collect();
+    let mut cursors = columns.iter().map(Cursor::new).collect::<Result<Vec<_>>>()?;
     // Batch by batch, so that a batch's small buffers lie together on the device.
     let steps = lens.iter().flat_map(|&len| (0..columns.len()).map(move |index| (len, index)));
     let underway = engine.upload(steps, |description, (len, index)| {
@@ -90,15 +92,20 @@ enum Rest<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    fn new(column: &'a Column) -> Self {
-        let rest = match column.as_scalar_column().filter(|scalar| !scalar.is_empty()) {
-            // Balances the block's memory against the number of its repeats.
-            Some(scalar) => {
-                Rest::Repeat(scalar.as_n_values_series(8 * scalar.len().isqrt()).rechunk())
+    fn new(column: &'a Column) -> Result<Self> {
+        // Polars panics where it cannot write a scalar out, as for one that nests BinaryOffset.
+        let rest = catch_unwind(AssertUnwindSafe(|| {
+            match column.as_scalar_column().filter(|scalar| !scalar.is_empty()) {
+                // Balances the block's memory against the number of its repeats.
+                Some(scalar) => {
+                    Rest::Repeat(scalar.as_n_values_series(8 * scalar.len().isqrt()).rechunk())
+                }
+                None => Rest::Chunks(column.as_materialized_series().chunks().iter()),
             }
-            None => Rest::Chunks(column.as_materialized_series().chunks().iter()),
-        };
-        Self { dtype: column.dtype(), rest }
+        }));
+        let refusal =
+            |_| Refusal("Polars cannot write out this scalar".into()).of_column(column.name());
+        Ok(Self { dtype: column.dtype(), rest: rest.map_err(refusal)? })
     }
 
     /// Replaces `out` with the chunks of the next `len` rows, at least one.
@@ -145,7 +152,7 @@ pub(crate) fn arrow_chunks(frame: &DataFrame) -> Result<Vec<ArrayRef>> {
     let (mut converter, mut all, mut chunks) = (ToArrow::default(), Vec::new(), Vec::new());
     for column in frame.columns() {
         let field = arrow_field(column.name(), column.dtype())?;
-        Cursor::new(column).take(column.len(), &field, &mut converter, &mut chunks)?;
+        Cursor::new(column)?.take(column.len(), &field, &mut converter, &mut chunks)?;
         all.append(&mut chunks);
     }
     Ok(all)
