@@ -26,6 +26,12 @@ compile_error!("pinframe needs a 64-bit little-endian Unix; a GPU needs Linux");
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub mod bench;
+/// Compiles and runs the manual's examples.
+#[cfg(all(doctest, feature = "polars"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/data.md")]
+struct Manual;
+
 mod column;
 mod completion;
 mod device;
@@ -50,6 +56,7 @@ pub use memory::{MemoryUsage, PinnedBuffer};
 pub use polars;
 pub use settings::Settings;
 pub use transfer::{
-    Chunk, Download, DownloadOptions, DownloadStream, StreamItem, Traffic, Upload, UploadStream,
+    Download, DownloadOptions, DownloadStream, StreamItem, Traffic, Upload, UploadMerged,
+    UploadStream,
 };
 pub use {arrow_array, arrow_buffer, arrow_data, arrow_schema};

@@ -1,6 +1,6 @@
 //! The settings that a device runs with, and the sizes derived from them.
 
-use crate::system::MIB;
+use crate::system::{KIB, MIB};
 
 /// What a [`Device`](crate::Device) runs with, defaults filled in. Sizes are in bytes.
 /// [`DeviceBuilder`](crate::DeviceBuilder) explains each.
@@ -36,6 +36,8 @@ pub(crate) struct Sizes {
     pub(crate) slot: usize,
     /// From this size, growing the pinned pool would stall other transfers too long.
     pub(crate) disruptive_pin: usize,
+    /// From this size, a stream keeps a dictionary for its next batches instead of resending it.
+    pub(crate) kept_dictionary: usize,
 }
 
 impl Sizes {
@@ -46,6 +48,7 @@ impl Sizes {
             direct_piece: 16 * MIB,
             slot: 4 * MIB,
             disruptive_pin: 8 * MIB,
+            kept_dictionary: 64 * KIB,
         }
     }
 
@@ -56,6 +59,7 @@ impl Sizes {
             shared_extent: 1024,
             direct_piece: 512,
             slot: 256,
+            kept_dictionary: 64,
             ..Self::standard()
         }
     }

@@ -96,7 +96,12 @@ pub fn cases() -> &'static [Case] {
         #[cfg(feature = "polars")]
         of("polars-tall-upload", Data::TallFrame, Upload, "from a frame in ordinary memory"),
         #[cfg(feature = "polars")]
-        of("polars-lineitem-download", Data::LineitemFrame, Download, "with Categorical and Enum"),
+        of(
+            "polars-lineitem-download",
+            Data::LineitemFrame,
+            Download,
+            "one batch, with Categorical and Enum",
+        ),
         #[cfg(feature = "polars")]
         of("polars-lineitem-upload", Data::LineitemFrame, Upload, "in 1,000 chunks, merged"),
     ];

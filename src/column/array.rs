@@ -56,6 +56,17 @@ impl DeviceColumn {
         self.children().iter().for_each(|child| child.for_each_buffer(visit));
     }
 
+    /// Visits every buffer of a dictionary's values.
+    pub(crate) fn for_each_dictionary_buffer<'a>(
+        &'a self,
+        visit: &mut impl FnMut(&'a DeviceBuffer),
+    ) {
+        match self.data_type() {
+            DataType::Dictionary(..) => self.children()[0].for_each_buffer(visit),
+            _ => self.children().iter().for_each(|child| child.for_each_dictionary_buffer(visit)),
+        }
+    }
+
     /// The Arrow type.
     pub fn data_type(&self) -> &DataType {
         &self.node.data_type

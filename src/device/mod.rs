@@ -16,7 +16,7 @@ use crate::driver::{DeviceInfo, DeviceSelector};
 use crate::error::{MemoryKind, Result};
 use crate::memory::{MemoryUsage, PinnedBuffer};
 use crate::settings::Settings;
-use crate::transfer::{Chunk, Download, DownloadOptions, Engine, Traffic, Upload, Via};
+use crate::transfer::{Download, DownloadOptions, Engine, Traffic, Upload, UploadMerged, Via};
 
 /// A GPU, or the host device, with the pools, streams and threads that serve it.
 ///
@@ -102,7 +102,7 @@ impl Device {
     /// # Errors
     /// [`CannotMerge`](crate::Error::CannotMerge) where offsets, run ends or keys would overflow
     /// their type, or ordered dictionaries disagree; and those of [`Device::upload`].
-    pub fn upload_merged<C: Chunk>(&self, chunks: &[C]) -> Result<C::Merged> {
+    pub fn upload_merged<C: UploadMerged>(&self, chunks: &[C]) -> Result<C::Merged> {
         self.engine.wait(C::merge(chunks, Via(&self.engine))?.0)
     }
 

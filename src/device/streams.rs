@@ -14,6 +14,8 @@ impl Device {
     /// share allocations of up to 16 MiB. An error, the source's included, comes after every batch
     /// before it and ends the stream. Dropping the stream discards what it has read ahead.
     ///
+    /// A source that waits for the results before it goes on needs [`UploadStream::in_flight`] of 1.
+    ///
     /// ```
     /// # use std::sync::Arc;
     /// # use pinframe::arrow_array::{ArrayRef, Int64Array, RecordBatch};
@@ -30,7 +32,7 @@ impl Device {
     where
         I: IntoIterator<Item: StreamItem<RecordBatch>>,
     {
-        UploadStream::new(&self.engine, batches.into_iter())
+        UploadStream::new(&self.engine, &self.settings, batches.into_iter())
     }
 
     /// The way back of [`Device::upload_stream`], one host batch for each device batch. It
@@ -39,6 +41,6 @@ impl Device {
     where
         I: IntoIterator<Item: StreamItem<DeviceBatch>>,
     {
-        DownloadStream::new(&self.engine, batches.into_iter())
+        DownloadStream::new(&self.engine, &self.settings, batches.into_iter())
     }
 }

@@ -74,7 +74,7 @@ impl Books {
 
     /// Grants a region of `ideal` bytes, or at least of `needed`, if releasing the cache allows it.
     pub(super) fn admit(&mut self, needed: usize, ideal: usize, pinned: bool) -> Admission {
-        let room = self.accounts(pinned).map(|account| account.room()).min().unwrap_or(0);
+        let room = self.room(pinned);
         if let Some(len) = [ideal, needed].into_iter().find(|&len| len <= room) {
             self.accounts(pinned).for_each(|account| account.held += len);
             return Admission::Granted(len);
@@ -88,6 +88,11 @@ impl Books {
             .iter()
             .find_map(|&kind| self.remove_idle(kind))
             .map_or(Admission::Refused, Admission::Evict)
+    }
+
+    /// The room for a new region as things are.
+    pub(super) fn room(&self, pinned: bool) -> usize {
+        if pinned { self.all.room().min(self.pinned.room()) } else { self.all.room() }
     }
 
     /// The room for a new region, once every idle one is released.

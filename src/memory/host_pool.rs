@@ -176,6 +176,10 @@ impl HostPool {
     ) -> Vec<Request> {
         let obtainable = || self.shared.books.lock().obtainable(pinned);
         let (all, mut cached) = (missing.clone(), self.take_cached(&mut missing, pinned, widest));
+        if !missing.is_empty() && total(&missing) > self.shared.books.lock().room(pinned) {
+            // Borrowing from a huge region is better than releasing it.
+            cached.append(&mut self.take_cached(&mut missing, pinned, usize::MAX));
+        }
         if !missing.is_empty() && total(&missing) > obtainable() && total(&all) <= growth {
             // The blocks just taken may be what keeps their regions from making way.
             cached.clear();

@@ -15,7 +15,7 @@ use crate::system::Workers;
 /// A mutable slice in pinned memory, from [`Device::allocate_pinned`](crate::Device::allocate_pinned).
 ///
 /// It turns into an Arrow buffer without a copy, and returns to the pool when the last array on it
-/// is dropped. From 1 MiB on, an upload sends it as it is. Smaller buffers are staged all the same,
+/// is dropped. From 1 MiB on, an upload that does not merge it sends it as it is. Smaller buffers are staged all the same,
 /// since they are faster in one copy with their neighbours.
 ///
 /// ```

@@ -1,12 +1,13 @@
 //! From columns on the device to Arrow arrays whose buffers are the pool's blocks.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::slice;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, make_array};
-use arrow_buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBuffer};
+use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow_data::ArrayData;
 
 use super::engine::{Engine, Flight, Underway};
@@ -47,6 +48,19 @@ impl Default for DownloadOptions {
     }
 }
 
+/// What a stream's earlier downloads mean for its next.
+#[derive(Default)]
+pub(crate) struct Earlier {
+    /// How many may still be under way. Pinning may stall them, as they are the caller's own.
+    pub(super) underway: usize,
+    /// The last one's large dictionary buffers, on both sides, which need not travel again.
+    dictionaries: HashMap<(u64, usize), (DeviceBuffer, Buffer)>,
+}
+
+fn identity(buffer: &DeviceBuffer) -> (u64, usize) {
+    (buffer.address(), buffer.len())
+}
+
 /// Buffers that lie end to end, or on top of each other, in one allocation: one copy's worth.
 struct Run<'a> {
     block: &'a Arc<DeviceBlock>,
@@ -82,12 +96,12 @@ impl Landing {
 }
 
 impl Engine {
-    /// `own_transfers` are the caller's others that may be under way, which pinning may stall.
+    /// A stream must hand this download's arrays out only once its earlier ones have landed too.
     pub(crate) fn download(
         &self,
         columns: Vec<DeviceColumn>,
         options: &DownloadOptions,
-        own_transfers: usize,
+        stream: Option<&mut Earlier>,
     ) -> Result<Underway<Vec<ArrayRef>>> {
         if columns.iter().any(|column| column.device() != self.id) {
             return Err(Error::WrongDevice);
@@ -96,19 +110,38 @@ impl Engine {
         columns
             .iter()
             .for_each(|column| column.for_each_buffer(&mut |buffer| buffers.push(buffer)));
-        let (runs, run_of) = find_runs(&buffers);
+        let earlier = stream.as_deref();
+        let kept = |buffer: &DeviceBuffer| {
+            earlier?.dictionaries.get(&identity(buffer)).map(|(_, on_host)| on_host)
+        };
+        let (runs, run_of) = find_runs(&buffers, |buffer| kept(buffer).is_none());
         let extents = plan::place(runs.iter().map(Run::len), &self.sizes);
+        let mut to_keep = HashMap::new();
+        if earlier.is_some() {
+            let mut keep = |buffer: &DeviceBuffer| {
+                to_keep.extend(
+                    (buffer.len() >= self.sizes.kept_dictionary)
+                        .then(|| (identity(buffer), (buffer.clone(), Buffer::default()))),
+                );
+            };
+            columns.iter().for_each(|column| column.for_each_dictionary_buffer(&mut keep));
+        }
 
-        self.launch(Direction::Download, plan::Size::of(&extents), |flight| {
-            let pinning =
-                if options.pinned { self.pinning(own_transfers + 1) } else { Pinning::Never };
+        let underway = self.launch(Direction::Download, plan::Size::of(&extents), |flight| {
+            let own_transfers = 1 + earlier.map_or(0, |earlier| earlier.underway);
+            let pinning = if options.pinned { self.pinning(own_transfers) } else { Pinning::Never };
             let landings = self.send_runs(&runs, &extents, pinning, flight)?;
             // Made while the bytes travel, and read only once they have landed.
-            let on_host = |(buffer, run): (&&DeviceBuffer, Option<usize>)| match run {
-                Some(run) => {
-                    landings[run].buffer(buffer.address() - runs[run].device.start, buffer.len())
+            let on_host = |(&buffer, run): (&&DeviceBuffer, Option<usize>)| {
+                let on_host = match run {
+                    Some(run) => landings[run]
+                        .buffer(buffer.address() - runs[run].device.start, buffer.len()),
+                    None => kept(buffer).cloned().unwrap_or_default(),
+                };
+                if let Some((_, place)) = to_keep.get_mut(&identity(buffer)) {
+                    *place = on_host.clone();
                 }
-                None => MutableBuffer::new(0).into(),
+                on_host
             };
             let mut landed =
                 buffers.iter().zip(run_of).map(on_host).collect::<Vec<_>>().into_iter();
@@ -116,7 +149,11 @@ impl Engine {
             // SAFETY: by then `landed` has a copy of each buffer, in the order of `for_each_buffer`.
             let array = move |column| make_array(unsafe { wrap(&column, &mut landed) });
             Ok(|| columns.into_iter().map(array).collect())
-        })
+        })?;
+        if let Some(stream) = stream {
+            stream.dictionaries = to_keep;
+        }
+        Ok(underway)
     }
 
     /// Sends every run on its way, and gives the place where each will land.
@@ -160,14 +197,17 @@ impl Engine {
     }
 }
 
-/// The runs, and for each buffer the run that holds it. An empty buffer has none.
-fn find_runs<'a>(buffers: &[&'a DeviceBuffer]) -> (Vec<Run<'a>>, Vec<Option<usize>>) {
+/// The runs, and for each buffer the run that holds it. An empty or unwanted one has none.
+fn find_runs<'a>(
+    buffers: &[&'a DeviceBuffer],
+    wanted: impl Fn(&DeviceBuffer) -> bool,
+) -> (Vec<Run<'a>>, Vec<Option<usize>>) {
     let mut by_address: Vec<usize> = (0..buffers.len()).collect();
     by_address.sort_by_key(|&index| buffers[index].address());
     let (mut runs, mut run_of) = (Vec::<Run<'a>>::new(), vec![None; buffers.len()]);
     for index in by_address {
         let buffer = buffers[index];
-        let Some(block) = buffer.block() else { continue };
+        let Some(block) = buffer.block().filter(|_| wanted(buffer)) else { continue };
         let device = buffer.address()..buffer.address() + padded(buffer.len()) as u64;
         match runs.last_mut() {
             Some(run) if Arc::ptr_eq(run.block, block) && device.start <= run.device.end => {

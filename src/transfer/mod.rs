@@ -21,5 +21,5 @@ pub(crate) use engine::Engine;
 pub use engine::Traffic;
 pub(crate) use ring::RingShape;
 pub(crate) use shapes::sealed::Via;
-pub use shapes::{Chunk, Download, Upload};
+pub use shapes::{Download, Upload, UploadMerged};
 pub use stream::{DownloadStream, StreamItem, UploadStream};

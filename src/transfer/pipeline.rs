@@ -11,6 +11,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::engine::{Engine, Underway};
 use crate::error::{Error, Result};
+use crate::settings::Settings;
 use crate::system::MIB;
 
 /// The window holds this many full groups.
@@ -27,7 +28,8 @@ pub(super) trait Course {
     type In;
     type Out: 'static;
 
-    fn size(batch: &Self::In) -> usize;
+    /// The bytes that the source's next batch adds to those before it.
+    fn size(&mut self, batch: &Self::In) -> usize;
 
     /// Whether `next` may join a unit that starts with `first`, making `bytes` in all.
     fn merges(&self, first: &Self::In, next: &Self::In, bytes: usize) -> bool;
@@ -36,7 +38,7 @@ pub(super) trait Course {
     fn has_room(&self, bytes: usize) -> bool;
 
     fn launch(
-        &self,
+        &mut self,
         engine: &Engine,
         units: &[Unit<Self::In>],
         own_transfers: usize,
@@ -75,6 +77,7 @@ pub(super) struct Pipeline<C: Course, Source> {
     pub(super) window: Load,
     /// Gone once it has ended or failed.
     source: Option<Source>,
+    source_is_slow: bool,
     /// Read while merging, and found not to fit.
     next_unit: Option<Unit<C::In>>,
     waiting: Vec<Unit<C::In>>,
@@ -86,11 +89,19 @@ pub(super) struct Pipeline<C: Course, Source> {
 }
 
 impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
-    pub(super) fn new(engine: &Arc<Engine>, course: C, source: Source) -> Self {
+    pub(super) fn new(
+        engine: &Arc<Engine>,
+        settings: &Settings,
+        course: C,
+        source: Source,
+    ) -> Self {
+        // Two streams in a row, and their reader, must all find room.
+        let bytes = (settings.device_budget.min(settings.host_budget) / 4).clamp(1, 128 * MIB);
         Self {
             course,
-            window: Load { units: 256, bytes: 128 * MIB },
+            window: Load { units: 256, bytes },
             source: Some(source),
+            source_is_slow: false,
             next_unit: None,
             waiting: Vec::new(),
             underway: VecDeque::new(),
@@ -112,9 +123,10 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
         self.landed.next().map(Ok).or_else(|| self.failure.take().map(Err))
     }
 
-    /// Fills the window, but only as far as it takes to keep the link ahead of the reader.
+    /// Fills the window, but only as far as it takes to keep the link ahead of the reader. Under a
+    /// byte a nanosecond, reading ahead would gain little and hold back batches that are ready.
     fn launch_ahead(&mut self) {
-        loop {
+        while !self.source_is_slow || self.underway.is_empty() {
             self.gather();
             let launched = !self.waiting.is_empty() && self.launch();
             if !launched || self.underway.len() > 1 && self.underway[0].1.has_landed() {
@@ -138,6 +150,8 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
             group = group.plus(Load { units: 1, bytes: unit.bytes });
             self.waiting.push(unit);
         }
+        self.source_is_slow =
+            started.elapsed() > PATIENCE + Duration::from_nanos(group.bytes as u64);
     }
 
     fn read_unit(&mut self) -> Option<Unit<C::In>> {
@@ -159,7 +173,7 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
         match self.source.as_mut()?.next() {
             Some(Ok(batch)) => {
                 return Some(Unit {
-                    bytes: C::size(&batch).max(LEAST_BYTES),
+                    bytes: self.course.size(&batch).max(LEAST_BYTES),
                     batches: smallvec![batch],
                 });
             }
@@ -170,8 +184,8 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
         None
     }
 
-    /// Launches what is waiting, or else the longest start of it that will go. So reading ahead,
-    /// grouping and merging never fail a batch that could have gone alone.
+    /// Launches what is waiting, or else a start of it that will go. Only a batch that fails alone,
+    /// with nothing before it under way, ends the stream.
     fn launch(&mut self) -> bool {
         let mut count = self.waiting.len();
         loop {

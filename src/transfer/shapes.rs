@@ -11,7 +11,8 @@ use arrow_schema::{Schema, SchemaRef};
 
 use self::sealed::{Merges, Receives, Sends, Started, Via};
 
-use super::download::DownloadOptions;
+use super::describe::Dictionaries;
+use super::download::{DownloadOptions, Earlier};
 use super::engine::{Engine, Underway};
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, check_nesting, check_schemas};
 use crate::error::{Error, Result};
@@ -48,7 +49,7 @@ pub trait Download: Receives<Self::Host> {
 /// | --- | --- |
 /// | [`RecordBatch`] | [`DeviceBatch`] |
 /// | [`ArrayRef`] | [`DeviceColumn`] |
-pub trait Chunk: Merges<Self::Merged> {
+pub trait UploadMerged: Merges<Self::Merged> {
     /// What they become on the device.
     type Merged;
 }
@@ -90,7 +91,7 @@ macro_rules! uploads {
 
 uploads!(
     DeviceBatch,
-    |batch, engine| engine.upload_batches([slice::from_ref(batch)].into_iter())?.map(only),
+    |batch, engine| engine.upload_batches([slice::from_ref(batch)].into_iter(), None)?.map(only),
     [] RecordBatch,
 );
 
@@ -127,7 +128,7 @@ uploads!(
     [R: RunEndIndexType] RunArray<R>,
 );
 
-impl Chunk for RecordBatch {
+impl UploadMerged for RecordBatch {
     type Merged = DeviceBatch;
 }
 
@@ -136,11 +137,11 @@ impl Merges<DeviceBatch> for RecordBatch {
         let nothing = [Self::new_empty(Arc::new(Schema::empty()))];
         let batches = if batches.is_empty() { &nothing } else { batches };
         check_schemas(batches[0].schema_ref(), batches.iter().map(Self::schema_ref))?;
-        Ok(Started(engine.upload_batches([batches].into_iter())?.map(only)))
+        Ok(Started(engine.upload_batches([batches].into_iter(), None)?.map(only)))
     }
 }
 
-impl Chunk for ArrayRef {
+impl UploadMerged for ArrayRef {
     type Merged = DeviceColumn;
 }
 
@@ -181,15 +182,15 @@ macro_rules! downloads {
 }
 
 downloads!(DeviceColumn => ArrayRef, |column, engine, options| {
-    engine.download(vec![column.clone()], options, 0)?.map(only)
+    engine.download(vec![column.clone()], options, None)?.map(only)
 });
 
 downloads!(DeviceBatch => RecordBatch, |batch, engine, options| {
-    engine.download_batches(vec![batch.clone()], options, 0)?.map(only)
+    engine.download_batches(vec![batch.clone()], options, None)?.map(only)
 });
 
 downloads!(DeviceTable => Vec<RecordBatch>, |table, engine, options| {
-    engine.download_batches(table.batches().to_vec(), options, 0)?
+    engine.download_batches(table.batches().to_vec(), options, None)?
 });
 
 fn only<T>(mut one: Vec<T>) -> T {
@@ -201,7 +202,9 @@ impl Engine {
         &self,
         chunks: impl IntoIterator<Item = &'a dyn Array>,
     ) -> Result<Underway<DeviceColumn>> {
-        Ok(self.upload([chunks], |description, chunks| description.push(chunks, None))?.map(only))
+        Ok(self
+            .upload([chunks], None, |description, chunks| description.push(chunks, None))?
+            .map(only))
     }
 
     pub(crate) fn upload_table(
@@ -211,7 +214,7 @@ impl Engine {
     ) -> Result<Underway<DeviceTable>> {
         check_schemas(&schema, batches.iter().map(RecordBatch::schema_ref))?;
         Ok(self
-            .upload_batches(batches.chunks(1))?
+            .upload_batches(batches.chunks(1), None)?
             .map(|batches| DeviceTable::of_checked(schema, batches)))
     }
 
@@ -219,6 +222,7 @@ impl Engine {
     pub(crate) fn upload_batches<'a>(
         &self,
         groups: impl Iterator<Item = &'a [RecordBatch]> + Clone,
+        stream: Option<&mut Dictionaries>,
     ) -> Result<Underway<Vec<DeviceBatch>>> {
         let shape = |group: &[RecordBatch]| {
             (
@@ -229,7 +233,7 @@ impl Engine {
         let shapes: Vec<_> = groups.clone().map(shape).collect();
         let columns =
             groups.flat_map(|group| (0..group[0].num_columns()).map(move |index| (group, index)));
-        let underway = self.upload(columns, |description, (group, index)| {
+        let underway = self.upload(columns, stream, |description, (group, index)| {
             let field = group[0].schema_ref().field(index);
             description.push(group.iter().map(|batch| &**batch.column(index)), Some(field))
         });
@@ -248,10 +252,10 @@ impl Engine {
         &self,
         batches: Vec<DeviceBatch>,
         options: &DownloadOptions,
-        own_transfers: usize,
+        stream: Option<&mut Earlier>,
     ) -> Result<Underway<Vec<RecordBatch>>> {
         let columns = batches.iter().flat_map(DeviceBatch::columns).cloned().collect();
-        Ok(self.download(columns, options, own_transfers)?.map(move |arrays| {
+        Ok(self.download(columns, options, stream)?.map(move |arrays| {
             let mut arrays = arrays.into_iter();
             let on_host = |batch: &DeviceBatch| {
                 let arrays = arrays.by_ref().take(batch.num_columns()).collect();

@@ -1,19 +1,21 @@
 //! Iterators of batches, to the device and back.
 
+use std::collections::HashSet;
 use std::iter::{FusedIterator, Map};
 use std::sync::Arc;
-use std::{error, fmt};
+use std::{error, fmt, mem};
 
 use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 use arrow_schema::{ArrowError, SchemaRef};
 
 use self::sealed::Yields;
-use super::describe::Description;
-use super::download::DownloadOptions;
+use super::describe::{Description, Dictionaries};
+use super::download::{DownloadOptions, Earlier};
 use super::engine::{Engine, Underway};
 use super::pipeline::{Course, Pipeline, Unit};
-use crate::column::DeviceBatch;
+use crate::column::{DeviceBatch, DeviceBuffer};
 use crate::error::{Error, Result};
+use crate::settings::Settings;
 
 /// What a stream's source may yield: a batch, a reference to one, or a `Result` of one with any
 /// error. The trait is sealed.
@@ -62,16 +64,19 @@ fn adopt(error: Box<dyn error::Error + Send + Sync>) -> Error {
 
 type Batches<I, Batch> = Map<I, fn(<I as Iterator>::Item) -> Result<Batch>>;
 
+#[derive(Default)]
 struct Up {
     merge_up_to: usize,
+    counted: Dictionaries,
+    sent: Dictionaries,
 }
 
 impl Course for Up {
     type In = RecordBatch;
     type Out = DeviceBatch;
 
-    fn size(batch: &RecordBatch) -> usize {
-        Description::size_of(batch)
+    fn size(&mut self, batch: &RecordBatch) -> usize {
+        Description::size_of(batch, &mut self.counted)
     }
 
     fn merges(&self, first: &RecordBatch, next: &RecordBatch, bytes: usize) -> bool {
@@ -83,23 +88,36 @@ impl Course for Up {
     }
 
     fn launch(
-        &self,
+        &mut self,
         engine: &Engine,
         units: &[Unit<RecordBatch>],
         _: usize,
     ) -> Result<Underway<Vec<DeviceBatch>>> {
-        engine.upload_batches(units.iter().map(|unit| &unit.batches[..]))
+        engine.upload_batches(units.iter().map(|unit| &unit.batches[..]), Some(&mut self.sent))
     }
 }
 
-struct Down(DownloadOptions);
+#[derive(Default)]
+struct Down {
+    options: DownloadOptions,
+    /// The addresses of the last batch's dictionary buffers.
+    counted: HashSet<u64>,
+    earlier: Earlier,
+}
 
 impl Course for Down {
     type In = DeviceBatch;
     type Out = RecordBatch;
 
-    fn size(batch: &DeviceBatch) -> usize {
-        batch.bytes()
+    fn size(&mut self, batch: &DeviceBatch) -> usize {
+        let (before, mut repeated) = (mem::take(&mut self.counted), 0);
+        let mut count = |buffer: &DeviceBuffer| {
+            let is_new =
+                self.counted.insert(buffer.address()) && !before.contains(&buffer.address());
+            repeated += if is_new { 0 } else { buffer.len() };
+        };
+        batch.columns().iter().for_each(|column| column.for_each_dictionary_buffer(&mut count));
+        batch.bytes() - repeated
     }
 
     fn merges(&self, _: &DeviceBatch, _: &DeviceBatch, _: usize) -> bool {
@@ -111,13 +129,14 @@ impl Course for Down {
     }
 
     fn launch(
-        &self,
+        &mut self,
         engine: &Engine,
         units: &[Unit<DeviceBatch>],
         own_transfers: usize,
     ) -> Result<Underway<Vec<RecordBatch>>> {
         let batches = units.iter().flat_map(|unit| &unit.batches).cloned().collect();
-        engine.download_batches(batches, &self.0, own_transfers)
+        self.earlier.underway = own_transfers;
+        engine.download_batches(batches, &self.options, Some(&mut self.earlier))
     }
 }
 
@@ -132,8 +151,8 @@ pub struct UploadStream<I: Iterator>(Pipeline<Up, Batches<I, RecordBatch>>);
 pub struct DownloadStream<I: Iterator>(Pipeline<Down, Batches<I, DeviceBatch>>);
 
 impl<I: Iterator<Item: StreamItem<RecordBatch>>> UploadStream<I> {
-    pub(crate) fn new(engine: &Arc<Engine>, source: I) -> Self {
-        Self(Pipeline::new(engine, Up { merge_up_to: 0 }, source.map(Yields::into_batch as _)))
+    pub(crate) fn new(engine: &Arc<Engine>, settings: &Settings, source: I) -> Self {
+        Self(Pipeline::new(engine, settings, Up::default(), source.map(Yields::into_batch as _)))
     }
 
     /// Merges neighbouring batches of one schema while they come to at most `bytes`, like
@@ -146,17 +165,13 @@ impl<I: Iterator<Item: StreamItem<RecordBatch>>> UploadStream<I> {
 }
 
 impl<I: Iterator<Item: StreamItem<DeviceBatch>>> DownloadStream<I> {
-    pub(crate) fn new(engine: &Arc<Engine>, source: I) -> Self {
-        Self(Pipeline::new(
-            engine,
-            Down(DownloadOptions::new()),
-            source.map(Yields::into_batch as _),
-        ))
+    pub(crate) fn new(engine: &Arc<Engine>, settings: &Settings, source: I) -> Self {
+        Self(Pipeline::new(engine, settings, Down::default(), source.map(Yields::into_batch as _)))
     }
 
     /// Downloads every batch with these options.
     pub fn with_options(mut self, options: &DownloadOptions) -> Self {
-        self.0.course.0 = options.clone();
+        self.0.course.options = options.clone();
         self
     }
 
@@ -181,13 +196,15 @@ macro_rules! stream {
     ($stream:ident, $from:ty => $to:ty) => {
         impl<I: Iterator<Item: StreamItem<$from>>> $stream<I> {
             /// The most batches that are read and not yet handed out, a merged one counting once.
-            /// The default is 256. With 1, or 0, the stream reads only what it is asked for.
+            /// The default is 256. With 1, or 0, the stream reads ahead only to find where a merged
+            /// batch ends.
             pub fn in_flight(mut self, batches: usize) -> Self {
                 self.0.window.units = batches.max(1);
                 self
             }
 
-            /// No further batch is read while those in flight hold this much. The default is 128 MiB.
+            /// No further batch is read while those in flight hold this much. The default is
+            /// 128 MiB, or a quarter of the device or host budget where that is less.
             pub fn bytes_in_flight(mut self, bytes: usize) -> Self {
                 self.0.window.bytes = bytes.max(1);
                 self

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::describe::{Description, Outline};
+use super::describe::{Description, Dictionaries, Outline};
 use super::engine::{Engine, Flight, Underway};
 use super::piece::Piece;
 use super::plan::{self, Extent};
@@ -28,14 +28,19 @@ struct Cargo {
 impl Engine {
     /// Uploads the columns that `describe` adds, one for each step.
     ///
+    /// A stream passes the dictionaries of its last upload, which are not sent again. It must hand
+    /// out this upload's columns only once that one has landed too.
+    ///
     /// Describing usually takes microseconds, and is over before anything is allocated. Where
     /// thousands of chunks make it slow, what is described so far travels meanwhile.
     pub(crate) fn upload<Step>(
         &self,
         steps: impl IntoIterator<Item = Step>,
+        mut stream: Option<&mut Dictionaries>,
         mut describe: impl FnMut(&mut Description, Step) -> Result<()>,
     ) -> Result<Underway<Vec<DeviceColumn>>> {
-        let (mut steps, mut description) = (steps.into_iter().peekable(), Description::default());
+        let mut steps = steps.into_iter().peekable();
+        let mut description = stream.as_deref().map(Description::following).unwrap_or_default();
         let started = Instant::now();
         // Describes until there is enough to send ahead, and says whether that was all.
         let mut advance = |description: &mut Description, enough: usize| {
@@ -76,6 +81,14 @@ impl Engine {
             let columns =
                 description.columns.into_iter().map(|outline| self.resident(outline, &buffers));
             let columns: Vec<DeviceColumn> = columns.collect();
+            if let Some(dictionaries) = &mut stream {
+                let worth_keeping =
+                    |column: &DeviceColumn| column.bytes() >= self.sizes.kept_dictionary;
+                description
+                    .dictionaries
+                    .settle(|outline| Some(self.resident(outline, &buffers)).filter(worth_keeping));
+                **dictionaries = description.dictionaries;
+            }
             Ok(|| columns)
         })
     }
@@ -156,7 +169,11 @@ impl Engine {
         }
     }
 
-    fn resident(&self, Outline(node): Outline, buffers: &[DeviceBuffer]) -> DeviceColumn {
+    fn resident(&self, outline: Outline, buffers: &[DeviceBuffer]) -> DeviceColumn {
+        let node = match outline {
+            Outline::New(node) => node,
+            Outline::Resident(column) => return column,
+        };
         let buffer = |index: usize| buffers[index].clone();
         let node = Node {
             data_type: node.data_type,

@@ -110,3 +110,19 @@ fn a_scalar_is_never_written_out() {
         }
     });
 }
+
+#[test]
+fn an_enum_that_went_through_arrow_keeps_its_keys_where_they_are() {
+    const ROWS: usize = 1 << 18;
+    alone(|device| {
+        let dtype = dtypes::enumeration(dtypes::CATEGORIES);
+        let frame = frame_of(frames::series(&mut seeded(0), &dtype, &[ROWS]));
+        let batches = device.download(&device.upload_polars(&frame).unwrap()).unwrap();
+        let resident = device.upload(&batches).unwrap();
+        let before = ALLOCATED.load(Ordering::Relaxed);
+        let back = device.download_polars(&resident).unwrap();
+        let allocated = ALLOCATED.load(Ordering::Relaxed) - before;
+        assert!(allocated < ROWS / 4, "{allocated} bytes");
+        assert_eq!(back, frame);
+    });
+}

@@ -372,3 +372,14 @@ fn a_free_that_keeps_failing_costs_one_try_a_call() {
         assert_eq!(strict.live().allocations, 1);
     });
 }
+
+#[test]
+fn a_small_result_borrows_from_a_huge_region_rather_than_evict_it() {
+    let builder = standard().staging_bytes(64 * KIB).pinned_budget(160 * MIB + 64 * KIB);
+    with_device(builder, |device, strict| {
+        for bytes in [160 * MIB, MIB, 160 * MIB] {
+            drop(device.download(&device.upload(&integers(0, bytes)).unwrap()).unwrap());
+        }
+        assert_eq!((strict.count(Call::Unpin), device.statistics().pin_fallbacks), (0, 0));
+    });
+}

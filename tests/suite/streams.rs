@@ -220,3 +220,41 @@ fn a_download_stream_is_an_arrow_reader_of_one_schema() {
         assert!(error.to_string().contains("batch 1 has another schema"), "{error}");
     });
 }
+
+#[test]
+fn a_dictionary_that_batches_share_travels_once_each_way() {
+    let values = integers(0, 2 * MIB);
+    let batch = |key: i8| {
+        batch_of([Arc::new(DictionaryArray::new(Int8Array::from(vec![key; 64]), values.clone()))
+            as ArrayRef])
+    };
+    let sources: Vec<_> = (0..50).map(batch).collect();
+    with_device(standard(), |device, _| {
+        let resident = all(device.upload_stream(&sources).in_flight(4));
+        assert_same_batches(&all(device.download_stream(&resident).in_flight(4)), &sources);
+        let (statistics, once) = (device.statistics(), (2 * MIB + 50 * 64) as u64);
+        assert_eq!((statistics.uploads.bytes(), statistics.downloads.bytes()), (once, once));
+        assert_eq!(device.upload_stream(&sources).merge_up_to(3 * MIB).count(), 1);
+    });
+}
+
+#[test]
+fn streams_in_a_row_need_room_for_only_one_large_batch() {
+    let sources = batches(5, 2 * MIB);
+    with_device(standard().device_budget(3 * MIB), |device, _| {
+        assert_same_batches(&all(device.download_stream(device.upload_stream(&sources))), &sources);
+    });
+}
+
+#[test]
+fn a_slow_source_is_not_read_ahead() {
+    let (sources, read) = (batches(4, KIB), Cell::new(0));
+    let slowly = sources.iter().inspect(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(5));
+        read.set(read.get() + 1);
+    });
+    with_device(standard(), |device, _| {
+        let read_by_then: Vec<_> = device.upload_stream(slowly).map(|_| read.get()).collect();
+        assert_eq!(read_by_then, [1, 2, 3, 4]);
+    });
+}

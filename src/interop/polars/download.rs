@@ -84,7 +84,7 @@ pub(super) fn download_series(
 ) -> Result<Series> {
     let name = Origin::of(column).map_or("", |origin| origin.name.as_str());
     let plan = Plan::new(&Field::new(name, column.data_type().clone(), true), &[column])?;
-    plan.series(engine.wait(engine.download(vec![column.clone()], options, 0)?)?.iter())
+    plan.series(engine.wait(engine.download(vec![column.clone()], options, None)?)?.iter())
 }
 
 pub(super) fn download_frame(
@@ -101,7 +101,7 @@ pub(super) fn download_frame(
     };
     let plans = schema.fields().iter().enumerate().map(plan).collect::<Result<Vec<_>>>()?;
     let columns = batches.iter().flat_map(DeviceBatch::columns).cloned().collect();
-    let arrays = engine.wait(engine.download(columns, options, 0)?)?;
+    let arrays = engine.wait(engine.download(columns, options, None)?)?;
     assemble(&plans, &arrays, batches.iter().map(DeviceBatch::num_rows).sum())
 }
 

@@ -18,7 +18,8 @@ use polars_arrow::with_match_primitive_type_full;
 
 use super::memory::{to_polars_bits, to_polars_buffer, to_polars_validity};
 use super::relayout::{
-    category_keys, check_rows, gather, physical_type, rescaled, views_of_bytes, with_null_fields,
+    Values, category_keys, check_rows, gather, physical_type, rescaled, views_of_bytes,
+    with_null_fields,
 };
 use super::{Converted, refuse};
 
@@ -29,7 +30,7 @@ pub(super) struct FromArrow {
     /// keys are the mapping's own, times lie within a day, and a null struct's fields are null.
     pub(super) is_native: bool,
     /// The latest dictionary at each place in the dtype, converted. Batches often share theirs.
-    dictionaries: HashMap<*const DataType, (ArrayData, Chunk)>,
+    dictionaries: HashMap<*const DataType, (ArrayData, Values)>,
 }
 
 impl FromArrow {
@@ -125,7 +126,10 @@ impl FromArrow {
         if self.is_native {
             return fixed(keys, dtype, to_polars_validity(keys.nulls()));
         }
-        let values = self.dictionary_values(values, dtype)?;
+        let Values { chunk: values, own_key_width } = self.dictionary_values(values, dtype)?;
+        if own_key_width == keys.data_type().primitive_width() {
+            return fixed(keys, dtype, to_polars_validity(keys.nulls()));
+        }
         let positions =
             if values.is_empty() { vec![0; keys.len()] } else { dictionary.normalized_keys() };
         let rows =
@@ -133,19 +137,19 @@ impl FromArrow {
         gather(values, dtype, rows)
     }
 
-    fn dictionary_values(&mut self, values: &ArrayRef, dtype: &DataType) -> Converted<Chunk> {
+    fn dictionary_values(&mut self, values: &ArrayRef, dtype: &DataType) -> Converted<Values> {
         let data = values.to_data();
-        if let Some((_, chunk)) =
+        if let Some((_, converted)) =
             self.dictionaries.get(&std::ptr::from_ref(dtype)).filter(|(seen, _)| seen.ptr_eq(&data))
         {
-            return Ok(chunk.clone());
+            return Ok(converted.clone());
         }
-        let chunk = match values.data_type().is_string() {
+        let converted = match values.data_type().is_string() {
             true => category_keys(&*self.chunk(values, &DataType::String)?, dtype)?,
-            false => self.chunk(values, dtype)?,
+            false => Values { chunk: self.chunk(values, dtype)?, own_key_width: None },
         };
-        self.dictionaries.insert(dtype, (data, chunk.clone()));
-        Ok(chunk)
+        self.dictionaries.insert(dtype, (data, converted.clone()));
+        Ok(converted)
     }
 
     fn runs<R: RunEndIndexType>(

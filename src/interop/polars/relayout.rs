@@ -5,7 +5,9 @@ use arrow_array::types::*;
 use arrow_array::{Array, GenericByteArray};
 use arrow_buffer::{ArrowNativeType, Buffer};
 use arrow_schema::{DataType as Arrow, TimeUnit};
-use polars::prelude::{CompatLevel, DataType, IdxCa, IdxSize, PlSmallStr, Series, UInt32Chunked};
+use polars::prelude::{
+    CategoricalPhysical, CompatLevel, DataType, IdxCa, IdxSize, PlSmallStr, Series, UInt32Chunked,
+};
 use polars_arrow::array::{self as pl, Array as _, ArrayRef as Chunk, View};
 use polars_arrow::bitmap::Bitmap;
 use polars_arrow::compute::utils::combine_validities_and;
@@ -180,8 +182,16 @@ pub(super) fn with_null_fields(records: pl::StructArray) -> Chunk {
     pl::StructArray::new(record_type, len, fields, validity.cloned()).boxed()
 }
 
+/// A dictionary's values in Polars' physical type.
+#[derive(Clone)]
+pub(super) struct Values {
+    pub(super) chunk: Chunk,
+    /// Where each value is a category whose key is its position, the bytes of such a key.
+    pub(super) own_key_width: Option<usize>,
+}
+
 /// Each string's key in a Categorical or an Enum. So a dictionary's values are hashed, not its rows.
-pub(super) fn category_keys(strings: &dyn pl::Array, dtype: &DataType) -> Converted<Chunk> {
+pub(super) fn category_keys(strings: &dyn pl::Array, dtype: &DataType) -> Converted<Values> {
     let Some(strings) = strings.as_any().downcast_ref::<pl::Utf8ViewArray>() else {
         refuse!("it is no {dtype}")
     };
@@ -193,7 +203,14 @@ pub(super) fn category_keys(strings: &dyn pl::Array, dtype: &DataType) -> Conver
     };
     let keys: UInt32Chunked =
         strings.iter().map(|text| text.map(key).transpose()).collect::<Converted<_>>()?;
-    Ok(Series::from(keys).cast(&dtype.to_physical())?.rechunk().chunks()[0].clone())
+    let in_place = keys.iter().zip(0..).all(|(key, position)| key == Some(position));
+    let width = match dtype.cat_physical()? {
+        CategoricalPhysical::U8 => 1,
+        CategoricalPhysical::U16 => 2,
+        CategoricalPhysical::U32 => 4,
+    };
+    let chunk = Series::from(keys).cast(&dtype.to_physical())?.rechunk().chunks()[0].clone();
+    Ok(Values { chunk, own_key_width: in_place.then_some(width) })
 }
 
 /// The values at these positions, with a null for each `None`.

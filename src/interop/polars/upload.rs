@@ -60,7 +60,7 @@ fn upload(engine: &Engine, columns: &[Column], ends: &[usize]) -> Result<DeviceT
     let mut cursors = columns.iter().map(Cursor::new).collect::<Result<Vec<_>>>()?;
     // Batch by batch, so that a batch's small buffers lie together on the device.
     let steps = lens.iter().flat_map(|&len| (0..columns.len()).map(move |index| (len, index)));
-    let underway = engine.upload(steps, |description, (len, index)| {
+    let underway = engine.upload(steps, None, |description, (len, index)| {
         let field = schema.field(index);
         cursors[index].take(len, field, &mut converter, &mut chunks)?;
         description.push(chunks.iter().map(|chunk| &**chunk), Some(field))

@@ -13,9 +13,32 @@ use smallvec::smallvec;
 
 use super::rows::{Chunks, Rows, append, each};
 use super::{Contents, Described, Description, Obstacle, Outline, Source};
+use crate::column::DeviceColumn;
+
+/// The dictionaries of one description, and those of the one before it in a stream.
+#[derive(Default)]
+pub(crate) struct Dictionaries {
+    own: Seen<Outline>,
+    earlier: Seen<Outline>,
+}
+
+impl Dictionaries {
+    pub(super) fn next(&self) -> Self {
+        Self { own: Seen::default(), earlier: self.own.clone() }
+    }
+
+    /// Replaces each outline by its column on the device, or forgets it where there is none to keep.
+    pub(in crate::transfer) fn settle(&mut self, column: impl Fn(Outline) -> Option<DeviceColumn>) {
+        self.earlier = Seen::default();
+        self.own.0.retain(|_, (_, outline)| {
+            column(outline.clone()).map(|column| *outline = Outline::Resident(column)).is_some()
+        });
+    }
+}
 
 /// What is known of arrays met before, found by their memory and not by their values.
-pub(super) struct Seen<T>(HashMap<(usize, usize), (ArrayData, T)>);
+#[derive(Clone)]
+struct Seen<T>(HashMap<(usize, usize), (ArrayData, T)>);
 
 impl<T> Default for Seen<T> {
     fn default() -> Self {
@@ -94,11 +117,10 @@ impl Description {
 
     fn shared_values(&mut self, values: &ArrayRef) -> Described<Outline> {
         let data = values.to_data();
-        if let Some(outline) = self.dictionaries.get(&data) {
-            return Ok(outline);
-        }
-        let outline = self.outline(&[Rows::all(values)], None)?;
-        Ok(self.dictionaries.insert(data, outline))
+        let Dictionaries { own, earlier } = &self.dictionaries;
+        let known = own.get(&data).or_else(|| earlier.get(&data));
+        let outline = known.map_or_else(|| self.outline(&[Rows::all(values)], None), Ok)?;
+        Ok(self.dictionaries.own.insert(data, outline))
     }
 }
 

@@ -15,14 +15,19 @@ use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Field, FieldRef};
 use smallvec::{SmallVec, smallvec};
 
+pub(crate) use self::dictionary::Dictionaries;
 use self::rows::{Chunks, Rows, each};
 use super::source::Source;
-use crate::column::{Layout, Node, check_nesting};
+use crate::column::{DeviceColumn, Layout, Node, check_nesting};
 use crate::error::{Error, Result};
 
 /// A column as it will be on the device. Its buffers are positions among the sources.
 #[derive(Clone)]
-pub(super) struct Outline(pub(super) Node<usize, Outline>);
+pub(super) enum Outline {
+    New(Node<usize, Outline>),
+    /// A dictionary that an earlier upload of the same stream has sent.
+    Resident(DeviceColumn),
+}
 
 /// All that one upload sends.
 #[derive(Default)]
@@ -34,7 +39,7 @@ pub(crate) struct Description {
     sent: usize,
     /// Batches often share dictionaries and view payloads, which then travel once. Both are found
     /// by address, so every chunk's payload must outlive the describing.
-    dictionaries: dictionary::Seen<Outline>,
+    pub(super) dictionaries: Dictionaries,
     payloads: views::Payloads,
 }
 
@@ -71,18 +76,32 @@ impl Description {
         Ok(())
     }
 
-    /// About what an upload of the batch sends.
-    pub(super) fn size_of(batch: &RecordBatch) -> usize {
+    /// A description that need not send the dictionaries of the one before it.
+    pub(super) fn following(earlier: &Dictionaries) -> Self {
+        Self { dictionaries: earlier.next(), ..Self::default() }
+    }
+
+    /// About what an upload of the batch sends. `dictionaries` are those of the batch before, which
+    /// do not count, and become this one's.
+    pub(super) fn size_of(batch: &RecordBatch, dictionaries: &mut Dictionaries) -> usize {
+        let mut rest = None;
         let size = |array: &ArrayRef| match Layout::of(array.data_type()) {
             Some(Layout::Fixed(width)) => {
                 width * array.len() + array.nulls().map_or(0, |n| n.len() / 8)
             }
             _ => {
-                let mut alone = Self::default();
-                alone.push([&**array], None).map_or(0, |()| alone.unsent_bytes)
+                // An invalid column fails when its turn comes.
+                let _ = rest
+                    .get_or_insert_with(|| Self::following(dictionaries))
+                    .push([&**array], None);
+                0
             }
         };
-        batch.columns().iter().map(size).sum()
+        let fixed: usize = batch.columns().iter().map(size).sum();
+        rest.map_or(fixed, |rest| {
+            *dictionaries = rest.dictionaries;
+            fixed + rest.unsent_bytes
+        })
     }
 
     pub(super) fn unsent(&self) -> &[Source] {
@@ -125,7 +144,15 @@ impl Description {
         let data_type = chunks[0].array.data_type();
         let (buffers, children) = self.contents(data_type, chunks, field)?;
         let data_type = data_type.clone();
-        Ok(Outline(Node { data_type, len, offset: 0, null_count, validity, buffers, children }))
+        Ok(Outline::New(Node {
+            data_type,
+            len,
+            offset: 0,
+            null_count,
+            validity,
+            buffers,
+            children,
+        }))
     }
 
     fn contents(

@@ -43,7 +43,7 @@ impl Description {
             values.push(Rows::of(array.values(), runs.clone()));
             Ok(Source::mapped(ends.slice(runs.start, runs.len()), rebase))
         })?;
-        let ends = Outline(Node {
+        let ends = Outline::New(Node {
             data_type: R::DATA_TYPE,
             len: values.iter().map(|runs| runs.len).sum(),
             offset: 0,
