@@ -33,6 +33,8 @@ SECTIONS = {
         "random-download": "random",
         "lineitem-download": "lineitem",
         "nested-download": "nested",
+        "polars-lineitem-download": "lineitem, to Polars",
+        "batches-download": "a stream of small batches",
         "tall-download-cold": "tall, first call",
     },
     "Uploads": {
@@ -41,6 +43,8 @@ SECTIONS = {
         "random-upload": "random",
         "lineitem-upload": "lineitem",
         "nested-upload": "nested",
+        "polars-lineitem-upload": "lineitem, 1,000 Polars chunks",
+        "batches-upload": "a stream of small batches",
     },
 }
 REFERENCES = {"ladder/baseline", "ladder/pin-each-call"}

@@ -161,7 +161,7 @@ impl Engine {
         let small = extents == 1 && bytes < self.ring.lane_len().min(self.sizes.large_buffer);
         let lane = if small { self.lanes.lock().pop() } else { None };
         // A few pieces even of a modest transfer, so that staging and sending overlap.
-        let staged_piece_len = padded(bytes / 4).clamp(self.ring.lane_len(), self.ring.slot_len);
+        let staged_piece_len = padded(bytes / 6).clamp(self.ring.lane_len(), self.ring.slot_len);
         let (completion, ticket) = Completion::new();
         ticket.hold(self.flights.clone());
         let tally =
