@@ -74,6 +74,7 @@ cp benches/peers.py "$bundle/benches"
 { git describe --always --dirty 2>/dev/null || echo unknown; } >"$bundle/REVISION"
 
 mkdir -p dist
-tar -C "$stage" -cf - pinframe-bundle | xz -1 --threads=0 >"$stage/archive"
+# A window that spans two executables finds the Polars that they have in common.
+tar -C "$stage" -cf - pinframe-bundle | xz --threads=1 --lzma2=preset=1,dict=256MiB >"$stage/archive"
 mv "$stage/archive" dist/pinframe-bundle.tar.xz
 du -h dist/pinframe-bundle.tar.xz

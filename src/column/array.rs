@@ -56,14 +56,11 @@ impl DeviceColumn {
         self.children().iter().for_each(|child| child.for_each_buffer(visit));
     }
 
-    /// Visits every buffer of a dictionary's values.
-    pub(crate) fn for_each_dictionary_buffer<'a>(
-        &'a self,
-        visit: &mut impl FnMut(&'a DeviceBuffer),
-    ) {
+    /// Visits the values of each outermost dictionary.
+    pub(crate) fn for_each_dictionary(&self, visit: &mut impl FnMut(&Self)) {
         match self.data_type() {
-            DataType::Dictionary(..) => self.children()[0].for_each_buffer(visit),
-            _ => self.children().iter().for_each(|child| child.for_each_dictionary_buffer(visit)),
+            DataType::Dictionary(..) => visit(&self.children()[0]),
+            _ => self.children().iter().for_each(|child| child.for_each_dictionary(visit)),
         }
     }
 

@@ -14,7 +14,8 @@ impl Device {
     /// share allocations of up to 16 MiB. An error, the source's included, comes after every batch
     /// before it and ends the stream. Dropping the stream discards what it has read ahead.
     ///
-    /// A source that waits for the results before it goes on needs [`UploadStream::in_flight`] of 1.
+    /// A source that waits for the results before it goes on needs [`UploadStream::in_flight`] of 1
+    /// on every stream in the chain, and no merging.
     ///
     /// ```
     /// # use std::sync::Arc;

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::slice;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::{mem, slice};
 
 use arrow_array::{ArrayRef, make_array};
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
@@ -53,12 +53,28 @@ impl Default for DownloadOptions {
 pub(crate) struct Earlier {
     /// How many may still be under way. Pinning may stall them, as they are the caller's own.
     pub(super) underway: usize,
-    /// The last one's large dictionary buffers, on both sides, which need not travel again.
-    dictionaries: HashMap<(u64, usize), (DeviceBuffer, Buffer)>,
+    /// The buffers of the last one's large dictionaries, which need not travel again.
+    dictionaries: HashMap<Identity, Kept>,
 }
 
-fn identity(buffer: &DeviceBuffer) -> (u64, usize) {
-    (buffer.address(), buffer.len())
+impl Earlier {
+    /// True if that released anything.
+    pub(super) fn forget(&mut self) -> bool {
+        !mem::take(&mut self.dictionaries).is_empty()
+    }
+}
+
+/// A buffer's block, address and length.
+type Identity = (usize, u64, usize);
+
+struct Kept {
+    on_host: Buffer,
+    /// Keeps the identity from being reused, and not the device's memory.
+    _block: Option<Weak<DeviceBlock>>,
+}
+
+fn identity(buffer: &DeviceBuffer) -> Identity {
+    (buffer.block().map_or(0, |block| Arc::as_ptr(block).addr()), buffer.address(), buffer.len())
 }
 
 /// Buffers that lie end to end, or on top of each other, in one allocation: one copy's worth.
@@ -112,20 +128,12 @@ impl Engine {
             .for_each(|column| column.for_each_buffer(&mut |buffer| buffers.push(buffer)));
         let earlier = stream.as_deref();
         let kept = |buffer: &DeviceBuffer| {
-            earlier?.dictionaries.get(&identity(buffer)).map(|(_, on_host)| on_host)
+            earlier?.dictionaries.get(&identity(buffer)).map(|kept| &kept.on_host)
         };
         let (runs, run_of) = find_runs(&buffers, |buffer| kept(buffer).is_none());
         let extents = plan::place(runs.iter().map(Run::len), &self.sizes);
-        let mut to_keep = HashMap::new();
-        if earlier.is_some() {
-            let mut keep = |buffer: &DeviceBuffer| {
-                to_keep.extend(
-                    (buffer.len() >= self.sizes.kept_dictionary)
-                        .then(|| (identity(buffer), (buffer.clone(), Buffer::default()))),
-                );
-            };
-            columns.iter().for_each(|column| column.for_each_dictionary_buffer(&mut keep));
-        }
+        let mut to_keep =
+            if earlier.is_some() { self.dictionaries_to_keep(&columns) } else { HashMap::new() };
 
         let underway = self.launch(Direction::Download, plan::Size::of(&extents), |flight| {
             let own_transfers = 1 + earlier.map_or(0, |earlier| earlier.underway);
@@ -138,8 +146,8 @@ impl Engine {
                         .buffer(buffer.address() - runs[run].device.start, buffer.len()),
                     None => kept(buffer).cloned().unwrap_or_default(),
                 };
-                if let Some((_, place)) = to_keep.get_mut(&identity(buffer)) {
-                    *place = on_host.clone();
+                if let Some(kept) = to_keep.get_mut(&identity(buffer)) {
+                    kept.on_host = on_host.clone();
                 }
                 on_host
             };
@@ -154,6 +162,21 @@ impl Engine {
             stream.dictionaries = to_keep;
         }
         Ok(underway)
+    }
+
+    /// An entry for each buffer of a large dictionary, with its host side still to be filled in.
+    fn dictionaries_to_keep(&self, columns: &[DeviceColumn]) -> HashMap<Identity, Kept> {
+        let mut to_keep = HashMap::new();
+        let mut keep = |values: &DeviceColumn| {
+            if values.bytes() >= self.sizes.kept_dictionary {
+                values.for_each_buffer(&mut |buffer| {
+                    let _block = buffer.block().map(Arc::downgrade);
+                    to_keep.insert(identity(buffer), Kept { on_host: Buffer::default(), _block });
+                });
+            }
+        };
+        columns.iter().for_each(|column| column.for_each_dictionary(&mut keep));
+        to_keep
     }
 
     /// Sends every run on its way, and gives the place where each will land.

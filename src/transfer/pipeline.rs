@@ -37,6 +37,9 @@ pub(super) trait Course {
     /// Whether a unit of `bytes` could take any more.
     fn has_room(&self, bytes: usize) -> bool;
 
+    /// Releases what earlier launches kept for later ones. True if there was any.
+    fn forget(&mut self) -> bool;
+
     fn launch(
         &mut self,
         engine: &Engine,
@@ -120,6 +123,9 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
                 None => {}
             }
         }
+        if self.source.is_none() && self.next_unit.is_none() && self.waiting.is_empty() {
+            self.course.forget();
+        }
         self.landed.next().map(Ok).or_else(|| self.failure.take().map(Err))
     }
 
@@ -198,6 +204,7 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
                 }
                 // The batches before it may free the memory, and come first in any case.
                 Err(_) if !self.underway.is_empty() => return false,
+                Err(_) if self.course.forget() => {}
                 Err(_) if count > 1 => count /= 2,
                 Err(_) if units[0].batches.len() > 1 => self.halve_first_unit(),
                 Err(error) => {

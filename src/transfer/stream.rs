@@ -87,6 +87,11 @@ impl Course for Up {
         bytes < self.merge_up_to
     }
 
+    fn forget(&mut self) -> bool {
+        self.counted = Dictionaries::default();
+        !mem::take(&mut self.sent).is_empty()
+    }
+
     fn launch(
         &mut self,
         engine: &Engine,
@@ -116,7 +121,9 @@ impl Course for Down {
                 self.counted.insert(buffer.address()) && !before.contains(&buffer.address());
             repeated += if is_new { 0 } else { buffer.len() };
         };
-        batch.columns().iter().for_each(|column| column.for_each_dictionary_buffer(&mut count));
+        for column in batch.columns() {
+            column.for_each_dictionary(&mut |values| values.for_each_buffer(&mut count));
+        }
         batch.bytes() - repeated
     }
 
@@ -126,6 +133,10 @@ impl Course for Down {
 
     fn has_room(&self, _: usize) -> bool {
         false
+    }
+
+    fn forget(&mut self) -> bool {
+        self.earlier.forget()
     }
 
     fn launch(

@@ -177,13 +177,16 @@ fn reading_ahead_fails_no_batch_that_fits_alone() {
 
 #[test]
 fn a_failure_at_any_call_leaves_a_right_start_and_then_an_error() {
-    let sources = batches(6, 640);
+    let dictionaries = [integers(0, 640), integers(1, 640)];
+    let sources = [0, 0, 1, 1, 1, 0].map(|which| keyed(which, &dictionaries[which as usize]));
     with_device(miniature(), |device, strict| {
         for call in 0.. {
             let injected = strict.faults_injected();
             strict.fail_nth(call, Fault::Transient);
-            let mut items: Vec<_> =
-                device.download_stream(device.upload_stream(&sources)).collect();
+            let mut items: Vec<_> = device
+                .download_stream(device.upload_stream(&sources).in_flight(2))
+                .in_flight(3)
+                .collect();
             strict.clear_faults();
             let failed = items.pop_if(|item| item.is_err()).is_some();
             let start = all(items.into_iter());
@@ -221,14 +224,31 @@ fn a_download_stream_is_an_arrow_reader_of_one_schema() {
     });
 }
 
+fn keyed(key: i8, values: &ArrayRef) -> RecordBatch {
+    batch_of([
+        Arc::new(DictionaryArray::new(Int8Array::from(vec![key; 64]), values.clone())) as ArrayRef
+    ])
+}
+
+#[test]
+fn a_kept_dictionary_makes_way_and_goes_with_the_end_of_its_stream() {
+    let sources: Vec<_> = (0..4).map(|seed| keyed(1, &integers(seed, 4 * MIB))).collect();
+    let builder = standard().staging_bytes(64 * KIB).device_budget(5 * MIB).host_budget(7 * MIB);
+    with_device(builder, |device, _| {
+        let ring = device.statistics().host.used;
+        let mut stream = device.download_stream(device.upload_stream(&sources));
+        for source in &sources {
+            assert_same_batch(&stream.next().unwrap().unwrap(), source);
+        }
+        assert!(stream.next().is_none());
+        assert_eq!((device.statistics().device.used, device.statistics().host.used), (0, ring));
+    });
+}
+
 #[test]
 fn a_dictionary_that_batches_share_travels_once_each_way() {
     let values = integers(0, 2 * MIB);
-    let batch = |key: i8| {
-        batch_of([Arc::new(DictionaryArray::new(Int8Array::from(vec![key; 64]), values.clone()))
-            as ArrayRef])
-    };
-    let sources: Vec<_> = (0..50).map(batch).collect();
+    let sources: Vec<_> = (0..50).map(|key| keyed(key, &values)).collect();
     with_device(standard(), |device, _| {
         let resident = all(device.upload_stream(&sources).in_flight(4));
         assert_same_batches(&all(device.download_stream(&resident).in_flight(4)), &sources);

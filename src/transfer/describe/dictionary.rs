@@ -23,6 +23,10 @@ pub(crate) struct Dictionaries {
 }
 
 impl Dictionaries {
+    pub(in crate::transfer) fn is_empty(&self) -> bool {
+        self.own.0.is_empty()
+    }
+
     pub(super) fn next(&self) -> Self {
         Self { own: Seen::default(), earlier: self.own.clone() }
     }
