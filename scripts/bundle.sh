@@ -4,13 +4,15 @@ set -euo pipefail
 
 usage() {
     cat <<'END'
-Usage: scripts/bundle.sh [--no-criterion]
+Usage: scripts/bundle.sh [--no-criterion] [--no-polars-bench]
 
 Writes dist/pinframe-bundle.tar.xz. On the GPU host, whose glibc must be no older than this one:
 
     tar -xf pinframe-bundle.tar.xz && pinframe-bundle/run-bundle.sh
 
   --no-criterion      Leave out the criterion bench, which takes a release build of its own
+  --no-polars-bench   Build the command's release without Polars, which takes most of the time.
+                      The Polars benchmark cases go missing. The tests keep Polars.
   PINFRAME_TEST_DATA  A folder whose arrow/ and parquet/ travel too, for the conformance tests
 END
 }
@@ -20,10 +22,11 @@ fail() {
     exit 1
 }
 
-with_criterion=true
+with_criterion=true release_features=(--features polars)
 for argument; do
     case $argument in
         --no-criterion) with_criterion=false ;;
+        --no-polars-bench) release_features=() ;;
         -h | --help) usage && exit ;;
         *) usage >&2 && exit 2 ;;
     esac
@@ -35,7 +38,7 @@ done
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 bundle=$stage/pinframe-bundle
-mkdir -p "$bundle"/{bin,benches,examples,tests}
+mkdir -p "$bundle"/{bin,benches,debug,examples,tests}
 
 if [[ -n ${PINFRAME_TEST_DATA:-} ]]; then
     mkdir "$bundle/test-data"
@@ -65,7 +68,11 @@ collect() {
 
 collect tests '.profile.test' test --no-run
 collect examples '.target.kind == ["example"]' test --no-run
-collect bin '.target.name == "pinframe"' build --release --features polars
+collect bin '.target.name == "pinframe"' build --release "${release_features[@]}"
+if ((${#release_features[@]} == 0)); then
+    # The command's tests need Polars, so they get the build that was made for them.
+    collect debug '.target.kind == ["bin"] and (.profile.test | not)' test --no-run
+fi
 if $with_criterion; then
     collect benches '.target.kind == ["bench"]' bench --no-run --package pinframe-benches
 fi

@@ -5,17 +5,19 @@ set -uo pipefail
 
 usage() {
     cat <<'END'
-Usage: run-bundle.sh [--output FOLDER] [--scale S] [--limit SECONDS] [STEP...]
+Usage: run-bundle.sh [--output FOLDER] [--scale S] [--cases "A B"] [--limit SECONDS] [STEP...]
 
 Steps, by default all but criterion:
   test       Every test binary and example
-  sanitize   compute-sanitizer's memcheck on a selection of the tests and on two round trips
+  sanitize   compute-sanitizer's memcheck on a selection of the tests and on two round trips, and
+             its memcheck and racecheck on the kernels
   bench      pinframe doctor, then pinframe bench into bench.jsonl
   peers      PyTorch and CuPy into peers.jsonl
   criterion  The criterion benches
 
   --output FOLDER  Where the results and each step's STEP.log go [default: results]
   --scale S        Shrink the benchmarks' workloads to this share
+  --cases "A B"    The cases of the step bench [default: all]
   --limit SECONDS  Stop any one program after this long [default: 600]
   PINFRAME_DEVICE  The device [default: cuda:0]
 END
@@ -40,7 +42,7 @@ SANITIZED_POLARS=(
     memory::the_pinned_block
     properties::random_frames
 )
-MEMCHECK=(compute-sanitizer --tool memcheck --leak-check full --error-exitcode 99)
+GPU_EXAMPLES=(examples/kernel)
 
 misuse() {
     echo "run-bundle.sh: $*" >&2
@@ -48,11 +50,11 @@ misuse() {
     exit 2
 }
 
-output=results scale='' limit=600 steps=()
+output=results scale='' cases='' limit=600 steps=()
 while (($#)); do
     case $1 in
         test | sanitize | bench | peers | criterion) steps+=("$1") ;;
-        --output | --scale | --limit)
+        --output | --scale | --cases | --limit)
             [[ -n ${2:-} ]] || misuse "$1 needs a value"
             printf -v "${1#--}" %s "$2"
             shift
@@ -71,6 +73,8 @@ mkdir -p "$output" && output=$(cd "$output" && pwd) && cd "$root" || exit 1
 
 export PINFRAME_DEVICE=${PINFRAME_DEVICE:-cuda:0}
 export PINFRAME_ROOT=$root PINFRAME_BIN=$root/bin/pinframe
+# A bundle whose release lacks Polars has a debug build that does not.
+[[ ! -x debug/pinframe ]] || PINFRAME_BIN=$root/debug/pinframe
 [[ ! -d test-data ]] || export PINFRAME_TEST_DATA=$root/test-data
 PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
 
@@ -96,45 +100,75 @@ check() {
     fi
 }
 
+# runs_here EXAMPLE
+# Fails, and says that the example is skipped, if it needs a GPU and the device is the host.
+runs_here() {
+    [[ $PINFRAME_DEVICE == host && " ${GPU_EXAMPLES[*]} " == *" $1 "* ]] || return 0
+    echo "$step: $1: skipped, since it needs a GPU" | tee -a "$log"
+    skips+=("$1")
+    return 1
+}
+
 step_test() {
     local binary
     for binary in tests/*; do
         check "${binary#tests/}" "$binary"
     done
     for binary in examples/*; do
-        check "$binary" "$binary"
+        runs_here "$binary" && check "$binary" "$binary"
     done
     grep '^test result' "$log"
 }
 
-# sanitize_tests BINARY FILTER...
+# sanitize TOOL LABEL COMMAND...
+sanitize() {
+    local tool=$1 label=$2 options=(--error-exitcode 99)
+    shift 2
+    [[ $tool != memcheck ]] || options+=(--leak-check full)
+    check "$tool of $label" compute-sanitizer --tool "$tool" "${options[@]}" "$@"
+}
+
+# sanitize_tests TOOL BINARY [FILTER...]
 sanitize_tests() {
-    local binary=$1 listed name
-    shift
+    local tool=$1 binary=$2 listed name label=$2
+    shift 2
+    (($# != 1)) || label+=" ${1%::}"
     # A filter that matches nothing would pass in silence.
     listed=$("tests/$binary" --list)
     for name; do
         [[ $listed == *"$name"* ]] || failures+=("no test is called $name")
     done
-    PINFRAME_TEST_CASES=5 check "$binary" "${MEMCHECK[@]}" "tests/$binary" "$@"
+    sanitize "$tool" "$label" "tests/$binary" "$@"
 }
 
 step_sanitize() {
-    local via
-    sanitize_tests suite "${SANITIZED_SUITE[@]}"
-    sanitize_tests polars "${SANITIZED_POLARS[@]}"
+    local via tool
+    local -x PINFRAME_TEST_CASES=5
+    sanitize_tests memcheck suite "${SANITIZED_SUITE[@]}"
+    sanitize_tests memcheck polars "${SANITIZED_POLARS[@]}"
     for via in arrow polars; do
-        check "roundtrip via $via" \
-            "${MEMCHECK[@]}" bin/pinframe roundtrip datasets/flights.parquet --via "$via"
+        sanitize memcheck "roundtrip via $via" \
+            "$PINFRAME_BIN" roundtrip datasets/flights.parquet --via "$via"
     done
-    grep -E '^test result|(ERROR|LEAK) SUMMARY' "$log"
+
+    PINFRAME_TEST_CASES=3
+    for tool in memcheck racecheck; do
+        sanitize_tests "$tool" kernels twins::
+        runs_here examples/kernel && sanitize "$tool" examples/kernel examples/kernel
+    done
+    # libtest-mimic takes one filter.
+    sanitize_tests memcheck kernels loans::
+    sanitize_tests memcheck kernels untrusted::
+    sanitize_tests memcheck compute
+    grep -E '^test result|(ERROR|LEAK|RACECHECK) SUMMARY' "$log"
 }
 
 step_bench() {
-    local figures=$output/bench.jsonl
+    local figures=$output/bench.jsonl names
+    read -ra names <<<"$cases"
     : >"$figures"
     check doctor bin/pinframe doctor
-    results=$figures check cases bin/pinframe bench --json ${scale:+--scale "$scale"}
+    results=$figures check cases bin/pinframe bench --json ${scale:+--scale "$scale"} "${names[@]}"
 }
 
 step_peers() {
@@ -146,19 +180,20 @@ step_peers() {
 
 step_criterion() {
     [[ -z $scale ]] || local -x PINFRAME_BENCH_SCALE=$scale
-    CRITERION_HOME=$root/criterion check transfer benches/transfer --bench --discard-baseline
+    CRITERION_HOME=$root/criterion check calls benches/calls --bench --discard-baseline
 }
 
 summary=("pinframe $(<REVISION) on $PINFRAME_DEVICE, logs in $output")
 exit_status=0
 for step in "${steps[@]}"; do
-    log=$output/$step.log step_started=$SECONDS failures=() results='' outcome=ok
+    log=$output/$step.log step_started=$SECONDS failures=() skips=() results='' outcome=ok
     : >"$log" || exit 1
     "step_$step"
     if ((${#failures[@]})); then
         printf -v outcome '%s, ' "${failures[@]}"
         outcome="FAILED: ${outcome%, }" exit_status=1
     fi
+    ((${#skips[@]} == 0)) || outcome+=" (${#skips[@]} skipped)"
     summary+=("$(printf '%-10s %4d s  %s' "$step" $((SECONDS - step_started)) "$outcome")")
 done
 echo
