@@ -19,7 +19,7 @@ SOURCE_STEMS = ("kernels/*", "examples/*", "tests/**/*")
 NVRTC_PACKAGE, NVRTC_VERSION = "nvidia-cuda-nvrtc-cu12", "12.0.140"
 NVRTC_LIBRARY = "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"
 # The last option keeps a header in the working directory from standing in for a sibling.
-OPTIONS = ("-arch=compute_70", "-std=c++17", "--no-source-include")
+OPTIONS = ("-arch=compute_70", "-std=c++17", "-default-device", "--no-source-include")
 
 
 class BuildError(Exception):

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
-use arrow_schema::{ArrowError, SchemaRef};
+use arrow_schema::{ArrowError, DataType, SchemaRef};
 
 /// The result of a pinframe call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -58,7 +58,8 @@ pub enum Error {
         /// The most levels allowed.
         limit: usize,
     },
-    /// An array breaks a rule of Arrow that arrow-rs does not enforce.
+    /// An array breaks a rule of Arrow: one that a kernel wrote, one built from parts, or one that
+    /// arrow-rs let pass.
     #[non_exhaustive]
     InvalidArray {
         /// The column's name; empty for a lone array.
@@ -105,6 +106,76 @@ pub enum Error {
     AmbiguousColumn {
         /// The name.
         column: String,
+    },
+    /// A column's type does not suit the call.
+    #[non_exhaustive]
+    WrongType {
+        /// The column's name; empty for a lone column.
+        column: String,
+        /// Its type.
+        found: DataType,
+        /// What would do.
+        expected: String,
+    },
+    /// A column or a mask has another number of rows than what it goes with.
+    #[non_exhaustive]
+    LengthMismatch {
+        /// The column's name; empty for a lone column.
+        column: String,
+        /// The rows that it must have.
+        expected: usize,
+        /// The rows that it has.
+        found: usize,
+    },
+    /// A slice ends past the last row.
+    #[non_exhaustive]
+    SliceOutOfBounds {
+        /// The slice's first row.
+        offset: usize,
+        /// Its length.
+        len: usize,
+        /// The rows that there are.
+        rows: usize,
+    },
+    /// An index is negative, or past the last row.
+    #[non_exhaustive]
+    IndexOutOfBounds {
+        /// The position of the first such index among the indices.
+        row: usize,
+        /// The rows that there are to choose from.
+        rows: usize,
+    },
+    /// A result would not fit its type, such as over 2 GiB of text behind 32-bit offsets.
+    #[non_exhaustive]
+    TooLarge {
+        /// The column's name; empty for a lone column.
+        column: String,
+        /// What would overflow.
+        reason: String,
+    },
+    /// A checked conversion would change a value.
+    #[non_exhaustive]
+    LossyCast {
+        /// The column's name; empty for a lone column.
+        column: String,
+        /// The first such value's row.
+        row: usize,
+        /// The type that cannot hold it.
+        to: DataType,
+    },
+    /// A matrix has no nulls, and no fill value was given for this one.
+    #[non_exhaustive]
+    UnexpectedNull {
+        /// The column's name; empty for a lone column.
+        column: String,
+        /// The first null's row.
+        row: usize,
+    },
+    /// A stream, an address, a name or a fill value does not suit the call.
+    #[non_exhaustive]
+    InvalidArgument {
+        /// Which, and why.
+        reason: String,
     },
     /// The data lives on another [`Device`](crate::Device).
     #[non_exhaustive]
@@ -156,6 +227,28 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn invalid_argument(reason: impl Into<String>) -> Self {
+        Self::InvalidArgument { reason: reason.into() }
+    }
+
+    pub(crate) fn invalid_array(column: &str, reason: impl ToString) -> Self {
+        Self::InvalidArray { column: column.into(), reason: reason.to_string() }
+    }
+
+    pub(crate) fn wrong_type(column: &str, found: &DataType, expected: impl ToString) -> Self {
+        Self::WrongType {
+            column: column.into(),
+            found: found.clone(),
+            expected: expected.to_string(),
+        }
+    }
+
+    pub(crate) fn check_len(column: &str, expected: usize, found: usize) -> Result<()> {
+        match found == expected {
+            true => Ok(()),
+            false => Err(Self::LengthMismatch { column: column.into(), expected, found }),
+        }
+    }
     pub(crate) fn no_thread(source: io::Error) -> Self {
         Self::System { action: "start a thread", source: Arc::new(source) }
     }
@@ -204,6 +297,30 @@ impl fmt::Display for Error {
             Self::AmbiguousColumn { column } => {
                 write!(f, "several columns are named {column:?}; choose one by position")
             }
+            Self::WrongType { column, found, expected } => {
+                write!(f, "{} is {found}, where this call takes {expected}", subject(column))
+            }
+            Self::LengthMismatch { column, expected, found } => {
+                write!(f, "{} has {found} rows, where {expected} are needed", subject(column))
+            }
+            Self::SliceOutOfBounds { offset, len, rows } => {
+                write!(f, "no {len} rows start at row {offset} of {rows}")
+            }
+            Self::IndexOutOfBounds { row, rows } => {
+                write!(f, "the index at position {row} names none of the {rows} rows")
+            }
+            Self::TooLarge { column, reason } => {
+                write!(f, "{} would be too large: {reason}", subject(column))
+            }
+            Self::LossyCast { column, row, to } => write!(
+                f,
+                "{to} cannot hold row {row} of {} exactly; a lossy cast would let it change",
+                subject(column)
+            ),
+            Self::UnexpectedNull { column, row } => {
+                write!(f, "row {row} of {} is null; give the matrix a fill value", subject(column))
+            }
+            Self::InvalidArgument { reason } => f.write_str(reason),
             Self::WrongDevice => f.write_str("the data lives on another Device"),
             Self::InvalidSetting { setting, reason } => write!(f, "invalid {setting}: {reason}"),
             Self::Driver { call, code, name } => write!(f, "{call} failed: {name} ({code})"),

@@ -16,7 +16,8 @@
 //! ```
 //!
 //! Start at [`Device`]. Every Arrow layout travels, nested in any way, and comes back bit for bit.
-//! The crate builds without a CUDA toolkit and starts without a driver.
+//! [`Device::lend`] hands columns to your own kernels, and [`Device::filter`] and its neighbours
+//! reshape them where they are. The crate builds without a CUDA toolkit and starts without a driver.
 //!
 //! The feature `polars` adds transfers of Polars frames and series, and `testing` adds a strict driver that counts calls and injects failures.
 
@@ -34,6 +35,7 @@ struct Manual;
 
 mod column;
 mod completion;
+mod compute;
 mod device;
 mod driver;
 mod error;
@@ -45,12 +47,16 @@ mod system;
 pub mod testing;
 mod transfer;
 
-pub use column::{DeviceBatch, DeviceBuffer, DeviceColumn, DeviceTable, MAX_NESTING};
-pub use device::{Device, DeviceBuilder, Statistics};
+pub use column::{
+    ColumnMut, DeviceBatch, DeviceBuffer, DeviceColumn, DeviceTable, MAX_NESTING, Resident,
+};
+pub use compute::{DeviceMatrix, MatrixOptions, Order, Value};
+pub use device::{ColumnBuilder, Concat, Device, DeviceBuilder, Statistics};
 pub use driver::{DeviceInfo, DeviceSelector};
 pub use error::{Error, MemoryKind, Result};
 #[cfg(feature = "polars")]
 pub use interop::polars::{DownloadPolars, UploadPolars};
+pub use interop::{Borrower, Loan, OnHost, OnStream, View, ViewMut};
 pub use memory::{MemoryUsage, PinnedBuffer};
 #[cfg(feature = "polars")]
 pub use polars;
@@ -59,4 +65,4 @@ pub use transfer::{
     Download, DownloadOptions, DownloadStream, StreamItem, Traffic, Upload, UploadMerged,
     UploadStream,
 };
-pub use {arrow_array, arrow_buffer, arrow_data, arrow_schema};
+pub use {arrow_array, arrow_buffer, arrow_data, arrow_schema, cudarc};

@@ -38,6 +38,8 @@ pub(crate) struct Sizes {
     pub(crate) disruptive_pin: usize,
     /// From this size, a stream keeps a dictionary for its next batches instead of resending it.
     pub(crate) kept_dictionary: usize,
+    /// Compacted views start a new payload buffer after this much, since their offsets are 32-bit.
+    pub(crate) payload_span: usize,
 }
 
 impl Sizes {
@@ -49,6 +51,7 @@ impl Sizes {
             slot: 4 * MIB,
             disruptive_pin: 8 * MIB,
             kept_dictionary: 64 * KIB,
+            payload_span: 1024 * MIB,
         }
     }
 
@@ -60,6 +63,7 @@ impl Sizes {
             direct_piece: 512,
             slot: 256,
             kept_dictionary: 64,
+            payload_span: 256,
             ..Self::standard()
         }
     }

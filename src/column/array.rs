@@ -1,20 +1,22 @@
 //! One Arrow array on a device.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_schema::DataType;
 use smallvec::SmallVec;
 
-use super::{DeviceBuffer, DeviceId};
+use super::{DeviceBuffer, DeviceId, Kept, Layout, Origin};
+use crate::error::{Error, Result};
 
 /// One level of an Arrow array, with any kind of buffer and of child.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Node<Buffer, Child> {
     pub(crate) data_type: DataType,
     pub(crate) len: usize,
     pub(crate) offset: usize,
-    pub(crate) null_count: usize,
+    pub(crate) null_count: Option<usize>,
     pub(crate) validity: Option<Buffer>,
     pub(crate) buffers: SmallVec<[Buffer; 2]>,
     pub(crate) children: Vec<Child>,
@@ -22,32 +24,128 @@ pub(crate) struct Node<Buffer, Child> {
 
 /// An Arrow array on a device, in Arrow's standard layout.
 ///
-/// A clone shares the memory, which goes back to the pool with the last handle. The host knows
-/// every size, so no method copies data, calls the device or blocks.
+/// A clone or a slice shares the memory, which goes back to the pool with the last handle. The host
+/// knows every size, so no method copies data, calls the device or blocks.
 #[derive(Clone)]
 pub struct DeviceColumn {
     node: Arc<Node<DeviceBuffer, DeviceColumn>>,
+    /// The node's rows that this handle shows.
+    shown: Range<usize>,
     device: DeviceId,
-    /// What the library that these very values came from knows of them, beyond their Arrow type.
-    /// A column with other values must not inherit it.
-    #[cfg(feature = "polars")]
-    pub(crate) origin: Option<Arc<dyn std::any::Any + Send + Sync>>,
+    trusted: bool,
+    pub(crate) origin: Option<Arc<Origin>>,
+}
+
+/// A column that may be lent for writing, and not otherwise changed: its batch relies on its shape.
+/// It comes from [`DeviceBatch::column_mut`](super::DeviceBatch::column_mut) or any
+/// `&mut DeviceColumn`.
+#[derive(Debug)]
+pub struct ColumnMut<'a>(pub(crate) &'a mut DeviceColumn);
+
+impl<'a> From<&'a mut DeviceColumn> for ColumnMut<'a> {
+    fn from(column: &'a mut DeviceColumn) -> Self {
+        Self(column)
+    }
 }
 
 impl DeviceColumn {
     /// # Safety
-    /// The buffers must hold a valid array of this shape: a download does not check it.
-    pub(crate) unsafe fn new(node: Node<DeviceBuffer, Self>, device: DeviceId) -> Self {
-        Self {
-            node: Arc::new(node),
-            device,
-            #[cfg(feature = "polars")]
-            origin: None,
-        }
+    /// The node must be one that `check_shape` would pass, with aligned buffers and a true null
+    /// count or none. If `trusted`, its buffers must be valid Arrow too: nothing will check them.
+    pub(crate) unsafe fn new(
+        node: Node<DeviceBuffer, Self>,
+        device: DeviceId,
+        trusted: bool,
+    ) -> Self {
+        let trusted = (trusted
+            || Layout::of(&node.data_type).is_some_and(|layout| layout.is_plain()))
+            && node.children.iter().all(Self::is_trusted);
+        Self { shown: 0..node.len, node: Arc::new(node), device, trusted, origin: None }
     }
 
     pub(crate) fn device(&self) -> DeviceId {
         self.device
+    }
+
+    pub(crate) fn layout(&self) -> Layout<'_> {
+        Layout::of(self.data_type()).expect("no column has a forbidden type")
+    }
+
+    /// Where the rows lie in the buffers.
+    pub(crate) fn rows(&self) -> Range<usize> {
+        self.offset()..self.offset() + self.len()
+    }
+
+    pub(crate) fn unsliced_len(&self) -> usize {
+        self.node.len
+    }
+
+    /// Whether it is known to share its buffers with other rows than its own.
+    pub(crate) fn is_slice(&self) -> bool {
+        self.rows() != (0..self.unsliced_len())
+    }
+
+    /// The validity, unless it is known to mark no null.
+    pub(crate) fn nulls(&self) -> Option<&DeviceBuffer> {
+        self.validity().filter(|_| self.null_count() != Some(0))
+    }
+
+    pub(crate) fn to_node(&self) -> Node<DeviceBuffer, Self> {
+        let (len, offset, null_count) = (self.len(), self.offset(), self.null_count());
+        Node { len, offset, null_count, ..(*self.node).clone() }
+    }
+
+    /// The rows must exist.
+    pub(crate) fn cut(&self, rows: Range<usize>) -> Self {
+        assert!(rows.start <= rows.end && rows.end <= self.len());
+        Self { shown: self.shown.start + rows.start..self.shown.start + rows.end, ..self.clone() }
+    }
+
+    /// Each child as [`Self::child`] gives it.
+    pub(crate) fn cut_children(&self) -> impl Iterator<Item = Self> {
+        (0..).map_while(|index| self.child(index))
+    }
+
+    /// Gives it as much of the source's origin as `kept` says is still true.
+    pub(crate) fn made_from(mut self, source: &Self, kept: Kept) -> Self {
+        self.origin.clone_from(&source.origin);
+        self.keep_only(kept);
+        self
+    }
+
+    fn keep_only(&mut self, kept: Kept) {
+        if let Some(origin) = self.origin.as_mut().filter(|origin| origin.kept > kept) {
+            Arc::make_mut(origin).kept = kept;
+        }
+    }
+
+    pub(super) fn named(mut self, name: &str) -> Self {
+        if let Some(origin) = self.origin.as_mut().filter(|origin| &*origin.name != name) {
+            Arc::make_mut(origin).name = name.into();
+        }
+        self
+    }
+
+    /// Whether no other handle can see its values, or those of its items if it is a fixed-size list.
+    pub(crate) fn has_exclusive_values(&mut self) -> bool {
+        let buffer = self.layout().values_buffer();
+        Arc::get_mut(&mut self.node).is_some_and(|node| match buffer {
+            Some(index) => node.buffers[index].is_exclusive(),
+            None => node.children[0].has_exclusive_values(),
+        })
+    }
+
+    /// Forgets all that a write to those values could make false.
+    pub(crate) fn forget_values(&mut self) {
+        self.keep_only(Kept::Type);
+        self.trusted &= match self.layout() {
+            Layout::FixedList(..) => {
+                let items = &mut Arc::make_mut(&mut self.node).children[0];
+                items.forget_values();
+                items.trusted
+            }
+            layout => layout.is_plain(),
+        };
     }
 
     /// Visits every buffer, parents before children.
@@ -71,24 +169,30 @@ impl DeviceColumn {
 
     /// The number of rows.
     pub fn len(&self) -> usize {
-        self.node.len
+        self.shown.len()
     }
 
     /// Whether it has no rows.
     pub fn is_empty(&self) -> bool {
-        self.node.len == 0
+        self.shown.is_empty()
     }
 
     /// The first row's position in the buffers, as in Arrow's C data interface. An upload makes
-    /// it zero.
+    /// it zero, and a slice adds to it.
     pub fn offset(&self) -> usize {
-        self.node.offset
+        self.node.offset + self.shown.start
     }
 
-    /// The rows that the validity bitmap marks as null. As in arrow-rs, that is none for the
-    /// types without a bitmap: Null, unions and run-end encoding.
-    pub fn null_count(&self) -> usize {
-        self.node.null_count
+    /// The rows that the validity bitmap marks as null, if the host knows that, as it does after an
+    /// upload. [`Device::null_count`](crate::Device::null_count) counts them otherwise.
+    ///
+    /// As in arrow-rs, the types without a bitmap have none: Null, unions and run-end encoding.
+    pub fn null_count(&self) -> Option<usize> {
+        match self.node.null_count {
+            _ if self.node.validity.is_none() || self.is_empty() => Some(0),
+            Some(count) if count == 0 || self.len() == self.node.len => Some(count),
+            _ => None,
+        }
     }
 
     /// The validity bitmap. An upload leaves it out where there are no nulls.
@@ -101,16 +205,65 @@ impl DeviceColumn {
         &self.node.buffers
     }
 
-    /// The child arrays. A dictionary's values are its one child.
+    /// The child arrays, which a slice leaves whole. A dictionary's values are its one child.
     pub fn children(&self) -> &[DeviceColumn] {
         &self.node.children
     }
 
-    /// The length of all its buffers and its children's, without padding.
+    /// One child, cut to this column's rows where it goes by them: in a struct, a fixed-size list
+    /// and a sparse union.
+    pub fn child(&self, index: usize) -> Option<Self> {
+        let child = self.children().get(index)?;
+        Some(child.cut(self.layout().child_rows(self.rows(), child.len())))
+    }
+
+    /// `len` rows from `offset` on, in the same memory, all of which it keeps alive.
+    /// [`Device::contiguous`](crate::Device::contiguous) gives it memory of its own.
+    ///
+    /// # Errors
+    /// [`Error::SliceOutOfBounds`].
+    pub fn slice(&self, offset: usize, len: usize) -> Result<Self> {
+        Ok(self.cut(slice_of(self.len(), offset, len)?))
+    }
+
+    /// The bytes that the rows take in all buffers, without padding. What offsets or keys point into
+    /// counts whole, even for a slice.
     pub fn bytes(&self) -> usize {
         let mut bytes = 0;
-        self.for_each_buffer(&mut |buffer| bytes += buffer.len());
+        self.for_each_window(&mut |window| bytes += window.len);
         bytes
+    }
+
+    /// Whether it is known to be valid Arrow, so that a download need not check it.
+    ///
+    /// Offsets, keys or text that were adopted or lent for writing are not, nor is any column made
+    /// from them. Numbers and Booleans are valid whatever their bytes.
+    pub fn is_trusted(&self) -> bool {
+        self.trusted
+    }
+
+    /// The same column, trusted until it is next lent for writing.
+    ///
+    /// # Safety
+    /// Once the work queued on it is done, it must be and stay an array that arrow-rs's
+    /// `validate_full` would pass.
+    #[must_use]
+    pub unsafe fn assume_valid(mut self) -> Self {
+        if !self.trusted {
+            self.trusted = true;
+            for child in &mut Arc::make_mut(&mut self.node).children {
+                // SAFETY: a valid array's children are valid.
+                *child = unsafe { child.clone().assume_valid() };
+            }
+        }
+        self
+    }
+}
+
+pub(super) fn slice_of(rows: usize, offset: usize, len: usize) -> Result<Range<usize>> {
+    match offset.checked_add(len) {
+        Some(end) if end <= rows => Ok(offset..end),
+        _ => Err(Error::SliceOutOfBounds { offset, len, rows }),
     }
 }
 

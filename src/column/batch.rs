@@ -1,11 +1,13 @@
 //! A record batch on a device.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_schema::{Schema, SchemaRef};
 
-use super::DeviceColumn;
+use super::array::slice_of;
+use super::{ColumnMut, DeviceColumn};
 use crate::error::{Error, Result};
 
 /// Equally long columns on a device, with their schema.
@@ -50,9 +52,33 @@ impl DeviceBatch {
         self.columns.get(index)
     }
 
-    /// The first column of that name.
-    pub fn column_by_name(&self, name: &str) -> Option<&DeviceColumn> {
-        self.column(self.schema.fields().find(name)?.0)
+    /// The column of that name.
+    ///
+    /// # Errors
+    /// [`Error::NoSuchColumn`] and [`Error::AmbiguousColumn`].
+    pub fn column_by_name(&self, name: &str) -> Result<&DeviceColumn> {
+        Ok(&self.columns[position_of(&self.schema, name)?])
+    }
+
+    /// The same, for [`Loan::values_mut`](crate::Loan::values_mut). Clones of the batch will not see
+    /// what is written.
+    pub fn column_mut(&mut self, name: &str) -> Result<ColumnMut<'_>> {
+        let position = position_of(&self.schema, name)?;
+        Ok(ColumnMut(&mut Arc::make_mut(&mut self.columns)[position]))
+    }
+
+    /// `len` rows from `offset` on, as [`DeviceColumn::slice`] gives them.
+    ///
+    /// # Errors
+    /// [`Error::SliceOutOfBounds`].
+    pub fn slice(&self, offset: usize, len: usize) -> Result<Self> {
+        Ok(self.cut(slice_of(self.num_rows, offset, len)?))
+    }
+
+    /// The rows must exist.
+    pub(super) fn cut(&self, rows: Range<usize>) -> Self {
+        let columns = self.columns.iter().map(|column| column.cut(rows.clone())).collect();
+        Self { schema: self.schema.clone(), columns, num_rows: rows.len() }
     }
 
     /// The sum of [`DeviceColumn::bytes`].
@@ -91,6 +117,16 @@ pub(super) fn project_schema(schema: &Schema, indices: &[usize]) -> Result<Schem
     }
 }
 
+pub(super) fn position_of(schema: &Schema, name: &str) -> Result<usize> {
+    let fields = schema.fields();
+    let mut named = (0..fields.len()).filter(|&index| fields[index].name() == name);
+    match (named.next(), named.next()) {
+        (Some(index), None) => Ok(index),
+        (Some(_), _) => Err(Error::AmbiguousColumn { column: name.into() }),
+        (None, _) => Err(Error::NoSuchColumn { column: name.into(), count: fields.len() }),
+    }
+}
+
 pub(super) fn positions_of(schema: &Schema, names: &[&str]) -> Result<Vec<usize>> {
     let mut unique: HashMap<&str, Option<usize>> = HashMap::new();
     for (index, field) in schema.fields().iter().enumerate() {
@@ -98,8 +134,7 @@ pub(super) fn positions_of(schema: &Schema, names: &[&str]) -> Result<Vec<usize>
     }
     let position = |&name: &&str| match unique.get(name) {
         Some(&Some(index)) => Ok(index),
-        Some(None) => Err(Error::AmbiguousColumn { column: name.into() }),
-        None => Err(Error::NoSuchColumn { column: name.into(), count: schema.fields().len() }),
+        _ => position_of(schema, name),
     };
     names.iter().map(position).collect()
 }

@@ -1,14 +1,16 @@
 //! Bytes on a device.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
+use crate::error::Result;
 use crate::memory::DeviceBlock;
 
 /// One Arrow buffer on a device. A clone shares the memory; nothing here copies or blocks.
 ///
-/// One that an upload made starts on a 64-byte boundary, and is followed by zeros up to the next.
-/// Buffers under 1 MiB that travelled together share an allocation, which lives as long as any of
+/// One that pinframe allocated starts on a 64-byte boundary, and is followed by zeros up to the
+/// next. Buffers under 1 MiB that travelled together share an allocation, which lives as long as any of
 /// them.
 #[derive(Clone)]
 pub struct DeviceBuffer {
@@ -20,7 +22,7 @@ pub struct DeviceBuffer {
 impl DeviceBuffer {
     pub(crate) const EMPTY: Self = Self { block: None, address: 0, len: 0 };
 
-    /// The block must hold `len` bytes and their padding from `offset` on.
+    /// The block must hold `len` bytes from `offset` on.
     pub(crate) fn new(block: &Arc<DeviceBlock>, offset: usize, len: usize) -> Self {
         Self { block: Some(block.clone()), address: block.address() + offset as u64, len }
     }
@@ -29,10 +31,28 @@ impl DeviceBuffer {
         self.block.as_ref()
     }
 
+    /// Some of its bytes, which must exist.
+    pub(crate) fn part(&self, bytes: Range<usize>) -> Self {
+        let window = self.window(bytes);
+        Self { block: window.block.cloned(), address: window.address, len: window.len }
+    }
+
+    /// Whether it may be written in place: it is the pool's, and no one else can come to see it.
+    pub(crate) fn is_exclusive(&mut self) -> bool {
+        self.block
+            .as_mut()
+            .is_none_or(|block| Arc::get_mut(block).is_some_and(|only| !only.is_foreign()))
+    }
+
+    pub(crate) fn wait_for_write(&self) -> Result<()> {
+        self.block().and_then(|block| block.unfinished_write()).map_or(Ok(()), |write| write.wait())
+    }
+
     /// The address in the device's primary context, or zero for an empty buffer.
     ///
-    /// It is valid while the buffer lives, and for reading only. Finish your own work on it before
-    /// you drop the last handle: pinframe cannot see that work.
+    /// A [`Loan`](crate::Loan) is the safe way to it. Without one, the memory is for reading only,
+    /// from the return of [`Device::wait_for`](crate::Device::wait_for) until the buffer is dropped or
+    /// lent for writing.
     pub fn address(&self) -> u64 {
         self.address
     }

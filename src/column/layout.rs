@@ -1,5 +1,7 @@
 //! The one table of Arrow layouts: which buffers and children each type has.
 
+use std::ops::Range;
+
 use arrow_schema::{DataType, Field, Fields, IntervalUnit, UnionFields, UnionMode};
 
 use crate::error::{Error, Result};
@@ -8,7 +10,11 @@ use crate::error::{Error, Result};
 /// dictionary's values are a level too. It bounds the stack that any call needs.
 pub const MAX_NESTING: usize = 64;
 
-/// The buffers after the validity bitmap, and the children.
+/// The most bytes in one payload buffer of views: other readers take a view's offset as signed.
+pub(crate) const MAX_PAYLOAD: usize = i32::MAX as usize;
+
+/// The buffers after the validity bitmap, and the children. A width is in bytes.
+#[derive(Clone, Copy)]
 pub(crate) enum Layout<'a> {
     /// Nothing at all.
     Null,
@@ -16,14 +22,14 @@ pub(crate) enum Layout<'a> {
     Bits,
     /// This many bytes a row.
     Fixed(usize),
-    /// Offsets, and the bytes between them.
-    Bytes,
+    /// Offsets of this width, and the bytes between them.
+    Bytes(usize),
     /// 16-byte views, and any number of payload buffers.
     Views,
-    /// Offsets into one child.
-    List(&'a Field),
-    /// Offsets and sizes into one child, in any order.
-    ListView(&'a Field),
+    /// Offsets of this width into one child.
+    List(&'a Field, usize),
+    /// Offsets and sizes of this width into one child, in any order.
+    ListView(&'a Field, usize),
     /// This many rows of one child a row.
     FixedList(&'a Field, usize),
     /// Children with a row for each row.
@@ -54,10 +60,13 @@ impl<'a> Layout<'a> {
             Decimal128(..) | Interval(IntervalUnit::MonthDayNano) => Self::Fixed(16),
             Decimal256(..) => Self::Fixed(32),
             FixedSizeBinary(width) => Self::Fixed(usize::try_from(*width).ok()?),
-            Binary | Utf8 | LargeBinary | LargeUtf8 => Self::Bytes,
+            Binary | Utf8 => Self::Bytes(4),
+            LargeBinary | LargeUtf8 => Self::Bytes(8),
             BinaryView | Utf8View => Self::Views,
-            List(item) | LargeList(item) | Map(item, _) => Self::List(item),
-            ListView(item) | LargeListView(item) => Self::ListView(item),
+            List(item) | Map(item, _) => Self::List(item, 4),
+            LargeList(item) => Self::List(item, 8),
+            ListView(item) => Self::ListView(item, 4),
+            LargeListView(item) => Self::ListView(item, 8),
             FixedSizeList(item, size) => Self::FixedList(item, usize::try_from(*size).ok()?),
             Struct(fields) => Self::Struct(fields),
             Union(fields, UnionMode::Sparse) => Self::SparseUnion(fields),
@@ -70,8 +79,8 @@ impl<'a> Layout<'a> {
     /// The types of the children, in order.
     pub(crate) fn children(&self) -> Vec<&'a DataType> {
         match *self {
-            Self::Null | Self::Bits | Self::Fixed(_) | Self::Bytes | Self::Views => vec![],
-            Self::List(item) | Self::ListView(item) | Self::FixedList(item, _) => {
+            Self::Null | Self::Bits | Self::Fixed(_) | Self::Bytes(_) | Self::Views => vec![],
+            Self::List(item, _) | Self::ListView(item, _) | Self::FixedList(item, _) => {
                 vec![item.data_type()]
             }
             Self::Struct(fields) => fields.iter().map(|field| field.data_type()).collect(),
@@ -80,6 +89,98 @@ impl<'a> Layout<'a> {
             }
             Self::Dictionary { values, .. } => vec![values],
             Self::RunEnds { ends, values } => vec![ends.data_type(), values.data_type()],
+        }
+    }
+
+    /// Whether any bytes at all are a valid array.
+    pub(crate) fn is_plain(&self) -> bool {
+        matches!(self, Self::Null | Self::Bits | Self::Fixed(_))
+    }
+
+    pub(crate) fn has_validity(&self) -> bool {
+        !matches!(
+            self,
+            Self::Null | Self::SparseUnion(_) | Self::DenseUnion(_) | Self::RunEnds { .. }
+        )
+    }
+
+    /// Views have their payload beyond this.
+    pub(crate) fn buffer_count(&self) -> usize {
+        match self {
+            Self::Null | Self::FixedList(..) | Self::Struct(_) | Self::RunEnds { .. } => 0,
+            Self::Bytes(_) | Self::ListView(..) | Self::DenseUnion(_) => 2,
+            _ => 1,
+        }
+    }
+
+    /// The buffer that a kernel means by "the values".
+    pub(crate) fn values_buffer(&self) -> Option<usize> {
+        match self {
+            Self::Bytes(_) => Some(1),
+            Self::List(..) | Self::ListView(..) => None,
+            _ => (self.buffer_count() > 0).then_some(0),
+        }
+    }
+
+    pub(crate) fn stride(&self, buffer: usize) -> Stride {
+        match (*self, buffer) {
+            (Self::Bits, _) => Stride::Bit,
+            (Self::Fixed(width) | Self::ListView(_, width), _) => Stride::Bytes(width),
+            (Self::Bytes(width) | Self::List(_, width), 0) => Stride::Offsets(width),
+            (Self::Views, 0) => Stride::Bytes(16),
+            (Self::SparseUnion(_) | Self::DenseUnion(_), 0) => Stride::Bytes(1),
+            (Self::DenseUnion(_), _) => Stride::Bytes(4),
+            (Self::Dictionary { keys, .. }, _) => {
+                Stride::Bytes(keys.primitive_width().unwrap_or(0))
+            }
+            _ => Stride::PointedInto,
+        }
+    }
+
+    /// `None` where the children are pointed into.
+    pub(crate) fn child_rows_a_row(&self) -> Option<usize> {
+        match *self {
+            Self::Struct(_) | Self::SparseUnion(_) => Some(1),
+            Self::FixedList(_, size) => Some(size),
+            _ => None,
+        }
+    }
+
+    /// The rows of a child that these rows can reach.
+    pub(crate) fn child_rows(&self, rows: Range<usize>, child_len: usize) -> Range<usize> {
+        self.child_rows_a_row().map_or(0..child_len, |each| rows.start * each..rows.end * each)
+    }
+}
+
+/// What one row takes in a buffer.
+#[derive(Clone, Copy)]
+pub(crate) enum Stride {
+    Bit,
+    Bytes(usize),
+    /// As `Bytes`, with one more entry after the last row.
+    Offsets(usize),
+    PointedInto,
+}
+
+impl Stride {
+    /// The least that a buffer of this many rows has, unless that overflows.
+    pub(crate) fn bytes(self, rows: usize) -> Option<usize> {
+        match self {
+            Self::Bit => Some(rows.div_ceil(8)),
+            Self::Bytes(width) => rows.checked_mul(width),
+            Self::Offsets(width) => rows.checked_add(1)?.checked_mul(width),
+            Self::PointedInto => Some(0),
+        }
+    }
+
+    /// The bytes that these rows can reach.
+    pub(crate) fn reach(self, rows: Range<usize>, buffer_len: usize) -> Range<usize> {
+        match self {
+            Self::Bit if rows.is_empty() => 0..0,
+            Self::Bit => rows.start / 8..rows.end.div_ceil(8),
+            Self::Bytes(width) => rows.start * width..rows.end * width,
+            Self::Offsets(width) => rows.start * width..(rows.end + 1) * width,
+            Self::PointedInto => 0..buffer_len,
         }
     }
 }

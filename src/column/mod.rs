@@ -3,19 +3,29 @@
 mod array;
 mod batch;
 mod buffer;
+mod edit;
 mod layout;
+mod origin;
+mod resident;
+mod shape;
 mod table;
+mod window;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use array::DeviceColumn;
 pub(crate) use array::Node;
+pub use array::{ColumnMut, DeviceColumn};
 pub use batch::DeviceBatch;
 pub use buffer::DeviceBuffer;
 pub use layout::MAX_NESTING;
-pub(crate) use layout::{Layout, check_nesting};
+pub(crate) use layout::{Layout, MAX_PAYLOAD, Stride, check_nesting};
+pub(crate) use origin::{Kept, Origin};
+pub use resident::Resident;
+pub(crate) use resident::sealed::Tabular;
+pub(crate) use shape::check_shape;
 pub use table::DeviceTable;
-pub(crate) use table::check_schemas;
+pub(crate) use table::{check_chunk_types, check_schemas};
+pub(crate) use window::Window;
 
 /// Tells one `Device` from every other in the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow_schema::SchemaRef;
+use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 
-use super::DeviceBatch;
+use super::array::slice_of;
 use super::batch::{positions_of, project_schema};
+use super::{DeviceBatch, DeviceColumn, check_nesting};
 use crate::error::{Error, Result};
 
 /// Any number of batches that share a schema.
@@ -32,6 +33,32 @@ impl DeviceTable {
         Self { schema, batches }
     }
 
+    /// Replaces each field and its chunks, one for each batch.
+    pub(crate) fn map_columns(
+        &self,
+        mut map: impl FnMut(&FieldRef, Vec<DeviceColumn>) -> Result<(FieldRef, Vec<DeviceColumn>)>,
+    ) -> Result<Self> {
+        let (mut fields, mut columns) = (Vec::new(), vec![Vec::new(); self.batches.len()]);
+        for (index, field) in self.schema.fields().iter().enumerate() {
+            let (field, chunks) = map(
+                field,
+                self.batches.iter().map(|batch| batch.columns()[index].clone()).collect(),
+            )?;
+            assert_eq!(chunks.len(), self.batches.len());
+            for ((columns, batch), chunk) in columns.iter_mut().zip(&self.batches).zip(chunks) {
+                assert!(chunk.len() == batch.num_rows() && chunk.data_type() == field.data_type());
+                columns.push(chunk);
+            }
+            fields.push(field);
+        }
+        let schema = Arc::new(Schema::new_with_metadata(fields, self.schema.metadata().clone()));
+        let batches = columns.into_iter().zip(&self.batches).map(|(columns, batch)| {
+            // SAFETY: each column's type and length were asserted above.
+            unsafe { DeviceBatch::new(schema.clone(), columns.into(), batch.num_rows()) }
+        });
+        Ok(Self { batches: batches.collect(), schema })
+    }
+
     /// The schema of every batch.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
@@ -49,12 +76,31 @@ impl DeviceTable {
 
     /// The rows of all batches.
     pub fn num_rows(&self) -> usize {
-        self.batches.iter().map(DeviceBatch::num_rows).sum()
+        self.batches.iter().map(DeviceBatch::num_rows).fold(0, usize::saturating_add)
     }
 
     /// The sum of [`DeviceBatch::bytes`]. A dictionary that batches share counts in each.
     pub fn bytes(&self) -> usize {
         self.batches.iter().map(DeviceBatch::bytes).sum()
+    }
+
+    /// `len` rows from `offset` on: the batches that have any of them, cut as by
+    /// [`DeviceBatch::slice`].
+    ///
+    /// # Errors
+    /// [`Error::SliceOutOfBounds`].
+    pub fn slice(&self, offset: usize, len: usize) -> Result<Self> {
+        let mut rest = slice_of(self.num_rows(), offset, len)?;
+        let cut = |batch: &DeviceBatch| {
+            let count = batch.num_rows();
+            let rows = rest.start.min(count)..rest.end.min(count);
+            rest = rest.start - rows.start..rest.end - rows.end;
+            (!rows.is_empty()).then(|| batch.cut(rows))
+        };
+        Ok(Self {
+            schema: self.schema.clone(),
+            batches: self.batches.iter().filter_map(cut).collect(),
+        })
     }
 
     /// The columns at these positions, sharing their memory.
@@ -80,6 +126,20 @@ impl From<DeviceBatch> for DeviceTable {
     fn from(batch: DeviceBatch) -> Self {
         Self { schema: batch.schema().clone(), batches: vec![batch] }
     }
+}
+
+/// Lone chunks can be joined if there are any, and all have one type.
+pub(crate) fn check_chunk_types<'a>(types: impl Iterator<Item = &'a DataType>) -> Result<()> {
+    let refuse = |reason: String| Err(Error::CannotMerge { column: String::new(), reason });
+    let mut first = None;
+    for (index, found) in types.enumerate() {
+        check_nesting(found, "")?;
+        let expected = *first.get_or_insert(found);
+        if found != expected {
+            return refuse(format!("chunk {index} is {found}, not {expected}"));
+        }
+    }
+    first.map_or_else(|| refuse("without a chunk it has no type".into()), |_| Ok(()))
 }
 
 pub(crate) fn check_schemas<'a>(

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::thread;
 
 use super::Device;
+use crate::compute::Compute;
 use crate::driver::{self, DeviceSelector, SharedDriver};
 use crate::error::{Error, Result};
 use crate::settings::{Settings, Sizes};
@@ -76,8 +77,8 @@ impl DeviceBuilder {
         Self { host_budget: Some(bytes), ..self }
     }
 
-    /// The most device memory that columns may use. Past it, an upload fails. The default is all
-    /// of the device's memory.
+    /// The most device memory that columns and scratch space may use. Past it, a call fails. The
+    /// default is all of the device's memory.
     pub fn device_budget(self, bytes: usize) -> Self {
         Self { device_budget: Some(bytes), ..self }
     }
@@ -131,8 +132,12 @@ impl DeviceBuilder {
             device_budget: self.device_budget.unwrap_or(driver.info().total_memory()),
             memory_limit,
         };
-        let engine = Engine::new(driver, &settings, sizes, ring)?;
-        Ok(Device { engine: Arc::new(engine), settings: Arc::new(settings) })
+        let engine = Arc::new(Engine::new(driver, &settings, sizes, ring)?);
+        Ok(Device {
+            compute: Arc::new(Compute::new(&engine)),
+            engine,
+            settings: Arc::new(settings),
+        })
     }
 
     fn open_driver(&self) -> Result<SharedDriver> {

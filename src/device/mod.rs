@@ -2,8 +2,12 @@
 
 mod builder;
 mod c_stream;
+mod columns;
+mod glue;
+mod lend;
 #[cfg(feature = "polars")]
 mod polars;
+mod reshape;
 mod streams;
 
 use std::fmt;
@@ -11,7 +15,10 @@ use std::sync::Arc;
 
 use arrow_buffer::ArrowNativeType;
 pub use builder::DeviceBuilder;
+pub use columns::ColumnBuilder;
+pub use reshape::Concat;
 
+use crate::compute::Compute;
 use crate::driver::{DeviceInfo, DeviceSelector};
 use crate::error::{MemoryKind, Result};
 use crate::memory::{MemoryUsage, PinnedBuffer};
@@ -22,9 +29,10 @@ use crate::transfer::{Download, DownloadOptions, Engine, Traffic, Upload, Upload
 ///
 /// Open one and share it: a clone is a handle to the same device, and any number of threads may
 /// transfer at once. Columns and results may outlive it. Dropping the last handle blocks while
-/// its transfers end and, if nothing outlives it, until all its memory is released.
+/// its transfers and kernels end and, if nothing outlives it, until all its memory is released.
 #[derive(Clone)]
 pub struct Device {
+    compute: Arc<Compute>,
     pub(crate) engine: Arc<Engine>,
     settings: Arc<Settings>,
 }
@@ -111,9 +119,14 @@ impl Device {
     /// The result's buffers are pinned blocks of the pool, which the device fills directly and
     /// which return to the pool when dropped. Past the pinned budget they are ordinary memory.
     ///
+    /// It first waits for any kernel that writes the columns. A slice sends only its own rows, for
+    /// which one of varying size is compacted on the device. A column that is not
+    /// [trusted](crate::DeviceColumn::is_trusted) is checked on the host.
+    ///
     /// # Errors
     /// [`OutOfMemory`](crate::Error::OutOfMemory) past the host budget,
-    /// [`WrongDevice`](crate::Error::WrongDevice), or a driver's failure.
+    /// [`InvalidArray`](crate::Error::InvalidArray), [`WrongDevice`](crate::Error::WrongDevice), or a
+    /// driver's failure.
     pub fn download<R: Download>(&self, resident: &R) -> Result<R::Host> {
         self.download_with(resident, &DownloadOptions::new())
     }
@@ -124,7 +137,9 @@ impl Device {
         resident: &R,
         options: &DownloadOptions,
     ) -> Result<R::Host> {
-        self.engine.wait(resident.receive(Via(&self.engine), options)?.0)
+        let trimmed = self.compute.trimmed(resident);
+        self.engine
+            .wait(trimmed.as_ref().unwrap_or(resident).receive(Via(&self.engine), options)?.0)
     }
 
     /// Allocates `len` zeroed values from the pinned pool, to be filled in place and uploaded
@@ -163,7 +178,7 @@ impl Device {
         pools.device.trim().and(pools.host.trim())
     }
 
-    /// Memory and traffic now. It makes one driver call, which can block behind pinning.
+    /// Memory and traffic now. It asks the driver, which can block behind pinning.
     pub fn statistics(&self) -> Statistics {
         let (pools, counters) = (&self.engine.pools, self.engine.counters());
         Statistics {

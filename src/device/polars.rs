@@ -47,6 +47,7 @@ impl Device {
         resident: &R,
         options: &DownloadOptions,
     ) -> Result<R::Host> {
-        resident.receive_polars(Via(&self.engine), options)
+        let trimmed = self.compute.trimmed(resident);
+        trimmed.as_ref().unwrap_or(resident).receive_polars(Via(&self.engine), options)
     }
 }

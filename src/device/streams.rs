@@ -42,6 +42,8 @@ impl Device {
     where
         I: IntoIterator<Item: StreamItem<DeviceBatch>>,
     {
-        DownloadStream::new(&self.engine, &self.settings, batches.into_iter())
+        let compute = self.compute.clone();
+        let trim = Box::new(move |batch: &DeviceBatch| compute.trimmed(batch));
+        DownloadStream::new(&self.engine, &self.settings, trim, batches.into_iter())
     }
 }

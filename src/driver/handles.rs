@@ -40,6 +40,10 @@ impl Event {
     pub(crate) fn new(driver: &SharedDriver) -> Result<Self> {
         Ok(Self { id: driver.create_event()?, driver: driver.clone() })
     }
+
+    pub(crate) fn driver(&self) -> &SharedDriver {
+        &self.driver
+    }
 }
 
 impl Deref for Event {

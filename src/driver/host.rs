@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
@@ -10,7 +11,8 @@ use std::thread::JoinHandle;
 use parking_lot::Mutex;
 
 use super::{
-    DeviceInfo, DeviceSelector, Direction, Driver, EventId, Span, StreamId, out_of_memory,
+    DeviceInfo, DeviceSelector, Direction, Driver, EventId, Launch, Memory, Span, StreamId,
+    out_of_memory,
 };
 use crate::error::{Error, Result};
 use crate::system::{HUGE_PAGE, Heap, Mapping, memory_limit, spawn_thread};
@@ -32,6 +34,8 @@ pub(super) struct Host {
     events: Mutex<HashMap<usize, Marker>>,
     pinned: Mutex<BTreeMap<usize, usize>>,
     pool: Arc<Mutex<Pool>>,
+    /// Set by a twin's panic, which ruins this device as a kernel's fault ruins a GPU.
+    lost: Arc<OnceLock<Error>>,
 }
 
 #[derive(Default)]
@@ -85,6 +89,7 @@ impl Host {
             events: Mutex::default(),
             pinned: Mutex::default(),
             pool: Arc::default(),
+            lost: Arc::default(),
         }
     }
 
@@ -99,6 +104,10 @@ impl Host {
         let passed = marker.clone();
         self.enqueue(stream, move || *passed.get_or_init(|| ()))?;
         Ok(marker)
+    }
+
+    fn health(&self) -> Result<()> {
+        self.lost.get().cloned().map_or(Ok(()), Err)
     }
 
     /// An event that was never recorded counts as passed.
@@ -128,9 +137,13 @@ impl Driver for Host {
         }
     }
 
+    unsafe fn borrow_stream(&self, _handle: usize) -> Result<StreamId> {
+        Err(Error::invalid_argument("the host device takes no CUDA stream; use `lend_to_host`"))
+    }
+
     fn synchronize(&self, stream: &StreamId) -> Result<()> {
         self.mark(stream)?.wait();
-        Ok(())
+        self.health()
     }
 
     fn create_event(&self) -> Result<EventId> {
@@ -154,7 +167,11 @@ impl Driver for Host {
 
     fn wait_event(&self, event: &EventId) -> Result<()> {
         self.marker_of(event).wait();
-        Ok(())
+        self.health()
+    }
+
+    fn has_passed(&self, event: &EventId) -> Result<bool> {
+        Ok(self.marker_of(event).get().is_some())
     }
 
     fn allocate(&self, len: usize, stream: &StreamId) -> Result<u64> {
@@ -215,7 +232,32 @@ impl Driver for Host {
         self.enqueue(stream, copy)
     }
 
-    #[cfg(feature = "testing")]
+    unsafe fn launch(&self, launch: &Launch<'_>, stream: &StreamId) -> Result<()> {
+        let (twin, name, lost) = ((launch.twin)(), launch.name, self.lost.clone());
+        // SAFETY: the caller's promise.
+        let memory = unsafe { Memory::new() };
+        self.enqueue(stream, move || {
+            if catch_unwind(AssertUnwindSafe(|| twin(&memory))).is_err() {
+                let name = format!("{name:?} panicked");
+                lost.get_or_init(|| Error::DeviceLost { call: "a kernel", code: 719, name });
+            }
+        })
+    }
+
+    #[cfg(feature = "bench")]
+    unsafe fn copy_on_device(
+        &self,
+        from: u64,
+        to: u64,
+        len: usize,
+        stream: &StreamId,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise, and both sides are ordinary memory.
+        unsafe {
+            self.copy(Direction::Upload, Span { host: from as usize, device: to, len }, stream)
+        }
+    }
+
     unsafe fn fill(&self, address: u64, len: usize, byte: u8, stream: &StreamId) -> Result<()> {
         // SAFETY: the caller keeps the range valid and exclusive until the task has run.
         self.enqueue(stream, move || unsafe { ptr::write_bytes(address as *mut u8, byte, len) })

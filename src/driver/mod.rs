@@ -4,6 +4,7 @@ mod cuda;
 mod handles;
 mod host;
 mod info;
+mod launch;
 #[cfg(feature = "testing")]
 pub(crate) mod strict;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 pub(crate) use handles::{Event, Stream};
 pub use info::{DeviceInfo, DeviceSelector};
+pub(crate) use launch::{Launch, Memory, Module, THREADS, Twin};
 
 use crate::error::{Error, Result};
 
@@ -38,6 +40,13 @@ pub(crate) struct Span {
     pub(crate) len: usize,
 }
 
+/// What queued work does to a piece of device memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
 /// A driver's name for a live stream. Only drivers make one, and it cannot be copied.
 #[derive(Debug)]
 pub(crate) struct StreamId(usize);
@@ -55,6 +64,11 @@ pub(crate) trait Driver: Send + Sync {
     /// # Safety
     /// The stream must not be used again.
     unsafe fn destroy_stream(&self, stream: &StreamId);
+    /// Names a stream of the application's, once it is found fit for our events.
+    ///
+    /// # Safety
+    /// `handle` must be a `CUstream` that stays live for as long as the name is used.
+    unsafe fn borrow_stream(&self, handle: usize) -> Result<StreamId>;
     /// Blocks until the stream has run all its work.
     fn synchronize(&self, stream: &StreamId) -> Result<()>;
 
@@ -68,6 +82,8 @@ pub(crate) trait Driver: Send + Sync {
     fn stream_wait(&self, stream: &StreamId, event: &EventId) -> Result<()>;
     /// Blocks until the event's work is done.
     fn wait_event(&self, event: &EventId) -> Result<()>;
+    /// Whether the event's work is done.
+    fn has_passed(&self, event: &EventId) -> Result<bool>;
 
     /// Allocates from this driver's own pool, for work ordered after this point of the stream.
     fn allocate(&self, len: usize, stream: &StreamId) -> Result<u64>;
@@ -80,6 +96,13 @@ pub(crate) trait Driver: Send + Sync {
     fn pool_bytes(&self) -> Result<usize>;
     /// The device's bytes that nobody holds.
     fn free_bytes(&self) -> Result<usize>;
+
+    /// Refuses foreign memory that it can tell is not this device's.
+    fn admit_foreign(&self, _memory: Range<u64>) -> Result<()> {
+        Ok(())
+    }
+    /// Hears that admitted memory goes back to its owner.
+    fn dismiss_foreign(&self, _memory: Range<u64>) {}
 
     /// # Safety
     /// The range must stay mapped until it is unpinned.
@@ -101,13 +124,32 @@ pub(crate) trait Driver: Send + Sync {
     ///
     /// # Safety
     /// As for the destination of [`Driver::copy`].
-    #[cfg(feature = "testing")]
     unsafe fn fill(&self, address: u64, len: usize, byte: u8, stream: &StreamId) -> Result<()>;
+    /// Queues a kernel.
+    ///
+    /// # Safety
+    /// The argument must be the kernel's. Until it is done, all that it reads or writes must stay
+    /// valid, and free of other writers.
+    unsafe fn launch(&self, launch: &Launch<'_>, stream: &StreamId) -> Result<()>;
+    /// Queues a copy within the device.
+    ///
+    /// # Safety
+    /// As for [`Driver::copy`].
+    #[cfg(feature = "bench")]
+    unsafe fn copy_on_device(
+        &self,
+        from: u64,
+        to: u64,
+        len: usize,
+        stream: &StreamId,
+    ) -> Result<()>;
     /// Queues a pause.
     #[cfg(feature = "testing")]
     fn pause(&self, duration: std::time::Duration, stream: &StreamId) -> Result<()>;
     /// Hears that this thread is about to block on a completion.
     fn note_wait(&self) {}
+    /// Hears that the kernels queued on the stream so far used the block that starts here.
+    fn note_use(&self, _block: u64, _access: Access, _stream: &StreamId) {}
 }
 
 /// Opens the selected device. Only `Auto` falls back to the host, and only where no driver starts

@@ -1,7 +1,9 @@
 //! Other libraries' forms of Arrow data.
 
 mod c_stream;
+mod loan;
 #[cfg(feature = "polars")]
 pub(crate) mod polars;
 
 pub(crate) use c_stream::read_c_stream;
+pub use loan::{Borrower, Loan, OnHost, OnStream, View, ViewMut};

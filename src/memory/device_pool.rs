@@ -1,13 +1,15 @@
 //! Device memory: a budget and deferred frees, over the driver's stream-ordered pool.
 
 use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
 use super::bell::Bell;
-use super::{Gauge, MemoryUsage};
+use super::device_books::{Books, Leftover};
+use super::{DeviceBlock, MemoryUsage};
 use crate::driver::{Event, OUT_OF_MEMORY, SharedDriver, Stream, StreamId};
 use crate::error::{Error, MemoryKind, Result};
 use crate::system::MIB;
@@ -27,26 +29,7 @@ pub(crate) struct DevicePool {
     budget: usize,
 }
 
-#[derive(Default)]
-struct Books {
-    used: Gauge,
-    /// The highest use since the last decay.
-    recent_peak: usize,
-    /// What `reserve` asked the pool to keep.
-    floor: usize,
-    /// Dropped blocks that the driver has yet to hear of.
-    returned: Vec<(u64, usize)>,
-}
-
-/// One allocation. Whoever queues work on it must hold it until that work is done.
-pub(crate) struct DeviceBlock {
-    address: u64,
-    len: usize,
-    books: Arc<Mutex<Books>>,
-    bell: Arc<Bell>,
-}
-
-/// A transfer's share of the budget, from which it allocates as it goes.
+/// One call's share of the budget, from which it allocates as it goes.
 pub(crate) struct Grant<'pool> {
     pool: &'pool DevicePool,
     total: usize,
@@ -73,6 +56,25 @@ impl DevicePool {
         grant.extend(total).map(|()| grant)
     }
 
+    /// A block over foreign memory, which is outside the budget. `len` must not be zero.
+    pub(crate) fn adopt(
+        &self,
+        address: u64,
+        len: usize,
+        owner: Box<dyn Send + Sync>,
+    ) -> Result<DeviceBlock> {
+        let end = address.checked_add(len as u64).filter(|&end| address > 0 && end < 1 << 60);
+        let refusal =
+            || Error::invalid_argument(format!("no memory has {len} bytes at {address:#x}"));
+        self.driver.admit_foreign(address..end.ok_or_else(refusal)?)?;
+        self.books.lock().foreign += 1;
+        Ok(self.block(address, len, Some(owner)))
+    }
+
+    pub(crate) fn owns(&self, block: &DeviceBlock) -> bool {
+        Arc::ptr_eq(&self.books, &block.books)
+    }
+
     /// Makes `stream` wait for the pool's allocations since `seen`, and updates `seen`.
     pub(crate) fn order_after_allocations(
         &self,
@@ -96,14 +98,16 @@ impl DevicePool {
         let address = self.allocate(bytes, &self.stream, bytes, 0)?;
         let mut books = self.books.lock();
         books.floor = books.floor.max(books.used.now + bytes);
-        books.returned.push((address, bytes));
+        books.returned.push(Leftover { address, len: bytes, ..Leftover::default() });
         drop(books);
         self.free_returned().inspect_err(|_| self.bell.ring())
     }
 
     pub(crate) fn trim(&self) -> Result<()> {
         self.books.lock().floor = 0;
-        self.shrink_to(0)
+        let shrunk = self.shrink_to(0);
+        // An owner may have held blocks of the pool.
+        if self.drop_owners() { self.shrink_to(0) } else { shrunk }
     }
 
     /// Gives back what was not needed since the last call. True once there is nothing more to give.
@@ -121,19 +125,54 @@ impl DevicePool {
         }
     }
 
+    pub(super) fn has_lingering(&self) -> bool {
+        self.books.lock().has_lingering()
+    }
+
+    /// Asks which dropped blocks' work is done.
+    pub(super) fn collect(&self) {
+        loop {
+            let mut fences = self.books.lock().awaited_fences();
+
+            fences.retain(|fence| fence.is_over());
+            if fences.is_empty() {
+                return;
+            }
+            fences.iter().for_each(|fence| self.books.lock().pass(fence));
+            self.bell.ring();
+        }
+    }
+
+    /// Runs users' destructors, and so holds no lock. True if there were any.
+    pub(super) fn drop_owners(&self) -> bool {
+        let released = mem::take(&mut self.books.lock().released);
+        let count = released.len();
+        for block in released {
+            self.driver.dismiss_foreign(block.address..block.address + block.len as u64);
+            let _ = catch_unwind(AssertUnwindSafe(|| drop(block)));
+        }
+        self.books.lock().foreign -= count;
+        if count > 0 {
+            // The janitor may be waiting for these last ones.
+            self.bell.ring();
+        }
+        count > 0
+    }
+
     /// After a failure, the rest wait for the next call.
     pub(super) fn free_returned(&self) -> Result<()> {
+        self.collect();
         let _freeing = self.freeing.lock();
         let next = || self.books.lock().returned.pop();
         let mut outcome = Ok(());
-        while let Some((address, len)) = next() {
+        while let Some(block) = next() {
             // SAFETY: its block is gone, so the host has seen all work on it finish, and its
             // allocation either came earlier on this stream or was waited for too.
-            match unsafe { self.driver.free(address, len, &self.stream) } {
+            match unsafe { self.driver.free(block.address, block.len, &self.stream) } {
                 Ok(()) => {}
                 Err(lost @ Error::DeviceLost { .. }) => outcome = Err(lost),
                 Err(error) => {
-                    self.books.lock().returned.push((address, len));
+                    self.books.lock().returned.push(block);
                     return Err(error);
                 }
             }
@@ -142,10 +181,12 @@ impl DevicePool {
     }
 
     pub(super) fn is_unused(&self) -> bool {
-        self.books.lock().used.now == 0
+        let books = self.books.lock();
+        books.used.now == 0 && books.foreign == 0
     }
 
     pub(crate) fn usage(&self) -> MemoryUsage {
+        self.collect();
         let held = self.driver.pool_bytes().unwrap_or(0);
         self.books.lock().used.usage(held, self.budget)
     }
@@ -163,18 +204,40 @@ impl DevicePool {
         if asked <= free {
             Ok(())
         } else {
-            Err(self.out_of_memory(granted + asked, granted + free))
+            Err(self.out_of_memory(granted.saturating_add(asked), granted + free))
         }
     }
 
     /// An error speaks of the whole request: `total` bytes, of which `taken` are allocated.
     fn allocate(&self, len: usize, stream: &StreamId, total: usize, taken: usize) -> Result<u64> {
-        self.driver.allocate(len, stream).map_err(|error| match error {
-            Error::Driver { code: OUT_OF_MEMORY, .. } => {
-                self.out_of_memory(total, taken + self.driver.free_bytes().unwrap_or(0))
+        loop {
+            match self.driver.allocate(len, stream) {
+                Err(Error::Driver { code: OUT_OF_MEMORY, .. }) if self.await_lingering(1)? => {}
+                Err(Error::Driver { code: OUT_OF_MEMORY, .. }) => {
+                    let free = self.driver.free_bytes().unwrap_or(0);
+                    return Err(self.out_of_memory(total, taken + free));
+                }
+                outcome => return outcome,
             }
-            other => other,
-        })
+        }
+    }
+
+    /// Waits for some of the work on dropped blocks, if those could make up what is missing. To its
+    /// user that memory is free, so refusing would be a matter of luck.
+    fn await_lingering(&self, missing: usize) -> Result<bool> {
+        let held_back = self.books.lock().held_back();
+        let Some((fence, _)) = held_back.filter(|&(_, bytes)| bytes >= missing) else {
+            return Ok(false);
+        };
+        fence.wait()?;
+        // As in `grant`.
+        let _ = self.free_returned();
+        Ok(true)
+    }
+
+    fn block(&self, address: u64, len: usize, owner: Option<Box<dyn Send + Sync>>) -> DeviceBlock {
+        let (books, bell) = (self.books.clone(), self.bell.clone());
+        DeviceBlock { address, len, owner, fences: Mutex::default(), books, bell }
     }
 
     fn out_of_memory(&self, asked: usize, free: usize) -> Error {
@@ -185,14 +248,23 @@ impl DevicePool {
 impl Grant<'_> {
     pub(crate) fn extend(&mut self, more: usize) -> Result<()> {
         let mut books = self.pool.books.lock();
-        self.pool.check_budget(&books, more, self.total)?;
+        while let Err(refusal) = self.pool.check_budget(&books, more, self.total) {
+            let used = books.used.now;
+            drop(books);
+            let waited = self.pool.await_lingering(used.saturating_add(more) - self.pool.budget)?;
+            books = self.pool.books.lock();
+            // Another thread may have collected them first.
+            if !waited && books.used.now >= used {
+                return Err(refusal);
+            }
+        }
         books.used.add(more);
         books.recent_peak = books.recent_peak.max(books.used.now);
         (self.total, self.left) = (self.total + more, self.left + more);
         Ok(())
     }
 
-    /// Allocates on `stream`, which the caller must drain before the block can drop. Without one,
+    /// Allocates on `stream`, which the caller must drain or fence before the block can drop. Without one,
     /// users of the block need [`DevicePool::order_after_allocations`].
     pub(crate) fn allocate(
         &mut self,
@@ -206,28 +278,12 @@ impl Grant<'_> {
             pool.allocations_on_stream.fetch_add(1, Ordering::Release);
         }
         self.left -= len;
-        Ok(DeviceBlock { address, len, books: pool.books.clone(), bell: pool.bell.clone() })
+        Ok(pool.block(address, len, None))
     }
 }
 
 impl Drop for Grant<'_> {
     fn drop(&mut self) {
         self.pool.books.lock().used.now -= self.left;
-    }
-}
-
-impl DeviceBlock {
-    pub(crate) fn address(&self) -> u64 {
-        self.address
-    }
-}
-
-impl Drop for DeviceBlock {
-    fn drop(&mut self) {
-        let mut books = self.books.lock();
-        books.used.now -= self.len;
-        books.returned.push((self.address, self.len));
-        drop(books);
-        self.bell.ring();
     }
 }

@@ -1,7 +1,7 @@
 //! The thread that makes the driver calls which a drop must not make.
 
 use std::sync::Arc;
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::bell::Bell;
@@ -42,8 +42,12 @@ impl Janitor {
 impl Drop for Janitor {
     fn drop(&mut self) {
         self.rounds.bell.close();
+        self.rounds.device.collect();
+        self.rounds.device.drop_owners();
+        // The owner of adopted memory may hold the device's last handle.
         if self.rounds.all_returned()
             && let Some(thread) = self.thread.take()
+            && thread.thread().id() != thread::current().id()
         {
             let _ = thread.join();
         }
@@ -55,8 +59,9 @@ impl Rounds {
     fn run(self) {
         let mut next_decay = None;
         while !self.bell.is_closed() {
-            self.bell.wait(next_decay, LINGER);
+            self.sleep(next_decay);
             let _ = self.device.free_returned();
+            self.device.drop_owners();
             let now = Instant::now();
             next_decay = match next_decay {
                 Some(due) if now < due => Some(due),
@@ -67,11 +72,19 @@ impl Rounds {
         // Results may outlive their device. The thread stays until the last is dropped.
         while !self.all_returned() {
             let retry = (!self.trim()).then(|| Instant::now() + DECAY_PERIOD);
-            self.bell.wait(retry, LINGER);
+            if !self.all_returned() {
+                self.sleep(retry);
+            }
         }
         if !self.trim() {
             self.trim();
         }
+    }
+
+    /// The end of a kernel rings no bell, so dropped blocks that it uses are looked after by the clock.
+    fn sleep(&self, deadline: Option<Instant>) {
+        let soon = self.device.has_lingering().then(|| Instant::now() + LINGER);
+        self.bell.wait(deadline.into_iter().chain(soon).min(), LINGER);
     }
 
     fn trim(&self) -> bool {

@@ -4,6 +4,8 @@
 //! no driver call, and cannot stall.
 
 mod bell;
+mod device_block;
+mod device_books;
 mod device_pool;
 mod host_books;
 mod host_pool;
@@ -12,7 +14,8 @@ mod pinned_buffer;
 
 use std::sync::Arc;
 
-pub(crate) use device_pool::{DeviceBlock, DevicePool, Grant};
+pub(crate) use device_block::DeviceBlock;
+pub(crate) use device_pool::{DevicePool, Grant};
 pub(crate) use host_books::HostBlock;
 pub(crate) use host_pool::{HostPool, Pinning};
 

@@ -1,22 +1,22 @@
 //! From columns on the device to Arrow arrays whose buffers are the pool's blocks.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::{Arc, Weak};
-use std::{mem, slice};
+use std::slice;
+use std::sync::Arc;
 
-use arrow_array::{ArrayRef, make_array};
-use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
-use arrow_data::ArrayData;
+use arrow_array::ArrayRef;
+use arrow_buffer::Buffer;
 
+use super::earlier::{Earlier, HostCopies};
 use super::engine::{Engine, Flight, Underway};
 use super::piece::Piece;
 use super::plan::{self, Extent, Member, Part};
-use crate::column::{DeviceBuffer, DeviceColumn};
+use super::wrap::wrap;
+use crate::column::{DeviceColumn, Window};
 use crate::driver::{Direction, Span};
 use crate::error::{Error, Result};
-use crate::memory::{DeviceBlock, HostBlock, Pinning, padded};
+use crate::memory::{ALIGNMENT, DeviceBlock, HostBlock, Pinning};
 use crate::system::Stores;
 
 /// Choices for one download; see [`Device::download_with`](crate::Device::download_with).
@@ -48,36 +48,7 @@ impl Default for DownloadOptions {
     }
 }
 
-/// What a stream's earlier downloads mean for its next.
-#[derive(Default)]
-pub(crate) struct Earlier {
-    /// How many may still be under way. Pinning may stall them, as they are the caller's own.
-    pub(super) underway: usize,
-    /// The buffers of the last one's large dictionaries, which need not travel again.
-    dictionaries: HashMap<Identity, Kept>,
-}
-
-impl Earlier {
-    /// True if that released anything.
-    pub(super) fn forget(&mut self) -> bool {
-        !mem::take(&mut self.dictionaries).is_empty()
-    }
-}
-
-/// A buffer's block, address and length.
-type Identity = (usize, u64, usize);
-
-struct Kept {
-    on_host: Buffer,
-    /// Keeps the identity from being reused, and not the device's memory.
-    _block: Option<Weak<DeviceBlock>>,
-}
-
-fn identity(buffer: &DeviceBuffer) -> Identity {
-    (buffer.block().map_or(0, |block| Arc::as_ptr(block).addr()), buffer.address(), buffer.len())
-}
-
-/// Buffers that lie end to end, or on top of each other, in one allocation: one copy's worth.
+/// Windows that lie end to end, or on top of each other, in one allocation: one copy's worth.
 struct Run<'a> {
     block: &'a Arc<DeviceBlock>,
     device: Range<u64>,
@@ -112,71 +83,62 @@ impl Landing {
 }
 
 impl Engine {
-    /// A stream must hand this download's arrays out only once its earlier ones have landed too.
+    /// Starts a download, once the kernels that write its columns are done. That wait is the
+    /// caller's own: on a sender's stream it would hold up every other transfer.
+    ///
+    /// `name_of` names a column by its position, for an error. A stream must hand this download's
+    /// arrays out only once its earlier ones have landed too.
     pub(crate) fn download(
         &self,
         columns: Vec<DeviceColumn>,
+        name_of: impl FnOnce(usize) -> String + Send + 'static,
         options: &DownloadOptions,
         stream: Option<&mut Earlier>,
     ) -> Result<Underway<Vec<ArrayRef>>> {
-        if columns.iter().any(|column| column.device() != self.id) {
-            return Err(Error::WrongDevice);
-        }
-        let mut buffers = Vec::new();
+        columns.iter().try_for_each(|column| self.check_owns(column))?;
+        let mut windows = Vec::new();
         columns
             .iter()
-            .for_each(|column| column.for_each_buffer(&mut |buffer| buffers.push(buffer)));
+            .for_each(|column| column.for_each_window(&mut |window| windows.push(window)));
         let earlier = stream.as_deref();
-        let kept = |buffer: &DeviceBuffer| {
-            earlier?.dictionaries.get(&identity(buffer)).map(|kept| &kept.on_host)
-        };
-        let (runs, run_of) = find_runs(&buffers, |buffer| kept(buffer).is_none());
+        let kept = |window: &Window<'_>| earlier?.dictionaries.get(window);
+        let (runs, run_of) = find_runs(&windows, |window| kept(window).is_none());
+        runs.iter()
+            .filter_map(|run| run.block.unfinished_write())
+            .try_for_each(|write| write.wait())?;
         let extents = plan::place(runs.iter().map(Run::len), &self.sizes);
         let mut to_keep =
-            if earlier.is_some() { self.dictionaries_to_keep(&columns) } else { HashMap::new() };
+            earlier.map(|_| HostCopies::wanted_of(&columns, self.sizes.kept_dictionary));
 
         let underway = self.launch(Direction::Download, plan::Size::of(&extents), |flight| {
             let own_transfers = 1 + earlier.map_or(0, |earlier| earlier.underway);
             let pinning = if options.pinned { self.pinning(own_transfers) } else { Pinning::Never };
             let landings = self.send_runs(&runs, &extents, pinning, flight)?;
             // Made while the bytes travel, and read only once they have landed.
-            let on_host = |(&buffer, run): (&&DeviceBuffer, Option<usize>)| {
-                let on_host = match run {
-                    Some(run) => landings[run]
-                        .buffer(buffer.address() - runs[run].device.start, buffer.len()),
-                    None => kept(buffer).cloned().unwrap_or_default(),
+            let on_host = |(window, run): (&Window<'_>, Option<usize>)| {
+                let bytes = match run {
+                    Some(run) => {
+                        landings[run].buffer(window.address - runs[run].device.start, window.len)
+                    }
+                    None => kept(window).cloned().unwrap_or_default(),
                 };
-                if let Some(kept) = to_keep.get_mut(&identity(buffer)) {
-                    kept.on_host = on_host.clone();
-                }
-                on_host
+                to_keep.iter_mut().for_each(|copies| copies.offer(window, &bytes));
+                bytes
             };
-            let mut landed =
-                buffers.iter().zip(run_of).map(on_host).collect::<Vec<_>>().into_iter();
-            let columns = columns.clone();
-            // SAFETY: by then `landed` has a copy of each buffer, in the order of `for_each_buffer`.
-            let array = move |column| make_array(unsafe { wrap(&column, &mut landed) });
-            Ok(|| columns.into_iter().map(array).collect())
+            let landed: Vec<Buffer> = windows.iter().zip(run_of).map(on_host).collect();
+            Ok(|| landed.into_iter())
         })?;
-        if let Some(stream) = stream {
+        if let Some((stream, to_keep)) = stream.zip(to_keep) {
             stream.dictionaries = to_keep;
         }
-        Ok(underway)
-    }
-
-    /// An entry for each buffer of a large dictionary, with its host side still to be filled in.
-    fn dictionaries_to_keep(&self, columns: &[DeviceColumn]) -> HashMap<Identity, Kept> {
-        let mut to_keep = HashMap::new();
-        let mut keep = |values: &DeviceColumn| {
-            if values.bytes() >= self.sizes.kept_dictionary {
-                values.for_each_buffer(&mut |buffer| {
-                    let _block = buffer.block().map(Arc::downgrade);
-                    to_keep.insert(identity(buffer), Kept { on_host: Buffer::default(), _block });
-                });
-            }
-        };
-        columns.iter().for_each(|column| column.for_each_dictionary(&mut keep));
-        to_keep
+        Ok(underway.and_then(move |mut landed| {
+            // SAFETY: `landed` has a copy of each window, in their order.
+            let array = |(index, column)| {
+                unsafe { wrap(column, &mut landed) }.map_err(|error| (index, error))
+            };
+            let arrays: Result<_, _> = columns.iter().enumerate().map(array).collect();
+            arrays.map_err(|(index, error)| Error::invalid_array(&name_of(index), error))
+        }))
     }
 
     /// Sends every run on its way, and gives the place where each will land.
@@ -220,22 +182,26 @@ impl Engine {
     }
 }
 
-/// The runs, and for each buffer the run that holds it. An empty or unwanted one has none.
+/// The runs, and for each window the run that holds it. An empty or unwanted one has none.
 fn find_runs<'a>(
-    buffers: &[&'a DeviceBuffer],
-    wanted: impl Fn(&DeviceBuffer) -> bool,
+    windows: &[Window<'a>],
+    wanted: impl Fn(&Window<'_>) -> bool,
 ) -> (Vec<Run<'a>>, Vec<Option<usize>>) {
-    let mut by_address: Vec<usize> = (0..buffers.len()).collect();
-    by_address.sort_by_key(|&index| buffers[index].address());
-    let (mut runs, mut run_of) = (Vec::<Run<'a>>::new(), vec![None; buffers.len()]);
+    let mut by_address: Vec<usize> = (0..windows.len()).collect();
+    by_address.sort_by_key(|&index| windows[index].address);
+    let (mut runs, mut run_of) = (Vec::<Run<'a>>::new(), vec![None; windows.len()]);
     for index in by_address {
-        let buffer = buffers[index];
-        let Some(block) = buffer.block().filter(|_| wanted(buffer)) else { continue };
-        let device = buffer.address()..buffer.address() + padded(buffer.len()) as u64;
+        let window = &windows[index];
+        let Some(block) = window.block.filter(|_| wanted(window)) else { continue };
+        let device = window.with_padding();
+        // A run lands aligned, and so must each of its windows.
+        let continues = |run: &Run<'_>| {
+            Arc::ptr_eq(run.block, block)
+                && device.start <= run.device.end
+                && (device.start - run.device.start).is_multiple_of(ALIGNMENT as u64)
+        };
         match runs.last_mut() {
-            Some(run) if Arc::ptr_eq(run.block, block) && device.start <= run.device.end => {
-                run.device.end = run.device.end.max(device.end);
-            }
+            Some(run) if continues(run) => run.device.end = run.device.end.max(device.end),
             _ => runs.push(Run { block, device }),
         }
         run_of[index] = Some(runs.len() - 1);
@@ -259,7 +225,7 @@ unsafe fn download_pieces(
             let span = |part: Part| Span {
                 host: host + part.within.start,
                 device: runs[part.item].device.start + part.start as u64,
-                len: part.within.len(),
+                len: part.within.len().min(runs[part.item].len() - part.start),
             };
             extent.parts(range.clone()).map(span).collect()
         };
@@ -268,7 +234,7 @@ unsafe fn download_pieces(
             let bytes = unsafe { slice::from_raw_parts_mut(destination as *mut u8, slot.len()) };
             Stores::Streaming.copy(bytes, slot);
         };
-        // SAFETY: the caller's promise, and nothing writes a resident buffer.
+        // SAFETY: the caller's promise, and nothing writes a block that has another holder.
         unsafe {
             match block.is_pinned() {
                 true => Piece::direct(spans(destination)),
@@ -276,24 +242,4 @@ unsafe fn download_pieces(
             }
         }
     })
-}
-
-/// Builds the array with no pass over its rows.
-///
-/// # Safety
-/// `landed` must yield a copy of each of the column's buffers, parents before children.
-unsafe fn wrap(column: &DeviceColumn, landed: &mut impl Iterator<Item = Buffer>) -> ArrayData {
-    let validity = column.validity().and_then(|_| landed.next());
-    let buffers = landed.take(column.buffers().len()).collect();
-    // SAFETY: a device column is a valid array with a true null count, and these are its bytes.
-    unsafe {
-        let bits = validity.map(|bits| BooleanBuffer::new(bits, column.offset(), column.len()));
-        ArrayData::builder(column.data_type().clone())
-            .len(column.len())
-            .offset(column.offset())
-            .nulls(bits.map(|bits| NullBuffer::new_unchecked(bits, column.null_count())))
-            .buffers(buffers)
-            .child_data(column.children().iter().map(|child| wrap(child, landed)).collect())
-            .build_unchecked()
-    }
 }

@@ -5,14 +5,14 @@ use std::sync::{Arc, mpsc};
 use parking_lot::Mutex;
 
 use super::lane::Lane;
-use super::piece::Piece;
+use super::piece::{Health, Piece};
 use super::plan::Size;
 use super::ring::RingShape;
 use super::sender::{Equipment, Receipt, Sender};
-use crate::column::DeviceId;
+use crate::column::{DeviceBuffer, DeviceColumn, DeviceId};
 use crate::completion::{Completion, Ticket};
 use crate::driver::{Direction, SharedDriver, Stream, StreamId};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::memory::{Pinning, Pools, padded};
 use crate::settings::{Settings, Sizes};
 use crate::system::{Stores, Workers, last_level_cache};
@@ -44,8 +44,8 @@ pub(crate) struct Counters {
 }
 
 pub(crate) struct Engine {
-    pub(super) id: DeviceId,
-    pub(super) sizes: Sizes,
+    pub(crate) id: DeviceId,
+    pub(crate) sizes: Sizes,
     pub(super) stores: Stores,
     ring: RingShape,
     ring_is_pinned: bool,
@@ -83,7 +83,7 @@ struct Tally {
 pub(crate) struct Underway<T> {
     completion: Completion,
     tally: Tally,
-    finish: Box<dyn FnOnce() -> T + Send>,
+    finish: Box<dyn FnOnce() -> Result<T> + Send>,
 }
 
 impl<T: 'static> Underway<T> {
@@ -93,8 +93,16 @@ impl<T: 'static> Underway<T> {
 
     /// Adds a step to the making of the result.
     pub(crate) fn map<U>(self, step: impl FnOnce(T) -> U + Send + 'static) -> Underway<U> {
+        self.and_then(|made| Ok(step(made)))
+    }
+
+    /// Adds one that can fail.
+    pub(super) fn and_then<U>(
+        self,
+        step: impl FnOnce(T) -> Result<U> + Send + 'static,
+    ) -> Underway<U> {
         let Self { completion, tally, finish } = self;
-        Underway { completion, tally, finish: Box::new(|| step(finish())) }
+        Underway { completion, tally, finish: Box::new(|| finish().and_then(step)) }
     }
 }
 
@@ -140,6 +148,19 @@ impl Engine {
         &self.equipment.driver
     }
 
+    pub(crate) fn health(&self) -> &Health {
+        &self.equipment.health
+    }
+
+    pub(crate) fn check_owns(&self, column: &DeviceColumn) -> Result<()> {
+        if column.device() == self.id { Ok(()) } else { Err(Error::WrongDevice) }
+    }
+
+    pub(crate) fn check_owns_buffer(&self, buffer: &DeviceBuffer) -> Result<()> {
+        let is_ours = buffer.block().is_none_or(|block| self.pools.device.owns(block));
+        if is_ours { Ok(()) } else { Err(Error::WrongDevice) }
+    }
+
     pub(crate) fn workers(&self) -> &Workers {
         &self.equipment.workers
     }
@@ -173,7 +194,7 @@ impl Engine {
         self.lanes.lock().extend(lane);
         ticket.end(boarded.as_ref().map(drop).map_err(Clone::clone));
         match boarded {
-            Ok(finish) => Ok(Underway { completion, tally, finish: Box::new(finish) }),
+            Ok(finish) => Ok(Underway { completion, tally, finish: Box::new(|| Ok(finish())) }),
             Err(error) => Err(completion.wait().err().unwrap_or(error)),
         }
     }
@@ -190,8 +211,7 @@ impl Engine {
             self.driver().note_wait();
         }
         completion.wait()?;
-        self.count(tally);
-        Ok(finish())
+        finish().inspect(|_| self.count(tally))
     }
 
     fn count(&self, Tally { direction, traffic, fell_back, .. }: Tally) {

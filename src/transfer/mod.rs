@@ -3,6 +3,7 @@
 
 mod describe;
 mod download;
+mod earlier;
 mod engine;
 mod lane;
 mod piece;
@@ -15,6 +16,7 @@ mod shapes;
 mod source;
 mod stream;
 mod upload;
+mod wrap;
 
 pub use download::DownloadOptions;
 pub(crate) use engine::Engine;

@@ -27,8 +27,8 @@ impl Piece {
     }
 
     /// Copies through a slot. The spans' host addresses count from the slot's start, and cover it
-    /// from there without gaps. `staging` fills the slot before an upload, or empties it after a
-    /// download.
+    /// from there in order, with no gaps but a download's padding. `staging` fills the slot before an
+    /// upload, or empties it after a download.
     ///
     /// # Safety
     /// As for [`Piece::direct`], for the device's side.
@@ -36,8 +36,8 @@ impl Piece {
         spans: Vec<Span>,
         staging: impl FnOnce(&mut [u8]) + Send + 'static,
     ) -> Self {
-        // SAFETY: the caller's promise; `enqueue` answers for the host's side.
-        Self { staged: true, staging: Some(Box::new(staging)), ..unsafe { Self::direct(spans) } }
+        let len = spans.last().map_or(0, |span| span.host + span.len);
+        Self { spans, len, staged: true, staging: Some(Box::new(staging)) }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -73,19 +73,19 @@ impl Piece {
     }
 }
 
-/// Whether copies may still be started.
+/// Whether copies and kernels may still be started.
 #[derive(Default)]
-pub(super) struct Health(OnceLock<Error>);
+pub(crate) struct Health(OnceLock<Error>);
 
 impl Health {
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         self.0.get().cloned().map_or(Ok(()), Err)
     }
 
     /// After a failed call, waits out whatever is still queued on the stream, so that its memory
     /// can be released. Where even that fails, the device counts as lost: no later transfer runs,
     /// so none can meet a stray copy in memory that it reuses.
-    pub(super) fn drain(&self, driver: &dyn Driver, stream: &StreamId) {
+    pub(crate) fn drain(&self, driver: &dyn Driver, stream: &StreamId) {
         let Err(error) = driver.synchronize(stream).or_else(|_| driver.synchronize(stream)) else {
             return;
         };

@@ -31,11 +31,20 @@ pub(super) trait Course {
     /// The bytes that the source's next batch adds to those before it.
     fn size(&mut self, batch: &Self::In) -> usize;
 
-    /// Whether `next` may join a unit that starts with `first`, making `bytes` in all.
-    fn merges(&self, first: &Self::In, next: &Self::In, bytes: usize) -> bool;
+    /// Whether the next batch may join a unit that starts with the first, making these bytes in all.
+    fn merges(&self, _first: &Self::In, _next: &Self::In, _bytes: usize) -> bool {
+        false
+    }
 
-    /// Whether a unit of `bytes` could take any more.
-    fn has_room(&self, bytes: usize) -> bool;
+    /// Whether a unit of this size could take any more.
+    fn has_room(&self, _bytes: usize) -> bool {
+        false
+    }
+
+    /// Such a batch travels alone, so that it takes no earlier one down with it.
+    fn may_fail_on_landing(_batch: &Self::In) -> bool {
+        false
+    }
 
     /// Releases what earlier launches kept for later ones. True if there was any.
     fn forget(&mut self) -> bool;
@@ -193,7 +202,8 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
     /// Launches what is waiting, or else a start of it that will go. Only a batch that fails alone,
     /// with nothing before it under way, ends the stream.
     fn launch(&mut self) -> bool {
-        let mut count = self.waiting.len();
+        let alone = self.waiting.iter().position(|unit| C::may_fail_on_landing(&unit.batches[0]));
+        let mut count = alone.map_or(self.waiting.len(), |position| position.max(1));
         loop {
             let units = &self.waiting[..count];
             match self.course.launch(&self.engine, units, self.underway.len()) {

@@ -7,15 +7,18 @@ use arrow_array::types::{
     ArrowDictionaryKeyType, ArrowPrimitiveType, ByteArrayType, ByteViewType, RunEndIndexType,
 };
 use arrow_array::*;
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::{Field, Schema, SchemaRef};
 
 use self::sealed::{Merges, Receives, Sends, Started, Via};
 
 use super::describe::Dictionaries;
-use super::download::{DownloadOptions, Earlier};
+use super::download::DownloadOptions;
+use super::earlier::Earlier;
 use super::engine::{Engine, Underway};
-use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, check_nesting, check_schemas};
-use crate::error::{Error, Result};
+use crate::column::{
+    DeviceBatch, DeviceColumn, DeviceTable, Resident, check_chunk_types, check_schemas,
+};
+use crate::error::Result;
 
 /// What [`Device::upload`](crate::Device::upload) takes. The trait is sealed.
 ///
@@ -38,7 +41,7 @@ pub trait Upload: Sends<Self::Resident> {
 /// | [`DeviceBatch`] | [`RecordBatch`] |
 /// | [`DeviceColumn`] | [`ArrayRef`] |
 /// | [`DeviceTable`] | `Vec<RecordBatch>` |
-pub trait Download: Receives<Self::Host> {
+pub trait Download: Resident + Receives<Self::Host> {
     /// What it becomes on the host.
     type Host;
 }
@@ -106,11 +109,11 @@ uploads!(
     [] Vec<RecordBatch>,
 );
 
-uploads!(DeviceColumn, |array, engine| engine.upload_chunks([array as &dyn Array])?, ['a] dyn Array + 'a);
+uploads!(DeviceColumn, |array, engine| engine.upload_chunks([array as &dyn Array], None)?, ['a] dyn Array + 'a);
 
 uploads!(
     DeviceColumn,
-    |array, engine| engine.upload_chunks([array as &dyn Array])?,
+    |array, engine| engine.upload_chunks([array as &dyn Array], None)?,
     [] ArrayRef,
     [] NullArray,
     [] BooleanArray,
@@ -147,18 +150,8 @@ impl UploadMerged for ArrayRef {
 
 impl Merges<DeviceColumn> for ArrayRef {
     fn merge(arrays: &[Self], Via(engine): Via<'_>) -> Result<Started<DeviceColumn>> {
-        let refuse = |reason: String| Err(Error::CannotMerge { column: String::new(), reason });
-        let Some(expected) = arrays.first().map(|array| array.data_type()) else {
-            return refuse("without a chunk it has no type".into());
-        };
-        arrays.iter().try_for_each(|array| check_nesting(array.data_type(), ""))?;
-        if let Some(index) = arrays.iter().position(|array| array.data_type() != expected) {
-            return refuse(format!(
-                "chunk {index} is {}, not {expected}",
-                arrays[index].data_type()
-            ));
-        }
-        Ok(Started(engine.upload_chunks(arrays.iter().map(|array| &**array))?))
+        check_chunk_types(arrays.iter().map(|array| array.data_type()))?;
+        Ok(Started(engine.upload_chunks(arrays.iter().map(|array| &**array), None)?))
     }
 }
 
@@ -182,15 +175,15 @@ macro_rules! downloads {
 }
 
 downloads!(DeviceColumn => ArrayRef, |column, engine, options| {
-    engine.download(vec![column.clone()], options, None)?.map(only)
+    engine.download_column(column, options)?
 });
 
 downloads!(DeviceBatch => RecordBatch, |batch, engine, options| {
-    engine.download_batches(vec![batch.clone()], options, None)?.map(only)
+    engine.download_batches(Arc::new([batch.clone()]), options, None)?.map(only)
 });
 
 downloads!(DeviceTable => Vec<RecordBatch>, |table, engine, options| {
-    engine.download_batches(table.batches().to_vec(), options, None)?
+    engine.download_batches(table.batches().into(), options, None)?
 });
 
 fn only<T>(mut one: Vec<T>) -> T {
@@ -198,12 +191,13 @@ fn only<T>(mut one: Vec<T>) -> T {
 }
 
 impl Engine {
-    fn upload_chunks<'a>(
+    pub(crate) fn upload_chunks<'a>(
         &self,
         chunks: impl IntoIterator<Item = &'a dyn Array>,
+        field: Option<&Field>,
     ) -> Result<Underway<DeviceColumn>> {
         Ok(self
-            .upload([chunks], None, |description, chunks| description.push(chunks, None))?
+            .upload([chunks], None, |description, chunks| description.push(chunks, field))?
             .map(only))
     }
 
@@ -248,14 +242,28 @@ impl Engine {
         }))
     }
 
+    pub(crate) fn download_column(
+        &self,
+        column: &DeviceColumn,
+        options: &DownloadOptions,
+    ) -> Result<Underway<ArrayRef>> {
+        Ok(self.download(vec![column.clone()], |_| String::new(), options, None)?.map(only))
+    }
+
     pub(crate) fn download_batches(
         &self,
-        batches: Vec<DeviceBatch>,
+        batches: Arc<[DeviceBatch]>,
         options: &DownloadOptions,
         stream: Option<&mut Earlier>,
     ) -> Result<Underway<Vec<RecordBatch>>> {
         let columns = batches.iter().flat_map(DeviceBatch::columns).cloned().collect();
-        Ok(self.download(columns, options, stream)?.map(move |arrays| {
+
+        let named = batches.clone();
+        let name_of = move |index| {
+            let mut fields = named.iter().flat_map(|batch| batch.schema().fields());
+            fields.nth(index).map(|field| field.name().clone()).unwrap_or_default()
+        };
+        Ok(self.download(columns, name_of, options, stream)?.map(move |arrays| {
             let mut arrays = arrays.into_iter();
             let on_host = |batch: &DeviceBatch| {
                 let arrays = arrays.by_ref().take(batch.num_columns()).collect();

@@ -10,10 +10,11 @@ use arrow_schema::{ArrowError, SchemaRef};
 
 use self::sealed::Yields;
 use super::describe::{Description, Dictionaries};
-use super::download::{DownloadOptions, Earlier};
+use super::download::DownloadOptions;
+use super::earlier::Earlier;
 use super::engine::{Engine, Underway};
 use super::pipeline::{Course, Pipeline, Unit};
-use crate::column::{DeviceBatch, DeviceBuffer};
+use crate::column::{DeviceBatch, DeviceColumn, Window};
 use crate::error::{Error, Result};
 use crate::settings::Settings;
 
@@ -102,8 +103,11 @@ impl Course for Up {
     }
 }
 
-#[derive(Default)]
+/// Gives a batch that is cheaper to download, if there is one.
+pub(crate) type Trim = Box<dyn Fn(&DeviceBatch) -> Option<DeviceBatch> + Send + Sync>;
+
 struct Down {
+    trim: Trim,
     options: DownloadOptions,
     /// The addresses of the last batch's dictionary buffers.
     counted: HashSet<u64>,
@@ -116,23 +120,18 @@ impl Course for Down {
 
     fn size(&mut self, batch: &DeviceBatch) -> usize {
         let (before, mut repeated) = (mem::take(&mut self.counted), 0);
-        let mut count = |buffer: &DeviceBuffer| {
-            let is_new =
-                self.counted.insert(buffer.address()) && !before.contains(&buffer.address());
-            repeated += if is_new { 0 } else { buffer.len() };
+        let mut count = |window: Window<'_>| {
+            let is_new = self.counted.insert(window.address) && !before.contains(&window.address);
+            repeated += if is_new { 0 } else { window.len };
         };
         for column in batch.columns() {
-            column.for_each_dictionary(&mut |values| values.for_each_buffer(&mut count));
+            column.for_each_dictionary(&mut |values| values.for_each_window(&mut count));
         }
         batch.bytes() - repeated
     }
 
-    fn merges(&self, _: &DeviceBatch, _: &DeviceBatch, _: usize) -> bool {
-        false
-    }
-
-    fn has_room(&self, _: usize) -> bool {
-        false
+    fn may_fail_on_landing(batch: &DeviceBatch) -> bool {
+        !batch.columns().iter().all(DeviceColumn::is_trusted)
     }
 
     fn forget(&mut self) -> bool {
@@ -145,7 +144,8 @@ impl Course for Down {
         units: &[Unit<DeviceBatch>],
         own_transfers: usize,
     ) -> Result<Underway<Vec<RecordBatch>>> {
-        let batches = units.iter().flat_map(|unit| &unit.batches).cloned().collect();
+        let trimmed = |batch| (self.trim)(batch).unwrap_or_else(|| batch.clone());
+        let batches = units.iter().flat_map(|unit| &unit.batches).map(trimmed).collect();
         self.earlier.underway = own_transfers;
         engine.download_batches(batches, &self.options, Some(&mut self.earlier))
     }
@@ -176,8 +176,14 @@ impl<I: Iterator<Item: StreamItem<RecordBatch>>> UploadStream<I> {
 }
 
 impl<I: Iterator<Item: StreamItem<DeviceBatch>>> DownloadStream<I> {
-    pub(crate) fn new(engine: &Arc<Engine>, settings: &Settings, source: I) -> Self {
-        Self(Pipeline::new(engine, settings, Down::default(), source.map(Yields::into_batch as _)))
+    pub(crate) fn new(engine: &Arc<Engine>, settings: &Settings, trim: Trim, source: I) -> Self {
+        let (options, counted, earlier) = Default::default();
+        Self(Pipeline::new(
+            engine,
+            settings,
+            Down { trim, options, counted, earlier },
+            source.map(Yields::into_batch as _),
+        ))
     }
 
     /// Downloads every batch with these options.

@@ -189,7 +189,7 @@ impl Engine {
                 .collect(),
         };
         // SAFETY: an outline and its sources are a valid array, and nobody sees it before they land.
-        unsafe { DeviceColumn::new(node, self.id) }
+        unsafe { DeviceColumn::new(node, self.id, true) }
     }
 }
 

@@ -152,6 +152,10 @@ impl Context {
         Ok((Self { device, handle: handle as usize }, info))
     }
 
+    pub(super) fn handle(&self) -> sys::CUcontext {
+        self.handle as sys::CUcontext
+    }
+
     /// Runs `calls` with the context current, then restores whatever the thread had.
     pub(super) fn with<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
         // Otherwise our calls would spoil a graph that the application is capturing on any thread.
@@ -159,7 +163,7 @@ impl Context {
         // SAFETY: the context is retained while `self` lives, and the last two calls undo the first
         // two. They fail only where `calls` has failed too.
         let result = visit(|| unsafe {
-            call!(cuCtxPushCurrent_v2(self.handle as sys::CUcontext))?;
+            call!(cuCtxPushCurrent_v2(self.handle()))?;
             sys::cuThreadExchangeStreamCaptureMode(&mut capture_mode);
             let result = calls();
             sys::cuThreadExchangeStreamCaptureMode(&mut capture_mode);

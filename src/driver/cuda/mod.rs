@@ -3,20 +3,25 @@
 //! An application may build cudarc for any CUDA version, so this uses only what all of them share.
 
 mod context;
+mod modules;
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr;
+use std::sync::Arc;
 
 use cudarc::driver::sys;
 
-use self::context::{Context, call};
-use super::{DeviceInfo, Direction, Driver, EventId, Span, StreamId};
-use crate::error::Result;
+use self::context::{Context, call, check};
+use self::modules::Modules;
+use super::{
+    DeviceInfo, DeviceSelector, Direction, Driver, EventId, Launch, Span, StreamId, THREADS,
+};
+use crate::error::{Error, Result};
 
 pub(super) struct Cuda {
-    context: Context,
+    modules: Arc<Modules>,
     pool: usize,
     info: DeviceInfo,
 }
@@ -37,15 +42,38 @@ impl Cuda {
     pub(super) fn open(ordinal: u32) -> Result<Self> {
         let (context, info) = Context::open(ordinal)?;
         let pool = context.with(|| create_pool(ordinal))? as usize;
-        let cuda = Self { context, pool, info };
+        let cuda = Self { modules: Modules::of(context), pool, info };
         // By default the pool would empty itself at every wait. `trim` decides that instead.
         let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
         let mut never = u64::MAX;
         // SAFETY: the pool is live, and this attribute is a `u64`.
-        cuda.context.with(|| unsafe {
+        cuda.with(|| unsafe {
             call!(cuMemPoolSetAttribute(cuda.pool(), threshold, (&raw mut never).cast()))
         })?;
         Ok(cuda)
+    }
+
+    fn with<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.modules.context.with(calls)
+    }
+
+    /// Whether this GPU's kernels can read the byte under this very address.
+    fn can_read(&self, address: u64) -> Result<bool> {
+        use sys::CUpointer_attribute::*;
+        let mut wanted = [
+            CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+            CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+            CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        ];
+        let (mut mapped, mut kind, mut ordinal) = (0_u64, 0_u32, 0_u32);
+        let mut answers: [*mut c_void; 3] =
+            [(&raw mut mapped).cast(), (&raw mut kind).cast(), (&raw mut ordinal).cast()];
+        // SAFETY: each answer has its attribute's type. Unknown memory answers zeros, and no error.
+        self.with(|| unsafe {
+            call!(cuPointerGetAttributes(3, wanted.as_mut_ptr(), answers.as_mut_ptr(), address))
+        })?;
+        let is_host = kind == sys::CUmemorytype::CU_MEMORYTYPE_HOST as u32;
+        Ok(mapped == address && (is_host || self.info.selector == DeviceSelector::Cuda(ordinal)))
     }
 
     fn pool(&self) -> sys::CUmemoryPool {
@@ -72,7 +100,7 @@ fn create_pool(ordinal: u32) -> Result<sys::CUmemoryPool> {
 impl Drop for Cuda {
     fn drop(&mut self) {
         // SAFETY: the pool is live, and the driver keeps it until its last free has run.
-        let _ = self.context.with(|| unsafe { call!(cuMemPoolDestroy(self.pool())) });
+        let _ = self.with(|| unsafe { call!(cuMemPoolDestroy(self.pool())) });
     }
 }
 
@@ -86,52 +114,78 @@ impl Driver for Cuda {
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         let mut stream = ptr::null_mut();
         // SAFETY: writes a local.
-        self.context.with(|| unsafe { call!(cuStreamCreate(&mut stream, flags)) })?;
+        self.with(|| unsafe { call!(cuStreamCreate(&mut stream, flags)) })?;
         Ok(StreamId(stream as usize))
     }
 
     unsafe fn destroy_stream(&self, stream: &StreamId) {
         // SAFETY: the stream is live, and the caller is done with it.
-        let _ = self.context.with(|| unsafe { call!(cuStreamDestroy_v2(stream.raw())) });
+        let _ = self.with(|| unsafe { call!(cuStreamDestroy_v2(stream.raw())) });
+    }
+
+    unsafe fn borrow_stream(&self, handle: usize) -> Result<StreamId> {
+        let (stream, mut context) = (StreamId(handle), ptr::null_mut());
+        let mut capture = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the stream is live, and each writes a local.
+        self.with(|| unsafe { call!(cuStreamIsCapturing(stream.raw(), &mut capture)) })?;
+        if capture != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
+            return Err(Error::invalid_argument(
+                "a graph outlives a loan, and this stream is capturing one",
+            ));
+        }
+        // SAFETY: as above.
+        self.with(|| unsafe { call!(cuStreamGetCtx(stream.raw(), &mut context)) })?;
+        if context != self.modules.context.handle() {
+            return Err(Error::invalid_argument("the stream is not of this GPU's primary context"));
+        }
+        Ok(stream)
     }
 
     fn synchronize(&self, stream: &StreamId) -> Result<()> {
         // SAFETY: the stream is live.
-        self.context.with(|| unsafe { call!(cuStreamSynchronize(stream.raw())) })
+        self.with(|| unsafe { call!(cuStreamSynchronize(stream.raw())) })
     }
 
     fn create_event(&self) -> Result<EventId> {
         let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         let mut event = ptr::null_mut();
         // SAFETY: writes a local.
-        self.context.with(|| unsafe { call!(cuEventCreate(&mut event, flags)) })?;
+        self.with(|| unsafe { call!(cuEventCreate(&mut event, flags)) })?;
         Ok(EventId(event as usize))
     }
 
     unsafe fn destroy_event(&self, event: &EventId) {
         // SAFETY: the event is live, and the caller is done with it.
-        let _ = self.context.with(|| unsafe { call!(cuEventDestroy_v2(event.raw())) });
+        let _ = self.with(|| unsafe { call!(cuEventDestroy_v2(event.raw())) });
     }
 
     fn record(&self, event: &EventId, stream: &StreamId) -> Result<()> {
         // SAFETY: both are live.
-        self.context.with(|| unsafe { call!(cuEventRecord(event.raw(), stream.raw())) })
+        self.with(|| unsafe { call!(cuEventRecord(event.raw(), stream.raw())) })
     }
 
     fn stream_wait(&self, stream: &StreamId, event: &EventId) -> Result<()> {
         // SAFETY: both are live.
-        self.context.with(|| unsafe { call!(cuStreamWaitEvent(stream.raw(), event.raw(), 0)) })
+        self.with(|| unsafe { call!(cuStreamWaitEvent(stream.raw(), event.raw(), 0)) })
     }
 
     fn wait_event(&self, event: &EventId) -> Result<()> {
         // SAFETY: the event is live.
-        self.context.with(|| unsafe { call!(cuEventSynchronize(event.raw())) })
+        self.with(|| unsafe { call!(cuEventSynchronize(event.raw())) })
+    }
+
+    fn has_passed(&self, event: &EventId) -> Result<bool> {
+        // SAFETY: the event is live.
+        self.with(|| match unsafe { sys::cuEventQuery(event.raw()) } {
+            sys::CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            result => check("cuEventQuery", result).map(|()| true),
+        })
     }
 
     fn allocate(&self, len: usize, stream: &StreamId) -> Result<u64> {
         let mut address = 0;
         // SAFETY: the pool and the stream are live, and it writes a local.
-        self.context.with(|| unsafe {
+        self.with(|| unsafe {
             call!(cuMemAllocFromPoolAsync(&mut address, len, self.pool(), stream.raw()))
         })?;
         Ok(address)
@@ -139,19 +193,19 @@ impl Driver for Cuda {
 
     unsafe fn free(&self, address: u64, _len: usize, stream: &StreamId) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.context.with(|| unsafe { call!(cuMemFreeAsync(address, stream.raw())) })
+        self.with(|| unsafe { call!(cuMemFreeAsync(address, stream.raw())) })
     }
 
     fn trim(&self, keep: usize) -> Result<()> {
         // SAFETY: the pool is live, and only unused memory goes.
-        self.context.with(|| unsafe { call!(cuMemPoolTrimTo(self.pool(), keep)) })
+        self.with(|| unsafe { call!(cuMemPoolTrimTo(self.pool(), keep)) })
     }
 
     fn pool_bytes(&self) -> Result<usize> {
         let reserved = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
         let mut bytes = 0_u64;
         // SAFETY: the pool is live, and this attribute is a `u64`.
-        self.context.with(|| unsafe {
+        self.with(|| unsafe {
             call!(cuMemPoolGetAttribute(self.pool(), reserved, (&raw mut bytes).cast()))
         })?;
         Ok(bytes as usize)
@@ -160,20 +214,27 @@ impl Driver for Cuda {
     fn free_bytes(&self) -> Result<usize> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: writes two locals.
-        self.context.with(|| unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) })?;
+        self.with(|| unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) })?;
         Ok(free)
+    }
+
+    fn admit_foreign(&self, memory: Range<u64>) -> Result<()> {
+        if self.can_read(memory.start)? && self.can_read(memory.end - 1)? {
+            return Ok(());
+        }
+        Err(Error::invalid_argument(format!("{memory:#x?} is no memory of {}", self.info.selector)))
     }
 
     unsafe fn pin(&self, address: usize, len: usize) -> Result<()> {
         // Portable, so that a result is also pinned for the process's other GPUs.
         let flags = sys::CU_MEMHOSTREGISTER_PORTABLE;
         // SAFETY: the caller's promise.
-        self.context.with(|| unsafe { call!(cuMemHostRegister_v2(address as _, len, flags)) })
+        self.with(|| unsafe { call!(cuMemHostRegister_v2(address as _, len, flags)) })
     }
 
     unsafe fn unpin(&self, address: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.context.with(|| unsafe { call!(cuMemHostUnregister(address as _)) })
+        self.with(|| unsafe { call!(cuMemHostUnregister(address as _)) })
     }
 
     fn is_pinned(&self, range: Range<usize>) -> bool {
@@ -187,7 +248,7 @@ impl Driver for Cuda {
         let mut answers: [*mut c_void; 3] =
             [(&raw mut kind).cast(), (&raw mut start).cast(), (&raw mut len).cast()];
         // SAFETY: each answer has its attribute's type. Unknown memory answers zeros, and no error.
-        let asked = self.context.with(|| unsafe {
+        let asked = self.with(|| unsafe {
             let (wanted, answers) = (wanted.as_mut_ptr(), answers.as_mut_ptr());
             call!(cuPointerGetAttributes(3, wanted, answers, range.start as u64))
         });
@@ -200,7 +261,7 @@ impl Driver for Cuda {
     unsafe fn copy(&self, direction: Direction, span: Span, stream: &StreamId) -> Result<()> {
         let Span { host, device, len } = span;
         // SAFETY: the caller's promise.
-        self.context.with(|| unsafe {
+        self.with(|| unsafe {
             match direction {
                 Direction::Upload => {
                     call!(cuMemcpyHtoDAsync_v2(device, host as _, len, stream.raw()))
@@ -212,10 +273,43 @@ impl Driver for Cuda {
         })
     }
 
-    #[cfg(feature = "testing")]
+    unsafe fn launch(&self, launch: &Launch<'_>, stream: &StreamId) -> Result<()> {
+        let function = self.modules.function(launch.module, launch.name)?;
+        let &Launch { blocks, shared_bytes, argument, .. } = launch;
+        let (threads, mut arguments) = (THREADS as u32, [argument.cast_mut()]);
+        // SAFETY: the caller's promise, and the driver only reads the argument.
+        self.with(|| unsafe {
+            call!(cuLaunchKernel(
+                function,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                shared_bytes,
+                stream.raw(),
+                arguments.as_mut_ptr(),
+                ptr::null_mut()
+            ))
+        })
+    }
+
+    #[cfg(feature = "bench")]
+    unsafe fn copy_on_device(
+        &self,
+        from: u64,
+        to: u64,
+        len: usize,
+        stream: &StreamId,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.with(|| unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, len, stream.raw())) })
+    }
+
     unsafe fn fill(&self, address: u64, len: usize, byte: u8, stream: &StreamId) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.context.with(|| unsafe { call!(cuMemsetD8Async(address, byte, len, stream.raw())) })
+        self.with(|| unsafe { call!(cuMemsetD8Async(address, byte, len, stream.raw())) })
     }
 
     #[cfg(feature = "testing")]
@@ -225,6 +319,6 @@ impl Driver for Cuda {
         }
         let micros = ptr::without_provenance_mut(duration.as_micros() as usize);
         // SAFETY: the function makes no CUDA call, and its argument is a plain number.
-        self.context.with(|| unsafe { call!(cuLaunchHostFunc(stream.raw(), Some(sleep), micros)) })
+        self.with(|| unsafe { call!(cuLaunchHostFunc(stream.raw(), Some(sleep), micros)) })
     }
 }

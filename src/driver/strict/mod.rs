@@ -3,7 +3,8 @@
 mod rules;
 mod wrapper;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::CStr;
 use std::fmt;
 use std::sync::{Arc, Weak};
 use std::thread::{self, ThreadId};
@@ -46,6 +47,12 @@ pub enum Call {
     CopyToDevice,
     /// Queueing a copy to the host.
     CopyToHost,
+    /// Queueing a kernel.
+    Launch,
+    /// Queueing zeros over device memory.
+    Fill,
+    /// Asking whether an event has passed.
+    QueryEvent,
 }
 
 /// How an injected failure looks.
@@ -103,6 +110,8 @@ pub struct Strict(Arc<Mutex<State>>);
 struct State {
     wrapped: Option<Weak<dyn Driver>>,
     rules: Rules,
+    streams: usize,
+    kernels: BTreeSet<&'static CStr>,
     violations: Vec<String>,
     counts: HashMap<Call, u64>,
     waits: HashMap<ThreadId, u64>,
@@ -119,7 +128,7 @@ impl Strict {
         Self::default()
     }
 
-    /// A wrapper that also holds streams back before some copies, as drawn from `seed`.
+    /// A wrapper that also holds streams back before some copies and kernels, as drawn from `seed`.
     pub fn with_delays(seed: u64) -> Self {
         Self(Arc::new(Mutex::new(State { delay_seed: Some(seed), ..State::default() })))
     }
@@ -137,6 +146,11 @@ impl Strict {
     /// How often the current thread has blocked for the device's work since the last reset.
     pub fn waits(&self) -> u64 {
         self.0.lock().waits.get(&thread::current().id()).copied().unwrap_or(0)
+    }
+
+    /// The names of pinframe's kernels that were launched so far, in alphabetical order.
+    pub fn kernels(&self) -> Vec<String> {
+        self.0.lock().kernels.iter().map(|name| name.to_string_lossy().into_owned()).collect()
     }
 
     /// Sets the counts of calls and waits to zero.
@@ -175,11 +189,11 @@ impl Strict {
 
     /// What the device holds from its driver now.
     pub fn live(&self) -> Resources {
-        let rules = &self.0.lock().rules;
+        let State { rules, streams, .. } = &*self.0.lock();
         Resources {
             allocations: rules.allocations(),
             pinned_regions: rules.pinned_regions(),
-            streams: rules.streams.len(),
+            streams: *streams,
             events: rules.events.len(),
         }
     }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use crate::driver::Span;
+use crate::driver::{Access, Span};
 
 /// For each stream, how many of its steps are known to come before some point.
 #[derive(Clone, Default)]
@@ -27,6 +27,7 @@ impl Clock {
 
 struct Region {
     end: usize,
+    /// Its allocation, and the last write of any kernel.
     made: Clock,
     used: Clock,
 }
@@ -59,6 +60,8 @@ pub(super) struct Rules {
     finished: Clock,
     allocations: Regions,
     pinned: Regions,
+    /// Adopted memory, which may overlap anything and whose owner orders its use.
+    pub(super) foreign: Vec<Range<u64>>,
 }
 
 impl Rules {
@@ -72,7 +75,11 @@ impl Rules {
 
     pub(super) fn is_allocated(&mut self, span: Span) -> bool {
         let device = span.device as usize..span.device as usize + span.len;
-        self.allocations.overlapping(&device).is_some()
+        self.allocations.overlapping(&device).is_some() || self.is_foreign(span.device, span.len)
+    }
+
+    fn is_foreign(&self, address: u64, len: usize) -> bool {
+        self.foreign.iter().any(|range| range.start <= address && address + len as u64 <= range.end)
     }
 
     /// Adds a step to a stream, and gives all that comes before or at it.
@@ -121,14 +128,39 @@ impl Rules {
         require(self.finished.follows(&region.used), "unpin while a copy may be running")
     }
 
-    pub(super) fn copy(&mut self, span: Span, stream: usize) -> Verdict {
+    pub(super) fn kernel(&mut self, block: u64, access: Access, stream: usize) -> Verdict {
         let now = self.step(stream);
-        let device = span.device as usize..span.device as usize + span.len;
+        if self.is_foreign(block, 1) {
+            return Ok(());
+        }
+        let region = self.allocations.0.get_mut(&(block as usize));
+        let region = region.ok_or("kernel with no live allocation")?;
+        require(now.follows(&region.made), "kernel is not ordered after its memory was written")?;
+        if access == Access::Write {
+            require(now.follows(&region.used), "write is not ordered after every use")?;
+            region.made = now.clone();
+        }
+        region.used.join(&now);
+        Ok(())
+    }
+
+    /// A copy's or a fill's use of the device.
+    pub(super) fn touch(&mut self, address: u64, len: usize, now: &Clock) -> Verdict {
+        if self.is_foreign(address, len) {
+            return Ok(());
+        }
+        let device = address as usize..address as usize + len;
         let (start, region) =
             self.allocations.overlapping(&device).ok_or("copy with no live allocation")?;
         require(start <= device.start && device.end <= region.end, "copy past an allocation")?;
-        require(now.follows(&region.made), "copy is not ordered after its allocation")?;
-        region.used.join(&now);
+        require(now.follows(&region.made), "copy is not ordered after its memory was written")?;
+        region.used.join(now);
+        Ok(())
+    }
+
+    pub(super) fn copy(&mut self, span: Span, stream: usize) -> Verdict {
+        let now = self.step(stream);
+        self.touch(span.device, span.len, &now)?;
 
         let host = span.host..span.host + span.len;
         if let Some((start, region)) = self.pinned.overlapping(&host) {
@@ -156,12 +188,27 @@ mod tests {
     #[test]
     fn another_stream_needs_an_event_before_use_and_before_free() {
         let mut rules = allocated_on_stream_0();
-        assert_eq!(rules.copy(SPAN, 1), Err("copy is not ordered after its allocation"));
+        assert_eq!(rules.copy(SPAN, 1), Err("copy is not ordered after its memory was written"));
         let allocation = rules.step(0);
         rules.events.insert(7, allocation);
         rules.stream_wait(1, 7);
         assert_eq!(rules.copy(SPAN, 1), Ok(()));
         assert_eq!(rules.free(1000, 100, 0), Err("free is not ordered after every use"));
+    }
+
+    #[test]
+    fn a_kernels_write_follows_every_use_and_precedes_every_read() {
+        let mut rules = allocated_on_stream_0();
+        let allocation = rules.step(0);
+        rules.saw_finish(&allocation);
+        assert_eq!(rules.kernel(1000, Access::Read, 1), Ok(()));
+        assert_eq!(
+            rules.kernel(1000, Access::Write, 0),
+            Err("write is not ordered after every use")
+        );
+        assert_eq!(rules.kernel(1000, Access::Write, 1), Ok(()));
+        assert_eq!(rules.copy(SPAN, 0), Err("copy is not ordered after its memory was written"));
+        assert!(rules.kernel(1000, Access::Read, 0).is_err());
     }
 
     #[test]

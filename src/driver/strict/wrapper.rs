@@ -8,7 +8,9 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::rules::Clock;
 use super::{Call, State};
-use crate::driver::{DeviceInfo, Direction, Driver, EventId, SharedDriver, Span, StreamId};
+use crate::driver::{
+    Access, DeviceInfo, Direction, Driver, EventId, Launch, SharedDriver, Span, StreamId,
+};
 use crate::error::{Error, Result};
 
 const FRESH_POISON: u8 = 0xA5;
@@ -49,13 +51,19 @@ impl Driver for Wrapper {
 
     fn create_stream(&self) -> Result<StreamId> {
         let mut state = self.admit(Call::CreateStream)?;
-        self.driver.create_stream().inspect(|stream| drop(state.rules.step(stream.0)))
+        self.driver.create_stream().inspect(|_| state.streams += 1)
     }
 
     unsafe fn destroy_stream(&self, stream: &StreamId) {
-        self.state.lock().rules.streams.remove(&stream.0);
+        // Its clock stays, in case the driver gives the same name to another.
+        self.state.lock().streams -= 1;
         // SAFETY: the caller's promise.
         unsafe { self.driver.destroy_stream(stream) };
+    }
+
+    unsafe fn borrow_stream(&self, handle: usize) -> Result<StreamId> {
+        // SAFETY: the caller's promise.
+        unsafe { self.driver.borrow_stream(handle) }
     }
 
     fn synchronize(&self, stream: &StreamId) -> Result<()> {
@@ -94,6 +102,21 @@ impl Driver for Wrapper {
         self.wait(Call::WaitEvent, work, || self.driver.wait_event(event))
     }
 
+    fn has_passed(&self, event: &EventId) -> Result<bool> {
+        let work = self.state.lock().rules.events.get(&event.0).cloned().unwrap_or_default();
+        let admitted = self.state.lock().admit(Call::QueryEvent);
+        let passed = match admitted {
+            Ok(()) => self.driver.has_passed(event)?,
+            // As in `even_if_lost`.
+            Err(Error::DeviceLost { .. }) => self.driver.wait_event(event).is_ok(),
+            Err(_) => false,
+        };
+        if passed {
+            self.state.lock().rules.saw_finish(&work);
+        }
+        admitted.map(|()| passed)
+    }
+
     fn allocate(&self, len: usize, stream: &StreamId) -> Result<u64> {
         let mut state = self.admit(Call::Allocate)?;
         state.enforce(if len == 0 { Err("allocation of no bytes") } else { Ok(()) })?;
@@ -127,6 +150,19 @@ impl Driver for Wrapper {
 
     fn free_bytes(&self) -> Result<usize> {
         self.driver.free_bytes()
+    }
+
+    fn admit_foreign(&self, memory: Range<u64>) -> Result<()> {
+        self.driver.admit_foreign(memory.clone())?;
+        self.state.lock().rules.foreign.push(memory);
+        Ok(())
+    }
+
+    fn dismiss_foreign(&self, memory: Range<u64>) {
+        let foreign = &mut self.state.lock().rules.foreign;
+        if let Some(index) = foreign.iter().position(|admitted| *admitted == memory) {
+            foreign.swap_remove(index);
+        }
     }
 
     unsafe fn pin(&self, address: usize, len: usize) -> Result<()> {
@@ -167,7 +203,34 @@ impl Driver for Wrapper {
         unsafe { self.driver.copy(direction, span, stream) }
     }
 
+    unsafe fn launch(&self, launch: &Launch<'_>, stream: &StreamId) -> Result<()> {
+        let mut state = self.admit(Call::Launch)?;
+        state.enforce(if launch.blocks == 0 { Err("launch of no blocks") } else { Ok(()) })?;
+        state.kernels.insert(launch.name);
+        if let Some(delay) = state.next_delay() {
+            self.driver.pause(delay, stream)?;
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.driver.launch(launch, stream) }
+    }
+
+    #[cfg(feature = "bench")]
+    unsafe fn copy_on_device(
+        &self,
+        from: u64,
+        to: u64,
+        len: usize,
+        stream: &StreamId,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.driver.copy_on_device(from, to, len, stream) }
+    }
+
     unsafe fn fill(&self, address: u64, len: usize, byte: u8, stream: &StreamId) -> Result<()> {
+        let mut state = self.admit(Call::Fill)?;
+        let now = state.rules.step(stream.0);
+        let verdict = state.rules.touch(address, len, &now);
+        state.enforce(verdict)?;
         // SAFETY: the caller's promise.
         unsafe { self.driver.fill(address, len, byte, stream) }
     }
@@ -178,5 +241,12 @@ impl Driver for Wrapper {
 
     fn note_wait(&self) {
         self.state.lock().note_wait();
+    }
+
+    fn note_use(&self, block: u64, access: Access, stream: &StreamId) {
+        let mut state = self.state.lock();
+        let verdict = state.rules.kernel(block, access, stream.0);
+        // The kernels are queued already, so the list of violations is all that can tell.
+        let _ = state.enforce(verdict);
     }
 }

@@ -9,10 +9,10 @@ use polars_arrow::array::new_empty_array;
 
 use super::dtype::{polars_dtype, repeated_name};
 use super::from_arrow::FromArrow;
-use super::origin::Origin;
+use super::origin::Facts;
 use super::relayout::{check_rows, physical_type};
 use super::{Converted, Refusal};
-use crate::column::{DeviceBatch, DeviceColumn};
+use crate::column::{DeviceBatch, DeviceColumn, Kept};
 use crate::error::Result;
 use crate::transfer::{DownloadOptions, Engine};
 
@@ -21,7 +21,7 @@ struct Plan {
     name: PlSmallStr,
     dtype: DataType,
     sorted: IsSorted,
-    /// For each chunk, whether it came from Polars with this dtype.
+    /// For each chunk, whether its values came from Polars with this dtype.
     native: Vec<bool>,
 }
 
@@ -29,15 +29,15 @@ impl Plan {
     fn new(field: &Field, chunks: &[&DeviceColumn]) -> Result<Self> {
         let dtype = || {
             check_rows(chunks.iter().map(|chunk| chunk.len()).fold(0, usize::saturating_add))?;
-            let origin = chunks.iter().find_map(|chunk| Origin::of(chunk));
+            let origin = chunks.iter().find_map(|chunk| Facts::of(chunk, Kept::Type));
             origin.map_or_else(|| polars_dtype(field), |origin| Ok(origin.dtype.clone()))
         };
         let dtype = dtype().map_err(|refusal| refusal.of_column(field.name()))?;
         let native = chunks
             .iter()
-            .map(|chunk| Origin::of(chunk).is_some_and(|origin| origin.dtype == dtype))
+            .map(|chunk| Facts::of(chunk, Kept::Values).is_some_and(|origin| origin.dtype == dtype))
             .collect();
-        Ok(Self { name: field.name().into(), dtype, sorted: Origin::sortedness(chunks), native })
+        Ok(Self { name: field.name().into(), dtype, sorted: Facts::sortedness(chunks), native })
     }
 
     fn series<'a>(&self, arrays: impl Iterator<Item = &'a ArrayRef>) -> Result<Series> {
@@ -82,9 +82,9 @@ pub(super) fn download_series(
     column: &DeviceColumn,
     options: &DownloadOptions,
 ) -> Result<Series> {
-    let name = Origin::of(column).map_or("", |origin| origin.name.as_str());
+    let name = column.origin.as_ref().map_or("", |origin| &origin.name);
     let plan = Plan::new(&Field::new(name, column.data_type().clone(), true), &[column])?;
-    plan.series(engine.wait(engine.download(vec![column.clone()], options, None)?)?.iter())
+    plan.series([&engine.wait(engine.download_column(column, options)?)?].into_iter())
 }
 
 pub(super) fn download_frame(
@@ -101,7 +101,9 @@ pub(super) fn download_frame(
     };
     let plans = schema.fields().iter().enumerate().map(plan).collect::<Result<Vec<_>>>()?;
     let columns = batches.iter().flat_map(DeviceBatch::columns).cloned().collect();
-    let arrays = engine.wait(engine.download(columns, options, None)?)?;
+    let fields = schema.fields().clone();
+    let name_of = move |index: usize| fields[index % fields.len()].name().clone();
+    let arrays = engine.wait(engine.download(columns, name_of, options, None)?)?;
     assemble(&plans, &arrays, batches.iter().map(DeviceBatch::num_rows).sum())
 }
 

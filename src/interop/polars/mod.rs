@@ -20,7 +20,7 @@ use self::sealed::{ReceivesPolars, SendsPolars};
 pub(crate) use self::upload::upload_merged;
 #[cfg(feature = "bench")]
 pub(crate) use self::{download::frame_of, upload::arrow_chunks};
-use crate::column::{DeviceBatch, DeviceColumn, DeviceTable};
+use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Resident};
 use crate::error::{Error, Result};
 use crate::transfer::{DownloadOptions, Via};
 
@@ -41,7 +41,7 @@ pub trait UploadPolars: SendsPolars<Self::Resident> {
 /// | --- | --- |
 /// | [`DeviceTable`] or [`DeviceBatch`] | [`DataFrame`] |
 /// | [`DeviceColumn`] | [`Series`], with the name that it had in Polars, if any |
-pub trait DownloadPolars: ReceivesPolars<Self::Host> {
+pub trait DownloadPolars: Resident + ReceivesPolars<Self::Host> {
     /// What it becomes on the host.
     type Host;
 }

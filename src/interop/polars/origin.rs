@@ -2,59 +2,43 @@
 
 use std::sync::Arc;
 
-use polars::prelude::{Column, DataType, PlSmallStr};
+use polars::prelude::{Column, DataType};
 use polars::series::IsSorted;
 
-use crate::column::DeviceColumn;
+use crate::column::{DeviceColumn, Kept, Origin};
 
-pub(super) struct Origin {
-    pub(super) name: PlSmallStr,
+pub(super) struct Facts {
     /// Holding it also keeps a categorical's mapping alive, and so the meaning of its keys.
     pub(super) dtype: DataType,
     sorted: IsSorted,
 }
 
-/// One batch's share of an uploaded column.
-struct Share {
-    origin: Arc<Origin>,
-    position: usize,
+/// The origin of the column's first batch.
+pub(super) fn origin_of(column: &Column) -> Origin {
+    let about = Arc::new(Facts { dtype: column.dtype().clone(), sorted: column.is_sorted_flag() });
+    Origin { name: column.name().as_str().into(), about, batch: 0, kept: Kept::Order }
 }
 
-impl Origin {
-    pub(super) fn new(column: &Column) -> Arc<Self> {
-        let (name, dtype) = (column.name().clone(), column.dtype().clone());
-        Arc::new(Self { name, dtype, sorted: column.is_sorted_flag() })
-    }
-
-    pub(super) fn mark(
-        self: &Arc<Self>,
-        mut column: DeviceColumn,
-        position: usize,
-    ) -> DeviceColumn {
-        column.origin = Some(Arc::new(Share { origin: self.clone(), position }));
-        column
-    }
-
-    pub(super) fn of(column: &DeviceColumn) -> Option<&Self> {
-        share_of(column).map(|share| &*share.origin)
+impl Facts {
+    /// Those of a column that has kept at least this much.
+    pub(super) fn of(column: &DeviceColumn, kept: Kept) -> Option<&Self> {
+        column.origin.as_ref().filter(|origin| origin.kept >= kept)?.about.downcast_ref()
     }
 
     /// Polars trusts this flag. A user can put batches together in any way, so it holds only for
-    /// shares of one upload in their own order.
+    /// those of one upload in their own order.
     pub(super) fn sortedness(chunks: &[&DeviceColumn]) -> IsSorted {
-        let follows = |one: &Share, next: &Share| {
-            Arc::ptr_eq(&one.origin, &next.origin) && one.position < next.position
-        };
-        let shares: Option<Vec<&Share>> = chunks.iter().map(|chunk| share_of(chunk)).collect();
-        match shares.as_deref() {
-            Some(all @ [first, ..]) if all.is_sorted_by(|one, next| follows(one, next)) => {
-                first.origin.sorted
+        let follows = |one: &DeviceColumn, next: &DeviceColumn| match (&one.origin, &next.origin) {
+            (Some(one), Some(next)) => {
+                Arc::ptr_eq(&one.about, &next.about)
+                    && one.batch < next.batch
+                    && next.kept == Kept::Order
             }
-            _ => IsSorted::Not,
-        }
+            _ => false,
+        };
+        let facts = chunks.first().and_then(|first| Self::of(first, Kept::Order));
+        facts
+            .filter(|_| chunks.is_sorted_by(|one, next| follows(one, next)))
+            .map_or(IsSorted::Not, |facts| facts.sorted)
     }
-}
-
-fn share_of(column: &DeviceColumn) -> Option<&Share> {
-    column.origin.as_ref()?.downcast_ref()
 }

@@ -16,11 +16,9 @@ use polars_arrow::types::NativeType;
 
 use super::memory::to_polars_buffer;
 use super::{Converted, refuse};
+use crate::column::MAX_PAYLOAD;
 
 const NANOSECONDS_A_DAY: i64 = 86_400_000_000_000;
-
-/// Other readers take a view's offset as signed.
-const MAX_PAYLOAD: usize = i32::MAX as usize;
 
 pub(super) fn physical_type(dtype: &DataType) -> ArrowDataType {
     dtype.to_physical().to_arrow(CompatLevel::newest())

@@ -11,9 +11,9 @@ use polars_arrow::array::Array;
 
 use super::Refusal;
 use super::field::arrow_field;
-use super::origin::Origin;
+use super::origin::origin_of;
 use super::to_arrow::ToArrow;
-use crate::column::{DeviceBatch, DeviceColumn, DeviceTable};
+use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Origin};
 use crate::error::Result;
 use crate::transfer::Engine;
 
@@ -67,11 +67,13 @@ fn upload(engine: &Engine, columns: &[Column], ends: &[usize]) -> Result<DeviceT
     })?;
     // While the bytes travel.
     drop((converter, chunks));
-    let origins: Vec<_> = columns.iter().map(Origin::new).collect();
+    let origins: Vec<_> = columns.iter().map(origin_of).collect();
     let mut resident = engine.wait(underway)?.into_iter();
-    let batch = |(position, &len): (usize, &usize)| {
-        let columns =
-            origins.iter().zip(&mut resident).map(|(origin, column)| origin.mark(column, position));
+    let batch = |(batch, &len): (usize, &usize)| {
+        let columns = origins.iter().zip(&mut resident).map(|(origin, mut column)| {
+            column.origin = Some(Arc::new(Origin { batch, ..origin.clone() }));
+            column
+        });
         // SAFETY: each column was converted to its field's type, and has `len` rows.
         unsafe { DeviceBatch::new(schema.clone(), columns.collect(), len) }
     };

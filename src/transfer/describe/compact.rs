@@ -5,12 +5,10 @@ use std::sync::Arc;
 use arrow_buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 
+use crate::column::MAX_PAYLOAD;
 use crate::transfer::source::{Computed, Source};
 
 const VIEW: usize = size_of::<u128>();
-
-/// Other readers take a view's offset as signed.
-pub(super) const MAX_PAYLOAD: usize = i32::MAX as usize;
 
 const ROWS_PER_MARK: usize = 1024;
 const MOST_SAMPLED: usize = 1024;

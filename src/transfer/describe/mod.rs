@@ -148,7 +148,7 @@ impl Description {
             data_type,
             len,
             offset: 0,
-            null_count,
+            null_count: Some(null_count),
             validity,
             buffers,
             children,
@@ -174,19 +174,19 @@ impl Description {
                 let values = each(chunks, |rows| rows.fixed(width).map(Source::Bytes))?;
                 Ok((smallvec![self.add_chain(values)], vec![]))
             }
-            Layout::Bytes => match data_type {
+            Layout::Bytes(_) => match data_type {
                 DataType::Utf8 => self.bytes::<Utf8Type>(chunks),
                 DataType::Binary => self.bytes::<BinaryType>(chunks),
                 DataType::LargeUtf8 => self.bytes::<LargeUtf8Type>(chunks),
                 _ => self.bytes::<LargeBinaryType>(chunks),
             },
             Layout::Views => self.views(chunks),
-            Layout::List(item) => match data_type {
+            Layout::List(item, _) => match data_type {
                 DataType::List(_) => self.list::<i32>(chunks, item),
                 DataType::LargeList(_) => self.list::<i64>(chunks, item),
                 _ => self.map(chunks, item),
             },
-            Layout::ListView(item) => match data_type {
+            Layout::ListView(item, _) => match data_type {
                 DataType::ListView(_) => self.list_view::<i32>(chunks, item),
                 _ => self.list_view::<i64>(chunks, item),
             },

@@ -47,7 +47,7 @@ impl Description {
             data_type: R::DATA_TYPE,
             len: values.iter().map(|runs| runs.len).sum(),
             offset: 0,
-            null_count: 0,
+            null_count: Some(0),
             validity: None,
             buffers: smallvec![self.add_chain(ends)],
             children: vec![],

@@ -11,9 +11,10 @@ use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 use arrow_schema::DataType;
 use smallvec::{SmallVec, smallvec};
 
-use super::compact::{Cursor, MAX_PAYLOAD, ViewChunk, ViewRows};
+use super::compact::{Cursor, ViewChunk, ViewRows};
 use super::rows::{Rows, each};
 use super::{Contents, Described, Description, Source};
+use crate::column::MAX_PAYLOAD;
 
 // A column can have tens of thousands of payload buffers, and each is looked up before it is sent.
 type Map<Key, Value> = HashMap<Key, Value, ahash::RandomState>;

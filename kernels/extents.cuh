@@ -1,0 +1,194 @@
+// Choosing rows of varying size: measure what each reaches, sum that up, and spread it out.
+// The measuring kernels are the only ones that follow a column's own offsets, and they check them.
+#pragma once
+
+#include "copy.cuh"
+#include "gather.cuh"
+
+struct Extents {
+    u64* starts;
+    u64* lens;
+    u64 rows;
+
+    INLINE void set(u64 i, u64 start, u64 len) const {
+        starts[i] = start;
+        lens[i] = len;
+    }
+
+    // Once summed, lens are positions.
+    INLINE u64 position(u64 i) const { return lens[i]; }
+    INLINE bool has_any(u64 i) const { return lens[i + 1] > lens[i]; }
+
+    INLINE u64 row_at(u64 position, u64 first) const {
+        return first + first_above([&](u64 i) { return lens[first + i + 1]; }, rows - first, position);
+    }
+};
+
+struct MeasureRanges {
+    Selection selection;
+    Bits validity;
+    Integers offsets, sizes;
+    u64 limit;
+    Extents extents;
+    Fault fault;
+};
+
+KERNEL(measure_ranges, MeasureRanges) {
+    u64 i = thread_index();
+    if (i >= a.extents.rows) return;
+    u64 row = a.selection.at(i), start = 0, len = 0;
+    if (row != NONE && a.validity.at(row)) {
+        start = a.offsets.at(row);
+        len = a.sizes.address ? a.sizes.at(row) : a.offsets.at(row + 1) - start;
+        if (start > a.limit || len > a.limit - start) {
+            a.fault.report(row);
+            start = len = 0;
+        }
+    }
+    a.extents.set(i, start, len);
+}
+
+struct MeasureViews {
+    View* views;
+    Bits validity;
+    const u64* payload;
+    u64 buffers;
+    Extents extents;
+    Fault fault;
+};
+
+KERNEL(measure_views, MeasureViews) {
+    u64 i = thread_index();
+    if (i >= a.extents.rows) return;
+    View view = a.views[i];
+    u64 start = 0, len = 0;
+    if (view.len > INLINE_VIEW) {
+        if (!a.validity.at(i)) {
+            a.views[i] = View{};
+        } else if (view.buffer < a.buffers && u64(view.offset) + view.len <= a.payload[2ull * view.buffer + 1]) {
+            start = a.payload[2ull * view.buffer] + view.offset;
+            len = view.len;
+        } else {
+            a.fault.report(i);
+        }
+    }
+    a.extents.set(i, start, len);
+}
+
+struct MeasureUnion {
+    Selection selection;
+    const u8* type_ids;
+    const i32* offsets;
+    u64 type_id, takes_nulls, limit;
+    Extents extents;
+    Fault fault;
+};
+
+KERNEL(measure_union, MeasureUnion) {
+    u64 i = thread_index();
+    if (i >= a.extents.rows) return;
+    u64 row = a.selection.at(i), start = NONE, len = row == NONE && a.takes_nulls;
+    if (row != NONE && a.type_ids[row] == a.type_id) {
+        u64 offset = a.offsets[row];
+        if (offset < a.limit) start = offset, len = 1;
+        else a.fault.report(row);
+    }
+    a.extents.set(i, start, len);
+}
+
+struct MeasureRuns {
+    Selection selection;
+    Integers ends;
+    u64 runs, offset;
+    Extents extents;
+    Fault fault;
+
+    INLINE u64 run_of(u64 i) const {
+        u64 row = selection.at(i);
+        if (row == NONE) return NONE;
+        u64 run = first_above([&](u64 run) { return ends.at(run); }, runs, offset + row);
+        if (run < runs) return run;
+        fault.report(row);
+        return NONE;
+    }
+};
+
+KERNEL(measure_runs, MeasureRuns) {
+    u64 i = thread_index();
+    if (i >= a.extents.rows) return;
+    u64 run = a.run_of(i);
+    a.extents.set(i, run, i + 1 == a.extents.rows || a.run_of(i + 1) != run);
+}
+
+struct Spread {
+    Extents extents;
+    u64 total, from, to;
+
+    // Visits the indices at one thread's run of positions. One search finds the first, and most of
+    // the others follow from it.
+    template <u32 COUNT, class Visit>
+    INLINE void each_index(u64 first, const Visit& visit) const {
+        u64 row = extents.row_at(first, 0), end = extents.position(row + 1);
+        u64 shift = extents.starts[row] - extents.position(row);
+#pragma unroll 1
+        for (u32 k = 0; k < COUNT && first + k < total; k++) {
+            if (first + k == end) {
+                row = extents.has_any(row + 1) ? row + 1 : extents.row_at(end, row + 1);
+                shift = extents.starts[row] - end;
+                end = extents.position(row + 1);
+            }
+            visit(k, first + k + shift);
+        }
+    }
+};
+
+KERNEL(spread_indices, Spread) {
+    u64 first = thread_index() * 4;
+    if (first < a.total) a.each_index<4>(first, [&](u32 k, u64 index) { ((u64*)a.to)[first + k] = index; });
+}
+
+KERNEL(spread_bytes, Spread) {
+    u64 first = thread_index() * 16, low = 0, high = 0;
+    if (first >= a.total) return;
+    a.each_index<16>(first, [&](u32 k, u64 index) {
+        u64 byte = u64(*(const u8*)(a.from + index)) << k % 8 * 8;
+        low |= k < 8 ? byte : 0;
+        high |= k < 8 ? 0 : byte;
+    });
+    *(ulonglong2*)(a.to + first) = {low, high};
+}
+
+struct Place {
+    Extents extents;
+    Integers to;
+};
+
+KERNEL(place_offsets, Place) {
+    u64 i = thread_index();
+    if (i < a.extents.rows && a.extents.has_any(i)) a.to.set(i, a.extents.position(i));
+}
+
+KERNEL(place_sizes, Place) {
+    u64 i = thread_index();
+    if (i < a.extents.rows) a.to.set(i, a.extents.position(i + 1) - a.extents.position(i));
+}
+
+KERNEL(place_run_ends, Place) {
+    u64 i = thread_index();
+    if (i < a.extents.rows && a.extents.has_any(i)) a.to.set(a.extents.position(i), i + 1);
+}
+
+struct RepointViews {
+    Extents extents;
+    View* views;
+    const u64* buffer_starts;
+    u64 buffer_span;
+};
+
+KERNEL(repoint_views, RepointViews) {
+    u64 i = thread_index();
+    if (i >= a.extents.rows || !a.extents.has_any(i)) return;
+    u64 position = a.extents.position(i), buffer = position / a.buffer_span;
+    a.views[i].buffer = buffer;
+    a.views[i].offset = position - a.buffer_starts[buffer];
+}

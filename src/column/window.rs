@@ -1,0 +1,84 @@
+//! The bytes that a column's rows reach, as far as the host can tell.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::layout::Stride;
+use super::{DeviceBuffer, DeviceColumn, Layout};
+use crate::memory::{DeviceBlock, padded};
+
+/// Some bytes of a buffer. Only an empty window has no block.
+#[derive(Clone, Copy)]
+pub(crate) struct Window<'a> {
+    pub(crate) block: Option<&'a Arc<DeviceBlock>>,
+    pub(crate) address: u64,
+    pub(crate) len: usize,
+}
+
+impl Window<'_> {
+    /// Up to the next 64 bytes, where the block goes that far. Foreign memory need not.
+    pub(crate) fn with_padding(&self) -> Range<u64> {
+        let end = self.address + padded(self.len) as u64;
+        self.address..self.block.map_or(end, |block| end.min(block.end()))
+    }
+}
+
+impl DeviceBuffer {
+    pub(crate) fn window(&self, bytes: Range<usize>) -> Window<'_> {
+        debug_assert!(bytes.end <= self.len());
+        match bytes.len() {
+            0 => Window { block: None, address: 0, len: 0 },
+            len => {
+                Window { block: self.block(), address: self.address() + bytes.start as u64, len }
+            }
+        }
+    }
+}
+
+impl DeviceColumn {
+    /// The part of a buffer that belongs to the rows. That is all of one which offsets point into.
+    pub(crate) fn window(&self, buffer: usize) -> Window<'_> {
+        self.window_of(buffer, self.rows())
+    }
+
+    /// Visits the validity and then each buffer, parents before children.
+    pub(crate) fn for_each_window<'a>(&'a self, visit: &mut impl FnMut(Window<'a>)) {
+        self.visit_windows(0..self.len(), visit);
+    }
+
+    fn visit_windows<'a>(&'a self, rows: Range<usize>, visit: &mut impl FnMut(Window<'a>)) {
+        let rows = self.offset() + rows.start..self.offset() + rows.end;
+        if let Some(validity) = self.validity() {
+            visit(validity.window(Stride::Bit.reach(rows.clone(), validity.len())));
+        }
+        (0..self.buffers().len()).for_each(|index| visit(self.window_of(index, rows.clone())));
+        for child in self.children() {
+            child.visit_windows(self.layout().child_rows(rows.clone(), child.len()), visit);
+        }
+    }
+
+    fn window_of(&self, index: usize, rows: Range<usize>) -> Window<'_> {
+        let buffer = &self.buffers()[index];
+        buffer.window(self.layout().stride(index).reach(rows, buffer.len()))
+    }
+
+    /// Whether it is a small slice, whose windows hold much that its rows do not reach.
+    pub(crate) fn is_loose(&self) -> bool {
+        self.is_loose_at(self.len())
+    }
+
+    fn is_loose_at(&self, len: usize) -> bool {
+        let is_small = len < self.unsliced_len() && len <= self.unsliced_len() / 2;
+        let layout = self.layout();
+        let loose_child =
+            |child: &Self| child.is_loose_at(layout.child_rows(0..len, child.len()).len());
+        match layout {
+            Layout::Null | Layout::Bits | Layout::Fixed(_) | Layout::Dictionary { .. } => false,
+            Layout::Struct(_) | Layout::SparseUnion(_) | Layout::FixedList(..) => {
+                self.children().iter().any(loose_child)
+            }
+            Layout::Views => is_small && self.buffers().len() > 1,
+            _ => is_small,
+        }
+    }
+}

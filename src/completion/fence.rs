@@ -1,0 +1,52 @@
+//! A point in a stream that others can wait for, or ask about.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::driver::{Event, SharedDriver, StreamId};
+use crate::error::{Error, Result};
+
+/// Stands for the work that a stream had queued at one moment. Once that is seen to be done, the
+/// fence makes no more driver calls until it is dropped.
+pub(crate) struct Fence {
+    event: Event,
+    passed: AtomicBool,
+}
+
+impl Fence {
+    pub(crate) fn record(driver: &SharedDriver, stream: &StreamId) -> Result<Arc<Self>> {
+        let event = Event::new(driver)?;
+        driver.record(&event, stream)?;
+        Ok(Arc::new(Self { event, passed: AtomicBool::new(false) }))
+    }
+
+    pub(crate) fn is_known_passed(&self) -> bool {
+        self.passed.load(Ordering::Acquire)
+    }
+
+    /// Whether the work has stopped using its memory, as it has on a lost device.
+    pub(crate) fn is_over(&self) -> bool {
+        self.is_known_passed()
+            || match self.event.driver().has_passed(&self.event) {
+                Ok(passed) => self.passed.fetch_or(passed, Ordering::AcqRel) || passed,
+                Err(error) => matches!(error, Error::DeviceLost { .. }),
+            }
+    }
+
+    /// Blocks until the work is done.
+    pub(crate) fn wait(&self) -> Result<()> {
+        if !self.is_known_passed() {
+            self.event.driver().wait_event(&self.event)?;
+            self.passed.store(true, Ordering::Release);
+        }
+        Ok(())
+    }
+
+    /// Makes the stream's later work wait, and not the host.
+    pub(crate) fn hold_back(&self, stream: &StreamId) -> Result<()> {
+        match self.is_known_passed() {
+            true => Ok(()),
+            false => self.event.driver().stream_wait(stream, &self.event),
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! Masks and validities.
+
+use std::iter;
+
+use arrow_schema::DataType;
+use smallvec::smallvec;
+
+use super::kernels::{AndBits, Bits, CountBits, List, ListBits, PackBytes, Stretches};
+use super::take::Choice;
+use super::{Compute, Job};
+use crate::column::{DeviceBuffer, DeviceColumn, Kept, Layout, Node};
+use crate::error::{Error, Result};
+
+/// A bitmap of whole words whose set bits are counted, and can be listed.
+pub(super) struct Counted {
+    stretches: Stretches,
+    _memory: [DeviceBuffer; 2],
+    pub(super) count: usize,
+}
+
+impl Job<'_> {
+    /// A new bitmap, which is clear past its end.
+    ///
+    /// # Safety
+    /// There must be an input. Each must have `len` bits, in memory that the job holds.
+    unsafe fn and(&mut self, inputs: &[Bits], len: usize) -> Result<DeviceBuffer> {
+        let (to, mut so_far) = (self.allocate(len.div_ceil(8))?, Bits::ALL);
+        for inputs in inputs.chunks(AndBits::INPUTS - 1) {
+            let inputs = [inputs, &[so_far]].concat();
+            let and = |(_, inputs)| AndBits { to: to.address(), len: len as u64, inputs };
+            // SAFETY: the caller's promise, and the padding completes the last word.
+            unsafe { self.launch_all(List::each(&inputs).map(and))? };
+            so_far = Bits::of(&to, 0);
+        }
+        Ok(to)
+    }
+
+    /// A copy of a column's rows in one of its bitmaps. The column must be an input, as must all
+    /// that the methods here take.
+    pub(super) fn copy_bits(
+        &mut self,
+        column: &DeviceColumn,
+        bitmap: &DeviceBuffer,
+    ) -> Result<DeviceBuffer> {
+        // SAFETY: a column's bitmaps have a bit for each of its rows.
+        unsafe { self.and(&[Bits::of(bitmap, column.offset())], column.len()) }
+    }
+
+    /// The column's validity from bit zero on, shared if it is that already.
+    pub(super) fn validity_of(&mut self, column: &DeviceColumn) -> Result<Option<DeviceBuffer>> {
+        let from_zero = |bitmap: &DeviceBuffer| match column.offset() {
+            0 => Ok(bitmap.part(0..column.len().div_ceil(8))),
+            _ => self.copy_bits(column, bitmap),
+        };
+        column.nulls().map(from_zero).transpose()
+    }
+
+    /// The rows of a Boolean column that are true, and not null.
+    pub(super) fn true_rows(&mut self, mask: &DeviceColumn) -> Result<DeviceBuffer> {
+        // SAFETY: as in `copy_bits`.
+        unsafe { self.and(&[Bits::values(mask), Bits::validity(mask)], mask.len()) }
+    }
+
+    /// A column of fixed width with new values, and the nulls of another.
+    ///
+    /// # Safety
+    /// `values` must have one of this type for each row.
+    pub(super) unsafe fn with_values(
+        &mut self,
+        like: &DeviceColumn,
+        data_type: &DataType,
+        values: DeviceBuffer,
+    ) -> Result<DeviceColumn> {
+        let (data_type, validity) = (data_type.clone(), self.validity_of(like)?);
+        let (len, null_count, buffers) = (like.len(), like.null_count(), smallvec![values]);
+        let node =
+            Node { data_type, len, offset: 0, null_count, validity, buffers, children: vec![] };
+        // SAFETY: the caller's promise, and the same bits have the same count.
+        Ok(unsafe { DeviceColumn::new(node, self.engine.id, true) }.made_from(like, Kept::Name))
+    }
+
+    /// Waits for the count.
+    ///
+    /// # Safety
+    /// The job must have allocated the bitmap, and it must be clear past its end.
+    pub(super) unsafe fn count(&mut self, bitmap: DeviceBuffer) -> Result<Counted> {
+        let len = bitmap.len().div_ceil(4) as u64;
+        let counts = self.scratch(len.div_ceil(Stretches::WORDS) as usize + 1)?;
+        let stretches = Stretches { words: bitmap.address(), len, counts: counts.address() };
+        // SAFETY: the caller's promise, and there is a count for each stretch and one more.
+        let count = unsafe {
+            self.launch(CountBits(stretches))?;
+            self.sum_up(&counts)?
+        };
+        Ok(Counted { stretches, _memory: [bitmap, counts], count })
+    }
+
+    /// The rows whose bits are set, in order.
+    pub(super) fn list(&mut self, counted: &Counted) -> Result<Choice> {
+        let indices = self.scratch(counted.count)?;
+        // SAFETY: there is an index for each set bit, and nothing has written the bitmap since.
+        unsafe { self.launch(ListBits { stretches: counted.stretches, to: indices.address() })? };
+        Ok(Choice::of(indices, false))
+    }
+}
+
+pub(super) fn check_mask(mask: &DeviceColumn, rows: usize) -> Result<()> {
+    if *mask.data_type() != DataType::Boolean {
+        return Err(Error::wrong_type("", mask.data_type(), "a Boolean mask"));
+    }
+    Error::check_len("", rows, mask.len())
+}
+
+fn check_has_validity(column: &DeviceColumn) -> Result<()> {
+    match column.layout().has_validity() {
+        true => Ok(()),
+        false => Err(Error::wrong_type("", column.data_type(), "a type with a validity bitmap")),
+    }
+}
+
+impl Compute {
+    pub(crate) fn to_boolean(&self, bytes: &DeviceColumn) -> Result<DeviceColumn> {
+        if !matches!(bytes.data_type(), DataType::UInt8 | DataType::Int8) {
+            return Err(Error::wrong_type("", bytes.data_type(), "UInt8 or Int8"));
+        }
+        self.run([bytes], |job| {
+            let (from, bits) = (bytes.window(0).address, job.allocate(bytes.len().div_ceil(8))?);
+            // SAFETY: each row has a byte and a bit, and the padding completes the last word.
+            unsafe {
+                job.launch(PackBytes { from, to: bits.address(), len: bytes.len() as u64 })?;
+                job.with_values(bytes, &DataType::Boolean, bits)
+            }
+        })
+    }
+
+    pub(crate) fn all_valid(&self, columns: &[&DeviceColumn]) -> Result<DeviceColumn> {
+        let len = columns
+            .first()
+            .ok_or_else(|| Error::invalid_argument("all_valid needs a column"))?
+            .len();
+        let is_null = |column: &&DeviceColumn| matches!(column.layout(), Layout::Null);
+        columns.iter().try_for_each(|column| Error::check_len("", len, column.len()))?;
+        columns
+            .iter()
+            .filter(|column| !is_null(column))
+            .try_for_each(|column| check_has_validity(column))?;
+        let validities: Vec<Bits> = columns.iter().map(|column| Bits::validity(column)).collect();
+        // SAFETY: each column has `len` rows, and so has the result.
+        self.run(columns.iter().copied(), |job| unsafe {
+            let bits = match columns.iter().any(is_null) {
+                true => job.zeroed(len.div_ceil(8))?,
+                false => job.and(&validities, len)?,
+            };
+            Ok(job.column(&DataType::Boolean, len, None, (smallvec![bits], vec![]), true))
+        })
+    }
+
+    pub(crate) fn with_validity(
+        &self,
+        column: &DeviceColumn,
+        mask: &DeviceColumn,
+    ) -> Result<DeviceColumn> {
+        check_has_validity(column)?;
+        check_mask(mask, column.len())?;
+        self.run([column, mask], |job| {
+            // Once it starts at zero, nothing would tell that it is a slice and worth trimming.
+            let own = column.is_loose().then(|| job.concat_one(column)).transpose()?;
+            let contents = job.contents_from_zero(own.as_ref().unwrap_or(column))?;
+            let validity = Some(job.true_rows(mask)?);
+            // What lay under a null may be anything.
+            let trusted = column.is_trusted() && column.nulls().is_none();
+            // SAFETY: the rows are the column's own, and hiding some keeps it valid.
+            let masked = unsafe {
+                job.column(column.data_type(), column.len(), validity, contents, trusted)
+            };
+            Ok(masked.made_from(column, Kept::Type))
+        })
+    }
+
+    pub(crate) fn null_count(&self, column: &DeviceColumn) -> Result<usize> {
+        self.engine.check_owns(column)?;
+        let (None, Some(validity)) = (column.null_count(), column.validity()) else {
+            return Ok(column.null_count().unwrap_or(0));
+        };
+        self.run([column], |job| {
+            let bits = job.copy_bits(column, validity)?;
+            // SAFETY: the job has just made it.
+            Ok(column.len() - unsafe { job.count(bits)? }.count)
+        })
+    }
+
+    /// A column's rows in one of its bitmaps, starting on a byte. Only an odd slice is copied.
+    pub(crate) fn whole_bytes(
+        &self,
+        column: &DeviceColumn,
+        bitmap: &DeviceBuffer,
+    ) -> Result<DeviceBuffer> {
+        let rows = column.rows();
+        match rows.start % 8 {
+            0 => Ok(bitmap.part(rows.start / 8..rows.end.div_ceil(8))),
+            _ => self.run(iter::once(column), |job| job.copy_bits(column, bitmap)),
+        }
+    }
+}

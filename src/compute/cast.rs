@@ -1,0 +1,183 @@
+//! Numbers from one type to another.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
+use arrow_schema::{DataType, FieldRef};
+
+use super::concat::starts;
+use super::kernels::{Conversion, Convert, Fault, NUMERIC_TYPES, Numbers, Survey, Type};
+use super::{Compute, Job};
+use crate::column::{DeviceColumn, DeviceTable, Tabular};
+use crate::error::{Error, Result};
+
+/// What becomes of a value that the new type does not have.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Exactness {
+    Checked,
+    Lossy,
+}
+
+pub(super) fn numeric_type(data_type: &DataType, name: &str) -> Result<Type> {
+    Type::of(data_type).ok_or_else(|| Error::wrong_type(name, data_type, "integers or floats"))
+}
+
+pub(super) fn numbers_of(column: &DeviceColumn) -> Result<Numbers> {
+    Numbers::of(column).ok_or_else(|| Error::wrong_type("", column.data_type(), "numbers"))
+}
+
+/// Whether every value of one type is a value of the other, so that there is nothing to wait for.
+fn always_fits(from: Type, to: Type) -> bool {
+    match (from.is_float(), to.is_float()) {
+        _ if from == Type::Bit => true,
+        (false, false) => to.bounds().0 <= from.bounds().0 && from.bounds().1 <= to.bounds().1,
+        (false, true) => from.width() < to.width(),
+        (true, to_float) => to_float && from.width() <= to.width(),
+    }
+}
+
+impl Compute {
+    pub(crate) fn to_bytes(&self, booleans: &DeviceColumn) -> Result<DeviceColumn> {
+        if *booleans.data_type() != DataType::Boolean {
+            return Err(Error::wrong_type("", booleans.data_type(), DataType::Boolean));
+        }
+        self.run([booleans], |job| job.convert(booleans, &DataType::UInt8, Fault::default()))
+    }
+
+    pub(crate) fn cast(
+        &self,
+        table: &DeviceTable,
+        to: &DataType,
+        exactness: Exactness,
+    ) -> Result<DeviceTable> {
+        numeric_type(to, "")?;
+        table
+            .schema()
+            .fields()
+            .iter()
+            .try_for_each(|field| numeric_type(field.data_type(), field.name()).map(drop))?;
+        self.run(table.all_columns(), |job| {
+            table.map_columns(|field, chunks| job.cast(field, chunks, to, exactness))
+        })
+    }
+
+    pub(crate) fn shrink(&self, table: &DeviceTable) -> Result<DeviceTable> {
+        let fields = table.schema().fields();
+        let shrinkable = |field: &FieldRef| {
+            Type::of(field.data_type()).filter(|_| field.extension_type_name().is_none())
+        };
+        self.run(table.all_columns(), |job| {
+            let surveys = job.zeroed_scratch(2 * fields.len())?;
+            for batch in table.batches() {
+                let places =
+                    fields.iter().zip(batch.columns()).zip((surveys.address()..).step_by(16));
+                for ((_, column), to) in
+                    places.filter(|((field, _), _)| shrinkable(field).is_some())
+                {
+                    // SAFETY: it reads an input's rows, and each field has two words.
+                    unsafe {
+                        job.launch(Survey {
+                            column: numbers_of(column)?,
+                            len: column.len() as u64,
+                            to,
+                        })?
+                    };
+                }
+            }
+            let surveys = job.fetch(&surveys)?;
+            let mut surveys = surveys.chunks(2);
+            table.map_columns(|field, chunks| match (shrinkable(field), surveys.next()) {
+                (Some(from), Some(&[above, below])) => {
+                    job.cast(field, chunks, &narrowest(from, above, below), Exactness::Lossy)
+                }
+                _ => Ok((field.clone(), chunks)),
+            })
+        })
+    }
+}
+
+/// From the two words of a [`Survey`].
+fn narrowest(from: Type, above: u64, below: u64) -> DataType {
+    let holds = |to: Type| match from.is_float() {
+        true => to.is_float() && to.width() as u64 >= above,
+        false => {
+            !to.is_float()
+                && to.bounds().0 <= -i128::from(below)
+                && i128::from(above) <= to.bounds().1
+        }
+    };
+    let fitting = NUMERIC_TYPES.into_iter().filter(|&(to, _)| to == from || holds(to));
+    let best = fitting.min_by_key(|(to, _)| (to.width(), to.is_signed() != from.is_signed()));
+    best.expect("the column's own type fits").1
+}
+
+impl Job<'_> {
+    /// Where a conversion is checked and can fail, the check.
+    pub(super) fn check_exact(
+        &mut self,
+        name: &str,
+        from: Type,
+        to: &DataType,
+        exactness: Exactness,
+    ) -> Result<Fault> {
+        if exactness == Exactness::Lossy || always_fits(from, numeric_type(to, "")?) {
+            return Ok(Fault::default());
+        }
+        let (column, to) = (name.to_owned(), to.clone());
+        self.check(move |row| Error::LossyCast { column, row, to })
+    }
+
+    /// The chunks must be inputs.
+    fn cast(
+        &mut self,
+        field: &FieldRef,
+        chunks: Vec<DeviceColumn>,
+        to: &DataType,
+        exactness: Exactness,
+    ) -> Result<(FieldRef, Vec<DeviceColumn>)> {
+        if field.data_type() == to {
+            return Ok((field.clone(), chunks));
+        }
+        let inexact = self.check_exact(
+            field.name(),
+            numeric_type(field.data_type(), field.name())?,
+            to,
+            exactness,
+        )?;
+        let places = chunks.iter().zip(starts(chunks.iter().map(DeviceColumn::len)));
+        let chunks = places.map(|(chunk, row)| {
+            self.convert(chunk, to, Fault { first_row: row as u64, ..inexact })
+        });
+        // An extension type is one of its storage type alone.
+        let is_extension =
+            |key: &str| [EXTENSION_TYPE_NAME_KEY, EXTENSION_TYPE_METADATA_KEY].contains(&key);
+        let metadata = field.metadata().iter().filter(|(key, _)| !is_extension(key));
+        let metadata: HashMap<String, String> =
+            metadata.map(|(key, text)| (key.clone(), text.clone())).collect();
+        let field = (**field).clone().with_data_type(to.clone()).with_metadata(metadata);
+        Ok((Arc::new(field), chunks.collect::<Result<_>>()?))
+    }
+
+    fn convert(
+        &mut self,
+        input: &DeviceColumn,
+        to: &DataType,
+        inexact: Fault,
+    ) -> Result<DeviceColumn> {
+        let (to_type, len) = (numeric_type(to, "")?, input.len());
+        let column = Conversion { from: numbers_of(input)?, inexact, null: Fault::default() };
+        let values = self.allocate(len * to_type.width())?;
+        // SAFETY: each row has a value on both sides.
+        unsafe {
+            self.launch(Convert {
+                column,
+                len: len as u64,
+                to: values.address(),
+                to_type,
+                if_null: 0,
+            })?;
+            self.with_values(input, to, values)
+        }
+    }
+}

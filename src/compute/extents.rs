@@ -1,0 +1,138 @@
+//! What rows of varying size reach in their source, and where that goes in a result.
+
+use super::Job;
+use super::kernels::{
+    Extents, Integers, Kernel, List, Piece, Place, Query, ScanTiles, Search, ShiftIntegers, Spread,
+    SpreadBytes, SpreadIndices, SumTiles, Tiles,
+};
+use super::take::Choice;
+use crate::column::DeviceBuffer;
+use crate::error::Result;
+
+pub(super) struct Measured {
+    /// Each row's start in the source.
+    pub(super) starts: DeviceBuffer,
+    /// Each row's start in the result, and then the total.
+    pub(super) positions: DeviceBuffer,
+    pub(super) total: usize,
+}
+
+impl Measured {
+    pub(super) fn extents(&self) -> Extents {
+        let rows = self.starts.len() as u64 / 8;
+        Extents { starts: self.starts.address(), lens: self.positions.address(), rows }
+    }
+
+    pub(super) fn place(&self, to: &DeviceBuffer, width: usize) -> Place {
+        Place { extents: self.extents(), to: Integers::signed(to.address(), width) }
+    }
+
+    fn spread(&self, from: u64, to: &DeviceBuffer) -> Spread {
+        Spread { extents: self.extents(), total: self.total as u64, from, to: to.address() }
+    }
+}
+
+/// The most that a signed integer of this width holds.
+pub(super) fn most(width: usize) -> usize {
+    usize::MAX >> (65 - 8 * width)
+}
+
+impl Job<'_> {
+    /// Launches a measuring kernel, and waits for the total.
+    ///
+    /// # Safety
+    /// As for [`Job::launch`], for all but the extents.
+    pub(super) unsafe fn measure<K: Kernel>(
+        &mut self,
+        rows: usize,
+        kernel: impl FnOnce(Extents) -> K,
+    ) -> Result<Measured> {
+        let (starts, positions) = (self.scratch(rows)?, self.scratch(rows.saturating_add(1))?);
+        let mut measured = Measured { starts, positions, total: 0 };
+        // SAFETY: the caller's promise, and the extents are new and have these rows.
+        unsafe {
+            self.launch(kernel(measured.extents()))?;
+            measured.total = self.sum_up(&measured.positions)?;
+        }
+        Ok(measured)
+    }
+
+    /// Replaces each word by the sum of those before it, and waits for the last: the total.
+    ///
+    /// # Safety
+    /// The words must be the job's scratch, and at least one.
+    pub(super) unsafe fn sum_up(&mut self, words: &DeviceBuffer) -> Result<usize> {
+        // SAFETY: the caller's promise.
+        unsafe { self.scan(words)? };
+        Ok(self.fetch(&words.part(words.len() - 8..words.len()))?[0] as usize)
+    }
+
+    unsafe fn scan(&mut self, words: &DeviceBuffer) -> Result<()> {
+        let mut tiles = Tiles { values: words.address(), len: words.len() as u64 / 8 - 1, sums: 0 };
+        let sums = self.scratch(if tiles.count() > 1 { tiles.count() as usize + 1 } else { 0 })?;
+        tiles.sums = sums.address();
+        // SAFETY: as for `sum_up`, and several tiles have a sum each and one more.
+        unsafe {
+            if !sums.is_empty() {
+                self.launch(SumTiles(tiles))?;
+                self.scan(&sums)?;
+            }
+            self.launch(ScanTiles(tiles))
+        }
+    }
+
+    /// Waits for the position and the value that answer each query.
+    ///
+    /// # Safety
+    /// The job must hold all that they search.
+    pub(super) unsafe fn search(&mut self, queries: &[Query]) -> Result<Vec<(usize, usize)>> {
+        if queries.is_empty() {
+            return Ok(Vec::new());
+        }
+        let answers = self.scratch(2 * queries.len())?;
+        let search =
+            |(first, queries): (u64, _)| Search { to: answers.address() + 16 * first, queries };
+        // SAFETY: the caller's promise, and each has its two words.
+        unsafe { self.launch_all(List::each(queries).map(search))? };
+        Ok(self
+            .fetch(&answers)?
+            .chunks(2)
+            .map(|pair| (pair[0] as usize, pair[1] as usize))
+            .collect())
+    }
+
+    /// The first `count` words of the job's scratch, as integers of this width.
+    pub(super) fn narrowed(
+        &mut self,
+        words: &DeviceBuffer,
+        count: usize,
+        width: usize,
+    ) -> Result<DeviceBuffer> {
+        let (from, to) = (words.window(0..8 * count), self.allocate(count * width)?);
+        let pieces = [Piece::new(from.address, to.address(), count)];
+        // SAFETY: both have that many.
+        unsafe { self.launch_all(ShiftIntegers::each(&pieces, 8, width))? };
+        Ok(to)
+    }
+
+    /// The child's rows that the measured rows reach.
+    pub(super) fn reached_rows(&mut self, measured: &Measured, has_nulls: bool) -> Result<Choice> {
+        let indices = self.scratch(measured.total)?;
+        // SAFETY: there is an index for each position.
+        unsafe { self.launch(SpreadIndices(measured.spread(0, &indices)))? };
+        Ok(Choice::of(indices, has_nulls))
+    }
+
+    /// # Safety
+    /// Counted from `from`, the extents must lie in memory that the job holds.
+    pub(super) unsafe fn reached_bytes(
+        &mut self,
+        measured: &Measured,
+        from: u64,
+    ) -> Result<DeviceBuffer> {
+        let bytes = self.allocate(measured.total)?;
+        // SAFETY: the caller's promise, and the padding completes the last 16 bytes.
+        unsafe { self.launch(SpreadBytes(measured.spread(from, &bytes)))? };
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,350 @@
+//! Choosing rows of varying size: measure what each reaches, sum that up, and spread it out. The
+//! measuring kernels are the only ones that follow a column's own offsets, and they check them.
+
+use std::ffi::CStr;
+
+use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
+
+use super::{Bits, Fault, Integers, Kernel, NONE, Selection, THREADS, first_above};
+use crate::driver::Memory;
+
+/// Where each row's contents start in the source, and how long they are. Once summed, the lengths
+/// are positions in the result.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Extents {
+    pub(crate) starts: u64,
+    pub(crate) lens: u64,
+    pub(crate) rows: u64,
+}
+
+impl Extents {
+    fn blocks(self) -> u64 {
+        self.rows.div_ceil(THREADS)
+    }
+
+    fn measure(self, memory: &Memory, start_and_len: impl Fn(u64) -> (u64, u64)) {
+        for row in 0..self.rows {
+            let (start, len) = start_and_len(row);
+            memory.set(self.starts, row, start);
+            memory.set(self.lens, row, len);
+        }
+    }
+
+    /// Each row with its position and its length.
+    fn placed(self, memory: &Memory) -> impl Iterator<Item = (u64, u64, u64)> {
+        (0..self.rows).map(move |row| {
+            let position: u64 = memory.get(self.lens, row);
+            (row, position, memory.get::<u64>(self.lens, row + 1) - position)
+        })
+    }
+
+    fn not_empty(self, memory: &Memory) -> impl Iterator<Item = (u64, u64, u64)> {
+        self.placed(memory).filter(|&(.., len)| len > 0)
+    }
+}
+
+/// Measures strings and lists, or with `sizes` list views. A null row is empty.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct MeasureRanges {
+    pub(crate) selection: Selection,
+    pub(crate) validity: Bits,
+    pub(crate) offsets: Integers,
+    pub(crate) sizes: Integers,
+    pub(crate) limit: u64,
+    pub(crate) extents: Extents,
+    pub(crate) fault: Fault,
+}
+
+impl Kernel for MeasureRanges {
+    const NAME: &CStr = c"measure_ranges";
+
+    fn blocks(&self) -> u64 {
+        self.extents.blocks()
+    }
+
+    fn twin(&self, memory: &Memory) {
+        self.extents.measure(memory, |position| {
+            let row = self.selection.at(memory, position);
+            if row == NONE || !self.validity.at(memory, row) {
+                return (0, 0);
+            }
+            let start = self.offsets.at(memory, row);
+            let len = match self.sizes.address {
+                0 => self.offsets.at(memory, row + 1).wrapping_sub(start),
+                _ => self.sizes.at(memory, row),
+            };
+            if start > self.limit || len > self.limit - start {
+                self.fault.report(memory, row);
+                return (0, 0);
+            }
+            (start, len)
+        });
+    }
+}
+
+/// Measures what views have in their payload, as addresses, and clears null ones that have any.
+/// `payload` holds each buffer's address and length.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct MeasureViews {
+    pub(crate) views: u64,
+    pub(crate) validity: Bits,
+    pub(crate) payload: u64,
+    pub(crate) buffers: u64,
+    pub(crate) extents: Extents,
+    pub(crate) fault: Fault,
+}
+
+impl Kernel for MeasureViews {
+    const NAME: &CStr = c"measure_views";
+
+    fn blocks(&self) -> u64 {
+        self.extents.blocks()
+    }
+
+    fn twin(&self, memory: &Memory) {
+        self.extents.measure(memory, |row| {
+            let view: ByteView = memory.get(self.views, row);
+            let [len, buffer, offset] =
+                [view.length, view.buffer_index, view.offset].map(u64::from);
+            if view.length <= MAX_INLINE_VIEW_LEN {
+                return (0, 0);
+            }
+            if !self.validity.at(memory, row) {
+                memory.set(self.views, row, 0_u128);
+                return (0, 0);
+            }
+            match (buffer < self.buffers).then(|| memory.get::<[u64; 2]>(self.payload, buffer)) {
+                Some([address, limit]) if offset + len <= limit => (address + offset, len),
+                _ => {
+                    self.fault.report(memory, row);
+                    (0, 0)
+                }
+            }
+        });
+    }
+}
+
+/// Gives a length of one to each row of a dense union that lies in one child.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct MeasureUnion {
+    pub(crate) selection: Selection,
+    pub(crate) type_ids: u64,
+    pub(crate) offsets: u64,
+    pub(crate) type_id: u64,
+    /// One for the child that stands in for null rows.
+    pub(crate) takes_nulls: u64,
+    pub(crate) limit: u64,
+    pub(crate) extents: Extents,
+    pub(crate) fault: Fault,
+}
+
+impl Kernel for MeasureUnion {
+    const NAME: &CStr = c"measure_union";
+
+    fn blocks(&self) -> u64 {
+        self.extents.blocks()
+    }
+
+    fn twin(&self, memory: &Memory) {
+        self.extents.measure(memory, |position| match self.selection.at(memory, position) {
+            NONE => (NONE, self.takes_nulls),
+            row if u64::from(memory.get::<u8>(self.type_ids, row)) != self.type_id => (NONE, 0),
+            row => match memory.get::<i32>(self.offsets, row) as u64 {
+                offset if offset < self.limit => (offset, 1),
+                _ => {
+                    self.fault.report(memory, row);
+                    (NONE, 0)
+                }
+            },
+        });
+    }
+}
+
+/// Starts each row at its run, and gives a length of one to those that end a run of the result.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct MeasureRuns {
+    pub(crate) selection: Selection,
+    pub(crate) ends: Integers,
+    pub(crate) runs: u64,
+    pub(crate) offset: u64,
+    pub(crate) extents: Extents,
+    pub(crate) fault: Fault,
+}
+
+impl MeasureRuns {
+    fn run_of(&self, memory: &Memory, position: u64) -> u64 {
+        let row = self.selection.at(memory, position);
+        if row == NONE {
+            return NONE;
+        }
+        let run = first_above(|run| self.ends.at(memory, run), self.runs, self.offset + row);
+        if run == self.runs {
+            self.fault.report(memory, row);
+            return NONE;
+        }
+        run
+    }
+}
+
+impl Kernel for MeasureRuns {
+    const NAME: &CStr = c"measure_runs";
+
+    fn blocks(&self) -> u64 {
+        self.extents.blocks()
+    }
+
+    fn twin(&self, memory: &Memory) {
+        self.extents.measure(memory, |position| {
+            let (run, next) = (self.run_of(memory, position), position + 1);
+            (run, (next == self.extents.rows || self.run_of(memory, next) != run).into())
+        });
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Spread {
+    pub(crate) extents: Extents,
+    pub(crate) total: u64,
+    pub(crate) from: u64,
+    pub(crate) to: u64,
+}
+
+/// Writes, at each position of the result, the index in the source that belongs there.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct SpreadIndices(pub(crate) Spread);
+
+impl Kernel for SpreadIndices {
+    const NAME: &CStr = c"spread_indices";
+
+    fn blocks(&self) -> u64 {
+        self.0.total.div_ceil(4 * THREADS)
+    }
+
+    fn twin(&self, memory: &Memory) {
+        for (row, position, len) in self.0.extents.placed(memory) {
+            let start: u64 = memory.get(self.0.extents.starts, row);
+            (0..len).for_each(|item| memory.set(self.0.to, position + item, start + item));
+        }
+    }
+}
+
+/// Writes the byte that lies that far after `from` instead, and zeros up to a multiple of 16.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct SpreadBytes(pub(crate) Spread);
+
+impl Kernel for SpreadBytes {
+    const NAME: &CStr = c"spread_bytes";
+
+    fn blocks(&self) -> u64 {
+        self.0.total.div_ceil(16 * THREADS)
+    }
+
+    fn twin(&self, memory: &Memory) {
+        let Spread { extents, total, from, to } = self.0;
+        for (row, position, len) in extents.not_empty(memory) {
+            memory.copy(from + memory.get::<u64>(extents.starts, row), to + position, len);
+        }
+        (total..total.next_multiple_of(16)).for_each(|position| memory.set(to, position, 0_u8));
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Place {
+    pub(crate) extents: Extents,
+    pub(crate) to: Integers,
+}
+
+/// Writes the positions of the rows that are not empty.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct PlaceOffsets(pub(crate) Place);
+
+impl Kernel for PlaceOffsets {
+    const NAME: &CStr = c"place_offsets";
+
+    fn blocks(&self) -> u64 {
+        self.0.extents.blocks()
+    }
+
+    fn twin(&self, memory: &Memory) {
+        self.0
+            .extents
+            .not_empty(memory)
+            .for_each(|(row, position, _)| self.0.to.set(memory, row, position));
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct PlaceSizes(pub(crate) Place);
+
+impl Kernel for PlaceSizes {
+    const NAME: &CStr = c"place_sizes";
+
+    fn blocks(&self) -> u64 {
+        self.0.extents.blocks()
+    }
+
+    fn twin(&self, memory: &Memory) {
+        self.0.extents.placed(memory).for_each(|(row, _, len)| self.0.to.set(memory, row, len));
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct PlaceRunEnds(pub(crate) Place);
+
+impl Kernel for PlaceRunEnds {
+    const NAME: &CStr = c"place_run_ends";
+
+    fn blocks(&self) -> u64 {
+        self.0.extents.blocks()
+    }
+
+    fn twin(&self, memory: &Memory) {
+        self.0
+            .extents
+            .not_empty(memory)
+            .for_each(|(row, run, _)| self.0.to.set(memory, run, row + 1));
+    }
+}
+
+/// Points views at their positions. Buffer `n` starts with the first of them from `n` spans on.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct RepointViews {
+    pub(crate) extents: Extents,
+    pub(crate) views: u64,
+    pub(crate) buffer_starts: u64,
+    pub(crate) buffer_span: u64,
+}
+
+impl Kernel for RepointViews {
+    const NAME: &CStr = c"repoint_views";
+
+    fn blocks(&self) -> u64 {
+        self.extents.blocks()
+    }
+
+    fn twin(&self, memory: &Memory) {
+        for (row, position, _) in self.extents.not_empty(memory) {
+            let buffer = position / self.buffer_span;
+            let offset = position - memory.get::<u64>(self.buffer_starts, buffer);
+            let view: ByteView = memory.get(self.views, row);
+            memory.set(
+                self.views,
+                row,
+                view.with_buffer_index(buffer as u32).with_offset(offset as u32),
+            );
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The kernels that convert numbers.
+
+use std::ffi::CStr;
+
+use super::{
+    Conversion, Integers, Kernel, List, NUMERIC, Number, Numbers, TILE, Type, narrow, raise, widen,
+};
+use crate::driver::{Memory, Module};
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Convert {
+    pub(crate) column: Conversion,
+    pub(crate) len: u64,
+    pub(crate) to: u64,
+    pub(crate) to_type: Type,
+    pub(crate) if_null: u64,
+}
+
+impl Kernel for Convert {
+    const NAME: &CStr = c"convert";
+    const MODULE: &Module = &NUMERIC;
+
+    fn blocks(&self) -> u64 {
+        self.len.div_ceil(TILE)
+    }
+
+    fn twin(&self, memory: &Memory) {
+        let to = Integers::signed(self.to, self.to_type.width());
+        for row in 0..self.len {
+            to.set(memory, row, self.column.at(memory, row, self.to_type, self.if_null));
+        }
+    }
+}
+
+/// Converts neighbouring columns of a row-major matrix, which has `row_width` in all.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Interleave {
+    len: u64,
+    to: u64,
+    to_type: Type,
+    if_null: u64,
+    row_width: u64,
+    /// How many strips of rows a block's tile has.
+    strips: u64,
+    columns: List<Conversion, 32>,
+}
+
+impl Interleave {
+    const STRIP: u64 = 256;
+
+    /// Larger tiles leave a multiprocessor too few blocks to hide its waits.
+    const TILE_BYTES: u64 = 24 << 10;
+
+    pub(crate) fn each(
+        columns: &[Conversion],
+        len: u64,
+        to: u64,
+        to_type: Type,
+        if_null: u64,
+    ) -> impl Iterator<Item = Self> {
+        let (row_width, width) = (columns.len() as u64, to_type.width());
+        // A cache line of each row at a time, which also keeps a strip within 48 KiB.
+        let group = (128 / width).min(32);
+        let lists = columns.chunks(group).flat_map(List::each);
+        (to..).step_by(group * width).zip(lists).map(move |(to, (_, columns))| {
+            let one_strip = Self { len, to, to_type, if_null, row_width, strips: 1, columns };
+            Self { strips: (Self::TILE_BYTES / one_strip.shared_bytes()).clamp(1, 8), ..one_strip }
+        })
+    }
+}
+
+impl Kernel for Interleave {
+    const NAME: &CStr = c"interleave";
+    const MODULE: &Module = &NUMERIC;
+
+    fn blocks(&self) -> u64 {
+        self.len.div_ceil(self.strips * Self::STRIP)
+    }
+
+    fn shared_bytes(&self) -> u64 {
+        self.strips * Self::STRIP * ((self.columns.len() | 1) * self.to_type.width()) as u64
+    }
+
+    fn twin(&self, memory: &Memory) {
+        let to = Integers::signed(self.to, self.to_type.width());
+        for row in 0..self.len {
+            for (index, column) in (row * self.row_width..).zip(self.columns.iter()) {
+                to.set(memory, index, column.at(memory, row, self.to_type, self.if_null));
+            }
+        }
+    }
+}
+
+/// Raises two words: to how far integers go above zero and below it, or the first to the bytes
+/// that floats need.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Survey {
+    pub(crate) column: Numbers,
+    pub(crate) len: u64,
+    pub(crate) to: u64,
+}
+
+impl Kernel for Survey {
+    const NAME: &CStr = c"survey";
+    const MODULE: &Module = &NUMERIC;
+
+    fn blocks(&self) -> u64 {
+        self.len.div_ceil(TILE)
+    }
+
+    fn twin(&self, memory: &Memory) {
+        for number in (0..self.len).filter_map(|row| self.column.at(memory, row)) {
+            match number {
+                Number::Integer(value) if value < 0 => raise(memory, self.to + 8, -value as u64),
+                Number::Integer(value) => raise(memory, self.to, value as u64),
+                Number::Float(value) => {
+                    let keeps_bits =
+                        |&to: &Type| widen(narrow(value, to), to).to_bits() == value.to_bits();
+                    let narrowest = [Type::F16, Type::F32].into_iter().find(keeps_bits);
+                    raise(memory, self.to, narrowest.unwrap_or(Type::F64).width() as u64);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Running sums, and searches in them. Sums saturate.
+
+use std::ffi::CStr;
+
+use super::{Integers, Kernel, List, NONE, TILE, first_above};
+use crate::driver::Memory;
+
+/// `len` values with room for one more, and a sum for each tile of that.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Tiles {
+    pub(crate) values: u64,
+    pub(crate) len: u64,
+    pub(crate) sums: u64,
+}
+
+impl Tiles {
+    pub(crate) fn count(&self) -> u64 {
+        self.len / TILE + 1
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct SumTiles(pub(crate) Tiles);
+
+impl Kernel for SumTiles {
+    const NAME: &CStr = c"sum_tiles";
+
+    fn blocks(&self) -> u64 {
+        self.0.count()
+    }
+
+    fn twin(&self, memory: &Memory) {
+        let Tiles { values, len, sums } = self.0;
+        for tile in 0..self.0.count() {
+            let values =
+                (tile * TILE..len.min((tile + 1) * TILE)).map(|index| memory.get(values, index));
+            memory.set(sums, tile, values.fold(0, u64::saturating_add));
+        }
+    }
+}
+
+/// Replaces each value by the sum of those before it, and puts the total after the last. Where there
+/// are several tiles, their sums must have had the same done to them.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct ScanTiles(pub(crate) Tiles);
+
+impl Kernel for ScanTiles {
+    const NAME: &CStr = c"scan_tiles";
+
+    fn blocks(&self) -> u64 {
+        self.0.count()
+    }
+
+    fn twin(&self, memory: &Memory) {
+        let (Tiles { values, len, sums }, mut sum) = (self.0, 0_u64);
+        for index in 0..=len {
+            if sums != 0 && index % TILE == 0 {
+                sum = memory.get(sums, index / TILE);
+            }
+            let value = if index < len { memory.get(values, index) } else { 0 };
+            memory.set(values, index, sum);
+            sum = sum.saturating_add(value);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct Query {
+    pub(crate) sorted: Integers,
+    pub(crate) len: u64,
+    pub(crate) target: u64,
+}
+
+/// Answers each query with two words: the position of the first value above the target, and that
+/// value.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Search {
+    pub(crate) to: u64,
+    pub(crate) queries: List<Query, 96>,
+}
+
+impl Kernel for Search {
+    const NAME: &CStr = c"search";
+
+    fn blocks(&self) -> u64 {
+        1
+    }
+
+    fn twin(&self, memory: &Memory) {
+        for (index, &Query { sorted, len, target }) in (0..).zip(self.queries.iter()) {
+            let position = first_above(|position| sorted.at(memory, position), len, target);
+            let value = if position < len { sorted.at(memory, position) } else { NONE };
+            memory.set(self.to, index, [position, value]);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Work on the device: reshaping, and the glue around users' kernels.
+//!
+//! Each call is one [`Job`] on a stream that it has to itself. A job waits only where the host needs
+//! an answer, such as a size. Otherwise it leaves fences on the memory that it used, and returns.
+
+mod assemble;
+mod bitmaps;
+mod cast;
+mod concat;
+mod dictionaries;
+mod extents;
+mod fill;
+mod job;
+mod kernels;
+mod matrix;
+mod streams;
+mod tables;
+mod take;
+mod uses;
+mod value;
+mod views;
+mod writable;
+
+use std::sync::Arc;
+
+pub(crate) use cast::Exactness;
+pub use matrix::{DeviceMatrix, MatrixOptions, Order};
+pub(crate) use uses::Uses;
+pub use value::Value;
+pub(crate) use writable::{Values, values_of};
+
+use self::job::Job;
+use self::streams::Streams;
+use crate::column::DeviceColumn;
+use crate::error::Result;
+use crate::transfer::Engine;
+
+pub(crate) struct Compute {
+    /// First, so that the streams are idle before the pools close.
+    streams: Streams,
+    pub(crate) engine: Arc<Engine>,
+}
+
+impl Compute {
+    pub(crate) fn new(engine: &Arc<Engine>) -> Self {
+        Self { streams: Streams::default(), engine: engine.clone() }
+    }
+
+    /// Runs a job that reads these columns.
+    fn run<'a, T>(
+        &self,
+        inputs: impl IntoIterator<Item = &'a DeviceColumn>,
+        work: impl FnOnce(&mut Job<'_>) -> Result<T>,
+    ) -> Result<T> {
+        self.engine.health().check()?;
+        let (mut uses, mut writes) = (Uses::default(), Vec::new());
+        for column in inputs {
+            self.engine.check_owns(column)?;
+            column.for_each_buffer(&mut |buffer| writes.extend(uses.read(buffer)));
+        }
+        writes.sort_by_key(Arc::as_ptr);
+        writes.dedup_by_key(|write| Arc::as_ptr(write));
+
+        let stream = self.streams.take(self.engine.driver(), &writes)?;
+        let mut job = Job::new(&self.engine, &stream, uses)?;
+        let outcome = writes
+            .iter()
+            .try_for_each(|write| write.hold_back(&stream))
+            .and_then(|()| work(&mut job))
+            .and_then(|made| job.settle_checks().map(|()| made));
+        let fence = job.end();
+        self.streams.give_back(stream, fence.as_ref().ok().cloned());
+        outcome.and_then(|made| fence.map(|_| made))
+    }
+}

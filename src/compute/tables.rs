@@ -1,0 +1,200 @@
+//! Concat, take and filter of whole tables. A batch or a lone column comes here as one too.
+
+use std::sync::Arc;
+
+use arrow_schema::{FieldRef, Schema, SchemaRef};
+
+use super::bitmaps::check_mask;
+use super::concat::starts;
+use super::kernels::{Integers, MarkRows, Query, RankRows};
+use super::take::{Choice, integers_of};
+use super::{Compute, Job};
+use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Kept, Resident, Tabular};
+use crate::error::{Error, Result};
+
+impl Compute {
+    pub(crate) fn contiguous(&self, table: &DeviceTable) -> Result<DeviceBatch> {
+        self.run(table.all_columns(), |job| job.join(table.schema(), table.batches()))
+    }
+
+    /// The same rows without the bytes that they do not reach, if it has small slices with many.
+    /// Without room for that, or kernels, a download can still send them all.
+    pub(crate) fn trimmed<R: Resident>(&self, resident: &R) -> Option<R> {
+        resident.all_columns().any(DeviceColumn::is_loose).then_some(())?;
+        let table = resident.to_table();
+        let trimmed = self.run(table.all_columns(), |job| {
+            table.map_columns(|field, chunks| {
+                let trim = |chunk: DeviceColumn| {
+                    if chunk.is_loose() { job.concat_one(&chunk) } else { Ok(chunk) }
+                };
+                Ok((field.clone(), chunks.into_iter().map(trim).collect::<Result<_>>()?))
+            })
+        });
+        trimmed.ok().map(R::from_table)
+    }
+
+    pub(crate) fn filter(&self, table: &DeviceTable, mask: &DeviceColumn) -> Result<DeviceTable> {
+        check_mask(mask, table.num_rows())?;
+        self.run(table.all_columns().chain([mask]), |job| {
+            let bits = job.true_rows(mask)?;
+            // SAFETY: the job has just made the bitmap, which has a bit for each of the table's rows.
+            let batches = unsafe {
+                let counted = job.count(bits)?;
+                if counted.count == mask.len() {
+                    return Ok(table.clone());
+                }
+                let rows = job.list(&counted)?;
+                let parts = table.batches().iter().zip(job.by_batch(table, &rows)?);
+                parts.map(|(batch, rows)| job.keep(batch, &rows)).collect::<Result<_>>()?
+            };
+            Ok(DeviceTable::of_checked(table.schema().clone(), batches))
+        })
+    }
+
+    pub(crate) fn take(&self, table: &DeviceTable, indices: &DeviceColumn) -> Result<DeviceBatch> {
+        let (index_type, rows) = (indices.data_type(), table.num_rows());
+        if !index_type.is_integer() {
+            return Err(Error::wrong_type("", index_type, "integer indices"));
+        }
+        self.run(table.all_columns().chain([indices]), |job| {
+            let fault = job.check(move |row| Error::IndexOutOfBounds { row, rows })?;
+            // SAFETY: the indices are checked against the table, and `collect` points them at its result.
+            unsafe {
+                let choice = job.resolve(indices, integers_of(indices, index_type), rows, fault)?;
+                // Only this waits, and not the copies after it.
+                job.settle_checks()?;
+                match table.batches() {
+                    [batch] => job.take_batch(batch, &choice, Kept::Values),
+                    _ => {
+                        let collected = job.collect(table, &choice)?;
+                        job.take_batch(&collected, &choice, Kept::Values)
+                    }
+                }
+            }
+        })
+    }
+}
+
+impl Job<'_> {
+    /// The batches must be inputs or results of the job, and have this schema.
+    fn join(&mut self, schema: &SchemaRef, batches: &[DeviceBatch]) -> Result<DeviceBatch> {
+        let rows =
+            batches.iter().try_fold(0_usize, |rows, batch| rows.checked_add(batch.num_rows()));
+        let too_many = || Error::CannotMerge {
+            column: String::new(),
+            reason: "it has too many rows to count".into(),
+        };
+        let rows = rows.ok_or_else(too_many)?;
+        let is_whole =
+            |index: usize| matches!(batches, [only] if !only.columns()[index].is_slice());
+        let chunks_of =
+            |index: usize| batches.iter().map(|batch| batch.columns()[index].clone()).collect();
+        let fields = schema.fields().iter().map(|field| &**field).enumerate();
+        let columns = if batches.is_empty() {
+            fields
+                .map(|(_, field)| self.zeroed_column(field.data_type(), 0, field.name()))
+                .collect::<Result<_>>()?
+        } else {
+            let split = fields
+                .filter(|&(index, _)| !is_whole(index))
+                .map(|(index, field)| (field, chunks_of(index)));
+            // SAFETY: a batch's columns have their fields' types.
+            let mut joined = unsafe { self.concat(split)? }.into_iter();
+            let whole_or_joined = |(index, whole): (usize, &DeviceColumn)| {
+                if is_whole(index) { Some(whole.clone()) } else { joined.next() }
+            };
+            batches[0].columns().iter().enumerate().filter_map(whole_or_joined).collect()
+        };
+        // SAFETY: each column has all the rows, and its field's type.
+        Ok(unsafe { DeviceBatch::new(schema.clone(), columns, rows) })
+    }
+
+    /// Splits ascending rows of a table into those of each batch.
+    fn by_batch(&mut self, table: &DeviceTable, rows: &Choice) -> Result<Vec<Choice>> {
+        let firsts: Vec<usize> =
+            starts(table.batches().iter().map(DeviceBatch::num_rows)).collect();
+        let (sorted, len) = (Integers::new(rows.selection.indices, 8, false), rows.selection.len);
+        let leading = firsts.partition_point(|&first| first == 0);
+        let queries =
+            firsts[leading..].iter().map(|&first| Query { sorted, len, target: first as u64 - 1 });
+        // SAFETY: a choice keeps its indices.
+        let found = unsafe { self.search(&queries.collect::<Vec<_>>())? };
+        let mut edges = vec![0; leading];
+        edges.extend(found.iter().map(|&(position, _)| position).chain([rows.len()]));
+        Ok(edges
+            .windows(2)
+            .zip(firsts)
+            .map(|(edges, first)| rows.part(edges[0]..edges[1], first))
+            .collect())
+    }
+
+    /// Joins only the rows of a table that are chosen, once each, and points the choice at them.
+    /// Joining the whole table would need its memory again, however few they are.
+    ///
+    /// # Safety
+    /// The job must hold the table, and the choice must be plain indices of its rows.
+    unsafe fn collect(&mut self, table: &DeviceTable, choice: &Choice) -> Result<DeviceBatch> {
+        let (indices, len) = (choice.selection.indices, choice.selection.len);
+        let marks = self.zeroed_scratch(table.num_rows().div_ceil(64))?;
+        // SAFETY: the caller's promise. Each row has a mark, and each index is among the marked rows.
+        unsafe {
+            self.launch(MarkRows { indices, len, words: marks.address() })?;
+            let counted = self.count(marks)?;
+            let rows = self.list(&counted)?;
+            self.launch(RankRows {
+                indices,
+                len,
+                sorted: rows.selection.indices,
+                sorted_len: rows.selection.len,
+            })?;
+            let parts = table.batches().iter().zip(self.by_batch(table, &rows)?).enumerate();
+            // The first batch stays even without rows, for its dictionaries and its origin.
+            let parts = parts.filter(|(index, (_, rows))| *index == 0 || rows.len() > 0);
+            let parts = parts
+                .map(|(_, (batch, rows))| self.keep(batch, &rows))
+                .collect::<Result<Vec<_>>>()?;
+            self.join(table.schema(), &parts)
+        }
+    }
+
+    /// # Safety
+    /// As for [`Job::take`], and the rows must ascend.
+    unsafe fn keep(&mut self, batch: &DeviceBatch, rows: &Choice) -> Result<DeviceBatch> {
+        match rows.len() == batch.num_rows() {
+            true => Ok(batch.clone()),
+            // SAFETY: the caller's promise.
+            false => unsafe { self.take_batch(batch, rows, Kept::Order) },
+        }
+    }
+
+    /// # Safety
+    /// As for [`Job::take`].
+    unsafe fn take_batch(
+        &mut self,
+        batch: &DeviceBatch,
+        choice: &Choice,
+        kept: Kept,
+    ) -> Result<DeviceBatch> {
+        let names = batch.schema().fields().iter().map(|field| field.name().as_str());
+        let schema =
+            if choice.has_nulls { nullable(batch.schema()) } else { batch.schema().clone() };
+        // SAFETY: the caller's promise, and each result has its source's type and the chosen rows.
+        unsafe {
+            let taken = self.take(names.zip(batch.columns()), choice)?;
+            let columns = taken
+                .into_iter()
+                .zip(batch.columns())
+                .map(|(new, source)| new.made_from(source, kept));
+            Ok(DeviceBatch::new(schema, columns.collect(), choice.len()))
+        }
+    }
+}
+
+fn nullable(schema: &Schema) -> SchemaRef {
+    let fields =
+        schema.fields().iter().map(|field| Arc::new((**field).clone().with_nullable(true)));
+    Arc::new(Schema::new_with_metadata(
+        fields.collect::<Vec<FieldRef>>(),
+        schema.metadata().clone(),
+    ))
+}

@@ -1,0 +1,433 @@
+//! Choosing rows of any layout. A filter is a take of the rows that its mask lists.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::ops::Range;
+
+use arrow_schema::{DataType, UnionFields};
+use smallvec::smallvec;
+
+use super::Job;
+use super::extents::{Measured, most};
+use super::job::Contents;
+use super::kernels::{
+    Bits, Fault, GatherBits, GatherValues, Gathered, Gathering, Integers, List, MeasureRanges,
+    MeasureRuns, MeasureUnion, NONE, PlaceOffsets, PlaceRunEnds, PlaceSizes, ResolveIndices,
+    Selection,
+};
+use super::views::NewViews;
+use crate::column::{DeviceBuffer, DeviceColumn, Layout};
+use crate::error::{Error, Result};
+
+/// The rows of a result, as positions in its source. They lie in a job's scratch, where nobody can
+/// change them once they are checked.
+#[derive(Clone)]
+pub(super) struct Choice {
+    pub(super) selection: Selection,
+    /// Whether some may be null rows, which have no position.
+    pub(super) has_nulls: bool,
+    _indices: DeviceBuffer,
+}
+
+impl Choice {
+    pub(super) fn of(indices: DeviceBuffer, has_nulls: bool) -> Self {
+        let len = indices.len() as u64 / 8;
+        let selection = Selection { indices: indices.address(), base: 0, group: 1, len };
+        Self { selection, has_nulls, _indices: indices }
+    }
+
+    pub(super) fn first(len: usize) -> Self {
+        let none = Self::of(DeviceBuffer::EMPTY, false);
+        Self { selection: Selection { len: len as u64, ..none.selection }, ..none }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.selection.len as usize
+    }
+
+    /// Some of the rows, for a source that starts at row `base` of this one's.
+    pub(super) fn part(&self, rows: Range<usize>, base: usize) -> Self {
+        let indices = self.selection.indices + 8 * rows.start as u64;
+        let selection = Selection { indices, base: base as u64, group: 1, len: rows.len() as u64 };
+        Self { selection, ..self.clone() }
+    }
+
+    /// The same rows, where each is made of this many.
+    fn times(&self, size: usize) -> Option<Self> {
+        let len = self
+            .selection
+            .len
+            .checked_mul(size as u64)
+            .filter(|&len| i64::try_from(len).is_ok())?;
+        let group = self.selection.group.saturating_mul(size as u64);
+        Some(Self { selection: Selection { len, group, ..self.selection }, ..self.clone() })
+    }
+}
+
+/// The widest word that values of this width at this address can be moved in.
+pub(super) fn unit_of(width: usize, address: u64) -> usize {
+    1 << (width | address as usize | 16).trailing_zeros()
+}
+
+/// An integer column's values, or a dictionary's keys.
+pub(super) fn integers_of(column: &DeviceColumn, of_type: &DataType) -> Integers {
+    let width = of_type.primitive_width().unwrap_or(0);
+    Integers::new(column.window(0).address, width, of_type.is_signed_integer())
+}
+
+impl Job<'_> {
+    /// The rows that a column names among `rows`. Any other is reported, and becomes null.
+    ///
+    /// # Safety
+    /// The job must hold the column, and `indices` must be its own.
+    pub(super) unsafe fn resolve(
+        &mut self,
+        column: &DeviceColumn,
+        indices: Integers,
+        rows: usize,
+        fault: Fault,
+    ) -> Result<Choice> {
+        let (to, validity) = (self.scratch(column.len())?, Bits::validity(column));
+        let (len, rows) = (column.len() as u64, rows as u64);
+        // SAFETY: the caller's promise, and each row has a word.
+        unsafe {
+            self.launch(ResolveIndices {
+                indices,
+                validity,
+                len,
+                rows,
+                if_null: NONE,
+                to: to.address(),
+                fault,
+            })?
+        };
+        Ok(Choice::of(to, validity != Bits::ALL))
+    }
+
+    /// Takes the same rows of several named columns.
+    ///
+    /// # Safety
+    /// The job must hold the columns, and each must have all the chosen rows.
+    pub(super) unsafe fn take<'c>(
+        &mut self,
+        columns: impl IntoIterator<Item = (&'c str, &'c DeviceColumn)>,
+        choice: &Choice,
+    ) -> Result<Vec<DeviceColumn>> {
+        let mut taking =
+            Taking { job: self, name: "", values: BTreeMap::new(), bits: BTreeMap::new() };
+        let take = |(name, column)| {
+            taking.name = name;
+            taking.column(column, choice)
+        };
+        let taken = columns.into_iter().map(take).collect::<Result<_>>()?;
+        taking.launch_gathers().map(|()| taken)
+    }
+
+    /// # Safety
+    /// As for [`Job::take`].
+    pub(super) unsafe fn take_one(
+        &mut self,
+        name: &str,
+        column: &DeviceColumn,
+        choice: &Choice,
+    ) -> Result<DeviceColumn> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { self.take([(name, column)], choice)? }.swap_remove(0))
+    }
+}
+
+/// One call of [`Job::take`], whose promise covers each column and choice that its methods get.
+struct Taking<'a, 'job> {
+    job: &'a mut Job<'job>,
+    name: &'a str,
+    /// Gathers wait here, so that all columns share a launch and one read of the indices.
+    values: BTreeMap<Selection, Vec<Gathered>>,
+    bits: BTreeMap<Selection, Vec<Gathered>>,
+}
+
+impl Taking<'_, '_> {
+    fn column(&mut self, column: &DeviceColumn, choice: &Choice) -> Result<DeviceColumn> {
+        let layout = column.layout();
+        let may_have_nulls =
+            layout.has_validity() && (choice.has_nulls || column.nulls().is_some());
+        let validity =
+            may_have_nulls.then(|| self.bits(Bits::validity(column), choice)).transpose()?;
+        let contents = match layout {
+            Layout::Null => (smallvec![], vec![]),
+            Layout::Bits => (smallvec![self.bits(Bits::values(column), choice)?], vec![]),
+            Layout::Fixed(width) => (smallvec![self.fixed(column, width, 0, choice)?], vec![]),
+            Layout::Bytes(width) => self.bytes(column, width, choice)?,
+            Layout::Views => self.views(column, validity.as_ref(), choice)?,
+            Layout::List(_, width) => self.list(column, width, choice)?,
+            Layout::ListView(_, width) => self.list_view(column, width, choice)?,
+            Layout::FixedList(_, size) => {
+                (smallvec![], self.children(column, &self.times(choice, size)?)?)
+            }
+            Layout::Struct(_) => (smallvec![], self.children(column, choice)?),
+            Layout::SparseUnion(fields) => {
+                (smallvec![self.type_ids(column, fields, choice)?], self.children(column, choice)?)
+            }
+            Layout::DenseUnion(fields) => self.dense_union(column, fields, choice)?,
+            Layout::Dictionary { keys, .. } => {
+                let width = keys.primitive_width().unwrap_or(0);
+                (smallvec![self.fixed(column, width, 0, choice)?], column.children().to_vec())
+            }
+            Layout::RunEnds { ends, .. } => self.runs(column, ends.data_type(), choice)?,
+        };
+        // SAFETY: each part has the chosen rows, and rows of a valid array are valid.
+        Ok(unsafe {
+            self.job.column(
+                column.data_type(),
+                choice.len(),
+                validity,
+                contents,
+                column.is_trusted(),
+            )
+        })
+    }
+
+    fn children(&mut self, column: &DeviceColumn, choice: &Choice) -> Result<Vec<DeviceColumn>> {
+        column.cut_children().map(|child| self.column(&child, choice)).collect()
+    }
+
+    fn bits(&mut self, from: Bits, choice: &Choice) -> Result<DeviceBuffer> {
+        let to = self.job.allocate(choice.len().div_ceil(8))?;
+        let gathered = Gathered { from: from.0, to: to.address(), ..Gathered::default() };
+        self.bits.entry(choice.selection).or_default().push(gathered);
+        Ok(to)
+    }
+
+    /// The rows of the first buffer.
+    fn fixed(
+        &mut self,
+        column: &DeviceColumn,
+        width: usize,
+        if_none: u8,
+        choice: &Choice,
+    ) -> Result<DeviceBuffer> {
+        let (from, to) =
+            (column.window(0).address, self.job.allocate(choice.len().saturating_mul(width))?);
+        let unit = unit_of(width, from);
+        let gathered =
+            Gathered { from, to: to.address(), width: unit as u64, if_none: if_none.into() };
+        self.values.entry(self.times(choice, width / unit)?.selection).or_default().push(gathered);
+        Ok(to)
+    }
+
+    fn launch_gathers(&mut self) -> Result<()> {
+        fn launches(
+            waiting: &BTreeMap<Selection, Vec<Gathered>>,
+        ) -> impl Iterator<Item = Gathering> {
+            waiting.iter().flat_map(|(&selection, columns)| {
+                List::each(columns).map(move |(_, columns)| Gathering { selection, columns })
+            })
+        }
+        let (values, bits) = (mem::take(&mut self.values), mem::take(&mut self.bits));
+        // SAFETY: each source has the chosen rows, and each result was allocated for them.
+        unsafe {
+            self.job.launch_all(launches(&values).map(GatherValues))?;
+            self.job.launch_all(launches(&bits).map(GatherBits))
+        }
+    }
+
+    fn views(
+        &mut self,
+        column: &DeviceColumn,
+        validity: Option<&DeviceBuffer>,
+        choice: &Choice,
+    ) -> Result<Contents> {
+        let (views, payload) = (self.fixed(column, 16, 0, choice)?, &column.buffers()[1..]);
+        if !payload.is_empty() {
+            self.launch_gathers()?;
+        }
+        // SAFETY: the views are new, and queued if there is a payload to point into.
+        unsafe {
+            self.job.settle_payload(
+                NewViews { views, validity, payload, trusted: column.is_trusted() },
+                2,
+                self.name,
+            )
+        }
+    }
+
+    /// `limit` is the length of what the offsets point into.
+    fn ranges(
+        &mut self,
+        column: &DeviceColumn,
+        width: usize,
+        limit: usize,
+        choice: &Choice,
+    ) -> Result<Measured> {
+        let integers = |buffer| Integers::signed(column.window(buffer).address, width);
+        let has_sizes = matches!(column.layout(), Layout::ListView(..));
+        let fault = self.job.check_bounds(column.is_trusted(), self.name)?;
+        let measure = |extents| MeasureRanges {
+            selection: choice.selection,
+            validity: Bits::validity(column),
+            offsets: integers(0),
+            sizes: if has_sizes { integers(1) } else { Integers::default() },
+            limit: limit as u64,
+            extents,
+            fault,
+        };
+        // SAFETY: it reads the chosen rows' offsets, and follows none.
+        unsafe { self.job.measure(choice.len(), measure) }
+    }
+
+    fn offsets(
+        &mut self,
+        measured: &Measured,
+        width: usize,
+        choice: &Choice,
+    ) -> Result<DeviceBuffer> {
+        self.check_fits(measured.total, width, "offsets")?;
+        self.job.narrowed(&measured.positions, choice.len() + 1, width)
+    }
+
+    fn bytes(&mut self, column: &DeviceColumn, width: usize, choice: &Choice) -> Result<Contents> {
+        let data = &column.buffers()[1];
+        let measured = self.ranges(column, width, data.len(), choice)?;
+        let offsets = self.offsets(&measured, width, choice)?;
+        // SAFETY: the measured ranges lie in the data.
+        Ok((
+            smallvec![offsets, unsafe { self.job.reached_bytes(&measured, data.address())? }],
+            vec![],
+        ))
+    }
+
+    /// `measured` must have been checked against this child.
+    fn reached(
+        &mut self,
+        child: &DeviceColumn,
+        measured: Measured,
+        has_nulls: bool,
+    ) -> Result<DeviceColumn> {
+        let rows = match child.layout() {
+            Layout::Null => Choice::first(measured.total),
+            _ => self.job.reached_rows(&measured, has_nulls)?,
+        };
+        drop(measured);
+        // SAFETY: the job holds a held column's children, and the rows lie in this one.
+        unsafe { self.job.take_one(self.name, child, &rows) }
+    }
+
+    fn list(&mut self, column: &DeviceColumn, width: usize, choice: &Choice) -> Result<Contents> {
+        let items = &column.children()[0];
+        let measured = self.ranges(column, width, items.len(), choice)?;
+        let offsets = self.offsets(&measured, width, choice)?;
+        Ok((smallvec![offsets], vec![self.reached(items, measured, false)?]))
+    }
+
+    /// Rows may overlap, so the items are copied only where that at least halves them.
+    fn list_view(
+        &mut self,
+        column: &DeviceColumn,
+        width: usize,
+        choice: &Choice,
+    ) -> Result<Contents> {
+        let items = &column.children()[0];
+        let measured = self.ranges(column, width, items.len(), choice)?;
+        let compacts = measured.total <= (items.len() / 2).min(most(width));
+        let starts = if compacts { &measured.positions } else { &measured.starts };
+        let offsets = self.job.narrowed(starts, choice.len(), width)?;
+        // Sizes are the differences of the positions, which a saturated sum has lost.
+        self.check_fits(measured.total, 8, "sizes")?;
+        let sizes = self.job.allocate(offsets.len())?;
+        // SAFETY: each row has a size.
+        unsafe { self.job.launch(PlaceSizes(measured.place(&sizes, width)))? };
+        let items = if compacts { self.reached(items, measured, false)? } else { items.clone() };
+        Ok((smallvec![offsets, sizes], vec![items]))
+    }
+
+    /// A union has no nulls of its own, so a null row is a null of its first field.
+    fn type_ids(
+        &mut self,
+        column: &DeviceColumn,
+        fields: &UnionFields,
+        choice: &Choice,
+    ) -> Result<DeviceBuffer> {
+        match fields.iter().next() {
+            None if choice.has_nulls && choice.len() > 0 => {
+                Err(Error::wrong_type(self.name, column.data_type(), "a type that can be null"))
+            }
+            first => self.fixed(column, 1, first.map_or(0, |(id, _)| id as u8), choice),
+        }
+    }
+
+    fn dense_union(
+        &mut self,
+        column: &DeviceColumn,
+        fields: &UnionFields,
+        choice: &Choice,
+    ) -> Result<Contents> {
+        let type_ids = self.type_ids(column, fields, choice)?;
+        let (offsets, mut children) =
+            (self.job.zeroed(choice.len().saturating_mul(4))?, Vec::new());
+        for ((type_id, _), child) in fields.iter().zip(column.children()) {
+            let takes_nulls = choice.has_nulls && children.is_empty();
+            let fault = self.job.check_bounds(column.is_trusted(), self.name)?;
+            let measure = |extents| MeasureUnion {
+                selection: choice.selection,
+                type_ids: column.window(0).address,
+                offsets: column.window(1).address,
+                type_id: type_id as u64,
+                takes_nulls: takes_nulls.into(),
+                limit: child.len() as u64,
+                extents,
+                fault,
+            };
+            // SAFETY: it reads the chosen rows' type ids and offsets, and follows none.
+            let measured = unsafe { self.job.measure(choice.len(), measure)? };
+            self.check_fits(measured.total, 4, "offsets")?;
+            // SAFETY: each row has an offset.
+            unsafe { self.job.launch(PlaceOffsets(measured.place(&offsets, 4)))? };
+            children.push(self.reached(child, measured, takes_nulls)?);
+        }
+        Ok((smallvec![type_ids, offsets], children))
+    }
+
+    fn runs(
+        &mut self,
+        column: &DeviceColumn,
+        end_type: &DataType,
+        choice: &Choice,
+    ) -> Result<Contents> {
+        let (ends, values) = (&column.children()[0], &column.children()[1]);
+        let width = end_type.primitive_width().unwrap_or(0);
+        self.check_fits(choice.len(), width, "run ends")?;
+        let fault = self.job.check_bounds(column.is_trusted(), self.name)?;
+        let measure = |extents| MeasureRuns {
+            selection: choice.selection,
+            ends: integers_of(ends, end_type),
+            runs: ends.len() as u64,
+            offset: column.offset() as u64,
+            extents,
+            fault,
+        };
+        // SAFETY: it searches within the ends, and the result has an end for each run that it finds.
+        let (measured, ends) = unsafe {
+            let measured = self.job.measure(choice.len(), measure)?;
+            let ends = self.job.allocate(measured.total * width)?;
+            self.job.launch(PlaceRunEnds(measured.place(&ends, width)))?;
+            let ends =
+                self.job.column(end_type, measured.total, None, (smallvec![ends], vec![]), true);
+            (measured, ends)
+        };
+        Ok((smallvec![], vec![ends, self.reached(values, measured, choice.has_nulls)?]))
+    }
+
+    fn times(&self, choice: &Choice, size: usize) -> Result<Choice> {
+        choice.times(size).ok_or_else(|| self.too_large("it has too many items to count".into()))
+    }
+
+    fn check_fits(&self, count: usize, width: usize, what: &str) -> Result<()> {
+        match count <= most(width) {
+            true => Ok(()),
+            false => Err(self.too_large(format!("{}-bit {what} cannot reach {count}", 8 * width))),
+        }
+    }
+
+    fn too_large(&self, reason: String) -> Error {
+        Error::TooLarge { column: self.name.into(), reason }
+    }
+}

@@ -1,0 +1,127 @@
+//! One value to put in place of nulls.
+
+use std::sync::Arc;
+
+use arrow_array::*;
+use arrow_buffer::Buffer;
+use arrow_data::ArrayData;
+use arrow_schema::DataType;
+use half::f16;
+
+use super::dictionaries::each_key;
+use super::kernels::{Number, Type};
+use crate::column::MAX_PAYLOAD;
+use crate::error::{Error, Result};
+
+/// What takes the place of a null. Making one from text or bytes copies them.
+///
+/// | From | Suits |
+/// | --- | --- |
+/// | A Rust number | Each integer or float type that has this very number |
+/// | `bool` | Boolean |
+/// | `&str` | The string and binary types |
+/// | `&[u8]` | The binary types |
+/// | An Arrow [`Scalar`] that is not null | Its own type |
+///
+/// What suits the values of a dictionary or of runs suits the whole column.
+#[derive(Clone, Debug)]
+pub struct Value(Kind);
+
+#[derive(Clone, Debug)]
+enum Kind {
+    Number(Number),
+    Text(String),
+    Bytes(Vec<u8>),
+    Row(ArrayRef),
+}
+
+macro_rules! values {
+    ($($($from:ty),+ => |$value:ident| $kind:expr;)+) => {$($(
+        impl From<$from> for Value {
+            fn from($value: $from) -> Self {
+                Self($kind)
+            }
+        }
+    )+)+};
+}
+
+values! {
+    i8, i16, i32, i64, u8, u16, u32, u64 => |value| Kind::Number(Number::Integer(value.into()));
+    f16 => |value| Kind::Number(Number::from_bits(value.to_bits().into(), Type::F16));
+    f32 => |value| Kind::Number(Number::from_bits(value.to_bits().into(), Type::F32));
+    f64 => |value| Kind::Number(Number::Float(value));
+    bool => |value| Kind::Row(Arc::new(BooleanArray::from(vec![value])));
+    &str => |value| Kind::Text(value.into());
+    &[u8] => |value| Kind::Bytes(value.into());
+}
+
+impl<T: Array> From<Scalar<T>> for Value {
+    fn from(scalar: Scalar<T>) -> Self {
+        Self(Kind::Row(make_array(scalar.into_inner().to_data())))
+    }
+}
+
+impl Value {
+    /// The value as one row of a column's type.
+    pub(super) fn to_row(&self, data_type: &DataType, column: &str) -> Result<ArrayRef> {
+        self.row(data_type).ok_or_else(|| {
+            let value = match &self.0 {
+                Kind::Number(Number::Integer(value)) => value.to_string(),
+                Kind::Number(Number::Float(value)) => format!("{value:?}"),
+                Kind::Text(_) => "this text".into(),
+                Kind::Bytes(bytes) => format!("{} bytes", bytes.len()),
+                Kind::Row(row) if row.logical_null_count() > 0 => "a null".into(),
+                Kind::Row(row) => format!("a value of {}", row.data_type()),
+            };
+            let place =
+                if column.is_empty() { String::new() } else { format!(" in column {column:?}") };
+            Error::invalid_argument(format!("{value} cannot fill the nulls of {data_type}{place}"))
+        })
+    }
+
+    fn row(&self, data_type: &DataType) -> Option<ArrayRef> {
+        match (&self.0, data_type) {
+            (Kind::Row(row), _) if row.data_type() == data_type => {
+                (row.logical_null_count() == 0).then(|| row.clone())
+            }
+            (_, DataType::Dictionary(keys, values)) => each_key(keys, self.row(values)?).ok(),
+            (Kind::Number(number), _) => {
+                let to = Type::of(data_type).filter(|&to| number.fits(to))?;
+                let bits =
+                    Buffer::from_slice_ref([number.to_bits(to)]).slice_with_length(0, to.width());
+                ArrayData::builder(data_type.clone())
+                    .len(1)
+                    .add_buffer(bits)
+                    .build()
+                    .ok()
+                    .map(make_array)
+            }
+            (Kind::Text(text), _) if text.len() > MAX_PAYLOAD => None,
+            (Kind::Text(text), DataType::Utf8) => {
+                Some(Arc::new(StringArray::from_iter_values([text])))
+            }
+            (Kind::Text(text), DataType::LargeUtf8) => {
+                Some(Arc::new(LargeStringArray::from_iter_values([text])))
+            }
+            (Kind::Text(text), DataType::Utf8View) => {
+                Some(Arc::new(StringViewArray::from_iter_values([text])))
+            }
+            (Kind::Text(text), _) => binary_row(text.as_bytes(), data_type),
+            (Kind::Bytes(bytes), _) => binary_row(bytes, data_type),
+            (Kind::Row(_), _) => None,
+        }
+    }
+}
+
+fn binary_row(bytes: &[u8], data_type: &DataType) -> Option<ArrayRef> {
+    Some(match data_type {
+        _ if bytes.len() > MAX_PAYLOAD => return None,
+        DataType::Binary => Arc::new(BinaryArray::from_iter_values([bytes])),
+        DataType::LargeBinary => Arc::new(LargeBinaryArray::from_iter_values([bytes])),
+        DataType::BinaryView => Arc::new(BinaryViewArray::from_iter_values([bytes])),
+        &DataType::FixedSizeBinary(width) if width as usize == bytes.len() => make_array(
+            ArrayData::builder(data_type.clone()).len(1).add_buffer(bytes.into()).build().ok()?,
+        ),
+        _ => return None,
+    })
+}

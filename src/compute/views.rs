@@ -1,0 +1,80 @@
+//! Giving new views a payload of their own.
+
+use super::Job;
+use super::job::Contents;
+use super::kernels::{Bits, Integers, MeasureViews, Query, RepointViews};
+use crate::column::DeviceBuffer;
+use crate::error::Result;
+
+/// Views that a job has made, and that still point into its inputs.
+pub(super) struct NewViews<'a> {
+    pub(super) views: DeviceBuffer,
+    pub(super) validity: Option<&'a DeviceBuffer>,
+    pub(super) payload: &'a [DeviceBuffer],
+    pub(super) trusted: bool,
+}
+
+impl Job<'_> {
+    /// Copies what the views reach if that is at most one part in `divisor` of their payload, and
+    /// otherwise shares it. So views that repeat one long value never blow it up.
+    ///
+    /// # Safety
+    /// The job must have allocated the views and queued their writing, and hold the rest.
+    pub(super) unsafe fn settle_payload(
+        &mut self,
+        new: NewViews<'_>,
+        divisor: usize,
+        name: &str,
+    ) -> Result<Contents> {
+        let NewViews { views, validity, payload, trusted } = new;
+        let with_payload = |payload: Vec<DeviceBuffer>| {
+            ([views.clone()].into_iter().chain(payload).collect(), vec![])
+        };
+        if payload.is_empty() || views.is_empty() {
+            return Ok(with_payload(vec![]));
+        }
+        let table: Vec<u64> =
+            payload.iter().flat_map(|bytes| [bytes.address(), bytes.len() as u64]).collect();
+        let (table, fault) = (self.store(&table)?, self.check_bounds(trusted, name)?);
+        let measure = |extents| MeasureViews {
+            views: views.address(),
+            validity: validity.map_or(Bits::ALL, |bits| Bits::of(bits, 0)),
+            payload: table.address(),
+            buffers: payload.len() as u64,
+            extents,
+            fault,
+        };
+        // SAFETY: the caller's promise, and the kernel keeps within the table's buffers.
+        let measured = unsafe { self.measure(views.len() / 16, measure)? };
+        if measured.total > payload.iter().map(DeviceBuffer::len).sum::<usize>() / divisor {
+            return Ok(with_payload(payload.to_vec()));
+        }
+
+        let (extents, span) = (measured.extents(), self.engine.sizes.payload_span);
+        let sorted = Integers::new(extents.lens, 8, false);
+        let first_from =
+            |position| Query { sorted, len: extents.rows + 1, target: position as u64 - 1 };
+        let queries: Vec<Query> = (span..measured.total).step_by(span).map(first_from).collect();
+        // SAFETY: the positions are the job's scratch, and the starts are addresses in the payload.
+        let (later, bytes) = unsafe { (self.search(&queries)?, self.reached_bytes(&measured, 0)?) };
+        let edges: Vec<u64> = [0]
+            .into_iter()
+            .chain(later.iter().map(|&(_, start)| start))
+            .chain([measured.total])
+            .map(|edge| edge as u64)
+            .collect();
+        let starts = self.store(&edges)?;
+        let (buffer_starts, buffer_span) = (starts.address(), span as u64);
+        // SAFETY: each span below the total has a start.
+        unsafe {
+            self.launch(RepointViews {
+                extents,
+                views: views.address(),
+                buffer_starts,
+                buffer_span,
+            })?
+        };
+        let buffers = edges.windows(2).map(|edge| bytes.part(edge[0] as usize..edge[1] as usize));
+        Ok(with_payload(buffers.filter(|_| measured.total > 0).collect()))
+    }
+}

@@ -1,0 +1,83 @@
+//! Which buffer holds a column's values, and making that one a column's own.
+
+use arrow_schema::DataType;
+
+use super::job::Contents;
+use super::{Compute, Job};
+use crate::column::{DeviceColumn, Kept, Layout, Node};
+use crate::error::{Error, Result};
+
+/// The column below any fixed-size lists, cut to their rows, and its buffer of values.
+pub(crate) struct Values {
+    pub(crate) column: DeviceColumn,
+    pub(crate) buffer: usize,
+}
+
+pub(crate) fn values_of(column: &DeviceColumn) -> Result<Values> {
+    match (column.layout(), column.child(0)) {
+        (Layout::FixedList(..), Some(items)) => values_of(&items),
+        (layout, _) => match layout.values_buffer() {
+            Some(buffer) => Ok(Values { column: column.clone(), buffer }),
+            None => Err(Error::wrong_type(
+                "",
+                column.data_type(),
+                "a type with values of its own; lend its children",
+            )),
+        },
+    }
+}
+
+impl Compute {
+    /// Afterwards only this handle can see the values, and a Boolean's start on a byte.
+    pub(crate) fn make_writable(&self, column: &mut DeviceColumn) -> Result<()> {
+        let Values { column: leaf, .. } = values_of(column)?;
+        let starts_on_a_byte =
+            *leaf.data_type() != DataType::Boolean || leaf.offset().is_multiple_of(8);
+        drop(leaf);
+        if !starts_on_a_byte || !column.has_exclusive_values() {
+            *column = self.run([&*column], |job| job.with_own_values(column))?;
+        }
+        column.forget_values();
+        Ok(())
+    }
+}
+
+impl Job<'_> {
+    /// An input's buffers and children, as those of a column without an offset. Only the bits of a
+    /// Boolean are copied. It must not be run-end encoded.
+    pub(super) fn contents_from_zero(&mut self, column: &DeviceColumn) -> Result<Contents> {
+        let layout = column.layout();
+        let buffers = column.buffers().iter().enumerate().map(|(index, buffer)| match layout {
+            Layout::Bits if column.offset() > 0 => self.copy_bits(column, buffer),
+            _ => Ok(buffer.part(layout.stride(index).reach(column.rows(), buffer.len()))),
+        });
+        Ok((buffers.collect::<Result<_>>()?, column.cut_children().collect()))
+    }
+
+    /// Offsets stay as they are, since the same loan may have lent them already.
+    fn with_own_values(&mut self, column: &DeviceColumn) -> Result<DeviceColumn> {
+        let (mut buffers, mut children) = self.contents_from_zero(column)?;
+        match column.layout().values_buffer() {
+            None => children[0] = self.with_own_values(&children[0])?,
+            // SAFETY: it is part of an input, or the job's own.
+            Some(index) => {
+                buffers[index] =
+                    unsafe { self.copy(buffers[index].window(0..buffers[index].len()))? }
+            }
+        }
+        let (data_type, len, null_count) =
+            (column.data_type().clone(), column.len(), column.null_count());
+        let node = Node {
+            data_type,
+            len,
+            offset: 0,
+            null_count,
+            validity: self.validity_of(column)?,
+            buffers,
+            children,
+        };
+        // SAFETY: it has the same rows.
+        Ok(unsafe { DeviceColumn::new(node, self.engine.id, column.is_trusted()) }
+            .made_from(column, Kept::Type))
+    }
+}

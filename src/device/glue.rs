@@ -1,0 +1,106 @@
+//! What kernels need around them: masks, nulls, casts and matrices.
+
+use arrow_schema::DataType;
+
+use super::Device;
+use crate::column::{DeviceColumn, Resident};
+use crate::compute::{DeviceMatrix, Exactness, MatrixOptions, Value};
+use crate::error::Result;
+
+/// These allocate their results from the device pool, and queue their work without blocking unless
+/// they say so. Whatever uses a result is ordered after that work.
+///
+/// Each can fail with [`WrongType`](crate::Error::WrongType),
+/// [`OutOfMemory`](crate::Error::OutOfMemory), [`WrongDevice`](crate::Error::WrongDevice) or a
+/// driver's failure.
+impl Device {
+    /// Packs a UInt8 or Int8 column, which a kernel can write a row at a time, into a Boolean one.
+    /// All but zero is true, and nulls stay null.
+    pub fn to_boolean(&self, bytes: &DeviceColumn) -> Result<DeviceColumn> {
+        self.compute.to_boolean(bytes)
+    }
+
+    /// Unpacks a Boolean column into a UInt8 one of zeros and ones. Nulls stay null.
+    pub fn to_bytes(&self, booleans: &DeviceColumn) -> Result<DeviceColumn> {
+        self.compute.to_bytes(booleans)
+    }
+
+    /// The AND of the columns' validities, as a Boolean column without nulls. Nulls among a
+    /// dictionary's values do not count. Unions and run-end encoding have no validity.
+    ///
+    /// # Errors
+    /// [`LengthMismatch`](crate::Error::LengthMismatch), and
+    /// [`InvalidArgument`](crate::Error::InvalidArgument) without a column.
+    pub fn all_valid(&self, columns: &[&DeviceColumn]) -> Result<DeviceColumn> {
+        self.compute.all_valid(columns)
+    }
+
+    /// A column with the same values, in which only the rows where a Boolean mask is true are valid.
+    /// A row that was null shows what lay under it, unless the mask hides it again.
+    ///
+    /// The values are shared. A small slice of varying size is copied instead, which blocks.
+    ///
+    /// # Errors
+    /// [`LengthMismatch`](crate::Error::LengthMismatch).
+    pub fn with_validity(
+        &self,
+        column: &DeviceColumn,
+        mask: &DeviceColumn,
+    ) -> Result<DeviceColumn> {
+        self.compute.with_validity(column, mask)
+    }
+
+    /// [`DeviceColumn::null_count`], or where that is not known, a count that blocks.
+    pub fn null_count(&self, column: &DeviceColumn) -> Result<usize> {
+        self.compute.null_count(column)
+    }
+
+    /// Copies each column that may have nulls, with a value in their place, and shares the others.
+    /// It blocks to upload the value, and for the size of rows that vary.
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](crate::Error::InvalidArgument) for a [`Value`] that does not suit such a
+    /// column, and those of [`Device::concat`] and [`Device::take`].
+    pub fn fill_null<R: Resident>(&self, resident: &R, value: impl Into<Value>) -> Result<R> {
+        self.compute.fill_null(&resident.to_table(), &value.into()).map(R::from_table)
+    }
+
+    /// Converts every column from one integer or float type to another, and shares those that have
+    /// it. It blocks until the values are checked, unless the new type has all of the old one's.
+    ///
+    /// # Errors
+    /// [`LossyCast`](crate::Error::LossyCast) where a number would be rounded or is out of range.
+    /// NaN fits every float type, and what lies under a null does not count.
+    pub fn cast<R: Resident>(&self, resident: &R, to: &DataType) -> Result<R> {
+        self.compute.cast(&resident.to_table(), to, Exactness::Checked).map(R::from_table)
+    }
+
+    /// [`Device::cast`] with no check, as Rust's `as`: integers wrap, floats round to the nearest,
+    /// and a float becomes an integer by truncating and saturating, with NaN as zero.
+    pub fn cast_lossy<R: Resident>(&self, resident: &R, to: &DataType) -> Result<R> {
+        self.compute.cast(&resident.to_table(), to, Exactness::Lossy).map(R::from_table)
+    }
+
+    /// Casts each integer column to the narrowest integer type that holds its values, and each float
+    /// column to the narrowest float type, down to Float16, that keeps their every bit. Of two
+    /// equally narrow types it keeps the column's signedness. It blocks until the values are surveyed.
+    ///
+    /// All batches of a table get the same types. Other columns and extension types are shared.
+    pub fn shrink<R: Resident>(&self, resident: &R) -> Result<R> {
+        self.compute.shrink(&resident.to_table()).map(R::from_table)
+    }
+
+    /// Copies integer, float and Boolean columns into one matrix, in one pass. It blocks only where
+    /// it has values or nulls to check.
+    ///
+    /// # Errors
+    /// [`LossyCast`](crate::Error::LossyCast), [`UnexpectedNull`](crate::Error::UnexpectedNull), and
+    /// [`InvalidArgument`](crate::Error::InvalidArgument) for a fill value that the type lacks.
+    pub fn matrix(
+        &self,
+        resident: &impl Resident,
+        options: &MatrixOptions,
+    ) -> Result<DeviceMatrix> {
+        self.compute.matrix(&resident.to_table(), options)
+    }
+}

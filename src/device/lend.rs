@@ -1,0 +1,72 @@
+//! Loans to users' kernels.
+
+use cudarc::driver::CudaStream;
+use cudarc::driver::sys::CUstream;
+
+use super::Device;
+use crate::column::Resident;
+use crate::driver::DeviceSelector;
+use crate::error::{Error, Result};
+use crate::interop::{Loan, OnHost, OnStream};
+
+impl Device {
+    /// Starts a loan to a cudarc stream of this GPU's primary context, which is what
+    /// `CudaContext::new` gives. It neither allocates nor waits.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] on the host device, for a stream of another context, and for one
+    /// that is capturing a graph.
+    pub fn lend<'a>(&'a self, stream: &'a CudaStream) -> Result<Loan<'a, OnStream>> {
+        // cudarc's default streams are null or a constant, which name no context.
+        if self.info().selector() != DeviceSelector::Cuda(stream.context().ordinal() as u32)
+            || !stream.context().is_primary()
+        {
+            let device = self.info().selector();
+            return Err(Error::invalid_argument(format!(
+                "the stream is not of the primary context of {device}"
+            )));
+        }
+        // SAFETY: the borrow keeps the stream.
+        unsafe { self.lend_raw(stream.cu_stream()) }
+    }
+
+    /// [`Device::lend`] for a stream of any library. Null is the primary context's default stream.
+    ///
+    /// # Safety
+    /// `stream` must be a live `CUstream` or `cudaStream_t` until the loan ends.
+    pub unsafe fn lend_raw(&self, stream: CUstream) -> Result<Loan<'_, OnStream>> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            Ok(Loan::new(&self.compute, Some(self.engine.driver().borrow_stream(stream as usize)?)))
+        }
+    }
+
+    /// Starts a loan to this thread on the host device, whose views are slices: a kernel's CPU twin
+    /// can be tested without a GPU. It neither allocates nor waits.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] on a GPU.
+    pub fn lend_to_host(&self) -> Result<Loan<'_, OnHost>> {
+        match self.info().selector() {
+            // SAFETY: that device's memory is the host's.
+            DeviceSelector::Host => Ok(unsafe { Loan::new(&self.compute, None) }),
+            gpu => Err(Error::invalid_argument(format!(
+                "the host cannot read the memory of {gpu}; use `lend`"
+            ))),
+        }
+    }
+
+    /// Blocks until the kernels that write these columns are done, pinframe's and those of ended
+    /// loans. Only timing and raw addresses need this: every other use is ordered by itself.
+    ///
+    /// # Errors
+    /// [`Error::WrongDevice`], and [`Error::DeviceLost`] after a kernel's fault.
+    pub fn wait_for(&self, resident: &impl Resident) -> Result<()> {
+        let mut buffers = Vec::new();
+        for column in resident.all_columns() {
+            self.engine.check_owns(column)?;
+            column.for_each_buffer(&mut |buffer| buffers.push(buffer));
+        }
+        buffers.into_iter().try_for_each(|buffer| buffer.wait_for_write())
+    }
+}

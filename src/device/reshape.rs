@@ -1,0 +1,92 @@
+//! Concat, take and filter, for every layout.
+
+use arrow_schema::Schema;
+
+use self::sealed::Joins;
+use super::Device;
+use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Resident, Tabular, check_chunk_types};
+#[cfg(doc)]
+use crate::error::Error;
+use crate::error::Result;
+
+/// What [`Device::concat`] joins: [`DeviceColumn`] or [`DeviceBatch`]. The trait is sealed.
+pub trait Concat: Resident + Joins {}
+
+impl Concat for DeviceColumn {}
+impl Concat for DeviceBatch {}
+
+mod sealed {
+    use super::*;
+
+    pub trait Joins: Sized {
+        fn as_batches(chunks: &[Self]) -> Result<DeviceTable>;
+    }
+}
+
+impl Joins for DeviceColumn {
+    fn as_batches(chunks: &[Self]) -> Result<DeviceTable> {
+        check_chunk_types(chunks.iter().map(Self::data_type))?;
+        DeviceBatch::as_batches(
+            &chunks.iter().flat_map(|chunk| chunk.to_table().into_batches()).collect::<Vec<_>>(),
+        )
+    }
+}
+
+impl Joins for DeviceBatch {
+    fn as_batches(batches: &[Self]) -> Result<DeviceTable> {
+        let schema =
+            batches.first().map_or_else(|| Schema::empty().into(), |batch| batch.schema().clone());
+        DeviceTable::try_new(schema, batches.to_vec())
+    }
+}
+
+/// These allocate their results from the device pool, and scratch space meanwhile. They block only
+/// for answers that the host needs, which includes waiting for the kernels that write their inputs.
+/// The copying itself is queued, and whatever uses the result is ordered after it.
+///
+/// Each can fail with [`Error::OutOfMemory`], [`Error::WrongDevice`] or a driver's failure, and with
+/// [`Error::InvalidArray`] where a column that is not [trusted](DeviceColumn::is_trusted) points
+/// out of bounds.
+impl Device {
+    /// Joins columns of one type, or batches of one schema, like [`Device::contiguous`].
+    ///
+    /// # Errors
+    /// [`Error::SchemaMismatch`], and those of [`Device::contiguous`].
+    pub fn concat<C: Concat>(&self, chunks: &[C]) -> Result<C> {
+        self.compute.contiguous(&C::as_batches(chunks)?).map(|batch| C::from_table(batch.into()))
+    }
+
+    /// Copies a table's batches into one, or a slice into memory of its own. A column that is in one
+    /// piece already is shared. It blocks only for rows of varying size, and for dictionaries that
+    /// differ: their values are united on the host.
+    ///
+    /// # Errors
+    /// [`Error::CannotMerge`], as for [`Device::upload_merged`].
+    pub fn contiguous<R: Resident>(&self, resident: &R) -> Result<R::Contiguous> {
+        self.compute.contiguous(&resident.to_table()).map(|batch| Tabular::from_table(batch.into()))
+    }
+
+    /// Copies the rows that a column of integers names, in its order. It blocks until the indices are
+    /// checked, and for the size of rows that vary.
+    ///
+    /// A null index gives a null row, so indices with a validity bitmap make every field nullable.
+    ///
+    /// # Errors
+    /// [`Error::IndexOutOfBounds`], [`Error::WrongType`], [`Error::TooLarge`] where offsets or run
+    /// ends would overflow, and for a table those of [`Device::contiguous`].
+    pub fn take<R: Resident>(&self, resident: &R, indices: &DeviceColumn) -> Result<R::Contiguous> {
+        self.compute
+            .take(&resident.to_table(), indices)
+            .map(|batch| Tabular::from_table(batch.into()))
+    }
+
+    /// Copies the rows for which a Boolean mask is true, and not null. A table keeps its batches, and
+    /// takes one mask for all. It blocks until the rows are counted, and for the size of those that
+    /// vary. A batch that keeps every row is shared.
+    ///
+    /// # Errors
+    /// [`Error::WrongType`] and [`Error::LengthMismatch`].
+    pub fn filter<R: Resident>(&self, resident: &R, mask: &DeviceColumn) -> Result<R> {
+        self.compute.filter(&resident.to_table(), mask).map(R::from_table)
+    }
+}

@@ -1,0 +1,223 @@
+//! Lending device memory to a user's own kernels.
+
+mod element;
+mod view;
+
+use std::cell::RefCell;
+use std::fmt;
+use std::marker::PhantomData;
+
+use arrow_buffer::ArrowNativeType;
+pub use view::{Borrower, OnHost, OnStream, View, ViewMut};
+
+use self::element::{check_offsets, check_values};
+use crate::column::{ColumnMut, DeviceBuffer, DeviceColumn, Layout, Window};
+use crate::compute::{Compute, Uses, Values, values_of};
+use crate::driver::{Access, StreamId};
+use crate::error::{Error, Result};
+
+/// Columns and buffers on loan to one CUDA stream, or to this thread on the host device.
+///
+/// Each method makes the stream wait for the data, and gives a view to launch a kernel with. Queue
+/// those kernels on that stream before the loan ends. From then on pinframe orders its own work
+/// after them, and keeps the memory until they are done, whatever you drop. The host waits for
+/// none of this, except that on the host device this thread is the one that waits for the data.
+///
+/// ```
+/// use pinframe::Device;
+/// use pinframe::arrow_array::{Array, Float64Array, Int64Array};
+/// use pinframe::arrow_schema::DataType;
+///
+/// let device = Device::host()?;
+/// let minutes = device.upload(&Int64Array::from(vec![30, 90]))?;
+/// let mut hours = device.allocate_column(&DataType::Float64, 2)?;
+///
+/// let loan = device.lend_to_host()?;
+/// for (hours, &minutes) in loan.values_mut::<f64>(&mut hours)?.iter_mut().zip(loan.values::<i64>(&minutes)?) {
+///     *hours = minutes as f64 / 60.0;
+/// }
+/// loan.end()?;
+/// assert_eq!(*device.download(&hours)?, Float64Array::from(vec![0.5, 1.5]));
+/// # Ok::<(), pinframe::Error>(())
+/// ```
+///
+/// What is lent for writing stays borrowed until the loan ends:
+///
+/// ```compile_fail,E0502
+/// # let device = pinframe::Device::host()?;
+/// # let mut column = device.allocate_column(&pinframe::arrow_schema::DataType::Int8, 2)?;
+/// let loan = device.lend_to_host()?;
+/// loan.values_mut::<i8>(&mut column)?;
+/// device.download(&column)?;
+/// # Ok::<(), pinframe::Error>(())
+/// ```
+///
+/// # Errors
+/// Each method can give [`Error::WrongType`], [`Error::WrongDevice`] or a driver's failure, and
+/// those that may copy [`Error::OutOfMemory`].
+#[must_use = "a loan ends when it is dropped"]
+pub struct Loan<'a, On: Borrower> {
+    compute: &'a Compute,
+    /// Without one, the borrower is this thread.
+    stream: Option<StreamId>,
+    uses: RefCell<Uses>,
+    /// Invariant, so that no mutable borrow can be shorter than the loan. And not `Send`: a stream's
+    /// handle may name the stream of whichever thread uses it.
+    _marker: PhantomData<*mut (&'a (), On)>,
+}
+
+impl<'a, On: Borrower> Loan<'a, On> {
+    /// # Safety
+    /// Without a stream, the device's memory must be the host's. With one, `On` must be
+    /// [`OnStream`], and the stream must outlive the loan.
+    pub(crate) unsafe fn new(compute: &'a Compute, stream: Option<StreamId>) -> Self {
+        Self { compute, stream, uses: RefCell::default(), _marker: PhantomData }
+    }
+
+    /// The values of a column's rows, whatever lies under its nulls included. `T` must be the type
+    /// that they are stored as:
+    ///
+    /// | Column | Values |
+    /// | --- | --- |
+    /// | Numbers, decimals and temporals | One a row, of arrow-rs's native type |
+    /// | Boolean | `u8`: a bit a row, from bit 0 of the first byte |
+    /// | Utf8 and Binary, large or not | `u8`: all the bytes that [`Loan::offsets`] point into |
+    /// | FixedSizeBinary | `u8`: the rows' bytes |
+    /// | Views | `u128`: the views. [`Loan::buffer`] lends their payload. |
+    /// | Dictionary | The keys |
+    /// | Union | `i8`: the type ids |
+    /// | FixedSizeList | The values of all the rows' items |
+    ///
+    /// Other columns have [children](DeviceColumn::child) to lend. Nothing is copied, except the
+    /// bits of a slice that does not start on a byte.
+    pub fn values<T: ArrowNativeType>(&self, column: &DeviceColumn) -> Result<On::View<'_, T>> {
+        self.compute.engine.check_owns(column)?;
+        let Values { column, buffer } = values_of(column)?;
+        check_values::<T>(&column)?;
+        match column.layout() {
+            Layout::Bits => self.buffer(&self.compute.whole_bytes(&column, &column.buffers()[0])?),
+            _ => self.read(column.window(buffer)),
+        }
+    }
+
+    /// The offsets of a column's rows, as `i32` or `i64`, with no copy: one a row for list views and
+    /// dense unions, and one more for strings, lists and maps. They need not start at zero.
+    pub fn offsets<T: ArrowNativeType>(&self, column: &DeviceColumn) -> Result<On::View<'_, T>> {
+        self.compute.engine.check_owns(column)?;
+        self.read(column.window(check_offsets::<T>(column)?))
+    }
+
+    /// A bit for each row, from bit 0 of the first byte, which is set unless the row is null. Where
+    /// the column has no bitmap the view is empty, and a kernel gets a null pointer.
+    ///
+    /// It is copied only for a slice that does not start on a byte.
+    pub fn validity(&self, column: &DeviceColumn) -> Result<On::View<'_, u8>> {
+        self.compute.engine.check_owns(column)?;
+        match column.validity() {
+            Some(bits) => self.buffer(&self.compute.whole_bytes(column, bits)?),
+            None => self.buffer(&DeviceBuffer::EMPTY),
+        }
+    }
+
+    /// A whole buffer, as values of any type that it is aligned for, with no copy.
+    pub fn buffer<T: ArrowNativeType>(&self, buffer: &DeviceBuffer) -> Result<On::View<'_, T>> {
+        self.compute.engine.check_owns_buffer(buffer)?;
+        self.read(buffer.window(0..buffer.len()))
+    }
+
+    /// [`Loan::values`] for writing, from `&mut column` or
+    /// [`DeviceBatch::column_mut`](crate::DeviceBatch::column_mut).
+    ///
+    /// They change in place if nothing else holds their allocation. Otherwise the column first gets
+    /// a copy of them, as with `Arc::make_mut`, and no other holder sees the change. Adopted memory
+    /// is always copied, and so are small buffers that were uploaded together.
+    ///
+    /// Polars will no longer be told that the column is sorted, and one with keys, views or text is
+    /// no longer [trusted](DeviceColumn::is_trusted).
+    pub fn values_mut<T: ArrowNativeType>(
+        &self,
+        column: impl Into<ColumnMut<'a>>,
+    ) -> Result<On::ViewMut<'_, T>> {
+        let ColumnMut(column) = column.into();
+        self.compute.engine.check_owns(column)?;
+        check_values::<T>(&values_of(column)?.column)?;
+        self.compute.make_writable(column)?;
+        let Values { column, buffer } = values_of(column)?;
+        // SAFETY: only the borrowed column holds this block.
+        unsafe { self.write(column.window(buffer)) }
+    }
+
+    /// [`Loan::buffer`] for writing: an output, or scratch space. Like [`Loan::values_mut`], it first
+    /// copies one that is shared.
+    pub fn buffer_mut<T: ArrowNativeType>(
+        &self,
+        buffer: &'a mut DeviceBuffer,
+    ) -> Result<On::ViewMut<'_, T>> {
+        self.compute.engine.check_owns_buffer(buffer)?;
+        if !buffer.is_exclusive() {
+            *buffer = self.compute.copy(buffer)?;
+        }
+        // SAFETY: only the borrowed buffer holds this block.
+        unsafe { self.write(buffer.window(0..buffer.len())) }
+    }
+
+    /// Ends the loan, as dropping it does, and tells of a driver's failure. It records an event, and
+    /// blocks only if that fails.
+    pub fn end(mut self) -> Result<()> {
+        self.leave_fences()
+    }
+
+    fn read<T>(&self, window: Window<'_>) -> Result<On::View<'_, T>> {
+        let len = self.hold::<T>(window, Access::Read)?;
+        // SAFETY: the loan holds the block, so nothing will write it, and earlier writes come first.
+        Ok(unsafe { On::view(window.address, len) })
+    }
+
+    /// # Safety
+    /// Only a handle that stays borrowed for `'a` may hold the block.
+    unsafe fn write<T>(&self, window: Window<'_>) -> Result<On::ViewMut<'_, T>> {
+        let len = self.hold::<T>(window, Access::Write)?;
+        // SAFETY: the caller's promise, and all earlier uses come first.
+        Ok(unsafe { On::view_mut(window.address, len) })
+    }
+
+    /// Orders the borrower after the block's earlier work, and gives the number of values.
+    fn hold<T>(&self, window: Window<'_>, access: Access) -> Result<usize> {
+        self.compute.engine.health().check()?;
+        let Some(block) = window.block else { return Ok(0) };
+        if !window.address.is_multiple_of(align_of::<T>() as u64) {
+            let reason =
+                format!("{:#x} is not aligned for {}", window.address, std::any::type_name::<T>());
+            return Err(Error::invalid_argument(reason));
+        }
+        let earlier = match access {
+            Access::Read => block.unfinished_write().into_iter().collect(),
+            Access::Write => block.uses(),
+        };
+        earlier.iter().try_for_each(|fence| match &self.stream {
+            Some(stream) => fence.hold_back(stream),
+            None => fence.wait(),
+        })?;
+        self.uses.borrow_mut().hold(block, access);
+        Ok(window.len / size_of::<T>())
+    }
+
+    fn leave_fences(&mut self) -> Result<()> {
+        match self.stream.take() {
+            Some(stream) => self.uses.take().end(&self.compute.engine, &stream).map(drop),
+            None => Ok(()),
+        }
+    }
+}
+
+impl<On: Borrower> Drop for Loan<'_, On> {
+    fn drop(&mut self) {
+        let _ = self.leave_fences();
+    }
+}
+
+impl<On: Borrower> fmt::Debug for Loan<'_, On> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loan").field("stream", &self.stream).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,81 @@
+//! One piece of device memory, and the queued work that still uses it.
+
+use std::mem;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::bell::Bell;
+use super::device_books::{Books, Leftover};
+use crate::completion::Fence;
+
+/// Whoever queues work on a block must hold it until that work is done, or leave a fence on it.
+pub(crate) struct DeviceBlock {
+    pub(super) address: u64,
+    pub(super) len: usize,
+    /// What keeps foreign memory alive. The pool's own has none.
+    pub(super) owner: Option<Box<dyn Send + Sync>>,
+    pub(super) fences: Mutex<Fences>,
+    pub(super) books: Arc<Mutex<Books>>,
+    pub(super) bell: Arc<Bell>,
+}
+
+/// A block is written only by its sole holder, so there is one writer at a time.
+#[derive(Default)]
+pub(super) struct Fences {
+    write: Option<Arc<Fence>>,
+    reads: Vec<Arc<Fence>>,
+}
+
+impl DeviceBlock {
+    pub(crate) fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub(crate) fn end(&self) -> u64 {
+        self.address + self.len as u64
+    }
+
+    pub(crate) fn is_foreign(&self) -> bool {
+        self.owner.is_some()
+    }
+
+    /// What a reader must wait for.
+    pub(crate) fn unfinished_write(&self) -> Option<Arc<Fence>> {
+        self.fences.lock().write.as_ref().filter(|fence| !fence.is_known_passed()).cloned()
+    }
+
+    /// What a writer must wait for.
+    pub(crate) fn uses(&self) -> Vec<Arc<Fence>> {
+        let fences = self.fences.lock();
+        fences.write.iter().chain(&fences.reads).cloned().collect()
+    }
+
+    pub(crate) fn read_until(&self, fence: &Arc<Fence>) {
+        // Only when the list would grow, and outside the lock: any driver call can stall.
+        let mut fences = self.fences.lock();
+        let full = (fences.reads.len() == fences.reads.capacity()).then(|| fences.reads.clone());
+        fences.reads.push(fence.clone());
+        drop(fences);
+        if let Some(earlier) = full {
+            earlier.iter().for_each(|fence| _ = fence.is_over());
+            self.fences.lock().reads.retain(|fence| !fence.is_known_passed());
+        }
+    }
+
+    /// The fence's work must have waited for all [`Self::uses`].
+    pub(crate) fn written_until(&self, fence: &Arc<Fence>) {
+        let only_write = Fences { write: Some(fence.clone()), reads: Vec::new() };
+        let _earlier = mem::replace(&mut *self.fences.lock(), only_write);
+    }
+}
+
+impl Drop for DeviceBlock {
+    fn drop(&mut self) {
+        let Fences { write, reads: mut fences } = mem::take(self.fences.get_mut());
+        fences.extend(write);
+        let (address, len, owner) = (self.address, self.len, self.owner.take());
+        self.books.lock().take_back(Leftover { address, len, owner, fences });
+        self.bell.ring();
+    }
+}

@@ -1,0 +1,76 @@
+//! What the device pool has handed out and got back. Nothing here calls a driver.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::Gauge;
+use crate::completion::Fence;
+
+#[derive(Default)]
+pub(super) struct Books {
+    pub(super) used: Gauge,
+    /// The highest use since the last decay.
+    pub(super) recent_peak: usize,
+    /// What `reserve` asked the pool to keep.
+    pub(super) floor: usize,
+    /// Foreign blocks whose owners are not dropped yet.
+    pub(super) foreign: usize,
+    /// Dropped blocks that queued work may still use, under the fence that each waits for next.
+    /// They count as used.
+    lingering: HashMap<usize, (Arc<Fence>, Vec<Leftover>)>,
+    /// The pool's blocks that nothing uses, of which the driver has yet to hear.
+    pub(super) returned: Vec<Leftover>,
+    /// The same for foreign ones.
+    pub(super) released: Vec<Leftover>,
+}
+
+/// What remains of a dropped block. Dropping this can call the driver, or a user's code.
+#[derive(Default)]
+pub(super) struct Leftover {
+    pub(super) address: u64,
+    pub(super) len: usize,
+    pub(super) owner: Option<Box<dyn Send + Sync>>,
+    pub(super) fences: Vec<Arc<Fence>>,
+}
+
+impl Books {
+    pub(super) fn take_back(&mut self, block: Leftover) {
+        if let Some(fence) = block.fences.iter().find(|fence| !fence.is_known_passed()) {
+            let group = self.lingering.entry(Arc::as_ptr(fence).addr());
+            group.or_insert_with(|| (fence.clone(), Vec::new())).1.push(block);
+        } else if block.owner.is_some() {
+            self.released.push(block);
+        } else {
+            self.used.now -= block.len;
+            self.returned.push(block);
+        }
+    }
+
+    pub(super) fn has_lingering(&self) -> bool {
+        !self.lingering.is_empty()
+    }
+
+    pub(super) fn awaited_fences(&self) -> Vec<Arc<Fence>> {
+        self.lingering.values().map(|(fence, _)| fence.clone()).collect()
+    }
+
+    /// A fence that holds back some of the pool's memory, and all the bytes that any does.
+    pub(super) fn held_back(&self) -> Option<(Arc<Fence>, usize)> {
+        let own = |block: &&Leftover| block.owner.is_none();
+        let groups = self.lingering.values().filter_map(|(fence, blocks)| {
+            let bytes: usize = blocks.iter().filter(own).map(|block| block.len).sum();
+            (bytes > 0).then_some((fence, bytes))
+        });
+        let (fence, bytes) = groups.reduce(|(fence, sum), (_, bytes)| (fence, sum + bytes))?;
+        Some((fence.clone(), bytes))
+    }
+
+    /// Lets the blocks that waited for this fence move on. The caller's handle must outlive the lock.
+    pub(super) fn pass(&mut self, over: &Arc<Fence>) {
+        let blocks = self.lingering.remove(&Arc::as_ptr(over).addr()).map(|(_, blocks)| blocks);
+        for mut block in blocks.into_iter().flatten() {
+            block.fences.retain(|fence| !Arc::ptr_eq(fence, over));
+            self.take_back(block);
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! From landed bytes to an Arrow array on the same memory.
+
+use arrow_array::{ArrayRef, make_array};
+use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow_data::ArrayData;
+use arrow_schema::ArrowError;
+
+use crate::column::{DeviceColumn, Layout};
+
+/// Only an untrusted column costs a pass over its rows. It is the host's copy that is checked,
+/// since that cannot change afterwards.
+///
+/// # Safety
+/// `landed` must yield an aligned copy of each of the column's windows, in their order.
+pub(super) unsafe fn wrap(
+    column: &DeviceColumn,
+    landed: &mut impl Iterator<Item = Buffer>,
+) -> Result<ArrayRef, ArrowError> {
+    // SAFETY: the caller's promise, and what is not trusted is checked before any use.
+    let data = unsafe { unchecked(column, landed) };
+    if !column.is_trusted() {
+        data.validate_full()?;
+    }
+    Ok(make_array(data))
+}
+
+unsafe fn unchecked(column: &DeviceColumn, landed: &mut impl Iterator<Item = Buffer>) -> ArrayData {
+    let first_bit = column.offset() % 8;
+    let nulls = column.validity().and_then(|_| landed.next()).map(|bits| {
+        let bits =
+            BooleanBuffer::new(bits, if column.is_empty() { 0 } else { first_bit }, column.len());
+        match column.null_count() {
+            // SAFETY: a column's null count is true.
+            Some(count) => unsafe { NullBuffer::new_unchecked(bits, count) },
+            None => NullBuffer::new(bits),
+        }
+    });
+    // Every other layout's windows start at its first row.
+    let offset = match column.layout() {
+        _ if column.is_empty() => 0,
+        Layout::Bits => first_bit,
+        Layout::RunEnds { .. } => column.offset(),
+        _ => 0,
+    };
+    let buffers = landed.take(column.buffers().len()).collect();
+    // SAFETY: as for `wrap`.
+    unsafe {
+        let children = column.cut_children().map(|child| unchecked(&child, landed));
+        ArrayData::builder(column.data_type().clone())
+            .len(column.len())
+            .offset(offset)
+            .nulls(nulls)
+            .buffers(buffers)
+            .child_data(children.collect())
+            .build_unchecked()
+    }
+}
