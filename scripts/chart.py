@@ -219,6 +219,9 @@ BENCH_COLUMNS: Columns = {
     "Over baseline": lambda row: f"{row['over_baseline']:.1f}x",
     "Notes": notes,
 }
+ON_DEVICE_COLUMNS: Columns = {
+    "Read and written" if name == "Data" else name: cell for name, cell in SHARED_COLUMNS.items()
+}
 PEER_COLUMNS: Columns = {
     **SHARED_COLUMNS,
     "First call, GB/s": lambda row: f"{row['first_gb_per_s']:.2f}",
@@ -240,6 +243,8 @@ def tables(rows: Sequence[Row], peers: Sequence[Row]) -> str:
     for direction in ("download", "upload"):
         if chosen := [row for row in rows if row["direction"] == direction]:
             found.append(table(f"{direction.capitalize()}s", BENCH_COLUMNS, chosen))
+    if chosen := [row for row in rows if row["direction"] is None]:
+        found.append(table("Reshapes, against a device-to-device copy,", ON_DEVICE_COLUMNS, chosen))
     if peers:
         versions = ", ".join(" ".join(pair) for pair in peers[0]["versions"].items())
         found.append(table(f"Peers ({versions})", PEER_COLUMNS, peers))

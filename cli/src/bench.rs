@@ -86,10 +86,10 @@ fn list(cases: &[&Case], as_json: bool) -> Result<(), Failure> {
 fn fields(measurement: &Measurement, peak: Option<f64>) -> Value {
     let mut object = json!({
         "case": measurement.case,
-        "direction": match measurement.direction {
+        "direction": measurement.direction.map(|direction| match direction {
             Direction::Upload => "upload",
             Direction::Download => "download",
-        },
+        }),
         "bytes": measurement.bytes,
         "seconds": measurement.seconds,
         "min_seconds": measurement.min_seconds,
@@ -97,7 +97,7 @@ fn fields(measurement: &Measurement, peak: Option<f64>) -> Value {
         "runs": measurement.runs,
         "gb_per_s": measurement.gb_per_s(),
         "of_ceiling": measurement.of_ceiling(),
-        "of_pcie_peak": peak.map(|peak| measurement.gb_per_s() / peak),
+        "of_pcie_peak": of_pcie_peak(measurement, peak),
         "over_baseline": measurement.over_baseline(),
         "ceiling_gb_per_s": measurement.ceiling_gb_per_s,
         "baseline_gb_per_s": measurement.baseline_gb_per_s,
@@ -113,6 +113,11 @@ fn fields(measurement: &Measurement, peak: Option<f64>) -> Value {
         object["held_bytes"] = bytes.into();
     }
     object
+}
+
+/// Work that stays on the device uses no link.
+fn of_pcie_peak(measurement: &Measurement, peak: Option<f64>) -> Option<f64> {
+    measurement.direction.and(peak).map(|peak| measurement.gb_per_s() / peak)
 }
 
 fn heading(suite: &Suite, link: &Result<Link, String>, scale: f64) -> String {
@@ -142,6 +147,7 @@ fn heading(suite: &Suite, link: &Result<Link, String>, scale: f64) -> String {
 fn row(measurement: &Measurement, peak: Option<f64>) -> String {
     let spread = (measurement.max_seconds - measurement.min_seconds) / measurement.seconds;
     let notes = [
+        measurement.direction.is_none().then(|| "on the device".to_owned()),
         (measurement.latency.as_ref())
             .map(|latency| format!("p50 {:.1} µs, p99 {:.1} µs", latency.p50_us, latency.p99_us)),
         (measurement.setup_seconds).map(|seconds| format!("setup {}", report::duration(seconds))),
@@ -153,9 +159,9 @@ fn row(measurement: &Measurement, peak: Option<f64>) -> String {
         &report::duration(measurement.seconds),
         &report::percent(Some(spread)),
         &format!("{:.2}", measurement.gb_per_s()),
-        &report::percent(peak.map(|peak| measurement.gb_per_s() / peak)),
+        &report::percent(of_pcie_peak(measurement, peak)),
         &report::percent(Some(measurement.of_ceiling())),
-        &format!("{:.1}x", measurement.over_baseline()),
+        &measurement.over_baseline().map_or("-".into(), |multiple| format!("{multiple:.1}x")),
         &notes.into_iter().flatten().collect::<Vec<_>>().join(", "),
     ])
 }

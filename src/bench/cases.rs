@@ -1,6 +1,7 @@
 //! The list of cases.
 
-use super::{Direction, Workload};
+use super::{Direction, Reshape, Workload};
+use crate::Order;
 
 /// One thing to measure.
 #[derive(Debug)]
@@ -9,8 +10,23 @@ pub struct Case {
     pub name: &'static str,
     /// What it times.
     pub about: &'static str,
-    pub(super) data: Data,
-    pub(super) method: Method,
+    pub(super) work: Work,
+}
+
+impl Case {
+    /// What the case does, and to what, if it stays on the device.
+    pub fn reshape(&self) -> Option<(Workload, Reshape)> {
+        match self.work {
+            Work::Reshape(workload, reshape) => Some((workload, reshape)),
+            Work::Transfer(..) => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Work {
+    Transfer(Data, Method),
+    Reshape(Workload, Reshape),
 }
 
 /// What a case moves, and in which form.
@@ -52,6 +68,8 @@ impl Method {
 /// Every case, with those of one workload together.
 pub fn cases() -> &'static [Case] {
     use Method::*;
+    use Order::*;
+    use Reshape::*;
     use Workload::*;
     const fn case(
         name: &'static str,
@@ -59,10 +77,18 @@ pub fn cases() -> &'static [Case] {
         method: Method,
         about: &'static str,
     ) -> Case {
-        Case { name, about, data: Data::Batch(workload), method }
+        of(name, Data::Batch(workload), method, about)
     }
     const fn of(name: &'static str, data: Data, method: Method, about: &'static str) -> Case {
-        Case { name, about, data, method }
+        Case { name, about, work: Work::Transfer(data, method) }
+    }
+    const fn on_device(
+        name: &'static str,
+        workload: Workload,
+        reshape: Reshape,
+        about: &'static str,
+    ) -> Case {
+        Case { name, about, work: Work::Reshape(workload, reshape) }
     }
     const CASES: &[Case] = &[
         case("tall-download", Tall, Download, "10 GB of Int64 and Float64, warm pool"),
@@ -72,6 +98,12 @@ pub fn cases() -> &'static [Case] {
         case("tall-upload-cold", Tall, UploadCold, "a new Device's first call"),
         case("tall-upload-pinned", Tall, UploadPinned, "a download, sent back"),
         case("ladder", Tall, Ladder, "what each idea buys a download of tall"),
+        on_device("concat", Tall, Concat, "100 uneven batches of tall into one, on the device"),
+        on_device("cast", Tall, Cast, "tall to Int32, checked, and to Float32, lossy"),
+        on_device("filter", Tall, Filter, "a random half of tall's rows, by a mask"),
+        on_device("take", Tall, Take, "half of tall's rows, in random order"),
+        on_device("matrix", Tall, Matrix(RowMajor), "tall to a row-major Float32 matrix"),
+        on_device("matrix-column-major", Tall, Matrix(ColumnMajor), "the same, column by column"),
         case("random-download", Random(1.0), Download, "10 GB of random bits"),
         case("random-upload", Random(1.0), Upload, "from ordinary memory"),
         case("random-upload-4-threads", Random(1.0), UploadWithThreads(4), "on 4 threads"),
@@ -81,6 +113,7 @@ pub fn cases() -> &'static [Case] {
         case("random-100mb-upload", Random(0.01), Upload, "a hundredth of the rows"),
         case("lineitem-download", Lineitem, Download, "TPC-H lineitem at scale 5"),
         case("lineitem-upload", Lineitem, Upload, "from ordinary memory"),
+        on_device("lineitem-filter", Lineitem, Filter, "a random half of the rows, on the device"),
         case("nested-download", Nested, Download, "2 GB of nested columns, sliced"),
         case("nested-upload", Nested, Upload, "from ordinary memory"),
         case("wide-download", Wide(1000), Download, "1,000 columns of 1,024 rows"),

@@ -9,9 +9,9 @@ use super::Direction;
 pub struct Measurement {
     /// The case's name, and after a slash the step's where it has several.
     pub case: String,
-    /// Which way the bytes went.
-    pub direction: Direction,
-    /// Column bytes, each counted once and without padding.
+    /// Which way the bytes went, unless they stayed on the device.
+    pub direction: Option<Direction>,
+    /// Column bytes, each counted once and without padding. On the device, those read and written.
     pub bytes: usize,
     /// How many runs were timed.
     pub runs: usize,
@@ -21,10 +21,11 @@ pub struct Measurement {
     pub min_seconds: f64,
     /// The slowest run.
     pub max_seconds: f64,
-    /// The median of one large pinned copy, timed between the runs.
+    /// The median of one large copy, pinned or within the device, timed between the runs.
     pub ceiling_gb_per_s: f64,
     /// The median of one driver copy per buffer with ordinary memory, timed between the runs.
-    pub baseline_gb_per_s: f64,
+    /// Only a transfer has one.
+    pub baseline_gb_per_s: Option<f64>,
     /// Over all calls, where a run is the median of many.
     pub latency: Option<Latency>,
     /// For a cold case, the median time to make the device and its ring.
@@ -43,6 +44,24 @@ pub struct Latency {
 }
 
 impl Measurement {
+    /// What every case has, from the seconds of its runs and the rates of its ceilings.
+    pub(super) fn new(case: String, bytes: usize, runs: &[f64], ceilings: &[f64]) -> Self {
+        Self {
+            case,
+            direction: None,
+            bytes,
+            runs: runs.len(),
+            seconds: median(runs),
+            min_seconds: quantile(runs, 0.0),
+            max_seconds: quantile(runs, 1.0),
+            ceiling_gb_per_s: median(ceilings),
+            baseline_gb_per_s: None,
+            latency: None,
+            setup_seconds: None,
+            held_bytes: None,
+        }
+    }
+
     /// The median rate.
     pub fn gb_per_s(&self) -> f64 {
         gb_per_s(self.bytes, self.seconds)
@@ -54,8 +73,8 @@ impl Measurement {
     }
 
     /// That rate as a multiple of the baseline.
-    pub fn over_baseline(&self) -> f64 {
-        self.gb_per_s() / self.baseline_gb_per_s
+    pub fn over_baseline(&self) -> Option<f64> {
+        self.baseline_gb_per_s.map(|baseline| self.gb_per_s() / baseline)
     }
 }
 

@@ -7,6 +7,7 @@ mod frames;
 mod measurement;
 mod nested;
 mod references;
+mod reshapes;
 mod subject;
 mod suite;
 mod trial;
@@ -17,6 +18,7 @@ use std::fmt;
 pub use cases::{Case, cases};
 pub use measurement::{Latency, Measurement};
 pub use references::ceiling;
+pub use reshapes::{Reshape, Reshaping};
 pub use suite::{Suite, fitting_scale};
 pub use workload::Workload;
 
@@ -28,7 +30,7 @@ pub use crate::driver::Direction;
 pub enum Failure {
     /// A call failed.
     Call(Error),
-    /// This column came back changed.
+    /// This column is not what it should be.
     WrongResult(String),
 }
 
@@ -42,7 +44,7 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Call(error) => error.fmt(f),
-            Self::WrongResult(column) => write!(f, "column {column:?} came back changed"),
+            Self::WrongResult(column) => write!(f, "column {column:?} came back wrong"),
         }
     }
 }

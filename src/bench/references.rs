@@ -16,7 +16,7 @@ use crate::driver::{Direction, SharedDriver, Span, Stream};
 use crate::error::{Error, Result};
 use crate::memory::DeviceBlock;
 use crate::system::{HUGE_PAGE, MIB, Mapping};
-use crate::{Device, DeviceBuffer, DeviceTable};
+use crate::{Device, DeviceBatch, DeviceBuffer, DeviceColumn, DeviceTable};
 
 /// The median rate in GB/s of five pinned copies of `bytes`. It allocates that much on both sides.
 pub fn ceiling(device: &Device, direction: Direction, bytes: usize) -> Result<f64> {
@@ -85,6 +85,21 @@ impl References {
         Ok(gb_per_s(span.len, seconds))
     }
 
+    /// The ceiling of work on the device: each call gives the rate in GB/s of one large copy there,
+    /// counting the bytes read and the bytes written. It holds the copy's destination.
+    pub(super) fn ceiling_on_device(&self) -> Result<impl Fn() -> Result<f64>> {
+        let len = self.pinned.1.len();
+        let block =
+            self.device.engine.pools.device.grant(len)?.allocate(len, Some(&self.stream))?;
+        let ceiling = move || -> Result<f64> {
+            // SAFETY: the block is this closure's own, and as long as the source.
+            let (seconds, ()) = timed(|| unsafe { self.overwrite([(block.address(), len)]) })?;
+            Ok(gb_per_s(2 * len, seconds))
+        };
+        // The first copy also waits for the allocation.
+        ceiling().map(|_| ceiling)
+    }
+
     /// Seconds for one allocation and one copy per buffer, from where the buffers are.
     pub(super) fn baseline_upload(&self, arrays: &[ArrayRef]) -> Result<f64> {
         let (buffers, mut blocks) = (host_buffers(arrays), Vec::new());
@@ -103,7 +118,7 @@ impl References {
     /// Seconds for one copy per buffer into fresh memory, with huge pages advised where they fit.
     pub(super) fn baseline_download(&self, table: &DeviceTable) -> Result<f64> {
         let (mut small, mut large) = (Vec::<Vec<u8>>::new(), Vec::new());
-        let spans = device_buffers(table).into_iter().map(|buffer| {
+        let spans = table_buffers(table).into_iter().map(|buffer| {
             let host = if buffer.len() < HUGE_PAGE {
                 small.push_mut(Vec::with_capacity(buffer.len())).as_mut_ptr() as usize
             } else {
@@ -120,7 +135,7 @@ impl References {
         let mut results = Vec::new();
         let call = || {
             let mut pins = Vec::new();
-            let spans = device_buffers(table).into_iter().map(|buffer| {
+            let spans = table_buffers(table).into_iter().map(|buffer| {
                 let mapping = results.push_mut(map(buffer.len())?);
                 pins.push(Pinned::new(&self.pinned.0, mapping)?);
                 Ok(Span { host: mapping.address(), device: buffer.address(), len: buffer.len() })
@@ -138,7 +153,7 @@ impl References {
     /// The result must share its memory with nothing, and be dropped unread.
     pub(super) unsafe fn spoil_upload(&self, table: &DeviceTable) -> Result<()> {
         let host = self.pinned.1.address();
-        let spans = device_buffers(table).into_iter().flat_map(|buffer| {
+        let spans = table_buffers(table).into_iter().flat_map(|buffer| {
             self.stretches(buffer.len())
                 .map(|(at, len)| Ok(Span { host, device: buffer.address() + at as u64, len }))
         });
@@ -156,6 +171,27 @@ impl References {
         });
         // SAFETY: the caller's promise, and no stretch is longer than the source.
         unsafe { self.copy_all(Direction::Download, spans) }
+    }
+
+    /// # Safety
+    /// As for [`Self::spoil_upload`], and no work on the buffers may be under way.
+    pub(super) unsafe fn spoil_on_device(&self, buffers: &[&DeviceBuffer]) -> Result<()> {
+        let ranges = buffers.iter().flat_map(|buffer| {
+            self.stretches(buffer.len()).map(|(at, len)| (buffer.address() + at as u64, len))
+        });
+        // SAFETY: the caller's promise, and no stretch is longer than the source.
+        unsafe { self.overwrite(ranges) }
+    }
+
+    /// Copies the random bits of `target` to each address, and waits even after a failure.
+    ///
+    /// # Safety
+    /// Each range must be device memory that nothing else uses, and no longer than `target`.
+    unsafe fn overwrite(&self, ranges: impl IntoIterator<Item = (u64, usize)>) -> Result<()> {
+        let (driver, from) = (self.device.engine.driver(), self.target.address());
+        // SAFETY: the caller's promise.
+        let copy = |(to, len)| unsafe { driver.copy_on_device(from, to, len, &self.stream) };
+        ranges.into_iter().try_for_each(copy).and(driver.synchronize(&self.stream))
     }
 
     fn stretches(&self, len: usize) -> impl Iterator<Item = (usize, usize)> {
@@ -193,10 +229,18 @@ fn host_buffers(arrays: &[ArrayRef]) -> Vec<Buffer> {
     buffers
 }
 
-fn device_buffers(table: &DeviceTable) -> Vec<&DeviceBuffer> {
+fn table_buffers(table: &DeviceTable) -> Vec<&DeviceBuffer> {
+    device_buffers(table.batches().iter().flat_map(DeviceBatch::columns))
+}
+
+/// Each buffer that has bytes.
+pub(super) fn device_buffers<'a>(
+    columns: impl IntoIterator<Item = &'a DeviceColumn>,
+) -> Vec<&'a DeviceBuffer> {
     let mut buffers = Vec::new();
-    let columns = table.batches().iter().flat_map(|batch| batch.columns());
-    columns.for_each(|column| column.for_each_buffer(&mut |buffer| buffers.push(buffer)));
+    columns
+        .into_iter()
+        .for_each(|column| column.for_each_buffer(&mut |buffer| buffers.push(buffer)));
     buffers.retain(|buffer| !buffer.is_empty());
     buffers
 }

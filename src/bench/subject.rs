@@ -35,22 +35,23 @@ impl Subject for RecordBatch {
         Ok(self.columns().to_vec())
     }
 
-    /// Arrow compares primitive values by their bits.
     fn difference(&self, expected: &Self) -> Option<String> {
-        const ROWS_PER_JOB: usize = 1 << 20;
-        let rows = expected.num_rows();
-        let same = |index: usize| {
-            let (actual, expected) = (self.column(index), expected.column(index));
-            actual.len() == rows
-                && (0..rows).into_par_iter().step_by(ROWS_PER_JOB).all(|start| {
-                    let len = ROWS_PER_JOB.min(rows - start);
-                    *actual.slice(start, len) == *expected.slice(start, len)
-                })
-        };
+        let same = |index: usize| same_rows(self.column(index), expected.column(index));
         let index =
             (0..expected.num_columns()).into_par_iter().find_first(|&index| !same(index))?;
         Some(expected.schema().field(index).name().clone())
     }
+}
+
+/// Equality on all cores. Arrow compares primitive values by their bits.
+pub(super) fn same_rows(actual: &ArrayRef, expected: &ArrayRef) -> bool {
+    const ROWS_PER_JOB: usize = 1 << 20;
+    let rows = expected.len();
+    actual.len() == rows
+        && (0..rows).into_par_iter().step_by(ROWS_PER_JOB).all(|start| {
+            let len = ROWS_PER_JOB.min(rows - start);
+            *actual.slice(start, len) == *expected.slice(start, len)
+        })
 }
 
 /// Batches that go through the stream adapters. There is at least one.

@@ -2,13 +2,15 @@
 
 use std::any::Any;
 
-use super::cases::{Case, Data, Method};
-use super::measurement::{Latency, Measurement, gb_per_s, median, quantile};
+use arrow_array::RecordBatch;
+
+use super::cases::{Case, Data, Method, Work};
+use super::measurement::{Latency, Measurement, gb_per_s, median, quantile, timed};
 use super::references::References;
 use super::subject::Subject;
 use super::trial::{Sample, Trial};
 use super::workload::{LARGEST, small_batches};
-use super::{Failure, Workload};
+use super::{Failure, Reshape, Reshaping, Workload};
 use crate::system::MIB;
 use crate::{Device, DeviceBuilder};
 
@@ -57,39 +59,100 @@ impl Suite {
 
     /// Measures a case. The latest workload is kept, so run cases in their listed order.
     pub fn run(&mut self, case: &Case, progress: &mut dyn FnMut(&str)) -> Rows {
-        match case.data {
-            Data::Batch(workload) => self.run_on(case, |scale| workload.generate(scale), progress),
-            Data::Stream => self.run_on(case, small_batches, progress),
+        progress("making the data");
+        self.device.trim()?;
+        match case.work {
+            Work::Transfer(data, method) => self.run_transfer(case.name, data, method, progress),
+            Work::Reshape(workload, reshape) => {
+                let batch =
+                    self.subject(Data::Batch(workload), |scale| workload.generate(scale))?;
+                Ok(vec![self.run_reshape(case.name, reshape, batch, progress)?])
+            }
+        }
+    }
+
+    /// Generates the data, unless the case before had the same.
+    fn subject<S: Subject>(
+        &mut self,
+        data: Data,
+        generate: impl FnOnce(f64) -> crate::Result<S>,
+    ) -> crate::Result<S> {
+        let kept = self.latest.take().filter(|(latest, _)| *latest == data);
+        let kept = kept.and_then(|(_, subject)| subject.downcast().ok());
+        let subject: S = kept.map_or_else(|| generate(self.scale), |subject| Ok(*subject))?;
+        self.latest = Some((data, Box::new(subject.clone())));
+        Ok(subject)
+    }
+
+    /// Every result but the last, which is checked, goes back to the pool as random bits. So a call
+    /// finds the pool warm, and cannot pass on what an earlier one left there.
+    fn run_reshape(
+        &self,
+        name: &str,
+        reshape: Reshape,
+        batch: RecordBatch,
+        progress: &mut dyn FnMut(&str),
+    ) -> Result<Measurement, Failure> {
+        let reshaping = Reshaping::new(reshape, &self.device, batch)?;
+        let ceiling = self.references.ceiling_on_device()?;
+        let (mut runs, mut ceilings) = (Vec::new(), Vec::new());
+        let mut result = reshaping.call()?;
+        for run in 1..=self.runs {
+            progress(&format!("run {run} of {}", self.runs));
+            // SAFETY: the call has finished these buffers, and only the result has them. It is
+            // dropped unread.
+            unsafe { self.references.spoil_on_device(&reshaping.written(&result))? };
+            ceilings.push(ceiling()?);
+            drop(result);
+            let seconds;
+            (seconds, result) = timed(|| reshaping.call())?;
+            runs.push(seconds);
+        }
+        progress("checking the result");
+        reshaping.verify(&result)?;
+        Ok(Measurement::new(name.into(), reshaping.bytes(&result), &runs, &ceilings))
+    }
+
+    fn run_transfer(
+        &mut self,
+        name: &str,
+        data: Data,
+        method: Method,
+        progress: &mut dyn FnMut(&str),
+    ) -> Rows {
+        match data {
+            Data::Batch(workload) => {
+                self.run_on(name, data, method, |scale| workload.generate(scale), progress)
+            }
+            Data::Stream => self.run_on(name, data, method, small_batches, progress),
             #[cfg(feature = "polars")]
-            Data::TallFrame => self.run_on(case, super::frames::tall, progress),
+            Data::TallFrame => self.run_on(name, data, method, super::frames::tall, progress),
             #[cfg(feature = "polars")]
-            Data::LineitemFrame => self.run_on(case, super::frames::lineitem, progress),
+            Data::LineitemFrame => {
+                self.run_on(name, data, method, super::frames::lineitem, progress)
+            }
         }
     }
 
     fn run_on<S: Subject>(
         &mut self,
-        case: &Case,
+        name: &str,
+        data: Data,
+        method: Method,
         generate: impl FnOnce(f64) -> crate::Result<S>,
         progress: &mut dyn FnMut(&str),
     ) -> Rows {
-        progress("making the data");
-        self.device.trim()?;
-        let kept = self.latest.take().filter(|(data, _)| *data == case.data);
-        let kept = kept.and_then(|(_, subject)| subject.downcast().ok());
-        let subject: S = kept.map_or_else(|| generate(self.scale), |subject| Ok(*subject))?;
-        self.latest = Some((case.data, Box::new(subject.clone())));
-
+        let subject = self.subject(data, generate)?;
         let mut trial = Trial {
             builder: &self.builder,
             device: &self.device,
             references: &self.references,
             resident: subject.upload(&self.device)?,
             subject,
-            calls: self.calls_per_run(case.data),
+            calls: self.calls_per_run(data),
             check: false,
         };
-        let (direction, steps) = (case.method.direction(), steps_of(case));
+        let (direction, steps) = (method.direction(), steps_of(name, method));
         let mut samples: Vec<Vec<Sample>> = steps.iter().map(|_| Vec::new()).collect();
         let (mut ceilings, mut baselines) = (Vec::new(), Vec::new());
         for run in 1..=self.runs {
@@ -117,21 +180,15 @@ impl Suite {
             let setups: Vec<f64> =
                 samples.iter().filter_map(|sample| sample.setup_seconds).collect();
             Measurement {
-                case,
-                direction,
-                bytes,
-                runs: runs.len(),
-                seconds: median(&runs),
-                min_seconds: quantile(&runs, 0.0),
-                max_seconds: quantile(&runs, 1.0),
-                ceiling_gb_per_s: median(&ceilings),
-                baseline_gb_per_s: gb_per_s(bytes, median(&baselines)),
+                direction: Some(direction),
+                baseline_gb_per_s: Some(gb_per_s(bytes, median(&baselines))),
                 latency: (calls.len() > runs.len()).then(|| Latency {
                     p50_us: median(&calls) * 1e6,
                     p99_us: quantile(&calls, 0.99) * 1e6,
                 }),
                 setup_seconds: (!setups.is_empty()).then(|| median(&setups)),
                 held_bytes: samples.iter().filter_map(|sample| sample.held_bytes).max(),
+                ..Measurement::new(case, bytes, &runs, &ceilings)
             }
         };
         Ok(steps.into_iter().zip(samples).map(measurement).collect())
@@ -148,9 +205,9 @@ impl Suite {
     }
 }
 
-fn steps_of(case: &Case) -> Vec<(String, Step)> {
-    let Method::Ladder = case.method else {
-        return vec![(case.name.into(), Step::Call(case.method))];
+fn steps_of(case: &str, method: Method) -> Vec<(String, Step)> {
+    let Method::Ladder = method else {
+        return vec![(case.into(), Step::Call(method))];
     };
     let steps = [
         ("baseline", Step::Baseline),
@@ -160,5 +217,5 @@ fn steps_of(case: &Case) -> Vec<(String, Step)> {
         ("pool-4-streams", Step::Streams(4)),
         ("pool-8-streams", Step::Streams(8)),
     ];
-    steps.map(|(name, step)| (format!("{}/{name}", case.name), step)).into()
+    steps.map(|(name, step)| (format!("{case}/{name}"), step)).into()
 }

@@ -2,6 +2,9 @@
 
 use std::process::Command;
 
+use pinframe::Device;
+use pinframe::bench::{Failure, Reshaping};
+
 use crate::command::{Outcome, assert_close, number, pinframe, ran_on_gpu};
 
 fn bench(cases: &[&str]) -> Command {
@@ -54,5 +57,55 @@ fn the_table_has_a_row_for_each_step_of_the_ladder() {
     let text = bench(&["ladder"]).args(["--runs", "1"]).text();
     for words in ["of PCIe peak", "ladder/baseline", "ladder/pool-8-streams"] {
         assert!(text.contains(words), "{words:?} is not in {text}");
+    }
+}
+
+#[test]
+fn cases_on_the_device_count_what_they_read_and_write() {
+    const ROWS: f64 = 12_500.0;
+    // Bytes for each of tall's rows, which have 80. A mask keeps only about half of them.
+    let cases = [
+        ("concat", 160.0..=160.0),
+        ("cast", 120.0..=120.0),
+        ("filter", 118.0..=122.0),
+        ("take", 122.0..=122.0),
+        ("matrix", 120.0..=120.0),
+        ("matrix-column-major", 120.0..=120.0),
+    ];
+    for (case, bytes_per_row) in cases {
+        let row = bench(&[case]).args(["--runs", "2"]).json();
+        assert!(bytes_per_row.contains(&(number(&row["bytes"]) / ROWS)), "{row}");
+    }
+}
+
+#[test]
+fn a_case_on_the_device_has_a_ceiling_but_no_link_and_no_baseline() {
+    let row = bench(&["lineitem-filter"]).json();
+    let rate = number(&row["bytes"]) / number(&row["seconds"]) / 1e9;
+    assert_close(&row["of_ceiling"], rate / number(&row["ceiling_gb_per_s"]));
+    for field in ["direction", "of_pcie_peak", "over_baseline", "baseline_gb_per_s"] {
+        assert!(row.get(field).is_some_and(|value| value.is_null()), "{field} of {row}");
+    }
+
+    let text = bench(&["cast"]).args(["--runs", "1"]).text();
+    let line = text.lines().find(|line| line.starts_with("cast ")).unwrap();
+    assert_eq!(line.split_whitespace().filter(|&cell| cell == "-").count(), 2, "{line}");
+}
+
+#[test]
+fn a_result_of_other_values_or_too_few_columns_is_wrong() {
+    let device = Device::auto().unwrap();
+    for case in pinframe::bench::cases() {
+        let Some((workload, reshape)) = case.reshape() else { continue };
+        let batch = workload.generate(0.00001).unwrap();
+        let [reshaping, one_row_later] = [0, 1].map(|start| {
+            Reshaping::new(reshape, &device, batch.slice(start, batch.num_rows() - 1)).unwrap()
+        });
+        let result = reshaping.call().unwrap();
+        reshaping.verify(&result).unwrap();
+        for wrong in [&one_row_later.call().unwrap(), &result[..result.len() - 1]] {
+            let verdict = reshaping.verify(wrong);
+            assert!(matches!(verdict, Err(Failure::WrongResult(_))), "{}: {verdict:?}", case.name);
+        }
     }
 }

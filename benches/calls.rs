@@ -1,4 +1,4 @@
-//! Warm uploads and downloads of each workload, for comparing one commit with another.
+//! Warm uploads, downloads and reshapes of each workload, for comparing one commit with another.
 //!
 //! `cargo bench -p pinframe-benches -- tall/download` runs one. `PINFRAME_DEVICE` picks the device
 //! and `PINFRAME_BENCH_SCALE` shrinks the workloads; by default they are as large as fits.
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use criterion::{BatchSize, Bencher, Criterion, SamplingMode, criterion_group, criterion_main};
 use pinframe::Device;
-use pinframe::bench::{Workload, fitting_scale};
+use pinframe::bench::{Reshaping, Workload, cases, fitting_scale};
 
 const WORKLOADS: [(&str, Workload); 6] = [
     ("tall", Workload::Tall),
@@ -20,11 +20,15 @@ const WORKLOADS: [(&str, Workload); 6] = [
     ("tiny", Workload::Tiny),
 ];
 
-fn transfers(criterion: &mut Criterion) {
+fn calls(criterion: &mut Criterion) {
     let device = Device::auto().expect("a device");
     let scale = scale(&device);
     eprintln!("device {}, scale {scale}", device.info());
+    transfers(criterion, &device, scale);
+    reshapes(criterion, &device, scale);
+}
 
+fn transfers(criterion: &mut Criterion, device: &Device, scale: f64) {
     for (name, workload) in WORKLOADS {
         // Made on first use, so that a workload which the filter leaves out costs nothing.
         let data = LazyCell::new(|| {
@@ -50,9 +54,30 @@ fn transfers(criterion: &mut Criterion) {
     }
 }
 
+fn reshapes(criterion: &mut Criterion, device: &Device, scale: f64) {
+    let mut group = criterion.benchmark_group("on-device");
+    group.sampling_mode(SamplingMode::Flat);
+    for case in cases() {
+        let Some((workload, reshape)) = case.reshape() else { continue };
+        let reshaping = LazyCell::new(|| {
+            let batch = workload.generate(scale).expect("the workload");
+            let reshaping = Reshaping::new(reshape, device, batch).expect("the inputs");
+            reshaping.verify(&reshaping.call().expect("a call")).expect("the right result");
+            reshaping
+        });
+        group.bench_function(case.name, |bencher| {
+            let reshaping = &*reshaping;
+            time(bencher, || reshaping.call());
+        });
+        drop(reshaping);
+        device.trim().expect("a trim");
+    }
+    group.finish();
+}
+
 /// Times `call` alone. Each result is dropped before the next call, which then finds a warm pool.
 fn time<T>(bencher: &mut Bencher<'_>, call: impl Fn() -> pinframe::Result<T>) {
-    bencher.iter_batched(|| (), |()| call().expect("a transfer"), BatchSize::PerIteration);
+    bencher.iter_batched(|| (), |()| call().expect("a call"), BatchSize::PerIteration);
 }
 
 fn scale(device: &Device) -> f64 {
@@ -72,6 +97,6 @@ criterion_group! {
         .sample_size(10)
         .warm_up_time(Duration::from_secs(1))
         .measurement_time(Duration::from_secs(3));
-    targets = transfers
+    targets = calls
 }
 criterion_main!(benches);
