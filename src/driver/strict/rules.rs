@@ -54,7 +54,7 @@ fn require(holds: bool, violation: &'static str) -> Verdict {
 
 #[derive(Default)]
 pub(super) struct Rules {
-    pub(super) streams: HashMap<usize, Clock>,
+    streams: HashMap<usize, Clock>,
     pub(super) events: HashMap<usize, Clock>,
     /// The work that some host thread has seen finish.
     finished: Clock,
@@ -91,10 +91,8 @@ impl Rules {
     }
 
     pub(super) fn stream_wait(&mut self, stream: usize, event: usize) {
-        if let (Some(stream), Some(event)) =
-            (self.streams.get_mut(&stream), self.events.get(&event))
-        {
-            stream.join(event);
+        if let Some(event) = self.events.get(&event) {
+            self.streams.entry(stream).or_default().join(event);
         }
     }
 
@@ -181,7 +179,6 @@ mod tests {
     fn allocated_on_stream_0() -> Rules {
         let mut rules = Rules::default();
         rules.allocated(1000, 100, 0);
-        rules.step(1);
         rules
     }
 
