@@ -31,6 +31,7 @@ pub mod bench;
 #[cfg(all(doctest, feature = "polars"))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/data.md")]
+#[doc = include_str!("../docs/kernels.md")]
 struct Manual;
 
 mod column;
