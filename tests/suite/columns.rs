@@ -64,14 +64,14 @@ fn a_column_describes_itself() {
     with_device(standard(), |device, _| {
         let column = device.upload(&source).unwrap();
         assert_eq!(column.data_type(), source.data_type());
-        assert_eq!((column.len(), column.null_count()), (3, 1));
+        assert_eq!((column.len(), column.null_count()), (3, Some(1)));
         assert!(!column.is_empty());
         assert_eq!(column.validity().unwrap().len(), 1);
         assert_eq!(column.buffers()[0].len(), 16);
 
         let items = &column.children()[0];
         assert_eq!(items.data_type(), &DataType::Int32);
-        assert_eq!((items.len(), items.null_count()), (4, 2));
+        assert_eq!((items.len(), items.null_count()), (4, Some(2)));
         assert_eq!((items.bytes(), column.bytes()), (17, 34));
     });
 }
@@ -148,9 +148,10 @@ fn missing_and_ambiguous_columns_are_errors_that_name_them() {
     let source = RecordBatch::try_from_iter(twins).unwrap();
     with_device(standard(), |device, _| {
         let batch = device.upload(&source).unwrap();
-        assert!(batch.column(2).is_none() && batch.column_by_name("absent").is_none());
+        assert!(batch.column(2).is_none());
         let no_batches = DeviceTable::try_new(source.schema(), vec![]).unwrap();
         for (error, named) in [
+            (batch.column_by_name("absent").unwrap_err(), "absent"),
             (batch.select(&["absent"]).unwrap_err(), "absent"),
             (batch.project(&[0, 17]).unwrap_err(), "17"),
             (no_batches.select(&["absent"]).unwrap_err(), "absent"),
@@ -159,9 +160,12 @@ fn missing_and_ambiguous_columns_are_errors_that_name_them() {
             assert!(matches!(error, Error::NoSuchColumn { .. }), "{error:?}");
             assert!(error.to_string().contains(named), "{error}");
         }
-        let error = batch.select(&["twin"]).unwrap_err();
-        assert!(matches!(error, Error::AmbiguousColumn { .. }), "{error:?}");
-        assert!(error.to_string().contains("twin"), "{error}");
+        for error in
+            [batch.select(&["twin"]).unwrap_err(), batch.column_by_name("twin").unwrap_err()]
+        {
+            assert!(matches!(error, Error::AmbiguousColumn { .. }), "{error:?}");
+            assert!(error.to_string().contains("twin"), "{error}");
+        }
     });
 }
 

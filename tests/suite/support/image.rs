@@ -77,7 +77,7 @@ fn image(strict: &Strict, column: &DeviceColumn, payload: &mut Payload) -> Array
         assert_ne!(data.null_count(), 0, "a needless bitmap for {data_type}");
     }
     if *data_type != DataType::Null {
-        assert_eq!(column.null_count(), data.null_count(), "{data_type}");
+        assert_eq!(column.null_count(), Some(data.null_count()), "{data_type}");
     }
     if matches!(data_type, DataType::BinaryView | DataType::Utf8View) {
         let lens = data.buffer::<u128>(0).iter().map(|&view| ByteView::from(view).length as usize);
