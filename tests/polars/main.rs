@@ -4,6 +4,7 @@ mod support;
 
 mod allocations;
 mod chunks;
+mod facts;
 mod from_arrow;
 mod huge;
 mod memory;

@@ -1,0 +1,17 @@
+//! Work on resident columns: reshaping, nulls, casts and matrices, on either device.
+//!
+//! The variables of the `suite` target apply here too.
+
+#[macro_use]
+mod support;
+
+mod casts;
+mod columns;
+mod costs;
+mod dictionaries;
+mod errors;
+mod faults;
+mod matrix;
+mod nulls;
+mod reshape;
+mod shrink;
