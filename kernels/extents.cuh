@@ -122,20 +122,20 @@ KERNEL(measure_runs, MeasureRuns) {
 
 struct Spread {
     Extents extents;
-    u64 total, from, to;
+    u64 start, end, from, to;
 
     // Visits the indices at one thread's run of positions. One search finds the first, and most of
     // the others follow from it.
     template <u32 COUNT, class Visit>
     INLINE void each_index(u64 first, const Visit& visit) const {
-        u64 row = extents.row_at(first, 0), end = extents.position(row + 1);
+        u64 row = extents.row_at(first, 0), row_end = extents.position(row + 1);
         u64 shift = extents.starts[row] - extents.position(row);
 #pragma unroll 1
-        for (u32 k = 0; k < COUNT && first + k < total; k++) {
-            if (first + k == end) {
-                row = extents.has_any(row + 1) ? row + 1 : extents.row_at(end, row + 1);
-                shift = extents.starts[row] - end;
-                end = extents.position(row + 1);
+        for (u32 k = 0; k < COUNT && first + k < end; k++) {
+            if (first + k == row_end) {
+                row = extents.has_any(row + 1) ? row + 1 : extents.row_at(row_end, row + 1);
+                shift = extents.starts[row] - row_end;
+                row_end = extents.position(row + 1);
             }
             visit(k, first + k + shift);
         }
@@ -143,19 +143,20 @@ struct Spread {
 };
 
 KERNEL(spread_indices, Spread) {
-    u64 first = thread_index() * 4;
-    if (first < a.total) a.each_index<4>(first, [&](u32 k, u64 index) { ((u64*)a.to)[first + k] = index; });
+    u64 first = a.start + thread_index() * 4;
+    u64* to = (u64*)a.to + thread_index() * 4;
+    if (first < a.end) a.each_index<4>(first, [&](u32 k, u64 index) { to[k] = index; });
 }
 
 KERNEL(spread_bytes, Spread) {
-    u64 first = thread_index() * 16, low = 0, high = 0;
-    if (first >= a.total) return;
+    u64 first = a.start + thread_index() * 16, low = 0, high = 0;
+    if (first >= a.end) return;
     a.each_index<16>(first, [&](u32 k, u64 index) {
         u64 byte = u64(*(const u8*)(a.from + index)) << k % 8 * 8;
         low |= k < 8 ? byte : 0;
         high |= k < 8 ? 0 : byte;
     });
-    *(ulonglong2*)(a.to + first) = {low, high};
+    ((ulonglong2*)a.to)[thread_index()] = {low, high};
 }
 
 struct Place {

@@ -49,6 +49,17 @@ KERNEL(scan_tiles, Tiles) {
     }
 }
 
+struct CheckAscending {
+    Integers ends;
+    u64 len;
+    Fault fault;
+};
+
+KERNEL(check_ascending, CheckAscending) {
+    u64 i = thread_index();
+    if (i < a.len && i64(a.ends.at(i)) <= (i ? i64(a.ends.at(i - 1)) : 0)) a.fault.report(i);
+}
+
 struct Query {
     Integers sorted;
     u64 len, target;

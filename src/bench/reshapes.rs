@@ -135,9 +135,15 @@ impl Reshaping {
     }
 
     /// The bytes of the inputs and of the result, less those that they share, which nobody moved.
+    /// A filter passes over all its input, and a take reads only the rows that it names.
     pub(super) fn bytes(&self, result: &[DeviceColumn]) -> usize {
-        let read = apart_from(self.input_buffers(), &device_buffers(result));
-        read.iter().chain(&self.written(result)).map(|buffer| buffer.len()).sum()
+        let sum = |buffers: Vec<&DeviceBuffer>| buffers.iter().map(|buffer| buffer.len()).sum();
+        let written: usize = sum(self.written(result));
+        written
+            + match &self.inputs {
+                Inputs::Take(_, indices) => written + indices.resident.bytes(),
+                _ => sum(apart_from(self.input_buffers(), &device_buffers(result))),
+            }
     }
 
     /// The buffers of a result that share no memory with the inputs.

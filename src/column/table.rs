@@ -85,7 +85,7 @@ impl DeviceTable {
     }
 
     /// `len` rows from `offset` on: the batches that have any of them, cut as by
-    /// [`DeviceBatch::slice`].
+    /// [`DeviceBatch::slice`]. Without rows it keeps one empty batch, for its dictionaries.
     ///
     /// # Errors
     /// [`Error::SliceOutOfBounds`].
@@ -97,10 +97,11 @@ impl DeviceTable {
             rest = rest.start - rows.start..rest.end - rows.end;
             (!rows.is_empty()).then(|| batch.cut(rows))
         };
-        Ok(Self {
-            schema: self.schema.clone(),
-            batches: self.batches.iter().filter_map(cut).collect(),
-        })
+        let mut batches: Vec<DeviceBatch> = self.batches.iter().filter_map(cut).collect();
+        if batches.is_empty() {
+            batches.extend(self.batches.first().map(|first| first.cut(0..0)));
+        }
+        Ok(Self { schema: self.schema.clone(), batches })
     }
 
     /// The columns at these positions, sharing their memory.

@@ -337,6 +337,7 @@ impl Joining<'_, '_> {
     ) -> Result<Contents> {
         let width = end_type.primitive_width().unwrap_or(0);
         self.total(chunks.iter().map(DeviceColumn::len), width, "run ends")?;
+        chunks.iter().try_for_each(|chunk| self.job.check_runs(chunk, self.name).map(drop))?;
         let queries = chunks.iter().flat_map(|chunk| {
             let (ends, rows) = (&chunk.children()[0], chunk.rows());
             let run_of = |row| Query {

@@ -1,5 +1,7 @@
 //! What rows of varying size reach in their source, and where that goes in a result.
 
+use std::ops::Range;
+
 use super::Job;
 use super::kernels::{
     Extents, Integers, Kernel, List, Piece, Place, Query, ScanTiles, Search, ShiftIntegers, Spread,
@@ -27,8 +29,9 @@ impl Measured {
         Place { extents: self.extents(), to: Integers::signed(to.address(), width) }
     }
 
-    fn spread(&self, from: u64, to: &DeviceBuffer) -> Spread {
-        Spread { extents: self.extents(), total: self.total as u64, from, to: to.address() }
+    fn spread(&self, positions: Range<usize>, from: u64, to: &DeviceBuffer) -> Spread {
+        let (start, end) = (positions.start as u64, positions.end as u64);
+        Spread { extents: self.extents(), start, end, from, to: to.address() }
     }
 }
 
@@ -119,20 +122,22 @@ impl Job<'_> {
     pub(super) fn reached_rows(&mut self, measured: &Measured, has_nulls: bool) -> Result<Choice> {
         let indices = self.scratch(measured.total)?;
         // SAFETY: there is an index for each position.
-        unsafe { self.launch(SpreadIndices(measured.spread(0, &indices)))? };
+        unsafe { self.launch(SpreadIndices(measured.spread(0..measured.total, 0, &indices)))? };
         Ok(Choice::of(indices, has_nulls))
     }
 
     /// # Safety
-    /// Counted from `from`, the extents must lie in memory that the job holds.
+    /// Counted from `from`, the extents must lie in memory that the job holds. The positions must be
+    /// those of whole rows.
     pub(super) unsafe fn reached_bytes(
         &mut self,
         measured: &Measured,
+        positions: Range<usize>,
         from: u64,
     ) -> Result<DeviceBuffer> {
-        let bytes = self.allocate(measured.total)?;
+        let bytes = self.allocate(positions.len())?;
         // SAFETY: the caller's promise, and the padding completes the last 16 bytes.
-        unsafe { self.launch(SpreadBytes(measured.spread(from, &bytes)))? };
+        unsafe { self.launch(SpreadBytes(measured.spread(positions, from, &bytes)))? };
         Ok(bytes)
     }
 }

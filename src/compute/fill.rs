@@ -44,7 +44,6 @@ impl Compute {
 
 fn check_suits(value: &Value, data_type: &DataType, name: &str) -> Result<()> {
     match data_type {
-        DataType::RunEndEncoded(_, values) => check_suits(value, values.data_type(), name),
         DataType::Null | DataType::Union(..) => {
             Err(Error::wrong_type(name, data_type, "a type with a validity bitmap"))
         }

@@ -51,7 +51,10 @@ impl<'a> Job<'a> {
 
     /// Adds any buffer of this device to them.
     pub(super) fn read(&mut self, buffer: &DeviceBuffer) -> Result<()> {
-        self.uses.read(buffer).map_or(Ok(()), |write| write.hold_back(self.stream))
+        let write = buffer.block().and_then(|block| block.unfinished_write());
+        write.map_or(Ok(()), |write| write.hold_back(self.stream))?;
+        self.uses.read(buffer);
+        Ok(())
     }
 
     /// A buffer for kernels to fill. Its padding is zeroed, and they may write zeros over that.

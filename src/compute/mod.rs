@@ -62,12 +62,9 @@ impl Compute {
         writes.dedup_by_key(|write| Arc::as_ptr(write));
 
         let stream = self.streams.take(self.engine.driver(), &writes)?;
+        writes.iter().try_for_each(|write| write.hold_back(&stream))?;
         let mut job = Job::new(&self.engine, &stream, uses)?;
-        let outcome = writes
-            .iter()
-            .try_for_each(|write| write.hold_back(&stream))
-            .and_then(|()| work(&mut job))
-            .and_then(|made| job.settle_checks().map(|()| made));
+        let outcome = work(&mut job).and_then(|made| job.settle_checks().map(|()| made));
         let fence = job.end();
         self.streams.give_back(stream, fence.as_ref().ok().cloned());
         outcome.and_then(|made| fence.map(|_| made))

@@ -11,9 +11,9 @@ use super::Job;
 use super::extents::{Measured, most};
 use super::job::Contents;
 use super::kernels::{
-    Bits, Fault, GatherBits, GatherValues, Gathered, Gathering, Integers, List, MeasureRanges,
-    MeasureRuns, MeasureUnion, NONE, PlaceOffsets, PlaceRunEnds, PlaceSizes, ResolveIndices,
-    Selection,
+    Bits, CheckAscending, Fault, GatherBits, GatherValues, Gathered, Gathering, Integers, List,
+    MeasureRanges, MeasureRuns, MeasureUnion, NONE, PlaceOffsets, PlaceRunEnds, PlaceSizes,
+    ResolveIndices, Selection,
 };
 use super::views::NewViews;
 use crate::column::{DeviceBuffer, DeviceColumn, Layout};
@@ -101,7 +101,19 @@ impl Job<'_> {
                 fault,
             })?
         };
-        Ok(Choice::of(to, validity != Bits::ALL))
+        Ok(Choice::of(to, column.validity().is_some()))
+    }
+
+    /// Checks that a held column's run ends ascend, unless it is trusted: a search would not notice.
+    /// More can be reported to the same check.
+    pub(super) fn check_runs(&mut self, column: &DeviceColumn, name: &str) -> Result<Fault> {
+        let (ends, fault) = (&column.children()[0], self.check_bounds(column.is_trusted(), name)?);
+        let len = if column.is_trusted() { 0 } else { ends.len() as u64 };
+        // SAFETY: it reads the ends' own rows.
+        unsafe {
+            self.launch(CheckAscending { ends: integers_of(ends, ends.data_type()), len, fault })?
+        };
+        Ok(fault)
     }
 
     /// Takes the same rows of several named columns.
@@ -289,10 +301,8 @@ impl Taking<'_, '_> {
         let measured = self.ranges(column, width, data.len(), choice)?;
         let offsets = self.offsets(&measured, width, choice)?;
         // SAFETY: the measured ranges lie in the data.
-        Ok((
-            smallvec![offsets, unsafe { self.job.reached_bytes(&measured, data.address())? }],
-            vec![],
-        ))
+        let data = unsafe { self.job.reached_bytes(&measured, 0..measured.total, data.address())? };
+        Ok((smallvec![offsets, data], vec![]))
     }
 
     /// `measured` must have been checked against this child.
@@ -395,7 +405,7 @@ impl Taking<'_, '_> {
         let (ends, values) = (&column.children()[0], &column.children()[1]);
         let width = end_type.primitive_width().unwrap_or(0);
         self.check_fits(choice.len(), width, "run ends")?;
-        let fault = self.job.check_bounds(column.is_trusted(), self.name)?;
+        let fault = self.job.check_runs(column, self.name)?;
         let measure = |extents| MeasureRuns {
             selection: choice.selection,
             ends: integers_of(ends, end_type),

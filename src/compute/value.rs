@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use arrow_array::*;
 use arrow_buffer::Buffer;
 use arrow_data::ArrayData;
@@ -84,7 +85,18 @@ impl Value {
             (Kind::Row(row), _) if row.data_type() == data_type => {
                 (row.logical_null_count() == 0).then(|| row.clone())
             }
+            (Kind::Row(row), _) if let Some(value) = decoded(row) => {
+                Self(Kind::Row(value)).row(data_type)
+            }
             (_, DataType::Dictionary(keys, values)) => each_key(keys, self.row(values)?).ok(),
+            (_, DataType::RunEndEncoded(ends, values)) => {
+                let children =
+                    [Self::from(1).row(ends.data_type())?, self.row(values.data_type())?];
+                let run = ArrayData::builder(data_type.clone())
+                    .len(1)
+                    .child_data(children.map(|child| child.to_data()).into());
+                run.build().ok().map(make_array)
+            }
             (Kind::Number(number), _) => {
                 let to = Type::of(data_type).filter(|&to| number.fits(to))?;
                 let bits =
@@ -110,6 +122,19 @@ impl Value {
             (Kind::Bytes(bytes), _) => binary_row(bytes, data_type),
             (Kind::Row(_), _) => None,
         }
+    }
+}
+
+/// The value that one row of a dictionary or of runs stands for.
+fn decoded(row: &dyn Array) -> Option<ArrayRef> {
+    if let Some(dictionary) = row.as_any_dictionary_opt() {
+        return row
+            .is_valid(0)
+            .then(|| dictionary.values().slice(dictionary.normalized_keys()[0], 1));
+    }
+    downcast_run_array! {
+        row => Some(row.values().slice(row.get_physical_index(0), 1)),
+        _ => None,
     }
 }
 

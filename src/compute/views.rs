@@ -49,32 +49,27 @@ impl Job<'_> {
         if measured.total > payload.iter().map(DeviceBuffer::len).sum::<usize>() / divisor {
             return Ok(with_payload(payload.to_vec()));
         }
+        if measured.total == 0 {
+            return Ok(with_payload(vec![]));
+        }
 
         let (extents, span) = (measured.extents(), self.engine.sizes.payload_span);
         let sorted = Integers::new(extents.lens, 8, false);
         let first_from =
             |position| Query { sorted, len: extents.rows + 1, target: position as u64 - 1 };
         let queries: Vec<Query> = (span..measured.total).step_by(span).map(first_from).collect();
-        // SAFETY: the positions are the job's scratch, and the starts are addresses in the payload.
-        let (later, bytes) = unsafe { (self.search(&queries)?, self.reached_bytes(&measured, 0)?) };
-        let edges: Vec<u64> = [0]
-            .into_iter()
-            .chain(later.iter().map(|&(_, start)| start))
-            .chain([measured.total])
-            .map(|edge| edge as u64)
-            .collect();
+        // SAFETY: the positions are the job's scratch.
+        let later = unsafe { self.search(&queries)? }.into_iter().map(|(_, start)| start as u64);
+        let edges: Vec<u64> = [0].into_iter().chain(later).chain([measured.total as u64]).collect();
         let starts = self.store(&edges)?;
-        let (buffer_starts, buffer_span) = (starts.address(), span as u64);
-        // SAFETY: each span below the total has a start.
+        let (views, buffer_starts, buffer_span) = (views.address(), starts.address(), span as u64);
+        // SAFETY: each span below the total has a start, which is a row's position, and the measured
+        // starts are addresses in the payload.
         unsafe {
-            self.launch(RepointViews {
-                extents,
-                views: views.address(),
-                buffer_starts,
-                buffer_span,
-            })?
-        };
-        let buffers = edges.windows(2).map(|edge| bytes.part(edge[0] as usize..edge[1] as usize));
-        Ok(with_payload(buffers.filter(|_| measured.total > 0).collect()))
+            self.launch(RepointViews { extents, views, buffer_starts, buffer_span })?;
+            let buffer =
+                |edge: &[u64]| self.reached_bytes(&measured, edge[0] as usize..edge[1] as usize, 0);
+            edges.windows(2).map(buffer).collect::<Result<_>>().map(with_payload)
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex};
 
 use super::bell::Bell;
 use super::device_books::{Books, Leftover};
@@ -24,6 +24,8 @@ pub(crate) struct DevicePool {
     allocations_on_stream: AtomicU64,
     /// Held while freeing, so that an allocation never overtakes a free that is under way.
     freeing: Mutex<()>,
+    /// Held while owners are dropped, so that a second caller returns only once they are.
+    dropping_owners: ReentrantMutex<()>,
     books: Arc<Mutex<Books>>,
     bell: Arc<Bell>,
     budget: usize,
@@ -43,6 +45,7 @@ impl DevicePool {
             stream: Stream::new(driver)?,
             allocations_on_stream: AtomicU64::new(0),
             freeing: Mutex::default(),
+            dropping_owners: ReentrantMutex::default(),
             books: Arc::default(),
             bell: bell.clone(),
             budget,
@@ -143,8 +146,9 @@ impl DevicePool {
         }
     }
 
-    /// Runs users' destructors, and so holds no lock. True if there were any.
+    /// Runs users' destructors, which may call back into the pool. True if there were any.
     pub(super) fn drop_owners(&self) -> bool {
+        let _dropping = self.dropping_owners.lock();
         let released = mem::take(&mut self.books.lock().released);
         let count = released.len();
         for block in released {

@@ -3,7 +3,7 @@
 use arrow_array::{ArrayRef, make_array};
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow_data::ArrayData;
-use arrow_schema::ArrowError;
+use arrow_schema::{ArrowError, DataType};
 
 use crate::column::{DeviceColumn, Layout};
 
@@ -20,8 +20,21 @@ pub(super) unsafe fn wrap(
     let data = unsafe { unchecked(column, landed) };
     if !column.is_trusted() {
         data.validate_full()?;
+        check_list_view_items(&data)?;
     }
     Ok(make_array(data))
+}
+
+/// The one rule that arrow-rs's constructors have, and `validate_full` has not.
+fn check_list_view_items(data: &ArrayData) -> Result<(), ArrowError> {
+    if let DataType::ListView(item) | DataType::LargeListView(item) = data.data_type()
+        && !item.is_nullable()
+        && data.child_data()[0].null_count() > 0
+    {
+        let reason = "a list view's items have nulls, and their field is not nullable";
+        return Err(ArrowError::InvalidArgumentError(reason.into()));
+    }
+    data.child_data().iter().try_for_each(check_list_view_items)
 }
 
 unsafe fn unchecked(column: &DeviceColumn, landed: &mut impl Iterator<Item = Buffer>) -> ArrayData {

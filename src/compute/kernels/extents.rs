@@ -206,13 +206,31 @@ impl Kernel for MeasureRuns {
     }
 }
 
+/// The positions from `start` to `end`, which are those of whole rows, go to `to` and on.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Spread {
     pub(crate) extents: Extents,
-    pub(crate) total: u64,
+    pub(crate) start: u64,
+    pub(crate) end: u64,
     pub(crate) from: u64,
     pub(crate) to: u64,
+}
+
+impl Spread {
+    fn len(&self) -> u64 {
+        self.end - self.start
+    }
+
+    /// Each row's start in the source, its place after `to`, and its length.
+    fn rows(self, memory: &Memory) -> impl Iterator<Item = (u64, u64, u64)> {
+        let Extents { starts, lens, rows } = self.extents;
+        let position = move |row| memory.get::<u64>(lens, row);
+        let first = first_above(|row| position(row + 1), rows, self.start);
+        (first..rows).take_while(move |&row| position(row) < self.end).map(move |row| {
+            (memory.get(starts, row), position(row) - self.start, position(row + 1) - position(row))
+        })
+    }
 }
 
 /// Writes, at each position of the result, the index in the source that belongs there.
@@ -224,12 +242,11 @@ impl Kernel for SpreadIndices {
     const NAME: &CStr = c"spread_indices";
 
     fn blocks(&self) -> u64 {
-        self.0.total.div_ceil(4 * THREADS)
+        self.0.len().div_ceil(4 * THREADS)
     }
 
     fn twin(&self, memory: &Memory) {
-        for (row, position, len) in self.0.extents.placed(memory) {
-            let start: u64 = memory.get(self.0.extents.starts, row);
+        for (start, position, len) in self.0.rows(memory) {
             (0..len).for_each(|item| memory.set(self.0.to, position + item, start + item));
         }
     }
@@ -244,13 +261,13 @@ impl Kernel for SpreadBytes {
     const NAME: &CStr = c"spread_bytes";
 
     fn blocks(&self) -> u64 {
-        self.0.total.div_ceil(16 * THREADS)
+        self.0.len().div_ceil(16 * THREADS)
     }
 
     fn twin(&self, memory: &Memory) {
-        let Spread { extents, total, from, to } = self.0;
-        for (row, position, len) in extents.not_empty(memory) {
-            memory.copy(from + memory.get::<u64>(extents.starts, row), to + position, len);
+        let (Spread { from, to, .. }, total) = (self.0, self.0.len());
+        for (start, position, len) in self.0.rows(memory).filter(|&(.., len)| len > 0) {
+            memory.copy(from + start, to + position, len);
         }
         (total..total.next_multiple_of(16)).for_each(|position| memory.set(to, position, 0_u8));
     }

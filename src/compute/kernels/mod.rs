@@ -57,6 +57,7 @@ mod tests {
         }
         let twins = declarations!(
             AndBits,
+            CheckAscending,
             Convert,
             CopyBits,
             CopyBytes,

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::{Integers, Kernel, List, NONE, TILE, first_above};
+use super::{Fault, Integers, Kernel, List, NONE, THREADS, TILE, first_above};
 use crate::driver::Memory;
 
 /// `len` values with room for one more, and a sum for each tile of that.
@@ -63,6 +63,30 @@ impl Kernel for ScanTiles {
             let value = if index < len { memory.get(values, index) } else { 0 };
             memory.set(values, index, sum);
             sum = sum.saturating_add(value);
+        }
+    }
+}
+
+/// Reports a run end that is not above the one before it, or above zero.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct CheckAscending {
+    pub(crate) ends: Integers,
+    pub(crate) len: u64,
+    pub(crate) fault: Fault,
+}
+
+impl Kernel for CheckAscending {
+    const NAME: &CStr = c"check_ascending";
+
+    fn blocks(&self) -> u64 {
+        self.len.div_ceil(THREADS)
+    }
+
+    fn twin(&self, memory: &Memory) {
+        let end = |run| self.ends.at(memory, run) as i64;
+        for run in (0..self.len).filter(|&run| end(run) <= run.checked_sub(1).map_or(0, end)) {
+            self.fault.report(memory, run);
         }
     }
 }
