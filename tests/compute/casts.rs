@@ -67,7 +67,10 @@ fn a_checked_cast_refuses_each_value_that_would_change() {
         for bad in (0..bits.len()).filter(|&row| exact(bits[row], from, target).is_none()) {
             let _note = on_failure(format!("for {:?}", value_of(bits[bad], from)));
             let rest = column.slice(start, bits.len() - start).unwrap();
-            assert_fails!(device.cast(&rest, target), Error::LossyCast { row, to, .. } if row == bad - start && to == *target);
+            assert_fails!(
+                device.cast(&rest, target),
+                Error::LossyCast { row, to, .. } if row == bad - start && to == *target
+            );
             start = bad + 1;
         }
     });
@@ -131,7 +134,10 @@ fn the_first_lossy_row_is_counted_over_the_table() {
     let sources = split(&batch_of(columns), &[10_000, 0, 30_000, 10_000]);
     on_standard_device(|device| {
         let table = device.upload(&sources).unwrap().slice(3, 49_000).unwrap();
-        assert_fails!(device.cast(&table, &DataType::Int8), Error::LossyCast { column, row: 33_330, .. } if column == "c135");
+        assert_fails!(
+            device.cast(&table, &DataType::Int8),
+            Error::LossyCast { column, row: 33_330, .. } if column == "c135"
+        );
     });
 }
 

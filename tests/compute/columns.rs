@@ -97,11 +97,26 @@ fn columns_that_do_not_fit_their_batch_are_refused() {
         let text = Field::new("x", DataType::Utf8, true);
         macro_rules! check {
             ($target:expr) => {
-                assert_fails!($target.with_column("x", short.clone()), Error::LengthMismatch { column, expected: 40, found: 13, .. } if column == "x");
-                assert_fails!($target.with_column("twin", fitting.clone()), Error::AmbiguousColumn { column, .. } if column == "twin");
-                assert_fails!($target.with_field(text.clone(), fitting.clone()), Error::WrongType { column, .. } if column == "x");
-                assert_fails!($target.with_field(tagged("x").0, with_nulls.clone()), Error::InvalidArray { column, .. } if column == "x");
-                assert_fails!($target.rename("x", "y"), Error::NoSuchColumn { column, count: 3, .. } if column == "x");
+                assert_fails!(
+                    $target.with_column("x", short.clone()),
+                    Error::LengthMismatch { column, expected: 40, found: 13, .. } if column == "x"
+                );
+                assert_fails!(
+                    $target.with_column("twin", fitting.clone()),
+                    Error::AmbiguousColumn { column, .. } if column == "twin"
+                );
+                assert_fails!(
+                    $target.with_field(text.clone(), fitting.clone()),
+                    Error::WrongType { column, .. } if column == "x"
+                );
+                assert_fails!(
+                    $target.with_field(tagged("x").0, with_nulls.clone()),
+                    Error::InvalidArray { column, .. } if column == "x"
+                );
+                assert_fails!(
+                    $target.rename("x", "y"),
+                    Error::NoSuchColumn { column, count: 3, .. } if column == "x"
+                );
                 assert_fails!($target.rename("twin", "y"), Error::AmbiguousColumn { .. });
                 assert_fails!($target.rename("a", "twin"), Error::InvalidArgument { .. });
             };

@@ -51,7 +51,10 @@ fn assert_refused(device: &Device, chunks: &[ArrayRef], ordered: bool, why: &str
     let rows = Int8Array::from_iter_values(0..table.num_rows() as i8);
     let taken = device.take(&table, &device.upload(&rows).unwrap());
     for result in [device.concat(table.batches()), device.contiguous(&table), taken] {
-        assert_fails!(result, Error::CannotMerge { column, reason, .. } if column == "x" && reason.contains(why));
+        assert_fails!(
+            result,
+            Error::CannotMerge { column, reason, .. } if column == "x" && reason.contains(why)
+        );
     }
     // A filter joins nothing.
     let mask = BooleanArray::from_iter((0..table.num_rows()).map(|row| row != 1));

@@ -29,7 +29,11 @@ fn a_slice_past_the_end() {
                 batch.select(&[]).unwrap().slice(at, count).map(drop),
                 column.slice(at, count).map(drop),
             ] {
-                assert_fails!(result, Error::SliceOutOfBounds { offset, len, rows: 10, .. } if (offset, len) == (at, count));
+                assert_fails!(
+                    result,
+                    Error::SliceOutOfBounds { offset, len, rows: 10, .. }
+                        if (offset, len) == (at, count)
+                );
             }
         }
     });
@@ -87,7 +91,10 @@ fn chunks_of_different_types_or_none() {
     let chunks = [integers(0, 8), integers(1, 8), shared(Int8Array::from(vec![1]))];
     on_standard_device(|device| {
         let columns = chunks.each_ref().map(|chunk| device.upload(chunk).unwrap());
-        assert_fails!(device.concat(&columns), Error::CannotMerge { reason, .. } if reason.contains("Int8"));
+        assert_fails!(
+            device.concat(&columns),
+            Error::CannotMerge { reason, .. } if reason.contains("Int8")
+        );
         assert_fails!(device.concat(&[] as &[DeviceColumn]), Error::CannotMerge { .. });
         let batches = chunks.map(|chunk| device.upload(&batch_of([chunk])).unwrap());
         assert_fails!(device.concat(&batches), Error::SchemaMismatch { batch: 2, .. });
@@ -145,7 +152,10 @@ fn taken_offsets_and_run_ends_may_fill_their_type_but_not_pass_it() {
             [(run(1), [32_768, 65_537]), (list(1 << 30), [2, 4]), (bytes, [2048, 4097])]
         {
             for times in counts {
-                assert_fails!(repeat(row.clone(), times), Error::TooLarge { column, .. } if column == "c1");
+                assert_fails!(
+                    repeat(row.clone(), times),
+                    Error::TooLarge { column, .. } if column == "c1"
+                );
             }
         }
     });

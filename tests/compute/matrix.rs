@@ -119,9 +119,15 @@ fn the_first_null_or_lossy_value_is_named() {
         for order in ORDERS {
             let options = |to| MatrixOptions::new(to).order(order);
             for options in [options(DataType::Float32), options(DataType::Int8).lossy(true)] {
-                assert_fails!(device.matrix(&table, &options), Error::UnexpectedNull { column, row: 25_000, .. } if column == "c1");
+                assert_fails!(
+                    device.matrix(&table, &options),
+                    Error::UnexpectedNull { column, row: 25_000, .. } if column == "c1"
+                );
             }
-            assert_fails!(device.matrix(&table, &options(DataType::Int8).fill(0)), Error::LossyCast { column, row: 20_000, to: DataType::Int8, .. } if column == "c1");
+            assert_fails!(
+                device.matrix(&table, &options(DataType::Int8).fill(0)),
+                Error::LossyCast { column, row: 20_000, to: DataType::Int8, .. } if column == "c1"
+            );
 
             // A bitmap alone is no null.
             let front =
@@ -171,7 +177,10 @@ fn unsuitable_columns_types_and_fills_are_refused() {
     on_standard_device(|device| {
         let batch = device.upload(&batch_of(columns)).unwrap();
         let (numbers, bytes) = (&batch.columns()[0], || MatrixOptions::new(DataType::UInt8));
-        assert_fails!(device.matrix(&batch, &bytes().fill(0)), Error::WrongType { column, .. } if column == "c1");
+        assert_fails!(
+            device.matrix(&batch, &bytes().fill(0)),
+            Error::WrongType { column, .. } if column == "c1"
+        );
         assert_fails!(
             device.matrix(numbers, &MatrixOptions::new(DataType::Utf8)),
             Error::WrongType { .. }

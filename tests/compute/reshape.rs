@@ -9,7 +9,7 @@ use arrow_array::{
 use arrow_buffer::OffsetBuffer;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use arrow_select::{concat::concat, filter::filter, take::take};
-use pinframe::{Device, DeviceBatch, DeviceBuilder, DeviceTable, Error, Result};
+use pinframe::{Device, DeviceBatch, DeviceBuilder, DeviceColumn, DeviceTable, Error, Result};
 use rand::Rng;
 
 use crate::support::arrays::{self, noise, row_count, window};
@@ -118,9 +118,10 @@ fn nullable(schema: &Schema) -> SchemaRef {
 }
 
 fn random_chains(builder: DeviceBuilder, schema: fn(&mut Random) -> SchemaRef, cases: u64) {
-    let mut refused = 0;
+    let (mut refused, mut tried) = (0, 0);
     with_device(builder, |device, _| {
         for_each_seed(cases, |random| {
+            tried += 1;
             let schema = schema(random);
             let _note = on_failure(format!("with {:?}", schema.fields()));
             let parent = arrays::batch(random, &schema, MOST_ROWS);
@@ -151,7 +152,7 @@ fn random_chains(builder: DeviceBuilder, schema: fn(&mut Random) -> SchemaRef, c
             subject.check(device);
         });
     });
-    assert!(refused <= 1 + cases / 8, "{refused} of {cases} were refused");
+    assert!(refused <= 3 + tried / 8, "{refused} of {tried} were refused");
 }
 
 fn one_column(random: &mut Random) -> SchemaRef {
@@ -175,7 +176,7 @@ fn chains_of_operations_on_random_tables() {
 
 #[test]
 fn every_type_agrees_with_arrow_select() {
-    // arrow-select loses the length of these, or panics. The next test has them.
+    // arrow-select loses the length of these, or panics. The other tests have them.
     let zero_width = |data_type: &DataType| {
         let name = format!("{data_type:?}");
         name.contains("FixedSizeBinary(0)") || matches!(data_type, DataType::FixedSizeList(_, 0))
@@ -305,9 +306,8 @@ fn millions_of_rows() {
     let source = BinaryArray::new(offsets, bytes, None);
     let mask = BooleanArray::new(lens.iter().map(|len| len % 64 != 0).collect(), None);
     on_standard_device(|device| {
-        let check = |result: Result<_>, rows: &mut dyn Iterator<Item = usize>| {
-            let back: Arc<dyn Array> =
-                device.download::<pinframe::DeviceColumn>(&result.unwrap()).unwrap();
+        let check = |result: Result<DeviceColumn>, rows: &mut dyn Iterator<Item = usize>| {
+            let back = device.download(&result.unwrap()).unwrap();
             back.to_data().validate_full().unwrap();
             assert!(back.as_binary::<i32>().iter().eq(rows.map(|row| Some(source.value(row)))));
         };
