@@ -51,13 +51,13 @@ mod transfer;
 pub use column::{
     ColumnMut, DeviceBatch, DeviceBuffer, DeviceColumn, DeviceTable, MAX_NESTING, Resident,
 };
-pub use compute::{DeviceMatrix, MatrixOptions, Order, Value};
+pub use compute::{DeviceMatrix, FillValue, MatrixOptions, MatrixOrder};
 pub use device::{ColumnBuilder, Concat, Device, DeviceBuilder, Statistics};
 pub use driver::{DeviceInfo, DeviceSelector};
 pub use error::{Error, MemoryKind, Result};
 #[cfg(feature = "polars")]
 pub use interop::polars::{DownloadPolars, UploadPolars};
-pub use interop::{Borrower, Loan, OnHost, OnStream, View, ViewMut};
+pub use interop::{Borrower, Lent, LentMut, Loan, OnHost, OnStream};
 pub use memory::{MemoryUsage, PinnedBuffer};
 #[cfg(feature = "polars")]
 pub use polars;

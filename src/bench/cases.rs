@@ -1,7 +1,7 @@
 //! The list of cases.
 
 use super::{Direction, Reshape, Workload};
-use crate::Order;
+use crate::MatrixOrder;
 
 /// One thing to measure.
 #[derive(Debug)]
@@ -67,8 +67,8 @@ impl Method {
 
 /// Every case, with those of one workload together.
 pub fn cases() -> &'static [Case] {
+    use MatrixOrder::*;
     use Method::*;
-    use Order::*;
     use Reshape::*;
     use Workload::*;
     const fn case(

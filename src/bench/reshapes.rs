@@ -21,7 +21,8 @@ use super::references::device_buffers;
 use super::subject::same_rows;
 use super::workload::values;
 use crate::{
-    Device, DeviceBatch, DeviceBuffer, DeviceColumn, DeviceTable, MatrixOptions, Order, Result,
+    Device, DeviceBatch, DeviceBuffer, DeviceColumn, DeviceTable, MatrixOptions, MatrixOrder,
+    Result,
 };
 
 const CONCAT_BATCHES: usize = 100;
@@ -40,7 +41,7 @@ pub enum Reshape {
     /// The first half of a random permutation of the rows, by UInt32 indices.
     Take,
     /// To Float32, lossy.
-    Matrix(Order),
+    Matrix(MatrixOrder),
 }
 
 /// A [`Reshape`] with its inputs on the device.
@@ -55,7 +56,7 @@ enum Inputs {
     Cast { integers: DeviceBatch, floats: DeviceBatch },
     Filter(DeviceBatch, OnBothSides<BooleanArray>),
     Take(DeviceBatch, OnBothSides<UInt32Array>),
-    Matrix(DeviceBatch, Order),
+    Matrix(DeviceBatch, MatrixOrder),
 }
 
 struct OnBothSides<A> {
@@ -228,7 +229,7 @@ fn narrowed(column: &ArrayRef) -> ArrayRef {
     }
 }
 
-fn matrix(batch: &RecordBatch, order: Order) -> ArrayRef {
+fn matrix(batch: &RecordBatch, order: MatrixOrder) -> ArrayRef {
     enum Numbers<'a> {
         Integers(&'a [i64]),
         Floats(&'a [f64]),
@@ -241,8 +242,8 @@ fn matrix(batch: &RecordBatch, order: Order) -> ArrayRef {
     let (numbers, rows): (Vec<Numbers>, _) = (numbers.collect(), batch.num_rows());
     let cell = |index: usize| {
         let (row, column) = match order {
-            Order::RowMajor => (index / numbers.len(), index % numbers.len()),
-            Order::ColumnMajor => (index % rows, index / rows),
+            MatrixOrder::RowMajor => (index / numbers.len(), index % numbers.len()),
+            MatrixOrder::ColumnMajor => (index % rows, index / rows),
         };
         match numbers[column] {
             Numbers::Integers(values) => values[row] as f32,

@@ -28,24 +28,14 @@ pub(crate) struct Node<Buffer, Child> {
 /// knows every size, so no method copies data, calls the device or blocks.
 #[derive(Clone)]
 pub struct DeviceColumn {
-    node: Arc<Node<DeviceBuffer, DeviceColumn>>,
+    pub(super) node: Arc<Node<DeviceBuffer, DeviceColumn>>,
     /// The node's rows that this handle shows.
     shown: Range<usize>,
+    /// The rows of the column that this was cut from, whose memory it still holds.
+    unsliced_len: usize,
     device: DeviceId,
-    trusted: bool,
+    pub(super) trusted: bool,
     pub(crate) origin: Option<Arc<Origin>>,
-}
-
-/// A column that may be lent for writing, and not otherwise changed: its batch relies on its shape.
-/// It comes from [`DeviceBatch::column_mut`](super::DeviceBatch::column_mut) or any
-/// `&mut DeviceColumn`.
-#[derive(Debug)]
-pub struct ColumnMut<'a>(pub(crate) &'a mut DeviceColumn);
-
-impl<'a> From<&'a mut DeviceColumn> for ColumnMut<'a> {
-    fn from(column: &'a mut DeviceColumn) -> Self {
-        Self(column)
-    }
 }
 
 impl DeviceColumn {
@@ -60,7 +50,14 @@ impl DeviceColumn {
         let trusted = (trusted
             || Layout::of(&node.data_type).is_some_and(|layout| layout.is_plain()))
             && node.children.iter().all(Self::is_trusted);
-        Self { shown: 0..node.len, node: Arc::new(node), device, trusted, origin: None }
+        Self {
+            shown: 0..node.len,
+            unsliced_len: node.len,
+            node: Arc::new(node),
+            device,
+            trusted,
+            origin: None,
+        }
     }
 
     pub(crate) fn device(&self) -> DeviceId {
@@ -77,7 +74,21 @@ impl DeviceColumn {
     }
 
     pub(crate) fn unsliced_len(&self) -> usize {
-        self.node.len
+        self.unsliced_len
+    }
+
+    /// For a new column over the same rows, which still holds what the source was cut from.
+    pub(crate) fn sliced_like(self, source: &Self) -> Self {
+        Self { unsliced_len: source.unsliced_len, ..self }
+    }
+
+    /// Equal for columns of one type that show the same rows of the same memory.
+    pub(crate) fn identity(&self) -> Vec<u64> {
+        let shape = [self.offset(), self.len(), self.buffers().len(), self.validity().iter().len()];
+        let buffers = self.validity().into_iter().chain(self.buffers());
+        let places = buffers.flat_map(|buffer| [buffer.address(), buffer.len() as u64]);
+        let own = shape.map(|count| count as u64).into_iter().chain(places);
+        own.chain(self.children().iter().flat_map(Self::identity)).collect()
     }
 
     /// Whether it is known to share its buffers with other rows than its own.
@@ -113,7 +124,7 @@ impl DeviceColumn {
         self
     }
 
-    fn keep_only(&mut self, kept: Kept) {
+    pub(super) fn keep_only(&mut self, kept: Kept) {
         if let Some(origin) = self.origin.as_mut().filter(|origin| origin.kept > kept) {
             Arc::make_mut(origin).kept = kept;
         }
@@ -124,28 +135,6 @@ impl DeviceColumn {
             Arc::make_mut(origin).name = name.into();
         }
         self
-    }
-
-    /// Whether no other handle can see its values, or those of its items if it is a fixed-size list.
-    pub(crate) fn has_exclusive_values(&mut self) -> bool {
-        let buffer = self.layout().values_buffer();
-        Arc::get_mut(&mut self.node).is_some_and(|node| match buffer {
-            Some(index) => node.buffers[index].is_exclusive(),
-            None => node.children[0].has_exclusive_values(),
-        })
-    }
-
-    /// Forgets all that a write to those values could make false.
-    pub(crate) fn forget_values(&mut self) {
-        self.keep_only(Kept::Type);
-        self.trusted &= match self.layout() {
-            Layout::FixedList(..) => {
-                let items = &mut Arc::make_mut(&mut self.node).children[0];
-                items.forget_values();
-                items.trusted
-            }
-            layout => layout.is_plain(),
-        };
     }
 
     /// Visits every buffer, parents before children.
@@ -246,7 +235,8 @@ impl DeviceColumn {
     ///
     /// # Safety
     /// Once the work queued on it is done, it must be and stay an array that arrow-rs's
-    /// `validate_full` would pass.
+    /// `validate_full` would pass. So must each of its [children](DeviceColumn::children) as a whole,
+    /// even where this is a slice.
     #[must_use]
     pub unsafe fn assume_valid(mut self) -> Self {
         if !self.trusted {

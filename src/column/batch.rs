@@ -1,5 +1,6 @@
 //! A record batch on a device.
 
+use std::array;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -63,8 +64,17 @@ impl DeviceBatch {
     /// The same, for [`Loan::values_mut`](crate::Loan::values_mut). Clones of the batch will not see
     /// what is written.
     pub fn column_mut(&mut self, name: &str) -> Result<ColumnMut<'_>> {
-        let position = position_of(&self.schema, name)?;
-        Ok(ColumnMut(&mut Arc::make_mut(&mut self.columns)[position]))
+        self.columns_mut([name]).map(|[column]| column)
+    }
+
+    /// [`DeviceBatch::column_mut`] for several columns of one loan. A name that is given twice is an
+    /// [`Error::InvalidArgument`].
+    pub fn columns_mut<const N: usize>(&mut self, names: [&str; N]) -> Result<[ColumnMut<'_>; N]> {
+        let positions = positions_of(&self.schema, &names)?;
+        let columns = Arc::make_mut(&mut self.columns)
+            .get_disjoint_mut(array::from_fn(|index| positions[index]));
+        let twice = |_| Error::invalid_argument(format!("{names:?} names a column twice"));
+        Ok(columns.map_err(twice)?.map(ColumnMut))
     }
 
     /// `len` rows from `offset` on, as [`DeviceColumn::slice`] gives them.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arrow_schema::{Field, Schema, SchemaRef};
 
 use super::batch::position_of;
-use super::resident::sealed::Tabular;
-use super::{DeviceBatch, DeviceColumn, DeviceTable};
+
+use super::{DeviceBatch, DeviceColumn, DeviceTable, Tabular};
 use crate::error::{Error, Result};
 
 impl DeviceBatch {

@@ -5,6 +5,7 @@ mod batch;
 mod buffer;
 mod edit;
 mod layout;
+mod mutable;
 mod origin;
 mod resident;
 mod shape;
@@ -13,15 +14,16 @@ mod window;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+pub use array::DeviceColumn;
 pub(crate) use array::Node;
-pub use array::{ColumnMut, DeviceColumn};
 pub use batch::DeviceBatch;
 pub use buffer::DeviceBuffer;
 pub use layout::MAX_NESTING;
 pub(crate) use layout::{Layout, MAX_PAYLOAD, Stride, check_nesting};
+pub use mutable::ColumnMut;
 pub(crate) use origin::{Kept, Origin};
 pub use resident::Resident;
-pub(crate) use resident::sealed::Tabular;
+pub(crate) use resident::Tabular;
 pub(crate) use shape::check_shape;
 pub use table::DeviceTable;
 pub(crate) use table::{check_chunk_types, check_schemas};

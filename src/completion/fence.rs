@@ -1,7 +1,7 @@
 //! A point in a stream that others can wait for, or ask about.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crate::driver::{Event, SharedDriver, StreamId};
 use crate::error::{Error, Result};
@@ -11,13 +11,21 @@ use crate::error::{Error, Result};
 pub(crate) struct Fence {
     event: Event,
     passed: AtomicBool,
+    /// Higher for a later fence.
+    pub(crate) serial: u64,
 }
 
 impl Fence {
     pub(crate) fn record(driver: &SharedDriver, stream: &StreamId) -> Result<Arc<Self>> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+
         let event = Event::new(driver)?;
         driver.record(&event, stream)?;
-        Ok(Arc::new(Self { event, passed: AtomicBool::new(false) }))
+        Ok(Arc::new(Self {
+            event,
+            passed: AtomicBool::new(false),
+            serial: NEXT.fetch_add(1, Ordering::Relaxed),
+        }))
     }
 
     pub(crate) fn is_known_passed(&self) -> bool {

@@ -163,9 +163,7 @@ impl Compute {
         check_has_validity(column)?;
         check_mask(mask, column.len())?;
         self.run([column, mask], |job| {
-            // Once it starts at zero, nothing would tell that it is a slice and worth trimming.
-            let own = column.is_loose().then(|| job.concat_one(column)).transpose()?;
-            let contents = job.contents_from_zero(own.as_ref().unwrap_or(column))?;
+            let contents = job.contents_from_zero(column)?;
             let validity = Some(job.true_rows(mask)?);
             // What lay under a null may be anything.
             let trusted = column.is_trusted() && column.nulls().is_none();
@@ -173,7 +171,7 @@ impl Compute {
             let masked = unsafe {
                 job.column(column.data_type(), column.len(), validity, contents, trusted)
             };
-            Ok(masked.made_from(column, Kept::Type))
+            Ok(masked.sliced_like(column).made_from(column, Kept::Type))
         })
     }
 

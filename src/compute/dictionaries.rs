@@ -19,23 +19,11 @@ use crate::column::{DeviceColumn, Kept};
 use crate::error::{Error, Result};
 use crate::transfer::DownloadOptions;
 
-/// Equal for columns of one type that show the same rows of the same memory.
-fn identity(column: &DeviceColumn) -> Vec<u64> {
-    let shape =
-        [column.offset(), column.len(), column.buffers().len(), column.validity().iter().len()];
-    let buffers = column.validity().into_iter().chain(column.buffers());
-    let own = shape
-        .map(|count| count as u64)
-        .into_iter()
-        .chain(buffers.flat_map(|buffer| [buffer.address(), buffer.len() as u64]));
-    own.chain(column.children().iter().flat_map(identity)).collect()
-}
-
 /// The values of dictionary chunks that all have the same.
 pub(super) fn shared_dictionary(chunks: &[DeviceColumn]) -> Option<&DeviceColumn> {
     let first = &chunks[0].children()[0];
-    let expected = identity(first);
-    chunks[1..].iter().all(|chunk| identity(&chunk.children()[0]) == expected).then_some(first)
+    let expected = first.identity();
+    chunks[1..].iter().all(|chunk| chunk.children()[0].identity() == expected).then_some(first)
 }
 
 /// Several chunks have no common order. Their values are still the original's if all come from one,
@@ -49,7 +37,7 @@ pub(super) fn origin_of_joined(joined: DeviceColumn, chunks: &[DeviceColumn]) ->
     };
     let dictionaries = |column: &DeviceColumn| {
         let mut identities = Vec::new();
-        column.for_each_dictionary(&mut |values| identities.push(identity(values)));
+        column.for_each_dictionary(&mut |values| identities.push(values.identity()));
         identities
     };
     let originals = with_origin.filter(|(_, other)| {
@@ -93,7 +81,7 @@ impl Job<'_> {
     ) -> Result<Contents> {
         let (mut distinct, mut seen) = (Vec::new(), HashMap::new());
         let position_of = |chunk: &DeviceColumn| {
-            *seen.entry(identity(&chunk.children()[0])).or_insert_with(|| {
+            *seen.entry(chunk.children()[0].identity()).or_insert_with(|| {
                 distinct.push(chunk.children()[0].clone());
                 distinct.len() - 1
             })

@@ -1,12 +1,14 @@
 //! Putting a value in place of nulls.
 
+use std::collections::HashMap;
+
 use arrow_schema::{DataType, Field};
 use smallvec::smallvec;
 
 use super::kernels::{Bits, Fault, Integers, PatchNulls, ResolveIndices};
-use super::take::{Choice, unit_of};
-use super::{Compute, Job, Value};
-use crate::column::{DeviceColumn, DeviceTable, Kept, Layout, Node, Tabular};
+use super::take::{Choice, integers_of, unit_of};
+use super::{Compute, FillValue, Job};
+use crate::column::{DeviceColumn, DeviceTable, Kept, Layout, Node, Tabular, Window};
 use crate::error::{Error, Result};
 
 /// The child whose nulls are those of the column's own rows.
@@ -25,14 +27,25 @@ fn may_have_nulls(column: &DeviceColumn) -> bool {
 }
 
 impl Compute {
-    pub(crate) fn fill_null(&self, table: &DeviceTable, value: &Value) -> Result<DeviceTable> {
+    pub(crate) fn fill_null(&self, table: &DeviceTable, value: &FillValue) -> Result<DeviceTable> {
         // A lone column's value must suit it, whether or not there are nulls today.
         if let [only] = &table.schema().fields()[..] {
             check_suits(value, only.data_type(), only.name())?;
         }
         self.run(table.all_columns(), |job| {
             table.map_columns(|field, chunks| {
-                let mut filling = Filling { job, value, name: field.name(), rows: Vec::new() };
+                let mut filling = {
+                    let (rows, extended, filled_values) = Default::default();
+                    Filling {
+                        job,
+                        value,
+                        name: field.name(),
+                        is_ordered: field.dict_is_ordered() == Some(true),
+                        rows,
+                        extended,
+                        filled_values,
+                    }
+                };
                 Ok((
                     field.clone(),
                     chunks.iter().map(|chunk| filling.column(chunk)).collect::<Result<_>>()?,
@@ -42,7 +55,7 @@ impl Compute {
     }
 }
 
-fn check_suits(value: &Value, data_type: &DataType, name: &str) -> Result<()> {
+fn check_suits(value: &FillValue, data_type: &DataType, name: &str) -> Result<()> {
     match data_type {
         DataType::Null | DataType::Union(..) => {
             Err(Error::wrong_type(name, data_type, "a type with a validity bitmap"))
@@ -54,10 +67,15 @@ fn check_suits(value: &Value, data_type: &DataType, name: &str) -> Result<()> {
 /// Fills one column's chunks, which are the job's inputs.
 struct Filling<'a, 'job> {
     job: &'a mut Job<'job>,
-    value: &'a Value,
+    value: &'a FillValue,
     name: &'a str,
+    is_ordered: bool,
     /// The value on the device, in each type that it was needed in.
     rows: Vec<DeviceColumn>,
+    /// For each dictionary, which batches often share, the value as one row over an extension of it.
+    extended: HashMap<Vec<u64>, DeviceColumn>,
+    /// The same for values of dictionaries and runs whose own nulls were filled.
+    filled_values: HashMap<Vec<u64>, DeviceColumn>,
 }
 
 impl Filling<'_, '_> {
@@ -68,15 +86,30 @@ impl Filling<'_, '_> {
         check_suits(self.value, column.data_type(), self.name)?;
         let mut node = match column.layout() {
             _ if column.nulls().is_none() => column.to_node(),
-            Layout::Fixed(width) => self.patched(column, width)?.to_node(),
+            Layout::Fixed(_) => {
+                let row = self.row(column.data_type())?;
+                self.patched(column, &row)?.to_node()
+            }
+            Layout::Dictionary { keys, .. } => {
+                let row = self.extension(column, keys)?;
+                self.patched(column, &row)?.to_node()
+            }
             _ => self.taken(column)?.to_node(),
         };
         if let Some(index) = values_child(column) {
-            node.children[index] = self.column(&node.children[index])?;
+            let values = &mut node.children[index];
+            let identity = values.identity();
+            *values = self
+                .filled_values
+                .get(&identity)
+                .cloned()
+                .map_or_else(|| self.column(values), Ok)?;
+            self.filled_values.insert(identity, values.clone());
         }
         let node = Node { validity: None, null_count: Some(0), ..node };
         // SAFETY: each null row has been replaced by a valid one.
         let filled = unsafe { DeviceColumn::new(node, self.job.engine.id, column.is_trusted()) };
+        let filled = if column.nulls().is_none() { filled.sliced_like(column) } else { filled };
         Ok(filled.made_from(column, Kept::Type))
     }
 
@@ -90,8 +123,37 @@ impl Filling<'_, '_> {
         Ok(self.rows.push_mut(row).clone())
     }
 
-    fn patched(&mut self, column: &DeviceColumn, width: usize) -> Result<DeviceColumn> {
-        let value = self.row(column.data_type())?.window(0).address;
+    /// The value as one row, in whose dictionary the column's keys keep their meaning.
+    fn extension(&mut self, column: &DeviceColumn, keys: &DataType) -> Result<DeviceColumn> {
+        let values = &column.children()[0];
+        if !column.is_trusted() {
+            // Otherwise a bad key could come to name the new value.
+            let fault = self.job.check_bounds(false, self.name)?;
+            // SAFETY: these are an input's keys.
+            unsafe { self.job.resolve(column, integers_of(column, keys), values.len(), fault)? };
+        }
+        if let Some(row) = self.extended.get(&values.identity()) {
+            return Ok(row.clone());
+        }
+        let row = self.appended(&column.cut(0..0))?;
+        if self.is_ordered && row.children()[0].len() > values.len() {
+            let reason =
+                format!("the ordered dictionary of column {:?} lacks the fill value", self.name);
+            return Err(Error::invalid_argument(reason));
+        }
+        Ok(self.extended.entry(values.identity()).or_insert(row).clone())
+    }
+
+    fn appended(&mut self, column: &DeviceColumn) -> Result<DeviceColumn> {
+        let chunks = vec![column.clone(), self.row(column.data_type())?];
+        let field = Field::new(self.name, column.data_type().clone(), true);
+        // SAFETY: both chunks are held, and of one type.
+        Ok(unsafe { self.job.concat([(&field, chunks)])? }.swap_remove(0))
+    }
+
+    /// For values or keys of one width, and a held row of the column's type.
+    fn patched(&mut self, column: &DeviceColumn, row: &DeviceColumn) -> Result<DeviceColumn> {
+        let Window { address: value, len: width, .. } = row.window(0);
         let unit = unit_of(width, value);
         // SAFETY: the copy has `width` bytes for each row, and so has the value.
         unsafe {
@@ -108,20 +170,18 @@ impl Filling<'_, '_> {
                 column.data_type(),
                 column.len(),
                 None,
-                (smallvec![values], vec![]),
-                true,
+                (smallvec![values], row.children().to_vec()),
+                column.is_trusted(),
             ))
         }
     }
 
     /// For any layout: the value is appended as one more row, which each null row then takes.
     fn taken(&mut self, column: &DeviceColumn) -> Result<DeviceColumn> {
-        let chunks = vec![column.clone(), self.row(column.data_type())?];
-        let field = Field::new(self.name, column.data_type().clone(), true);
+        let joined = self.appended(column)?;
         let (to, len) = (self.job.scratch(column.len())?, column.len() as u64);
-        // SAFETY: both chunks are held and of one type, and no index is past the appended row.
+        // SAFETY: the job made `joined`, and no index is past the appended row.
         unsafe {
-            let joined = self.job.concat([(&field, chunks)])?;
             self.job.launch(ResolveIndices {
                 indices: Integers::default(),
                 validity: Bits::validity(column),
@@ -131,7 +191,7 @@ impl Filling<'_, '_> {
                 to: to.address(),
                 fault: Fault::default(),
             })?;
-            self.job.take_one(self.name, &joined[0], &Choice::of(to, false))
+            self.job.take_one(self.name, &joined, &Choice::of(to, false))
         }
     }
 }

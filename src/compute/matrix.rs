@@ -6,13 +6,13 @@ use smallvec::smallvec;
 use super::cast::{numbers_of, numeric_type};
 use super::concat::starts;
 use super::kernels::{Conversion, Convert, Fault, Interleave, Type};
-use super::{Compute, Exactness, Value};
+use super::{Compute, Exactness, FillValue};
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Tabular};
 use crate::error::{Error, Result};
 
 /// Which neighbours in a matrix are neighbours in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Order {
+pub enum MatrixOrder {
     /// Row after row, as in C and PyTorch.
     #[default]
     RowMajor,
@@ -25,8 +25,8 @@ pub enum Order {
 #[must_use]
 pub struct MatrixOptions {
     data_type: DataType,
-    order: Order,
-    fill: Option<Value>,
+    order: MatrixOrder,
+    fill: Option<FillValue>,
     exactness: Exactness,
 }
 
@@ -34,16 +34,16 @@ impl MatrixOptions {
     /// A row-major matrix of this integer or float type, in which a null or a changed value is an
     /// error.
     pub fn new(data_type: DataType) -> Self {
-        Self { data_type, order: Order::default(), fill: None, exactness: Exactness::Checked }
+        Self { data_type, order: MatrixOrder::default(), fill: None, exactness: Exactness::Checked }
     }
 
     /// The order in memory.
-    pub fn order(self, order: Order) -> Self {
+    pub fn order(self, order: MatrixOrder) -> Self {
         Self { order, ..self }
     }
 
     /// The number that stands for a null. The matrix's type must have it exactly.
-    pub fn fill(self, value: impl Into<Value>) -> Self {
+    pub fn fill(self, value: impl Into<FillValue>) -> Self {
         Self { fill: Some(value.into()), ..self }
     }
 
@@ -53,7 +53,7 @@ impl MatrixOptions {
     }
 
     fn fill_bits(&self) -> Result<Option<u64>> {
-        let bits = |value: &Value| {
+        let bits = |value: &FillValue| {
             let (row, mut bytes) = (value.to_row(&self.data_type, "")?.to_data(), [0; 8]);
             let width = numeric_type(&self.data_type, "")?.width();
             bytes[..width].copy_from_slice(&row.buffers()[0][..width]);
@@ -71,7 +71,7 @@ pub struct DeviceMatrix {
     values: DeviceColumn,
     rows: usize,
     columns: usize,
-    order: Order,
+    order: MatrixOrder,
 }
 
 impl DeviceMatrix {
@@ -86,17 +86,17 @@ impl DeviceMatrix {
     }
 
     /// The number of rows.
-    pub fn rows(&self) -> usize {
+    pub fn num_rows(&self) -> usize {
         self.rows
     }
 
     /// The number of columns.
-    pub fn columns(&self) -> usize {
+    pub fn num_columns(&self) -> usize {
         self.columns
     }
 
     /// The order of the values.
-    pub fn order(&self) -> Order {
+    pub fn order(&self) -> MatrixOrder {
         self.order
     }
 }
@@ -164,14 +164,14 @@ impl Compute {
                 // SAFETY: each of the batch's values has its place in the matrix.
                 unsafe {
                     match order {
-                        Order::RowMajor => job.launch_all(Interleave::each(
+                        MatrixOrder::RowMajor => job.launch_all(Interleave::each(
                             &sources,
                             len,
                             address_of(row * columns),
                             to_type,
                             if_null,
                         ))?,
-                        Order::ColumnMajor => {
+                        MatrixOrder::ColumnMajor => {
                             job.launch_all(sources.iter().enumerate().map(convert))?
                         }
                     }

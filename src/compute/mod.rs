@@ -24,9 +24,9 @@ mod writable;
 use std::sync::Arc;
 
 pub(crate) use cast::Exactness;
-pub use matrix::{DeviceMatrix, MatrixOptions, Order};
+pub use matrix::{DeviceMatrix, MatrixOptions, MatrixOrder};
 pub(crate) use uses::Uses;
-pub use value::Value;
+pub use value::FillValue;
 pub(crate) use writable::{Values, values_of};
 
 use self::job::Job;

@@ -147,11 +147,17 @@ impl Job<'_> {
                 sorted: rows.selection.indices,
                 sorted_len: rows.selection.len,
             })?;
-            let parts = table.batches().iter().zip(self.by_batch(table, &rows)?).enumerate();
-            // The first batch stays even without rows, for its dictionaries and its origin.
-            let parts = parts.filter(|(index, (_, rows))| *index == 0 || rows.len() > 0);
+            let mut parts: Vec<_> =
+                table.batches().iter().zip(self.by_batch(table, &rows)?).collect();
+            // Without any rows one batch stays, for its dictionaries and its origin.
+            if rows.len() == 0 {
+                parts.truncate(1)
+            } else {
+                parts.retain(|(_, rows)| rows.len() > 0)
+            }
             let parts = parts
-                .map(|(_, (batch, rows))| self.keep(batch, &rows))
+                .iter()
+                .map(|(batch, rows)| self.keep(batch, rows))
                 .collect::<Result<Vec<_>>>()?;
             self.join(table.schema(), &parts)
         }

@@ -26,7 +26,7 @@ use crate::error::{Error, Result};
 ///
 /// What suits the values of a dictionary or of runs suits the whole column.
 #[derive(Clone, Debug)]
-pub struct Value(Kind);
+pub struct FillValue(Kind);
 
 #[derive(Clone, Debug)]
 enum Kind {
@@ -38,7 +38,7 @@ enum Kind {
 
 macro_rules! values {
     ($($($from:ty),+ => |$value:ident| $kind:expr;)+) => {$($(
-        impl From<$from> for Value {
+        impl From<$from> for FillValue {
             fn from($value: $from) -> Self {
                 Self($kind)
             }
@@ -56,13 +56,13 @@ values! {
     &[u8] => |value| Kind::Bytes(value.into());
 }
 
-impl<T: Array> From<Scalar<T>> for Value {
+impl<T: Array> From<Scalar<T>> for FillValue {
     fn from(scalar: Scalar<T>) -> Self {
         Self(Kind::Row(make_array(scalar.into_inner().to_data())))
     }
 }
 
-impl Value {
+impl FillValue {
     /// The value as one row of a column's type.
     pub(super) fn to_row(&self, data_type: &DataType, column: &str) -> Result<ArrayRef> {
         self.row(data_type).ok_or_else(|| {

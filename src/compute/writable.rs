@@ -21,7 +21,7 @@ pub(crate) fn values_of(column: &DeviceColumn) -> Result<Values> {
             None => Err(Error::wrong_type(
                 "",
                 column.data_type(),
-                "a type with values of its own; lend its children",
+                "a type with values of its own; lend a child, or to write it `ColumnMut::into_children`",
             )),
         },
     }
@@ -78,6 +78,7 @@ impl Job<'_> {
         };
         // SAFETY: it has the same rows.
         Ok(unsafe { DeviceColumn::new(node, self.engine.id, column.is_trusted()) }
+            .sliced_like(column)
             .made_from(column, Kept::Type))
     }
 }

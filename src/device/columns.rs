@@ -1,10 +1,11 @@
 //! New memory on the device, and columns made of it.
 
+use std::ffi::c_void;
 use std::sync::Arc;
 
 use arrow_buffer::ArrowNativeType;
 use arrow_schema::DataType;
-use cudarc::driver::sys::CUstream;
+
 use cudarc::driver::{CudaSlice, DevicePtr};
 
 use super::Device;
@@ -40,7 +41,9 @@ impl Device {
         // This makes the slice's own stream wait for writes on any other.
         let address = slice.device_ptr(&stream).0;
         // SAFETY: the slice owns these bytes, and nobody else has it any more.
-        unsafe { self.adopt_raw(address, slice.num_bytes(), Some(stream.cu_stream()), slice) }
+        unsafe {
+            self.adopt_raw(address, slice.num_bytes(), Some(stream.cu_stream().cast()), slice)
+        }
     }
 
     /// Makes a buffer of any library's device memory, with no copy and no wait. Every use is ordered
@@ -56,12 +59,12 @@ impl Device {
     ///
     /// # Safety
     /// The bytes must stay readable by this device while `owner` lives, and unchanged once
-    /// `ready_on` is done, which must be a live stream. On the host device they are ordinary memory.
+    /// `ready_on` is done, which must be a live `CUstream`. On the host device they are ordinary memory.
     pub unsafe fn adopt_raw(
         &self,
         address: u64,
         bytes: usize,
-        ready_on: Option<CUstream>,
+        ready_on: Option<*mut c_void>,
         owner: impl Send + Sync + 'static,
     ) -> Result<DeviceBuffer> {
         if bytes == 0 {

@@ -4,7 +4,7 @@ use arrow_schema::DataType;
 
 use super::Device;
 use crate::column::{DeviceColumn, Resident};
-use crate::compute::{DeviceMatrix, Exactness, MatrixOptions, Value};
+use crate::compute::{DeviceMatrix, Exactness, FillValue, MatrixOptions};
 use crate::error::Result;
 
 /// These allocate their results from the device pool, and queue their work without blocking unless
@@ -37,8 +37,7 @@ impl Device {
 
     /// A column with the same values, in which only the rows where a Boolean mask is true are valid.
     /// A row that was null shows what lay under it, unless the mask hides it again.
-    ///
-    /// The values are shared. A small slice of varying size is copied instead, which blocks.
+    /// The values are shared.
     ///
     /// # Errors
     /// [`LengthMismatch`](crate::Error::LengthMismatch).
@@ -59,9 +58,9 @@ impl Device {
     /// It blocks to upload the value, and for the size of rows that vary.
     ///
     /// # Errors
-    /// [`InvalidArgument`](crate::Error::InvalidArgument) for a [`Value`] that does not suit such a
+    /// [`InvalidArgument`](crate::Error::InvalidArgument) for a [`FillValue`] that does not suit such a
     /// column, and those of [`Device::concat`] and [`Device::take`].
-    pub fn fill_null<R: Resident>(&self, resident: &R, value: impl Into<Value>) -> Result<R> {
+    pub fn fill_null<R: Resident>(&self, resident: &R, value: impl Into<FillValue>) -> Result<R> {
         self.compute.fill_null(&resident.to_table(), &value.into()).map(R::from_table)
     }
 

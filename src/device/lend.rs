@@ -1,7 +1,8 @@
 //! Loans to users' kernels.
 
+use std::ffi::c_void;
+
 use cudarc::driver::CudaStream;
-use cudarc::driver::sys::CUstream;
 
 use super::Device;
 use crate::column::Resident;
@@ -27,14 +28,14 @@ impl Device {
             )));
         }
         // SAFETY: the borrow keeps the stream.
-        unsafe { self.lend_raw(stream.cu_stream()) }
+        unsafe { self.lend_raw(stream.cu_stream().cast()) }
     }
 
     /// [`Device::lend`] for a stream of any library. Null is the primary context's default stream.
     ///
     /// # Safety
     /// `stream` must be a live `CUstream` or `cudaStream_t` until the loan ends.
-    pub unsafe fn lend_raw(&self, stream: CUstream) -> Result<Loan<'_, OnStream>> {
+    pub unsafe fn lend_raw(&self, stream: *mut c_void) -> Result<Loan<'_, OnStream>> {
         // SAFETY: the caller's promise.
         unsafe {
             Ok(Loan::new(&self.compute, Some(self.engine.driver().borrow_stream(stream as usize)?)))

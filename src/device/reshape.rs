@@ -2,7 +2,6 @@
 
 use arrow_schema::Schema;
 
-use self::sealed::Joins;
 use super::Device;
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Resident, Tabular, check_chunk_types};
 #[cfg(doc)]
@@ -10,17 +9,14 @@ use crate::error::Error;
 use crate::error::Result;
 
 /// What [`Device::concat`] joins: [`DeviceColumn`] or [`DeviceBatch`]. The trait is sealed.
+#[expect(private_bounds, reason = "it seals the trait, and hides its methods")]
 pub trait Concat: Resident + Joins {}
 
 impl Concat for DeviceColumn {}
 impl Concat for DeviceBatch {}
 
-mod sealed {
-    use super::*;
-
-    pub trait Joins: Sized {
-        fn as_batches(chunks: &[Self]) -> Result<DeviceTable>;
-    }
+trait Joins: Sized {
+    fn as_batches(chunks: &[Self]) -> Result<DeviceTable>;
 }
 
 impl Joins for DeviceColumn {

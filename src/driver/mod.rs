@@ -51,6 +51,12 @@ pub(crate) enum Access {
 #[derive(Debug)]
 pub(crate) struct StreamId(usize);
 
+impl StreamId {
+    pub(crate) fn handle(&self) -> usize {
+        self.0
+    }
+}
+
 /// A driver's name for a live event. Only drivers make one, and it cannot be copied.
 #[derive(Debug)]
 pub(crate) struct EventId(usize);
@@ -101,8 +107,10 @@ pub(crate) trait Driver: Send + Sync {
     fn admit_foreign(&self, _memory: Range<u64>) -> Result<()> {
         Ok(())
     }
-    /// Hears that admitted memory goes back to its owner.
-    fn dismiss_foreign(&self, _memory: Range<u64>) {}
+    /// Runs what gives admitted memory back to its owner, with the device's context current.
+    fn dismiss_foreign(&self, _memory: Range<u64>, release: &mut dyn FnMut()) {
+        release();
+    }
 
     /// # Safety
     /// The range must stay mapped until it is unpinned.

@@ -6,4 +6,4 @@ mod loan;
 pub(crate) mod polars;
 
 pub(crate) use c_stream::read_c_stream;
-pub use loan::{Borrower, Loan, OnHost, OnStream, View, ViewMut};
+pub use loan::{Borrower, Lent, LentMut, Loan, OnHost, OnStream};

@@ -1,6 +1,6 @@
 //! What the device pool has handed out and got back. Nothing here calls a driver.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Gauge;
@@ -17,7 +17,7 @@ pub(super) struct Books {
     pub(super) foreign: usize,
     /// Dropped blocks that queued work may still use, under the fence that each waits for next.
     /// They count as used.
-    lingering: HashMap<usize, (Arc<Fence>, Vec<Leftover>)>,
+    lingering: BTreeMap<u64, (Arc<Fence>, Vec<Leftover>)>,
     /// The pool's blocks that nothing uses, of which the driver has yet to hear.
     pub(super) returned: Vec<Leftover>,
     /// The same for foreign ones.
@@ -36,7 +36,7 @@ pub(super) struct Leftover {
 impl Books {
     pub(super) fn take_back(&mut self, block: Leftover) {
         if let Some(fence) = block.fences.iter().find(|fence| !fence.is_known_passed()) {
-            let group = self.lingering.entry(Arc::as_ptr(fence).addr());
+            let group = self.lingering.entry(fence.serial);
             group.or_insert_with(|| (fence.clone(), Vec::new())).1.push(block);
         } else if block.owner.is_some() {
             self.released.push(block);
@@ -50,11 +50,12 @@ impl Books {
         !self.lingering.is_empty()
     }
 
-    pub(super) fn awaited_fences(&self) -> Vec<Arc<Fence>> {
-        self.lingering.values().map(|(fence, _)| fence.clone()).collect()
+    /// The oldest first.
+    pub(super) fn awaited_fences(&self, most: usize) -> Vec<Arc<Fence>> {
+        self.lingering.values().take(most).map(|(fence, _)| fence.clone()).collect()
     }
 
-    /// A fence that holds back some of the pool's memory, and all the bytes that any does.
+    /// The oldest fence that holds back some of the pool's memory, and all the bytes that any does.
     pub(super) fn held_back(&self) -> Option<(Arc<Fence>, usize)> {
         let own = |block: &&Leftover| block.owner.is_none();
         let groups = self.lingering.values().filter_map(|(fence, blocks)| {
@@ -67,7 +68,7 @@ impl Books {
 
     /// Lets the blocks that waited for this fence move on. The caller's handle must outlive the lock.
     pub(super) fn pass(&mut self, over: &Arc<Fence>) {
-        let blocks = self.lingering.remove(&Arc::as_ptr(over).addr()).map(|(_, blocks)| blocks);
+        let blocks = self.lingering.remove(&over.serial).map(|(_, blocks)| blocks);
         for mut block in blocks.into_iter().flatten() {
             block.fences.retain(|fence| !Arc::ptr_eq(fence, over));
             self.take_back(block);

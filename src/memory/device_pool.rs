@@ -134,8 +134,13 @@ impl DevicePool {
 
     /// Asks which dropped blocks' work is done.
     pub(super) fn collect(&self) {
+        self.collect_oldest(usize::MAX);
+    }
+
+    /// Asks only as long as one of this many oldest fences has passed.
+    fn collect_oldest(&self, fences: usize) {
         loop {
-            let mut fences = self.books.lock().awaited_fences();
+            let mut fences = self.books.lock().awaited_fences(fences);
 
             fences.retain(|fence| fence.is_over());
             if fences.is_empty() {
@@ -151,9 +156,11 @@ impl DevicePool {
         let _dropping = self.dropping_owners.lock();
         let released = mem::take(&mut self.books.lock().released);
         let count = released.len();
-        for block in released {
-            self.driver.dismiss_foreign(block.address..block.address + block.len as u64);
-            let _ = catch_unwind(AssertUnwindSafe(|| drop(block)));
+        for Leftover { address, len, mut owner, .. } in released {
+            let mut release = || drop(catch_unwind(AssertUnwindSafe(|| drop(owner.take()))));
+            self.driver.dismiss_foreign(address..address + len as u64, &mut release);
+            // The driver runs nothing once the process is exiting.
+            mem::forget(owner);
         }
         self.books.lock().foreign -= count;
         if count > 0 {
@@ -165,7 +172,8 @@ impl DevicePool {
 
     /// After a failure, the rest wait for the next call.
     pub(super) fn free_returned(&self) -> Result<()> {
-        self.collect();
+        // Asking about them all would make each call slower than the last, behind one long kernel.
+        self.collect_oldest(1);
         let _freeing = self.freeing.lock();
         let next = || self.books.lock().returned.pop();
         let mut outcome = Ok(());
@@ -196,6 +204,7 @@ impl DevicePool {
     }
 
     fn shrink_to(&self, keep: usize) -> Result<()> {
+        self.collect();
         self.free_returned()?;
         // The driver releases only memory whose free the host has seen finish.
         self.driver.synchronize(&self.stream)?;
@@ -216,10 +225,14 @@ impl DevicePool {
     fn allocate(&self, len: usize, stream: &StreamId, total: usize, taken: usize) -> Result<u64> {
         loop {
             match self.driver.allocate(len, stream) {
-                Err(Error::Driver { code: OUT_OF_MEMORY, .. }) if self.await_lingering(1)? => {}
                 Err(Error::Driver { code: OUT_OF_MEMORY, .. }) => {
                     let free = self.driver.free_bytes().unwrap_or(0);
-                    return Err(self.out_of_memory(total, taken + free));
+                    let held = self.driver.pool_bytes().unwrap_or(0);
+                    let cached = held
+                        .saturating_sub(self.books.lock().used.now.saturating_sub(total - taken));
+                    if !self.await_lingering(len.saturating_sub(free + cached))? {
+                        return Err(self.out_of_memory(total, taken + free));
+                    }
                 }
                 outcome => return outcome,
             }
@@ -233,7 +246,12 @@ impl DevicePool {
         let Some((fence, _)) = held_back.filter(|&(_, bytes)| bytes >= missing) else {
             return Ok(false);
         };
-        fence.wait()?;
+        let used = self.books.lock().used.now;
+        self.collect();
+        if self.books.lock().used.now >= used {
+            fence.wait()?;
+            self.collect();
+        }
         // As in `grant`.
         let _ = self.free_returned();
         Ok(true)

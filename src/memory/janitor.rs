@@ -60,6 +60,7 @@ impl Rounds {
         let mut next_decay = None;
         while !self.bell.is_closed() {
             self.sleep(next_decay);
+            self.device.collect();
             let _ = self.device.free_returned();
             self.device.drop_owners();
             let now = Instant::now();

@@ -12,7 +12,7 @@ use super::earlier::{Earlier, HostCopies};
 use super::engine::{Engine, Flight, Underway};
 use super::piece::Piece;
 use super::plan::{self, Extent, Member, Part};
-use super::wrap::wrap;
+use super::wrap::{Checked, wrap};
 use crate::column::{DeviceColumn, Window};
 use crate::driver::{Direction, Span};
 use crate::error::{Error, Result};
@@ -132,9 +132,10 @@ impl Engine {
             stream.dictionaries = to_keep;
         }
         Ok(underway.and_then(move |mut landed| {
-            // SAFETY: `landed` has a copy of each window, in their order.
+            let mut checked = Checked::default();
             let array = |(index, column)| {
-                unsafe { wrap(column, &mut landed) }.map_err(|error| (index, error))
+                // SAFETY: `landed` has a copy of each window, in their order.
+                unsafe { wrap(column, &mut landed, &mut checked) }.map_err(|error| (index, error))
             };
             let arrays: Result<_, _> = columns.iter().enumerate().map(array).collect();
             arrays.map_err(|(index, error)| Error::invalid_array(&name_of(index), error))

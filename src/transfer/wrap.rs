@@ -1,5 +1,7 @@
 //! From landed bytes to an Arrow array on the same memory.
 
+use std::collections::HashMap;
+
 use arrow_array::{ArrayRef, make_array};
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow_data::ArrayData;
@@ -15,17 +17,35 @@ use crate::column::{DeviceColumn, Layout};
 pub(super) unsafe fn wrap(
     column: &DeviceColumn,
     landed: &mut impl Iterator<Item = Buffer>,
+    checked: &mut Checked,
 ) -> Result<ArrayRef, ArrowError> {
     // SAFETY: the caller's promise, and what is not trusted is checked before any use.
     let data = unsafe { unchecked(column, landed) };
-    if !column.is_trusted() {
-        data.validate_full()?;
-        check_list_view_items(&data)?;
-    }
-    Ok(make_array(data))
+    checked.check(column, &data).map(|()| make_array(data))
 }
 
-/// The one rule that arrow-rs's constructors have, and `validate_full` has not.
+/// The untrusted children that one download has found valid, by their place on the host. Batches often share theirs.
+#[derive(Default)]
+pub(super) struct Checked(HashMap<usize, ArrayData>);
+
+impl Checked {
+    fn check(&mut self, column: &DeviceColumn, data: &ArrayData) -> Result<(), ArrowError> {
+        if column.is_trusted() {
+            return Ok(());
+        }
+        for (child, data) in column.cut_children().zip(data.child_data()) {
+            let place = data.buffers().first().map_or(0, |buffer| buffer.as_ptr().addr());
+            let is_known = |known: &ArrayData| known.ptr_eq(data);
+            if !child.is_trusted() && !self.0.get(&place).is_some_and(is_known) {
+                self.check(&child, data)?;
+                self.0.insert(place, data.clone());
+            }
+        }
+        data.validate_data().and_then(|()| check_list_view_items(data))
+    }
+}
+
+/// The one rule that arrow-rs's constructors have, and its validation has not.
 fn check_list_view_items(data: &ArrayData) -> Result<(), ArrowError> {
     if let DataType::ListView(item) | DataType::LargeListView(item) = data.data_type()
         && !item.is_nullable()
@@ -34,7 +54,7 @@ fn check_list_view_items(data: &ArrayData) -> Result<(), ArrowError> {
         let reason = "a list view's items have nulls, and their field is not nullable";
         return Err(ArrowError::InvalidArgumentError(reason.into()));
     }
-    data.child_data().iter().try_for_each(check_list_view_items)
+    Ok(())
 }
 
 unsafe fn unchecked(column: &DeviceColumn, landed: &mut impl Iterator<Item = Buffer>) -> ArrayData {

@@ -127,3 +127,49 @@ fn results_share_the_values_of_one_dictionary() {
         }
     });
 }
+
+#[test]
+fn a_take_minds_only_the_dictionaries_of_the_batches_that_it_reads() {
+    on_standard_device(|device| {
+        let batch = |names: Range<u32>| {
+            RecordBatch::try_from_iter([("word", words(&[99], names.map(|n| n.to_string())))])
+                .unwrap()
+        };
+        let table = device.upload(&[batch(0..100), batch(100..200)]).unwrap();
+        let second = device.upload(&Int8Array::from(vec![1])).unwrap();
+        assert_eq!(
+            device.download(&device.take(&table, &second).unwrap()).unwrap(),
+            batch(100..200)
+        );
+    });
+}
+
+fn with_a_null(is_ordered: bool) -> RecordBatch {
+    let values = shared(StringArray::from(vec!["low", "high"]));
+    let grades = shared(DictionaryArray::new(Int8Array::from(vec![Some(1), None]), values));
+    let field =
+        Field::new("grade", grades.data_type().clone(), true).with_dict_is_ordered(is_ordered);
+    RecordBatch::try_new(Arc::new(Schema::new(vec![field])), vec![grades]).unwrap()
+}
+
+#[test]
+fn a_fill_extends_a_shared_dictionary_once() {
+    on_standard_device(|device| {
+        let table = device.upload(&vec![with_a_null(false); 50]).unwrap();
+        let filled = device.fill_null(&table, "none").unwrap();
+        assert_eq!(device.statistics().downloads.transfers, 1);
+        for batch in device.download(&filled).unwrap() {
+            assert_same_array(batch.column(0), &words(&[1, 2], ["low", "high", "none"]));
+        }
+    });
+}
+
+#[test]
+fn a_fill_adds_no_category_to_an_ordered_dictionary() {
+    on_standard_device(|device| {
+        let grades = device.upload(&with_a_null(true)).unwrap();
+        let filled = device.download(&device.fill_null(&grades, "low").unwrap()).unwrap();
+        assert_same_array(filled.column(0), &words(&[1, 0], ["low", "high"]));
+        assert!(matches!(device.fill_null(&grades, "none"), Err(Error::InvalidArgument { .. })));
+    });
+}

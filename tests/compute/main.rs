@@ -15,3 +15,4 @@ mod matrix;
 mod nulls;
 mod reshape;
 mod shrink;
+mod writing;

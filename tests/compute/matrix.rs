@@ -3,7 +3,7 @@
 use arrow_array::{ArrayRef, Float64Array, Int32Array, RecordBatch, StringArray};
 use arrow_cast::cast;
 use arrow_schema::DataType;
-use pinframe::{Device, DeviceMatrix, DeviceTable, Error, MatrixOptions, Order};
+use pinframe::{Device, DeviceMatrix, DeviceTable, Error, MatrixOptions, MatrixOrder};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
@@ -14,7 +14,7 @@ use crate::support::on_standard_device;
 use crate::support::samples::{batch_of, schema_of};
 use crate::support::seeds::{Random, on_failure, seeded};
 
-const ORDERS: [Order; 2] = [Order::RowMajor, Order::ColumnMajor];
+const ORDERS: [MatrixOrder; 2] = [MatrixOrder::RowMajor, MatrixOrder::ColumnMajor];
 const FILL: u8 = 42;
 
 #[track_caller]
@@ -23,10 +23,10 @@ fn assert_matrix(
     matrix: &DeviceMatrix,
     source: &RecordBatch,
     to: &DataType,
-    order: Order,
+    order: MatrixOrder,
 ) {
     let (rows, columns) = (source.num_rows(), source.num_columns());
-    assert_eq!((matrix.rows(), matrix.columns(), matrix.order()), (rows, columns, order));
+    assert_eq!((matrix.num_rows(), matrix.num_columns(), matrix.order()), (rows, columns, order));
     let back = device.download(matrix.values()).unwrap();
     assert_eq!((back.data_type(), back.len()), (to, rows * columns));
     let (actual, fill) = (bits_of(&back), bits_for(Number::Integer(FILL.into()), to));
@@ -36,8 +36,11 @@ fn assert_matrix(
             _ => column.clone(),
         };
         for (row, bits) in bits_of(&column).into_iter().enumerate() {
-            let at =
-                if order == Order::RowMajor { row * columns + index } else { index * rows + row };
+            let at = if order == MatrixOrder::RowMajor {
+                row * columns + index
+            } else {
+                index * rows + row
+            };
             let expected = bits.map_or(fill, |bits| lossy(bits, column.data_type(), to));
             assert_eq!(actual[at], Some(expected), "row {row} of column {index}");
         }
@@ -94,7 +97,7 @@ fn a_checked_matrix_takes_the_values_that_a_checked_cast_takes() {
                 (numbers(from, bits.clone(), None), numbers(from, bits, Some(fits.clone().into())));
             let options = MatrixOptions::new(to.clone()).fill(FILL);
             let matrix = device.matrix(&amid_junk(device, random, &masked), &options).unwrap();
-            assert_matrix(device, &matrix, &batch_of([masked]), to, Order::RowMajor);
+            assert_matrix(device, &matrix, &batch_of([masked]), to, MatrixOrder::RowMajor);
             if let Some(first) = fits.iter().position(|fits| !fits) {
                 let refused = device.matrix(&amid_junk(device, random, &bare), &options);
                 assert_fails!(refused, Error::LossyCast { row, .. } if row == first);
@@ -165,7 +168,7 @@ fn no_batches_or_no_columns_make_an_empty_matrix() {
             ),
         ] {
             let matrix = device.matrix(&table, &MatrixOptions::new(DataType::Int8)).unwrap();
-            assert_matrix(device, &matrix, &source, &DataType::Int8, Order::RowMajor);
+            assert_matrix(device, &matrix, &source, &DataType::Int8, MatrixOrder::RowMajor);
         }
     });
 }

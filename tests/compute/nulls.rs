@@ -7,7 +7,7 @@ use arrow_cast::cast;
 use arrow_data::layout;
 use arrow_schema::{DataType, Field};
 use half::f16;
-use pinframe::{Device, DeviceColumn, Error, Value};
+use pinframe::{Device, DeviceColumn, Error, FillValue};
 use rand::Rng;
 
 use crate::support::arrays::{self, row_count};
@@ -182,7 +182,7 @@ fn a_new_bitmap_uncovers_values_but_never_invalid_arrow() {
 fn check_fill(
     device: &Device,
     (source, column): (ArrayRef, DeviceColumn),
-    value: Value,
+    value: FillValue,
     filler: ArrayRef,
 ) {
     let _note = on_failure(format!("with {}", source.data_type()));
@@ -269,7 +269,7 @@ fn text_fills_every_string_type() {
 fn a_number_fills_the_types_that_hold_it_exactly() {
     use Number::*;
     // Which of NUMBER_TYPES hold each.
-    let cases: [(Value, Number, &[u8; 11]); 10] = [
+    let cases: [(FillValue, Number, &[u8; 11]); 10] = [
         (7_u8.into(), Integer(7), b"yyyyyyyyyyy"),
         ((-128_i16).into(), Integer(-128), b"yyyy....yyy"),
         (2049_u16.into(), Integer(2049), b".yyy.yyy.yy"),
@@ -300,7 +300,7 @@ fn a_number_fills_the_types_that_hold_it_exactly() {
 
 #[test]
 fn unsuitable_values_fill_nothing() {
-    let cases: [(DataType, Value); 8] = [
+    let cases: [(DataType, FillValue); 8] = [
         (DataType::Int32, "1".into()),
         (DataType::Int32, f64::NAN.into()),
         (DataType::Int32, Scalar::new(Int32Array::new_null(1)).into()),

@@ -10,7 +10,7 @@ use arrow_array::types::Int8Type;
 use arrow_array::{Array, ArrayRef, BooleanArray, FixedSizeBinaryArray, Int8Array, Int16Array};
 use arrow_schema::DataType;
 use libtest_mimic::{Completion, Trial};
-use pinframe::{Device, DeviceBatch, DeviceColumn, DeviceTable, Error, MatrixOptions, Order};
+use pinframe::{Device, DeviceBatch, DeviceColumn, DeviceTable, Error, MatrixOptions, MatrixOrder};
 
 use crate::devices::{standard, with_device};
 use crate::gpu::Gpu;
@@ -248,13 +248,13 @@ fn casts_and_shrinking(site: &Site) {
 fn matrices(site: &Site) {
     let &Site { device, rows: len, .. } = site;
     let sources = [&Source::bytes(device, len), &Source::flags(device, len)];
-    for order in [Order::RowMajor, Order::ColumnMajor] {
+    for order in [MatrixOrder::RowMajor, MatrixOrder::ColumnMajor] {
         let options = MatrixOptions::new(DataType::Int8).order(order).fill(7);
         let matrix = device.matrix(&site.batch(sources), &options).unwrap();
         site.assert_rows(matrix.values(), 2 * len, |places| {
             let cell = |place: &usize| match order {
-                Order::RowMajor => (place / 2, place % 2),
-                Order::ColumnMajor => (place % len, place / len),
+                MatrixOrder::RowMajor => (place / 2, place % 2),
+                MatrixOrder::ColumnMajor => (place % len, place / len),
             };
             let (rows, columns): (Vec<_>, Vec<_>) = places.iter().map(cell).unzip();
             let values = sources.map(|source| filled((source.rows)(&rows)));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_buffer::{ArrowNativeType, ToByteSlice};
 use cudarc::driver::{CudaStream, result};
-use pinframe::{View, ViewMut};
+use pinframe::{Lent, LentMut};
 
 use crate::gpu::Gpu;
 
@@ -28,7 +28,7 @@ macro_rules! lend {
             }
             $crate::lender::Lender::RawStream(stream) => {
                 // SAFETY: the stream outlives the loan.
-                let $loan = unsafe { $device.lend_raw(stream.cu_stream()) }.unwrap();
+                let $loan = unsafe { $device.lend_raw(stream.cu_stream().cast()) }.unwrap();
                 $body
             }
         }
@@ -65,7 +65,7 @@ impl<T: ArrowNativeType> Readable<T> for &[T] {
     }
 }
 
-impl<T: ArrowNativeType> Readable<T> for View<'_, T> {
+impl<T: ArrowNativeType> Readable<T> for Lent<'_, T> {
     fn read(self, lender: &Lender) -> Vec<T> {
         fetch(lender.stream(), self.address(), self.len())
     }
@@ -78,7 +78,7 @@ impl<T: ArrowNativeType> Writable<T> for &mut [T] {
     }
 }
 
-impl<T: ArrowNativeType> Writable<T> for ViewMut<'_, T> {
+impl<T: ArrowNativeType> Writable<T> for LentMut<'_, T> {
     fn edit(self, lender: &Lender, change: impl FnOnce(&mut [T])) -> u64 {
         let stream = lender.stream();
         let mut items = fetch::<T>(stream, self.address(), self.len());

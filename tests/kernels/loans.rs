@@ -648,6 +648,6 @@ fn a_stream_of_another_context_is_refused(gpu: &Gpu) {
         assert_invalid_argument(device.lend(&stream));
         assert_invalid_argument(device.lend(&other.default_stream()));
         // SAFETY: the stream is live.
-        assert_invalid_argument(unsafe { device.lend_raw(stream.cu_stream()) });
+        assert_invalid_argument(unsafe { device.lend_raw(stream.cu_stream().cast()) });
     });
 }

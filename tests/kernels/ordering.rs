@@ -359,7 +359,7 @@ fn adopted_memory_is_read_after_its_writes(scene: &Scene) {
         launch.arg(&mut slice).arg(&from).arg(&1_i64).arg(&ROWS);
         launch.launch(grid(ROWS)).unwrap();
         scene.gpu.add(stream, &address, &from, 2, ROWS);
-        device.adopt_raw(address, 8 * ROWS, Some(stream.cu_stream()), raw).unwrap()
+        device.adopt_raw(address, 8 * ROWS, Some(stream.cu_stream().cast()), raw).unwrap()
     };
     loan.end().unwrap();
     let [slice, raw] = [device.adopt(slice).unwrap(), raw]

@@ -14,7 +14,8 @@ use arrow_schema::{DataType, Field, UnionMode};
 use libtest_mimic::Trial;
 use pinframe::testing::{Call, Strict};
 use pinframe::{
-    Device, DeviceBatch, DeviceColumn, DeviceSelector, DeviceTable, MatrixOptions, Order, Result,
+    Device, DeviceBatch, DeviceColumn, DeviceSelector, DeviceTable, MatrixOptions, MatrixOrder,
+    Result,
 };
 use rand::Rng;
 use rand::seq::IndexedRandom;
@@ -363,15 +364,15 @@ fn matrices(log: &mut Log) {
         let column = |index| ("c", log.nullable(&sources[(index + rows) % sources.len()], rows));
         let batch = DeviceBatch::from_columns((0..columns).map(column)).unwrap();
         for (to, order) in [
-            (to.clone(), Order::RowMajor),
-            (DataType::Float64, Order::RowMajor),
-            (to, Order::ColumnMajor),
+            (to.clone(), MatrixOrder::RowMajor),
+            (DataType::Float64, MatrixOrder::RowMajor),
+            (to, MatrixOrder::ColumnMajor),
         ] {
             let options = || MatrixOptions::new(to.clone()).order(order);
             let values =
                 |options| device.matrix(&batch, &options).map(|matrix| matrix.into_values());
             log.column("matrix", values(options().fill(3).lossy(true)));
-            if order == Order::RowMajor {
+            if order == MatrixOrder::RowMajor {
                 log.outcome("checked matrix", values(options().fill(3)));
                 log.outcome("matrix without a fill", values(options().lossy(true)));
             }

@@ -225,6 +225,14 @@ impl Driver for Cuda {
         Err(Error::invalid_argument(format!("{memory:#x?} is no memory of {}", self.info.selector)))
     }
 
+    fn dismiss_foreign(&self, _memory: Range<u64>, release: &mut dyn FnMut()) {
+        // cudarc frees a slice in whatever context the thread has, and the janitor has none.
+        let _ = self.with(|| {
+            release();
+            Ok(())
+        });
+    }
+
     unsafe fn pin(&self, address: usize, len: usize) -> Result<()> {
         // Portable, so that a result is also pinned for the process's other GPUs.
         let flags = sys::CU_MEMHOSTREGISTER_PORTABLE;

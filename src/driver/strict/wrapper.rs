@@ -158,11 +158,13 @@ impl Driver for Wrapper {
         Ok(())
     }
 
-    fn dismiss_foreign(&self, memory: Range<u64>) {
-        let foreign = &mut self.state.lock().rules.foreign;
-        if let Some(index) = foreign.iter().position(|admitted| *admitted == memory) {
-            foreign.swap_remove(index);
+    fn dismiss_foreign(&self, memory: Range<u64>, release: &mut dyn FnMut()) {
+        let mut state = self.state.lock();
+        if let Some(index) = state.rules.foreign.iter().position(|admitted| *admitted == memory) {
+            state.rules.foreign.swap_remove(index);
         }
+        drop(state);
+        self.driver.dismiss_foreign(memory, release);
     }
 
     unsafe fn pin(&self, address: usize, len: usize) -> Result<()> {

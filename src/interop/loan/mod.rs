@@ -4,11 +4,11 @@ mod element;
 mod view;
 
 use std::cell::RefCell;
-use std::fmt;
 use std::marker::PhantomData;
+use std::{fmt, mem};
 
 use arrow_buffer::ArrowNativeType;
-pub use view::{Borrower, OnHost, OnStream, View, ViewMut};
+pub use view::{Borrower, Lent, LentMut, OnHost, OnStream};
 
 use self::element::{check_offsets, check_values};
 use crate::column::{ColumnMut, DeviceBuffer, DeviceColumn, Layout, Window};
@@ -22,6 +22,7 @@ use crate::error::{Error, Result};
 /// those kernels on that stream before the loan ends. From then on pinframe orders its own work
 /// after them, and keeps the memory until they are done, whatever you drop. The host waits for
 /// none of this, except that on the host device this thread is the one that waits for the data.
+/// A loan that is forgotten leaks its memory, and orders nothing.
 ///
 /// ```
 /// use pinframe::Device;
@@ -126,7 +127,8 @@ impl<'a, On: Borrower> Loan<'a, On> {
     }
 
     /// [`Loan::values`] for writing, from `&mut column` or
-    /// [`DeviceBatch::column_mut`](crate::DeviceBatch::column_mut).
+    /// [`DeviceBatch::column_mut`](crate::DeviceBatch::column_mut). [`ColumnMut::into_children`] reaches
+    /// nested ones.
     ///
     /// They change in place if nothing else holds their allocation. Otherwise the column first gets
     /// a copy of them, as with `Arc::make_mut`, and no other holder sees the change. Adopted memory
@@ -162,7 +164,7 @@ impl<'a, On: Borrower> Loan<'a, On> {
     }
 
     /// Ends the loan, as dropping it does, and tells of a driver's failure. It records an event, and
-    /// blocks only if that fails.
+    /// blocks only if that fails. If the stream has begun to capture a graph, the memory is leaked.
     pub fn end(mut self) -> Result<()> {
         self.leave_fences()
     }
@@ -203,9 +205,16 @@ impl<'a, On: Borrower> Loan<'a, On> {
     }
 
     fn leave_fences(&mut self) -> Result<()> {
-        match self.stream.take() {
-            Some(stream) => self.uses.take().end(&self.compute.engine, &stream).map(drop),
-            None => Ok(()),
+        let Some(stream) = self.stream.take() else { return Ok(()) };
+        let engine = &self.compute.engine;
+        // SAFETY: the stream outlives the loan.
+        match unsafe { engine.driver().borrow_stream(stream.handle()) } {
+            // A capture has begun, so nothing can tell when the work ends.
+            Err(capturing @ Error::InvalidArgument { .. }) => {
+                mem::forget(self.uses.take());
+                Err(capturing)
+            }
+            _ => self.uses.take().end(engine, &stream).map(drop),
         }
     }
 }

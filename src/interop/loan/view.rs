@@ -30,7 +30,7 @@ mod sealed {
     impl Sealed for super::OnHost {}
 }
 
-/// A CUDA stream, whose views are [`View`] and [`ViewMut`].
+/// A CUDA stream, whose views are [`Lent`] and [`LentMut`].
 #[derive(Debug)]
 pub enum OnStream {}
 
@@ -41,7 +41,7 @@ pub enum OnHost {}
 /// Values on a GPU for a kernel to read. `.arg(&view)` passes a `const T*` to a cudarc launch.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub struct View<'a, T> {
+pub struct Lent<'a, T> {
     /// First: the driver copies as much of an argument as the kernel declares.
     address: u64,
     len: usize,
@@ -51,7 +51,7 @@ pub struct View<'a, T> {
 /// Values on a GPU for a kernel to read and write. `.arg(&view)` passes a `T*` to a cudarc launch.
 #[derive(Debug)]
 #[repr(C)]
-pub struct ViewMut<'a, T> {
+pub struct LentMut<'a, T> {
     address: u64,
     len: usize,
     _loan: PhantomData<&'a mut [T]>,
@@ -82,19 +82,19 @@ macro_rules! view {
     };
 }
 
-view!(View);
-view!(ViewMut);
+view!(Lent);
+view!(LentMut);
 
 impl Borrower for OnStream {
-    type View<'a, T: 'a> = View<'a, T>;
-    type ViewMut<'a, T: 'a> = ViewMut<'a, T>;
+    type View<'a, T: 'a> = Lent<'a, T>;
+    type ViewMut<'a, T: 'a> = LentMut<'a, T>;
 
-    unsafe fn view<'a, T>(address: u64, len: usize) -> View<'a, T> {
-        View { address, len, _loan: PhantomData }
+    unsafe fn view<'a, T>(address: u64, len: usize) -> Lent<'a, T> {
+        Lent { address, len, _loan: PhantomData }
     }
 
-    unsafe fn view_mut<'a, T>(address: u64, len: usize) -> ViewMut<'a, T> {
-        ViewMut { address, len, _loan: PhantomData }
+    unsafe fn view_mut<'a, T>(address: u64, len: usize) -> LentMut<'a, T> {
+        LentMut { address, len, _loan: PhantomData }
     }
 }
 
