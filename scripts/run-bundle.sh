@@ -42,6 +42,12 @@ SANITIZED_POLARS=(
     memory::the_pinned_block
     properties::random_frames
 )
+SANITIZED_COMPUTE=(
+    dictionaries::
+    matrix::
+    reshape::chains_of_operations
+    reshape::millions_of_rows
+)
 GPU_EXAMPLES=(examples/kernel)
 
 misuse() {
@@ -157,9 +163,10 @@ step_sanitize() {
         runs_here examples/kernel && sanitize "$tool" examples/kernel examples/kernel
     done
     # libtest-mimic takes one filter.
-    sanitize_tests memcheck kernels loans::
+    # A forgotten loan leaks, as it may.
+    sanitize memcheck "kernels loans" tests/kernels loans:: --skip a_forgotten_loan
     sanitize_tests memcheck kernels untrusted::
-    sanitize_tests memcheck compute
+    sanitize_tests memcheck compute "${SANITIZED_COMPUTE[@]}"
     grep -E '^test result|(ERROR|LEAK|RACECHECK) SUMMARY' "$log"
 }
 

@@ -93,11 +93,12 @@ impl References {
             self.device.engine.pools.device.grant(len)?.allocate(len, Some(&self.stream))?;
         let ceiling = move || -> Result<f64> {
             // SAFETY: the block is this closure's own, and as long as the source.
-            let (seconds, ()) = timed(|| unsafe { self.overwrite([(block.address(), len)]) })?;
+            let copy = || timed(|| unsafe { self.overwrite([(block.address(), len)]) });
+            // A copy takes a millisecond, so one hiccup would flatter the case.
+            let seconds = copy()?.0.min(copy()?.0).min(copy()?.0);
             Ok(gb_per_s(2 * len, seconds))
         };
-        // The first copy also waits for the allocation.
-        ceiling().map(|_| ceiling)
+        Ok(ceiling)
     }
 
     /// Seconds for one allocation and one copy per buffer, from where the buffers are.

@@ -148,12 +148,11 @@ impl<'a> Job<'a> {
             argument: (&raw const kernel).cast(),
             twin: &|| Box::new(move |memory: &_| kernel.twin(memory)) as Twin,
         };
-        // SAFETY: the caller's promise. The stream has waited for the inputs' writers.
-        if blocks > 0 {
-            unsafe { self.engine.driver().launch(&launch, self.stream) }
-        } else {
-            Ok(())
+        if blocks == 0 {
+            return Ok(());
         }
+        // SAFETY: the caller's promise. The stream has waited for the inputs' writers.
+        unsafe { self.engine.driver().launch(&launch, self.stream) }
     }
 
     /// # Safety

@@ -89,13 +89,14 @@ impl Job<'_> {
             |index: usize| matches!(batches, [only] if !only.columns()[index].is_slice());
         let chunks_of =
             |index: usize| batches.iter().map(|batch| batch.columns()[index].clone()).collect();
-        let fields = schema.fields().iter().map(|field| &**field).enumerate();
+        let fields = schema.fields().iter().map(|field| &**field);
         let columns = if batches.is_empty() {
             fields
-                .map(|(_, field)| self.zeroed_column(field.data_type(), 0, field.name()))
+                .map(|field| self.zeroed_column(field.data_type(), 0, field.name()))
                 .collect::<Result<_>>()?
         } else {
             let split = fields
+                .enumerate()
                 .filter(|&(index, _)| !is_whole(index))
                 .map(|(index, field)| (field, chunks_of(index)));
             // SAFETY: a batch's columns have their fields' types.

@@ -59,10 +59,10 @@ impl Job<'_> {
         let (mut buffers, mut children) = self.contents_from_zero(column)?;
         match column.layout().values_buffer() {
             None => children[0] = self.with_own_values(&children[0])?,
-            // SAFETY: it is part of an input, or the job's own.
             Some(index) => {
-                buffers[index] =
-                    unsafe { self.copy(buffers[index].window(0..buffers[index].len()))? }
+                let values = buffers[index].window(0..buffers[index].len());
+                // SAFETY: it is part of an input, or the job's own.
+                buffers[index] = unsafe { self.copy(values)? };
             }
         }
         let (data_type, len, null_count) =

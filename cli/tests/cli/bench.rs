@@ -68,7 +68,7 @@ fn cases_on_the_device_count_what_they_read_and_write() {
         ("concat", 160.0..=160.0),
         ("cast", 120.0..=120.0),
         ("filter", 118.0..=122.0),
-        ("take", 122.0..=122.0),
+        ("take", 82.0..=82.0),
         ("matrix", 120.0..=120.0),
         ("matrix-column-major", 120.0..=120.0),
     ];

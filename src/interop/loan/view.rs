@@ -108,10 +108,10 @@ impl Borrower for OnHost {
     }
 
     unsafe fn view_mut<'a, T>(address: u64, len: usize) -> &'a mut [T] {
-        // SAFETY: the caller's promise.
         if len == 0 {
             &mut []
         } else {
+            // SAFETY: the caller's promise.
             unsafe { slice::from_raw_parts_mut(address as *mut T, len) }
         }
     }
