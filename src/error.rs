@@ -20,6 +20,22 @@ pub enum MemoryKind {
     Host,
 }
 
+/// What to do about an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The same call may succeed later.
+    Retry,
+    /// The same call would fail again: change its data or its arguments.
+    BadInput,
+    /// This process can do no more with the device. Start a new one.
+    DeviceLost,
+    /// The device cannot be opened on this machine.
+    Unavailable,
+    /// A bug ended the call. Others may still work.
+    Bug,
+}
+
 /// Why a call failed. A failed call leaks nothing and leaves its input as it was.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -49,6 +65,8 @@ pub enum Error {
         free: usize,
         /// The budget for this memory, in bytes.
         budget: usize,
+        /// Whether the call could have its memory if nothing else held any.
+        can_fit: bool,
     },
     /// A column's type nests deeper than [`MAX_NESTING`](crate::MAX_NESTING).
     #[non_exhaustive]
@@ -208,6 +226,13 @@ pub enum Error {
         /// The name of that code.
         name: String,
     },
+    /// This process is a forked child, which cannot use what its parent opened, nor CUDA at all once
+    /// the parent has.
+    #[non_exhaustive]
+    Forked,
+    /// The [`Transfer`](crate::Transfer) that this call belongs to was dropped.
+    #[non_exhaustive]
+    Cancelled,
     /// A source of batches failed.
     Arrow(Arc<ArrowError>),
     /// The operating system refused something, such as a thread.
@@ -227,6 +252,37 @@ pub enum Error {
 }
 
 impl Error {
+    /// What to do about it.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::OutOfMemory { can_fit: true, .. }
+            | Self::Driver { .. }
+            | Self::System { .. }
+            | Self::Cancelled => ErrorKind::Retry,
+            Self::DeviceLost { .. } | Self::Forked => ErrorKind::DeviceLost,
+            Self::NoDriver { .. } | Self::NoSuchDevice { .. } => ErrorKind::Unavailable,
+            Self::Internal { .. } => ErrorKind::Bug,
+            Self::OutOfMemory { can_fit: false, .. }
+            | Self::NestingTooDeep { .. }
+            | Self::InvalidArray { .. }
+            | Self::CannotMerge { .. }
+            | Self::CannotConvert { .. }
+            | Self::SchemaMismatch { .. }
+            | Self::NoSuchColumn { .. }
+            | Self::AmbiguousColumn { .. }
+            | Self::WrongType { .. }
+            | Self::LengthMismatch { .. }
+            | Self::SliceOutOfBounds { .. }
+            | Self::IndexOutOfBounds { .. }
+            | Self::TooLarge { .. }
+            | Self::LossyCast { .. }
+            | Self::UnexpectedNull { .. }
+            | Self::InvalidArgument { .. }
+            | Self::WrongDevice
+            | Self::InvalidSetting { .. }
+            | Self::Arrow(_) => ErrorKind::BadInput,
+        }
+    }
     pub(crate) fn invalid_argument(reason: impl Into<String>) -> Self {
         Self::InvalidArgument { reason: reason.into() }
     }
@@ -271,10 +327,13 @@ impl fmt::Display for Error {
             Self::NoSuchDevice { ordinal, count } => {
                 write!(f, "no device cuda:{ordinal}: the driver sees {count} GPU(s)")
             }
-            Self::OutOfMemory { memory, asked, free, budget } => write!(
-                f,
-                "out of {memory} memory: asked for {asked} bytes, {free} free, budget {budget}"
-            ),
+            Self::OutOfMemory { memory, asked, free, budget, can_fit } => {
+                write!(
+                    f,
+                    "out of {memory} memory: asked for {asked} bytes, {free} free, budget {budget}"
+                )?;
+                f.write_str(if *can_fit { "" } else { "; it can never fit" })
+            }
             Self::NestingTooDeep { column, limit } => {
                 write!(f, "{} nests deeper than the limit of {limit} levels", subject(column))
             }
@@ -327,6 +386,10 @@ impl fmt::Display for Error {
             Self::DeviceLost { call, code, name } => {
                 write!(f, "the device is lost: {call} failed: {name} ({code})")
             }
+            Self::Forked => f.write_str(
+                "a forked child cannot use its parent's device; fork before opening one, or spawn",
+            ),
+            Self::Cancelled => f.write_str("the call was cancelled"),
             Self::Arrow(error) => error.fmt(f),
             Self::System { action, source } => write!(f, "cannot {action}: {source}"),
             Self::Internal { reason } => write!(f, "bug in pinframe: {reason}"),

@@ -42,6 +42,7 @@ mod driver;
 mod error;
 mod interop;
 mod memory;
+mod observe;
 mod settings;
 mod system;
 #[cfg(feature = "testing")]
@@ -51,14 +52,15 @@ mod transfer;
 pub use column::{
     ColumnMut, DeviceBatch, DeviceBuffer, DeviceColumn, DeviceTable, MAX_NESTING, Resident,
 };
+pub use completion::{Transfer, WhenShort};
 pub use compute::{DeviceMatrix, FillValue, MatrixOptions, MatrixOrder};
-pub use device::{ColumnBuilder, Concat, Device, DeviceBuilder, Statistics};
+pub use device::{ColumnBuilder, Concat, Device, DeviceBuilder, Statistics, TransferStream};
 pub use driver::{DeviceInfo, DeviceSelector};
-pub use error::{Error, MemoryKind, Result};
+pub use error::{Error, ErrorKind, MemoryKind, Result};
 #[cfg(feature = "polars")]
 pub use interop::polars::{DownloadPolars, UploadPolars};
 pub use interop::{Borrower, Lent, LentMut, Loan, OnHost, OnStream};
-pub use memory::{MemoryUsage, PinnedBuffer};
+pub use memory::{Accountant, MemoryUsage, PinnedBuffer};
 #[cfg(feature = "polars")]
 pub use polars;
 pub use settings::Settings;

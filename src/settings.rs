@@ -1,5 +1,7 @@
 //! The settings that a device runs with, and the sizes derived from them.
 
+use std::time::Duration;
+
 use crate::system::{KIB, MIB};
 
 /// What a [`Device`](crate::Device) runs with, defaults filled in. Sizes are in bytes.
@@ -19,6 +21,10 @@ pub struct Settings {
     pub host_budget: usize,
     /// The most device memory in use at once.
     pub device_budget: usize,
+    /// The most unused device memory that stays cached for over two seconds.
+    pub device_cache: usize,
+    /// How long the device is idle before it gives all cached memory back.
+    pub idle_time: Duration,
     /// What this process may use: the machine's memory, or its cgroup's limit where that is less.
     pub memory_limit: usize,
 }
@@ -32,6 +38,8 @@ pub(crate) struct Sizes {
     pub(crate) shared_extent: usize,
     /// One piece that needs no staging.
     pub(crate) direct_piece: usize,
+    /// The same while small transfers are about, which wait for up to two.
+    pub(crate) yielding_piece: usize,
     /// The most that one slot of the ring holds.
     pub(crate) slot: usize,
     /// From this size, growing the pinned pool would stall other transfers too long.
@@ -48,6 +56,7 @@ impl Sizes {
             large_buffer: MIB,
             shared_extent: 16 * MIB,
             direct_piece: 16 * MIB,
+            yielding_piece: 4 * MIB,
             slot: 4 * MIB,
             disruptive_pin: 8 * MIB,
             kept_dictionary: 64 * KIB,
@@ -61,6 +70,7 @@ impl Sizes {
             large_buffer: 256,
             shared_extent: 1024,
             direct_piece: 512,
+            yielding_piece: 256,
             slot: 256,
             kept_dictionary: 64,
             payload_span: 256,

@@ -1,6 +1,6 @@
 //! Tools for testing code that uses a [`Device`](crate::Device), with or without a GPU.
 
-pub use crate::driver::strict::{Call, Fault, Resources, Strict};
+pub use crate::driver::strict::{Call, CopiesHeld, Fault, Resources, Strict};
 
 use crate::{DeviceBuffer, Result};
 
@@ -11,7 +11,7 @@ impl Strict {
     /// # Errors
     /// [`WrongDevice`](crate::Error::WrongDevice) for a buffer of a device that this does not wrap.
     pub fn read(&self, buffer: &DeviceBuffer) -> Result<Vec<u8>> {
-        buffer.wait_for_write()?;
+        buffer.unfinished_write().map_or(Ok(()), |write| write.wait())?;
         let memory = buffer.window(0..buffer.len()).with_padding();
         // SAFETY: the borrow keeps the buffer and its padding alive, and nothing writes it any more.
         unsafe { self.read_range(memory.start, (memory.end - memory.start) as usize) }

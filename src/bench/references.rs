@@ -68,7 +68,7 @@ impl References {
             .engine
             .pools
             .device
-            .grant(mapping.len())?
+            .grant(&Default::default())
             .allocate(mapping.len(), Some(&stream))?;
         let references = Self { stream, pinned, target, device: device.clone() };
         // So that a download moves random bits too.
@@ -85,12 +85,38 @@ impl References {
         Ok(gb_per_s(span.len, seconds))
     }
 
+    /// Each call gives the rate in GB/s of two pinned copies at once, one each way on a stream of
+    /// its own, counting the bytes of both. Each has half of the memory.
+    pub(super) fn ceiling_both_ways(&self) -> Result<impl Fn() -> Result<f64>> {
+        let driver = self.device.engine.driver();
+        let (second_stream, len) = (Stream::new(driver)?, self.pinned.1.len() / 2);
+        let half = move |at: usize| {
+            let (host, device) = (self.pinned.1.address(), self.target.address());
+            Span { host: host + at, device: device + at as u64, len }
+        };
+        let ceiling = move || -> Result<f64> {
+            // SAFETY: the halves are this value's own and apart, and both streams are waited for.
+            let (seconds, ()) = timed(|| unsafe {
+                let down = driver.copy(Direction::Download, half(len), &second_stream);
+                let up = self.copy_all(Direction::Upload, [Ok(half(0))]);
+                down.and(up).and(driver.synchronize(&second_stream))
+            })?;
+            Ok(gb_per_s(2 * len, seconds))
+        };
+        Ok(ceiling)
+    }
+
     /// The ceiling of work on the device: each call gives the rate in GB/s of one large copy there,
     /// counting the bytes read and the bytes written. It holds the copy's destination.
     pub(super) fn ceiling_on_device(&self) -> Result<impl Fn() -> Result<f64>> {
         let len = self.pinned.1.len();
-        let block =
-            self.device.engine.pools.device.grant(len)?.allocate(len, Some(&self.stream))?;
+        let block = self
+            .device
+            .engine
+            .pools
+            .device
+            .grant(&Default::default())
+            .allocate(len, Some(&self.stream))?;
         let ceiling = move || -> Result<f64> {
             // SAFETY: the block is this closure's own, and as long as the source.
             let copy = || timed(|| unsafe { self.overwrite([(block.address(), len)]) });
@@ -106,8 +132,13 @@ impl References {
         let (buffers, mut blocks) = (host_buffers(arrays), Vec::new());
         let spans = buffers.iter().map(|buffer| {
             let (host, len) = (buffer.as_ptr() as usize, buffer.len());
-            let block =
-                self.device.engine.pools.device.grant(len)?.allocate(len, Some(&self.stream))?;
+            let block = self
+                .device
+                .engine
+                .pools
+                .device
+                .grant(&Default::default())
+                .allocate(len, Some(&self.stream))?;
             let device = block.address();
             blocks.push(block);
             Ok(Span { host, device, len })

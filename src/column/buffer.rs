@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::error::Result;
+use crate::completion::Fence;
 use crate::memory::DeviceBlock;
 
 /// One Arrow buffer on a device. A clone shares the memory; nothing here copies or blocks.
@@ -44,8 +44,8 @@ impl DeviceBuffer {
             .is_none_or(|block| Arc::get_mut(block).is_some_and(|only| !only.is_foreign()))
     }
 
-    pub(crate) fn wait_for_write(&self) -> Result<()> {
-        self.block().and_then(|block| block.unfinished_write()).map_or(Ok(()), |write| write.wait())
+    pub(crate) fn unfinished_write(&self) -> Option<Arc<Fence>> {
+        self.block()?.unfinished_write()
     }
 
     /// The address in the device's primary context, or zero for an empty buffer.

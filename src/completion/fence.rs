@@ -1,10 +1,11 @@
 //! A point in a stream that others can wait for, or ask about.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 
 use crate::driver::{Event, SharedDriver, StreamId};
 use crate::error::{Error, Result};
+use crate::system::sync::atomic::{AtomicBool, Ordering};
 
 /// Stands for the work that a stream had queued at one moment. Once that is seen to be done, the
 /// fence makes no more driver calls until it is dropped.
@@ -32,13 +33,17 @@ impl Fence {
         self.passed.load(Ordering::Acquire)
     }
 
+    /// Asks the driver, and does not wait.
+    pub(crate) fn has_passed(&self) -> Result<bool> {
+        if !self.is_known_passed() && self.event.driver().has_passed(&self.event)? {
+            self.passed.store(true, Ordering::Release);
+        }
+        Ok(self.is_known_passed())
+    }
+
     /// Whether the work has stopped using its memory, as it has on a lost device.
     pub(crate) fn is_over(&self) -> bool {
-        self.is_known_passed()
-            || match self.event.driver().has_passed(&self.event) {
-                Ok(passed) => self.passed.fetch_or(passed, Ordering::AcqRel) || passed,
-                Err(error) => matches!(error, Error::DeviceLost { .. }),
-            }
+        matches!(self.has_passed(), Ok(true) | Err(Error::DeviceLost { .. }))
     }
 
     /// Blocks until the work is done.

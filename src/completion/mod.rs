@@ -1,27 +1,46 @@
 //! The end of a transfer: one outcome that a thread can wait for or a task can poll.
 
 mod fence;
+mod health;
+mod terms;
+mod transfer;
 
-use std::future::Future;
+use std::future::{Future, poll_fn};
 use std::mem;
-use std::pin::Pin;
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
 
 use parking_lot::Mutex;
 
 pub(crate) use self::fence::Fence;
+pub(crate) use self::health::Health;
+pub use self::terms::WhenShort;
+pub(crate) use self::terms::{Cancellation, Terms};
+pub(crate) use self::transfer::Promise;
+pub use self::transfer::Transfer;
 use crate::error::{Error, Result};
+use crate::system::sync::atomic::{AtomicBool, Ordering};
+use crate::system::sync::thread::{self, Thread};
 
-/// Resolves once every [`Ticket`] has ended and all that they held is released.
-/// Dropping it releases nothing early.
-pub(crate) struct Completion(Arc<Mutex<Signal>>);
+/// Resolves once every [`Ticket`] has ended and all that they held is released. Dropping it tells the
+/// tickets that their work is not wanted, and releases nothing early.
+pub(crate) struct Completion(Arc<Signal>);
+
+/// Hears of a completion without owning it.
+pub(crate) struct Watcher(Arc<Signal>);
 
 #[derive(Default)]
 struct Signal {
+    state: Mutex<State>,
+    is_abandoned: AtomicBool,
+}
+
+#[derive(Default)]
+struct State {
     outcome: Option<Result<()>>,
     waker: Option<Waker>,
+    next: Option<Box<dyn FnOnce() + Send>>,
 }
 
 /// One share of a transfer's unfinished work. Dropped without [`Ticket::end`], as in a panic,
@@ -34,49 +53,75 @@ pub(crate) struct Ticket {
 struct Work {
     first_error: OnceLock<Error>,
     held: Mutex<Vec<Arc<dyn Send + Sync>>>,
-    signal: Arc<Mutex<Signal>>,
+    signal: Arc<Signal>,
+    cancellation: Option<Arc<Cancellation>>,
 }
 
 impl Completion {
-    pub(crate) fn new() -> (Self, Ticket) {
-        let signal = Arc::<Mutex<Signal>>::default();
-        let work =
-            Work { first_error: OnceLock::new(), held: Mutex::default(), signal: signal.clone() };
+    pub(crate) fn new(cancellation: Option<Arc<Cancellation>>) -> (Self, Ticket) {
+        let (first_error, held, signal) =
+            (OnceLock::new(), Mutex::default(), Arc::<Signal>::default());
+        let work = Work { first_error, held, signal: signal.clone(), cancellation };
         (Self(signal), Ticket { work: Arc::new(work), ended: false })
     }
 
     pub(crate) fn is_done(&self) -> bool {
-        self.0.lock().outcome.is_some()
+        self.0.state.lock().outcome.is_some()
+    }
+
+    pub(crate) fn watcher(&self) -> Watcher {
+        Watcher(self.0.clone())
+    }
+
+    pub(crate) fn poll(&self, context: &mut Context<'_>) -> Poll<Result<()>> {
+        let mut state = self.0.state.lock();
+        if let Some(outcome) = &state.outcome {
+            return Poll::Ready(outcome.clone());
+        }
+        // Dropping a waker runs a runtime's code.
+        let _earlier = state.waker.replace(context.waker().clone());
+        drop(state);
+        Poll::Pending
     }
 
     /// Parks the thread until the outcome is there.
-    pub(crate) fn wait(mut self) -> Result<()> {
-        struct Unpark(Thread);
-        impl Wake for Unpark {
-            fn wake(self: Arc<Self>) {
-                self.0.unpark();
-            }
-        }
-        let waker = Waker::from(Arc::new(Unpark(thread::current())));
-        loop {
-            match Pin::new(&mut self).poll(&mut Context::from_waker(&waker)) {
-                Poll::Ready(outcome) => return outcome,
-                Poll::Pending => thread::park(),
-            }
+    pub(crate) fn wait(self) -> Result<()> {
+        block_on(poll_fn(|context| self.poll(context)))
+    }
+}
+
+impl Drop for Completion {
+    fn drop(&mut self) {
+        self.0.is_abandoned.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Watcher {
+    /// Runs `next` on the thread that ends the last ticket, or here if that is past.
+    pub(crate) fn when_done(self, next: impl FnOnce() + Send + 'static) {
+        let mut state = self.0.state.lock();
+        if state.outcome.is_none() {
+            state.next = Some(Box::new(next));
+        } else {
+            drop(state);
+            next();
         }
     }
 }
 
-impl Future for Completion {
-    type Output = Result<()>;
-
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
-        let mut signal = self.0.lock();
-        if let Some(outcome) = &signal.outcome {
-            return Poll::Ready(outcome.clone());
+fn block_on<F: Future>(future: F) -> F::Output {
+    struct Unpark(Thread);
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
         }
-        signal.waker = Some(context.waker().clone());
-        Poll::Pending
+    }
+    let (waker, mut future) = (Waker::from(Arc::new(Unpark(thread::current()))), pin!(future));
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => thread::park(),
+        }
     }
 }
 
@@ -96,9 +141,14 @@ impl Ticket {
         Arc::as_ptr(&self.work).addr()
     }
 
-    /// The failure of any share so far, after which the others need not run.
+    /// The failure of any share so far, or a cancellation, after which the others need not run.
     pub(crate) fn status(&self) -> Result<()> {
-        self.work.first_error.get().cloned().map_or(Ok(()), Err)
+        let Work { first_error, signal, cancellation, .. } = &*self.work;
+        match first_error.get() {
+            Some(error) => Err(error.clone()),
+            None if signal.is_abandoned.load(Ordering::Relaxed) => Err(Error::Cancelled),
+            None => cancellation.as_deref().map_or(Ok(()), Cancellation::check),
+        }
     }
 
     pub(crate) fn end(mut self, outcome: Result<()>) {
@@ -112,7 +162,8 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         if !self.ended {
-            let abandoned = || Error::Internal { reason: "part of a transfer was abandoned" };
+            let abandoned =
+                || Error::Internal { reason: "part of a call was abandoned, as by a panic" };
             self.work.first_error.get_or_init(abandoned);
         }
     }
@@ -122,19 +173,18 @@ impl Drop for Work {
     fn drop(&mut self) {
         // First, so that whoever wakes finds the memory back in its pool.
         drop(mem::take(self.held.get_mut()));
-        let mut signal = self.signal.lock();
-        signal.outcome = Some(self.first_error.take().map_or(Ok(()), Err));
-        let waker = signal.waker.take();
-        drop(signal);
-        if let Some(waker) = waker {
-            waker.wake();
-        }
+        let mut state = self.signal.state.lock();
+        state.outcome = Some(self.first_error.take().map_or(Ok(()), Err));
+        let (waker, next) = (state.waker.take(), state.next.take());
+        drop(state);
+        waker.into_iter().for_each(Waker::wake);
+        next.into_iter().for_each(|next| next());
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::sync::atomic::AtomicUsize;
 
     use super::*;
 
@@ -149,11 +199,11 @@ mod tests {
 
     #[test]
     fn a_task_is_woken_once_by_the_last_ticket() {
-        let (mut completion, first) = Completion::new();
+        let (completion, first) = Completion::new(None);
         let second = first.split();
         let wakes = Arc::new(Wakes::default());
         let waker = Waker::from(wakes.clone());
-        let mut poll = || Pin::new(&mut completion).poll(&mut Context::from_waker(&waker));
+        let poll = || completion.poll(&mut Context::from_waker(&waker));
 
         assert!(poll().is_pending());
         first.end(Ok(()));
@@ -165,7 +215,7 @@ mod tests {
 
     #[test]
     fn memory_outlives_a_failure_and_a_dropped_completion() {
-        let (completion, first) = Completion::new();
+        let (completion, first) = Completion::new(None);
         let (second, memory) = (first.split(), Arc::new(0));
         first.hold(memory.clone());
         drop(completion);
@@ -178,7 +228,7 @@ mod tests {
 
     #[test]
     fn an_abandoned_ticket_is_a_failure() {
-        let (completion, ticket) = Completion::new();
+        let (completion, ticket) = Completion::new(None);
         thread::spawn(|| drop(ticket));
         assert!(matches!(completion.wait(), Err(Error::Internal { .. })));
     }

@@ -176,6 +176,7 @@ impl Compute {
     }
 
     pub(crate) fn null_count(&self, column: &DeviceColumn) -> Result<usize> {
+        self.engine.health().check()?;
         self.engine.check_owns(column)?;
         let (None, Some(validity)) = (column.null_count(), column.validity()) else {
             return Ok(column.null_count().unwrap_or(0));

@@ -12,7 +12,7 @@ use crate::column::{DeviceBuffer, DeviceColumn, Node, Window};
 use crate::completion::Fence;
 use crate::driver::{Access, Direction, Launch, Span, StreamId, Twin};
 use crate::error::{Error, Result};
-use crate::memory::{ALIGNMENT, DeviceBlock, Grant};
+use crate::memory::{ALIGNMENT, DeviceBlock, Grant, footprint};
 use crate::transfer::Engine;
 
 const CHECKS_A_PAGE: usize = 512;
@@ -28,6 +28,8 @@ type Complaint = Box<dyn FnOnce(usize) -> Error>;
 pub(super) struct Job<'a> {
     pub(super) engine: &'a Engine,
     stream: &'a StreamId,
+    /// The inputs' writes, which the stream waits for.
+    awaited: Vec<Arc<Fence>>,
     grant: Grant<'a>,
     uses: Uses,
     scratch: Vec<Arc<DeviceBlock>>,
@@ -38,10 +40,25 @@ pub(super) struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    pub(super) fn new(engine: &'a Engine, stream: &'a StreamId, uses: Uses) -> Result<Self> {
+    pub(super) fn new(
+        engine: &'a Engine,
+        stream: &'a StreamId,
+        uses: Uses,
+        awaited: Vec<Arc<Fence>>,
+    ) -> Self {
         let (grant, (scratch, check_pages, complaints)) =
-            (engine.pools.device.grant(0)?, Default::default());
-        Ok(Self { engine, stream, grant, uses, scratch, check_pages, complaints, has_ended: false })
+            (engine.pools.device.grant(&engine.terms), Default::default());
+        Self {
+            engine,
+            stream,
+            awaited,
+            grant,
+            uses,
+            scratch,
+            check_pages,
+            complaints,
+            has_ended: false,
+        }
     }
 
     /// Adds a column that has landed to the inputs.
@@ -51,8 +68,7 @@ impl<'a> Job<'a> {
 
     /// Adds any buffer of this device to them.
     pub(super) fn read(&mut self, buffer: &DeviceBuffer) -> Result<()> {
-        let write = buffer.block().and_then(|block| block.unfinished_write());
-        write.map_or(Ok(()), |write| write.hold_back(self.stream))?;
+        buffer.unfinished_write().map_or(Ok(()), |write| write.hold_back(self.stream))?;
         self.uses.read(buffer);
         Ok(())
     }
@@ -112,8 +128,7 @@ impl<'a> Job<'a> {
         }
         let len = len.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
         loop {
-            match self.grant.extend(len).and_then(|()| self.grant.allocate(len, Some(self.stream)))
-            {
+            match self.grant.allocate(len, Some(self.stream)) {
                 Err(Error::OutOfMemory { .. }) if self.scratch.iter().any(is_unused) => {
                     self.wait()?
                 }
@@ -223,10 +238,17 @@ impl<'a> Job<'a> {
 
     /// Blocks until the work so far is done.
     pub(super) fn wait(&mut self) -> Result<()> {
+        let terms = &self.engine.terms;
+        // Someone's long kernel is waited for in a way that a cancellation can end.
+        if terms.cancellation.is_some() {
+            self.awaited.drain(..).try_for_each(|write| terms.wait_for(&write))?;
+            terms.check()?;
+        }
         self.engine.driver().synchronize(self.stream)?;
-        if self.scratch.extract_if(.., |block| is_unused(block)).count() > 0 {
-            // A new grant hands what was just dropped back to the driver.
-            self.grant = self.engine.pools.device.grant(0)?;
+        let unused = self.scratch.extract_if(.., |block| is_unused(block));
+        match unused.map(|block| footprint((block.end() - block.address()) as usize)).sum() {
+            0 => {}
+            bytes => self.grant.recycle(bytes),
         }
         Ok(())
     }

@@ -124,7 +124,7 @@ impl Compute {
             let values = job.allocate(len.saturating_mul(to_type.width()))?;
             let address_of = |index: usize| values.address() + (index * to_type.width()) as u64;
             let mut checks = Vec::new();
-            for (index, (field, from)) in fields.iter().zip(types).enumerate() {
+            for (index, (field, from)) in fields.iter().zip(types.iter().copied()).enumerate() {
                 let column = field.name().clone();
                 let has_nulls =
                     table.batches().iter().any(|batch| batch.columns()[index].nulls().is_some());

@@ -32,27 +32,42 @@ pub(crate) use writable::{Values, values_of};
 use self::job::Job;
 use self::streams::Streams;
 use crate::column::DeviceColumn;
+use crate::completion::Terms;
 use crate::error::Result;
+use crate::system::LeakedByChild;
 use crate::transfer::Engine;
 
+#[derive(Clone)]
 pub(crate) struct Compute {
     /// First, so that the streams are idle before the pools close.
-    streams: Streams,
-    pub(crate) engine: Arc<Engine>,
+    streams: LeakedByChild<Arc<Streams>>,
+    pub(crate) engine: Engine,
 }
 
 impl Compute {
-    pub(crate) fn new(engine: &Arc<Engine>) -> Self {
-        Self { streams: Streams::default(), engine: engine.clone() }
+    pub(crate) fn new(engine: Engine) -> Self {
+        Self { streams: LeakedByChild::new(Arc::default()), engine }
     }
 
-    /// Runs a job that reads these columns.
+    pub(crate) fn on_terms(&self, terms: Terms) -> Self {
+        Self { streams: self.streams.clone(), engine: self.engine.on_terms(terms) }
+    }
+
+    /// Runs a job that reads these columns, and again after each wait for memory.
     fn run<'a, T>(
         &self,
         inputs: impl IntoIterator<Item = &'a DeviceColumn>,
+        mut work: impl FnMut(&mut Job<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let inputs: Vec<_> = inputs.into_iter().collect();
+        self.engine.patiently(|| self.attempt(&inputs, &mut work))
+    }
+
+    fn attempt<T>(
+        &self,
+        inputs: &[&DeviceColumn],
         work: impl FnOnce(&mut Job<'_>) -> Result<T>,
     ) -> Result<T> {
-        self.engine.health().check()?;
         let (mut uses, mut writes) = (Uses::default(), Vec::new());
         for column in inputs {
             self.engine.check_owns(column)?;
@@ -63,7 +78,7 @@ impl Compute {
 
         let stream = self.streams.take(self.engine.driver(), &writes)?;
         writes.iter().try_for_each(|write| write.hold_back(&stream))?;
-        let mut job = Job::new(&self.engine, &stream, uses)?;
+        let mut job = Job::new(&self.engine, &stream, uses, writes);
         let outcome = work(&mut job).and_then(|made| job.settle_checks().map(|()| made));
         let fence = job.end();
         self.streams.give_back(stream, fence.as_ref().ok().cloned());

@@ -4,13 +4,15 @@ use std::num::NonZero;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use super::Device;
 use crate::compute::Compute;
 use crate::driver::{self, DeviceSelector, SharedDriver};
 use crate::error::{Error, Result};
+use crate::memory::Accountant;
 use crate::settings::{Settings, Sizes};
-use crate::system::memory_limit;
+use crate::system::{MIB, memory_limit};
 use crate::transfer::{Engine, RingShape};
 
 /// More threads than this only wait for the same memory bus.
@@ -34,6 +36,9 @@ pub struct DeviceBuilder {
     pinned_budget: Option<usize>,
     host_budget: Option<usize>,
     device_budget: Option<usize>,
+    device_cache: Option<usize>,
+    idle_time: Option<Duration>,
+    accountant: Option<Arc<dyn Accountant>>,
     sizes: Option<Sizes>,
     #[cfg(feature = "testing")]
     strict: Option<crate::testing::Strict>,
@@ -83,6 +88,23 @@ impl DeviceBuilder {
         Self { device_budget: Some(bytes), ..self }
     }
 
+    /// The most unused device memory that the pool keeps, since other programs need the rest. More
+    /// stays for at most two seconds after its last use. The default is 64 MiB.
+    pub fn device_cache(self, bytes: usize) -> Self {
+        Self { device_cache: Some(bytes), ..self }
+    }
+
+    /// How long the device must be idle before it gives back all cached memory, of the host and of
+    /// the device, except what [`Device::reserve`] asked for. The default is a minute.
+    pub fn idle_time(self, idle_time: Duration) -> Self {
+        Self { idle_time: Some(idle_time), ..self }
+    }
+
+    /// Lets the application's own accounting grant or refuse each growth, within the budgets.
+    pub fn accountant(self, accountant: Arc<dyn Accountant>) -> Self {
+        Self { accountant: Some(accountant), ..self }
+    }
+
     /// Puts the strict wrapper around the driver. Use each wrapper for one device.
     #[cfg(feature = "testing")]
     pub fn strict(self, strict: &crate::testing::Strict) -> Self {
@@ -130,14 +152,12 @@ impl DeviceBuilder {
             pinned_budget,
             host_budget,
             device_budget: self.device_budget.unwrap_or(driver.info().total_memory()),
+            device_cache: self.device_cache.unwrap_or(64 * MIB),
+            idle_time: self.idle_time.unwrap_or(Duration::from_secs(60)),
             memory_limit,
         };
-        let engine = Arc::new(Engine::new(driver, &settings, sizes, ring)?);
-        Ok(Device {
-            compute: Arc::new(Compute::new(&engine)),
-            engine,
-            settings: Arc::new(settings),
-        })
+        let engine = Engine::new(driver, &settings, sizes, ring, self.accountant)?;
+        Ok(Device { compute: Compute::new(engine.clone()), engine, settings: Arc::new(settings) })
     }
 
     fn open_driver(&self) -> Result<SharedDriver> {

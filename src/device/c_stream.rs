@@ -7,6 +7,7 @@ use super::Device;
 use crate::column::DeviceTable;
 use crate::error::Result;
 use crate::interop::read_c_stream;
+use crate::transfer::{Started, Via};
 
 impl Device {
     /// Reads a stream of host batches to its end, then uploads them like [`Device::upload`]. It
@@ -25,7 +26,9 @@ impl Device {
     pub unsafe fn upload_c_stream(&self, stream: FFI_ArrowArrayStream) -> Result<DeviceTable> {
         // SAFETY: the caller's promise.
         let (schema, batches) = unsafe { read_c_stream(stream)? };
-        self.engine.wait(self.engine.upload_table(schema, &batches)?)
+        self.engine.wait(self.start_upload(|Via(engine)| {
+            engine.upload_table(schema.clone(), &batches).map(Started)
+        })?)
     }
 
     /// Downloads a table like [`Device::download`], and lends the result as a stream with no

@@ -67,6 +67,7 @@ impl Device {
         ready_on: Option<*mut c_void>,
         owner: impl Send + Sync + 'static,
     ) -> Result<DeviceBuffer> {
+        self.engine.health().check()?;
         if bytes == 0 {
             return Ok(DeviceBuffer::EMPTY);
         }

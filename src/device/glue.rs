@@ -2,7 +2,7 @@
 
 use arrow_schema::DataType;
 
-use super::Device;
+use super::{Device, observe};
 use crate::column::{DeviceColumn, Resident};
 use crate::compute::{DeviceMatrix, Exactness, FillValue, MatrixOptions};
 use crate::error::Result;
@@ -17,11 +17,13 @@ impl Device {
     /// Packs a UInt8 or Int8 column, which a kernel can write a row at a time, into a Boolean one.
     /// All but zero is true, and nulls stay null.
     pub fn to_boolean(&self, bytes: &DeviceColumn) -> Result<DeviceColumn> {
+        observe!(self, "to_boolean");
         self.compute.to_boolean(bytes)
     }
 
     /// Unpacks a Boolean column into a UInt8 one of zeros and ones. Nulls stay null.
     pub fn to_bytes(&self, booleans: &DeviceColumn) -> Result<DeviceColumn> {
+        observe!(self, "to_bytes");
         self.compute.to_bytes(booleans)
     }
 
@@ -32,6 +34,7 @@ impl Device {
     /// [`LengthMismatch`](crate::Error::LengthMismatch), and
     /// [`InvalidArgument`](crate::Error::InvalidArgument) without a column.
     pub fn all_valid(&self, columns: &[&DeviceColumn]) -> Result<DeviceColumn> {
+        observe!(self, "all_valid");
         self.compute.all_valid(columns)
     }
 
@@ -46,11 +49,13 @@ impl Device {
         column: &DeviceColumn,
         mask: &DeviceColumn,
     ) -> Result<DeviceColumn> {
+        observe!(self, "with_validity");
         self.compute.with_validity(column, mask)
     }
 
     /// [`DeviceColumn::null_count`], or where that is not known, a count that blocks.
     pub fn null_count(&self, column: &DeviceColumn) -> Result<usize> {
+        observe!(self, "null_count");
         self.compute.null_count(column)
     }
 
@@ -61,6 +66,7 @@ impl Device {
     /// [`InvalidArgument`](crate::Error::InvalidArgument) for a [`FillValue`] that does not suit such a
     /// column, and those of [`Device::concat`] and [`Device::take`].
     pub fn fill_null<R: Resident>(&self, resident: &R, value: impl Into<FillValue>) -> Result<R> {
+        observe!(self, "fill_null");
         self.compute.fill_null(&resident.to_table(), &value.into()).map(R::from_table)
     }
 
@@ -71,12 +77,14 @@ impl Device {
     /// [`LossyCast`](crate::Error::LossyCast) where a number would be rounded or is out of range.
     /// NaN fits every float type, and what lies under a null does not count.
     pub fn cast<R: Resident>(&self, resident: &R, to: &DataType) -> Result<R> {
+        observe!(self, "cast");
         self.compute.cast(&resident.to_table(), to, Exactness::Checked).map(R::from_table)
     }
 
     /// [`Device::cast`] with no check, as Rust's `as`: integers wrap, floats round to the nearest,
     /// and a float becomes an integer by truncating and saturating, with NaN as zero.
     pub fn cast_lossy<R: Resident>(&self, resident: &R, to: &DataType) -> Result<R> {
+        observe!(self, "cast_lossy");
         self.compute.cast(&resident.to_table(), to, Exactness::Lossy).map(R::from_table)
     }
 
@@ -86,6 +94,7 @@ impl Device {
     ///
     /// All batches of a table get the same types. Other columns and extension types are shared.
     pub fn shrink<R: Resident>(&self, resident: &R) -> Result<R> {
+        observe!(self, "shrink");
         self.compute.shrink(&resident.to_table()).map(R::from_table)
     }
 
@@ -100,6 +109,7 @@ impl Device {
         resident: &impl Resident,
         options: &MatrixOptions,
     ) -> Result<DeviceMatrix> {
+        observe!(self, "matrix");
         self.compute.matrix(&resident.to_table(), options)
     }
 }

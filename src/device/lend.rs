@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use cudarc::driver::CudaStream;
 
-use super::Device;
+use super::{Device, observe};
 use crate::column::Resident;
 use crate::driver::DeviceSelector;
 use crate::error::{Error, Result};
@@ -36,6 +36,7 @@ impl Device {
     /// # Safety
     /// `stream` must be a live `CUstream` or `cudaStream_t` until the loan ends.
     pub unsafe fn lend_raw(&self, stream: *mut c_void) -> Result<Loan<'_, OnStream>> {
+        self.engine.health().check()?;
         // SAFETY: the caller's promise.
         unsafe {
             Ok(Loan::new(&self.compute, Some(self.engine.driver().borrow_stream(stream as usize)?)))
@@ -48,6 +49,7 @@ impl Device {
     /// # Errors
     /// [`Error::InvalidArgument`] on a GPU.
     pub fn lend_to_host(&self) -> Result<Loan<'_, OnHost>> {
+        self.engine.health().check()?;
         match self.info().selector() {
             // SAFETY: that device's memory is the host's.
             DeviceSelector::Host => Ok(unsafe { Loan::new(&self.compute, None) }),
@@ -63,11 +65,16 @@ impl Device {
     /// # Errors
     /// [`Error::WrongDevice`], and [`Error::DeviceLost`] after a kernel's fault.
     pub fn wait_for(&self, resident: &impl Resident) -> Result<()> {
-        let mut buffers = Vec::new();
+        observe!(self, "wait_for");
+        let (engine, mut writes) = (&self.engine, Vec::new());
+        engine.health().check()?;
         for column in resident.all_columns() {
-            self.engine.check_owns(column)?;
-            column.for_each_buffer(&mut |buffer| buffers.push(buffer));
+            engine.check_owns(column)?;
+            column.for_each_buffer(&mut |buffer| writes.extend(buffer.unfinished_write()));
         }
-        buffers.into_iter().try_for_each(|buffer| buffer.wait_for_write())
+        writes
+            .iter()
+            .try_for_each(|write| engine.terms.wait_for(write))
+            .inspect_err(|error| engine.health().note(error))
     }
 }

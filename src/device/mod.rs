@@ -3,12 +3,15 @@
 mod builder;
 mod c_stream;
 mod columns;
+mod futures;
 mod glue;
 mod lend;
 #[cfg(feature = "polars")]
 mod polars;
 mod reshape;
+mod statistics;
 mod streams;
+mod transfer_stream;
 
 use std::fmt;
 use std::sync::Arc;
@@ -17,13 +20,27 @@ use arrow_buffer::ArrowNativeType;
 pub use builder::DeviceBuilder;
 pub use columns::ColumnBuilder;
 pub use reshape::Concat;
+pub use statistics::Statistics;
+pub use transfer_stream::TransferStream;
 
+use crate::column::Resident;
+use crate::completion::{Terms, WhenShort};
 use crate::compute::Compute;
-use crate::driver::{DeviceInfo, DeviceSelector};
+use crate::driver::{DeviceInfo, DeviceSelector, Direction};
 use crate::error::{MemoryKind, Result};
-use crate::memory::{MemoryUsage, PinnedBuffer};
+use crate::memory::{PinnedBuffer, Pinning};
 use crate::settings::Settings;
-use crate::transfer::{Download, DownloadOptions, Engine, Traffic, Upload, UploadMerged, Via};
+use crate::transfer::{
+    Download, DownloadOptions, Engine, Started, Underway, Upload, UploadMerged, Via,
+};
+
+/// Shows the rest of a call to `tracing` and NVTX.
+macro_rules! observe {
+    ($device:ident, $name:literal) => {
+        let _operation = $crate::observe::operation!($name, device = %$device.info().selector()).entered();
+    };
+}
+use observe;
 
 /// A GPU, or the host device, with the pools, streams and threads that serve it.
 ///
@@ -32,28 +49,9 @@ use crate::transfer::{Download, DownloadOptions, Engine, Traffic, Upload, Upload
 /// its transfers and kernels end and, if nothing outlives it, until all its memory is released.
 #[derive(Clone)]
 pub struct Device {
-    compute: Arc<Compute>,
-    pub(crate) engine: Arc<Engine>,
+    compute: Compute,
+    pub(crate) engine: Engine,
     settings: Arc<Settings>,
-}
-
-/// A device's memory and traffic at one moment.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Statistics {
-    /// Device memory. Its budget bounds `used`.
-    pub device: MemoryUsage,
-    /// Pinned host memory, the staging ring included. Its budget bounds `used + cached`.
-    pub pinned: MemoryUsage,
-    /// All host memory, the pinned included. Its budget bounds `used + cached`.
-    pub host: MemoryUsage,
-    /// Uploads so far.
-    pub uploads: Traffic,
-    /// Downloads so far.
-    pub downloads: Traffic,
-    /// Transfers that wanted pinned memory and completed, more slowly, with ordinary memory:
-    /// the budget was spent, the driver refused, or pinning would have stalled other transfers.
-    pub pin_fallbacks: u64,
 }
 
 impl Device {
@@ -90,6 +88,25 @@ impl Device {
         &self.settings
     }
 
+    /// A handle to the same device, whose calls and futures do this when memory is short. Those of a
+    /// new device fail at once.
+    ///
+    /// Callers that wait for one kind of memory are served in the order in which they ran short, and
+    /// hold none meanwhile. While any waits, later calls that need that kind count as short too. At
+    /// its deadline a call fails with [`OutOfMemory`](crate::Error::OutOfMemory), as one that can
+    /// never fit does at once.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use pinframe::{Device, WhenShort};
+    /// let device = Device::auto()?.when_short(WhenShort::WaitFor(Duration::from_secs(2)));
+    /// # Ok::<(), pinframe::Error>(())
+    /// ```
+    #[must_use]
+    pub fn when_short(&self, when_short: WhenShort) -> Self {
+        self.on_terms(Terms { when_short, ..self.engine.terms.clone() })
+    }
+
     /// Copies a batch, an array or several batches to the device, and blocks until they are there.
     ///
     /// It allocates device memory for what the rows reach, and no host memory for the data:
@@ -99,7 +116,7 @@ impl Device {
     /// [`OutOfMemory`](crate::Error::OutOfMemory), [`NestingTooDeep`](crate::Error::NestingTooDeep),
     /// [`SchemaMismatch`](crate::Error::SchemaMismatch) among batches, or a driver's failure.
     pub fn upload<S: Upload + ?Sized>(&self, source: &S) -> Result<S::Resident> {
-        self.engine.wait(source.send(Via(&self.engine))?.0)
+        self.engine.wait(self.start_upload(|via| source.send(via))?)
     }
 
     /// Like [`Device::upload`], but batches land as one batch, or arrays as one column, with one
@@ -111,7 +128,7 @@ impl Device {
     /// [`CannotMerge`](crate::Error::CannotMerge) where offsets, run ends or keys would overflow
     /// their type, or ordered dictionaries disagree; and those of [`Device::upload`].
     pub fn upload_merged<C: UploadMerged>(&self, chunks: &[C]) -> Result<C::Merged> {
-        self.engine.wait(C::merge(chunks, Via(&self.engine))?.0)
+        self.engine.wait(self.start_upload(|via| C::merge(chunks, via))?)
     }
 
     /// Copies a batch, a column or a table to the host, and blocks once, until all of it is there.
@@ -137,9 +154,8 @@ impl Device {
         resident: &R,
         options: &DownloadOptions,
     ) -> Result<R::Host> {
-        let trimmed = self.compute.trimmed(resident);
         self.engine
-            .wait(trimmed.as_ref().unwrap_or(resident).receive(Via(&self.engine), options)?.0)
+            .wait(self.start_download(resident, |resident, via| resident.receive(via, options))?)
     }
 
     /// Allocates `len` zeroed values from the pinned pool, to be filled in place and uploaded
@@ -150,7 +166,9 @@ impl Device {
     /// [`OutOfMemory`](crate::Error::OutOfMemory) past the host budget.
     pub fn allocate_pinned<T: ArrowNativeType>(&self, len: usize) -> Result<PinnedBuffer<T>> {
         let engine = &self.engine;
-        PinnedBuffer::zeroed(len, &engine.pools.host, engine.pinning(0), engine.workers())
+        engine.patiently(|| {
+            PinnedBuffer::zeroed(len, &engine.pools.host, Pinning::Beside(0), engine.workers())
+        })
     }
 
     /// Warms a pool, so that transfers of `bytes` in all find their memory ready. It allocates and
@@ -163,32 +181,42 @@ impl Device {
     /// [`OutOfMemory`](crate::Error::OutOfMemory), or the driver's refusal to pin.
     pub fn reserve(&self, memory: MemoryKind, bytes: usize) -> Result<()> {
         let (pools, workers) = (&self.engine.pools, self.engine.workers());
-        match memory {
+        observe!(self, "reserve");
+        self.engine.patiently(|| match memory {
             _ if bytes == 0 => Ok(()),
             MemoryKind::Device => pools.device.reserve(bytes),
             MemoryKind::Pinned => pools.host.reserve(bytes, true, workers),
             MemoryKind::Host => pools.host.reserve(bytes, false, workers),
-        }
+        })
     }
 
     /// Gives cached and reserved memory back, except gaps beside memory that is in use. It blocks,
     /// and unpinning stalls every CUDA call in the process meanwhile.
     pub fn trim(&self) -> Result<()> {
+        observe!(self, "trim");
+        self.engine.check_process()?;
         let pools = &self.engine.pools;
         pools.device.trim().and(pools.host.trim())
     }
 
-    /// Memory and traffic now. It asks the driver, which can block behind pinning.
-    pub fn statistics(&self) -> Statistics {
-        let (pools, counters) = (&self.engine.pools, self.engine.counters());
-        Statistics {
-            device: pools.device.usage(),
-            pinned: pools.host.usage(true),
-            host: pools.host.usage(false),
-            uploads: counters.uploads,
-            downloads: counters.downloads,
-            pin_fallbacks: counters.pin_fallbacks,
-        }
+    fn on_terms(&self, terms: Terms) -> Self {
+        let compute = self.compute.on_terms(terms);
+        Self { engine: compute.engine.clone(), compute, settings: self.settings.clone() }
+    }
+
+    fn start_upload<T>(&self, send: impl Fn(Via<'_>) -> Result<Started<T>>) -> Result<Underway<T>> {
+        self.engine.start(Direction::Upload, || Ok(send(Via(&self.engine))?.0))
+    }
+
+    fn start_download<R: Resident, T>(
+        &self,
+        resident: &R,
+        receive: impl Fn(&R, Via<'_>) -> Result<Started<T>>,
+    ) -> Result<Underway<T>> {
+        self.engine.start(Direction::Download, || {
+            let trimmed = self.compute.trimmed(resident);
+            Ok(receive(trimmed.as_ref().unwrap_or(resident), Via(&self.engine))?.0)
+        })
     }
 }
 

@@ -4,9 +4,10 @@ use polars::prelude::DataFrame;
 
 use super::Device;
 use crate::column::DeviceBatch;
+use crate::completion::Transfer;
 use crate::error::Result;
 use crate::interop::polars::{DownloadPolars, UploadPolars, upload_merged};
-use crate::transfer::{DownloadOptions, Via};
+use crate::transfer::{DownloadOptions, Started, Via};
 
 impl Device {
     /// Copies a frame or a series to the device as plain Arrow, and blocks until it is there.
@@ -18,12 +19,13 @@ impl Device {
     /// [`CannotConvert`](crate::Error::CannotConvert) for a column of Objects, and those of
     /// [`Device::upload`].
     pub fn upload_polars<S: UploadPolars>(&self, source: &S) -> Result<S::Resident> {
-        source.send_polars(Via(&self.engine))
+        self.engine.wait(self.start_upload(|via| source.send_polars(via))?)
     }
 
     /// The same for a frame, with each column's chunks landing as one contiguous column.
     pub fn upload_polars_merged(&self, frame: &DataFrame) -> Result<DeviceBatch> {
-        upload_merged(&self.engine, frame)
+        self.engine
+            .wait(self.start_upload(|Via(engine)| upload_merged(engine, frame).map(Started))?)
     }
 
     /// Copies a table or a batch to a frame, or a column to a series, and blocks once, until all of
@@ -47,7 +49,39 @@ impl Device {
         resident: &R,
         options: &DownloadOptions,
     ) -> Result<R::Host> {
-        let trimmed = self.compute.trimmed(resident);
-        trimmed.as_ref().unwrap_or(resident).receive_polars(Via(&self.engine), options)
+        self.engine.wait(
+            self.start_download(resident, |resident, via| resident.receive_polars(via, options))?,
+        )
+    }
+
+    /// [`Device::upload_polars`] as a future, which only clones the handles and enqueues.
+    pub fn upload_polars_async<S: UploadPolars>(&self, source: &S) -> Transfer<S::Resident> {
+        let source = source.clone();
+        self.transfer(move |device| device.start_upload(|via| source.send_polars(via)))
+    }
+
+    /// [`Device::upload_polars_merged`] as such a future.
+    pub fn upload_polars_merged_async(&self, frame: &DataFrame) -> Transfer<DeviceBatch> {
+        let frame = frame.clone();
+        self.transfer(move |device| {
+            device.start_upload(|Via(engine)| upload_merged(engine, &frame).map(Started))
+        })
+    }
+
+    /// [`Device::download_polars`] as such a future.
+    pub fn download_polars_async<R: DownloadPolars>(&self, resident: &R) -> Transfer<R::Host> {
+        self.download_polars_with_async(resident, &DownloadOptions::new())
+    }
+
+    /// [`Device::download_polars_with`] as such a future.
+    pub fn download_polars_with_async<R: DownloadPolars>(
+        &self,
+        resident: &R,
+        options: &DownloadOptions,
+    ) -> Transfer<R::Host> {
+        let (resident, options) = (resident.clone(), options.clone());
+        self.transfer(move |device| {
+            device.start_download(&resident, |resident, via| resident.receive_polars(via, &options))
+        })
     }
 }

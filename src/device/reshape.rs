@@ -2,7 +2,7 @@
 
 use arrow_schema::Schema;
 
-use super::Device;
+use super::{Device, observe};
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Resident, Tabular, check_chunk_types};
 #[cfg(doc)]
 use crate::error::Error;
@@ -49,6 +49,7 @@ impl Device {
     /// # Errors
     /// [`Error::SchemaMismatch`], and those of [`Device::contiguous`].
     pub fn concat<C: Concat>(&self, chunks: &[C]) -> Result<C> {
+        observe!(self, "concat");
         self.compute.contiguous(&C::as_batches(chunks)?).map(|batch| C::from_table(batch.into()))
     }
 
@@ -59,6 +60,7 @@ impl Device {
     /// # Errors
     /// [`Error::CannotMerge`], as for [`Device::upload_merged`].
     pub fn contiguous<R: Resident>(&self, resident: &R) -> Result<R::Contiguous> {
+        observe!(self, "contiguous");
         self.compute.contiguous(&resident.to_table()).map(|batch| Tabular::from_table(batch.into()))
     }
 
@@ -71,6 +73,7 @@ impl Device {
     /// [`Error::IndexOutOfBounds`], [`Error::WrongType`], [`Error::TooLarge`] where offsets or run
     /// ends would overflow, and for a table those of [`Device::contiguous`].
     pub fn take<R: Resident>(&self, resident: &R, indices: &DeviceColumn) -> Result<R::Contiguous> {
+        observe!(self, "take");
         self.compute
             .take(&resident.to_table(), indices)
             .map(|batch| Tabular::from_table(batch.into()))
@@ -83,6 +86,7 @@ impl Device {
     /// # Errors
     /// [`Error::WrongType`] and [`Error::LengthMismatch`].
     pub fn filter<R: Resident>(&self, resident: &R, mask: &DeviceColumn) -> Result<R> {
+        observe!(self, "filter");
         self.compute.filter(&resident.to_table(), mask).map(R::from_table)
     }
 }

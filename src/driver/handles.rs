@@ -4,15 +4,16 @@ use std::ops::Deref;
 
 use super::{EventId, SharedDriver, StreamId};
 use crate::error::Result;
+use crate::system::LeakedByChild;
 
 pub(crate) struct Stream {
-    driver: SharedDriver,
+    driver: LeakedByChild<SharedDriver>,
     id: StreamId,
 }
 
 impl Stream {
     pub(crate) fn new(driver: &SharedDriver) -> Result<Self> {
-        Ok(Self { id: driver.create_stream()?, driver: driver.clone() })
+        Ok(Self { id: driver.create_stream()?, driver: LeakedByChild::new(driver.clone()) })
     }
 }
 
@@ -26,19 +27,21 @@ impl Deref for Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        // SAFETY: the id goes with this value.
-        unsafe { self.driver.destroy_stream(&self.id) };
+        if !self.driver.birth.is_inherited() {
+            // SAFETY: the id goes with this value.
+            unsafe { self.driver.destroy_stream(&self.id) };
+        }
     }
 }
 
 pub(crate) struct Event {
-    driver: SharedDriver,
+    driver: LeakedByChild<SharedDriver>,
     id: EventId,
 }
 
 impl Event {
     pub(crate) fn new(driver: &SharedDriver) -> Result<Self> {
-        Ok(Self { id: driver.create_event()?, driver: driver.clone() })
+        Ok(Self { id: driver.create_event()?, driver: LeakedByChild::new(driver.clone()) })
     }
 
     pub(crate) fn driver(&self) -> &SharedDriver {
@@ -56,7 +59,9 @@ impl Deref for Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        // SAFETY: the id goes with this value.
-        unsafe { self.driver.destroy_event(&self.id) };
+        if !self.driver.birth.is_inherited() {
+            // SAFETY: the id goes with this value.
+            unsafe { self.driver.destroy_event(&self.id) };
+        }
     }
 }

@@ -1,5 +1,6 @@
-//! How a dropped block wakes the janitor.
+//! How a dropped block or the end of a transfer wakes the janitor.
 
+use std::mem;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -36,8 +37,8 @@ impl Bell {
     }
 
     /// Sleeps until a ring or the deadline. After a ring it lingers, so that a run of drops costs
-    /// one wake-up.
-    pub(super) fn wait(&self, deadline: Option<Instant>, linger: Duration) {
+    /// one wake-up. True if it rang.
+    pub(super) fn wait(&self, deadline: Option<Instant>, linger: Duration) -> bool {
         let mut state = self.state.lock();
         let silent = |state: &mut State| !state.rung;
         match deadline {
@@ -46,7 +47,7 @@ impl Bell {
         }
         if state.rung {
             self.changed.wait_while_for(&mut state, |state| !state.closed, linger);
-            state.rung = false;
         }
+        mem::take(&mut state.rung)
     }
 }

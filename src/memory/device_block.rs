@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::bell::Bell;
-use super::device_books::{Books, Leftover};
+use super::device_books::{Leftover, Shared};
 use crate::completion::Fence;
 
 /// Whoever queues work on a block must hold it until that work is done, or leave a fence on it.
@@ -16,8 +15,7 @@ pub(crate) struct DeviceBlock {
     /// What keeps foreign memory alive. The pool's own has none.
     pub(super) owner: Option<Box<dyn Send + Sync>>,
     pub(super) fences: Mutex<Fences>,
-    pub(super) books: Arc<Mutex<Books>>,
-    pub(super) bell: Arc<Bell>,
+    pub(super) pool: Arc<Shared>,
 }
 
 /// A block is written only by its sole holder, so there is one writer at a time.
@@ -75,7 +73,10 @@ impl Drop for DeviceBlock {
         let Fences { write, reads: mut fences } = mem::take(self.fences.get_mut());
         fences.extend(write);
         let (address, len, owner) = (self.address, self.len, self.owner.take());
-        self.books.lock().take_back(Leftover { address, len, owner, fences });
-        self.bell.ring();
+        let leftover = Leftover { address, len, owner, fences };
+        match self.pool.birth.is_inherited() {
+            true => mem::forget(leftover),
+            false => self.pool.update(|books| books.take_back(leftover)),
+        }
     }
 }

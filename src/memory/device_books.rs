@@ -3,8 +3,53 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Gauge;
+use parking_lot::Mutex;
+
+use super::accounting::Accounting;
+use super::bell::Bell;
+use super::line::Line;
+use super::{Gauge, footprint};
 use crate::completion::Fence;
+use crate::error::MemoryKind;
+use crate::system::Birth;
+
+/// The part of the pool that its blocks share.
+pub(super) struct Shared {
+    pub(super) books: Mutex<Books>,
+    pub(super) budget: usize,
+    pub(super) line: Line,
+    pub(super) accounting: Arc<Accounting>,
+    pub(super) bell: Arc<Bell>,
+    pub(super) birth: Birth,
+}
+
+impl Shared {
+    /// Counts bytes as used, or tells how few are free.
+    pub(super) fn take(&self, bytes: usize) -> Result<(), usize> {
+        let mut books = self.books.lock();
+        let free = self.budget - books.used.now;
+        if bytes > free {
+            return Err(free);
+        }
+        books.used.add(bytes);
+        books.recent_peak = books.recent_peak.max(books.used.now);
+        Ok(())
+    }
+
+    /// Makes a change that may free memory, and tells those who care.
+    pub(super) fn update(&self, change: impl FnOnce(&mut Books)) {
+        let mut books = self.books.lock();
+        let before = books.used.now;
+        change(&mut books);
+        let freed = before - books.used.now;
+        drop(books);
+        if freed > 0 {
+            self.accounting.shrink(MemoryKind::Device, freed);
+            self.line.wake_first();
+        }
+        self.bell.ring();
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Books {
@@ -41,7 +86,7 @@ impl Books {
         } else if block.owner.is_some() {
             self.released.push(block);
         } else {
-            self.used.now -= block.len;
+            self.used.now -= footprint(block.len);
             self.returned.push(block);
         }
     }
@@ -59,7 +104,7 @@ impl Books {
     pub(super) fn held_back(&self) -> Option<(Arc<Fence>, usize)> {
         let own = |block: &&Leftover| block.owner.is_none();
         let groups = self.lingering.values().filter_map(|(fence, blocks)| {
-            let bytes: usize = blocks.iter().filter(own).map(|block| block.len).sum();
+            let bytes: usize = blocks.iter().filter(own).map(|block| footprint(block.len)).sum();
             (bytes > 0).then_some((fence, bytes))
         });
         let (fence, bytes) = groups.reduce(|(fence, sum), (_, bytes)| (fence, sum + bytes))?;

@@ -3,19 +3,20 @@
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, ReentrantMutex};
 
+use super::accounting::Accounting;
 use super::bell::Bell;
-use super::device_books::{Books, Leftover};
-use super::{DeviceBlock, MemoryUsage};
-use crate::driver::{Event, OUT_OF_MEMORY, SharedDriver, Stream, StreamId};
+use super::device_books::{Leftover, Shared};
+use super::line::Line;
+use super::{DeviceBlock, Grant, MemoryUsage};
+use crate::completion::{Fence, Health, Terms};
+use crate::driver::{Event, SharedDriver, Stream, StreamId};
 use crate::error::{Error, MemoryKind, Result};
-use crate::system::MIB;
-
-/// What stays cached however long it is unused. The GPU's other users need the rest.
-const IDLE_CACHE: usize = 64 * MIB;
+use crate::settings::Settings;
+use crate::system::Birth;
+use crate::system::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 pub(crate) struct DevicePool {
     driver: SharedDriver,
@@ -26,37 +27,56 @@ pub(crate) struct DevicePool {
     freeing: Mutex<()>,
     /// Held while owners are dropped, so that a second caller returns only once they are.
     dropping_owners: ReentrantMutex<()>,
-    books: Arc<Mutex<Books>>,
-    bell: Arc<Bell>,
-    budget: usize,
-}
-
-/// One call's share of the budget, from which it allocates as it goes.
-pub(crate) struct Grant<'pool> {
-    pool: &'pool DevicePool,
-    total: usize,
-    left: usize,
+    /// What the driver's pool held after the last trim, which another would not lessen.
+    untrimmable: AtomicUsize,
+    cache: usize,
+    pub(super) shared: Arc<Shared>,
 }
 
 impl DevicePool {
-    pub(super) fn new(driver: &SharedDriver, budget: usize, bell: &Arc<Bell>) -> Result<Self> {
+    pub(super) fn new(
+        driver: &SharedDriver,
+        settings: &Settings,
+        bell: &Arc<Bell>,
+        accounting: &Arc<Accounting>,
+    ) -> Result<Self> {
+        let shared = Shared {
+            books: Mutex::default(),
+            budget: settings.device_budget,
+            line: Line::default(),
+            accounting: accounting.clone(),
+            bell: bell.clone(),
+            birth: Birth::here(),
+        };
         Ok(Self {
             driver: driver.clone(),
             stream: Stream::new(driver)?,
             allocations_on_stream: AtomicU64::new(0),
             freeing: Mutex::default(),
             dropping_owners: ReentrantMutex::default(),
-            books: Arc::default(),
-            bell: bell.clone(),
-            budget,
+            untrimmable: AtomicUsize::new(0),
+            cache: settings.device_cache,
+            shared: Arc::new(shared),
         })
     }
 
-    pub(crate) fn grant(&self, total: usize) -> Result<Grant<'_>> {
-        // A free that fails is tried again later, and is no reason to fail this caller.
+    pub(crate) fn grant(&self, terms: &Terms) -> Grant<'_> {
+        self.recycle();
+        Grant::new(self, terms.clone())
+    }
+
+    /// Hands dropped blocks to the driver. A free that fails is tried again later.
+    pub(super) fn recycle(&self) {
         let _ = self.free_returned();
-        let mut grant = Grant { pool: self, total: 0, left: 0 };
-        grant.extend(total).map(|()| grant)
+    }
+
+    /// Notes the device's loss, if the driver knows of it.
+    pub(crate) fn probe(&self, health: &Health) {
+        if let Err(error) =
+            Fence::record(&self.driver, &self.stream).and_then(|fence| fence.has_passed())
+        {
+            health.note(&error);
+        }
     }
 
     /// A block over foreign memory, which is outside the budget. `len` must not be zero.
@@ -70,12 +90,12 @@ impl DevicePool {
         let refusal =
             || Error::invalid_argument(format!("no memory has {len} bytes at {address:#x}"));
         self.driver.admit_foreign(address..end.ok_or_else(refusal)?)?;
-        self.books.lock().foreign += 1;
+        self.shared.books.lock().foreign += 1;
         Ok(self.block(address, len, Some(owner)))
     }
 
     pub(crate) fn owns(&self, block: &DeviceBlock) -> bool {
-        Arc::ptr_eq(&self.books, &block.books)
+        Arc::ptr_eq(&self.shared, &block.pool)
     }
 
     /// Makes `stream` wait for the pool's allocations since `seen`, and updates `seen`.
@@ -96,18 +116,20 @@ impl DevicePool {
 
     /// Caches `bytes` beyond what is in use, and keeps the pool that large until [`Self::trim`].
     pub(crate) fn reserve(&self, bytes: usize) -> Result<()> {
-        self.check_budget(&self.books.lock(), bytes, 0)?;
-        self.free_returned()?;
-        let address = self.allocate(bytes, &self.stream, bytes, 0)?;
-        let mut books = self.books.lock();
-        books.floor = books.floor.max(books.used.now + bytes);
-        books.returned.push(Leftover { address, len: bytes, ..Leftover::default() });
-        drop(books);
-        self.free_returned().inspect_err(|_| self.bell.ring())
+        let block = self.grant(&Terms::default()).allocate(bytes, None)?;
+        self.shared.update(|books| books.floor = books.floor.max(books.used.now));
+        drop(block);
+        self.free_returned()
+    }
+
+    /// Gives back all that is cached and not reserved.
+    pub(super) fn release_cache(&self) -> Result<()> {
+        let floor = self.shared.books.lock().floor;
+        self.shrink_to(floor)
     }
 
     pub(crate) fn trim(&self) -> Result<()> {
-        self.books.lock().floor = 0;
+        self.shared.books.lock().floor = 0;
         let shrunk = self.shrink_to(0);
         // An owner may have held blocks of the pool.
         if self.drop_owners() { self.shrink_to(0) } else { shrunk }
@@ -115,11 +137,11 @@ impl DevicePool {
 
     /// Gives back what was not needed since the last call. True once there is nothing more to give.
     pub(super) fn decay(&self) -> bool {
-        let mut books = self.books.lock();
+        let mut books = self.shared.books.lock();
         let (used, floor) = (books.used.now, books.floor);
         let needed = mem::replace(&mut books.recent_peak, used);
         drop(books);
-        let keep = floor.max(needed.saturating_add(IDLE_CACHE));
+        let keep = floor.max(needed.saturating_add(self.cache));
         let oversized = self.driver.pool_bytes().is_ok_and(|held| held > keep);
         let shrunk = if oversized { self.shrink_to(keep) } else { self.free_returned() };
         match shrunk {
@@ -129,7 +151,7 @@ impl DevicePool {
     }
 
     pub(super) fn has_lingering(&self) -> bool {
-        self.books.lock().has_lingering()
+        self.shared.books.lock().has_lingering()
     }
 
     /// Asks which dropped blocks' work is done.
@@ -140,21 +162,19 @@ impl DevicePool {
     /// Asks only as long as one of this many oldest fences has passed.
     fn collect_oldest(&self, fences: usize) {
         loop {
-            let mut fences = self.books.lock().awaited_fences(fences);
-
+            let mut fences = self.shared.books.lock().awaited_fences(fences);
             fences.retain(|fence| fence.is_over());
             if fences.is_empty() {
                 return;
             }
-            fences.iter().for_each(|fence| self.books.lock().pass(fence));
-            self.bell.ring();
+            self.shared.update(|books| fences.iter().for_each(|fence| books.pass(fence)));
         }
     }
 
     /// Runs users' destructors, which may call back into the pool. True if there were any.
     pub(super) fn drop_owners(&self) -> bool {
         let _dropping = self.dropping_owners.lock();
-        let released = mem::take(&mut self.books.lock().released);
+        let released = mem::take(&mut self.shared.books.lock().released);
         let count = released.len();
         for Leftover { address, len, mut owner, .. } in released {
             let mut release = || drop(catch_unwind(AssertUnwindSafe(|| drop(owner.take()))));
@@ -162,20 +182,20 @@ impl DevicePool {
             // The driver runs nothing once the process is exiting.
             mem::forget(owner);
         }
-        self.books.lock().foreign -= count;
+        self.shared.books.lock().foreign -= count;
         if count > 0 {
             // The janitor may be waiting for these last ones.
-            self.bell.ring();
+            self.shared.bell.ring();
         }
         count > 0
     }
 
     /// After a failure, the rest wait for the next call.
-    pub(super) fn free_returned(&self) -> Result<()> {
+    fn free_returned(&self) -> Result<()> {
         // Asking about them all would make each call slower than the last, behind one long kernel.
         self.collect_oldest(1);
         let _freeing = self.freeing.lock();
-        let next = || self.books.lock().returned.pop();
+        let next = || self.shared.books.lock().returned.pop();
         let mut outcome = Ok(());
         while let Some(block) = next() {
             // SAFETY: its block is gone, so the host has seen all work on it finish, and its
@@ -184,7 +204,7 @@ impl DevicePool {
                 Ok(()) => {}
                 Err(lost @ Error::DeviceLost { .. }) => outcome = Err(lost),
                 Err(error) => {
-                    self.books.lock().returned.push(block);
+                    self.shared.books.lock().returned.push(block);
                     return Err(error);
                 }
             }
@@ -193,14 +213,14 @@ impl DevicePool {
     }
 
     pub(super) fn is_unused(&self) -> bool {
-        let books = self.books.lock();
+        let books = self.shared.books.lock();
         books.used.now == 0 && books.foreign == 0
     }
 
     pub(crate) fn usage(&self) -> MemoryUsage {
         self.collect();
         let held = self.driver.pool_bytes().unwrap_or(0);
-        self.books.lock().used.usage(held, self.budget)
+        self.shared.books.lock().used.usage(held, self.shared.budget)
     }
 
     fn shrink_to(&self, keep: usize) -> Result<()> {
@@ -208,104 +228,70 @@ impl DevicePool {
         self.free_returned()?;
         // The driver releases only memory whose free the host has seen finish.
         self.driver.synchronize(&self.stream)?;
-        self.driver.trim(keep)
-    }
-
-    /// `granted` bytes of the same request already count as used.
-    fn check_budget(&self, books: &Books, asked: usize, granted: usize) -> Result<()> {
-        let free = self.budget.saturating_sub(books.used.now);
-        if asked <= free {
-            Ok(())
-        } else {
-            Err(self.out_of_memory(granted.saturating_add(asked), granted + free))
-        }
-    }
-
-    /// An error speaks of the whole request: `total` bytes, of which `taken` are allocated.
-    fn allocate(&self, len: usize, stream: &StreamId, total: usize, taken: usize) -> Result<u64> {
-        loop {
-            match self.driver.allocate(len, stream) {
-                Err(Error::Driver { code: OUT_OF_MEMORY, .. }) => {
-                    let free = self.driver.free_bytes().unwrap_or(0);
-                    let held = self.driver.pool_bytes().unwrap_or(0);
-                    let cached = held
-                        .saturating_sub(self.books.lock().used.now.saturating_sub(total - taken));
-                    if !self.await_lingering(len.saturating_sub(free + cached))? {
-                        return Err(self.out_of_memory(total, taken + free));
-                    }
-                }
-                outcome => return outcome,
-            }
-        }
-    }
-
-    /// Waits for some of the work on dropped blocks, if those could make up what is missing. To its
-    /// user that memory is free, so refusing would be a matter of luck.
-    fn await_lingering(&self, missing: usize) -> Result<bool> {
-        let held_back = self.books.lock().held_back();
-        let Some((fence, _)) = held_back.filter(|&(_, bytes)| bytes >= missing) else {
-            return Ok(false);
-        };
-        let used = self.books.lock().used.now;
-        self.collect();
-        if self.books.lock().used.now >= used {
-            fence.wait()?;
-            self.collect();
-        }
-        // As in `grant`.
-        let _ = self.free_returned();
-        Ok(true)
-    }
-
-    fn block(&self, address: u64, len: usize, owner: Option<Box<dyn Send + Sync>>) -> DeviceBlock {
-        let (books, bell) = (self.books.clone(), self.bell.clone());
-        DeviceBlock { address, len, owner, fences: Mutex::default(), books, bell }
-    }
-
-    fn out_of_memory(&self, asked: usize, free: usize) -> Error {
-        Error::OutOfMemory { memory: MemoryKind::Device, asked, free, budget: self.budget }
-    }
-}
-
-impl Grant<'_> {
-    pub(crate) fn extend(&mut self, more: usize) -> Result<()> {
-        let mut books = self.pool.books.lock();
-        while let Err(refusal) = self.pool.check_budget(&books, more, self.total) {
-            let used = books.used.now;
-            drop(books);
-            let waited = self.pool.await_lingering(used.saturating_add(more) - self.pool.budget)?;
-            books = self.pool.books.lock();
-            // Another thread may have collected them first.
-            if !waited && books.used.now >= used {
-                return Err(refusal);
-            }
-        }
-        books.used.add(more);
-        books.recent_peak = books.recent_peak.max(books.used.now);
-        (self.total, self.left) = (self.total + more, self.left + more);
+        self.driver.trim(keep)?;
+        self.untrimmable.store(self.driver.pool_bytes()?, Ordering::Relaxed);
         Ok(())
     }
 
-    /// Allocates on `stream`, which the caller must drain or fence before the block can drop. Without one,
-    /// users of the block need [`DevicePool::order_after_allocations`].
-    pub(crate) fn allocate(
-        &mut self,
-        len: usize,
-        stream: Option<&StreamId>,
-    ) -> Result<DeviceBlock> {
-        let pool = self.pool;
-        let taken = self.total - self.left;
-        let address = pool.allocate(len, stream.unwrap_or(&pool.stream), self.total, taken)?;
+    /// The driver's allocation alone: a [`Grant`] must have the budget for it.
+    pub(super) fn allocate(&self, len: usize, stream: Option<&StreamId>) -> Result<DeviceBlock> {
+        let address = self.driver.allocate(len, stream.unwrap_or(&self.stream))?;
         if stream.is_none() {
-            pool.allocations_on_stream.fetch_add(1, Ordering::Release);
+            self.allocations_on_stream.fetch_add(1, Ordering::Release);
         }
-        self.left -= len;
-        Ok(pool.block(address, len, None))
+        self.keep_within_budget();
+        Ok(self.block(address, len, None))
     }
-}
 
-impl Drop for Grant<'_> {
-    fn drop(&mut self) {
-        self.pool.books.lock().used.now -= self.left;
+    /// The driver may grow its pool although it has enough cached, in pieces that do not suit.
+    fn keep_within_budget(&self) {
+        let budget = self.shared.budget;
+        let held = || self.driver.pool_bytes().unwrap_or(0);
+        if budget < self.driver.info().total_memory()
+            && held() > budget.max(self.untrimmable.load(Ordering::Relaxed))
+        {
+            // The janitor will try again.
+            let _ = self.shrink_to(budget);
+        }
+    }
+
+    /// What the device and the driver's pool have to give, to a grant that has yet to allocate this.
+    pub(super) fn free_and_cached(&self, unallocated: usize) -> (usize, usize) {
+        let allocated = self.shared.books.lock().used.now - unallocated;
+        let held = self.driver.pool_bytes().unwrap_or(0);
+        (self.driver.free_bytes().unwrap_or(0), held.saturating_sub(allocated))
+    }
+
+    /// Waits for some of the work on dropped blocks, if those could make up what is missing. To its
+    /// user that memory is free, so refusing would be a matter of luck. False if nothing came of it.
+    pub(super) fn await_lingering(&self, missing: usize, terms: &Terms) -> Result<bool> {
+        let held_back = self.shared.books.lock().held_back();
+        let Some((fence, _)) = held_back.filter(|&(_, bytes)| bytes >= missing) else {
+            return Ok(false);
+        };
+        let unused = self.unused();
+        self.collect();
+        let has_freed = self.unused() > unused || terms.wait_until(&fence, terms.deadline())?;
+        self.collect();
+        self.recycle();
+        Ok(has_freed)
+    }
+
+    pub(super) fn unused(&self) -> usize {
+        self.shared.budget - self.shared.books.lock().used.now
+    }
+
+    pub(super) fn line(&self) -> &Line {
+        &self.shared.line
+    }
+
+    fn block(&self, address: u64, len: usize, owner: Option<Box<dyn Send + Sync>>) -> DeviceBlock {
+        DeviceBlock { address, len, owner, fences: Mutex::default(), pool: self.shared.clone() }
+    }
+
+    pub(super) fn out_of_memory(&self, asked: usize, free: usize) -> Error {
+        let budget = self.shared.budget;
+        let can_fit = asked <= budget.min(self.driver.info().total_memory());
+        Error::OutOfMemory { memory: MemoryKind::Device, asked, free, budget, can_fit }
     }
 }

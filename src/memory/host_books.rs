@@ -6,14 +6,17 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::bell::Bell;
+use super::line::Line;
 use super::{Gauge, MemoryUsage};
 use crate::error::{Error, MemoryKind};
-use crate::system::{Heap, Mapping};
+use crate::system::{Birth, Heap, Mapping, page_size};
 
 /// The part of the pool that its blocks share.
 pub(super) struct Shared {
     pub(super) books: Mutex<Books>,
+    pub(super) line: Line,
     pub(super) bell: Arc<Bell>,
+    pub(super) birth: Birth,
 }
 
 #[derive(Default)]
@@ -23,6 +26,8 @@ pub(super) struct Books {
     pinned: Account,
     /// Pinned and ordinary together.
     all: Account,
+    /// Ordinary bytes that would be pinned, but for the transfers that it would have stalled.
+    pub(super) deferred: usize,
 }
 
 #[derive(Default)]
@@ -31,6 +36,10 @@ struct Account {
     /// Whole regions, those still being made or released included.
     held: usize,
     used: Gauge,
+    /// What is never given back: the staging ring.
+    fixed: usize,
+    /// What `reserve` asked to be kept.
+    floor: usize,
 }
 
 impl Account {
@@ -111,6 +120,31 @@ impl Books {
         Some(mapping)
     }
 
+    /// The same for any region that a deferral left unpinned.
+    pub(super) fn promote_deferred(&mut self) -> Option<Arc<Mapping>> {
+        self.deferred = self.deferred.min(self.all.held - self.pinned.held);
+        let mapping = self.promote(0, self.deferred / 2)?;
+        self.deferred -= mapping.len();
+        Some(mapping)
+    }
+
+    pub(super) fn fix(&mut self, len: usize, pinned: bool) {
+        self.accounts(pinned).for_each(|account| account.fixed += len);
+    }
+
+    /// The floor of the pinned regions, or of the ordinary ones.
+    pub(super) fn floor(&mut self, pinned: bool) -> &mut usize {
+        if pinned { &mut self.pinned.floor } else { &mut self.all.floor }
+    }
+
+    /// Takes an idle region, unless the others would then fall under the floor.
+    pub(super) fn remove_spare(&mut self, pinned: bool, keeps_floor: bool) -> Option<Region> {
+        let floor = if keeps_floor { *self.floor(pinned) } else { 0 };
+        let heap = self.heap(pinned);
+        let idle: usize = heap.idle_regions(0).map(|(len, _)| len).sum();
+        heap.remove_idle(0, idle.saturating_sub(floor)).map(|mapping| Region { mapping, pinned })
+    }
+
     /// Counts a region as ordinary after all.
     pub(super) fn demote(&mut self, len: usize) {
         self.pinned.held -= len;
@@ -131,11 +165,15 @@ impl Books {
 
     /// `taken` bytes of the request are already counted as used.
     pub(super) fn out_of_memory(&self, asked: usize, taken: usize, pinned: bool) -> Error {
+        let Account { budget, fixed, .. } = *if pinned { &self.pinned } else { &self.all };
         Error::OutOfMemory {
             memory: if pinned { MemoryKind::Pinned } else { MemoryKind::Host },
             asked,
             free: taken + self.obtainable(pinned),
-            budget: self.usage(pinned).budget,
+            budget,
+            can_fit: asked
+                .checked_next_multiple_of(page_size())
+                .is_some_and(|len| len <= budget - fixed),
         }
     }
 }
@@ -204,12 +242,14 @@ impl HostBlock {
 
 impl Drop for HostBlock {
     fn drop(&mut self) {
+        if self.pool.birth.is_inherited() {
+            return;
+        }
         let mut books = self.pool.books.lock();
         books.heap(self.pinned).give_back(self.address, self.len);
         books.accounts(self.pinned).for_each(|account| account.used.now -= self.len);
         drop(books);
-        if self.pool.bell.is_closed() {
-            self.pool.bell.ring();
-        }
+        self.pool.line.wake_first();
+        self.pool.bell.ring();
     }
 }

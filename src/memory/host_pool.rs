@@ -6,18 +6,22 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::MemoryUsage;
+use super::accounting::Accounting;
 use super::bell::Bell;
 use super::host_books::{Admission, Books, HostBlock, Region, Shared};
+use super::line::Line;
+use super::{Activity, MemoryUsage};
 use crate::driver::SharedDriver;
-use crate::error::{Error, Result};
-use crate::settings::Settings;
-use crate::system::{HUGE_PAGE, MIB, Mapping, Touching, Workers, page_size};
+use crate::error::{Error, MemoryKind, Result};
+use crate::observe::operation;
+use crate::settings::{Settings, Sizes};
+use crate::system::sync::atomic::{AtomicUsize, Ordering};
+use crate::system::{Birth, HUGE_PAGE, MIB, Mapping, Touching, Workers, page_size};
 
 /// Blocks that miss the cache together share a region up to this size, which bounds both the
 /// number of registrations and the share lost to rounding.
@@ -29,14 +33,17 @@ const AFTER_REFUSAL: Duration = Duration::from_secs(1);
 /// What a caller wants of its blocks. It gets ordinary memory where pinned cannot be had.
 #[derive(Clone, Copy)]
 pub(crate) enum Pinning {
-    /// Pinned, growing the pinned pool by at most this many bytes.
-    UpTo(usize),
+    /// Pinned, unless that would long stall any but this many transfers, which are the caller's own.
+    Beside(usize),
     Never,
 }
 
 pub(crate) struct HostPool {
     driver: SharedDriver,
     shared: Arc<Shared>,
+    accounting: Arc<Accounting>,
+    activity: Arc<Activity>,
+    disruptive_pin: usize,
     last_refusal: Mutex<Option<Instant>>,
     /// The longest region that `reserve` has made for blocks of any size.
     reserved: AtomicUsize,
@@ -49,6 +56,7 @@ pub(crate) struct HostPool {
 pub(crate) struct Claim<'pool> {
     ready: Vec<(usize, HostBlock)>,
     coming: VecDeque<(NewRegion<'pool>, Vec<Request>)>,
+    pinning: Pinning,
 }
 
 /// A block's position in the request, and its length.
@@ -59,17 +67,34 @@ struct NewRegion<'pool> {
     pool: &'pool HostPool,
     mapping: Arc<Mapping>,
     to_pin: bool,
+    /// To be pinned in a lull instead.
+    is_deferred: bool,
     touching: Option<Touching>,
     settled: bool,
 }
 
 impl HostPool {
-    pub(super) fn new(driver: &SharedDriver, settings: &Settings, bell: &Arc<Bell>) -> Self {
+    pub(super) fn new(
+        driver: &SharedDriver,
+        settings: &Settings,
+        sizes: &Sizes,
+        bell: &Arc<Bell>,
+        accounting: &Arc<Accounting>,
+        activity: &Arc<Activity>,
+    ) -> Self {
         let books = Mutex::new(Books::new(settings.pinned_budget, settings.host_budget));
-        let shared = Arc::new(Shared { books, bell: bell.clone() });
+        let shared = Arc::new(Shared {
+            books,
+            line: Line::default(),
+            bell: bell.clone(),
+            birth: Birth::here(),
+        });
         Self {
             driver: driver.clone(),
             shared,
+            accounting: accounting.clone(),
+            activity: activity.clone(),
+            disruptive_pin: sizes.disruptive_pin,
             last_refusal: Mutex::default(),
             reserved: AtomicUsize::new(0),
             releasing: Mutex::default(),
@@ -86,16 +111,24 @@ impl HostPool {
         let mut missing: Vec<Request> = lens.enumerate().collect();
         missing.sort_by_key(|&(_, len)| Reverse(len));
         let asked = total(&missing);
-        let mut claim = Claim { ready: Vec::with_capacity(missing.len()), coming: VecDeque::new() };
+        if asked > 0 && !self.line().is_my_turn() {
+            return Err(self.out_of_memory(asked, false));
+        }
+        let mut claim =
+            Claim { ready: Vec::with_capacity(missing.len()), coming: VecDeque::new(), pinning };
 
         // A small result in a huge region would keep all of it from being released.
         let widest = asked
             .saturating_mul(8)
             .max(2 * SHARED_REGION)
             .max(self.reserved.load(Ordering::Relaxed));
-        if let Pinning::UpTo(growth) = pinning {
-            let growth = if self.was_refused_lately() { 0 } else { growth };
+        let mut is_deferred = false;
+        if let Pinning::Beside(own) = pinning {
+            let quiet_growth =
+                if self.would_stall(asked, own) { self.disruptive_pin } else { usize::MAX };
+            let growth = if self.was_refused_lately() { 0 } else { quiet_growth };
             missing = self.serve(missing, true, widest, growth, &mut claim);
+            is_deferred = total(&missing) > quiet_growth;
         }
         missing = self.serve(missing, false, widest, usize::MAX, &mut claim);
         // Gaps in regions that are in use cannot be released, but they can serve.
@@ -106,8 +139,11 @@ impl HostPool {
             let taken = asked - total(&missing);
             return Err(self.shared.books.lock().out_of_memory(asked, taken, false));
         }
-        for (region, _) in claim.coming.iter_mut().filter(|(region, _)| region.to_pin) {
-            region.touch(workers);
+        for (region, _) in &mut claim.coming {
+            region.is_deferred = is_deferred && !region.to_pin;
+            if region.to_pin {
+                region.touch(workers);
+            }
         }
         Ok(claim)
     }
@@ -120,11 +156,19 @@ impl HostPool {
         region.touch(workers);
         let whole = region.mapping.len();
         let (mut blocks, _) = region.settle(&[whole]);
+        self.shared.books.lock().fix(whole, blocks[0].is_pinned());
         Ok(blocks.remove(0))
     }
 
     /// Makes sure that the cache can serve a block of `len` bytes, or smaller ones of that sum.
     pub(crate) fn reserve(&self, len: usize, pinned: bool, workers: &Workers) -> Result<()> {
+        self.cache(len, pinned, workers)?;
+        let mut books = self.shared.books.lock();
+        *books.floor(pinned) = len.max(*books.floor(pinned));
+        Ok(())
+    }
+
+    fn cache(&self, len: usize, pinned: bool, workers: &Workers) -> Result<()> {
         let cached = self.shared.books.lock().heap(pinned).largest_free();
         if cached >= len {
             self.reserved.fetch_max(cached, Ordering::Relaxed);
@@ -139,13 +183,49 @@ impl HostPool {
 
     /// Releases every region that has no block in use.
     pub(crate) fn trim(&self) -> Result<()> {
-        let _releasing = self.releasing.lock();
         self.reserved.store(0, Ordering::Relaxed);
+        [false, true].into_iter().for_each(|pinned| *self.shared.books.lock().floor(pinned) = 0);
+        self.release_cache(false).map(drop)
+    }
+
+    /// The same without ending the reservations, whose memory it may keep. True if it released any.
+    pub(super) fn release_cache(&self, keeps_reserved: bool) -> Result<bool> {
+        let (_releasing, mut has_released) = (self.releasing.lock(), false);
         for pinned in [false, true] {
-            let next_idle = || self.shared.books.lock().remove_idle(pinned);
-            std::iter::from_fn(next_idle).try_for_each(|region| self.release(region))?;
+            let next_spare = || self.shared.books.lock().remove_spare(pinned, keeps_reserved);
+            for region in std::iter::from_fn(next_spare) {
+                self.release(region)?;
+                has_released = true;
+            }
         }
-        Ok(())
+        Ok(has_released)
+    }
+
+    pub(super) fn has_deferred(&self) -> bool {
+        self.shared.books.lock().deferred > 0
+    }
+
+    /// Pins one idle region that a download had to leave ordinary. False if it could not.
+    pub(super) fn pin_deferred(&self) -> bool {
+        // Meanwhile the region is in no heap, so nobody may be refused its room.
+        let _releasing = self.releasing.lock();
+        let promoted = self.shared.books.lock().promote_deferred();
+        promoted.is_some_and(|mapping| NewRegion::new(self, mapping, true).settle(&[]).1.is_ok())
+    }
+
+    pub(super) fn line(&self) -> &Line {
+        &self.shared.line
+    }
+
+    fn would_stall(&self, len: usize, own_transfers: usize) -> bool {
+        len > self.disruptive_pin && self.activity.has_others(own_transfers)
+    }
+
+    /// Stops counting a region.
+    fn forget(&self, len: usize, pinned: bool) {
+        self.shared.books.lock().forget(len, pinned);
+        self.accounting.shrink(MemoryKind::Host, len);
+        self.shared.line.wake_first();
     }
 
     pub(super) fn is_unused(&self) -> bool {
@@ -232,10 +312,10 @@ impl HostPool {
             Some(mapping) => mapping,
             None => {
                 let len = self.admit(needed, ideal, to_pin)?;
-                Arc::new(Mapping::new(len).inspect_err(|_| books.lock().forget(len, to_pin)).ok()?)
+                Arc::new(Mapping::new(len).inspect_err(|_| self.forget(len, to_pin)).ok()?)
             }
         };
-        Some(NewRegion { pool: self, mapping, to_pin, touching: None, settled: false })
+        Some(NewRegion::new(self, mapping, to_pin))
     }
 
     fn admit(&self, needed: usize, ideal: usize, pinned: bool) -> Option<usize> {
@@ -243,7 +323,13 @@ impl HostPool {
         loop {
             let admission = self.shared.books.lock().admit(needed, ideal, pinned);
             match admission {
-                Admission::Granted(len) => return Some(len),
+                Admission::Granted(len) if self.accounting.try_grow(MemoryKind::Host, len) => {
+                    return Some(len);
+                }
+                Admission::Granted(len) => {
+                    self.shared.books.lock().forget(len, pinned);
+                    return None;
+                }
                 Admission::Evict(region) => self.release(region).ok()?,
                 Admission::Refused => return None,
             }
@@ -263,14 +349,16 @@ impl HostPool {
                 }
             }
         }
-        self.shared.books.lock().forget(len, pinned);
+        self.forget(len, pinned);
         Ok(())
     }
 }
 
 impl Drop for HostPool {
     fn drop(&mut self) {
-        while let Some(region) = self.shared.books.lock().remove_idle(true) {
+        let next_idle = || self.shared.books.lock().remove_idle(true);
+        while let Some(region) = next_idle() {
+            self.forget(region.mapping.len(), true);
             // SAFETY: it is idle. The janitor has tried to unpin it, and the driver would not.
             unsafe { region.mapping.abandon() };
         }
@@ -281,7 +369,19 @@ fn total(requests: &[Request]) -> usize {
     requests.iter().map(|(_, len)| len).sum()
 }
 
-impl NewRegion<'_> {
+impl<'pool> NewRegion<'pool> {
+    fn new(pool: &'pool HostPool, mapping: Arc<Mapping>, to_pin: bool) -> Self {
+        Self { pool, mapping, to_pin, is_deferred: false, touching: None, settled: false }
+    }
+
+    /// Touching takes long enough for other transfers to turn up, so this asks once it is over.
+    fn defer_if_in_the_way(&mut self, own_transfers: usize) {
+        drop(self.touching.take());
+        if self.to_pin && self.pool.would_stall(self.mapping.len(), own_transfers) {
+            self.pool.shared.books.lock().demote(self.mapping.len());
+            (self.to_pin, self.is_deferred) = (false, true);
+        }
+    }
     fn touch(&mut self, workers: &Workers) {
         // SAFETY: nobody gets the memory before `settle`, which waits.
         self.touching = Some(unsafe { workers.touch(&self.mapping) });
@@ -293,12 +393,16 @@ impl NewRegion<'_> {
         drop(self.touching.take());
         let mut outcome = Ok(());
         if self.to_pin {
+            let _pinning = operation!("pin", bytes = mapping.len()).entered();
             // SAFETY: the pool unpins a region before it unmaps it.
             outcome = unsafe { pool.driver.pin(mapping.address(), mapping.len()) };
             *pool.last_refusal.lock() = outcome.is_err().then(Instant::now);
         }
         if outcome.is_err() {
             pool.shared.books.lock().demote(mapping.len());
+        }
+        if self.is_deferred {
+            pool.shared.books.lock().deferred += mapping.len();
         }
         self.settled = true;
         (pool.shared.add(Region { mapping, pinned: self.to_pin && outcome.is_ok() }, lens), outcome)
@@ -309,7 +413,7 @@ impl Drop for NewRegion<'_> {
     fn drop(&mut self) {
         if !self.settled {
             drop(self.touching.take());
-            self.pool.shared.books.lock().forget(self.mapping.len(), self.to_pin);
+            self.pool.forget(self.mapping.len(), self.to_pin);
         }
     }
 }
@@ -327,10 +431,13 @@ impl Iterator for Claim<'_> {
 
     fn next(&mut self) -> Option<Self::Item> {
         // Cached blocks come last, so that no pinning stalls their copies.
-        let Some((region, requests)) = self.coming.pop_front() else {
+        let Some((mut region, requests)) = self.coming.pop_front() else {
             return (!self.ready.is_empty()).then(|| mem::take(&mut self.ready));
         };
         let (positions, lens): (Vec<usize>, Vec<usize>) = requests.into_iter().unzip();
+        if let Pinning::Beside(own) = self.pinning {
+            region.defer_if_in_the_way(own);
+        }
         // Refused a pin, the blocks serve as ordinary memory.
         let (blocks, _) = region.settle(&lens);
         Some(positions.into_iter().zip(blocks).collect())

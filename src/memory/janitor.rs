@@ -1,18 +1,21 @@
-//! The thread that makes the driver calls which a drop must not make.
+//! The thread that makes the driver calls which a drop must not make, and those that wait for a lull.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::bell::Bell;
-use super::{DevicePool, HostPool};
+use super::{Activity, DevicePool, HostPool};
 use crate::error::Result;
 use crate::system::spawn_thread;
 
 const LINGER: Duration = Duration::from_millis(10);
 
 /// Device memory that goes unused for one whole period is given back.
-const DECAY_PERIOD: Duration = Duration::from_secs(1);
+const DECAY_PERIOD: Duration = Duration::from_millis(900);
+
+/// After this long without a call, pinning is unlikely to stall one.
+const LULL: Duration = Duration::from_millis(500);
 
 pub(super) struct Janitor {
     rounds: Rounds,
@@ -20,19 +23,16 @@ pub(super) struct Janitor {
 }
 
 #[derive(Clone)]
-struct Rounds {
-    device: Arc<DevicePool>,
-    host: Arc<HostPool>,
-    bell: Arc<Bell>,
+pub(super) struct Rounds {
+    pub(super) device: Arc<DevicePool>,
+    pub(super) host: Arc<HostPool>,
+    pub(super) activity: Arc<Activity>,
+    pub(super) bell: Arc<Bell>,
+    pub(super) idle_time: Duration,
 }
 
 impl Janitor {
-    pub(super) fn start(
-        device: &Arc<DevicePool>,
-        host: &Arc<HostPool>,
-        bell: &Arc<Bell>,
-    ) -> Result<Self> {
-        let rounds = Rounds { device: device.clone(), host: host.clone(), bell: bell.clone() };
+    pub(super) fn start(rounds: Rounds) -> Result<Self> {
         let on_thread = rounds.clone();
         let thread = spawn_thread("pinframe-janitor", move || on_thread.run())?;
         Ok(Self { rounds, thread: Some(thread) })
@@ -57,18 +57,31 @@ impl Drop for Janitor {
 // Nobody is there to hear of a failure here. What fails stays in its pool for the next round.
 impl Rounds {
     fn run(self) {
-        let mut next_decay = None;
+        // With none of these due, the thread sleeps until the bell rings.
+        let (mut decay, mut pin, mut release) = (None, None, None);
         while !self.bell.is_closed() {
-            self.sleep(next_decay);
+            let was_rung = self.sleep([decay, pin, release].into_iter().flatten().min());
             self.device.collect();
-            let _ = self.device.free_returned();
+            self.device.recycle();
             self.device.drop_owners();
             let now = Instant::now();
-            next_decay = match next_decay {
-                Some(due) if now < due => Some(due),
-                Some(_) if self.device.decay() => None,
-                _ => Some(now + DECAY_PERIOD),
-            };
+            if was_rung {
+                decay = decay.or(Some(now + DECAY_PERIOD));
+                (pin, release) =
+                    (self.host.has_deferred().then(|| now + LULL), now.checked_add(self.idle_time));
+            }
+            let is_due = |due: &mut Instant| *due <= now;
+            if decay.take_if(is_due).is_some() && !self.device.decay() {
+                decay = Some(now + DECAY_PERIOD);
+            }
+            // A transfer rings as it ends, which sets these anew.
+            if pin.take_if(is_due).is_some() && !self.activity.is_busy() && self.host.pin_deferred()
+            {
+                pin = Some(now);
+            }
+            if release.take_if(is_due).is_some() && !self.activity.is_busy() {
+                let _ = (self.device.release_cache(), self.host.release_cache(true));
+            }
         }
         // Results may outlive their device. The thread stays until the last is dropped.
         while !self.all_returned() {
@@ -82,10 +95,11 @@ impl Rounds {
         }
     }
 
-    /// The end of a kernel rings no bell, so dropped blocks that it uses are looked after by the clock.
-    fn sleep(&self, deadline: Option<Instant>) {
+    /// The end of a kernel rings no bell, so dropped blocks that it uses are looked after by the
+    /// clock. True if the bell rang.
+    fn sleep(&self, deadline: Option<Instant>) -> bool {
         let soon = self.device.has_lingering().then(|| Instant::now() + LINGER);
-        self.bell.wait(deadline.into_iter().chain(soon).min(), LINGER);
+        self.bell.wait(deadline.into_iter().chain(soon).min(), LINGER)
     }
 
     fn trim(&self) -> bool {

@@ -3,28 +3,36 @@
 //! A block that is handed out knows only its pool's books, never the driver. So dropping one makes
 //! no driver call, and cannot stall.
 
+mod accounting;
+mod activity;
 mod bell;
 mod device_block;
 mod device_books;
 mod device_pool;
+mod grant;
 mod host_books;
 mod host_pool;
 mod janitor;
+mod line;
+mod patience;
 mod pinned_buffer;
 
 use std::sync::Arc;
 
+pub use accounting::Accountant;
+pub(crate) use activity::Activity;
 pub(crate) use device_block::DeviceBlock;
-pub(crate) use device_pool::{DevicePool, Grant};
+pub(crate) use device_pool::DevicePool;
+pub(crate) use grant::{Grant, footprint};
 pub(crate) use host_books::HostBlock;
 pub(crate) use host_pool::{HostPool, Pinning};
-
 pub use pinned_buffer::PinnedBuffer;
 
-use self::janitor::Janitor;
+use self::accounting::Accounting;
+use self::janitor::{Janitor, Rounds};
 use crate::driver::SharedDriver;
 use crate::error::Result;
-use crate::settings::Settings;
+use crate::settings::{Settings, Sizes};
 
 /// Blocks start on this boundary and are padded to it, as Arrow recommends and cuDF requires.
 pub(crate) const ALIGNMENT: usize = 64;
@@ -75,14 +83,30 @@ impl Gauge {
 pub(crate) struct Pools {
     pub(crate) device: Arc<DevicePool>,
     pub(crate) host: Arc<HostPool>,
+    pub(crate) activity: Arc<Activity>,
+    accounting: Arc<Accounting>,
     _janitor: Janitor,
 }
 
 impl Pools {
-    pub(crate) fn new(driver: &SharedDriver, settings: &Settings) -> Result<Self> {
-        let bell = Arc::new(bell::Bell::default());
-        let device = Arc::new(DevicePool::new(driver, settings.device_budget, &bell)?);
-        let host = Arc::new(HostPool::new(driver, settings, &bell));
-        Ok(Self { _janitor: Janitor::start(&device, &host, &bell)?, device, host })
+    pub(crate) fn new(
+        driver: &SharedDriver,
+        settings: &Settings,
+        sizes: &Sizes,
+        accountant: Option<Arc<dyn Accountant>>,
+    ) -> Result<Self> {
+        let (bell, accounting) =
+            (Arc::new(bell::Bell::default()), Arc::new(Accounting::new(accountant)));
+        let activity = Arc::new(Activity::new(&bell));
+        let device = Arc::new(DevicePool::new(driver, settings, &bell, &accounting)?);
+        let host = Arc::new(HostPool::new(driver, settings, sizes, &bell, &accounting, &activity));
+        let rounds = Rounds {
+            device: device.clone(),
+            host: host.clone(),
+            activity: activity.clone(),
+            bell,
+            idle_time: settings.idle_time,
+        };
+        Ok(Self { _janitor: Janitor::start(rounds)?, device, host, activity, accounting })
     }
 }

@@ -1,12 +1,17 @@
 //! What the host offers: pages, limits, threads and fast copies. Nothing here knows a device.
 
+mod callers;
 mod copy;
+mod fork;
 mod heap;
 mod limits;
 mod mapping;
+pub(crate) mod sync;
 mod workers;
 
+pub(crate) use callers::Callers;
 pub(crate) use copy::Stores;
+pub(crate) use fork::{Birth, LeakedByChild};
 pub(crate) use heap::Heap;
 pub(crate) use limits::{last_level_cache, memory_limit};
 pub(crate) use mapping::{HUGE_PAGE, Mapping, page_size};

@@ -9,7 +9,8 @@ use arrow_array::ArrayRef;
 use arrow_buffer::Buffer;
 
 use super::earlier::{Earlier, HostCopies};
-use super::engine::{Engine, Flight, Underway};
+use super::engine::Engine;
+use super::flight::{Flight, Underway};
 use super::piece::Piece;
 use super::plan::{self, Extent, Member, Part};
 use super::wrap::{Checked, wrap};
@@ -105,14 +106,15 @@ impl Engine {
         let (runs, run_of) = find_runs(&windows, |window| kept(window).is_none());
         runs.iter()
             .filter_map(|run| run.block.unfinished_write())
-            .try_for_each(|write| write.wait())?;
+            .try_for_each(|write| self.terms.wait_for(&write))?;
         let extents = plan::place(runs.iter().map(Run::len), &self.sizes);
         let mut to_keep =
             earlier.map(|_| HostCopies::wanted_of(&columns, self.sizes.kept_dictionary));
 
         let underway = self.launch(Direction::Download, plan::Size::of(&extents), |flight| {
             let own_transfers = 1 + earlier.map_or(0, |earlier| earlier.underway);
-            let pinning = if options.pinned { self.pinning(own_transfers) } else { Pinning::Never };
+            let pinning =
+                if options.pinned { Pinning::Beside(own_transfers) } else { Pinning::Never };
             let landings = self.send_runs(&runs, &extents, pinning, flight)?;
             // Made while the bytes travel, and read only once they have landed.
             let on_host = |(window, run): (&Window<'_>, Option<usize>)| {
@@ -162,7 +164,7 @@ impl Engine {
             let mut pieces = Vec::new();
             for (index, block) in blocks {
                 let (extent, block) = (&extents[index], Arc::new(block));
-                if matches!(pinning, Pinning::UpTo(_)) && !block.is_pinned() {
+                if matches!(pinning, Pinning::Beside(_)) && !block.is_pinned() {
                     flight.note_fallback();
                 }
                 flight.hold(block.clone());

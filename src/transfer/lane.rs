@@ -1,7 +1,8 @@
 //! The path of a small transfer: on its caller's thread, with no hand-off.
 
-use super::piece::{Health, Piece};
+use super::piece::Piece;
 use super::ring::Slot;
+use crate::completion::Health;
 use crate::driver::{Direction, Driver, Stream};
 use crate::error::Result;
 

@@ -1,10 +1,8 @@
 //! The unit of work on the link.
 
-use std::sync::OnceLock;
-
 use super::ring::Slot;
 use crate::driver::{Direction, Driver, Span, StreamId};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// Work on the host for a staged piece, given the piece's bytes of a slot.
 type Staging = Box<dyn FnOnce(&mut [u8]) + Send>;
@@ -48,6 +46,27 @@ impl Piece {
         self.staged
     }
 
+    /// Shortens a direct piece to `len`, and gives the rest.
+    pub(super) fn split_off(&mut self, len: usize) -> Option<Self> {
+        if self.staged || self.len <= len {
+            return None;
+        }
+        let (mut room, mut rest) = (len, Vec::new());
+        self.spans.retain_mut(|span| {
+            let kept = span.len.min(room);
+            rest.extend((kept < span.len).then(|| Span {
+                host: span.host + kept,
+                device: span.device + kept as u64,
+                len: span.len - kept,
+            }));
+            (span.len, room) = (kept, room - kept);
+            kept > 0
+        });
+        self.len = len;
+        // SAFETY: its maker's promise covers each part of it.
+        Some(unsafe { Self::direct(rest) })
+    }
+
     pub(super) fn stage(&mut self, slot: &mut Slot) {
         if let Some(staging) = self.staging.take() {
             staging(&mut slot.bytes()[..self.len]);
@@ -70,28 +89,5 @@ impl Piece {
             // SAFETY: promised for the slot by the caller, and for the rest by the piece's maker.
             unsafe { driver.copy(direction, Span { host: base + span.host, ..span }, stream) }
         })
-    }
-}
-
-/// Whether copies and kernels may still be started.
-#[derive(Default)]
-pub(crate) struct Health(OnceLock<Error>);
-
-impl Health {
-    pub(crate) fn check(&self) -> Result<()> {
-        self.0.get().cloned().map_or(Ok(()), Err)
-    }
-
-    /// After a failed call, waits out whatever is still queued on the stream, so that its memory
-    /// can be released. Where even that fails, the device counts as lost: no later transfer runs,
-    /// so none can meet a stray copy in memory that it reuses.
-    pub(crate) fn drain(&self, driver: &dyn Driver, stream: &StreamId) {
-        let Err(error) = driver.synchronize(stream).or_else(|_| driver.synchronize(stream)) else {
-            return;
-        };
-        self.0.get_or_init(|| match error {
-            Error::Driver { call, code, name } => Error::DeviceLost { call, code, name },
-            other => other,
-        });
     }
 }

@@ -3,13 +3,14 @@
 //! Batches travel in groups, since a transfer of its own would cost a small batch more than its bytes.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::vec;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::engine::{Engine, Underway};
+use super::engine::Engine;
+use super::flight::Underway;
+use crate::driver::Direction;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
 use crate::system::MIB;
@@ -27,6 +28,8 @@ const LEAST_BYTES: usize = 256;
 pub(super) trait Course {
     type In;
     type Out: 'static;
+
+    const DIRECTION: Direction;
 
     /// The bytes that the source's next batch adds to those before it.
     fn size(&mut self, batch: &Self::In) -> usize;
@@ -97,16 +100,11 @@ pub(super) struct Pipeline<C: Course, Source> {
     landed: vec::IntoIter<C::Out>,
     /// Handed out after every batch that came before it.
     failure: Option<Error>,
-    engine: Arc<Engine>,
+    engine: Engine,
 }
 
 impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
-    pub(super) fn new(
-        engine: &Arc<Engine>,
-        settings: &Settings,
-        course: C,
-        source: Source,
-    ) -> Self {
+    pub(super) fn new(engine: &Engine, settings: &Settings, course: C, source: Source) -> Self {
         // Two streams in a row, and their reader, must all find room.
         let bytes = (settings.device_budget.min(settings.host_budget) / 4).clamp(1, 128 * MIB);
         Self {
@@ -124,6 +122,11 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
     }
 
     pub(super) fn next(&mut self) -> Option<Result<C::Out>> {
+        if let Err(forked) = self.engine.check_process()
+            && (self.source.is_some() || !self.underway.is_empty())
+        {
+            self.fail(forked);
+        }
         if self.landed.len() == 0 {
             self.launch_ahead();
             match self.underway.pop_front().map(|(_, group)| self.engine.wait(group)) {
@@ -200,13 +203,20 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
     }
 
     /// Launches what is waiting, or else a start of it that will go. Only a batch that fails alone,
-    /// with nothing before it under way, ends the stream.
+    /// with nothing before it under way, waits for memory or ends the stream.
     fn launch(&mut self) -> bool {
         let alone = self.waiting.iter().position(|unit| C::may_fail_on_landing(&unit.batches[0]));
         let mut count = alone.map_or(self.waiting.len(), |position| position.max(1));
+        let mut is_last_resort = false;
         loop {
-            let units = &self.waiting[..count];
-            match self.course.launch(&self.engine, units, self.underway.len()) {
+            let (units, engine) = (&self.waiting[..count], &self.engine);
+            let launch = || self.course.launch(engine, units, self.underway.len());
+            let launched = if is_last_resort {
+                engine.start(C::DIRECTION, launch)
+            } else {
+                engine.observed(C::DIRECTION, launch)
+            };
+            match launched {
                 Ok(group) => {
                     self.underway.push_back((Load::of(units), group));
                     self.waiting.drain(..count);
@@ -217,7 +227,11 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
                 Err(_) if self.course.forget() => {}
                 Err(_) if count > 1 => count /= 2,
                 Err(_) if units[0].batches.len() > 1 => self.halve_first_unit(),
+                Err(Error::OutOfMemory { .. }) if !is_last_resort => is_last_resort = true,
                 Err(error) => {
+                    if !is_last_resort {
+                        self.engine.note_failure(C::DIRECTION, &error);
+                    }
                     self.fail(error);
                     return false;
                 }

@@ -1,34 +1,73 @@
-//! A queue in which owners take turns.
+//! A queue in which owners take turns, and small items pass them.
 
 use std::collections::VecDeque;
 
+/// The bytes of small items that may pass before the owners get a turn. With the fixed cost that
+/// each is charged, they take about as long as one bulk piece.
+const PASSING_BYTES: usize = 4 << 20;
+const COST_OF_AN_ITEM: usize = 256 << 10;
+
 /// First in, first out for each owner; one item from each owner in turn.
-pub(super) struct Rotation<T>(VecDeque<(usize, VecDeque<T>)>);
+pub(super) struct Rotation<T> {
+    owners: VecDeque<(usize, VecDeque<T>)>,
+    small: VecDeque<(usize, T)>,
+    passed_bytes: usize,
+}
 
 impl<T> Rotation<T> {
     pub(super) fn new() -> Self {
-        Self(VecDeque::new())
+        Self { owners: VecDeque::new(), small: VecDeque::new(), passed_bytes: 0 }
     }
 
     pub(super) fn push(&mut self, owner: usize, item: T) {
-        match self.0.iter_mut().rfind(|(other, _)| *other == owner) {
-            Some((_, items)) => items.push_back(item),
-            None => self.0.push_back((owner, VecDeque::from([item]))),
-        }
+        self.items_of(owner).push_back(item);
+    }
+
+    /// Makes an item its owner's next.
+    pub(super) fn put_back(&mut self, owner: usize, item: T) {
+        self.items_of(owner).push_front(item);
+    }
+
+    pub(super) fn push_small(&mut self, bytes: usize, item: T) {
+        self.small.push_back((bytes, item));
     }
 
     pub(super) fn pop(&mut self) -> Option<T> {
-        let (owner, mut items) = self.0.pop_front()?;
-        let item = items.pop_front();
-        if !items.is_empty() {
-            self.0.push_back((owner, items));
+        self.pop_small().or_else(|| {
+            let (owner, mut items) = self.owners.pop_front()?;
+            let item = items.pop_front();
+            if !items.is_empty() {
+                self.owners.push_back((owner, items));
+            }
+            self.passed_bytes = 0;
+            item
+        })
+    }
+
+    /// A small item, unless it is an owner's turn.
+    pub(super) fn pop_small(&mut self) -> Option<T> {
+        if self.owners.is_empty() {
+            self.passed_bytes = 0;
         }
-        item
+        let (bytes, item) = self.small.pop_front_if(|_| self.passed_bytes < PASSING_BYTES)?;
+        self.passed_bytes += bytes + COST_OF_AN_ITEM;
+        Some(item)
+    }
+
+    fn items_of(&mut self, owner: usize) -> &mut VecDeque<T> {
+        let position =
+            self.owners.iter().rposition(|(other, _)| *other == owner).unwrap_or_else(|| {
+                self.owners.push_back((owner, VecDeque::new()));
+                self.owners.len() - 1
+            });
+        &mut self.owners[position].1
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::iter;
+
     use super::*;
 
     #[test]
@@ -37,7 +76,15 @@ mod tests {
         for (owner, item) in [(1, "a1"), (1, "a2"), (1, "a3"), (2, "b1"), (2, "b2"), (3, "c1")] {
             rotation.push(owner, item);
         }
-        let order: Vec<_> = std::iter::from_fn(|| rotation.pop()).collect();
+        let order: Vec<_> = iter::from_fn(|| rotation.pop()).collect();
         assert_eq!(order, ["a1", "b1", "c1", "a2", "b2", "a3"]);
+    }
+
+    #[test]
+    fn small_items_pass_but_starve_nobody() {
+        let mut rotation = Rotation::new();
+        (0..2).for_each(|_| rotation.push(1, 'B'));
+        (0..9).for_each(|_| rotation.push_small(768 << 10, 's'));
+        assert_eq!(iter::from_fn(|| rotation.pop()).collect::<String>(), "ssssBssssBs");
     }
 }

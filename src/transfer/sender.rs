@@ -6,20 +6,26 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
-use super::piece::{Health, Piece};
+use super::piece::Piece;
 use super::ring::Slot;
 use super::rotation::Rotation;
-use crate::completion::Ticket;
+use crate::completion::{Health, Ticket};
 use crate::driver::{Direction, Event, SharedDriver, Stream};
 use crate::error::{Error, Result};
 use crate::memory::DevicePool;
+use crate::settings::Sizes;
 use crate::system::{Workers, spawn_thread};
 
 /// Short pieces fill the window by their bytes, up to this many.
 const MAX_IN_FLIGHT: usize = 16;
+
+/// Pieces stay short for this long after a small transfer, in case of more.
+const YIELDING_FOR: Duration = Duration::from_millis(500);
 
 /// What a sender shares with the rest of its device.
 #[derive(Clone)]
@@ -35,11 +41,20 @@ pub(super) type Receipt = mpsc::Sender<Infallible>;
 
 pub(super) struct Sender {
     inbox: mpsc::Sender<Message>,
+    gauges: Arc<Gauges>,
     thread: Option<JoinHandle<()>>,
+}
+
+#[derive(Default)]
+struct Gauges {
+    queued_bytes: AtomicUsize,
+    /// Whether a small transfer has come since the sender last looked.
+    saw_small: AtomicBool,
 }
 
 struct Job {
     piece: Piece,
+    is_small: bool,
     slot: Option<Slot>,
     receipt: Option<Receipt>,
     ticket: Ticket,
@@ -69,7 +84,9 @@ struct Loop {
     inbox: mpsc::Sender<Message>,
     streams: Vec<OrderedStream>,
     next_stream: usize,
-    window: usize,
+    gauges: Arc<Gauges>,
+    sizes: Sizes,
+    latest_small: Option<Instant>,
     spare_events: Vec<Event>,
     spare_slots: Vec<Slot>,
     needs_slot: Rotation<Job>,
@@ -79,12 +96,11 @@ struct Loop {
 }
 
 impl Sender {
-    /// `window` is how many bytes to keep queued, where two pieces hold fewer.
     pub(super) fn start(
         direction: Direction,
         equipment: &Equipment,
         streams: usize,
-        window: usize,
+        sizes: &Sizes,
         slots: Vec<Slot>,
     ) -> Result<Self> {
         let driver = &equipment.driver;
@@ -93,13 +109,16 @@ impl Sender {
             Ok(OrderedStream { stream, order, allocations_seen: 0 })
         };
         let (inbox, messages) = mpsc::channel();
+        let gauges = Arc::<Gauges>::default();
         let state = Loop {
             direction,
             equipment: equipment.clone(),
             inbox: inbox.clone(),
             streams: (0..streams).map(stream).collect::<Result<_>>()?,
             next_stream: 0,
-            window,
+            gauges: gauges.clone(),
+            sizes: *sizes,
+            latest_small: None,
             spare_events: (0..MAX_IN_FLIGHT).map(|_| Event::new(driver)).collect::<Result<_>>()?,
             spare_slots: slots,
             needs_slot: Rotation::new(),
@@ -108,13 +127,36 @@ impl Sender {
             with_workers: 0,
         };
         let thread = spawn_thread("pinframe-sender", move || state.run(&messages))?;
-        Ok(Self { inbox, thread: Some(thread) })
+        Ok(Self { inbox, gauges, thread: Some(thread) })
+    }
+
+    pub(super) fn queued_bytes(&self) -> usize {
+        self.gauges.queued_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Hears of a small transfer in its direction. Only one that meets others is a reason to yield.
+    pub(super) fn note_small(&self) {
+        if self.queued_bytes() > 0 {
+            self.gauges.saw_small.store(true, Ordering::Relaxed);
+        }
     }
 
     /// Hands pieces over, each with a share of the ticket.
-    pub(super) fn send(&self, pieces: Vec<Piece>, ticket: &Ticket, receipt: Option<&Receipt>) {
-        let job =
-            |piece| Job { piece, slot: None, receipt: receipt.cloned(), ticket: ticket.split() };
+    pub(super) fn send(
+        &self,
+        pieces: Vec<Piece>,
+        ticket: &Ticket,
+        receipt: Option<&Receipt>,
+        is_small: bool,
+    ) {
+        self.gauges.queued_bytes.fetch_add(pieces.iter().map(Piece::len).sum(), Ordering::Relaxed);
+        let job = |piece| Job {
+            piece,
+            is_small,
+            slot: None,
+            receipt: receipt.cloned(),
+            ticket: ticket.split(),
+        };
         // Were the thread gone, the dropped tickets would fail the transfer.
         let _ = self.inbox.send(Message::New(pieces.into_iter().map(job).collect()));
     }
@@ -123,7 +165,10 @@ impl Sender {
 impl Drop for Sender {
     fn drop(&mut self) {
         let _ = self.inbox.send(Message::Stop);
-        let _ = self.thread.take().map(JoinHandle::join);
+        // Where no other thread could be had, this one finishes futures, and may drop the last handle.
+        let other =
+            self.thread.take().filter(|sender| sender.thread().id() != thread::current().id());
+        let _ = other.map(JoinHandle::join);
     }
 }
 
@@ -155,7 +200,10 @@ impl Loop {
     fn accept(&mut self, job: Job) {
         let needs_slot = job.piece.is_staged() && job.slot.is_none();
         let queue = if needs_slot { &mut self.needs_slot } else { &mut self.ready };
-        queue.push(job.ticket.transfer_id(), job);
+        match job.is_small {
+            true => queue.push_small(job.piece.len(), job),
+            false => queue.push(job.ticket.transfer_id(), job),
+        }
     }
 
     /// True if any job moved.
@@ -178,8 +226,8 @@ impl Loop {
     /// True if any job moved.
     fn fill_window(&mut self) -> bool {
         let mut moved = false;
-        while let Some(done) = self.has_room().then(|| self.spare_events.pop()).flatten() {
-            let Some(mut job) = self.ready.pop() else {
+        while let Some(done) = self.spare_events.pop() {
+            let Some(mut job) = self.next_job() else {
                 self.spare_events.push(done);
                 break;
             };
@@ -199,9 +247,33 @@ impl Loop {
         moved
     }
 
-    fn has_room(&self) -> bool {
-        let bytes = || self.in_flight.iter().map(|sent| sent.job.piece.len()).sum::<usize>();
-        self.in_flight.len() < 2 || bytes() < self.window
+    /// The window is two pieces, or two slots' worth of short ones. A small transfer needs no room.
+    fn next_job(&mut self) -> Option<Job> {
+        if self.gauges.saw_small.swap(false, Ordering::Relaxed) {
+            self.latest_small = Some(Instant::now());
+        }
+        self.latest_small.take_if(|at| at.elapsed() > YIELDING_FOR);
+        let yielding_piece = self.latest_small.map(|_| self.sizes.yielding_piece);
+        let bulk = || {
+            self.in_flight.iter().filter(|sent| !sent.job.is_small).map(|sent| sent.job.piece.len())
+        };
+        if bulk().count() >= 2
+            && bulk().sum::<usize>() >= 2 * yielding_piece.unwrap_or(self.sizes.slot)
+        {
+            return self.ready.pop_small();
+        }
+        let mut job = self.ready.pop()?;
+        if let Some(piece) = yielding_piece.and_then(|len| job.piece.split_off(len)) {
+            let rest = Job {
+                piece,
+                is_small: job.is_small,
+                slot: None,
+                receipt: job.receipt.clone(),
+                ticket: job.ticket.split(),
+            };
+            self.ready.put_back(job.ticket.transfer_id(), rest);
+        }
+        Some(job)
     }
 
     /// After an error, nothing of the job is left on the stream.
@@ -222,6 +294,7 @@ impl Loop {
         let Equipment { driver, health, .. } = &self.equipment;
         let stream = &self.streams[stream].stream;
         let outcome = driver.wait_event(&done).inspect_err(|_| health.drain(&**driver, stream));
+        let outcome = outcome.and_then(|()| job.ticket.status());
         self.spare_events.push(done);
         if outcome.is_ok() && self.direction == Direction::Download && job.piece.is_staged() {
             self.stage_on_worker(job);
@@ -232,6 +305,7 @@ impl Loop {
 
     fn end(&mut self, Job { piece, slot, ticket, .. }: Job, outcome: Result<()>) {
         self.spare_slots.extend(slot);
+        self.gauges.queued_bytes.fetch_sub(piece.len(), Ordering::Relaxed);
         drop(piece);
         ticket.end(outcome);
     }

@@ -14,7 +14,8 @@ use self::sealed::{Merges, Receives, Sends, Started, Via};
 use super::describe::Dictionaries;
 use super::download::DownloadOptions;
 use super::earlier::Earlier;
-use super::engine::{Engine, Underway};
+use super::engine::Engine;
+use super::flight::Underway;
 use crate::column::{
     DeviceBatch, DeviceColumn, DeviceTable, Resident, check_chunk_types, check_schemas,
 };
@@ -31,7 +32,7 @@ use crate::error::Result;
 /// No batches at all make a table with an empty schema.
 pub trait Upload: Sends<Self::Resident> {
     /// What it becomes on the device.
-    type Resident;
+    type Resident: Send + 'static;
 }
 
 /// What [`Device::download`](crate::Device::download) takes. The trait is sealed.
@@ -43,7 +44,7 @@ pub trait Upload: Sends<Self::Resident> {
 /// | [`DeviceTable`] | `Vec<RecordBatch>` |
 pub trait Download: Resident + Receives<Self::Host> {
     /// What it becomes on the host.
-    type Host;
+    type Host: Send + 'static;
 }
 
 /// What [`Device::upload_merged`](crate::Device::upload_merged) joins. The trait is sealed.
@@ -52,9 +53,9 @@ pub trait Download: Resident + Receives<Self::Host> {
 /// | --- | --- |
 /// | [`RecordBatch`] | [`DeviceBatch`] |
 /// | [`ArrayRef`] | [`DeviceColumn`] |
-pub trait UploadMerged: Merges<Self::Merged> {
+pub trait UploadMerged: Merges<Self::Merged> + Clone + Send + 'static {
     /// What they become on the device.
-    type Merged;
+    type Merged: Send + 'static;
 }
 
 pub(crate) mod sealed {
@@ -66,6 +67,9 @@ pub(crate) mod sealed {
 
     pub trait Sends<Resident> {
         fn send(&self, via: Via<'_>) -> Result<Started<Resident>>;
+
+        /// The same data, under handles of its own.
+        fn owned(&self) -> Box<dyn Sends<Resident> + Send>;
     }
 
     pub trait Merges<Merged>: Sized {
@@ -78,7 +82,7 @@ pub(crate) mod sealed {
 }
 
 macro_rules! uploads {
-    ($resident:ty, |$this:ident, $engine:ident| $body:expr, $([$($generics:tt)*] $source:ty),+ $(,)?) => {$(
+    ($resident:ty, |$this:ident, $engine:ident| $body:expr, $owned:expr, $([$($generics:tt)*] $source:ty),+ $(,)?) => {$(
         impl<$($generics)*> Upload for $source {
             type Resident = $resident;
         }
@@ -88,6 +92,11 @@ macro_rules! uploads {
                 let $this = self;
                 Ok(Started($body))
             }
+
+            fn owned(&self) -> Box<dyn Sends<$resident> + Send> {
+                let $this = self;
+                Box::new($owned)
+            }
         }
     )+};
 }
@@ -95,6 +104,7 @@ macro_rules! uploads {
 uploads!(
     DeviceBatch,
     |batch, engine| engine.upload_batches([slice::from_ref(batch)].into_iter(), None)?.map(only),
+    batch.clone(),
     [] RecordBatch,
 );
 
@@ -104,16 +114,18 @@ uploads!(
         let schema = batches.first().map_or_else(|| Arc::new(Schema::empty()), RecordBatch::schema);
         engine.upload_table(schema, batches)?
     },
+    batches.to_vec(),
     [] [RecordBatch],
     [const N: usize] [RecordBatch; N],
     [] Vec<RecordBatch>,
 );
 
-uploads!(DeviceColumn, |array, engine| engine.upload_chunks([array as &dyn Array], None)?, ['a] dyn Array + 'a);
+uploads!(DeviceColumn, |array, engine| engine.upload_chunks([array as &dyn Array], None)?, make_array(array.to_data()), ['a] dyn Array + 'a);
 
 uploads!(
     DeviceColumn,
     |array, engine| engine.upload_chunks([array as &dyn Array], None)?,
+    make_array(array.to_data()),
     [] ArrayRef,
     [] NullArray,
     [] BooleanArray,

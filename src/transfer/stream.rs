@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::iter::{FusedIterator, Map};
-use std::sync::Arc;
 use std::{error, fmt, mem};
 
 use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
@@ -12,9 +11,11 @@ use self::sealed::Yields;
 use super::describe::{Description, Dictionaries};
 use super::download::DownloadOptions;
 use super::earlier::Earlier;
-use super::engine::{Engine, Underway};
+use super::engine::Engine;
+use super::flight::Underway;
 use super::pipeline::{Course, Pipeline, Unit};
 use crate::column::{DeviceBatch, DeviceColumn, Window};
+use crate::driver::Direction;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
 
@@ -26,7 +27,7 @@ pub trait StreamItem<Batch>: Yields<Batch> {}
 
 impl<Batch, Item: Yields<Batch>> StreamItem<Batch> for Item {}
 
-mod sealed {
+pub(super) mod sealed {
     pub trait Yields<Batch> {
         fn into_batch(self) -> crate::Result<Batch>;
     }
@@ -76,6 +77,8 @@ impl Course for Up {
     type In = RecordBatch;
     type Out = DeviceBatch;
 
+    const DIRECTION: Direction = Direction::Upload;
+
     fn size(&mut self, batch: &RecordBatch) -> usize {
         Description::size_of(batch, &mut self.counted)
     }
@@ -117,6 +120,8 @@ struct Down {
 impl Course for Down {
     type In = DeviceBatch;
     type Out = RecordBatch;
+
+    const DIRECTION: Direction = Direction::Download;
 
     fn size(&mut self, batch: &DeviceBatch) -> usize {
         let (before, mut repeated) = (mem::take(&mut self.counted), 0);
@@ -162,7 +167,7 @@ pub struct UploadStream<I: Iterator>(Pipeline<Up, Batches<I, RecordBatch>>);
 pub struct DownloadStream<I: Iterator>(Pipeline<Down, Batches<I, DeviceBatch>>);
 
 impl<I: Iterator<Item: StreamItem<RecordBatch>>> UploadStream<I> {
-    pub(crate) fn new(engine: &Arc<Engine>, settings: &Settings, source: I) -> Self {
+    pub(crate) fn new(engine: &Engine, settings: &Settings, source: I) -> Self {
         Self(Pipeline::new(engine, settings, Up::default(), source.map(Yields::into_batch as _)))
     }
 
@@ -176,7 +181,7 @@ impl<I: Iterator<Item: StreamItem<RecordBatch>>> UploadStream<I> {
 }
 
 impl<I: Iterator<Item: StreamItem<DeviceBatch>>> DownloadStream<I> {
-    pub(crate) fn new(engine: &Arc<Engine>, settings: &Settings, trim: Trim, source: I) -> Self {
+    pub(crate) fn new(engine: &Engine, settings: &Settings, trim: Trim, source: I) -> Self {
         let (options, counted, earlier) = Default::default();
         Self(Pipeline::new(
             engine,

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::describe::{Description, Dictionaries, Outline};
-use super::engine::{Engine, Flight, Underway};
+use super::engine::Engine;
+use super::flight::{Flight, Underway};
 use super::piece::Piece;
 use super::plan::{self, Extent};
 use super::source::Source;
 use crate::column::{DeviceBuffer, DeviceColumn, Node};
 use crate::driver::{Direction, Span};
 use crate::error::{Error, Result};
-use crate::memory::{ALIGNMENT, Grant};
+use crate::memory::{ALIGNMENT, Grant, footprint};
 use crate::system::Stores;
 
 const SLOW_DESCRIPTION: Duration = Duration::from_millis(1);
@@ -57,9 +58,9 @@ impl Engine {
         let mut extents = plan::place(description.unsent().iter().map(Source::len), &self.sizes);
 
         self.launch(Direction::Upload, plan::Size::of(&extents), |flight| {
-            let (mut grant, mut buffers) = (self.pools.device.grant(0)?, Vec::new());
+            let (mut grant, mut buffers) = (self.pools.device.grant(&self.terms), Vec::new());
             loop {
-                match grant.extend(plan::Size::of(&extents).bytes) {
+                match grant.ensure(extents.iter().map(|extent| footprint(extent.len)).sum()) {
                     Ok(()) => self.send_extents(
                         extents,
                         description.take_unsent(),

@@ -115,6 +115,9 @@ struct State {
     violations: Vec<String>,
     counts: HashMap<Call, u64>,
     waits: HashMap<ThreadId, u64>,
+    own_calls: HashMap<ThreadId, u64>,
+    holds: usize,
+    on_copy: Option<Box<dyn Fn(Call, usize) + Send + Sync>>,
     countdown: Option<(u64, Fault)>,
     always: HashMap<Call, Fault>,
     injected: u64,
@@ -148,6 +151,24 @@ impl Strict {
         self.0.lock().waits.get(&thread::current().id()).copied().unwrap_or(0)
     }
 
+    /// The calls of all kinds that the current thread has made since the last reset.
+    pub fn own_calls(&self) -> u64 {
+        self.0.lock().own_calls.get(&thread::current().id()).copied().unwrap_or(0)
+    }
+
+    /// Until the guard is dropped or the device lost, no queued work is seen to end, as if the link
+    /// had stalled. So a test can be sure that a transfer is in flight.
+    pub fn hold_copies(&self) -> CopiesHeld {
+        self.0.lock().holds += 1;
+        CopiesHeld(self.clone())
+    }
+
+    /// Tells `observer` each copy's kind and length, in the order in which they are queued. It must
+    /// call neither this wrapper nor its device.
+    pub fn on_copy(&self, observer: impl Fn(Call, usize) + Send + Sync + 'static) {
+        self.0.lock().on_copy = Some(Box::new(observer));
+    }
+
     /// The names of pinframe's kernels that were launched so far, in alphabetical order.
     pub fn kernels(&self) -> Vec<String> {
         self.0.lock().kernels.iter().map(|name| name.to_string_lossy().into_owned()).collect()
@@ -158,6 +179,7 @@ impl Strict {
         let mut state = self.0.lock();
         state.counts.clear();
         state.waits.clear();
+        state.own_calls.clear();
     }
 
     /// Fails one call of any kind, after letting `n` pass.
@@ -225,6 +247,17 @@ impl Strict {
     }
 }
 
+/// The guard of [`Strict::hold_copies`].
+#[derive(Debug)]
+#[must_use = "copies are held only while this lives"]
+pub struct CopiesHeld(Strict);
+
+impl Drop for CopiesHeld {
+    fn drop(&mut self) {
+        self.0.0.lock().holds -= 1;
+    }
+}
+
 impl fmt::Debug for Strict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Strict").field("live", &self.live()).finish_non_exhaustive()
@@ -236,6 +269,7 @@ impl State {
     fn admit(&mut self, call: Call) -> Result<()> {
         const CALL: &str = "a driver call (injected failure)";
         *self.counts.entry(call).or_default() += 1;
+        *self.own_calls.entry(thread::current().id()).or_default() += 1;
         let due = self.countdown.take_if(|(left, _)| *left == 0).map(|(_, fault)| fault);
         if let Some((left, _)) = &mut self.countdown {
             *left -= 1;
@@ -261,6 +295,10 @@ impl State {
             self.violations.push(violation.into());
             Error::Driver { call: violation, code: 1, name: "CUDA_ERROR_INVALID_VALUE".into() }
         })
+    }
+
+    fn is_held(&self) -> bool {
+        self.holds > 0 && !self.lost
     }
 
     fn note_wait(&mut self) {

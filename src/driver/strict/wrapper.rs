@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -40,6 +41,9 @@ impl Wrapper {
 
     fn wait(&self, call: Call, work: Clock, wait: impl FnOnce() -> Result<()>) -> Result<()> {
         self.note_wait();
+        while self.state.lock().is_held() {
+            thread::sleep(Duration::from_micros(200));
+        }
         self.even_if_lost(call, || wait().map(|()| self.state.lock().rules.saw_finish(&work)))
     }
 }
@@ -106,6 +110,7 @@ impl Driver for Wrapper {
         let work = self.state.lock().rules.events.get(&event.0).cloned().unwrap_or_default();
         let admitted = self.state.lock().admit(Call::QueryEvent);
         let passed = match admitted {
+            Ok(()) if self.state.lock().is_held() => false,
             Ok(()) => self.driver.has_passed(event)?,
             // As in `even_if_lost`.
             Err(Error::DeviceLost { .. }) => self.driver.wait_event(event).is_ok(),
@@ -192,10 +197,12 @@ impl Driver for Wrapper {
     }
 
     unsafe fn copy(&self, direction: Direction, span: Span, stream: &StreamId) -> Result<()> {
-        let mut state = self.admit(match direction {
+        let call = match direction {
             Direction::Upload => Call::CopyToDevice,
             Direction::Download => Call::CopyToHost,
-        })?;
+        };
+        let mut state = self.admit(call)?;
+        state.on_copy.as_ref().inspect(|observer| observer(call, span.len));
         let verdict = state.rules.copy(span, stream.0);
         state.enforce(verdict)?;
         if let Some(delay) = state.next_delay() {

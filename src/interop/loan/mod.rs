@@ -198,7 +198,7 @@ impl<'a, On: Borrower> Loan<'a, On> {
         };
         earlier.iter().try_for_each(|fence| match &self.stream {
             Some(stream) => fence.hold_back(stream),
-            None => fence.wait(),
+            None => self.compute.engine.terms.wait_for(fence),
         })?;
         self.uses.borrow_mut().hold(block, access);
         Ok(window.len / size_of::<T>())
@@ -207,6 +207,7 @@ impl<'a, On: Borrower> Loan<'a, On> {
     fn leave_fences(&mut self) -> Result<()> {
         let Some(stream) = self.stream.take() else { return Ok(()) };
         let engine = &self.compute.engine;
+        engine.check_process()?;
         // SAFETY: the stream outlives the loan.
         match unsafe { engine.driver().borrow_stream(stream.handle()) } {
             // A capture has begun, so nothing can tell when the work ends.

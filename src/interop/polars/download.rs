@@ -14,7 +14,7 @@ use super::relayout::{check_rows, physical_type};
 use super::{Converted, Refusal};
 use crate::column::{DeviceBatch, DeviceColumn, Kept};
 use crate::error::Result;
-use crate::transfer::{DownloadOptions, Engine};
+use crate::transfer::{DownloadOptions, Engine, Underway};
 
 /// All that is known of a series before its bytes are there, so that a refusal costs no transfer.
 struct Plan {
@@ -81,10 +81,12 @@ pub(super) fn download_series(
     engine: &Engine,
     column: &DeviceColumn,
     options: &DownloadOptions,
-) -> Result<Series> {
+) -> Result<Underway<Series>> {
     let name = column.origin.as_ref().map_or("", |origin| &origin.name);
     let plan = Plan::new(&Field::new(name, column.data_type().clone(), true), &[column])?;
-    plan.series([&engine.wait(engine.download_column(column, options)?)?].into_iter())
+    Ok(engine
+        .download_column(column, options)?
+        .and_then(move |array| plan.series([&array].into_iter())))
 }
 
 pub(super) fn download_frame(
@@ -92,7 +94,7 @@ pub(super) fn download_frame(
     schema: &Schema,
     batches: &[DeviceBatch],
     options: &DownloadOptions,
-) -> Result<DataFrame> {
+) -> Result<Underway<DataFrame>> {
     if let Some(name) = repeated_name(schema.fields().iter().map(|field| &**field)) {
         return Err(Refusal("Polars refuses two columns of one name".into()).of_column(name));
     }
@@ -103,8 +105,10 @@ pub(super) fn download_frame(
     let columns = batches.iter().flat_map(DeviceBatch::columns).cloned().collect();
     let fields = schema.fields().clone();
     let name_of = move |index: usize| fields[index % fields.len()].name().clone();
-    let arrays = engine.wait(engine.download(columns, name_of, options, None)?)?;
-    assemble(&plans, &arrays, batches.iter().map(DeviceBatch::num_rows).sum())
+    let rows = batches.iter().map(DeviceBatch::num_rows).sum();
+    Ok(engine
+        .download(columns, name_of, options, None)?
+        .and_then(move |arrays| assemble(&plans, &arrays, rows)))
 }
 
 /// `arrays` holds the first batch's columns, then the second's, and so on.

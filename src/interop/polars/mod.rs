@@ -22,7 +22,7 @@ pub(crate) use self::upload::upload_merged;
 pub(crate) use self::{download::frame_of, upload::arrow_chunks};
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Resident};
 use crate::error::{Error, Result};
-use crate::transfer::{DownloadOptions, Via};
+use crate::transfer::{DownloadOptions, Started, Via};
 
 /// What [`Device::upload_polars`](crate::Device::upload_polars) takes. The trait is sealed.
 ///
@@ -30,9 +30,9 @@ use crate::transfer::{DownloadOptions, Via};
 /// | --- | --- |
 /// | [`DataFrame`] | [`DeviceTable`] |
 /// | [`Series`] or [`Column`], whose chunks are merged | [`DeviceColumn`] |
-pub trait UploadPolars: SendsPolars<Self::Resident> {
+pub trait UploadPolars: SendsPolars<Self::Resident> + Clone + Send + 'static {
     /// What it becomes on the device.
-    type Resident;
+    type Resident: Send + 'static;
 }
 
 /// What [`Device::download_polars`](crate::Device::download_polars) takes. The trait is sealed.
@@ -43,18 +43,18 @@ pub trait UploadPolars: SendsPolars<Self::Resident> {
 /// | [`DeviceColumn`] | [`Series`], with the name that it had in Polars, if any |
 pub trait DownloadPolars: Resident + ReceivesPolars<Self::Host> {
     /// What it becomes on the host.
-    type Host;
+    type Host: Send + 'static;
 }
 
 mod sealed {
     use super::*;
 
     pub trait SendsPolars<Resident> {
-        fn send_polars(&self, via: Via<'_>) -> Result<Resident>;
+        fn send_polars(&self, via: Via<'_>) -> Result<Started<Resident>>;
     }
 
     pub trait ReceivesPolars<Host> {
-        fn receive_polars(&self, via: Via<'_>, options: &DownloadOptions) -> Result<Host>;
+        fn receive_polars(&self, via: Via<'_>, options: &DownloadOptions) -> Result<Started<Host>>;
     }
 }
 
@@ -63,8 +63,8 @@ impl UploadPolars for DataFrame {
 }
 
 impl SendsPolars<DeviceTable> for DataFrame {
-    fn send_polars(&self, Via(engine): Via<'_>) -> Result<DeviceTable> {
-        upload::upload_table(engine, self)
+    fn send_polars(&self, Via(engine): Via<'_>) -> Result<Started<DeviceTable>> {
+        upload::upload_table(engine, self).map(Started)
     }
 }
 
@@ -73,8 +73,8 @@ impl UploadPolars for Column {
 }
 
 impl SendsPolars<DeviceColumn> for Column {
-    fn send_polars(&self, Via(engine): Via<'_>) -> Result<DeviceColumn> {
-        upload::upload_column(engine, self)
+    fn send_polars(&self, Via(engine): Via<'_>) -> Result<Started<DeviceColumn>> {
+        upload::upload_column(engine, self).map(Started)
     }
 }
 
@@ -83,7 +83,7 @@ impl UploadPolars for Series {
 }
 
 impl SendsPolars<DeviceColumn> for Series {
-    fn send_polars(&self, via: Via<'_>) -> Result<DeviceColumn> {
+    fn send_polars(&self, via: Via<'_>) -> Result<Started<DeviceColumn>> {
         Column::from(self.clone()).send_polars(via)
     }
 }
@@ -93,8 +93,12 @@ impl DownloadPolars for DeviceTable {
 }
 
 impl ReceivesPolars<DataFrame> for DeviceTable {
-    fn receive_polars(&self, Via(engine): Via<'_>, options: &DownloadOptions) -> Result<DataFrame> {
-        download::download_frame(engine, self.schema(), self.batches(), options)
+    fn receive_polars(
+        &self,
+        Via(engine): Via<'_>,
+        options: &DownloadOptions,
+    ) -> Result<Started<DataFrame>> {
+        download::download_frame(engine, self.schema(), self.batches(), options).map(Started)
     }
 }
 
@@ -103,8 +107,13 @@ impl DownloadPolars for DeviceBatch {
 }
 
 impl ReceivesPolars<DataFrame> for DeviceBatch {
-    fn receive_polars(&self, Via(engine): Via<'_>, options: &DownloadOptions) -> Result<DataFrame> {
+    fn receive_polars(
+        &self,
+        Via(engine): Via<'_>,
+        options: &DownloadOptions,
+    ) -> Result<Started<DataFrame>> {
         download::download_frame(engine, self.schema(), std::slice::from_ref(self), options)
+            .map(Started)
     }
 }
 
@@ -113,8 +122,12 @@ impl DownloadPolars for DeviceColumn {
 }
 
 impl ReceivesPolars<Series> for DeviceColumn {
-    fn receive_polars(&self, Via(engine): Via<'_>, options: &DownloadOptions) -> Result<Series> {
-        download::download_series(engine, self, options)
+    fn receive_polars(
+        &self,
+        Via(engine): Via<'_>,
+        options: &DownloadOptions,
+    ) -> Result<Started<Series>> {
+        download::download_series(engine, self, options).map(Started)
     }
 }
 

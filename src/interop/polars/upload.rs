@@ -13,20 +13,20 @@ use super::Refusal;
 use super::field::arrow_field;
 use super::origin::origin_of;
 use super::to_arrow::ToArrow;
-use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Origin};
+use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Origin, Tabular};
 use crate::error::Result;
-use crate::transfer::Engine;
+use crate::transfer::{Engine, Underway};
 
-pub(super) fn upload_table(engine: &Engine, frame: &DataFrame) -> Result<DeviceTable> {
+pub(super) fn upload_table(engine: &Engine, frame: &DataFrame) -> Result<Underway<DeviceTable>> {
     upload(engine, frame.columns(), &common_chunk_ends(frame))
 }
 
-pub(crate) fn upload_merged(engine: &Engine, frame: &DataFrame) -> Result<DeviceBatch> {
-    Ok(upload(engine, frame.columns(), &[frame.height()])?.into_batches().swap_remove(0))
+pub(crate) fn upload_merged(engine: &Engine, frame: &DataFrame) -> Result<Underway<DeviceBatch>> {
+    Ok(upload(engine, frame.columns(), &[frame.height()])?.map(Tabular::from_table))
 }
 
-pub(super) fn upload_column(engine: &Engine, column: &Column) -> Result<DeviceColumn> {
-    Ok(upload(engine, slice::from_ref(column), &[column.len()])?.batches()[0].columns()[0].clone())
+pub(super) fn upload_column(engine: &Engine, column: &Column) -> Result<Underway<DeviceColumn>> {
+    Ok(upload(engine, slice::from_ref(column), &[column.len()])?.map(Tabular::from_table))
 }
 
 /// The rows at which every column ends a chunk. Cutting wherever any column does would multiply the
@@ -50,7 +50,7 @@ fn common_chunk_ends(frame: &DataFrame) -> Vec<usize> {
 }
 
 /// `ends` are where the batches end. Every column must end a chunk there, or be a scalar.
-fn upload(engine: &Engine, columns: &[Column], ends: &[usize]) -> Result<DeviceTable> {
+fn upload(engine: &Engine, columns: &[Column], ends: &[usize]) -> Result<Underway<DeviceTable>> {
     let fields = columns.iter().map(|column| arrow_field(column.name(), column.dtype()));
     let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
     let lens: Vec<usize> =
@@ -68,17 +68,19 @@ fn upload(engine: &Engine, columns: &[Column], ends: &[usize]) -> Result<DeviceT
     // While the bytes travel.
     drop((converter, chunks));
     let origins: Vec<_> = columns.iter().map(origin_of).collect();
-    let mut resident = engine.wait(underway)?.into_iter();
-    let batch = |(batch, &len): (usize, &usize)| {
-        let columns = origins.iter().zip(&mut resident).map(|(origin, mut column)| {
-            column.origin = Some(Arc::new(Origin { batch, ..origin.clone() }));
-            column
-        });
-        // SAFETY: each column was converted to its field's type, and has `len` rows.
-        unsafe { DeviceBatch::new(schema.clone(), columns.collect(), len) }
-    };
-    let batches = lens.iter().enumerate().map(batch).collect();
-    Ok(DeviceTable::of_checked(schema, batches))
+    Ok(underway.map(move |resident| {
+        let mut resident = resident.into_iter();
+        let batch = |(batch, &len): (usize, &usize)| {
+            let columns = origins.iter().zip(&mut resident).map(|(origin, mut column)| {
+                column.origin = Some(Arc::new(Origin { batch, ..origin.clone() }));
+                column
+            });
+            // SAFETY: each column was converted to its field's type, and has `len` rows.
+            unsafe { DeviceBatch::new(schema.clone(), columns.collect(), len) }
+        };
+        let batches = lens.iter().enumerate().map(batch).collect();
+        DeviceTable::of_checked(schema, batches)
+    }))
 }
 
 /// A column's rows, handed out from the front as Arrow arrays.

@@ -1,0 +1,44 @@
+//! Whether a device can still be used.
+
+use std::sync::OnceLock;
+
+use crate::driver::{Driver, StreamId};
+use crate::error::{Error, Result};
+use crate::system::Birth;
+
+pub(crate) struct Health {
+    loss: OnceLock<Error>,
+    birth: Birth,
+}
+
+impl Health {
+    pub(crate) fn new() -> Self {
+        Self { loss: OnceLock::new(), birth: Birth::here() }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        self.birth.check()?;
+        self.loss.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Any call can be the first to hear that the device is lost.
+    pub(crate) fn note(&self, error: &Error) {
+        if matches!(error, Error::DeviceLost { .. }) && self.loss.set(error.clone()).is_ok() {
+            tracing::warn!(target: "pinframe", %error);
+        }
+    }
+
+    /// After a failed call, waits out whatever is still queued on the stream, so that its memory
+    /// can be released. Where even that fails, the device counts as lost: nothing later runs, so
+    /// nothing can meet a stray copy in memory that it reuses.
+    pub(crate) fn drain(&self, driver: &dyn Driver, stream: &StreamId) {
+        match driver.synchronize(stream).or_else(|_| driver.synchronize(stream)) {
+            Ok(()) => {}
+            Err(Error::Driver { call, code, name }) => {
+                self.note(&Error::DeviceLost { call, code, name })
+            }
+            Err(lost @ Error::DeviceLost { .. }) => self.note(&lost),
+            Err(other) => _ = self.loss.set(other),
+        }
+    }
+}

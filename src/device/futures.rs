@@ -1,0 +1,207 @@
+//! The calls that wait, as futures.
+
+use std::sync::Arc;
+
+use arrow_schema::DataType;
+use tracing::{Dispatch, Span, dispatcher};
+
+use super::{Concat, Device};
+use crate::column::{DeviceColumn, Resident};
+use crate::completion::{Cancellation, Promise, Terms, Transfer};
+use crate::compute::{DeviceMatrix, FillValue, MatrixOptions};
+use crate::error::Result;
+use crate::transfer::{Download, DownloadOptions, Underway, Upload, UploadMerged, Via};
+
+/// Each of these only clones its arguments' handles and enqueues. A background thread then does what
+/// the blocking call of the same name does, with the same result and the same errors.
+impl Device {
+    /// Runs any sequence of blocking calls in the background, as one [`Transfer`].
+    ///
+    /// Make them on the handle that `calls` is given. Once the transfer is dropped, calls on that
+    /// handle and its clones fail with [`Cancelled`](crate::Error::Cancelled). A panic becomes
+    /// [`Internal`](crate::Error::Internal).
+    ///
+    /// ```
+    /// # use pinframe::arrow_array::{BooleanArray, Int64Array};
+    /// let device = pinframe::Device::auto()?;
+    /// let kept = device.spawn(|device| {
+    ///     let numbers = device.upload(&Int64Array::from(vec![1, 2, 3]))?;
+    ///     let mask = device.upload(&BooleanArray::from(vec![true, false, true]))?;
+    ///     device.download(&device.filter(&numbers, &mask)?)
+    /// });
+    /// assert_eq!(kept.wait()?.len(), 2); // or `kept.await?`
+    /// # Ok::<(), pinframe::Error>(())
+    /// ```
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        calls: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Transfer<T> {
+        self.in_background(|device, promise| {
+            let outcome = device.engine.terms.check().and_then(|()| calls(&device));
+            device.conclude(promise, outcome);
+        })
+    }
+
+    /// [`Device::upload`] as a future.
+    pub fn upload_async<S: Upload + ?Sized>(&self, source: &S) -> Transfer<S::Resident> {
+        let source = source.owned();
+        self.transfer(move |device| device.start_upload(|via| source.send(via)))
+    }
+
+    /// [`Device::upload_merged`] as a future.
+    pub fn upload_merged_async<C: UploadMerged>(&self, chunks: &[C]) -> Transfer<C::Merged> {
+        let chunks = chunks.to_vec();
+        self.transfer(move |device| device.start_upload(|via| C::merge(&chunks, via)))
+    }
+
+    /// [`Device::download`] as a future.
+    pub fn download_async<R: Download>(&self, resident: &R) -> Transfer<R::Host> {
+        self.download_with_async(resident, &DownloadOptions::new())
+    }
+
+    /// [`Device::download_with`] as a future.
+    pub fn download_with_async<R: Download>(
+        &self,
+        resident: &R,
+        options: &DownloadOptions,
+    ) -> Transfer<R::Host> {
+        let (resident, options) = (resident.clone(), options.clone());
+        self.transfer(move |device| {
+            device
+                .start_download(&resident, |resident, via: Via<'_>| resident.receive(via, &options))
+        })
+    }
+
+    /// [`Device::concat`] as a future.
+    pub fn concat_async<C: Concat>(&self, chunks: &[C]) -> Transfer<C> {
+        let chunks = chunks.to_vec();
+        self.spawn(move |device| device.concat(&chunks))
+    }
+
+    /// [`Device::contiguous`] as a future.
+    pub fn contiguous_async<R: Resident>(&self, resident: &R) -> Transfer<R::Contiguous> {
+        self.spawn_on(resident, Self::contiguous)
+    }
+
+    /// [`Device::take`] as a future.
+    pub fn take_async<R: Resident>(
+        &self,
+        resident: &R,
+        indices: &DeviceColumn,
+    ) -> Transfer<R::Contiguous> {
+        let indices = indices.clone();
+        self.spawn_on(resident, move |device, resident| device.take(resident, &indices))
+    }
+
+    /// [`Device::filter`] as a future.
+    pub fn filter_async<R: Resident>(&self, resident: &R, mask: &DeviceColumn) -> Transfer<R> {
+        let mask = mask.clone();
+        self.spawn_on(resident, move |device, resident| device.filter(resident, &mask))
+    }
+
+    /// [`Device::null_count`] as a future.
+    pub fn null_count_async(&self, column: &DeviceColumn) -> Transfer<usize> {
+        self.spawn_on(column, Self::null_count)
+    }
+
+    /// [`Device::fill_null`] as a future.
+    pub fn fill_null_async<R: Resident>(
+        &self,
+        resident: &R,
+        value: impl Into<FillValue>,
+    ) -> Transfer<R> {
+        let value = value.into();
+        self.spawn_on(resident, move |device, resident| device.fill_null(resident, value))
+    }
+
+    /// [`Device::cast`] as a future.
+    pub fn cast_async<R: Resident>(&self, resident: &R, to: &DataType) -> Transfer<R> {
+        let to = to.clone();
+        self.spawn_on(resident, move |device, resident| device.cast(resident, &to))
+    }
+
+    /// [`Device::shrink`] as a future.
+    pub fn shrink_async<R: Resident>(&self, resident: &R) -> Transfer<R> {
+        self.spawn_on(resident, Self::shrink)
+    }
+
+    /// [`Device::matrix`] as a future.
+    pub fn matrix_async(
+        &self,
+        resident: &impl Resident,
+        options: &MatrixOptions,
+    ) -> Transfer<DeviceMatrix> {
+        let options = options.clone();
+        self.spawn_on(resident, move |device, resident| device.matrix(resident, &options))
+    }
+
+    /// [`Device::wait_for`] as a future.
+    pub fn wait_for_async(&self, resident: &impl Resident) -> Transfer<()> {
+        self.spawn_on(resident, |device, resident| device.wait_for(resident))
+    }
+
+    fn spawn_on<R: Resident, T: Send + 'static>(
+        &self,
+        resident: &R,
+        call: impl FnOnce(&Self, &R) -> Result<T> + Send + 'static,
+    ) -> Transfer<T> {
+        let resident = resident.clone();
+        self.spawn(move |device| call(device, &resident))
+    }
+
+    /// A transfer has a thread while it is handed over and while its result is made, and none between.
+    pub(super) fn transfer<T: Send + 'static>(
+        &self,
+        start: impl FnOnce(&Self) -> Result<Underway<T>> + Send + 'static,
+    ) -> Transfer<T> {
+        self.in_background(|device, promise| {
+            let underway = match start(&device) {
+                Ok(underway) => underway,
+                Err(error) => return device.conclude(promise, Err(error)),
+            };
+            let (callers, has_landed) = (device.engine.callers.clone(), underway.has_landed());
+            let finish = move |underway| {
+                let outcome = device.engine.wait(underway);
+                device.conclude(promise, outcome);
+            };
+            match has_landed {
+                true => finish(underway),
+                // Without a thread for it, the sender's has to do.
+                false => underway
+                    .when_landed(move |underway| callers.end(Box::new(|_| finish(underway)))),
+            }
+        })
+    }
+
+    /// Gives `call` a handle that dropping the result cancels, and the caller's place in `tracing`.
+    fn in_background<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(Self, Promise<T>) + Send + 'static,
+    ) -> Transfer<T> {
+        let cancellation = Arc::<Cancellation>::default();
+        let (transfer, promise) = Transfer::new(cancellation.clone());
+        if let Err(forked) = self.engine.check_process() {
+            promise.keep(Err(forked));
+            return transfer;
+        }
+        let device =
+            self.on_terms(Terms { cancellation: Some(cancellation), ..self.engine.terms.clone() });
+        let (subscriber, parent) = (dispatcher::get_default(Dispatch::clone), Span::current());
+        self.engine.callers.start(Box::new(move |has_thread| match has_thread {
+            Ok(()) if parent.is_none() && subscriber.is::<tracing::subscriber::NoSubscriber>() => {
+                call(device, promise)
+            }
+            Ok(()) => {
+                dispatcher::with_default(&subscriber, || parent.in_scope(|| call(device, promise)))
+            }
+            Err(error) => promise.keep(Err(error)),
+        }));
+        transfer
+    }
+
+    /// The handle goes first, so that whoever wakes may be the one to close the device.
+    fn conclude<T>(self, promise: Promise<T>, outcome: Result<T>) {
+        drop(self);
+        promise.keep(outcome);
+    }
+}

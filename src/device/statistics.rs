@@ -1,0 +1,95 @@
+//! Seeing inside a device.
+
+use super::Device;
+use crate::error::Result;
+use crate::memory::MemoryUsage;
+use crate::transfer::Traffic;
+
+/// A device's memory and traffic at one moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// Device memory. Its budget bounds `used`, and the cache is trimmed to stay within it.
+    pub device: MemoryUsage,
+    /// Pinned host memory, the staging ring included. Its budget bounds `used + cached`.
+    pub pinned: MemoryUsage,
+    /// All host memory, the pinned included. Its budget bounds `used + cached`.
+    pub host: MemoryUsage,
+    /// The bytes of the device that no process holds.
+    pub free_device_memory: usize,
+    /// Uploads so far, and now.
+    pub uploads: Traffic,
+    /// Downloads so far, and now.
+    pub downloads: Traffic,
+    /// Transfers that wanted pinned memory and completed, more slowly, with ordinary memory:
+    /// the budget was spent, the driver refused, or pinning would have stalled other transfers.
+    pub pin_fallbacks: u64,
+    /// Calls that wait for memory now.
+    pub waiting_for_memory: usize,
+    /// False once a call has found the device lost, and in a forked child.
+    pub is_healthy: bool,
+}
+
+impl Device {
+    /// Memory and traffic now; all zero in a forked child. It asks the driver, which can block behind
+    /// pinning.
+    pub fn statistics(&self) -> Statistics {
+        let engine = &self.engine;
+        if engine.check_process().is_err() {
+            return Statistics::default();
+        }
+        let (pools, totals) = (&engine.pools, engine.totals());
+        let ([uploads, downloads], free) = (totals.traffic, engine.driver().free_bytes());
+        Statistics {
+            device: pools.device.usage(),
+            pinned: pools.host.usage(true),
+            host: pools.host.usage(false),
+            free_device_memory: free.inspect_err(|error| engine.health().note(error)).unwrap_or(0),
+            uploads,
+            downloads,
+            pin_fallbacks: totals.pin_fallbacks,
+            waiting_for_memory: pools.waiters(),
+            is_healthy: engine.health().check().is_ok(),
+        }
+    }
+
+    /// Asks the driver whether the device still works, which can block behind pinning.
+    ///
+    /// # Errors
+    /// [`DeviceLost`](crate::Error::DeviceLost), as after anyone's kernel has faulted, and
+    /// [`Forked`](crate::Error::Forked).
+    pub fn health(&self) -> Result<()> {
+        let health = self.engine.health();
+        health.check()?;
+        self.engine.pools.device.probe(health);
+        health.check()
+    }
+
+    /// Sets the `metrics` gauges from [`Device::statistics`]. Call it before each scrape; counters and
+    /// histograms need no such call.
+    #[cfg(feature = "metrics")]
+    pub fn record_metrics(&self) {
+        let (now, device) = (self.statistics(), self.info().selector().to_string());
+        let set = |name: &'static str, labels: &[(&'static str, &'static str)], value: usize| {
+            let labels = labels.iter().map(|&(key, text)| metrics::Label::new(key, text));
+            let labels: Vec<_> =
+                [metrics::Label::new("device", device.clone())].into_iter().chain(labels).collect();
+            metrics::gauge!(name, labels).set(value as f64);
+        };
+        for (memory, usage) in [("device", now.device), ("pinned", now.pinned), ("host", now.host)]
+        {
+            for (state, bytes) in
+                [("used", usage.used), ("cached", usage.cached), ("budget", usage.budget)]
+            {
+                set("pinframe_memory_bytes", &[("memory", memory), ("state", state)], bytes);
+            }
+        }
+        for (direction, traffic) in [("upload", now.uploads), ("download", now.downloads)] {
+            set("pinframe_transfers_in_flight", &[("direction", direction)], traffic.in_flight);
+            set("pinframe_queued_bytes", &[("direction", direction)], traffic.queued_bytes);
+        }
+        set("pinframe_free_device_memory_bytes", &[], now.free_device_memory);
+        set("pinframe_waiting_for_memory", &[], now.waiting_for_memory);
+        set("pinframe_healthy", &[], now.is_healthy.into());
+    }
+}

@@ -1,0 +1,88 @@
+//! One call's share of the device's budget.
+
+use super::{DeviceBlock, DevicePool};
+use crate::completion::Terms;
+use crate::driver::{OUT_OF_MEMORY, StreamId};
+use crate::error::{Error, MemoryKind, Result};
+
+/// What an allocation really takes: the driver hands out nothing smaller.
+pub(crate) fn footprint(len: usize) -> usize {
+    len.checked_next_multiple_of(512).unwrap_or(usize::MAX)
+}
+
+/// The call allocates from it as it goes. An error speaks of the whole call.
+pub(crate) struct Grant<'pool> {
+    pool: &'pool DevicePool,
+    terms: Terms,
+    total: usize,
+    left: usize,
+}
+
+impl<'pool> Grant<'pool> {
+    pub(super) fn new(pool: &'pool DevicePool, terms: Terms) -> Self {
+        Self { pool, terms, total: 0, left: 0 }
+    }
+
+    /// Makes sure of room for allocations whose footprints come to this much.
+    pub(crate) fn ensure(&mut self, bytes: usize) -> Result<()> {
+        let (pool, more) = (self.pool, bytes.saturating_sub(self.left));
+        if more == 0 {
+            return Ok(());
+        }
+        let refusal =
+            |free: usize| pool.out_of_memory(self.total.saturating_add(more), self.total + free);
+        // A call that has begun may finish.
+        if self.total == 0 && !pool.line().is_my_turn() {
+            return Err(refusal(0));
+        }
+        while let Err(free) = pool.shared.take(more) {
+            // Another thread may have collected the lingering blocks first.
+            if !pool.await_lingering(more - free, &self.terms)? && pool.unused() <= free {
+                return Err(refusal(free));
+            }
+        }
+        if !pool.shared.accounting.try_grow(MemoryKind::Device, more) {
+            pool.shared.books.lock().used.now -= more;
+            return Err(refusal(0));
+        }
+        (self.total, self.left) = (self.total + more, self.left + more);
+        Ok(())
+    }
+
+    /// Allocates on `stream`, which the caller must drain or fence before the block can drop.
+    /// Without one, users of the block need [`DevicePool::order_after_allocations`].
+    pub(crate) fn allocate(
+        &mut self,
+        len: usize,
+        stream: Option<&StreamId>,
+    ) -> Result<DeviceBlock> {
+        self.ensure(footprint(len))?;
+        loop {
+            match self.pool.allocate(len, stream) {
+                Err(Error::Driver { code: OUT_OF_MEMORY, .. }) => {
+                    let (free, cached) = self.pool.free_and_cached(self.left);
+                    if !self.pool.await_lingering(len.saturating_sub(free + cached), &self.terms)? {
+                        return Err(self
+                            .pool
+                            .out_of_memory(self.total, self.total - self.left + free));
+                    }
+                }
+                outcome => return outcome.inspect(|_| self.left -= footprint(len)),
+            }
+        }
+    }
+
+    /// Hears that the call has dropped blocks of this footprint, and hands them to the driver.
+    pub(crate) fn recycle(&mut self, bytes: usize) {
+        self.total -= bytes;
+        self.pool.recycle();
+    }
+}
+
+impl Drop for Grant<'_> {
+    fn drop(&mut self) {
+        if self.left > 0 {
+            self.pool.shared.update(|books| books.used.now -= self.left);
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! The course that each transfer takes: handed over, under way, and landed.
+
+use std::sync::{Arc, mpsc};
+
+use tracing::field::Empty;
+
+use super::engine::Engine;
+use super::lane::Lane;
+use super::piece::Piece;
+use super::plan::Size;
+use super::sender::Receipt;
+use super::traffic::Tally;
+use crate::completion::{Completion, Ticket};
+use crate::driver::{Direction, StreamId};
+use crate::error::{Error, Result};
+use crate::memory::padded;
+use crate::observe::{Operation, operation};
+
+/// One transfer while its pieces are handed over.
+pub(super) struct Flight<'engine> {
+    engine: &'engine Engine,
+    ticket: Ticket,
+    /// A small transfer is one piece. It takes a lane, or else passes the sender's queue.
+    is_small: bool,
+    lane: Option<Lane>,
+    staged_piece_len: usize,
+    tally: Tally,
+}
+
+/// A transfer that is handed over. Dropping it stops what is not yet sent, and its memory is released
+/// once the rest has ended.
+#[must_use]
+pub(crate) struct Underway<T> {
+    completion: Completion,
+    tally: Tally,
+    operation: Option<Operation>,
+    finish: Box<dyn FnOnce() -> Result<T> + Send>,
+}
+
+impl<T: 'static> Underway<T> {
+    pub(crate) fn has_landed(&self) -> bool {
+        self.completion.is_done()
+    }
+
+    /// Gives itself to `next` once it has landed. That may be on a sender's thread, so `next` must
+    /// only hand it on.
+    pub(crate) fn when_landed(self, next: impl FnOnce(Self) + Send + 'static) {
+        self.completion.watcher().when_done(|| next(self));
+    }
+
+    /// Adds a step to the making of the result.
+    pub(crate) fn map<U>(self, step: impl FnOnce(T) -> U + Send + 'static) -> Underway<U> {
+        self.and_then(|made| Ok(step(made)))
+    }
+
+    /// Adds one that can fail.
+    pub(crate) fn and_then<U>(
+        self,
+        step: impl FnOnce(T) -> Result<U> + Send + 'static,
+    ) -> Underway<U> {
+        let Self { completion, tally, operation, finish } = self;
+        Underway { completion, tally, operation, finish: Box::new(|| finish().and_then(step)) }
+    }
+}
+
+impl Engine {
+    /// Starts a call's transfer, waiting for memory as the terms allow.
+    pub(crate) fn start<T>(
+        &self,
+        direction: Direction,
+        launch: impl FnMut() -> Result<Underway<T>>,
+    ) -> Result<Underway<T>> {
+        self.check_process()?;
+        self.observed(direction, || self.patiently(launch))
+            .inspect_err(|error| self.note_failure(direction, error))
+    }
+
+    pub(super) fn note_failure(&self, direction: Direction, error: &Error) {
+        self.health().note(error);
+        self.counters.failure(direction, error);
+    }
+
+    /// Makes a transfer show from before its description until it has landed.
+    pub(super) fn observed<T>(
+        &self,
+        direction: Direction,
+        launch: impl FnOnce() -> Result<Underway<T>>,
+    ) -> Result<Underway<T>> {
+        let device = self.driver().info().selector();
+        let operation = match direction {
+            Direction::Upload => operation!("upload", %device, bytes = Empty),
+            Direction::Download => operation!("download", %device, bytes = Empty),
+        };
+        let underway = operation.span.in_scope(launch)?;
+        operation.span.record("bytes", underway.tally.bytes());
+        Ok(Underway { operation: Some(operation), ..underway })
+    }
+
+    /// `board` allocates and sends, and gives what will make the result once all has landed. If it
+    /// fails, this waits for whatever it had sent.
+    pub(super) fn launch<T, Finish: FnOnce() -> T + Send + 'static>(
+        &self,
+        direction: Direction,
+        Size { bytes, extents }: Size,
+        board: impl FnOnce(&mut Flight<'_>) -> Result<Finish>,
+    ) -> Result<Underway<T>> {
+        self.health().check()?;
+
+        let is_small = extents == 1 && bytes < self.ring.lane_len().min(self.sizes.large_buffer);
+        if is_small {
+            self.senders[direction as usize].note_small();
+        }
+        let lane = if is_small { self.lanes.lock().pop() } else { None };
+        // A few pieces even of a modest transfer, so that staging and sending overlap.
+        let staged_piece_len = padded(bytes / 6).clamp(self.ring.lane_len(), self.ring.slot_len);
+        let (completion, ticket) = Completion::new(self.terms.cancellation.clone());
+        ticket.hold(Arc::new(self.pools.activity.start(direction)));
+        let tally = Tally::new(direction);
+        let mut flight = Flight { engine: self, ticket, is_small, lane, staged_piece_len, tally };
+
+        let boarded = board(&mut flight);
+        let Flight { ticket, lane, mut tally, .. } = flight;
+        self.lanes.lock().extend(lane);
+        tally.fell_back |= tally.staged_bytes > 0 && !self.ring_is_pinned;
+        ticket.end(boarded.as_ref().map(drop).map_err(Clone::clone));
+        match boarded {
+            Ok(finish) => Ok(Underway {
+                completion,
+                tally,
+                operation: None,
+                finish: Box::new(|| Ok(finish())),
+            }),
+            Err(error) => Err(completion.wait().err().unwrap_or(error)),
+        }
+    }
+
+    /// Blocks until the transfer has landed.
+    pub(crate) fn wait<T>(&self, underway: Underway<T>) -> Result<T> {
+        let Underway { completion, tally, operation, finish } = underway;
+        let _operation = operation.map(Operation::entered);
+        if tally.handed_off {
+            self.driver().note_wait();
+        }
+        let outcome = completion.wait().and_then(|()| finish());
+        match &outcome {
+            Ok(_) => self.counters.success(&tally),
+            Err(error) => self.note_failure(tally.direction, error),
+        }
+        outcome
+    }
+}
+
+impl Flight<'_> {
+    /// Keeps memory alive until the device is done with this transfer, whatever the caller drops.
+    pub(super) fn hold(&self, memory: Arc<dyn Send + Sync>) {
+        self.ticket.hold(memory);
+    }
+
+    /// The stream that a small transfer has to itself. [`Flight::send`] drains it.
+    pub(super) fn own_stream(&self) -> Option<&StreamId> {
+        self.lane.as_ref().map(|lane| &*lane.stream)
+    }
+
+    pub(super) fn staged_piece_len(&self) -> usize {
+        self.staged_piece_len
+    }
+
+    /// Notes that this transfer wanted pinned memory and got ordinary.
+    pub(super) fn note_fallback(&mut self) {
+        self.tally.fell_back = true;
+    }
+
+    /// Hands pieces over. An error, perhaps an earlier piece's, means that the rest need not follow.
+    pub(super) fn send(&mut self, pieces: Vec<Piece>) -> Result<()> {
+        self.dispatch(pieces, None)
+    }
+
+    /// The same, and returns once the driver has the pieces, so that they run while it is stalled.
+    pub(super) fn send_to_driver(&mut self, pieces: Vec<Piece>) -> Result<()> {
+        let (receipt, all_returned) = mpsc::channel();
+        self.dispatch(pieces, Some(receipt))?;
+        let Err(mpsc::RecvError) = all_returned.recv();
+        self.ticket.status()
+    }
+
+    fn dispatch(&mut self, pieces: Vec<Piece>, receipt: Option<Receipt>) -> Result<()> {
+        let Self { engine, tally, .. } = self;
+        for piece in &pieces {
+            let path =
+                if piece.is_staged() { &mut tally.staged_bytes } else { &mut tally.direct_bytes };
+            *path += piece.len() as u64;
+        }
+        if let Some(lane) = &mut self.lane {
+            let carry =
+                |piece| lane.carry(piece, tally.direction, &**engine.driver(), engine.health());
+            return pieces.into_iter().try_for_each(carry);
+        }
+        tally.handed_off = true;
+        engine.senders[tally.direction as usize].send(
+            pieces,
+            &self.ticket,
+            receipt.as_ref(),
+            self.is_small,
+        );
+        self.ticket.status()
+    }
+}
