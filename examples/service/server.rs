@@ -1,0 +1,163 @@
+//! The routes.
+//!
+//! No handler cancels anything by name. When a client hangs up, axum drops the handler's future,
+//! and with it the transfer that it awaits.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::extract::{Path, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use futures::{FutureExt, stream};
+use metrics_exporter_prometheus::PrometheusHandle;
+use parking_lot::Mutex;
+use pinframe::{Device, DeviceTable, WhenShort};
+use tokio::net::TcpListener;
+use tokio::task::spawn_blocking;
+
+use super::bodies::Bodies;
+use super::ipc;
+use super::refusal::Refusal;
+
+/// What clients may take. The device's own budgets bound the tables and the responses.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    /// Bytes in one request's body.
+    pub(crate) max_body: usize,
+    /// Bytes in all bodies at once. No less than `max_body`.
+    pub(crate) body_memory: usize,
+    pub(crate) max_tables: usize,
+    /// Bytes in a table's name.
+    pub(crate) max_name: usize,
+    /// How long a request waits for each kind of memory.
+    pub(crate) patience: Duration,
+    /// How long a client may pause inside a body, or hold up the shutdown.
+    pub(crate) grace: Duration,
+}
+
+impl Limits {
+    pub(crate) fn new(max_body: usize) -> Self {
+        Self {
+            max_body,
+            body_memory: 4 * max_body,
+            max_tables: 1024,
+            max_name: 128,
+            patience: Duration::from_secs(5),
+            grace: Duration::from_secs(10),
+        }
+    }
+}
+
+struct Service {
+    device: Device,
+    tables: Mutex<HashMap<String, DeviceTable>>,
+    bodies: Bodies,
+    limits: Limits,
+    metrics: PrometheusHandle,
+}
+
+type Shared = State<Arc<Service>>;
+
+/// Serves until `stop`, and then until the requests under way end or their grace does.
+pub(crate) async fn serve(
+    listener: TcpListener,
+    device: &Device,
+    limits: Limits,
+    metrics: PrometheusHandle,
+    stop: impl Future<Output = ()> + Send + 'static,
+) -> io::Result<()> {
+    let device = device.when_short(WhenShort::WaitFor(limits.patience));
+    let bodies = Bodies::new(limits);
+    let routes = Router::new()
+        .route("/tables/{name}", get(get_table).put(put_table).delete(delete_table))
+        .route("/metrics", get(get_metrics))
+        .route("/health", get(get_health))
+        .with_state(Arc::new(Service {
+            device,
+            tables: Mutex::default(),
+            bodies,
+            limits,
+            metrics,
+        }));
+
+    let stop = stop.shared();
+    tokio::select! {
+        outcome = axum::serve(listener, routes).with_graceful_shutdown(stop.clone()) => outcome,
+        () = stop.then(|()| tokio::time::sleep(limits.grace)) => Ok(()),
+    }
+}
+
+async fn put_table(
+    State(service): Shared,
+    Path(name): Path<String>,
+    body: Body,
+) -> Result<StatusCode, Refusal> {
+    let Limits { max_name, max_tables, .. } = service.limits;
+    if name.len() > max_name {
+        return Err(Refusal::bad_input(format!("a name may have at most {max_name} bytes")));
+    }
+    let body = service.bodies.read(body).await?;
+    // Arrow panics on some damaged input.
+    let decoded = spawn_blocking(move || ipc::decode(&body)).await;
+    let (schema, batches) = decoded.map_err(Refusal::bad_input)?.map_err(Refusal::bad_input)?;
+
+    let resident = service.device.upload_async(&batches).await?;
+    // A table without batches still has its schema.
+    let table = DeviceTable::try_new(schema, resident.into_batches())?;
+
+    let mut tables = service.tables.lock();
+    if tables.len() >= max_tables && !tables.contains_key(&name) {
+        let reason = format!("there are {max_tables} tables already; delete one");
+        return Err(Refusal::new(StatusCode::INSUFFICIENT_STORAGE, reason));
+    }
+    let replaced = tables.insert(name, table).is_some();
+    Ok(if replaced { StatusCode::NO_CONTENT } else { StatusCode::CREATED })
+}
+
+async fn get_table(State(service): Shared, Path(name): Path<String>) -> Result<Response, Refusal> {
+    // A clone is a handle, which keeps the table whole if another request deletes it meanwhile.
+    let table = service.tables.lock().get(&name).cloned().ok_or_else(no_such_table)?;
+    let batches = service.device.download_async(&table).await?;
+
+    // The pieces point into the download, so it counts against the host budget until it is sent.
+    let encoded = spawn_blocking(move || ipc::encode(table.schema(), &batches)).await;
+    let pieces = encoded.map_err(Refusal::bug)?.map_err(Refusal::bug)?;
+    let headers = [
+        (header::CONTENT_TYPE, "application/vnd.apache.arrow.stream".to_string()),
+        (header::CONTENT_LENGTH, pieces.iter().map(|piece| piece.len()).sum::<usize>().to_string()),
+    ];
+    let pieces = pieces.into_iter().map(|piece| io::Result::Ok(Bytes::from(piece)));
+    Ok((headers, Body::from_stream(stream::iter(pieces))).into_response())
+}
+
+async fn delete_table(
+    State(service): Shared,
+    Path(name): Path<String>,
+) -> Result<StatusCode, Refusal> {
+    service.tables.lock().remove(&name).ok_or_else(no_such_table)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn get_metrics(State(service): Shared) -> Result<String, Refusal> {
+    // Like `health`, this asks the driver, which can block.
+    let render = move || {
+        service.device.record_metrics();
+        service.metrics.render()
+    };
+    spawn_blocking(render).await.map_err(Refusal::bug)
+}
+
+async fn get_health(State(service): Shared) -> Result<&'static str, Refusal> {
+    spawn_blocking(move || service.device.health()).await.map_err(Refusal::bug)??;
+    Ok("ok\n")
+}
+
+fn no_such_table() -> Refusal {
+    Refusal::new(StatusCode::NOT_FOUND, "no table has this name")
+}
