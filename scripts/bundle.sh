@@ -4,7 +4,7 @@ set -euo pipefail
 
 usage() {
     cat <<'END'
-Usage: scripts/bundle.sh [--no-criterion] [--no-polars-bench]
+Usage: scripts/bundle.sh [--no-criterion] [--no-polars-bench] [--without PROGRAM]...
 
 Writes dist/pinframe-bundle.tar.xz. On the GPU host, whose glibc must be no older than this one:
 
@@ -13,6 +13,9 @@ Writes dist/pinframe-bundle.tar.xz. On the GPU host, whose glibc must be no olde
   --no-criterion      Leave out the criterion bench, which takes a release build of its own
   --no-polars-bench   Build the command's release without Polars, which takes most of the time.
                       The Polars benchmark cases go missing. The tests keep Polars.
+  --without PROGRAM   Leave out a test binary or an example, which the step test then reports as
+                      skipped. Each that holds Polars takes about 7 MiB: examples/polars,
+                      examples/kernel, tests/polars, and tests/unit-bin, the command's unit tests.
   PINFRAME_TEST_DATA  A folder whose arrow/ and parquet/ travel too, for the conformance tests
 END
 }
@@ -22,14 +25,21 @@ fail() {
     exit 1
 }
 
-with_criterion=true release_features=(--features polars)
-for argument; do
-    case $argument in
+with_criterion=true release_features=(--features polars) omitted=()
+while (($#)); do
+    case $1 in
         --no-criterion) with_criterion=false ;;
         --no-polars-bench) release_features=() ;;
+        --without)
+            [[ ${2:-} =~ ^(tests|examples)/[[:alnum:]_-]+$ ]] ||
+                fail "--without needs tests/NAME or examples/NAME"
+            omitted+=("$2")
+            shift
+            ;;
         -h | --help) usage && exit ;;
         *) usage >&2 && exit 2 ;;
     esac
+    shift
 done
 for tool in cargo jq strip tar xz; do
     command -v "$tool" >/dev/null || fail "$tool is not installed"
@@ -68,6 +78,12 @@ collect() {
 
 collect tests '.profile.test' test --no-run
 collect examples '.target.kind == ["example"]' test --no-run
+touch "$bundle/OMITTED"
+for program in "${omitted[@]}"; do
+    [[ -f $bundle/$program ]] || fail "there is no $program to leave out"
+    rm "$bundle/$program"
+    echo "$program" >>"$bundle/OMITTED"
+done
 collect bin '.target.name == "pinframe"' build --release "${release_features[@]}"
 if ((${#release_features[@]} == 0)); then
     # The command's tests need Polars, so they get the build that was made for them.

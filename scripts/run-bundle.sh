@@ -9,8 +9,10 @@ Usage: run-bundle.sh [--output FOLDER] [--scale S] [--cases "A B"] [--limit SECO
 
 Steps, by default all but criterion:
   test       Every test binary and example
-  sanitize   compute-sanitizer's memcheck on a selection of the tests and on two round trips, and
-             its memcheck and racecheck on the kernels
+  soak       The service's load and the library's soak at the same time, for 2 minutes with sizes
+             up to 1 GiB, or as PINFRAME_SOAK_SECONDS and PINFRAME_SOAK_MAX_BYTES say
+  sanitize   compute-sanitizer's memcheck on a selection of the tests, a short soak and two round
+             trips, and its memcheck and racecheck on the kernels
   bench      pinframe doctor, then pinframe bench into bench.jsonl
   peers      PyTorch and CuPy into peers.jsonl
   criterion  The criterion benches
@@ -59,7 +61,7 @@ misuse() {
 output=results scale='' cases='' limit=600 steps=()
 while (($#)); do
     case $1 in
-        test | sanitize | bench | peers | criterion) steps+=("$1") ;;
+        test | soak | sanitize | bench | peers | criterion) steps+=("$1") ;;
         --output | --scale | --cases | --limit)
             [[ -n ${2:-} ]] || misuse "$1 needs a value"
             printf -v "${1#--}" %s "$2"
@@ -71,7 +73,7 @@ while (($#)); do
     shift
 done
 [[ $limit =~ ^[1-9][0-9]*$ ]] || misuse "--limit must be a whole number, 1 or more"
-((${#steps[@]})) || steps=(test sanitize bench peers)
+((${#steps[@]})) || steps=(test soak sanitize bench peers)
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 [[ -x $root/bin/pinframe ]] || misuse "run the copy in the bundle that scripts/bundle.sh makes"
@@ -104,26 +106,69 @@ check() {
         tail -n 25 "$log" | cut -c 1-200
         failures+=("$label")
     fi
+    return "$status"
+}
+
+# skip LABEL REASON
+skip() {
+    echo "$step: $1: skipped, since $2" | tee -a "$log"
+    skips+=("$1")
 }
 
 # runs_here EXAMPLE
 # Fails, and says that the example is skipped, if it needs a GPU and the device is the host.
 runs_here() {
     [[ $PINFRAME_DEVICE == host && " ${GPU_EXAMPLES[*]} " == *" $1 "* ]] || return 0
-    echo "$step: $1: skipped, since it needs a GPU" | tee -a "$log"
-    skips+=("$1")
+    skip "$1" "it needs a GPU"
     return 1
 }
 
 step_test() {
-    local binary
+    local binary options
     for binary in tests/*; do
-        check "${binary#tests/}" "$binary"
+        options=()
+        if [[ $binary == tests/service ]] && ! command -v cc >/dev/null; then
+            skip "service nvtx" "it needs cc"
+            options=(--skip nvtx::)
+        fi
+        check "${binary#tests/}" "$binary" "${options[@]}"
     done
     for binary in examples/*; do
-        runs_here "$binary" && check "$binary" "$binary"
+        if [[ $binary == examples/service ]]; then
+            skip "$binary" "it never ends; tests/service runs its code, signals included"
+        elif runs_here "$binary"; then
+            check "$binary" "$binary"
+        fi
     done
+    while read -r binary; do
+        skip "$binary" "the bundle was made without it"
+    done <OMITTED
     grep '^test result' "$log"
+}
+
+# expect_tests BINARY FILTER...
+# A filter that matches nothing would pass in silence.
+expect_tests() {
+    local listed name
+    listed=$("tests/$1" --list)
+    for name in "${@:2}"; do
+        [[ $listed == *"$name"* ]] || failures+=("no test is called $name")
+    done
+}
+
+step_soak() {
+    local -x PINFRAME_SOAK_SECONDS=${PINFRAME_SOAK_SECONDS:-120}
+    local -x PINFRAME_SOAK_MAX_BYTES=${PINFRAME_SOAK_MAX_BYTES:-$((1 << 30))}
+    local service_log=$output/soak-service.log service
+    expect_tests service load::
+    expect_tests busy soak::
+    : >"$service_log"
+    log=$service_log check "service load" tests/service load:: --nocapture &
+    service=$!
+    check "busy soak" tests/busy soak:: --nocapture
+    wait "$service" || failures+=("service load")
+    cat "$service_log" >>"$log" && rm "$service_log"
+    grep -Ev '^(== |running |$)' "$log" | tail -n 20
 }
 
 # sanitize TOOL LABEL COMMAND...
@@ -136,14 +181,10 @@ sanitize() {
 
 # sanitize_tests TOOL BINARY [FILTER...]
 sanitize_tests() {
-    local tool=$1 binary=$2 listed name label=$2
+    local tool=$1 binary=$2 label=$2
     shift 2
     (($# != 1)) || label+=" ${1%::}"
-    # A filter that matches nothing would pass in silence.
-    listed=$("tests/$binary" --list)
-    for name; do
-        [[ $listed == *"$name"* ]] || failures+=("no test is called $name")
-    done
+    expect_tests "$binary" "$@"
     sanitize "$tool" "$label" "tests/$binary" "$@"
 }
 
@@ -152,6 +193,7 @@ step_sanitize() {
     local -x PINFRAME_TEST_CASES=5
     sanitize_tests memcheck suite "${SANITIZED_SUITE[@]}"
     sanitize_tests memcheck polars "${SANITIZED_POLARS[@]}"
+    PINFRAME_SOAK_SECONDS=5 PINFRAME_SOAK_MAX_BYTES=$((8 << 20)) sanitize_tests memcheck busy soak::
     for via in arrow polars; do
         sanitize memcheck "roundtrip via $via" \
             "$PINFRAME_BIN" roundtrip datasets/flights.parquet --via "$via"
