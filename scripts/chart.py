@@ -48,6 +48,8 @@ SECTIONS = {
     },
 }
 REFERENCES = {"ladder/baseline", "ladder/pin-each-call"}
+# The cases in which several transfers share the device. They have a table, and no bar.
+SHARING = ("fair-", "concurrent-", "duplex")
 
 WIDTH, MARGIN, ROW_HEIGHT, BAR_HEIGHT = 800, 20, 22, 14
 PLOT_LEFT, PLOT_WIDTH, PLOT_TOP = 240, 400, 88
@@ -140,7 +142,7 @@ def chart(rows: Sequence[Row]) -> str:
     peak = f"100% is the link's nominal {drawn[0]['pcie_peak_gb_per_s']:.0f} GB/s."
     parts = [
         text(MARGIN, 32, title, "title"),
-        text(MARGIN, 53, f"{peak} Whole calls with allocation: {method(rows[0])}.", "muted"),
+        text(MARGIN, 53, f"{peak} Whole calls with allocation: {method(rows)}.", "muted"),
         *legend(top=63),
     ]
     top = PLOT_TOP
@@ -169,9 +171,9 @@ def card(row: Row) -> str:
     return device.partition(" (")[2].removesuffix(")") or f"the {device} device"
 
 
-def method(row: Row) -> str:
-    scale = "" if row["scale"] == 1 else f", at scale {row['scale']:g}"
-    return f"medians of {row['runs']} runs{scale}"
+def method(rows: Sequence[Row]) -> str:
+    scale = "" if rows[0]["scale"] == 1 else f", at scale {rows[0]['scale']:g}"
+    return f"medians of {max(row['runs'] for row in rows)} runs{scale}"
 
 
 def data_size(size: int) -> str:
@@ -191,6 +193,16 @@ def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
+def spread(row: Row) -> str:
+    if row["runs"] == 1:
+        return "one run"
+    return percent((row["max_seconds"] - row["min_seconds"]) / row["seconds"])
+
+
+def microseconds(row: Row, field: str) -> str:
+    return f"{row[field]:.1f} µs" if field in row else "-"
+
+
 def notes(row: Row) -> str:
     found = []
     if "p50_us" in row:
@@ -204,26 +216,32 @@ def notes(row: Row) -> str:
 
 Columns = Mapping[str, Callable[[Row], str]]
 
-SHARED_COLUMNS: Columns = {
+COMMON_COLUMNS: Columns = {
     "Case": lambda row: f"`{row['case']}`",
     "Data": lambda row: data_size(row["bytes"]),
     "Median": lambda row: duration(row["seconds"]),
-    "Spread": lambda row: percent((row["max_seconds"] - row["min_seconds"]) / row["seconds"]),
+    "Spread": spread,
     "GB/s": lambda row: f"{row['gb_per_s']:.2f}",
     "Ceiling, GB/s": lambda row: f"{row['ceiling_gb_per_s']:.1f}",
     "Of ceiling": lambda row: percent(row["of_ceiling"]),
 }
 BENCH_COLUMNS: Columns = {
-    **SHARED_COLUMNS,
+    **COMMON_COLUMNS,
     "Of PCIe peak": lambda row: percent(row["of_pcie_peak"]),
     "Over baseline": lambda row: f"{row['over_baseline']:.1f}x",
     "Notes": notes,
 }
+SHARING_COLUMNS: Columns = {
+    **COMMON_COLUMNS,
+    "Small, p50": lambda row: microseconds(row, "p50_us"),
+    "Small, p99": lambda row: microseconds(row, "p99_us"),
+    "Small transfers": lambda row: f"{row['latency_calls']:,}" if "latency_calls" in row else "-",
+}
 ON_DEVICE_COLUMNS: Columns = {
-    "Read and written" if name == "Data" else name: cell for name, cell in SHARED_COLUMNS.items()
+    "Read and written" if name == "Data" else name: cell for name, cell in COMMON_COLUMNS.items()
 }
 PEER_COLUMNS: Columns = {
-    **SHARED_COLUMNS,
+    **COMMON_COLUMNS,
     "First call, GB/s": lambda row: f"{row['first_gb_per_s']:.2f}",
 }
 
@@ -235,14 +253,17 @@ def table(caption: str, columns: Columns, rows: Sequence[Row]) -> str:
         *([cell(row) for cell in columns.values()] for row in rows),
     ]
     body = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-    return f"{caption} on {card(rows[0])}, {method(rows[0])}:\n\n{body}"
+    return f"{caption} on {card(rows[0])}, {method(rows)}:\n\n{body}"
 
 
 def tables(rows: Sequence[Row], peers: Sequence[Row]) -> str:
     found = []
+    alone = [row for row in rows if not row["case"].startswith(SHARING)]
     for direction in ("download", "upload"):
-        if chosen := [row for row in rows if row["direction"] == direction]:
+        if chosen := [row for row in alone if row["direction"] == direction]:
             found.append(table(f"{direction.capitalize()}s", BENCH_COLUMNS, chosen))
+    if chosen := [row for row in rows if row["case"].startswith(SHARING)]:
+        found.append(table("Transfers that share the device", SHARING_COLUMNS, chosen))
     if chosen := [row for row in rows if row["direction"] is None]:
         found.append(table("Reshapes, against a device-to-device copy,", ON_DEVICE_COLUMNS, chosen))
     if peers:
@@ -264,7 +285,9 @@ def read_rows(path: Path) -> list[Row]:
         rows.append(row)
     if not rows:
         raise ValueError(f"{path} is empty")
-    if len({(row["device"], row["scale"], row["runs"]) for row in rows}) > 1:
+    # The ladder's references are timed once where they are slow.
+    runs = {row["runs"] for row in rows if row["case"] not in REFERENCES}
+    if len({(row["device"], row["scale"]) for row in rows}) > 1 or len(runs) > 1:
         raise ValueError(f"{path} mixes devices, scales or numbers of runs")
     return rows
 

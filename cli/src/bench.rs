@@ -1,6 +1,6 @@
 //! `pinframe bench`: runs the library's benchmark suite and prints each row as it is measured.
 
-use pinframe::bench::{self, Case, Direction, Measurement, Suite};
+use pinframe::bench::{self, Case, Latency, Measurement, Route, Suite};
 use serde_json::{Value, json};
 
 use crate::args::{BenchArgs, Options};
@@ -86,10 +86,12 @@ fn list(cases: &[&Case], as_json: bool) -> Result<(), Failure> {
 fn fields(measurement: &Measurement, peak: Option<f64>) -> Value {
     let mut object = json!({
         "case": measurement.case,
-        "direction": measurement.direction.map(|direction| match direction {
-            Direction::Upload => "upload",
-            Direction::Download => "download",
-        }),
+        "direction": match measurement.route {
+            Route::Upload => Some("upload"),
+            Route::Download => Some("download"),
+            Route::BothWays => Some("both"),
+            Route::OnDevice => None,
+        },
         "bytes": measurement.bytes,
         "seconds": measurement.seconds,
         "min_seconds": measurement.min_seconds,
@@ -105,6 +107,7 @@ fn fields(measurement: &Measurement, peak: Option<f64>) -> Value {
     if let Some(latency) = &measurement.latency {
         object["p50_us"] = latency.p50_us.into();
         object["p99_us"] = latency.p99_us.into();
+        object["latency_calls"] = latency.calls.into();
     }
     if let Some(seconds) = measurement.setup_seconds {
         object["setup_seconds"] = seconds.into();
@@ -115,9 +118,14 @@ fn fields(measurement: &Measurement, peak: Option<f64>) -> Value {
     object
 }
 
-/// Work that stays on the device uses no link.
+/// The link has its peak each way at once, and work that stays on the device uses none of it.
 fn of_pcie_peak(measurement: &Measurement, peak: Option<f64>) -> Option<f64> {
-    measurement.direction.and(peak).map(|peak| measurement.gb_per_s() / peak)
+    let peak = match measurement.route {
+        Route::Upload | Route::Download => peak?,
+        Route::BothWays => 2.0 * peak?,
+        Route::OnDevice => return None,
+    };
+    Some(measurement.gb_per_s() / peak)
 }
 
 fn heading(suite: &Suite, link: &Result<Link, String>, scale: f64) -> String {
@@ -147,9 +155,10 @@ fn heading(suite: &Suite, link: &Result<Link, String>, scale: f64) -> String {
 fn row(measurement: &Measurement, peak: Option<f64>) -> String {
     let spread = (measurement.max_seconds - measurement.min_seconds) / measurement.seconds;
     let notes = [
-        measurement.direction.is_none().then(|| "on the device".to_owned()),
-        (measurement.latency.as_ref())
-            .map(|latency| format!("p50 {:.1} µs, p99 {:.1} µs", latency.p50_us, latency.p99_us)),
+        (measurement.route == Route::OnDevice).then(|| "on the device".to_owned()),
+        measurement.latency.map(|Latency { p50_us, p99_us, calls }| {
+            format!("p50 {p50_us:.1} µs, p99 {p99_us:.1} µs of {calls} calls")
+        }),
         (measurement.setup_seconds).map(|seconds| format!("setup {}", report::duration(seconds))),
         (measurement.held_bytes).map(|bytes| format!("holds {}", report::bytes(bytes))),
     ];
@@ -157,7 +166,7 @@ fn row(measurement: &Measurement, peak: Option<f64>) -> String {
         &measurement.case,
         &report::bytes(measurement.bytes),
         &report::duration(measurement.seconds),
-        &report::percent(Some(spread)),
+        &report::percent((measurement.runs > 1).then_some(spread)),
         &format!("{:.2}", measurement.gb_per_s()),
         &report::percent(of_pcie_peak(measurement, peak)),
         &report::percent(Some(measurement.of_ceiling())),

@@ -1,5 +1,6 @@
 //! The list of cases.
 
+use super::sharing::Calls;
 use super::{Direction, Reshape, Workload};
 use crate::MatrixOrder;
 
@@ -18,7 +19,7 @@ impl Case {
     pub fn reshape(&self) -> Option<(Workload, Reshape)> {
         match self.work {
             Work::Reshape(workload, reshape) => Some((workload, reshape)),
-            Work::Transfer(..) => None,
+            Work::Transfer(..) | Work::Shared(_) => None,
         }
     }
 }
@@ -27,6 +28,16 @@ impl Case {
 pub(super) enum Work {
     Transfer(Data, Method),
     Reshape(Workload, Reshape),
+    Shared(Load),
+}
+
+/// Transfers that share the device.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Load {
+    FairDownload(Calls),
+    FairUpload(Calls),
+    ConcurrentDownload,
+    Duplex,
 }
 
 /// What a case moves, and in which form.
@@ -67,6 +78,8 @@ impl Method {
 
 /// Every case, with those of one workload together.
 pub fn cases() -> &'static [Case] {
+    use Calls::*;
+    use Load::*;
     use MatrixOrder::*;
     use Method::*;
     use Reshape::*;
@@ -90,6 +103,9 @@ pub fn cases() -> &'static [Case] {
     ) -> Case {
         Case { name, about, work: Work::Reshape(workload, reshape) }
     }
+    const fn shared(name: &'static str, load: Load, about: &'static str) -> Case {
+        Case { name, about, work: Work::Shared(load) }
+    }
     const CASES: &[Case] = &[
         case("tall-download", Tall, Download, "10 GB of Int64 and Float64, warm pool"),
         case("tall-download-cold", Tall, DownloadCold, "a new Device's first call"),
@@ -107,6 +123,12 @@ pub fn cases() -> &'static [Case] {
         case("random-download", Random(1.0), Download, "10 GB of random bits"),
         case("random-upload", Random(1.0), Upload, "from ordinary memory"),
         case("random-upload-4-threads", Random(1.0), UploadWithThreads(4), "on 4 threads"),
+        shared("fair-download", FairDownload(Blocking), "random beside 64 KiB downloads"),
+        shared("fair-download-async", FairDownload(Async), "the small ones as futures"),
+        shared("fair-upload", FairUpload(Blocking), "random beside 64 KiB uploads"),
+        shared("fair-upload-async", FairUpload(Async), "the small ones as futures"),
+        shared("concurrent-download", ConcurrentDownload, "64 tasks, 8 MiB of random bits each"),
+        shared("duplex", Duplex, "random down and up at once, pinned"),
         case("random-1gb-download", Random(0.1), Download, "a tenth of the rows"),
         case("random-1gb-upload", Random(0.1), Upload, "a tenth of the rows"),
         case("random-100mb-download", Random(0.01), Download, "a hundredth of the rows"),

@@ -9,8 +9,8 @@ use super::Direction;
 pub struct Measurement {
     /// The case's name, and after a slash the step's where it has several.
     pub case: String,
-    /// Which way the bytes went, unless they stayed on the device.
-    pub direction: Option<Direction>,
+    /// Where the bytes went.
+    pub route: Route,
     /// Column bytes, each counted once and without padding. On the device, those read and written.
     pub bytes: usize,
     /// How many runs were timed.
@@ -23,15 +23,38 @@ pub struct Measurement {
     pub max_seconds: f64,
     /// The median of one large copy, pinned or within the device, timed between the runs.
     pub ceiling_gb_per_s: f64,
-    /// The median of one driver copy per buffer with ordinary memory, timed between the runs.
-    /// Only a transfer has one.
+    /// The median of one driver copy per buffer with ordinary memory, timed between the runs, or
+    /// once if it is slow. Only a transfer that runs alone has one.
     pub baseline_gb_per_s: Option<f64>,
-    /// Over all calls, where a run is the median of many.
+    /// Over all calls, where a run is the median of many, or over the small transfers that
+    /// overlapped the timed ones.
     pub latency: Option<Latency>,
     /// For a cold case, the median time to make the device and its ring.
     pub setup_seconds: Option<f64>,
     /// The most host memory that the pool held beyond the ring.
     pub held_bytes: Option<usize>,
+}
+
+/// Where a case's bytes go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// To the device.
+    Upload,
+    /// To the host.
+    Download,
+    /// Half each way, at the same time.
+    BothWays,
+    /// They stay on the device.
+    OnDevice,
+}
+
+impl From<Direction> for Route {
+    fn from(direction: Direction) -> Self {
+        match direction {
+            Direction::Upload => Self::Upload,
+            Direction::Download => Self::Download,
+        }
+    }
 }
 
 /// Percentiles of single calls, in microseconds.
@@ -41,14 +64,33 @@ pub struct Latency {
     pub p50_us: f64,
     /// The 99th percentile.
     pub p99_us: f64,
+    /// How many calls they cover.
+    pub calls: usize,
+}
+
+impl Latency {
+    /// From the seconds of each call, if there was any.
+    pub(super) fn of(calls: &[f64]) -> Option<Self> {
+        (!calls.is_empty()).then(|| Self {
+            p50_us: median(calls) * 1e6,
+            p99_us: quantile(calls, 0.99) * 1e6,
+            calls: calls.len(),
+        })
+    }
 }
 
 impl Measurement {
     /// What every case has, from the seconds of its runs and the rates of its ceilings.
-    pub(super) fn new(case: String, bytes: usize, runs: &[f64], ceilings: &[f64]) -> Self {
+    pub(super) fn new(
+        case: String,
+        route: Route,
+        bytes: usize,
+        runs: &[f64],
+        ceilings: &[f64],
+    ) -> Self {
         Self {
             case,
-            direction: None,
+            route,
             bytes,
             runs: runs.len(),
             seconds: median(runs),

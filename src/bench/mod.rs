@@ -2,12 +2,15 @@
 //! docs/performance.md explains the method. None of this is stable API.
 
 mod cases;
+mod chatter;
+mod executor;
 #[cfg(feature = "polars")]
 mod frames;
 mod measurement;
 mod nested;
 mod references;
 mod reshapes;
+mod sharing;
 mod subject;
 mod suite;
 mod trial;
@@ -16,7 +19,7 @@ mod workload;
 use std::fmt;
 
 pub use cases::{Case, cases};
-pub use measurement::{Latency, Measurement};
+pub use measurement::{Latency, Measurement, Route};
 pub use references::ceiling;
 pub use reshapes::{Reshape, Reshaping};
 pub use suite::{Suite, fitting_scale};

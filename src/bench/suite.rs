@@ -4,15 +4,19 @@ use std::any::Any;
 
 use arrow_array::RecordBatch;
 
-use super::cases::{Case, Data, Method, Work};
-use super::measurement::{Latency, Measurement, gb_per_s, median, quantile, timed};
+use super::cases::{Case, Data, Load, Method, Work};
+use super::measurement::{Latency, Measurement, Route, gb_per_s, median, timed};
 use super::references::References;
+use super::sharing::Sharing;
 use super::subject::Subject;
 use super::trial::{Sample, Trial};
 use super::workload::{LARGEST, small_batches};
-use super::{Failure, Reshape, Reshaping, Workload};
+use super::{Direction, Failure, Reshape, Reshaping, Workload};
 use crate::system::MIB;
 use crate::{Device, DeviceBuilder};
+
+/// A reference that takes longer is timed only once.
+const SLOW_SECONDS: f64 = 1.0;
 
 /// The largest scale, up to 1, at which every case fits this machine.
 pub fn fitting_scale(device: &Device) -> f64 {
@@ -30,6 +34,8 @@ pub struct Suite {
     scale: f64,
     runs: usize,
     latest: Option<(Data, Box<dyn Any>)>,
+    /// The seconds of each call of the baselines that were slow.
+    slow_baselines: Vec<((Data, Direction), Vec<f64>)>,
 }
 
 /// One row of a case.
@@ -49,7 +55,8 @@ impl Suite {
         let device = builder.clone().build()?;
         let ceiling_bytes = ((2048.0 * scale) as usize).max(16) * MIB;
         let references = References::new(&device, ceiling_bytes)?;
-        Ok(Self { builder, device, references, scale, runs: runs.max(1), latest: None })
+        let (runs, slow_baselines) = (runs.max(1), Vec::new());
+        Ok(Self { builder, device, references, scale, runs, latest: None, slow_baselines })
     }
 
     /// The device that most cases run on.
@@ -68,6 +75,7 @@ impl Suite {
                     self.subject(Data::Batch(workload), |scale| workload.generate(scale))?;
                 Ok(vec![self.run_reshape(case.name, reshape, batch, progress)?])
             }
+            Work::Shared(load) => Ok(vec![self.run_shared(case.name, load, progress)?]),
         }
     }
 
@@ -110,7 +118,46 @@ impl Suite {
         }
         progress("checking the result");
         reshaping.verify(&result)?;
-        Ok(Measurement::new(name.into(), reshaping.bytes(&result), &runs, &ceilings))
+        Ok(Measurement::new(
+            name.into(),
+            Route::OnDevice,
+            reshaping.bytes(&result),
+            &runs,
+            &ceilings,
+        ))
+    }
+
+    fn run_shared(
+        &mut self,
+        name: &str,
+        load: Load,
+        progress: &mut dyn FnMut(&str),
+    ) -> Result<Measurement, Failure> {
+        let random = Workload::Random(1.0);
+        let bulk =
+            |suite: &mut Self| suite.subject(Data::Batch(random), |scale| random.generate(scale));
+        match load {
+            Load::FairDownload(calls) => {
+                let bulk = bulk(self)?;
+                self.sharing(name, progress).fair_download(&bulk, calls)
+            }
+            Load::FairUpload(calls) => {
+                let bulk = bulk(self)?;
+                self.sharing(name, progress).fair_upload(&bulk, calls)
+            }
+            Load::ConcurrentDownload => {
+                self.sharing(name, progress).concurrent_download(self.scale)
+            }
+            Load::Duplex => {
+                let bulk = bulk(self)?;
+                self.sharing(name, progress).duplex(&bulk)
+            }
+        }
+    }
+
+    fn sharing<'a>(&'a self, name: &'a str, progress: &'a mut dyn FnMut(&str)) -> Sharing<'a> {
+        let Self { device, references, runs, .. } = self;
+        Sharing { name, device, references, runs: *runs, progress }
     }
 
     fn run_transfer(
@@ -155,14 +202,26 @@ impl Suite {
         let (direction, steps) = (method.direction(), steps_of(name, method));
         let mut samples: Vec<Vec<Sample>> = steps.iter().map(|_| Vec::new()).collect();
         let (mut ceilings, mut baselines) = (Vec::new(), Vec::new());
+        let slow = self.slow_baselines.iter().find(|(of, _)| *of == (data, direction));
+        let mut slow_baseline = slow.map(|(_, calls)| calls.clone());
         for run in 1..=self.runs {
             progress(&format!("run {run} of {}", self.runs));
-            let baseline = trial.baseline(direction, run == 1)?;
+            let baseline = match &slow_baseline {
+                Some(calls) => calls.clone(),
+                None => trial.baseline(direction, run == 1)?,
+            };
+            // Only the first decides, or one hiccup would stand for every later run.
+            if run == 1 && slow_baseline.is_none() && is_slow(&baseline) {
+                self.slow_baselines.push(((data, direction), baseline.clone()));
+                slow_baseline = Some(baseline.clone());
+            }
             baselines.push(median(&baseline));
             ceilings.push(self.references.ceiling(direction)?);
             trial.check = run == self.runs;
             for ((_, step), samples) in steps.iter().zip(&mut samples) {
+                let was_slow = samples.first().is_some_and(|first| is_slow(&first.calls));
                 samples.push(match *step {
+                    Step::Baseline | Step::PinEachCall if was_slow => continue,
                     Step::Call(method) => trial.call(method)?,
                     Step::Baseline => Sample::of(baseline.clone()),
                     Step::PinEachCall => {
@@ -180,15 +239,11 @@ impl Suite {
             let setups: Vec<f64> =
                 samples.iter().filter_map(|sample| sample.setup_seconds).collect();
             Measurement {
-                direction: Some(direction),
                 baseline_gb_per_s: Some(gb_per_s(bytes, median(&baselines))),
-                latency: (calls.len() > runs.len()).then(|| Latency {
-                    p50_us: median(&calls) * 1e6,
-                    p99_us: quantile(&calls, 0.99) * 1e6,
-                }),
+                latency: Latency::of(&calls).filter(|_| calls.len() > runs.len()),
                 setup_seconds: (!setups.is_empty()).then(|| median(&setups)),
                 held_bytes: samples.iter().filter_map(|sample| sample.held_bytes).max(),
-                ..Measurement::new(case, bytes, &runs, &ceilings)
+                ..Measurement::new(case, direction.into(), bytes, &runs, &ceilings)
             }
         };
         Ok(steps.into_iter().zip(samples).map(measurement).collect())
@@ -203,6 +258,10 @@ impl Suite {
         };
         ((calls as f64 * self.scale) as usize).max(calls.min(3))
     }
+}
+
+fn is_slow(calls: &[f64]) -> bool {
+    calls.iter().sum::<f64>() > SLOW_SECONDS
 }
 
 fn steps_of(case: &str, method: Method) -> Vec<(String, Step)> {

@@ -48,8 +48,36 @@ fn latency_and_cold_cases_have_fields_of_their_own() {
     let row = |case| rows.iter().find(|row| row["case"] == case).unwrap();
     let (tiny, cold) = (row("tiny-upload"), row("tall-download-cold"));
     assert!(number(&tiny["p50_us"]) <= number(&tiny["p99_us"]));
+    assert_eq!(tiny["latency_calls"], 6);
     assert!(number(&cold["setup_seconds"]) > 0.0);
     assert_eq!(cold["runs"], 2);
+}
+
+#[test]
+fn cases_that_share_the_device_count_their_bytes_and_have_no_baseline() {
+    const RANDOM: usize = 12_500 * 80;
+    const TASK: usize = 104 * 8;
+    let cases = [
+        ("fair-download", "download", RANDOM),
+        ("fair-download-async", "download", RANDOM),
+        ("fair-upload", "upload", RANDOM),
+        ("fair-upload-async", "upload", RANDOM),
+        ("concurrent-download", "download", 64 * 20 * TASK),
+        ("duplex", "both", 2 * RANDOM),
+    ];
+    let rows = bench(&cases.map(|(case, ..)| case)).args(["--runs", "2"]).json_lines();
+    assert_eq!(rows.len(), cases.len());
+    for (row, (case, direction, bytes)) in rows.iter().zip(cases) {
+        assert_eq!([&row["case"], &row["direction"]], [case, direction]);
+        assert_eq!([&row["bytes"], &row["runs"]], [bytes, 2], "{row}");
+        assert!(row.get("over_baseline").is_some_and(|value| value.is_null()), "{row}");
+        let rate = number(&row["bytes"]) / number(&row["seconds"]) / 1e9;
+        assert_close(&row["of_ceiling"], rate / number(&row["ceiling_gb_per_s"]));
+        if ran_on_gpu(row) {
+            let ways = if direction == "both" { 2.0 } else { 1.0 };
+            assert_close(&row["of_pcie_peak"], rate / ways / number(&row["pcie_peak_gb_per_s"]));
+        }
+    }
 }
 
 #[test]
@@ -87,7 +115,7 @@ fn a_case_on_the_device_has_a_ceiling_but_no_link_and_no_baseline() {
         assert!(row.get(field).is_some_and(|value| value.is_null()), "{field} of {row}");
     }
 
-    let text = bench(&["cast"]).args(["--runs", "1"]).text();
+    let text = bench(&["cast"]).args(["--runs", "2"]).text();
     let line = text.lines().find(|line| line.starts_with("cast ")).unwrap();
     assert_eq!(line.split_whitespace().filter(|&cell| cell == "-").count(), 2, "{line}");
 }

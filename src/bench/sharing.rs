@@ -1,0 +1,226 @@
+//! The cases in which several transfers share one device.
+
+use std::sync::Arc;
+
+use arrow_array::{Int64Array, RecordBatch};
+use rand::Rng;
+
+use super::chatter::{Chatter, Interval, overlapping};
+use super::executor::run_all;
+use super::measurement::{Latency, Measurement, Route};
+use super::references::References;
+use super::subject::Subject;
+use super::workload::{batch_of, values};
+use super::{Direction, Failure};
+use crate::system::MIB;
+use crate::{Device, DeviceBatch, DeviceTable, MemoryKind, Result};
+
+const SMALL_BYTES: usize = 64 << 10;
+/// The small transfers take turns among this many batches, so that none finds its own bytes in
+/// the memory that it reuses.
+const SMALL_BATCHES: u64 = 16;
+const TASKS: u64 = 64;
+const TASK_BYTES: usize = 8 * MIB;
+const DOWNLOADS_PER_TASK: usize = 20;
+/// Room in a reserved pool for the small transfers and for padding.
+const SLACK: usize = 16 * MIB;
+/// No workload's column has this seed, or a higher one.
+const SEED: u64 = 1 << 21;
+
+type Outcome<T> = Result<T, Failure>;
+
+/// How the small transfers are called.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Calls {
+    Blocking,
+    Async,
+}
+
+/// One such case, ready to run.
+pub(super) struct Sharing<'a> {
+    pub(super) name: &'a str,
+    pub(super) device: &'a Device,
+    pub(super) references: &'a References,
+    pub(super) runs: usize,
+    pub(super) progress: &'a mut dyn FnMut(&str),
+}
+
+/// The timed calls of a case, and the last one's result.
+struct Runs<T> {
+    calls: Vec<Interval>,
+    ceilings: Vec<f64>,
+    result: T,
+}
+
+impl Sharing<'_> {
+    pub(super) fn fair_download(self, bulk: &RecordBatch, calls: Calls) -> Outcome<Measurement> {
+        let (device, references) = (self.device, self.references);
+        let sources = random_batches(SMALL_BATCHES, SMALL_BYTES)?;
+        let (resident, small) = (device.upload(bulk)?, upload_each(device, &sources)?);
+        reserve(device, MemoryKind::Pinned, resident.bytes())?;
+        let chatter = Chatter::new(&small, |resident| match calls {
+            Calls::Blocking => device.download(resident),
+            Calls::Async => device.download_async(resident).wait(),
+        });
+        self.beside(
+            chatter,
+            Direction::Download,
+            resident.bytes(),
+            || device.download(&resident),
+            // SAFETY: `time` spoils a result of its own, and drops it next.
+            |result| unsafe { references.spoil_download(result.columns()) },
+            |result, small| verify([&result], [bulk]).and(verify(&small, &sources)),
+        )
+    }
+
+    pub(super) fn fair_upload(self, bulk: &RecordBatch, calls: Calls) -> Outcome<Measurement> {
+        let (device, references) = (self.device, self.references);
+        let sources = random_batches(SMALL_BATCHES, SMALL_BYTES)?;
+        let bytes = device.upload(bulk)?.bytes();
+        reserve(device, MemoryKind::Device, bytes)?;
+        let chatter = Chatter::new(&sources, |source| match calls {
+            Calls::Blocking => device.upload(source),
+            Calls::Async => device.upload_async(source).wait(),
+        });
+        self.beside(
+            chatter,
+            Direction::Upload,
+            bytes,
+            || device.upload(bulk),
+            // SAFETY: `time` spoils a result of its own, and drops it next.
+            |result| unsafe { references.spoil_upload(&DeviceTable::from(result.clone())) },
+            |result, small| {
+                verify([&device.download(&result)?], [bulk])?;
+                let small = small.iter().map(|resident| device.download(resident));
+                verify(&small.collect::<Result<Vec<_>>>()?, &sources)
+            },
+        )
+    }
+
+    pub(super) fn concurrent_download(mut self, scale: f64) -> Outcome<Measurement> {
+        let (device, references) = (self.device, self.references);
+        let sources = random_batches(TASKS, (TASK_BYTES as f64 * scale) as usize)?;
+        let residents = upload_each(device, &sources)?;
+        let bytes: usize = residents.iter().map(DeviceBatch::bytes).sum();
+        reserve(device, MemoryKind::Pinned, bytes)?;
+        let task = async |resident: &DeviceBatch| {
+            for _ in 1..DOWNLOADS_PER_TASK {
+                drop(device.download_async(resident).await?);
+            }
+            device.download_async(resident).await
+        };
+        let runs = self.time(
+            || references.ceiling(Direction::Download),
+            || Interval::of(|| run_all(residents.iter().map(&task)).into_iter().collect()),
+            // SAFETY: `time` spoils results of its own, and drops them next.
+            |results: &Vec<RecordBatch>| unsafe { references.spoil_download(&results.arrays()?) },
+        )?;
+        verify(&runs.result, &sources)?;
+        Ok(self.measurement(Route::Download, bytes * DOWNLOADS_PER_TASK, &runs))
+    }
+
+    pub(super) fn duplex(mut self, bulk: &RecordBatch) -> Outcome<Measurement> {
+        let (device, references) = (self.device, self.references);
+        let resident = device.upload(bulk)?;
+        reserve(device, MemoryKind::Pinned, 2 * resident.bytes())?;
+        reserve(device, MemoryKind::Device, resident.bytes())?;
+        let pinned = device.download(&resident)?;
+        let both = || {
+            let (down, up) = (device.download_async(&resident), device.upload_async(&pinned));
+            Ok((down.wait()?, up.wait()?))
+        };
+        let runs = self.time(
+            references.ceiling_both_ways()?,
+            || Interval::of(both),
+            // SAFETY: `time` spoils results of its own, and drops them next.
+            |(down, up)| unsafe {
+                references.spoil_download(down.columns())?;
+                references.spoil_upload(&DeviceTable::from(up.clone()))
+            },
+        )?;
+        let measurement = self.measurement(Route::BothWays, 2 * resident.bytes(), &runs);
+        let (down, up) = runs.result;
+        verify([&down], [bulk])?;
+        drop(down);
+        verify([&device.download(&up)?], [bulk])?;
+        Ok(measurement)
+    }
+
+    /// Times `bulk` while the chatter goes on. It is silent during the ceilings.
+    fn beside<S: Sync, R: Send, T>(
+        mut self,
+        mut chatter: Chatter<'_, S, R, impl Fn(&S) -> Result<R> + Sync>,
+        direction: Direction,
+        bytes: usize,
+        bulk: impl Fn() -> Result<T>,
+        spoil: impl Fn(&T) -> Result<()>,
+        verify: impl FnOnce(T, Vec<R>) -> Outcome<()>,
+    ) -> Outcome<Measurement> {
+        let references = self.references;
+        let runs = self.time(
+            || references.ceiling(direction),
+            || chatter.during(|| Interval::of(&bulk)),
+            spoil,
+        )?;
+        let (small_calls, small_results) = chatter.finish();
+        let latency = Latency::of(&overlapping(&small_calls, &runs.calls));
+        let measurement = self.measurement(direction.into(), bytes, &runs);
+        verify(runs.result, small_results)?;
+        Ok(Measurement { latency, ..measurement })
+    }
+
+    /// Times each run after a ceiling, and all after one call that is not timed. The last finds
+    /// random bits in the memory that it reuses.
+    fn time<T>(
+        &mut self,
+        ceiling: impl Fn() -> Result<f64>,
+        mut call: impl FnMut() -> Result<(Interval, T)>,
+        spoil: impl Fn(&T) -> Result<()>,
+    ) -> Result<Runs<T>> {
+        let (mut calls, mut ceilings, (_, mut result)) = (Vec::new(), Vec::new(), call()?);
+        for run in 1..=self.runs {
+            (self.progress)(&format!("run {run} of {}", self.runs));
+            if run == self.runs {
+                spoil(&result)?;
+            }
+            ceilings.push(ceiling()?);
+            drop(result);
+            let interval;
+            (interval, result) = call()?;
+            calls.push(interval);
+        }
+        (self.progress)("checking the result");
+        Ok(Runs { calls, ceilings, result })
+    }
+
+    fn measurement<T>(&self, route: Route, bytes: usize, runs: &Runs<T>) -> Measurement {
+        let seconds: Vec<f64> = runs.calls.iter().map(Interval::seconds).collect();
+        Measurement::new(self.name.into(), route, bytes, &seconds, &runs.ceilings)
+    }
+}
+
+/// An untimed call cannot warm the pinned pool here: it does not grow while transfers share the
+/// device.
+fn reserve(device: &Device, memory: MemoryKind, bytes: usize) -> Result<()> {
+    device.reserve(memory, bytes + SLACK)
+}
+
+/// Batches of one column of random bits, each with other bits.
+fn random_batches(count: u64, bytes: usize) -> Result<Vec<RecordBatch>> {
+    let rows = (bytes / size_of::<i64>()).max(1);
+    let column = |seed| Arc::new(Int64Array::new(values(rows, seed, Rng::random), None)) as _;
+    (SEED..SEED + count).map(|seed| batch_of([column(seed)])).collect()
+}
+
+fn upload_each(device: &Device, sources: &[RecordBatch]) -> Result<Vec<DeviceBatch>> {
+    sources.iter().map(|source| device.upload(source)).collect()
+}
+
+fn verify<'a>(
+    results: impl IntoIterator<Item = &'a RecordBatch>,
+    sources: impl IntoIterator<Item = &'a RecordBatch>,
+) -> Outcome<()> {
+    let mut pairs = results.into_iter().zip(sources);
+    let wrong = pairs.find_map(|(result, source)| result.difference(source));
+    wrong.map_or(Ok(()), |column| Err(Failure::WrongResult(column)))
+}
