@@ -6,6 +6,7 @@ mod allocations;
 mod chunks;
 mod facts;
 mod from_arrow;
+mod futures;
 mod huge;
 mod memory;
 mod properties;

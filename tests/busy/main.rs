@@ -1,0 +1,20 @@
+//! One device shared by a busy service: futures, cancellation, fairness, budgets and failures.
+//!
+//! No verdict depends on timing. A test stalls the link with `Strict::hold_copies`, or waits for a
+//! state under a generous watchdog. The variables of the `suite` target apply here too, and
+//! `PINFRAME_SOAK_SECONDS` and `PINFRAME_SOAK_MAX_BYTES` scale the soak.
+
+mod support;
+
+mod accountant;
+mod budgets;
+mod caches;
+mod cancellation;
+mod errors;
+mod fairness;
+mod futures;
+mod processes;
+mod soak;
+mod statistics;
+mod streams;
+mod stress;

@@ -1,0 +1,205 @@
+//! What only a whole process shows: forks, exits and idling.
+//!
+//! Each test runs again in a process of its own, where no other test's threads get in the way.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::process::{self, Command};
+use std::{env, mem, thread};
+
+use futures::FutureExt;
+use pinframe::testing::Strict;
+use pinframe::{Device, DeviceSelector, Error, ErrorKind, MemoryKind, Result, Statistics};
+
+use crate::support::oracle::assert_same_array;
+use crate::support::rig::standard;
+use crate::support::routes::Route;
+use crate::support::samples::{batch_of, integers, round_trip};
+use crate::support::watch::{WATCHDOG, await_waiters, eventually};
+use crate::support::{KIB, MIB, PATIENTLY};
+
+const IN_OWN_PROCESS: &str = "PINFRAME_TEST_IN_OWN_PROCESS";
+
+/// Runs the test called `name` in a new process, which must end well and say nothing on stderr.
+fn in_own_process(name: &str, test: impl FnOnce()) {
+    const STARTED: &str = "started in its own process";
+    if env::var_os(IN_OWN_PROCESS).is_some() {
+        die_after(WATCHDOG.as_secs());
+        println!("{STARTED}");
+        return test();
+    }
+    let output = Command::new(env::current_exe().unwrap())
+        .args(["--exact", &format!("processes::{name}"), "--nocapture"])
+        .env(IN_OWN_PROCESS, "1")
+        .output()
+        .unwrap();
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    let ended_well = output.status.success() && stdout.contains(STARTED) && stderr.is_empty();
+    assert!(ended_well, "{}\n{stdout}\n{stderr}", output.status);
+}
+
+fn die_after(seconds: u64) {
+    // SAFETY: it only sets this process's timer.
+    unsafe { libc::alarm(seconds as u32) };
+}
+
+/// Gives `inherited` to `child` in a fork, and back to the parent once that has ended well.
+fn in_a_fork<T>(inherited: T, child: impl FnOnce(T)) -> T {
+    // SAFETY: the child runs the code under test and exits, without returning to the harness.
+    let id = unsafe { libc::fork() };
+    assert!(id >= 0, "cannot fork");
+    if id == 0 {
+        die_after(WATCHDOG.as_secs() / 3);
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| child(inherited)));
+        // SAFETY: `exit` is how a real child ends, and it runs the library's exit handlers.
+        unsafe { libc::exit(i32::from(outcome.is_err())) }
+    }
+    let mut status = 0;
+    // SAFETY: `status` outlives the call.
+    assert_eq!(unsafe { libc::waitpid(id, &mut status, 0) }, id);
+    assert_eq!(status, 0, "the forked child's wait status");
+    inherited
+}
+
+#[track_caller]
+fn assert_forked<T>(outcome: Result<T>) {
+    let error = outcome.err().expect("an error");
+    assert!(matches!(error, Error::Forked { .. }), "{error:?}");
+    assert!(error.to_string().contains("fork"), "{error}");
+    assert_eq!(error.kind(), ErrorKind::DeviceLost);
+}
+
+#[test]
+fn every_call_in_a_forked_child_names_the_fork() {
+    in_own_process("every_call_in_a_forked_child_names_the_fork", || {
+        let (device, source) = (standard().build().unwrap(), integers(1, 2 * MIB));
+        let column = device.upload(&source).unwrap();
+        let result = device.download(&column).unwrap();
+        let batch = batch_of([source.clone()]);
+        let (device, column, result) = in_a_fork((device, column, result), |inherited| {
+            let (device, column, _) = &inherited;
+            assert_forked(device.upload(&source));
+            assert_forked(device.upload(&source.slice(0, 1)));
+            assert_forked(device.download(column));
+            assert_forked(device.upload_async(&source).wait());
+            assert_forked(device.download_async(column).now_or_never().unwrap());
+            assert_forked(device.spawn(|_| Ok(())).wait());
+            assert_forked(device.upload_stream([&batch]).next().unwrap());
+            assert_forked(device.shrink(column));
+            assert_forked(device.concat(&[column.clone(), column.clone()]));
+            assert_forked(device.wait_for(column));
+            assert_forked(device.allocate::<u8>(1));
+            assert_forked(device.allocate_pinned::<u8>(1));
+            assert_forked(device.reserve(MemoryKind::Device, MIB));
+            assert_forked(device.reserve(MemoryKind::Pinned, MIB));
+            assert_forked(device.trim());
+            assert_forked(device.health());
+            assert_eq!(device.statistics(), Statistics::default());
+            if let DeviceSelector::Cuda(ordinal) = device.info().selector() {
+                assert_forked(Device::cuda(ordinal));
+            }
+            drop(inherited);
+
+            let own = Device::builder().device(DeviceSelector::Host).threads(2).build().unwrap();
+            let resident = own.upload_async(&source).wait().unwrap();
+            assert_same_array(&own.download(&resident).unwrap(), &source);
+        });
+        assert_same_array(&result, &source);
+        assert_same_array(&device.download_async(&column).wait().unwrap(), &source);
+    });
+}
+
+#[test]
+fn a_fork_with_transfers_in_flight_disturbs_none_of_them() {
+    in_own_process("a_fork_with_transfers_in_flight_disturbs_none_of_them", || {
+        let (strict, source) = (Strict::new(), integers(1, 8 * MIB));
+        let device = standard().device_budget(28 * MIB).strict(&strict).build().unwrap();
+        let column = device.upload(&source).unwrap();
+        let finished = device.upload_async(&source.slice(0, KIB));
+        eventually("the first upload finishes", || finished.is_finished());
+
+        let held = strict.hold_copies();
+        let uploads = [(); 2].map(|()| device.upload_async(&source));
+        let download = device.download_async(&column);
+        Route::StagedUpload.await_queued(&device, 16 * MIB);
+        Route::DirectDownload.await_queued(&device, 8 * MIB);
+        let waiter = device.when_short(PATIENTLY).upload_async(&source);
+        await_waiters(&device, 1);
+
+        let inherited = (device, column, finished, uploads, download, waiter);
+        let (device, _, _, uploads, download, waiter) = in_a_fork(inherited, |inherited| {
+            let (device, column, finished, [polled, dropped], download, waiter) = inherited;
+            assert_forked(polled.now_or_never().unwrap());
+            assert_forked(download.wait());
+            drop((dropped, waiter, finished, column, device));
+        });
+        drop(held);
+        assert_same_array(&download.wait().unwrap(), &source);
+        for upload in uploads.into_iter().chain([waiter]) {
+            assert_same_array(&device.download(&upload.wait().unwrap()).unwrap(), &source);
+        }
+        round_trip(&device, &strict, &source);
+        assert_eq!(strict.violations(), Vec::<String>::new());
+    });
+}
+
+/// Leaves transfers on the link, and threads that keep starting more.
+fn leave_transfers_in_flight() {
+    let (device, source) = (standard().build().unwrap(), integers(1, 16 * MIB));
+    let column = device.upload(&source).unwrap();
+    for rows in [KIB, source.len()] {
+        let (device, source) = (device.clone(), source.slice(0, rows));
+        let round = move || device.download(&device.shrink(&device.upload_async(&source).wait()?)?);
+        thread::spawn(move || while round().is_ok() {});
+    }
+    eventually("the threads are at work", || device.statistics().downloads.transfers > 4);
+    for _ in 0..8 {
+        mem::forget((device.upload_async(&source), device.download_async(&column)));
+    }
+}
+
+#[test]
+fn main_may_return_with_transfers_in_flight() {
+    in_own_process("main_may_return_with_transfers_in_flight", leave_transfers_in_flight);
+}
+
+#[test]
+fn the_process_may_exit_with_transfers_in_flight() {
+    in_own_process("the_process_may_exit_with_transfers_in_flight", || {
+        leave_transfers_in_flight();
+        process::exit(0);
+    });
+}
+
+/// The name of each of pinframe's threads, with its CPU time and its context switches.
+#[cfg(target_os = "linux")]
+fn thread_activity() -> Vec<(String, String)> {
+    use std::fs;
+    let activity = |task: fs::DirEntry| {
+        let read = |file| fs::read_to_string(task.path().join(file)).ok();
+        let (name, stat, status) = (read("comm")?, read("stat")?, read("status")?);
+        let ticks = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+        let switches = status.lines().filter(|line| line.contains("ctxt_switches"));
+        name.starts_with("pinframe")
+            .then(|| (name, ticks.chain(switches).collect::<Vec<_>>().join(" ")))
+    };
+    fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(activity).collect()
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_idle_device_uses_no_cpu() {
+    in_own_process("an_idle_device_uses_no_cpu", || {
+        let device = standard().build().unwrap();
+        let resident = device.upload_async(&integers(1, 16 * MIB)).wait().unwrap();
+        device.download_async(&device.shrink_async(&resident).wait().unwrap()).wait().unwrap();
+        let has_thread = |name| thread_activity().iter().any(|thread| thread.0.trim() == name);
+        assert!(has_thread("pinframe-sender"));
+        eventually("the background threads end", || !has_thread("pinframe-call"));
+        eventually("no thread stirs for two seconds", || {
+            let before = thread_activity();
+            thread::sleep(std::time::Duration::from_secs(2));
+            thread_activity() == before
+        });
+    });
+}
