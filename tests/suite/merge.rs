@@ -235,7 +235,8 @@ fn slices_of_one_view_array_send_its_payload_once_and_as_it_is() {
 fn a_slow_description_still_lands_whole_or_names_all_that_it_needs() {
     let whole = nullable_integers(6, 20_000);
     let batches: Vec<_> = (0..10_000).map(|index| whole.slice(index * 2, 2)).collect();
-    let needed = 6 * (160_000 + 2560);
+    // Values and validity, each in units of 512 bytes.
+    let needed = 6 * (160_256 + 2560);
     with_device(miniature().device_budget(needed), |device, _| {
         assert_eq!(device.download(&device.upload_merged(&batches).unwrap()).unwrap(), whole);
     });
