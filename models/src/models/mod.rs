@@ -1,0 +1,18 @@
+//! Each public function is one execution of a model, and panics where a promise is broken.
+
+pub mod completion;
+pub(crate) mod ledger;
+pub mod line;
+pub mod pools;
+mod rig;
+
+use shuttle::rand::{Rng, thread_rng};
+
+/// A choice that a replay repeats.
+fn one_of<T: Copy>(choices: &[T]) -> T {
+    choices[thread_rng().gen_range(0..choices.len())]
+}
+
+fn maybe() -> bool {
+    one_of(&[false, true])
+}

@@ -1,0 +1,105 @@
+//! The pools keep to their budgets, hand out no byte twice, and end at zero. The ledgers of the
+//! driver and the system check the first two at every step. The janitor runs throughout.
+
+use std::{clock, thread};
+
+use super::rig::{Rig, unless_short};
+use super::{maybe, one_of};
+use crate::completion::Terms;
+use crate::driver::Direction;
+use crate::memory::Pinning;
+use crate::system::{PAGE, Workers};
+
+/// Two threads allocate and drop, some blocks under kernels, while a third reserves and trims.
+pub fn device() {
+    clock::passing(|| {
+        let rig = Rig::new(3);
+        let allocate = || unless_short(rig.on_device(one_of(&[1, 2]) * PAGE, &Terms::default()));
+        let late = maybe().then(allocate);
+        thread::scope(|scope| {
+            for _ in 0..2 {
+                scope.spawn(|| {
+                    for held in (0..2).filter_map(|_| allocate()) {
+                        if maybe() {
+                            scope.spawn(rig.drop_under_kernel(held));
+                        }
+                    }
+                });
+            }
+            if maybe() {
+                // A call that fails after its grant allocates nothing.
+                unless_short(rig.pools.device.grant(&Terms::default()).ensure(PAGE));
+            }
+            if maybe() {
+                unless_short(rig.pools.device.reserve(PAGE));
+            }
+            rig.pools.device.trim().unwrap();
+        });
+        assert_eq!(rig.pools.device.usage().used, rig.driver.fake().device_in_use.bytes());
+        rig.end_at_zero(late);
+    });
+}
+
+/// A block whose room goes to another has been freed first, so the driver never has both.
+pub fn device_with_room_for_one() {
+    let rig = Rig::new(1);
+    thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| drop(unless_short(rig.on_device(PAGE, &Terms::default()))));
+        }
+    });
+    assert_eq!(
+        rig.driver.fake().most_allocated(),
+        PAGE,
+        "the driver's allocations pass the budget"
+    );
+    rig.end_at_zero(());
+}
+
+/// Two threads claim and drop, pinned or not, while a third reserves and trims.
+pub fn host() {
+    host_beside(|rig| {
+        if maybe() {
+            // The driver may refuse the pin.
+            let _ = rig.pools.host.reserve(one_of(&[1, 2]) * PAGE, maybe(), &Workers);
+        }
+        rig.pools.host.trim().unwrap();
+    });
+}
+
+/// The third thread drops its claim before it takes the blocks, as a call that fails does.
+pub fn host_with_an_abandoned_claim() {
+    host_beside(|rig| {
+        unless_short(rig.pools.host.claim([2 * PAGE].into_iter(), Pinning::Beside(0), &Workers));
+    });
+}
+
+fn host_beside(third: impl FnOnce(&Rig)) {
+    clock::passing(|| {
+        let rig = Rig::new(6);
+        if one_of(&[false, false, false, true]) {
+            rig.driver.fake().refuse_pins();
+        }
+        let claim = || {
+            let lens: &[usize] = one_of(&[&[64][..], &[PAGE, 64], &[2 * PAGE], &[3 * PAGE]]);
+            // Beside another transfer, a pin of over a page is left to the janitor.
+            let _in_flight = rig.pools.activity.start(Direction::Download);
+            let pinning = one_of(&[Pinning::Never, Pinning::Beside(1), Pinning::Beside(1)]);
+            unless_short(rig.on_host(lens, pinning))
+        };
+        let late = maybe().then(claim);
+        thread::scope(|scope| {
+            for _ in 0..2 {
+                scope.spawn(|| {
+                    for blocks in (0..2).filter_map(|_| claim()) {
+                        thread::yield_now();
+                        blocks.iter().for_each(|block| block.check(&rig.driver));
+                    }
+                });
+            }
+            third(&rig);
+        });
+        assert_eq!(rig.pools.host.usage(false).used, rig.driver.fake().host_in_use.bytes());
+        rig.end_at_zero(late);
+    });
+}

@@ -1,0 +1,145 @@
+//! The pools with their janitor on the fake driver, and blocks that enter its ledgers.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use super::ledger::{Entry, Ledger};
+use crate::completion::{Fence, Health, Terms};
+use crate::driver::{Fake, SharedDriver};
+use crate::error::{Error, MemoryKind, Result};
+use crate::memory::{Accountant, DeviceBlock, HostBlock, Pinning, Pools};
+use crate::settings::{Settings, Sizes};
+use crate::system::{MAPPED, PAGE, Workers};
+
+pub(super) struct Rig {
+    pub(super) pools: Pools,
+    pub(super) driver: SharedDriver,
+    health: Health,
+    balance: Arc<Balance>,
+}
+
+/// A block that a model holds. Its entry is dropped first.
+pub(super) struct Held<Block> {
+    entry: Entry,
+    block: Block,
+}
+
+/// An accountant that grants everything.
+#[derive(Default)]
+struct Balance(AtomicUsize);
+
+impl Accountant for Balance {
+    fn try_grow(&self, _: MemoryKind, bytes: usize) -> bool {
+        self.0.fetch_add(bytes, Ordering::Relaxed);
+        true
+    }
+
+    fn shrink(&self, _: MemoryKind, bytes: usize) {
+        self.0.fetch_sub(bytes, Ordering::Relaxed);
+    }
+}
+
+impl Rig {
+    /// The device and the host each have `pages`, and half of the host's may be pinned.
+    pub(super) fn new(pages: usize) -> Self {
+        let budget = pages * PAGE;
+        let settings = Settings {
+            streams: 1,
+            threads: 1,
+            staging_bytes: 0,
+            pinned_budget: budget / 2,
+            host_budget: budget,
+            device_budget: budget,
+            device_cache: PAGE,
+            idle_time: Duration::from_secs(2),
+            memory_limit: budget,
+        };
+        let sizes = Sizes { disruptive_pin: PAGE, ..Sizes::standard() };
+        MAPPED.set(Ledger::new("mapped memory", budget));
+        let driver: SharedDriver = Arc::new(Fake::new(&settings));
+        let balance = Arc::new(Balance::default());
+        let pools = Pools::new(&driver, &settings, &sizes, Some(balance.clone())).unwrap();
+        Self { pools, driver, health: Health::new(), balance }
+    }
+
+    pub(super) fn patiently<T>(
+        &self,
+        terms: &Terms,
+        attempt: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
+        self.pools.patiently(terms, &self.health, || (), attempt)
+    }
+
+    pub(super) fn on_device(&self, len: usize, terms: &Terms) -> Result<Held<DeviceBlock>> {
+        let block = self.pools.device.grant(terms).allocate(len, None)?;
+        let start = block.address() as usize;
+        Ok(Held { entry: self.driver.fake().device_in_use.enter(start..start + len), block })
+    }
+
+    pub(super) fn on_host(&self, lens: &[usize], pinning: Pinning) -> Result<Vec<Held<HostBlock>>> {
+        let hold = |(position, block): (usize, HostBlock)| {
+            let range = block.address()..block.address() + lens[position];
+            let held = Held { entry: self.driver.fake().host_in_use.enter(range), block };
+            held.check(&self.driver);
+            held
+        };
+        let claim = self.pools.host.claim(lens.iter().copied(), pinning, &Workers)?;
+        let blocks: Vec<_> = claim.flatten().map(hold).collect();
+        assert_eq!(blocks.len(), lens.len());
+        Ok(blocks)
+    }
+
+    /// Drops the block under a kernel, which goes on using its memory until the result is called.
+    pub(super) fn drop_under_kernel(&self, held: Held<DeviceBlock>) -> impl FnOnce() + use<> {
+        let (Held { entry, block }, driver) = (held, self.driver.clone());
+        let stream = driver.fake().start_kernel();
+        let fence = Fence::record(&driver, &stream).unwrap();
+        if super::maybe() {
+            block.read_until(&fence)
+        } else {
+            block.written_until(&fence)
+        }
+        move || {
+            drop(entry);
+            driver.fake().end_kernel(&stream);
+        }
+    }
+
+    /// Drops the pools and `late` at the same time, and waits until all memory is back.
+    pub(super) fn end_at_zero(self, late: impl Send) {
+        let Self { pools, driver, balance, .. } = self;
+        assert_eq!(pools.waiters(), 0);
+        thread::scope(|scope| {
+            scope.spawn(|| drop(late));
+            drop(pools);
+        });
+        // The janitor may outlive the pools. If it never ends, this runs into the limit on steps.
+        while Arc::strong_count(&balance) > 1 {
+            thread::yield_now();
+        }
+        assert_eq!(MAPPED.with_borrow(Ledger::bytes), 0, "host memory is still mapped");
+        assert_eq!(balance.0.load(Ordering::Relaxed), 0, "the accountant is not at zero");
+        if let Ok(bytes) = driver.pool_bytes() {
+            assert_eq!((bytes, driver.fake().pinned.bytes()), (0, 0), "the driver holds memory");
+        }
+    }
+}
+
+impl Held<HostBlock> {
+    /// The block is mapped, and pinned if and only if it says so.
+    pub(super) fn check(&self, driver: &SharedDriver) {
+        let range = &self.entry.range;
+        assert!(MAPPED.with_borrow(|mapped| mapped.covers(range)), "a live block is not mapped");
+        assert_eq!(driver.fake().pinned.covers(range), self.block.is_pinned());
+    }
+}
+
+/// What a call got, unless memory was short, which is the only failure allowed.
+pub(super) fn unless_short<T>(outcome: Result<T>) -> Option<T> {
+    match outcome {
+        Err(Error::OutOfMemory { .. }) => None,
+        outcome => Some(outcome.unwrap()),
+    }
+}
