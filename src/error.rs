@@ -30,6 +30,8 @@ pub enum ErrorKind {
     BadInput,
     /// This process can do no more with the device. Start a new one.
     DeviceLost,
+    /// Nobody wants the answer any more. Stop.
+    Cancelled,
     /// The device cannot be opened on this machine.
     Unavailable,
     /// A bug ended the call. Others may still work.
@@ -65,7 +67,7 @@ pub enum Error {
         free: usize,
         /// The budget for this memory, in bytes.
         budget: usize,
-        /// Whether the call could have its memory if nothing else held any.
+        /// Whether the call could have its memory if nothing but its own inputs held any.
         can_fit: bool,
     },
     /// A column's type nests deeper than [`MAX_NESTING`](crate::MAX_NESTING).
@@ -226,8 +228,8 @@ pub enum Error {
         /// The name of that code.
         name: String,
     },
-    /// This process is a forked child, which cannot use what its parent opened, nor CUDA at all once
-    /// the parent has.
+    /// This process is a forked child, and its parent had opened a device. It can use neither that one
+    /// nor a new one.
     #[non_exhaustive]
     Forked,
     /// The [`Transfer`](crate::Transfer) that this call belongs to was dropped.
@@ -255,10 +257,10 @@ impl Error {
     /// What to do about it.
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::OutOfMemory { can_fit: true, .. }
-            | Self::Driver { .. }
-            | Self::System { .. }
-            | Self::Cancelled => ErrorKind::Retry,
+            Self::OutOfMemory { can_fit: true, .. } | Self::Driver { .. } | Self::System { .. } => {
+                ErrorKind::Retry
+            }
+            Self::Cancelled => ErrorKind::Cancelled,
             Self::DeviceLost { .. } | Self::Forked => ErrorKind::DeviceLost,
             Self::NoDriver { .. } | Self::NoSuchDevice { .. } => ErrorKind::Unavailable,
             Self::Internal { .. } => ErrorKind::Bug,
@@ -387,7 +389,7 @@ impl fmt::Display for Error {
                 write!(f, "the device is lost: {call} failed: {name} ({code})")
             }
             Self::Forked => f.write_str(
-                "a forked child cannot use its parent's device; fork before opening one, or spawn",
+                "a forked child can use no device once its parent has opened one; fork earlier, or spawn",
             ),
             Self::Cancelled => f.write_str("the call was cancelled"),
             Self::Arrow(error) => error.fmt(f),

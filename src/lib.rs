@@ -19,7 +19,11 @@
 //! [`Device::lend`] hands columns to your own kernels, and [`Device::filter`] and its neighbours
 //! reshape them where they are. The crate builds without a CUDA toolkit and starts without a driver.
 //!
-//! The feature `polars` adds transfers of Polars frames and series, and `testing` adds a strict driver that counts calls and injects failures.
+//! | Feature | Adds |
+//! | --- | --- |
+//! | `polars` | Transfers of Polars frames and series |
+//! | `metrics`, `nvtx` | Reports to the `metrics` facade, and ranges for Nsight Systems |
+//! | `testing` | A strict driver that counts calls and injects failures |
 
 #[cfg(not(all(unix, target_pointer_width = "64", target_endian = "little")))]
 compile_error!("pinframe needs a 64-bit little-endian Unix; a GPU needs Linux");
@@ -32,6 +36,7 @@ pub mod bench;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/data.md")]
 #[doc = include_str!("../docs/kernels.md")]
+#[doc = include_str!("../docs/services.md")]
 struct Manual;
 
 mod column;

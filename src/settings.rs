@@ -38,8 +38,8 @@ pub(crate) struct Sizes {
     pub(crate) shared_extent: usize,
     /// One piece that needs no staging.
     pub(crate) direct_piece: usize,
-    /// The same while small transfers are about, which wait for up to two.
-    pub(crate) yielding_piece: usize,
+    /// The longest copy, up and down, while small transfers are about. They wait for up to two.
+    pub(crate) yielding_piece: [usize; 2],
     /// The most that one slot of the ring holds.
     pub(crate) slot: usize,
     /// From this size, growing the pinned pool would stall other transfers too long.
@@ -56,7 +56,7 @@ impl Sizes {
             large_buffer: MIB,
             shared_extent: 16 * MIB,
             direct_piece: 16 * MIB,
-            yielding_piece: 4 * MIB,
+            yielding_piece: [MIB, 2560 * KIB],
             slot: 4 * MIB,
             disruptive_pin: 8 * MIB,
             kept_dictionary: 64 * KIB,
@@ -70,7 +70,7 @@ impl Sizes {
             large_buffer: 256,
             shared_extent: 1024,
             direct_piece: 512,
-            yielding_piece: 256,
+            yielding_piece: [128, 256],
             slot: 256,
             kept_dictionary: 64,
             payload_span: 256,

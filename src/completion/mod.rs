@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 pub(crate) use self::fence::Fence;
 pub(crate) use self::health::Health;
 pub use self::terms::WhenShort;
-pub(crate) use self::terms::{Cancellation, Terms};
+pub(crate) use self::terms::{Cancellation, Role, Terms};
 pub(crate) use self::transfer::Promise;
 pub use self::transfer::Transfer;
 use crate::error::{Error, Result};

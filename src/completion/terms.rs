@@ -1,12 +1,13 @@
 //! How long a call may wait, and whether anyone still wants its answer.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::Fence;
 use crate::error::{Error, Result};
+use crate::system::stepping_aside;
 use crate::system::sync::atomic::{AtomicBool, Ordering};
 use crate::system::sync::thread::{self, Thread};
 
@@ -18,7 +19,7 @@ const A_CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WhenShort {
-    /// It fails at once.
+    /// It fails at once, unless memory that is dropped already would do once a kernel has ended.
     #[default]
     Fail,
     /// It waits its turn, each call for up to this long.
@@ -32,12 +33,28 @@ pub enum WhenShort {
 pub(crate) struct Cancellation {
     is_set: AtomicBool,
     sleepers: Mutex<Vec<Thread>>,
+    /// Those of the futures that the call has started.
+    children: Mutex<Vec<Weak<Self>>>,
 }
 
 impl Cancellation {
+    pub(crate) fn under(parent: Option<&Self>) -> Arc<Self> {
+        let child = Arc::<Self>::default();
+        if let Some(parent) = parent {
+            let mut children = parent.children.lock();
+            if children.len() == children.capacity() {
+                children.retain(|child| child.strong_count() > 0);
+            }
+            children.push(Arc::downgrade(&child));
+            child.is_set.store(parent.check().is_err(), Ordering::SeqCst);
+        }
+        child
+    }
+
     pub(crate) fn set(&self) {
         self.is_set.store(true, Ordering::SeqCst);
         self.sleepers.lock().iter().for_each(Thread::unpark);
+        self.children.lock().iter().filter_map(Weak::upgrade).for_each(|child| child.set());
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -45,13 +62,30 @@ impl Cancellation {
     }
 }
 
+/// On whose behalf a call is made.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Role {
+    #[default]
+    User,
+    /// A stream's, which makes it again if it lacks memory. That is no failure to count.
+    ReadAhead,
+    /// Another call's, for which it borrows a little memory, whoever waits.
+    Errand,
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Terms {
+    pub(crate) role: Role,
     pub(crate) when_short: WhenShort,
     pub(crate) cancellation: Option<Arc<Cancellation>>,
 }
 
 impl Terms {
+    /// The same terms for a call that does not wait for memory.
+    pub(crate) fn impatient(&self, role: Role) -> Self {
+        Self { role, when_short: WhenShort::Fail, cancellation: self.cancellation.clone() }
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         self.cancellation.as_deref().map_or(Ok(()), Cancellation::check)
     }
@@ -74,30 +108,22 @@ impl Terms {
         let me = thread::current();
         cancellation.sleepers.lock().push(me.clone());
         if cancellation.check().is_ok() {
-            thread::park_timeout(most);
+            stepping_aside(|| thread::park_timeout(most));
         }
         cancellation.sleepers.lock().retain(|sleeper| sleeper.id() != me.id());
         cancellation.check()
     }
 
-    /// Blocks until the fence has passed, or the call is cancelled.
+    /// Blocks until the fence has passed. The driver's own wait cannot be interrupted, so a call that
+    /// can be cancelled asks instead: ever less often, and late by an eighth at most.
     pub(crate) fn wait_for(&self, fence: &Fence) -> Result<()> {
-        self.wait_until(fence, None).map(drop)
-    }
-
-    /// The same, and false at the deadline. The driver's own wait cannot be interrupted, so where
-    /// it might have to be, this asks instead: ever less often, and late by an eighth at most.
-    pub(crate) fn wait_until(&self, fence: &Fence, deadline: Option<Instant>) -> Result<bool> {
-        if self.cancellation.is_none() && deadline.is_none() {
-            return fence.wait().map(|()| true);
+        if self.cancellation.is_none() {
+            return fence.wait();
         }
         let started = Instant::now();
         while !fence.has_passed()? {
-            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                return Ok(false);
-            }
             self.sleep((started.elapsed() / 8).min(Duration::from_millis(2)))?;
         }
-        Ok(true)
+        Ok(())
     }
 }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::{Cancellation, Completion, Ticket, block_on};
 use crate::error::{Error, Result};
-use crate::system::LeakedByChild;
+use crate::system::{LeakedByChild, stepping_aside};
 
 /// A call that is running in the background: a future for any runtime, which [`Transfer::wait`]
 /// blocks on instead.
@@ -45,7 +45,7 @@ impl<T> Transfer<T> {
 
     /// Blocks this thread until the call has ended.
     pub fn wait(self) -> Result<T> {
-        block_on(self)
+        if self.is_finished() { block_on(self) } else { stepping_aside(|| block_on(self)) }
     }
 
     /// Whether the call has ended, so that a wait would not block.

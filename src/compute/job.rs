@@ -12,7 +12,7 @@ use crate::column::{DeviceBuffer, DeviceColumn, Node, Window};
 use crate::completion::Fence;
 use crate::driver::{Access, Direction, Launch, Span, StreamId, Twin};
 use crate::error::{Error, Result};
-use crate::memory::{ALIGNMENT, DeviceBlock, Grant, footprint};
+use crate::memory::{ALIGNMENT, DeviceBlock, Grant};
 use crate::transfer::Engine;
 
 const CHECKS_A_PAGE: usize = 512;
@@ -246,7 +246,7 @@ impl<'a> Job<'a> {
         }
         self.engine.driver().synchronize(self.stream)?;
         let unused = self.scratch.extract_if(.., |block| is_unused(block));
-        match unused.map(|block| footprint((block.end() - block.address()) as usize)).sum() {
+        match unused.map(|block| block.footprint()).sum() {
             0 => {}
             bytes => self.grant.recycle(bytes),
         }

@@ -21,6 +21,7 @@ mod value;
 mod views;
 mod writable;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(crate) use cast::Exactness;
@@ -33,7 +34,7 @@ use self::job::Job;
 use self::streams::Streams;
 use crate::column::DeviceColumn;
 use crate::completion::Terms;
-use crate::error::Result;
+use crate::error::{Error, MemoryKind, Result};
 use crate::system::LeakedByChild;
 use crate::transfer::Engine;
 
@@ -60,7 +61,8 @@ impl Compute {
         mut work: impl FnMut(&mut Job<'_>) -> Result<T>,
     ) -> Result<T> {
         let inputs: Vec<_> = inputs.into_iter().collect();
-        self.engine.patiently(|| self.attempt(&inputs, &mut work))
+        self.engine
+            .patiently(|| self.attempt(&inputs, &mut work).map_err(|error| beside(&inputs, error)))
     }
 
     fn attempt<T>(
@@ -84,4 +86,20 @@ impl Compute {
         self.streams.give_back(stream, fence.as_ref().ok().cloned());
         outcome.and_then(|made| fence.map(|_| made))
     }
+}
+
+/// No wait can free a job's own inputs, so it must fit beside them.
+fn beside(inputs: &[&DeviceColumn], mut error: Error) -> Error {
+    if let Error::OutOfMemory { memory: MemoryKind::Device, asked, budget, can_fit, .. } =
+        &mut error
+    {
+        let mut blocks = HashMap::new();
+        for column in inputs {
+            column.for_each_buffer(&mut |buffer| {
+                blocks.extend(buffer.block().map(|block| (Arc::as_ptr(block), block.footprint())))
+            });
+        }
+        *can_fit &= asked.saturating_add(blocks.values().sum()) <= *budget;
+    }
+    error
 }

@@ -10,7 +10,7 @@ use super::kernels::{Integers, MarkRows, Query, RankRows};
 use super::take::{Choice, integers_of};
 use super::{Compute, Job};
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Kept, Resident, Tabular};
-use crate::completion::{Terms, WhenShort};
+use crate::completion::Role;
 use crate::error::{Error, Result};
 
 impl Compute {
@@ -23,8 +23,7 @@ impl Compute {
     pub(crate) fn trimmed<R: Resident>(&self, resident: &R) -> Option<R> {
         resident.all_columns().any(DeviceColumn::is_loose).then_some(())?;
         let table = resident.to_table();
-        let impatient =
-            self.on_terms(Terms { when_short: WhenShort::Fail, ..self.engine.terms.clone() });
+        let impatient = self.on_terms(self.engine.terms.impatient(Role::Errand));
         let trimmed = impatient.run(table.all_columns(), |job| {
             table.map_columns(|field, chunks| {
                 let trim = |chunk: DeviceColumn| {

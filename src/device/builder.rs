@@ -122,8 +122,8 @@ impl DeviceBuilder {
     /// some tenths of a second where the process has no CUDA context yet.
     ///
     /// # Errors
-    /// [`Error::NoDriver`], [`Error::NoSuchDevice`], [`Error::InvalidSetting`], and
-    /// [`Error::OutOfMemory`] where the host budget cannot hold the ring.
+    /// [`Error::NoDriver`], [`Error::NoSuchDevice`], [`Error::InvalidSetting`], [`Error::Forked`],
+    /// and [`Error::OutOfMemory`] where the host budget cannot hold the ring.
     pub fn build(self) -> Result<Device> {
         let quota = thread::available_parallelism().map_or(1, NonZero::get);
         let streams = within("streams", self.streams, 1..=64)?.unwrap_or(2);

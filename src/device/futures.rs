@@ -178,12 +178,13 @@ impl Device {
         &self,
         call: impl FnOnce(Self, Promise<T>) + Send + 'static,
     ) -> Transfer<T> {
-        let cancellation = Arc::<Cancellation>::default();
-        let (transfer, promise) = Transfer::new(cancellation.clone());
         if let Err(forked) = self.engine.check_process() {
+            let (transfer, promise) = Transfer::new(Arc::default());
             promise.keep(Err(forked));
             return transfer;
         }
+        let cancellation = Cancellation::under(self.engine.terms.cancellation.as_deref());
+        let (transfer, promise) = Transfer::new(cancellation.clone());
         let device =
             self.on_terms(Terms { cancellation: Some(cancellation), ..self.engine.terms.clone() });
         let (subscriber, parent) = (dispatcher::get_default(Dispatch::clone), Span::current());

@@ -24,7 +24,7 @@ pub use statistics::Statistics;
 pub use transfer_stream::TransferStream;
 
 use crate::column::Resident;
-use crate::completion::{Terms, WhenShort};
+use crate::completion::{Role, Terms, WhenShort};
 use crate::compute::Compute;
 use crate::driver::{DeviceInfo, DeviceSelector, Direction};
 use crate::error::{MemoryKind, Result};
@@ -37,6 +37,8 @@ use crate::transfer::{
 /// Shows the rest of a call to `tracing` and NVTX.
 macro_rules! observe {
     ($device:ident, $name:literal) => {
+        // In a forked child, even a subscriber's locks may be held for ever.
+        $device.engine.check_process()?;
         let _operation = $crate::observe::operation!($name, device = %$device.info().selector()).entered();
     };
 }
@@ -172,7 +174,8 @@ impl Device {
     }
 
     /// Warms a pool, so that transfers of `bytes` in all find their memory ready. It allocates and
-    /// blocks, and pinning stalls every CUDA call in the process meanwhile: call it at start-up.
+    /// blocks, and pinning stalls every CUDA call in the process meanwhile: call it at start-up. It
+    /// never waits for memory.
     ///
     /// [`MemoryKind::Pinned`] serves downloads, [`MemoryKind::Device`] uploads, and
     /// [`MemoryKind::Host`] downloads that are not pinned.
@@ -182,7 +185,8 @@ impl Device {
     pub fn reserve(&self, memory: MemoryKind, bytes: usize) -> Result<()> {
         let (pools, workers) = (&self.engine.pools, self.engine.workers());
         observe!(self, "reserve");
-        self.engine.patiently(|| match memory {
+        let impatient = self.engine.on_terms(self.engine.terms.impatient(Role::User));
+        impatient.patiently(|| match memory {
             _ if bytes == 0 => Ok(()),
             MemoryKind::Device => pools.device.reserve(bytes),
             MemoryKind::Pinned => pools.host.reserve(bytes, true, workers),
@@ -194,7 +198,6 @@ impl Device {
     /// and unpinning stalls every CUDA call in the process meanwhile.
     pub fn trim(&self) -> Result<()> {
         observe!(self, "trim");
-        self.engine.check_process()?;
         let pools = &self.engine.pools;
         pools.device.trim().and(pools.host.trim())
     }

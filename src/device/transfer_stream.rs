@@ -10,7 +10,7 @@ use futures_core::{FusedStream, Stream};
 
 use super::Device;
 use crate::column::DeviceBatch;
-use crate::completion::{Transfer, WhenShort};
+use crate::completion::{Role, Transfer};
 use crate::error::{Error, Result};
 use crate::transfer::{StreamItem, Yields};
 
@@ -38,7 +38,8 @@ impl Device {
 /// A `futures::Stream` of the batches of a source, moved to the device or back. No poll blocks.
 ///
 /// A few batches travel ahead, where there is memory to spare. An error, the source's included, comes
-/// after every batch before it and ends the stream. Dropping it cancels what it has read ahead.
+/// after every batch before it and ends the stream. Dropping it cancels what it has read ahead, and
+/// drops a handle to the [`Device`].
 #[must_use = "a stream moves nothing until it is polled"]
 pub struct TransferStream<S, From, To> {
     device: Device,
@@ -49,6 +50,8 @@ pub struct TransferStream<S, From, To> {
     /// Each batch is kept until it is handed out, in case it has to start again.
     queue: VecDeque<(From, Option<Transfer<To>>)>,
     in_flight: usize,
+    /// How many of them may travel. Running short halves it, and it grows back slowly.
+    window: f64,
     pace: Pace,
 }
 
@@ -71,6 +74,7 @@ impl<S, From, To> TransferStream<S, From, To> {
             failure: None,
             queue: VecDeque::new(),
             in_flight: 8,
+            window: f64::INFINITY,
             pace: Pace::Ahead,
         }
     }
@@ -92,8 +96,8 @@ impl<S: Stream<Item: StreamItem<From>>, From, To> TransferStream<S, From, To> {
                 end => (self.source, self.failure) = (None, end.err()),
             }
         }
-        let impatient = self.device.when_short(WhenShort::Fail);
-        for (batch, transfer) in &mut self.queue {
+        let impatient = self.device.on_terms(self.device.engine.terms.impatient(Role::ReadAhead));
+        for (batch, transfer) in self.queue.iter_mut().take(self.window as usize) {
             transfer.get_or_insert_with(|| (self.start)(&impatient, batch));
         }
     }
@@ -138,10 +142,11 @@ impl<S: Stream<Item: StreamItem<From>>, From, To> Stream for TransferStream<S, F
             match ready!(Pin::new(first).poll(context)) {
                 Err(Error::OutOfMemory { can_fit: true, .. }) if this.pace == Pace::Ahead => {
                     (this.queue[0].1, this.pace) = (None, Pace::MakingWay);
+                    this.window = (this.window.min(this.queue.len() as f64) / 2.0).max(1.0);
                 }
                 outcome => {
                     this.queue.pop_front();
-                    this.pace = Pace::Ahead;
+                    (this.pace, this.window) = (Pace::Ahead, this.window + 0.25 / this.window);
                     if outcome.is_err() {
                         (this.source, this.failure) = (None, None);
                         this.queue.clear();

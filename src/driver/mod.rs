@@ -16,6 +16,7 @@ pub use info::{DeviceInfo, DeviceSelector};
 pub(crate) use launch::{Launch, Memory, Module, THREADS, Twin};
 
 use crate::error::{Error, Result};
+use crate::system::check_first_process;
 
 pub(crate) type SharedDriver = Arc<dyn Driver>;
 
@@ -173,6 +174,7 @@ pub(crate) trait Driver: Send + Sync {
 /// Opens the selected device. Only `Auto` falls back to the host, and only where no driver starts
 /// or it sees no GPU. A GPU that it sees but cannot open is an error.
 pub(crate) fn open(selector: DeviceSelector) -> Result<SharedDriver> {
+    check_first_process()?;
     Ok(match selector.or_environment()? {
         DeviceSelector::Cuda(ordinal) => Arc::new(cuda::Cuda::open(ordinal)?),
         DeviceSelector::Host => Arc::new(host::Host::new(None)),

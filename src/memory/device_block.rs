@@ -34,6 +34,11 @@ impl DeviceBlock {
         self.address + self.len as u64
     }
 
+    /// What it takes of the budget.
+    pub(crate) fn footprint(&self) -> usize {
+        if self.is_foreign() { 0 } else { super::footprint(self.len) }
+    }
+
     pub(crate) fn is_foreign(&self) -> bool {
         self.owner.is_some()
     }

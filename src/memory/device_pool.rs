@@ -11,7 +11,7 @@ use super::bell::Bell;
 use super::device_books::{Leftover, Shared};
 use super::line::Line;
 use super::{DeviceBlock, Grant, MemoryUsage};
-use crate::completion::{Fence, Health, Terms};
+use crate::completion::{Fence, Health, Terms, WhenShort};
 use crate::driver::{Event, SharedDriver, Stream, StreamId};
 use crate::error::{Error, MemoryKind, Result};
 use crate::settings::Settings;
@@ -141,7 +141,7 @@ impl DevicePool {
         let (used, floor) = (books.used.now, books.floor);
         let needed = mem::replace(&mut books.recent_peak, used);
         drop(books);
-        let keep = floor.max(needed.saturating_add(self.cache));
+        let keep = floor.max(needed.saturating_add(self.cache)).min(self.shared.budget);
         let oversized = self.driver.pool_bytes().is_ok_and(|held| held > keep);
         let shrunk = if oversized { self.shrink_to(keep) } else { self.free_returned() };
         match shrunk {
@@ -271,10 +271,16 @@ impl DevicePool {
         };
         let unused = self.unused();
         self.collect();
-        let has_freed = self.unused() > unused || terms.wait_until(&fence, terms.deadline())?;
-        self.collect();
+        if self.unused() <= unused {
+            // A patient call does its waiting in line.
+            if terms.when_short != WhenShort::Fail {
+                return Ok(false);
+            }
+            terms.wait_for(&fence)?;
+            self.collect();
+        }
         self.recycle();
-        Ok(has_freed)
+        Ok(true)
     }
 
     pub(super) fn unused(&self) -> usize {

@@ -1,7 +1,7 @@
 //! One call's share of the device's budget.
 
 use super::{DeviceBlock, DevicePool};
-use crate::completion::Terms;
+use crate::completion::{Role, Terms};
 use crate::driver::{OUT_OF_MEMORY, StreamId};
 use crate::error::{Error, MemoryKind, Result};
 
@@ -25,16 +25,17 @@ impl<'pool> Grant<'pool> {
 
     /// Makes sure of room for allocations whose footprints come to this much.
     pub(crate) fn ensure(&mut self, bytes: usize) -> Result<()> {
-        let (pool, more) = (self.pool, bytes.saturating_sub(self.left));
+        let (pool, mut more) = (self.pool, bytes.saturating_sub(self.left));
         if more == 0 {
             return Ok(());
         }
+        // A call that has begun may finish. One that has waited takes at once all that it waited for.
+        let joins_line = self.total == 0 && self.terms.role != Role::Errand;
+        if joins_line {
+            more = more.max(pool.line().my_turn().ok_or_else(|| pool.out_of_memory(more, 0))?);
+        }
         let refusal =
             |free: usize| pool.out_of_memory(self.total.saturating_add(more), self.total + free);
-        // A call that has begun may finish.
-        if self.total == 0 && !pool.line().is_my_turn() {
-            return Err(refusal(0));
-        }
         while let Err(free) = pool.shared.take(more) {
             // Another thread may have collected the lingering blocks first.
             if !pool.await_lingering(more - free, &self.terms)? && pool.unused() <= free {
@@ -44,6 +45,9 @@ impl<'pool> Grant<'pool> {
         if !pool.shared.accounting.try_grow(MemoryKind::Device, more) {
             pool.shared.books.lock().used.now -= more;
             return Err(refusal(0));
+        }
+        if joins_line {
+            pool.line().leave();
         }
         (self.total, self.left) = (self.total + more, self.left + more);
         Ok(())

@@ -4,7 +4,7 @@
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
 
 use std::time::{Duration, Instant};
@@ -64,13 +64,19 @@ type Request = (usize, usize);
 
 /// A region that counts against the budgets but is in no heap yet.
 struct NewRegion<'pool> {
-    pool: &'pool HostPool,
+    /// These three drop in this order, so that no room is free before its memory is.
+    touching: Option<Touching>,
     mapping: Arc<Mapping>,
-    to_pin: bool,
+    charge: Charge<'pool>,
     /// To be pinned in a lull instead.
     is_deferred: bool,
-    touching: Option<Touching>,
-    settled: bool,
+}
+
+/// A region's share of the budgets, which goes back unless a heap takes the region.
+struct Charge<'pool> {
+    pool: &'pool HostPool,
+    len: usize,
+    to_pin: bool,
 }
 
 impl HostPool {
@@ -111,7 +117,7 @@ impl HostPool {
         let mut missing: Vec<Request> = lens.enumerate().collect();
         missing.sort_by_key(|&(_, len)| Reverse(len));
         let asked = total(&missing);
-        if asked > 0 && !self.line().is_my_turn() {
+        if asked > 0 && self.line().my_turn().is_none() {
             return Err(self.out_of_memory(asked, false));
         }
         let mut claim =
@@ -139,9 +145,10 @@ impl HostPool {
             let taken = asked - total(&missing);
             return Err(self.shared.books.lock().out_of_memory(asked, taken, false));
         }
+        self.line().leave();
         for (region, _) in &mut claim.coming {
-            region.is_deferred = is_deferred && !region.to_pin;
-            if region.to_pin {
+            region.is_deferred = is_deferred && !region.charge.to_pin;
+            if region.charge.to_pin {
                 region.touch(workers);
             }
         }
@@ -174,7 +181,7 @@ impl HostPool {
             self.reserved.fetch_max(cached, Ordering::Relaxed);
             return Ok(());
         }
-        let region = self.new_region(len, HUGE_PAGE, pinned);
+        let region = self.line().my_turn().and_then(|_| self.new_region(len, HUGE_PAGE, pinned));
         let mut region = region.ok_or_else(|| self.out_of_memory(len, pinned))?;
         self.reserved.fetch_max(region.mapping.len(), Ordering::Relaxed);
         region.touch(workers);
@@ -371,15 +378,17 @@ fn total(requests: &[Request]) -> usize {
 
 impl<'pool> NewRegion<'pool> {
     fn new(pool: &'pool HostPool, mapping: Arc<Mapping>, to_pin: bool) -> Self {
-        Self { pool, mapping, to_pin, is_deferred: false, touching: None, settled: false }
+        let charge = Charge { pool, len: mapping.len(), to_pin };
+        Self { touching: None, mapping, charge, is_deferred: false }
     }
 
     /// Touching takes long enough for other transfers to turn up, so this asks once it is over.
     fn defer_if_in_the_way(&mut self, own_transfers: usize) {
         drop(self.touching.take());
-        if self.to_pin && self.pool.would_stall(self.mapping.len(), own_transfers) {
-            self.pool.shared.books.lock().demote(self.mapping.len());
-            (self.to_pin, self.is_deferred) = (false, true);
+        let Charge { pool, len, to_pin } = &mut self.charge;
+        if *to_pin && pool.would_stall(*len, own_transfers) {
+            pool.shared.books.lock().demote(*len);
+            (*to_pin, self.is_deferred) = (false, true);
         }
     }
     fn touch(&mut self, workers: &Workers) {
@@ -388,11 +397,12 @@ impl<'pool> NewRegion<'pool> {
     }
 
     /// Pins the region if it is to be, and hands out its blocks, whether or not that worked.
-    fn settle(mut self, lens: &[usize]) -> (Vec<HostBlock>, Result<()>) {
-        let (pool, mapping) = (self.pool, self.mapping.clone());
-        drop(self.touching.take());
+    fn settle(self, lens: &[usize]) -> (Vec<HostBlock>, Result<()>) {
+        let Self { touching, mapping, charge, is_deferred } = self;
+        let Charge { pool, to_pin, .. } = *ManuallyDrop::new(charge);
+        drop(touching);
         let mut outcome = Ok(());
-        if self.to_pin {
+        if to_pin {
             let _pinning = operation!("pin", bytes = mapping.len()).entered();
             // SAFETY: the pool unpins a region before it unmaps it.
             outcome = unsafe { pool.driver.pin(mapping.address(), mapping.len()) };
@@ -401,27 +411,24 @@ impl<'pool> NewRegion<'pool> {
         if outcome.is_err() {
             pool.shared.books.lock().demote(mapping.len());
         }
-        if self.is_deferred {
+        if is_deferred {
             pool.shared.books.lock().deferred += mapping.len();
         }
-        self.settled = true;
-        (pool.shared.add(Region { mapping, pinned: self.to_pin && outcome.is_ok() }, lens), outcome)
+
+        (pool.shared.add(Region { mapping, pinned: to_pin && outcome.is_ok() }, lens), outcome)
     }
 }
 
-impl Drop for NewRegion<'_> {
+impl Drop for Charge<'_> {
     fn drop(&mut self) {
-        if !self.settled {
-            drop(self.touching.take());
-            self.pool.forget(self.mapping.len(), self.to_pin);
-        }
+        self.pool.forget(self.len, self.to_pin);
     }
 }
 
 impl Claim<'_> {
     /// Whether a later call of `next` will pin, and so stall the driver.
     pub(crate) fn will_pin(&self) -> bool {
-        self.coming.front().is_some_and(|(region, _)| region.to_pin)
+        self.coming.front().is_some_and(|(region, _)| region.charge.to_pin)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Waiting for memory. A call that runs short lets go of all that it took, waits its turn, and starts
 //! again. No waiter holds anything, so none can keep another waiting.
 
-use std::ptr;
 use std::time::{Duration, Instant};
+use std::{mem, ptr};
 
 use super::Pools;
 use super::line::{Line, Place};
@@ -14,42 +14,47 @@ use crate::observe::operation;
 /// an accountant has let go of, and the loss of the device.
 const LOOK_AGAIN: Duration = Duration::from_millis(5);
 
+/// A call that fails although the budget has room is short of something that cannot be watched, so
+/// it tries ever less often, up to this.
+const LONGEST_PAUSE: Duration = Duration::from_millis(160);
+
 impl Pools {
     /// Runs `attempt` until it has its memory, fails otherwise, or the terms' deadline has come.
-    /// `while_waiting` gives a guard for the time in line.
-    pub(crate) fn patiently<T, Guard>(
+    pub(crate) fn patiently<T>(
         &self,
         terms: &Terms,
         health: &Health,
-        while_waiting: impl Fn() -> Guard,
         mut attempt: impl FnMut() -> Result<T>,
     ) -> Result<T> {
         let (deadline, mut place) = (terms.deadline(), None::<Place<'_>>);
+        let (mut asked_before, mut pause) = (0, Duration::ZERO);
         loop {
             health.check().and(terms.check())?;
             let mut outcome = attempt();
-            if self.accounting.take_refusal()
-                && outcome.is_err()
-                && self.host.release_cache(false)?
+            let is_short = matches!(outcome, Err(Error::OutOfMemory { .. }));
+            if let Some(memory) = self.accounting.take_refusal().filter(|_| is_short)
+                && self.host.release_cache(memory == MemoryKind::Device)?
             {
                 outcome = attempt();
             }
-            let (memory, asked, deadline) = match (&outcome, deadline) {
-                (&Err(Error::OutOfMemory { memory, asked, can_fit: true, .. }), Some(deadline)) => {
-                    (memory, asked, deadline)
-                }
-                _ => return outcome.inspect_err(|error| health.note(error)),
+            let (&Err(Error::OutOfMemory { memory, asked, can_fit: true, .. }), Some(deadline)) =
+                (&outcome, deadline)
+            else {
+                return outcome.inspect_err(|error| health.note(error));
             };
-            // Its own failed attempt has just freed memory, which is no reason for another.
-            let kept = place.take().filter(|place| ptr::eq(place.line, self.line(memory)));
-            let earliest =
-                Instant::now() + if kept.is_some() { LOOK_AGAIN } else { Duration::ZERO };
-            let line = place.insert(kept.unwrap_or_else(|| self.line(memory).join())).line;
+            let line = self.line(memory);
+            let kept = place.take().filter(|place| ptr::eq(place.line, line));
+            place = Some(
+                kept.inspect(|place| place.go_first(asked)).unwrap_or_else(|| line.join(asked)),
+            );
+            if asked <= mem::replace(&mut asked_before, asked) {
+                pause = (2 * pause).clamp(LOOK_AGAIN, LONGEST_PAUSE);
+            }
 
-            let _waiting =
-                (operation!("wait_for_memory", %memory, asked).entered(), while_waiting());
+            let _waiting = operation!("wait_for_memory", %memory, asked).entered();
+            let earliest = Instant::now() + pause;
             loop {
-                let (now, is_first) = (Instant::now(), line.is_my_turn());
+                let (now, is_first) = (Instant::now(), line.my_turn().is_some());
                 if now >= deadline {
                     return outcome;
                 }

@@ -1,5 +1,9 @@
 //! The threads that make blocking calls on behalf of futures: started as needed, and gone when idle.
+//!
+//! One is kept spare while any is busy, and it starts the next. Starting a thread can stall behind
+//! pinning, so only the first after a pause is left to whoever brings the call.
 
+use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -20,6 +24,10 @@ const SPARE_FOR_ENDS: usize = 16;
 const MOST_ASIDE: usize = 4096;
 
 const IDLE_LIFE: Duration = Duration::from_secs(5);
+
+thread_local! {
+    static SERVED: OnceCell<Arc<Shared>> = const { OnceCell::new() };
+}
 
 /// It gets the reason where no thread could be had.
 type Call = Box<dyn FnOnce(Result<()>) + Send>;
@@ -45,84 +53,86 @@ struct State {
 }
 
 impl State {
-    fn room(&self) -> usize {
-        (MOST_WORKING + self.aside.min(MOST_ASIDE)).saturating_sub(self.busy)
+    fn most_busy(&self) -> usize {
+        MOST_WORKING + self.aside.min(MOST_ASIDE)
     }
 
     fn next(&mut self) -> Option<Call> {
-        self.ends.pop_front().or_else(|| (self.room() > 0).then(|| self.starts.pop_front())?)
-    }
-
-    fn wants_thread(&self) -> bool {
-        let runnable = self.starts.len().min(self.room()) + self.ends.len();
-        let most = MOST_WORKING + self.aside.min(MOST_ASIDE) + SPARE_FOR_ENDS;
-        runnable > self.threads - self.busy && self.threads < most
+        let has_room = self.busy < self.most_busy();
+        self.ends.pop_front().or_else(|| self.starts.pop_front_if(|_| has_room))
     }
 }
 
-/// While this lives, one thread does not count as working.
-pub(crate) struct Aside<'a>(&'a Callers);
+/// Runs a wait for something other than the device's own prompt work. If this is one of the threads,
+/// another call may run meanwhile: it could be the one that is waited for.
+pub(crate) fn stepping_aside<T>(wait: impl FnOnce() -> T) -> T {
+    let Ok(Some(shared)) = SERVED.try_with(|served| served.get().cloned()) else { return wait() };
+    shared.update(|state| state.aside += 1);
+    let outcome = wait();
+    shared.state.lock().aside -= 1;
+    outcome
+}
 
 impl Callers {
     pub(crate) fn start(&self, call: Call) {
-        self.update(|state| state.starts.push_back(call));
+        self.0.update(|state| state.starts.push_back(call));
     }
 
     /// Runs the last step of a call, ahead of all that have not started.
     pub(crate) fn end(&self, call: Call) {
-        self.update(|state| state.ends.push_back(call));
-    }
-
-    pub(crate) fn step_aside(&self) -> Aside<'_> {
-        self.update(|state| state.aside += 1);
-        Aside(self)
-    }
-
-    fn update(&self, change: impl FnOnce(&mut State)) {
-        let mut state = self.0.state.lock();
-        change(&mut state);
-        let wants_thread = state.wants_thread();
-        state.threads += usize::from(wants_thread);
-        drop(state);
-        self.0.work.notify_one();
-
-        let shared = self.0.clone();
-        if wants_thread && let Err(error) = spawn_thread("pinframe-call", move || shared.serve()) {
-            let mut state = self.0.state.lock();
-            state.threads -= 1;
-            if state.threads == 0 {
-                let stranded = [mem::take(&mut state.ends), mem::take(&mut state.starts)];
-                drop(state);
-                stranded.into_iter().flatten().for_each(|call| call(Err(error.clone())));
-            }
-        }
+        self.0.update(|state| state.ends.push_back(call));
     }
 }
 
 impl Shared {
-    fn serve(&self) {
+    fn update(self: &Arc<Self>, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        if !state.starts.is_empty() || !state.ends.is_empty() {
+            self.work.notify_one();
+            self.keep_a_spare(&mut state);
+        }
+    }
+
+    fn keep_a_spare(self: &Arc<Self>, state: &mut MutexGuard<'_, State>) {
+        if state.threads > state.busy || state.threads >= state.most_busy() + SPARE_FOR_ENDS {
+            return;
+        }
+        state.threads += 1;
+        let shared = self.clone();
+        let Err(error) =
+            MutexGuard::unlocked(state, || spawn_thread("pinframe-call", move || shared.serve()))
+        else {
+            return;
+        };
+        state.threads -= 1;
+        if state.threads == 0 {
+            let stranded = [mem::take(&mut state.ends), mem::take(&mut state.starts)];
+            MutexGuard::unlocked(state, || {
+                stranded.into_iter().flatten().for_each(|call| call(Err(error.clone())))
+            });
+        }
+    }
+
+    fn serve(self: Arc<Self>) {
+        SERVED.with(|served| _ = served.set(self.clone()));
         let (mut state, mut has_idled) = (self.state.lock(), false);
         loop {
+            let is_last_spare = state.busy > 0 && state.threads == state.busy + 1;
             if let Some(call) = state.next() {
                 state.busy += 1;
+                self.keep_a_spare(&mut state);
                 // A call's ticket reports its panic.
-                MutexGuard::unlocked(&mut state, || {
-                    drop(catch_unwind(AssertUnwindSafe(|| call(Ok(())))))
-                });
+                let run = AssertUnwindSafe(|| call(Ok(())));
+                MutexGuard::unlocked(&mut state, || drop(catch_unwind(run)));
                 (state.busy, has_idled) = (state.busy - 1, false);
-            } else if has_idled || state.is_closed {
+            } else if state.is_closed || has_idled && !is_last_spare {
                 state.threads -= 1;
                 return;
             } else {
                 has_idled = self.work.wait_for(&mut state, IDLE_LIFE).timed_out();
             }
         }
-    }
-}
-
-impl Drop for Aside<'_> {
-    fn drop(&mut self) {
-        self.0.0.state.lock().aside -= 1;
     }
 }
 

@@ -38,6 +38,20 @@ impl Birth {
     }
 }
 
+/// Fails in a child of a process that has ever opened a device, which can open none of its own: CUDA
+/// refuses, and the table of threads that `parking_lot` has put to sleep lists some that are gone.
+pub(crate) fn check_first_process() -> Result<()> {
+    const NONE_YET: u32 = u32::MAX;
+    static FIRST: AtomicU32 = AtomicU32::new(NONE_YET);
+
+    let first = match FIRST.load(Ordering::Relaxed) {
+        NONE_YET => Birth::here().0,
+        first => return Birth(first).check(),
+    };
+    FIRST.store(first, Ordering::Relaxed);
+    Ok(())
+}
+
 /// A value that a forked child leaks, and does not drop.
 #[derive(Clone)]
 pub(crate) struct LeakedByChild<T> {

@@ -9,9 +9,9 @@ mod mapping;
 pub(crate) mod sync;
 mod workers;
 
-pub(crate) use callers::Callers;
+pub(crate) use callers::{Callers, stepping_aside};
 pub(crate) use copy::Stores;
-pub(crate) use fork::{Birth, LeakedByChild};
+pub(crate) use fork::{Birth, LeakedByChild, check_first_process};
 pub(crate) use heap::Heap;
 pub(crate) use limits::{last_level_cache, memory_limit};
 pub(crate) use mapping::{HUGE_PAGE, Mapping, page_size};

@@ -97,12 +97,10 @@ impl Engine {
         self.core.birth.check()
     }
 
-    /// Runs `attempt`, and again whenever memory that it lacked may be there, as the terms allow. It
-    /// must not call this itself.
+    /// Runs `attempt`, and again whenever memory that it lacked may be there, as the terms allow. Any
+    /// call within it must be impatient.
     pub(crate) fn patiently<T>(&self, attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        // Only a call that runs on one of their threads can be cancelled.
-        let step_aside = || self.terms.cancellation.as_ref().map(|_| self.callers.step_aside());
-        self.pools.patiently(&self.terms, self.health(), step_aside, attempt)
+        self.pools.patiently(&self.terms, self.health(), attempt)
     }
 }
 

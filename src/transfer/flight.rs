@@ -10,7 +10,7 @@ use super::piece::Piece;
 use super::plan::Size;
 use super::sender::Receipt;
 use super::traffic::Tally;
-use crate::completion::{Completion, Ticket};
+use crate::completion::{Completion, Role, Ticket};
 use crate::driver::{Direction, StreamId};
 use crate::error::{Error, Result};
 use crate::memory::padded;
@@ -77,7 +77,11 @@ impl Engine {
 
     pub(super) fn note_failure(&self, direction: Direction, error: &Error) {
         self.health().note(error);
-        self.counters.failure(direction, error);
+        if self.terms.role != Role::ReadAhead
+            || !matches!(error, Error::OutOfMemory { can_fit: true, .. })
+        {
+            self.counters.failure(direction, error);
+        }
     }
 
     /// Makes a transfer show from before its description until it has landed.

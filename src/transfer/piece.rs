@@ -11,6 +11,8 @@ type Staging = Box<dyn FnOnce(&mut [u8]) + Send>;
 pub(super) struct Piece {
     spans: Vec<Span>,
     len: usize,
+    /// The bytes of that which have left as pieces of their own.
+    split_off: usize,
     staged: bool,
     staging: Option<Staging>,
 }
@@ -21,7 +23,13 @@ impl Piece {
     /// # Safety
     /// As for [`Driver::copy`], until the flight that carries the piece has ended.
     pub(super) unsafe fn direct(spans: Vec<Span>) -> Self {
-        Self { len: spans.iter().map(|span| span.len).sum(), spans, staged: false, staging: None }
+        Self {
+            len: spans.iter().map(|span| span.len).sum(),
+            spans,
+            split_off: 0,
+            staged: false,
+            staging: None,
+        }
     }
 
     /// Copies through a slot. The spans' host addresses count from the slot's start, and cover it
@@ -35,36 +43,53 @@ impl Piece {
         staging: impl FnOnce(&mut [u8]) + Send + 'static,
     ) -> Self {
         let len = spans.last().map_or(0, |span| span.host + span.len);
-        Self { spans, len, staged: true, staging: Some(Box::new(staging)) }
+        Self { spans, len, split_off: 0, staged: true, staging: Some(Box::new(staging)) }
     }
 
     pub(super) fn len(&self) -> usize {
-        self.len
+        self.len - self.split_off
     }
 
     pub(super) fn is_staged(&self) -> bool {
         self.staged
     }
 
-    /// Shortens a direct piece to `len`, and gives the rest.
-    pub(super) fn split_off(&mut self, len: usize) -> Option<Self> {
-        if self.staged || self.len <= len {
+    /// Takes the first `len` bytes of the copies as a direct piece, if there are more.
+    ///
+    /// # Safety
+    /// As for [`Piece::enqueue`], until that piece too has ended. A staged piece's slot must be ready
+    /// for the copies, and cannot be emptied before then.
+    pub(super) unsafe fn split_front(&mut self, len: usize, slot: Option<&Slot>) -> Option<Self> {
+        if self.spans.iter().map(|span| span.len).sum::<usize>() <= len {
             return None;
         }
-        let (mut room, mut rest) = (len, Vec::new());
+        let (base, mut room, mut front) = (self.base(slot), len, Vec::new());
         self.spans.retain_mut(|span| {
-            let kept = span.len.min(room);
-            rest.extend((kept < span.len).then(|| Span {
-                host: span.host + kept,
-                device: span.device + kept as u64,
-                len: span.len - kept,
+            let taken = span.len.min(room);
+            front.extend((taken > 0).then_some(Span {
+                host: base + span.host,
+                len: taken,
+                ..*span
             }));
-            (span.len, room) = (kept, room - kept);
-            kept > 0
+            *span = Span {
+                host: span.host + taken,
+                device: span.device + taken as u64,
+                len: span.len - taken,
+            };
+            room -= taken;
+            span.len > 0
         });
-        self.len = len;
-        // SAFETY: its maker's promise covers each part of it.
-        Some(unsafe { Self::direct(rest) })
+        self.split_off += len;
+        // SAFETY: promised for the slot by the caller, and for the rest by this piece's maker.
+        Some(unsafe { Self::direct(front) })
+    }
+
+    pub(super) fn is_split(&self) -> bool {
+        self.split_off > 0
+    }
+
+    fn base(&self, slot: Option<&Slot>) -> usize {
+        slot.filter(|_| self.staged).map_or(0, |slot| slot.address_for(self.len))
     }
 
     pub(super) fn stage(&mut self, slot: &mut Slot) {
@@ -84,7 +109,7 @@ impl Piece {
         slot: Option<&Slot>,
         stream: &StreamId,
     ) -> Result<()> {
-        let base = slot.filter(|_| self.staged).map_or(0, |slot| slot.address_for(self.len));
+        let base = self.base(slot);
         self.spans.iter().try_for_each(|&span| {
             // SAFETY: promised for the slot by the caller, and for the rest by the piece's maker.
             unsafe { driver.copy(direction, Span { host: base + span.host, ..span }, stream) }

@@ -123,7 +123,7 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
 
     pub(super) fn next(&mut self) -> Option<Result<C::Out>> {
         if let Err(forked) = self.engine.check_process()
-            && (self.source.is_some() || !self.underway.is_empty())
+            && !(self.has_launched_all() && self.underway.is_empty())
         {
             self.fail(forked);
         }
@@ -135,10 +135,14 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
                 None => {}
             }
         }
-        if self.source.is_none() && self.next_unit.is_none() && self.waiting.is_empty() {
+        if self.has_launched_all() {
             self.course.forget();
         }
         self.landed.next().map(Ok).or_else(|| self.failure.take().map(Err))
+    }
+
+    fn has_launched_all(&self) -> bool {
+        self.source.is_none() && self.next_unit.is_none() && self.waiting.is_empty()
     }
 
     /// Fills the window, but only as far as it takes to keep the link ahead of the reader. Under a

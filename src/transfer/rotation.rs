@@ -44,6 +44,15 @@ impl<T> Rotation<T> {
         })
     }
 
+    /// All of one owner's items.
+    pub(super) fn take_all(&mut self, owner: usize) -> VecDeque<T> {
+        let position = self.owners.iter().rposition(|(other, _)| *other == owner);
+        position
+            .and_then(|position| self.owners.remove(position))
+            .map(|(_, items)| items)
+            .unwrap_or_default()
+    }
+
     /// A small item, unless it is an owner's turn.
     pub(super) fn pop_small(&mut self) -> Option<T> {
         if self.owners.is_empty() {

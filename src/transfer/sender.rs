@@ -240,7 +240,7 @@ impl Loop {
                 Ok(()) => self.in_flight.push_back(Queued { job, stream, done }),
                 Err(error) => {
                     self.spare_events.push(done);
-                    self.end(job, Err(error));
+                    self.give_up(job, error);
                 }
             }
         }
@@ -253,7 +253,8 @@ impl Loop {
             self.latest_small = Some(Instant::now());
         }
         self.latest_small.take_if(|at| at.elapsed() > YIELDING_FOR);
-        let yielding_piece = self.latest_small.map(|_| self.sizes.yielding_piece);
+        let yielding_piece =
+            self.latest_small.map(|_| self.sizes.yielding_piece[self.direction as usize]);
         let bulk = || {
             self.in_flight.iter().filter(|sent| !sent.job.is_small).map(|sent| sent.job.piece.len())
         };
@@ -263,17 +264,14 @@ impl Loop {
             return self.ready.pop_small();
         }
         let mut job = self.ready.pop()?;
-        if let Some(piece) = yielding_piece.and_then(|len| job.piece.split_off(len)) {
-            let rest = Job {
-                piece,
-                is_small: job.is_small,
-                slot: None,
-                receipt: job.receipt.clone(),
-                ticket: job.ticket.split(),
-            };
-            self.ready.put_back(job.ticket.transfer_id(), rest);
-        }
-        Some(job)
+        let longest = yielding_piece.filter(|_| job.ticket.status().is_ok());
+        // SAFETY: the job is ready and keeps its slot, and ends only after the pieces split off it.
+        let split = |len| unsafe { job.piece.split_front(len, job.slot.as_ref()) };
+        let Some(piece) = longest.and_then(split) else { return Some(job) };
+        let front =
+            Job { piece, is_small: false, slot: None, receipt: None, ticket: job.ticket.split() };
+        self.ready.put_back(job.ticket.transfer_id(), job);
+        Some(front)
     }
 
     /// After an error, nothing of the job is left on the stream.
@@ -300,6 +298,22 @@ impl Loop {
             self.stage_on_worker(job);
         } else {
             self.end(job, outcome);
+        }
+    }
+
+    /// Ends all of a failed or cancelled transfer that is not yet sent, so that its memory need not
+    /// wait for each piece's turn.
+    fn give_up(&mut self, job: Job, error: Error) {
+        let owner = job.ticket.transfer_id();
+        let others = [self.ready.take_all(owner), self.needs_slot.take_all(owner)];
+        for job in [job].into_iter().chain(others.into_iter().flatten()) {
+            // Its front may still be using its slot.
+            while job.piece.is_split()
+                && let Some(earlier) = self.in_flight.pop_front()
+            {
+                self.retire(earlier);
+            }
+            self.end(job, Err(error.clone()));
         }
     }
 

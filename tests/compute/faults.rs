@@ -181,7 +181,7 @@ fn a_fatal_failure_early_and_late() {
                     assert_fails!(run(device, &inputs, operation), Error::DeviceLost { .. });
                 }
             });
-            call += 3 + call;
+            call = 2 * call + 3;
         }
     }
 }

@@ -29,7 +29,9 @@ use crate::support::schemas::{KEY_TYPES, containers_of, layouts};
 use crate::support::seeds::{Random, on_failure, seeded};
 use crate::trial;
 
-const GROUPS: [(&str, fn(&mut Log)); 8] = [
+type Group = fn(&mut Log);
+
+const GROUPS: [(&str, Group); 8] = [
     ("every_tail", every_tail),
     ("every_layout", reshapes_of_every_layout),
     ("filled_nulls", filled_nulls),

@@ -13,6 +13,7 @@ use pinframe::testing::{Call, Fault, Strict};
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber, debug_span};
+use tracing_core::span::Current;
 
 use crate::support::rig::standard;
 use crate::support::samples::integers;
@@ -65,6 +66,10 @@ fn innermost() -> Option<Id> {
 }
 
 impl Subscriber for Log {
+    fn current_span(&self) -> Current {
+        let current = |id: Id| Current::new(id.clone(), self.with(&id, |entry| entry.metadata));
+        innermost().map_or_else(Current::none, current)
+    }
     fn enabled(&self, _: &Metadata<'_>) -> bool {
         true
     }

@@ -10,7 +10,7 @@ use cudarc::driver::sys;
 
 use crate::driver::{DeviceInfo, DeviceSelector};
 use crate::error::{Error, Result};
-use crate::system::Birth;
+use crate::system::check_first_process;
 
 /// Every function that pinframe calls exists from here on. cudarc panics on a missing one.
 const OLDEST_DRIVER: c_int = 11_040;
@@ -24,19 +24,12 @@ static EXITING: AtomicBool = AtomicBool::new(false);
 /// Threads that are inside the driver, which exit must let out first.
 static VISITORS: AtomicUsize = AtomicUsize::new(0);
 
-/// The process that first called the driver. None of its forked children may.
-static FIRST_CALLER: OnceLock<Birth> = OnceLock::new();
-
-fn check_process() -> Result<()> {
-    FIRST_CALLER.get().map_or(Ok(()), |birth| birth.check())
-}
-
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
 
 extern "C" fn note_exit() {
     EXITING.store(true, Ordering::SeqCst);
     let started = Instant::now();
-    while check_process().is_ok()
+    while check_first_process().is_ok()
         && VISITORS.load(Ordering::SeqCst) > 0
         && started.elapsed() < EXIT_PATIENCE
     {
@@ -88,7 +81,6 @@ fn ruins_context(code: i32) -> bool {
 fn start() -> Result<(c_int, u32)> {
     static STARTED: OnceLock<(c_int, u32)> = OnceLock::new();
 
-    check_process()?;
     if let Some(&started) = STARTED.get() {
         return Ok(started);
     }
@@ -101,7 +93,7 @@ fn start() -> Result<(c_int, u32)> {
     if !loads(c"libcuda.so.1") && !loads(c"libcuda.so") {
         return Err(Error::NoDriver { reason: "libcuda.so.1 cannot be loaded".into() });
     }
-    FIRST_CALLER.get_or_init(Birth::here);
+
     let no_driver = |error: Error| Error::NoDriver { reason: error.to_string() };
     let (mut version, mut count) = (0, 0);
     // SAFETY: the library is there, every version has these functions, and the pointers are locals.
@@ -171,7 +163,7 @@ impl Context {
 
     /// Runs `calls` with the context current, then restores whatever the thread had.
     pub(super) fn with<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
-        check_process()?;
+        check_first_process()?;
         // Otherwise our calls would spoil a graph that the application is capturing on any thread.
         let mut capture_mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the context is retained while `self` lives, and the last two calls undo the first
@@ -194,7 +186,7 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: balances the retain in `open`.
-        let _ = check_process()
+        let _ = check_first_process()
             .map(|()| visit(|| unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) }));
     }
 }
