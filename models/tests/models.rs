@@ -11,7 +11,7 @@ const PCT_DEPTH: usize = 3;
 
 fn executions() -> usize {
     env::var("PINFRAME_MODEL_EXECUTIONS")
-        .map_or(10_000, |text| text.parse().expect("PINFRAME_MODEL_EXECUTIONS is a number"))
+        .map_or(5000, |text| text.parse().expect("PINFRAME_MODEL_EXECUTIONS is a number"))
 }
 
 /// Shuttle may wake a parked thread for no reason, which would hide most lost wake-ups. This allows

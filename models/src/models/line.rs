@@ -17,7 +17,7 @@ const KINDS: [MemoryKind; 2] = [MemoryKind::Device, MemoryKind::Host];
 const FOR_EVER: Duration = Duration::MAX;
 
 fn waiting(patience: Duration) -> Terms {
-    Terms { when_short: WhenShort::WaitFor(patience), cancellation: None }
+    Terms { when_short: WhenShort::WaitFor(patience), ..Terms::default() }
 }
 
 fn take(rig: &Rig, memory: MemoryKind, pages: usize, terms: &Terms) -> Result<Box<dyn Send>> {
@@ -67,14 +67,17 @@ pub fn order() {
     rig.end_at_zero(());
 }
 
-/// A cancellation alone ends a wait, wherever it finds the caller. Time stands still.
+/// A cancellation alone ends a wait, wherever it finds the caller. It may be that of the call which
+/// started this one. Time stands still.
 pub fn cancellation() {
     let (rig, memory) = (Rig::new(1), one_of(&KINDS));
     let held = take(&rig, memory, 1, &Terms::default()).unwrap();
     let cancellation = Arc::new(Cancellation::default());
-    let terms = Terms { cancellation: Some(cancellation.clone()), ..waiting(FOR_EVER) };
     thread::scope(|scope| {
         scope.spawn(|| cancellation.set());
+        let own =
+            if maybe() { Cancellation::under(Some(&cancellation)) } else { cancellation.clone() };
+        let terms = Terms { cancellation: Some(own), ..waiting(FOR_EVER) };
         let outcome = rig.patiently(&terms, || take(&rig, memory, 1, &terms));
         assert!(matches!(outcome, Err(Error::Cancelled)));
     });

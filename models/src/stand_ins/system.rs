@@ -71,6 +71,10 @@ impl Workers {
     }
 }
 
+pub(crate) fn stepping_aside<T>(wait: impl FnOnce() -> T) -> T {
+    wait()
+}
+
 pub(crate) fn spawn_thread(
     _name: &str,
     body: impl FnOnce() + Send + 'static,
