@@ -56,7 +56,7 @@ impl Sizes {
             large_buffer: MIB,
             shared_extent: 16 * MIB,
             direct_piece: 16 * MIB,
-            yielding_piece: [MIB, 2560 * KIB],
+            yielding_piece: [2 * MIB, 4 * MIB],
             slot: 4 * MIB,
             disruptive_pin: 8 * MIB,
             kept_dictionary: 64 * KIB,

@@ -246,10 +246,7 @@ impl<'a> Job<'a> {
         }
         self.engine.driver().synchronize(self.stream)?;
         let unused = self.scratch.extract_if(.., |block| is_unused(block));
-        match unused.map(|block| block.footprint()).sum() {
-            0 => {}
-            bytes => self.grant.recycle(bytes),
-        }
+        self.grant.forget(unused.map(|block| block.footprint()).sum());
         Ok(())
     }
 

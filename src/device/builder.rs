@@ -161,7 +161,7 @@ impl DeviceBuilder {
     }
 
     fn open_driver(&self) -> Result<SharedDriver> {
-        let driver = driver::open(self.device)?;
+        let driver = driver::open(self.device, self.device_budget)?;
         #[cfg(feature = "testing")]
         if let Some(strict) = &self.strict {
             return Ok(strict.wrap(driver));

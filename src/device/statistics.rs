@@ -9,7 +9,7 @@ use crate::transfer::Traffic;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Statistics {
-    /// Device memory. Its budget bounds `used`, and the cache is trimmed to stay within it.
+    /// Device memory. Its budget bounds `used`, and the driver's pool to within a step of 32 MiB.
     pub device: MemoryUsage,
     /// Pinned host memory, the staging ring included. Its budget bounds `used + cached`.
     pub pinned: MemoryUsage,

@@ -172,13 +172,14 @@ pub(crate) trait Driver: Send + Sync {
 }
 
 /// Opens the selected device. Only `Auto` falls back to the host, and only where no driver starts
-/// or it sees no GPU. A GPU that it sees but cannot open is an error.
-pub(crate) fn open(selector: DeviceSelector) -> Result<SharedDriver> {
+/// or it sees no GPU. A GPU that it sees but cannot open is an error. A GPU's pool gets a limit to
+/// suit the budget, if there is one.
+pub(crate) fn open(selector: DeviceSelector, budget: Option<usize>) -> Result<SharedDriver> {
     check_first_process()?;
     Ok(match selector.or_environment()? {
-        DeviceSelector::Cuda(ordinal) => Arc::new(cuda::Cuda::open(ordinal)?),
+        DeviceSelector::Cuda(ordinal) => Arc::new(cuda::Cuda::open(ordinal, budget)?),
         DeviceSelector::Host => Arc::new(host::Host::new(None)),
-        DeviceSelector::Auto => match cuda::Cuda::open(0) {
+        DeviceSelector::Auto => match cuda::Cuda::open(0, budget) {
             Err(reason @ (Error::NoDriver { .. } | Error::NoSuchDevice { .. })) => {
                 Arc::new(host::Host::new(Some(reason)))
             }

@@ -61,7 +61,6 @@ impl DevicePool {
     }
 
     pub(crate) fn grant(&self, terms: &Terms) -> Grant<'_> {
-        self.recycle();
         Grant::new(self, terms.clone())
     }
 

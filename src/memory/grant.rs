@@ -49,6 +49,8 @@ impl<'pool> Grant<'pool> {
         if joins_line {
             pool.line().leave();
         }
+        // Dropped blocks count as free at once, so the driver must have them before it allocates.
+        pool.recycle();
         (self.total, self.left) = (self.total + more, self.left + more);
         Ok(())
     }
@@ -66,9 +68,9 @@ impl<'pool> Grant<'pool> {
                 Err(Error::Driver { code: OUT_OF_MEMORY, .. }) => {
                     let (free, cached) = self.pool.free_and_cached(self.left);
                     if !self.pool.await_lingering(len.saturating_sub(free + cached), &self.terms)? {
-                        return Err(self
-                            .pool
-                            .out_of_memory(self.total, self.total - self.left + free));
+                        // With that much free, it was the pool's own limit, and gaps within it.
+                        let free = self.total - self.left + if free < len { free } else { 0 };
+                        return Err(self.pool.out_of_memory(self.total, free));
                     }
                 }
                 outcome => return outcome.inspect(|_| self.left -= footprint(len)),
@@ -76,10 +78,9 @@ impl<'pool> Grant<'pool> {
         }
     }
 
-    /// Hears that the call has dropped blocks of this footprint, and hands them to the driver.
-    pub(crate) fn recycle(&mut self, bytes: usize) {
+    /// Hears that the call has dropped blocks of this footprint.
+    pub(crate) fn forget(&mut self, bytes: usize) {
         self.total -= bytes;
-        self.pool.recycle();
     }
 }
 

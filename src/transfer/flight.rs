@@ -195,6 +195,7 @@ impl Flight<'_> {
             *path += piece.len() as u64;
         }
         if let Some(lane) = &mut self.lane {
+            let _passing = engine.senders[tally.direction as usize].make_way();
             let carry =
                 |piece| lane.carry(piece, tally.direction, &**engine.driver(), engine.health());
             return pieces.into_iter().try_for_each(carry);

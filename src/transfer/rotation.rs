@@ -90,6 +90,16 @@ mod tests {
     }
 
     #[test]
+    fn one_owners_items_can_be_taken_out_of_turn() {
+        let mut rotation = Rotation::new();
+        [(1, 'a'), (2, 'b'), (1, 'c')]
+            .into_iter()
+            .for_each(|(owner, item)| rotation.push(owner, item));
+        assert_eq!(rotation.take_all(1), ['a', 'c']);
+        assert_eq!(iter::from_fn(|| rotation.pop()).collect::<String>(), "b");
+    }
+
+    #[test]
     fn small_items_pass_but_starve_nobody() {
         let mut rotation = Rotation::new();
         (0..2).for_each(|_| rotation.push(1, 'B'));

@@ -50,6 +50,17 @@ struct Gauges {
     queued_bytes: AtomicUsize,
     /// Whether a small transfer has come since the sender last looked.
     saw_small: AtomicBool,
+    /// Small transfers that are waiting for the link beside it now.
+    passing: AtomicUsize,
+}
+
+/// A small transfer on a lane, for which the sender makes way while this lives.
+pub(super) struct Passing<'a>(&'a Gauges);
+
+impl Drop for Passing<'_> {
+    fn drop(&mut self) {
+        self.0.passing.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 struct Job {
@@ -139,6 +150,11 @@ impl Sender {
         if self.queued_bytes() > 0 {
             self.gauges.saw_small.store(true, Ordering::Relaxed);
         }
+    }
+
+    pub(super) fn make_way(&self) -> Passing<'_> {
+        self.gauges.passing.fetch_add(1, Ordering::Relaxed);
+        Passing(&self.gauges)
     }
 
     /// Hands pieces over, each with a share of the ticket.
@@ -247,7 +263,8 @@ impl Loop {
         moved
     }
 
-    /// The window is two pieces, or two slots' worth of short ones. A small transfer needs no room.
+    /// The window is two pieces, or as many short ones as would fill two, and one while a small
+    /// transfer is passing on a lane. A small one in the queue needs no room.
     fn next_job(&mut self) -> Option<Job> {
         if self.gauges.saw_small.swap(false, Ordering::Relaxed) {
             self.latest_small = Some(Instant::now());
@@ -258,9 +275,13 @@ impl Loop {
         let bulk = || {
             self.in_flight.iter().filter(|sent| !sent.job.is_small).map(|sent| sent.job.piece.len())
         };
-        if bulk().count() >= 2
-            && bulk().sum::<usize>() >= 2 * yielding_piece.unwrap_or(self.sizes.slot)
-        {
+        let window = 2 * yielding_piece.unwrap_or(self.sizes.slot);
+        // The copy engine would go from piece to piece, and turn to a lane only now and then.
+        let is_full = match self.gauges.passing.load(Ordering::Relaxed) {
+            0 => bulk().count() >= 2 && bulk().sum::<usize>() >= window,
+            _ => bulk().count() >= 1,
+        };
+        if is_full {
             return self.ready.pop_small();
         }
         let mut job = self.ready.pop()?;

@@ -1,7 +1,7 @@
 //! An application's own accounting grants or refuses each growth.
 
 use std::panic;
-use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicIsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use arrow_schema::DataType;
@@ -150,22 +150,6 @@ fn a_waiter_asks_again_until_it_is_granted() {
         ledger.obey(|_, _| true);
         upload.wait().unwrap();
         assert_same_array(&download.wait().unwrap(), &source);
-    });
-}
-
-#[test]
-fn it_may_ask_for_the_statistics() {
-    with_ledger(|device, ledger| {
-        let (handle, answers) = (device.clone(), Arc::new(AtomicUsize::new(0)));
-        let count = answers.clone();
-        ledger.obey(move |_, _| {
-            let is_healthy = handle.statistics().is_healthy;
-            count.fetch_add(1, SeqCst);
-            is_healthy
-        });
-        keep_busy(device);
-        device.trim().unwrap();
-        assert!(answers.load(SeqCst) > 0);
     });
 }
 

@@ -4,7 +4,8 @@ use std::pin::Pin;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use arrow_array::{BooleanArray, RecordBatch};
+use arrow_array::{BooleanArray, RecordBatch, StringArray};
+use arrow_schema::DataType;
 use futures::executor::block_on;
 use futures::future::{BoxFuture, maybe_done};
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
@@ -16,7 +17,7 @@ use crate::support::rig::standard;
 use crate::support::samples::{batch_of, integers, to_ordinary_memory};
 use crate::support::seeds::on_failure;
 use crate::support::watch::{await_rest, await_waiters, eventually, on_device, used};
-use crate::support::{MIB, PATIENTLY};
+use crate::support::{KIB, MIB, PATIENTLY};
 
 /// The most that the ring of a `standard` device takes of the host budget.
 const RING: usize = 8 * MIB;
@@ -84,10 +85,10 @@ fn assert_short<T>(outcome: Result<T>, of: MemoryKind, could_fit: bool) {
     assert_eq!(error.kind(), if could_fit { ErrorKind::Retry } else { ErrorKind::BadInput });
 }
 
+type Call<'a> = &'a (dyn Fn(&Device) -> Result<()> + Sync);
+
 /// Runs `test` for each request, with a value that holds all but 1 MiB of the memory it needs.
-fn when_full(
-    test: fn(&Device, MemoryKind, Box<dyn Send>, &(dyn Fn(&Device) -> Result<()> + Sync)),
-) {
+fn when_full(test: fn(&Device, MemoryKind, Box<dyn Send>, Call<'_>)) {
     let kinds =
         [(MemoryKind::Device, &FOR_DEVICE_MEMORY[..]), (MemoryKind::Host, &FOR_HOST_MEMORY)];
     for (memory, requests) in kinds {
@@ -296,5 +297,45 @@ fn a_stream_far_larger_than_the_budgets_gets_through() {
         for source in &sources {
             assert!(block_on(awaited.next()).unwrap().unwrap() == *source);
         }
+    });
+}
+
+#[test]
+fn a_call_that_cannot_fit_beside_its_own_input_fails_at_once() {
+    on_device(standard().device_budget(3 * MIB), |device, _| {
+        let column = device.upload(&integers(1, 2 * MIB)).unwrap();
+        let cast = device.when_short(PATIENTLY).cast_lossy(&column, &DataType::Float64);
+        assert!(matches!(cast, Err(Error::OutOfMemory { can_fit: false, .. })), "{cast:?}");
+    });
+}
+
+#[test]
+fn a_waiter_that_has_its_memory_holds_nobody_up() {
+    on_device(standard().device_budget(2 * MIB), |device, strict| {
+        let all = device.upload(&integers(1, 2 * MIB)).unwrap();
+        let waiter = device.when_short(PATIENTLY).upload_async(&integers(2, KIB));
+        await_waiters(device, 1);
+        // A small upload stays within its call until its copy is done.
+        let held = strict.hold_copies();
+        drop(all);
+        await_waiters(device, 0);
+        device.allocate::<u8>(KIB).unwrap();
+        assert!(!waiter.is_finished());
+        drop(held);
+        waiter.wait().unwrap();
+    });
+}
+
+#[test]
+fn a_slice_downloads_only_its_rows_while_others_wait_for_device_memory() {
+    on_device(standard().device_budget(2 * MIB), |device, _| {
+        let texts = StringArray::from_iter_values((0..10_000).map(|row| format!("{row:0100}")));
+        let slice = device.upload(&texts).unwrap().slice(7, 2).unwrap();
+        let waiter = device.when_short(PATIENTLY).upload_async(&integers(1, 2 * MIB));
+        await_waiters(device, 1);
+        assert_eq!(*device.download(&slice).unwrap(), texts.slice(7, 2));
+        assert!(device.statistics().downloads.bytes() < 1000);
+        drop(slice);
+        waiter.wait().unwrap();
     });
 }

@@ -18,9 +18,9 @@ use crate::support::rig::{miniature, standard};
 use crate::support::routes::{Copies, Route, on_each_route};
 use crate::support::samples::{integers, round_trip};
 use crate::support::watch::{
-    WATCHDOG, await_rest, eventually, on_device, owning_device, used, within,
+    WATCHDOG, await_rest, await_waiters, eventually, on_device, owning_device, used, within,
 };
-use crate::support::{KIB, MIB};
+use crate::support::{KIB, MIB, PATIENTLY};
 
 /// Memory that is overwritten when it is released, as its next tenant would.
 struct Tracked {
@@ -246,8 +246,23 @@ fn a_spawned_job_is_cancelled_as_one() {
         for _ in 0..2 {
             let error = outcomes.recv().unwrap().unwrap_err();
             assert!(matches!(error, Error::Cancelled { .. }), "{error:?}");
-            assert_eq!(error.kind(), ErrorKind::Retry);
+            assert_eq!(error.kind(), ErrorKind::Cancelled);
         }
         await_rest(device, at_rest);
+    });
+}
+
+#[test]
+fn a_future_that_a_spawned_job_starts_is_cancelled_with_it() {
+    on_device(standard().device_budget(MIB), |device, _| {
+        let _all = device.allocate::<u8>(MIB).unwrap();
+        let (report, outcome) = mpsc::channel();
+        let job = device.when_short(PATIENTLY).spawn(move |device| {
+            report.send(device.upload_async(&integers(1, KIB)).wait().map(drop)).unwrap();
+            Ok(())
+        });
+        await_waiters(device, 1);
+        drop(job);
+        assert!(matches!(outcome.recv().unwrap(), Err(Error::Cancelled { .. })));
     });
 }

@@ -1,7 +1,7 @@
 //! Every async call gives what its blocking one gives, on any executor, and blocks none.
 
 use std::future::poll_fn;
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 use std::{panic, thread};
 
 use arrow_array::{ArrayRef, BooleanArray, Int32Array, RecordBatch, UInt32Array};
@@ -210,7 +210,7 @@ fn spawn_runs_blocking_calls_elsewhere_and_survives_a_panic() {
 fn two_thousand_futures_at_once() {
     on_device(standard(), |device, strict| {
         let (at_rest, numbers) = (used(device), integers(1, 2 * MIB));
-        let rows = |index: usize| if index % 100 == 0 { 150_000 } else { 1 + index };
+        let rows = |index: usize| if index.is_multiple_of(100) { 150_000 } else { 1 + index };
         let sources: Vec<_> = (0..2_000).map(|index| numbers.slice(index, rows(index))).collect();
         let held = strict.hold_copies();
         let uploads: Vec<_> = sources.iter().map(|source| device.upload_async(source)).collect();
@@ -223,5 +223,23 @@ fn two_thousand_futures_at_once() {
             assert_same_array(&back.unwrap(), source);
         }
         await_rest(device, at_rest);
+    });
+}
+
+#[test]
+fn more_jobs_than_threads_can_each_wait_for_a_future_of_their_own() {
+    on_device(standard(), |device, _| {
+        let (source, gate) = (integers(1, KIB), Arc::new(RwLock::new(())));
+        let shut = gate.write().unwrap();
+        let job = |_| {
+            let (source, gate) = (source.clone(), gate.clone());
+            device.spawn(move |device| {
+                drop(gate.read());
+                device.upload_async(&source).wait()
+            })
+        };
+        let jobs: Vec<_> = (0..400).map(job).collect();
+        drop(shut);
+        jobs.into_iter().for_each(|job| assert_eq!(job.wait().unwrap().len(), source.len()));
     });
 }

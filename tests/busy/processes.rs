@@ -105,20 +105,14 @@ fn every_call_in_a_forked_child_names_the_fork() {
     });
 }
 
-/// Whether the parent's sleeping threads get in the way depends on addresses, so it forks often.
 #[test]
-fn a_forked_child_can_open_a_host_device() {
-    in_own_process("a_forked_child_can_open_a_host_device", || {
-        let (parents, source) = (standard().build().unwrap(), integers(1, MIB));
-        for threads in 1..=16 {
-            parents.upload_async(&source).wait().unwrap();
-            in_a_fork((), |()| {
-                let host = Device::builder().device(DeviceSelector::Host).staging_bytes(MIB);
-                let own = host.threads(threads).build().unwrap();
-                let resident = own.upload_async(&source).wait().unwrap();
-                assert_same_array(&own.download(&resident).unwrap(), &source);
-            });
-        }
+fn a_forked_child_cannot_open_even_a_host_device() {
+    in_own_process("a_forked_child_cannot_open_even_a_host_device", || {
+        let _parents = standard().build().unwrap();
+        in_a_fork((), |()| {
+            let host = Device::builder().device(DeviceSelector::Host).build();
+            assert!(matches!(host, Err(Error::Forked { .. })), "{host:?}");
+        });
     });
 }
 

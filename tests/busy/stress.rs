@@ -8,7 +8,7 @@ use arrow_select::filter::filter_record_batch;
 use futures::executor::block_on_stream;
 use futures::stream;
 use pinframe::testing::{Fault, Strict};
-use pinframe::{Device, ErrorKind, Result, Transfer, WhenShort};
+use pinframe::{Device, Error, ErrorKind, Result, Transfer, WhenShort};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
@@ -71,7 +71,9 @@ fn mix(device: &Device, strict: &Strict, seed: u64, whole: &RecordBatch, faults:
             let device = device.when_short(*[WhenShort::Fail, wait].choose(random).unwrap());
             if let Err(error) = round(&device, random, whole) {
                 let is_lost = may_be_lost && error.kind() == ErrorKind::DeviceLost;
-                assert!(is_lost || error.kind() == ErrorKind::Retry, "{error:?}");
+                // The largest filters cannot fit beside their inputs.
+                let is_short = matches!(error, Error::OutOfMemory { .. });
+                assert!(is_lost || is_short || error.kind() == ErrorKind::Retry, "{error:?}");
             }
         }
     };

@@ -20,6 +20,9 @@ use super::{
 };
 use crate::error::{Error, Result};
 
+/// What a pool grows by.
+const POOL_STEP: usize = 32 << 20;
+
 pub(super) struct Cuda {
     modules: Arc<Modules>,
     pool: usize,
@@ -39,9 +42,13 @@ impl EventId {
 }
 
 impl Cuda {
-    pub(super) fn open(ordinal: u32) -> Result<Self> {
+    pub(super) fn open(ordinal: u32, budget: Option<usize>) -> Result<Self> {
         let (context, info) = Context::open(ordinal)?;
-        let pool = context.with(|| create_pool(ordinal))? as usize;
+        let budget = budget
+            .filter(|&budget| budget < info.total_memory && info.cuda_version >= Some((12, 2)));
+        // One step to spare, since small allocations do not share theirs with large ones.
+        let limit = budget.map_or(0, |budget| budget.next_multiple_of(POOL_STEP) + POOL_STEP);
+        let pool = context.with(|| create_pool(ordinal, limit))? as usize;
         let cuda = Self { modules: Modules::of(context), pool, info };
         // By default the pool would empty itself at every wait. `trim` decides that instead.
         let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
@@ -81,17 +88,20 @@ impl Cuda {
     }
 }
 
-fn create_pool(ordinal: u32) -> Result<sys::CUmemoryPool> {
+/// A limit of zero is none, and the only one that a driver before CUDA 12.2 takes.
+fn create_pool(ordinal: u32, limit: usize) -> Result<sys::CUmemoryPool> {
     let mut properties = MaybeUninit::<sys::CUmemPoolProps>::zeroed();
     let mut pool = ptr::null_mut();
     // SAFETY: zero is the default of every other property. A location is a type and an `int`
-    // in every version, though newer bindings wrap the `int` in a union.
+    // in every version, though newer bindings wrap the `int` in a union. The limit follows the
+    // security attributes, where older bindings have reserved bytes.
     unsafe {
         let fields = properties.as_mut_ptr();
         let on_device = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as c_int;
         (&raw mut (*fields).allocType)
             .write(sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED);
         (&raw mut (*fields).location).cast::<[c_int; 2]>().write([on_device, ordinal as c_int]);
+        (&raw mut (*fields).win32SecurityAttributes).add(1).cast::<usize>().write(limit);
         call!(cuMemPoolCreate(&mut pool, fields))?;
     }
     Ok(pool)
