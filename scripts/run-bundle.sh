@@ -176,6 +176,8 @@ sanitize() {
     local tool=$1 label=$2 options=(--error-exitcode 99)
     shift 2
     [[ $tool != memcheck ]] || options+=(--leak-check full)
+    # The soak fills the driver's pool to its limit, and fails by itself on any other refusal.
+    [[ $label != "busy soak" ]] || options+=(--report-api-errors no)
     check "$tool of $label" compute-sanitizer --tool "$tool" "${options[@]}" "$@"
 }
 
