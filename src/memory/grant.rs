@@ -49,7 +49,8 @@ impl<'pool> Grant<'pool> {
         if joins_line {
             pool.line().leave();
         }
-
+        // Dropped blocks count as free at once, so the driver must have them before it allocates.
+        pool.recycle();
         (self.total, self.left) = (self.total + more, self.left + more);
         Ok(())
     }
