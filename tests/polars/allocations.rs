@@ -76,7 +76,7 @@ fn no_dtype_costs_even_a_bitmap() {
             }
             for (few, many) in shapes(&few).iter().zip(&shapes(&many)) {
                 // Any transfer keeps a small record of each piece that it copies.
-                let records = device.upload_polars(many).unwrap().bytes() / 50;
+                let records = device.upload_polars(many).unwrap().bytes() / 100;
                 let (few, many) = (cost(device, few), cost(device, many));
                 assert!(many < few + records + ROWS / 16, "{dtype}: {few} bytes grew to {many}");
             }
