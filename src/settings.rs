@@ -42,6 +42,8 @@ pub(crate) struct Sizes {
     pub(crate) yielding_piece: [usize; 2],
     /// The most that one slot of the ring holds.
     pub(crate) slot: usize,
+    /// Up to this size, a dropped device block may serve the next allocation of its size directly.
+    pub(crate) reused_block: usize,
     /// From this size, growing the pinned pool would stall other transfers too long.
     pub(crate) disruptive_pin: usize,
     /// From this size, a stream keeps a dictionary for its next batches instead of resending it.
@@ -58,6 +60,7 @@ impl Sizes {
             direct_piece: 16 * MIB,
             yielding_piece: [2 * MIB, 4 * MIB],
             slot: 4 * MIB,
+            reused_block: MIB,
             disruptive_pin: 8 * MIB,
             kept_dictionary: 64 * KIB,
             payload_span: 1024 * MIB,

@@ -86,7 +86,9 @@ impl Completion {
 
     /// Parks the thread until the outcome is there.
     pub(crate) fn wait(self) -> Result<()> {
-        block_on(poll_fn(|context| self.poll(context)))
+        // A small transfer is over already, and needs no waker.
+        let outcome = self.0.state.lock().outcome.clone();
+        outcome.unwrap_or_else(|| block_on(poll_fn(|context| self.poll(context))))
     }
 }
 

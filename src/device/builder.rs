@@ -142,6 +142,9 @@ impl DeviceBuilder {
             if pinned_budget < RingShape::MIN_BYTES { host_budget } else { pinned_budget };
         let staging = staging.unwrap_or((ring_budget / 2).max(RingShape::MIN_BYTES));
         let sizes = self.sizes.unwrap_or_else(Sizes::standard);
+        // A strict driver is to see, poison and fail every allocation.
+        #[cfg(feature = "testing")]
+        let sizes = if self.strict.is_some() { Sizes { reused_block: 0, ..sizes } } else { sizes };
         let ring = RingShape::new(threads, staging, &sizes);
 
         let driver = self.open_driver()?;

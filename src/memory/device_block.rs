@@ -14,6 +14,8 @@ pub(crate) struct DeviceBlock {
     pub(super) len: usize,
     /// What keeps foreign memory alive. The pool's own has none.
     pub(super) owner: Option<Box<dyn Send + Sync>>,
+    /// Whether another may take its place without the driver.
+    pub(super) is_reusable: bool,
     pub(super) fences: Mutex<Fences>,
     pub(super) pool: Arc<Shared>,
 }
@@ -78,7 +80,7 @@ impl Drop for DeviceBlock {
         let Fences { write, reads: mut fences } = mem::take(self.fences.get_mut());
         fences.extend(write);
         let (address, len, owner) = (self.address, self.len, self.owner.take());
-        let leftover = Leftover { address, len, owner, fences };
+        let leftover = Leftover { address, len, owner, is_reusable: self.is_reusable, fences };
         match self.pool.birth.is_inherited() {
             true => mem::forget(leftover),
             false => self.pool.update(|books| books.take_back(leftover)),

@@ -70,11 +70,11 @@ pub(super) struct Books {
 }
 
 /// What remains of a dropped block. Dropping this can call the driver, or a user's code.
-#[derive(Default)]
 pub(super) struct Leftover {
     pub(super) address: u64,
     pub(super) len: usize,
     pub(super) owner: Option<Box<dyn Send + Sync>>,
+    pub(super) is_reusable: bool,
     pub(super) fences: Vec<Arc<Fence>>,
 }
 

@@ -14,7 +14,7 @@ use super::{DeviceBlock, Grant, MemoryUsage};
 use crate::completion::{Fence, Health, Terms, WhenShort};
 use crate::driver::{Event, SharedDriver, Stream, StreamId};
 use crate::error::{Error, MemoryKind, Result};
-use crate::settings::Settings;
+use crate::settings::{Settings, Sizes};
 use crate::system::Birth;
 use crate::system::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
@@ -30,6 +30,7 @@ pub(crate) struct DevicePool {
     /// What the driver's pool held after the last trim, which another would not lessen.
     untrimmable: AtomicUsize,
     cache: usize,
+    reused_block: usize,
     pub(super) shared: Arc<Shared>,
 }
 
@@ -37,6 +38,7 @@ impl DevicePool {
     pub(super) fn new(
         driver: &SharedDriver,
         settings: &Settings,
+        sizes: &Sizes,
         bell: &Arc<Bell>,
         accounting: &Arc<Accounting>,
     ) -> Result<Self> {
@@ -56,6 +58,7 @@ impl DevicePool {
             dropping_owners: ReentrantMutex::default(),
             untrimmable: AtomicUsize::new(0),
             cache: settings.device_cache,
+            reused_block: sizes.reused_block,
             shared: Arc::new(shared),
         })
     }
@@ -90,7 +93,7 @@ impl DevicePool {
             || Error::invalid_argument(format!("no memory has {len} bytes at {address:#x}"));
         self.driver.admit_foreign(address..end.ok_or_else(refusal)?)?;
         self.shared.books.lock().foreign += 1;
-        Ok(self.block(address, len, Some(owner)))
+        Ok(self.block(address, len, Some(owner), false))
     }
 
     pub(crate) fn owns(&self, block: &DeviceBlock) -> bool {
@@ -234,12 +237,22 @@ impl DevicePool {
 
     /// The driver's allocation alone: a [`Grant`] must have the budget for it.
     pub(super) fn allocate(&self, len: usize, stream: Option<&StreamId>) -> Result<DeviceBlock> {
+        // That spares a small transfer two of its four driver calls. Only a block that was made on its
+        // user's stream is known to be made, as that stream was drained or fenced.
+        let is_reusable = stream.is_some() && len <= self.reused_block;
+        let is_alike = |block: &mut Leftover| is_reusable && block.is_reusable && block.len == len;
+        let reused = self.shared.books.lock().returned.pop_if(is_alike);
+        // Dropped blocks count as free at once, so the driver must have them before it allocates.
+        self.recycle();
+        if let Some(Leftover { address, .. }) = reused {
+            return Ok(self.block(address, len, None, true));
+        }
         let address = self.driver.allocate(len, stream.unwrap_or(&self.stream))?;
         if stream.is_none() {
             self.allocations_on_stream.fetch_add(1, Ordering::Release);
         }
         self.keep_within_budget();
-        Ok(self.block(address, len, None))
+        Ok(self.block(address, len, None, is_reusable))
     }
 
     /// The driver may grow its pool although it has enough cached, in pieces that do not suit.
@@ -290,8 +303,21 @@ impl DevicePool {
         &self.shared.line
     }
 
-    fn block(&self, address: u64, len: usize, owner: Option<Box<dyn Send + Sync>>) -> DeviceBlock {
-        DeviceBlock { address, len, owner, fences: Mutex::default(), pool: self.shared.clone() }
+    fn block(
+        &self,
+        address: u64,
+        len: usize,
+        owner: Option<Box<dyn Send + Sync>>,
+        is_reusable: bool,
+    ) -> DeviceBlock {
+        DeviceBlock {
+            address,
+            len,
+            owner,
+            is_reusable,
+            fences: Mutex::default(),
+            pool: self.shared.clone(),
+        }
     }
 
     pub(super) fn out_of_memory(&self, asked: usize, free: usize) -> Error {

@@ -44,13 +44,14 @@ impl<'pool> Grant<'pool> {
         }
         if !pool.shared.accounting.try_grow(MemoryKind::Device, more) {
             pool.shared.books.lock().used.now -= more;
+            // The first in line may have seen these bytes as taken.
+            pool.line().wake_first();
             return Err(refusal(0));
         }
         if joins_line {
             pool.line().leave();
         }
-        // Dropped blocks count as free at once, so the driver must have them before it allocates.
-        pool.recycle();
+
         (self.total, self.left) = (self.total + more, self.left + more);
         Ok(())
     }

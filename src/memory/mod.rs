@@ -98,7 +98,7 @@ impl Pools {
         let (bell, accounting) =
             (Arc::new(bell::Bell::default()), Arc::new(Accounting::new(accountant)));
         let activity = Arc::new(Activity::new(&bell));
-        let device = Arc::new(DevicePool::new(driver, settings, &bell, &accounting)?);
+        let device = Arc::new(DevicePool::new(driver, settings, sizes, &bell, &accounting)?);
         let host = Arc::new(HostPool::new(driver, settings, sizes, &bell, &accounting, &activity));
         let rounds = Rounds {
             device: device.clone(),

@@ -13,7 +13,7 @@ use super::engine::Engine;
 use super::flight::{Flight, Underway};
 use super::piece::Piece;
 use super::plan::{self, Extent, Member, Part};
-use super::wrap::{Checked, wrap};
+use super::wrap::{is_wrapped_unread, wrap_all};
 use crate::column::{DeviceColumn, Window};
 use crate::driver::{Direction, Span};
 use crate::error::{Error, Result};
@@ -127,19 +127,21 @@ impl Engine {
                 to_keep.iter_mut().for_each(|copies| copies.offer(window, &bytes));
                 bytes
             };
-            let landed: Vec<Buffer> = windows.iter().zip(run_of).map(on_host).collect();
-            Ok(|| landed.into_iter())
+            let mut landed =
+                windows.iter().zip(run_of).map(on_host).collect::<Vec<_>>().into_iter();
+            // SAFETY: `landed` has a buffer for each window, and none is read yet.
+            let early = columns
+                .iter()
+                .all(is_wrapped_unread)
+                .then(|| unsafe { wrap_all(&columns, &mut landed) });
+            Ok(|| (early, landed))
         })?;
         if let Some((stream, to_keep)) = stream.zip(to_keep) {
             stream.dictionaries = to_keep;
         }
-        Ok(underway.and_then(move |mut landed| {
-            let mut checked = Checked::default();
-            let array = |(index, column)| {
-                // SAFETY: `landed` has a copy of each window, in their order.
-                unsafe { wrap(column, &mut landed, &mut checked) }.map_err(|error| (index, error))
-            };
-            let arrays: Result<_, _> = columns.iter().enumerate().map(array).collect();
+        Ok(underway.and_then(move |(early, mut landed)| {
+            // SAFETY: by now `landed` has a copy of each window.
+            let arrays = early.unwrap_or_else(|| unsafe { wrap_all(&columns, &mut landed) });
             arrays.map_err(|(index, error)| Error::invalid_array(&name_of(index), error))
         }))
     }

@@ -9,24 +9,33 @@ use arrow_schema::{ArrowError, DataType};
 
 use crate::column::{DeviceColumn, Layout};
 
+/// Whether its array can be made while its bytes are still on their way.
+pub(super) fn is_wrapped_unread(column: &DeviceColumn) -> bool {
+    column.layout().is_plain() && column.null_count().is_some()
+}
+
 /// Only an untrusted column costs a pass over its rows. It is the host's copy that is checked,
-/// since that cannot change afterwards.
+/// since that cannot change afterwards. An error comes with its column's position.
 ///
 /// # Safety
-/// `landed` must yield an aligned copy of each of the column's windows, in their order.
-pub(super) unsafe fn wrap(
-    column: &DeviceColumn,
+/// `landed` must yield an aligned copy of each of the columns' windows, in their order. Where
+/// [`is_wrapped_unread`] holds, it is enough that they are copies before anyone reads the arrays.
+pub(super) unsafe fn wrap_all(
+    columns: &[DeviceColumn],
     landed: &mut impl Iterator<Item = Buffer>,
-    checked: &mut Checked,
-) -> Result<ArrayRef, ArrowError> {
-    // SAFETY: the caller's promise, and what is not trusted is checked before any use.
-    let data = unsafe { unchecked(column, landed) };
-    checked.check(column, &data).map(|()| make_array(data))
+) -> Result<Vec<ArrayRef>, (usize, ArrowError)> {
+    let mut checked = Checked::default();
+    let wrap = |(index, column)| {
+        // SAFETY: the caller's promise, and what is not trusted is checked before any use.
+        let data = unsafe { unchecked(column, landed) };
+        checked.check(column, &data).map(|()| make_array(data)).map_err(|error| (index, error))
+    };
+    columns.iter().enumerate().map(wrap).collect()
 }
 
 /// The untrusted children that one download has found valid, by their place on the host. Batches often share theirs.
 #[derive(Default)]
-pub(super) struct Checked(HashMap<usize, ArrayData>);
+struct Checked(HashMap<usize, ArrayData>);
 
 impl Checked {
     fn check(&mut self, column: &DeviceColumn, data: &ArrayData) -> Result<(), ArrowError> {
@@ -76,7 +85,7 @@ unsafe fn unchecked(column: &DeviceColumn, landed: &mut impl Iterator<Item = Buf
         _ => 0,
     };
     let buffers = landed.take(column.buffers().len()).collect();
-    // SAFETY: as for `wrap`.
+    // SAFETY: as for `wrap_all`.
     unsafe {
         let children = column.cut_children().map(|child| unchecked(&child, landed));
         ArrayData::builder(column.data_type().clone())

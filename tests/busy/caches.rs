@@ -90,3 +90,18 @@ fn what_was_reserved_outlasts_the_idle_time_but_not_a_trim() {
         assert_eq!((statistics.device.cached, statistics.host.cached), (0, 0));
     });
 }
+
+#[test]
+fn a_small_block_that_is_taken_over_shows_nothing_of_its_last_tenant() {
+    // Under the strict driver every block goes back to the driver.
+    let device = standard().build().unwrap();
+    for seed in 0..200 {
+        let source = integers(seed, 1024);
+        let resident = device.upload(&source).unwrap();
+        assert_eq!(*device.download(&resident).unwrap(), source);
+        drop(resident);
+        let zeros = device.allocate_column(&arrow_schema::DataType::Int64, 128).unwrap();
+        assert_eq!(*device.download(&zeros).unwrap(), arrow_array::Int64Array::from(vec![0; 128]));
+    }
+    assert_eq!(device.statistics().device.used, 0);
+}
