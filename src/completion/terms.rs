@@ -81,9 +81,14 @@ pub(crate) struct Terms {
 }
 
 impl Terms {
-    /// The same terms for a call that does not wait for memory.
+    /// The same terms for a call that does not wait for memory. Under a deadline, it does not even wait
+    /// for a kernel to let go of dropped memory, which could take longer.
     pub(crate) fn impatient(&self, role: Role) -> Self {
-        Self { role, when_short: WhenShort::Fail, cancellation: self.cancellation.clone() }
+        let when_short = match self.when_short {
+            WhenShort::Fail => WhenShort::Fail,
+            _ => WhenShort::WaitUntil(Instant::now()),
+        };
+        Self { role, when_short, cancellation: self.cancellation.clone() }
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -24,15 +24,14 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    /// Counts bytes as used, or tells how few are free.
+    /// Counts bytes as used, or tells how few are free. They make no peak until they are granted.
     pub(super) fn take(&self, bytes: usize) -> Result<(), usize> {
         let mut books = self.books.lock();
         let free = self.budget - books.used.now;
         if bytes > free {
             return Err(free);
         }
-        books.used.add(bytes);
-        books.recent_peak = books.recent_peak.max(books.used.now);
+        books.used.now += bytes;
         Ok(())
     }
 
@@ -79,6 +78,11 @@ pub(super) struct Leftover {
 }
 
 impl Books {
+    pub(super) fn note_peak(&mut self) {
+        self.used.peak = self.used.peak.max(self.used.now);
+        self.recent_peak = self.recent_peak.max(self.used.now);
+    }
+
     pub(super) fn take_back(&mut self, block: Leftover) {
         if let Some(fence) = block.fences.iter().find(|fence| !fence.is_known_passed()) {
             let group = self.lingering.entry(fence.serial);

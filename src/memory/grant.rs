@@ -48,6 +48,7 @@ impl<'pool> Grant<'pool> {
             pool.line().wake_first();
             return Err(refusal(0));
         }
+        pool.shared.books.lock().note_peak();
         if joins_line {
             pool.line().leave();
         }

@@ -38,7 +38,7 @@ impl Pools {
                 outcome = attempt();
             }
             let (&Err(Error::OutOfMemory { memory, asked, can_fit: true, .. }), Some(deadline)) =
-                (&outcome, deadline)
+                (&outcome, deadline.filter(|&deadline| Instant::now() < deadline))
             else {
                 return outcome.inspect_err(|error| health.note(error));
             };

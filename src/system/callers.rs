@@ -106,7 +106,8 @@ impl Shared {
             return;
         };
         state.threads -= 1;
-        if state.threads == 0 {
+        // Those that only wait may be waiting for these very calls.
+        if state.threads <= state.aside {
             let stranded = [mem::take(&mut state.ends), mem::take(&mut state.starts)];
             MutexGuard::unlocked(state, || {
                 stranded.into_iter().flatten().for_each(|call| call(Err(error.clone())))

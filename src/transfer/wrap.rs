@@ -1,17 +1,19 @@
 //! From landed bytes to an Arrow array on the same memory.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use arrow_array::{ArrayRef, make_array};
+use arrow_array::{ArrayRef, ArrowPrimitiveType, PrimitiveArray, downcast_primitive, make_array};
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::{ArrowError, DataType};
 
 use crate::column::{DeviceColumn, Layout};
 
-/// Whether its array can be made while its bytes are still on their way.
+/// Whether its array can be made while its bytes are still on their way. None that is made through
+/// `ArrayData` can: any crate in a build may turn on the feature with which that validates.
 pub(super) fn is_wrapped_unread(column: &DeviceColumn) -> bool {
-    column.layout().is_plain() && column.null_count().is_some()
+    column.data_type().is_primitive() && column.null_count().is_some()
 }
 
 /// Only an untrusted column costs a pass over its rows. It is the host's copy that is checked,
@@ -25,7 +27,14 @@ pub(super) unsafe fn wrap_all(
     landed: &mut impl Iterator<Item = Buffer>,
 ) -> Result<Vec<ArrayRef>, (usize, ArrowError)> {
     let mut checked = Checked::default();
-    let wrap = |(index, column)| {
+    let wrap = |(index, column): (usize, &DeviceColumn)| {
+        macro_rules! wrap_as {
+            ($type:ty) => {
+                // SAFETY: the caller's promise.
+                return Ok(unsafe { primitive::<$type>(column, landed) })
+            };
+        }
+        downcast_primitive!(column.data_type() => (wrap_as), _ => {});
         // SAFETY: the caller's promise, and what is not trusted is checked before any use.
         let data = unsafe { unchecked(column, landed) };
         checked.check(column, &data).map(|()| make_array(data)).map_err(|error| (index, error))
@@ -66,21 +75,44 @@ fn check_list_view_items(data: &ArrayData) -> Result<(), ArrowError> {
     Ok(())
 }
 
-unsafe fn unchecked(column: &DeviceColumn, landed: &mut impl Iterator<Item = Buffer>) -> ArrayData {
-    let first_bit = column.offset() % 8;
+fn first_bit(column: &DeviceColumn) -> usize {
+    if column.is_empty() { 0 } else { column.offset() % 8 }
+}
+
+/// # Safety
+/// As for [`wrap_all`], like the next two.
+unsafe fn nulls(
+    column: &DeviceColumn,
+    landed: &mut dyn Iterator<Item = Buffer>,
+) -> Option<NullBuffer> {
     let nulls = column.validity().and_then(|_| landed.next()).map(|bits| {
-        let bits =
-            BooleanBuffer::new(bits, if column.is_empty() { 0 } else { first_bit }, column.len());
+        let bits = BooleanBuffer::new(bits, first_bit(column), column.len());
         match column.null_count() {
             // SAFETY: a column's null count is true.
             Some(count) => unsafe { NullBuffer::new_unchecked(bits, count) },
             None => NullBuffer::new(bits),
         }
     });
+    nulls.filter(|nulls| nulls.null_count() > 0)
+}
+
+unsafe fn primitive<T: ArrowPrimitiveType>(
+    column: &DeviceColumn,
+    landed: &mut dyn Iterator<Item = Buffer>,
+) -> ArrayRef {
+    // SAFETY: the caller's promise.
+    let nulls = unsafe { nulls(column, landed) };
+    let array = PrimitiveArray::<T>::new(landed.next().unwrap_or_default().into(), nulls);
+    Arc::new(array.with_data_type(column.data_type().clone()))
+}
+
+unsafe fn unchecked(column: &DeviceColumn, landed: &mut impl Iterator<Item = Buffer>) -> ArrayData {
+    // SAFETY: the caller's promise.
+    let nulls = unsafe { nulls(column, landed) };
     // Every other layout's windows start at its first row.
     let offset = match column.layout() {
         _ if column.is_empty() => 0,
-        Layout::Bits => first_bit,
+        Layout::Bits => first_bit(column),
         Layout::RunEnds { .. } => column.offset(),
         _ => 0,
     };

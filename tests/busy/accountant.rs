@@ -119,6 +119,8 @@ fn a_refusal_or_a_panic_is_a_shortage_that_passes() {
             assert_refused(device.allocate::<u8>(1), MemoryKind::Device);
             assert_refused(device.download_async(&resident).wait(), MemoryKind::Host);
         }
+        assert_refused(device.allocate::<u8>(100 * MIB), MemoryKind::Device);
+        assert!(device.statistics().device.peak < 100 * MIB);
         // The rule still panics, now in `shrink`.
         drop(resident);
         eventually("the column is given back", || ledger.balances().0 == 0);

@@ -339,3 +339,16 @@ fn a_slice_downloads_only_its_rows_while_others_wait_for_device_memory() {
         waiter.wait().unwrap();
     });
 }
+
+#[test]
+fn a_streams_deadline_holds_while_a_kernel_keeps_dropped_memory() {
+    on_device(standard().device_budget(2 * MIB), |device, strict| {
+        let column = device.upload(&integers(1, MIB)).unwrap();
+        let _held = strict.hold_copies();
+        drop((device.cast_lossy(&column, &DataType::Float64).unwrap(), column));
+        let batches = stream::iter([batch_of([integers(2, MIB)])]);
+        let mut uploads =
+            device.when_short(WhenShort::WaitFor(BRIEFLY)).upload_stream_async(batches);
+        assert_short(block_on(uploads.next()).unwrap(), MemoryKind::Device, true);
+    });
+}
