@@ -39,6 +39,7 @@ pub mod bench;
 #[doc = include_str!("../docs/services.md")]
 struct Manual;
 
+mod codec;
 mod column;
 mod completion;
 mod compute;

@@ -13,6 +13,8 @@ pub struct Settings {
     pub streams: usize,
     /// Threads that stage and touch memory.
     pub threads: usize,
+    /// Whether large transfers are packed on the link where that wins.
+    pub packing: bool,
     /// The size of the staging ring.
     pub staging_bytes: usize,
     /// The most pinned memory held at once.
@@ -50,6 +52,22 @@ pub(crate) struct Sizes {
     pub(crate) kept_dictionary: usize,
     /// Compacted views start a new payload buffer after this much, since their offsets are 32-bit.
     pub(crate) payload_span: usize,
+    /// From this size, a transfer is long enough for packing to pay for its start and its end.
+    pub(crate) packed_transfer: usize,
+    /// Through smaller slots, the launches would cost more than packing saves.
+    pub(crate) packing_slot: usize,
+    pub(crate) eagerness: Eagerness,
+}
+
+/// When to pack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[cfg_attr(not(feature = "testing"), allow(unreachable_pub))]
+pub enum Eagerness {
+    /// Where that seems to win, as on a GPU. So timing decides which pieces are packed.
+    Measured,
+    /// Every whole block that has a codec, whether or not it shrinks.
+    Always,
 }
 
 impl Sizes {
@@ -64,6 +82,9 @@ impl Sizes {
             disruptive_pin: 8 * MIB,
             kept_dictionary: 64 * KIB,
             payload_span: 1024 * MIB,
+            packed_transfer: 32 * MIB,
+            packing_slot: MIB,
+            eagerness: Eagerness::Measured,
         }
     }
 
@@ -77,6 +98,22 @@ impl Sizes {
             slot: 256,
             kept_dictionary: 64,
             payload_span: 256,
+            ..Self::standard()
+        }
+    }
+
+    #[cfg(feature = "testing")]
+    pub(crate) fn miniature_packing(eagerness: Eagerness) -> Self {
+        use crate::codec::{BLOCK, CELL};
+        Self {
+            large_buffer: BLOCK,
+            shared_extent: 2 * BLOCK,
+            direct_piece: 8 * BLOCK,
+            yielding_piece: [BLOCK, 2 * BLOCK],
+            slot: 4 * CELL,
+            packed_transfer: 0,
+            packing_slot: CELL,
+            eagerness,
             ..Self::standard()
         }
     }

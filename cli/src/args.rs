@@ -39,6 +39,9 @@ pub(crate) struct Options {
     /// Streams in the device's pool
     #[arg(long, global = true, value_name = "N", value_parser = count)]
     streams: Option<NonZeroUsize>,
+    /// Send every byte at its full width
+    #[arg(long, global = true)]
+    no_packing: bool,
     /// Print one JSON object a line
     #[arg(long, global = true)]
     pub(crate) json: bool,
@@ -46,7 +49,7 @@ pub(crate) struct Options {
 
 impl Options {
     pub(crate) fn device_builder(&self) -> DeviceBuilder {
-        let mut builder = Device::builder().device(self.device);
+        let mut builder = Device::builder().device(self.device).packing(!self.no_packing);
         if let Some(threads) = self.threads {
             builder = builder.threads(threads.get());
         }

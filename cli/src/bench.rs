@@ -33,6 +33,7 @@ pub(crate) fn run(args: &BenchArgs, options: &Options) -> Result<(), Failure> {
             "scale": scale,
             "threads": suite.device().settings().threads,
             "streams": suite.device().settings().streams,
+            "packing": suite.device().settings().packing,
             "pcie_peak_gb_per_s": peak,
         }),
     ]);
@@ -78,7 +79,7 @@ fn list(cases: &[&Case], as_json: bool) -> Result<(), Failure> {
         if as_json {
             console::print(json!({ "case": name, "about": about }))
         } else {
-            console::print(format_args!("{name:<28}{about}"))
+            console::print(format_args!("{name:<32}{about}"))
         }
     })
 }
@@ -115,6 +116,15 @@ fn fields(measurement: &Measurement, peak: Option<f64>) -> Value {
     if let Some(bytes) = measurement.held_bytes {
         object["held_bytes"] = bytes.into();
     }
+    if let Some(cost) = measurement.cost {
+        object["cpu_seconds"] = cost.cpu_seconds.into();
+        object["wire_bytes"] = cost.wire_bytes.into();
+    }
+    if let Some(unpacked) = measurement.unpacked {
+        object["unpacked_seconds"] = unpacked.seconds.into();
+        object["unpacked_cpu_seconds"] = unpacked.cpu_seconds.into();
+        object["over_unpacked"] = (unpacked.seconds / measurement.seconds).into();
+    }
     object
 }
 
@@ -137,6 +147,9 @@ fn heading(suite: &Suite, link: &Result<Link, String>, scale: f64) -> String {
         fact("settings", format_args!("scale {scale}, threads {threads}, streams {streams}")),
     ];
     lines.extend(report::caveats(device.is_gpu()).map(str::to_owned));
+    if settings.packing {
+        lines.push("Rates count the columns' bytes, so a packed case can pass the link's.".into());
+    }
     lines.push(String::new());
     lines.push(align([
         "case",
@@ -154,7 +167,15 @@ fn heading(suite: &Suite, link: &Result<Link, String>, scale: f64) -> String {
 
 fn row(measurement: &Measurement, peak: Option<f64>) -> String {
     let spread = (measurement.max_seconds - measurement.min_seconds) / measurement.seconds;
+    let cpu = |seconds: Option<f64>| {
+        seconds.map(|seconds| format!(", CPU {}", report::duration(seconds))).unwrap_or_default()
+    };
     let notes = [
+        measurement.cost.zip(measurement.unpacked).map(|(cost, unpacked)| {
+            let (wire, seconds) = (report::bytes(cost.wire_bytes), unpacked.seconds);
+            let (own_cpu, other_cpu) = (cpu(cost.cpu_seconds), cpu(unpacked.cpu_seconds));
+            format!("wire {wire}{own_cpu} (unpacked {}{other_cpu})", report::duration(seconds))
+        }),
         (measurement.route == Route::OnDevice).then(|| "on the device".to_owned()),
         measurement.latency.map(|Latency { p50_us, p99_us, calls }| {
             format!("p50 {p50_us:.1} µs, p99 {p99_us:.1} µs of {calls} calls")
@@ -179,7 +200,7 @@ fn row(measurement: &Measurement, peak: Option<f64>) -> String {
 fn align(cells: [&str; 9]) -> String {
     let [case, data, median, spread, rate, peak, ceiling, baseline, notes] = cells;
     let line = format!(
-        "{case:<28} {data:>9} {median:>10} {spread:>8} {rate:>7} {peak:>13} {ceiling:>11} \
+        "{case:<30} {data:>9} {median:>10} {spread:>8} {rate:>7} {peak:>13} {ceiling:>11} \
          {baseline:>14}  {notes}"
     );
     line.trim_end().to_owned()

@@ -1,5 +1,6 @@
 //! The list of cases.
 
+use super::neighbours::Neighbour;
 use super::sharing::Calls;
 use super::{Direction, Reshape, Workload};
 use crate::MatrixOrder;
@@ -26,9 +27,16 @@ impl Case {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Work {
-    Transfer(Data, Method),
+    Transfer(Data, Method, Conditions),
     Reshape(Workload, Reshape),
     Shared(Load),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Conditions {
+    Defaults,
+    Threads(usize),
+    Beside(Neighbour),
 }
 
 /// Transfers that share the device.
@@ -53,6 +61,13 @@ pub(super) enum Data {
     LineitemFrame,
 }
 
+impl Data {
+    /// Whether it has buffers that packing would look at.
+    pub(super) fn has_long_buffers(self) -> bool {
+        !matches!(self, Self::Stream | Self::Batch(Workload::Wide(_) | Workload::Tiny))
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Method {
     Download,
@@ -60,7 +75,6 @@ pub(super) enum Method {
     DownloadCold,
     Ladder,
     Upload,
-    UploadWithThreads(usize),
     UploadPinned,
     UploadCold,
 }
@@ -79,9 +93,11 @@ impl Method {
 /// Every case, with those of one workload together.
 pub fn cases() -> &'static [Case] {
     use Calls::*;
+    use Conditions::*;
     use Load::*;
     use MatrixOrder::*;
     use Method::*;
+    use Neighbour::*;
     use Reshape::*;
     use Workload::*;
     const fn case(
@@ -93,7 +109,20 @@ pub fn cases() -> &'static [Case] {
         of(name, Data::Batch(workload), method, about)
     }
     const fn of(name: &'static str, data: Data, method: Method, about: &'static str) -> Case {
-        Case { name, about, work: Work::Transfer(data, method) }
+        Case { name, about, work: Work::Transfer(data, method, Defaults) }
+    }
+    const fn under(
+        name: &'static str,
+        workload: Workload,
+        method: Method,
+        conditions: Conditions,
+    ) -> Case {
+        let about = match conditions {
+            Defaults | Threads(_) => "on that many threads",
+            Beside(BusyCores) => "while a thread computes on each core",
+            Beside(LongKernel) => "while one kernel fills the GPU",
+        };
+        Case { name, about, work: Work::Transfer(Data::Batch(workload), method, conditions) }
     }
     const fn on_device(
         name: &'static str,
@@ -113,6 +142,22 @@ pub fn cases() -> &'static [Case] {
         case("tall-upload", Tall, Upload, "from ordinary memory"),
         case("tall-upload-cold", Tall, UploadCold, "a new Device's first call"),
         case("tall-upload-pinned", Tall, UploadPinned, "a download, sent back"),
+        under("tall-download-2-threads", Tall, Download, Threads(2)),
+        under("tall-download-4-threads", Tall, Download, Threads(4)),
+        under("tall-download-8-threads", Tall, Download, Threads(8)),
+        under("tall-download-16-threads", Tall, Download, Threads(16)),
+        under("tall-upload-2-threads", Tall, Upload, Threads(2)),
+        under("tall-upload-4-threads", Tall, Upload, Threads(4)),
+        under("tall-upload-8-threads", Tall, Upload, Threads(8)),
+        under("tall-upload-16-threads", Tall, Upload, Threads(16)),
+        under("tall-upload-pinned-2-threads", Tall, UploadPinned, Threads(2)),
+        under("tall-upload-pinned-4-threads", Tall, UploadPinned, Threads(4)),
+        under("tall-upload-pinned-8-threads", Tall, UploadPinned, Threads(8)),
+        under("tall-upload-pinned-16-threads", Tall, UploadPinned, Threads(16)),
+        under("tall-download-busy-cores", Tall, Download, Beside(BusyCores)),
+        under("tall-upload-busy-cores", Tall, Upload, Beside(BusyCores)),
+        under("tall-download-long-kernel", Tall, Download, Beside(LongKernel)),
+        under("tall-upload-long-kernel", Tall, Upload, Beside(LongKernel)),
         case("ladder", Tall, Ladder, "what each idea buys a download of tall"),
         on_device("concat", Tall, Concat, "100 uneven batches of tall into one, on the device"),
         on_device("cast", Tall, Cast, "tall to Int32, checked, and to Float32, lossy"),
@@ -122,7 +167,7 @@ pub fn cases() -> &'static [Case] {
         on_device("matrix-column-major", Tall, Matrix(ColumnMajor), "the same, column by column"),
         case("random-download", Random(1.0), Download, "10 GB of random bits"),
         case("random-upload", Random(1.0), Upload, "from ordinary memory"),
-        case("random-upload-4-threads", Random(1.0), UploadWithThreads(4), "on 4 threads"),
+        under("random-upload-4-threads", Random(1.0), Upload, Threads(4)),
         shared("fair-download", FairDownload(Blocking), "random beside 64 KiB downloads"),
         shared("fair-download-async", FairDownload(Async), "the small ones as futures"),
         shared("fair-upload", FairUpload(Blocking), "random beside 64 KiB uploads"),

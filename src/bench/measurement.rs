@@ -33,6 +33,29 @@ pub struct Measurement {
     pub setup_seconds: Option<f64>,
     /// The most host memory that the pool held beyond the ring.
     pub held_bytes: Option<usize>,
+    /// What a transfer that runs alone costs, in the median.
+    pub cost: Option<Cost>,
+    /// The same case on a device that does not pack, timed between the runs.
+    pub unpacked: Option<Unpacked>,
+}
+
+/// What one call takes, besides time.
+#[derive(Clone, Copy, Debug)]
+pub struct Cost {
+    /// On all the process's threads, the one that spins in the driver included. Unknown where other
+    /// threads compute meanwhile.
+    pub cpu_seconds: Option<f64>,
+    /// What crossed the link.
+    pub wire_bytes: usize,
+}
+
+/// A case with packing turned off.
+#[derive(Clone, Copy, Debug)]
+pub struct Unpacked {
+    /// The median run.
+    pub seconds: f64,
+    /// As [`Cost::cpu_seconds`].
+    pub cpu_seconds: Option<f64>,
 }
 
 /// Where a case's bytes go.
@@ -101,6 +124,8 @@ impl Measurement {
             latency: None,
             setup_seconds: None,
             held_bytes: None,
+            cost: None,
+            unpacked: None,
         }
     }
 

@@ -7,6 +7,7 @@ mod executor;
 #[cfg(feature = "polars")]
 mod frames;
 mod measurement;
+mod neighbours;
 mod nested;
 mod references;
 mod reshapes;
@@ -19,7 +20,7 @@ mod workload;
 use std::fmt;
 
 pub use cases::{Case, cases};
-pub use measurement::{Latency, Measurement, Route};
+pub use measurement::{Cost, Latency, Measurement, Route, Unpacked};
 pub use references::ceiling;
 pub use reshapes::{Reshape, Reshaping};
 pub use suite::{Suite, fitting_scale};

@@ -4,8 +4,8 @@ use std::any::Any;
 
 use arrow_array::RecordBatch;
 
-use super::cases::{Case, Data, Load, Method, Work};
-use super::measurement::{Latency, Measurement, Route, gb_per_s, median, timed};
+use super::cases::{Case, Conditions, Data, Load, Method, Work};
+use super::measurement::{Cost, Latency, Measurement, Route, Unpacked, gb_per_s, median, timed};
 use super::references::References;
 use super::sharing::Sharing;
 use super::subject::Subject;
@@ -22,7 +22,7 @@ const SLOW_SECONDS: f64 = 1.0;
 pub fn fitting_scale(device: &Device) -> f64 {
     let settings = device.settings();
     let by_host = settings.memory_limit as f64 / (5.0 * LARGEST);
-    let by_device = settings.device_budget as f64 / (3.0 * LARGEST);
+    let by_device = settings.device_budget as f64 / (5.0 * LARGEST);
     ((by_host.min(by_device) * 1000.0).floor() / 1000.0).clamp(0.001, 1.0)
 }
 
@@ -69,7 +69,9 @@ impl Suite {
         progress("making the data");
         self.device.trim()?;
         match case.work {
-            Work::Transfer(data, method) => self.run_transfer(case.name, data, method, progress),
+            Work::Transfer(data, method, conditions) => {
+                self.run_transfer(case.name, data, (method, conditions), progress)
+            }
             Work::Reshape(workload, reshape) => {
                 let batch =
                     self.subject(Data::Batch(workload), |scale| workload.generate(scale))?;
@@ -164,7 +166,7 @@ impl Suite {
         &mut self,
         name: &str,
         data: Data,
-        method: Method,
+        method: (Method, Conditions),
         progress: &mut dyn FnMut(&str),
     ) -> Rows {
         match data {
@@ -185,20 +187,36 @@ impl Suite {
         &mut self,
         name: &str,
         data: Data,
-        method: Method,
+        (method, conditions): (Method, Conditions),
         generate: impl FnOnce(f64) -> crate::Result<S>,
         progress: &mut dyn FnMut(&str),
     ) -> Rows {
         let subject = self.subject(data, generate)?;
-        let mut trial = Trial {
-            builder: &self.builder,
-            device: &self.device,
-            references: &self.references,
-            resident: subject.upload(&self.device)?,
-            subject,
-            calls: self.calls_per_run(data),
-            check: false,
+        let (builder, device) = match conditions {
+            Conditions::Threads(threads) => (self.builder.clone().threads(threads), None),
+            _ => (self.builder.clone(), Some(self.device.clone())),
         };
+        let calls = self.calls_per_run(data);
+        let trial_on = |builder: DeviceBuilder, device: Option<Device>| {
+            let device = device.map_or_else(|| builder.clone().build(), Ok)?;
+            let trial = Trial {
+                resident: subject.upload(&device)?,
+                builder,
+                device,
+                references: &self.references,
+                subject: subject.clone(),
+                neighbour: if let Conditions::Beside(it) = conditions { Some(it) } else { None },
+                calls,
+                check: false,
+            };
+            trial.fill_pool(method).map(|()| trial)
+        };
+        let mut trial = trial_on(builder.clone(), device)?;
+        let is_compared = trial.device.settings().packing
+            && data.has_long_buffers()
+            && !matches!(method, Method::Ladder);
+        let unpacked = is_compared.then(|| trial_on(builder.packing(false), None)).transpose()?;
+        let mut unpacked_samples = Vec::new();
         let (direction, steps) = (method.direction(), steps_of(name, method));
         let mut samples: Vec<Vec<Sample>> = steps.iter().map(|_| Vec::new()).collect();
         let (mut ceilings, mut baselines) = (Vec::new(), Vec::new());
@@ -218,6 +236,7 @@ impl Suite {
             baselines.push(median(&baseline));
             ceilings.push(self.references.ceiling(direction)?);
             trial.check = run == self.runs;
+            unpacked_samples.extend(unpacked.as_ref().map(|trial| trial.call(method)).transpose()?);
             for ((_, step), samples) in steps.iter().zip(&mut samples) {
                 let was_slow = samples.first().is_some_and(|first| is_slow(&first.calls));
                 samples.push(match *step {
@@ -235,13 +254,22 @@ impl Suite {
         let bytes = trial.resident.bytes();
         let measurement = |((case, _), samples): ((String, Step), Vec<Sample>)| {
             let runs: Vec<f64> = samples.iter().map(|sample| median(&sample.calls)).collect();
+            let cost = |wire_bytes: f64| Cost {
+                cpu_seconds: median_of(&samples, |sample| sample.cpu_seconds),
+                wire_bytes: wire_bytes as usize,
+            };
+            let unpacked = |seconds| Unpacked {
+                seconds,
+                cpu_seconds: median_of(&unpacked_samples, |sample| sample.cpu_seconds),
+            };
             let calls: Vec<f64> = samples.iter().flat_map(|sample| sample.calls.clone()).collect();
-            let setups: Vec<f64> =
-                samples.iter().filter_map(|sample| sample.setup_seconds).collect();
             Measurement {
                 baseline_gb_per_s: Some(gb_per_s(bytes, median(&baselines))),
                 latency: Latency::of(&calls).filter(|_| calls.len() > runs.len()),
-                setup_seconds: (!setups.is_empty()).then(|| median(&setups)),
+                setup_seconds: median_of(&samples, |sample| sample.setup_seconds),
+                cost: median_of(&samples, |sample| sample.wire_bytes).map(cost),
+                unpacked: median_of(&unpacked_samples, |sample| Some(median(&sample.calls)))
+                    .map(unpacked),
                 held_bytes: samples.iter().filter_map(|sample| sample.held_bytes).max(),
                 ..Measurement::new(case, direction.into(), bytes, &runs, &ceilings)
             }
@@ -260,6 +288,11 @@ impl Suite {
     }
 }
 
+fn median_of(samples: &[Sample], figure: fn(&Sample) -> Option<f64>) -> Option<f64> {
+    let figures: Vec<f64> = samples.iter().filter_map(figure).collect();
+    (!figures.is_empty()).then(|| median(&figures))
+}
+
 fn is_slow(calls: &[f64]) -> bool {
     calls.iter().sum::<f64>() > SLOW_SECONDS
 }
@@ -275,6 +308,7 @@ fn steps_of(case: &str, method: Method) -> Vec<(String, Step)> {
         ("pool-2-streams", Step::Streams(2)),
         ("pool-4-streams", Step::Streams(4)),
         ("pool-8-streams", Step::Streams(8)),
+        ("packing", Step::Call(Method::Download)),
     ];
     steps.map(|(name, step)| (format!("{case}/{name}"), step)).into()
 }

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_schema::DataType;
+
 use super::layout::Stride;
 use super::{DeviceBuffer, DeviceColumn, Layout};
 use crate::memory::{DeviceBlock, padded};
@@ -43,15 +45,22 @@ impl DeviceColumn {
 
     /// Visits the validity and then each buffer, parents before children.
     pub(crate) fn for_each_window<'a>(&'a self, visit: &mut impl FnMut(Window<'a>)) {
-        self.visit_windows(0..self.len(), visit);
+        self.visit_windows(0..self.len(), &mut |window, _| visit(window));
     }
 
-    fn visit_windows<'a>(&'a self, rows: Range<usize>, visit: &mut impl FnMut(Window<'a>)) {
+    /// The same, with the type and position of each buffer but the validity.
+    pub(crate) fn visit_windows<'a>(
+        &'a self,
+        rows: Range<usize>,
+        visit: &mut impl FnMut(Window<'a>, Option<(&DataType, usize)>),
+    ) {
         let rows = self.offset() + rows.start..self.offset() + rows.end;
         if let Some(validity) = self.validity() {
-            visit(validity.window(Stride::Bit.reach(rows.clone(), validity.len())));
+            visit(validity.window(Stride::Bit.reach(rows.clone(), validity.len())), None);
         }
-        (0..self.buffers().len()).for_each(|index| visit(self.window_of(index, rows.clone())));
+        for index in 0..self.buffers().len() {
+            visit(self.window_of(index, rows.clone()), Some((self.data_type(), index)));
+        }
         for child in self.children() {
             child.visit_windows(self.layout().child_rows(rows.clone(), child.len()), visit);
         }

@@ -32,6 +32,7 @@ pub struct DeviceBuilder {
     device: DeviceSelector,
     streams: Option<usize>,
     threads: Option<usize>,
+    packing: Option<bool>,
     staging_bytes: Option<usize>,
     pinned_budget: Option<usize>,
     host_budget: Option<usize>,
@@ -60,6 +61,13 @@ impl DeviceBuilder {
     /// the process's CPU quota less an eighth, up to 14.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
+    }
+
+    /// Whether large transfers may be packed on the link, as by default. That trades the threads'
+    /// time, and a little of the GPU's, for speed. The columns are the same either way.
+    /// [`Settings::packing`] tells whether the device can: the host device has no link to save.
+    pub fn packing(self, packing: bool) -> Self {
+        Self { packing: Some(packing), ..self }
     }
 
     /// The most that the staging ring may take, at least 64 KiB. By default it takes 8 MiB a
@@ -118,8 +126,15 @@ impl DeviceBuilder {
         Self { sizes: Some(Sizes::miniature()), ..self }
     }
 
+    /// Instead shrinks them so that buffers of 8 KiB are packed, on the host device too.
+    #[cfg(feature = "testing")]
+    pub fn miniature_packing(self, eagerness: crate::testing::Eagerness) -> Self {
+        Self { sizes: Some(Sizes::miniature_packing(eagerness)), ..self }
+    }
+
     /// Opens the device. It starts threads, allocates and pins the staging ring, and blocks for
-    /// some tenths of a second where the process has no CUDA context yet.
+    /// some tenths of a second where the process has no CUDA context yet. A GPU's first device also
+    /// loads the packing kernels, which waits for the work that is running there.
     ///
     /// # Errors
     /// [`Error::NoDriver`], [`Error::NoSuchDevice`], [`Error::InvalidSetting`], [`Error::Forked`],
@@ -148,9 +163,11 @@ impl DeviceBuilder {
         let ring = RingShape::new(threads, staging, &sizes);
 
         let driver = self.open_driver()?;
-        let settings = Settings {
+        let has_link = driver.info().selector() != DeviceSelector::Host;
+        let mut settings = Settings {
             streams,
             threads,
+            packing: self.packing.unwrap_or(true) && (has_link || sizes.packed_transfer == 0),
             staging_bytes: ring.bytes(),
             pinned_budget,
             host_budget,
@@ -159,7 +176,7 @@ impl DeviceBuilder {
             idle_time: self.idle_time.unwrap_or(Duration::from_secs(60)),
             memory_limit,
         };
-        let engine = Engine::new(driver, &settings, sizes, ring, self.accountant)?;
+        let engine = Engine::new(driver, &mut settings, sizes, ring, self.accountant)?;
         Ok(Device { compute: Compute::new(engine.clone()), engine, settings: Arc::new(settings) })
     }
 

@@ -13,7 +13,18 @@ pub(crate) struct Stream {
 
 impl Stream {
     pub(crate) fn new(driver: &SharedDriver) -> Result<Self> {
-        Ok(Self { id: driver.create_stream()?, driver: LeakedByChild::new(driver.clone()) })
+        Self::create(driver, false)
+    }
+
+    pub(crate) fn urgent(driver: &SharedDriver) -> Result<Self> {
+        Self::create(driver, true)
+    }
+
+    fn create(driver: &SharedDriver, is_urgent: bool) -> Result<Self> {
+        Ok(Self {
+            id: driver.create_stream(is_urgent)?,
+            driver: LeakedByChild::new(driver.clone()),
+        })
     }
 }
 

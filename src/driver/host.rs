@@ -121,7 +121,7 @@ impl Driver for Host {
         &self.info
     }
 
-    fn create_stream(&self) -> Result<StreamId> {
+    fn create_stream(&self, _is_urgent: bool) -> Result<StreamId> {
         let (queue, tasks) = mpsc::channel::<Task>();
         let thread = spawn_thread("pinframe-stream", || tasks.into_iter().for_each(|task| task()))?;
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);

@@ -8,6 +8,7 @@ mod launch;
 #[cfg(feature = "testing")]
 pub(crate) mod strict;
 
+use std::ffi::CStr;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -77,7 +78,8 @@ pub(crate) struct EventId(usize);
 pub(crate) trait Driver: Send + Sync {
     fn info(&self) -> &DeviceInfo;
 
-    fn create_stream(&self) -> Result<StreamId>;
+    /// An urgent stream's kernels pass those of others that have not started.
+    fn create_stream(&self, is_urgent: bool) -> Result<StreamId>;
     /// # Safety
     /// The stream must not be used again.
     unsafe fn destroy_stream(&self, stream: &StreamId);
@@ -131,6 +133,10 @@ pub(crate) trait Driver: Send + Sync {
     unsafe fn unpin(&self, address: usize) -> Result<()>;
     /// Whether the range lies within one pinned region, whoever pinned it.
     fn is_pinned(&self, range: Range<usize>) -> bool;
+    /// Whether kernels reach this pinned byte under the host's own address.
+    fn is_mapped(&self, _address: usize) -> bool {
+        true
+    }
 
     /// Queues a copy.
     ///
@@ -144,6 +150,10 @@ pub(crate) trait Driver: Send + Sync {
     /// # Safety
     /// As for the destination of [`Driver::copy`].
     unsafe fn fill(&self, address: u64, len: usize, byte: u8, stream: &StreamId) -> Result<()>;
+    /// Makes a kernel ready, so that its launch does not. It may wait for all work on the device.
+    fn load(&self, _module: &Module, _name: &'static CStr) -> Result<()> {
+        Ok(())
+    }
     /// Queues a kernel.
     ///
     /// # Safety
@@ -169,6 +179,8 @@ pub(crate) trait Driver: Send + Sync {
     fn note_wait(&self) {}
     /// Hears that the kernels queued on the stream so far used the block that starts here.
     fn note_use(&self, _block: u64, _access: Access, _stream: &StreamId) {}
+    /// Hears that the stream's next kernel does the work of this copy.
+    fn note_crossing(&self, _span: Span, _stream: &StreamId) {}
 }
 
 /// Opens the selected device. Only `Auto` falls back to the host, and only where no driver starts

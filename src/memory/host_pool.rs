@@ -70,6 +70,8 @@ struct NewRegion<'pool> {
     charge: Charge<'pool>,
     /// To be pinned in a lull instead.
     is_deferred: bool,
+    /// Whether it has no pages yet.
+    is_fresh: bool,
 }
 
 /// A region's share of the budgets, which goes back unless a heap takes the region.
@@ -114,6 +116,18 @@ impl HostPool {
         pinning: Pinning,
         workers: &Workers,
     ) -> Result<Claim<'_>> {
+        self.claim_sparing(lens, pinning, &|_| false, workers)
+    }
+
+    /// The same, except that fresh memory for the blocks at `spared` positions is left to be pinned in
+    /// a lull, or by the next claim.
+    pub(crate) fn claim_sparing(
+        &self,
+        lens: impl Iterator<Item = usize>,
+        pinning: Pinning,
+        spared: &dyn Fn(usize) -> bool,
+        workers: &Workers,
+    ) -> Result<Claim<'_>> {
         let mut missing: Vec<Request> = lens.enumerate().collect();
         missing.sort_by_key(|&(_, len)| Reverse(len));
         let asked = total(&missing);
@@ -146,10 +160,20 @@ impl HostPool {
             return Err(self.shared.books.lock().out_of_memory(asked, taken, false));
         }
         self.line().leave();
-        for (region, _) in &mut claim.coming {
+        let is_spared = |(region, requests): &(NewRegion<'_>, Vec<Request>)| {
+            region.is_fresh && requests.iter().all(|&(index, _)| spared(index))
+        };
+        // Last, so that their pages are faulted in while the others are pinned.
+        claim.coming.make_contiguous().sort_by_key(is_spared);
+        for coming in &mut claim.coming {
+            let (is_spared, region) = (is_spared(coming), &mut coming.0);
             region.is_deferred = is_deferred && !region.charge.to_pin;
             if region.charge.to_pin {
                 region.touch(workers);
+
+                if is_spared {
+                    region.defer();
+                }
             }
         }
         Ok(claim)
@@ -315,6 +339,7 @@ impl HostPool {
         let ideal = len.checked_next_multiple_of(unit)?;
         let books = &self.shared.books;
         let promoted = to_pin.then(|| books.lock().promote(needed, ideal)).flatten();
+        let is_fresh = promoted.is_none();
         let mapping = match promoted {
             Some(mapping) => mapping,
             None => {
@@ -322,7 +347,7 @@ impl HostPool {
                 Arc::new(Mapping::new(len).inspect_err(|_| self.forget(len, to_pin)).ok()?)
             }
         };
-        Some(NewRegion::new(self, mapping, to_pin))
+        Some(NewRegion { is_fresh, ..NewRegion::new(self, mapping, to_pin) })
     }
 
     fn admit(&self, needed: usize, ideal: usize, pinned: bool) -> Option<usize> {
@@ -379,18 +404,23 @@ fn total(requests: &[Request]) -> usize {
 impl<'pool> NewRegion<'pool> {
     fn new(pool: &'pool HostPool, mapping: Arc<Mapping>, to_pin: bool) -> Self {
         let charge = Charge { pool, len: mapping.len(), to_pin };
-        Self { touching: None, mapping, charge, is_deferred: false }
+        Self { touching: None, mapping, charge, is_deferred: false, is_fresh: false }
     }
 
     /// Touching takes long enough for other transfers to turn up, so this asks once it is over.
     fn defer_if_in_the_way(&mut self, own_transfers: usize) {
         drop(self.touching.take());
-        let Charge { pool, len, to_pin } = &mut self.charge;
-        if *to_pin && pool.would_stall(*len, own_transfers) {
-            pool.shared.books.lock().demote(*len);
-            (*to_pin, self.is_deferred) = (false, true);
+        let Charge { pool, len, to_pin } = self.charge;
+        if to_pin && pool.would_stall(len, own_transfers) {
+            self.defer();
         }
     }
+
+    fn defer(&mut self) {
+        self.charge.pool.shared.books.lock().demote(self.charge.len);
+        (self.charge.to_pin, self.is_deferred) = (false, true);
+    }
+
     fn touch(&mut self, workers: &Workers) {
         // SAFETY: nobody gets the memory before `settle`, which waits.
         self.touching = Some(unsafe { workers.touch(&self.mapping) });
@@ -398,7 +428,7 @@ impl<'pool> NewRegion<'pool> {
 
     /// Pins the region if it is to be, and hands out its blocks, whether or not that worked.
     fn settle(self, lens: &[usize]) -> (Vec<HostBlock>, Result<()>) {
-        let Self { touching, mapping, charge, is_deferred } = self;
+        let Self { touching, mapping, charge, is_deferred, .. } = self;
         let Charge { pool, to_pin, .. } = *ManuallyDrop::new(charge);
         drop(touching);
         let mut outcome = Ok(());

@@ -21,11 +21,22 @@ impl Stores {
     }
 }
 
+/// Asks for a line to be brought into the core's second cache. Any address will do.
+#[inline(always)]
+pub(crate) fn prefetch(_address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(_address));
+    }
+}
+
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;
 
-    use super::Stores;
+    use super::{Stores, prefetch};
 
     const LINE: usize = 64;
     const PAGE: usize = 4096;
@@ -62,12 +73,11 @@ mod x86 {
         destination[end..].copy_from_slice(&source[end..]);
     }
 
-    /// Asks for two lines of the next stride. A prefetch never faults, so that may be past the end.
+    /// Asks for two lines of the next stride, which may be past the end.
     #[inline(always)]
     fn prefetch_ahead(at: *const u8) {
         for ahead in [STRIDE, STRIDE + LINE] {
-            // SAFETY: every x86-64 processor has SSE.
-            unsafe { _mm_prefetch::<_MM_HINT_T1>(at.wrapping_add(ahead).cast()) };
+            prefetch(at.addr().wrapping_add(ahead));
         }
     }
 

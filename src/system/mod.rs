@@ -1,6 +1,7 @@
 //! What the host offers: pages, limits, threads and fast copies. Nothing here knows a device.
 
 mod callers;
+mod clock;
 mod copy;
 mod fork;
 mod heap;
@@ -10,7 +11,10 @@ pub(crate) mod sync;
 mod workers;
 
 pub(crate) use callers::{Callers, stepping_aside};
-pub(crate) use copy::Stores;
+#[cfg(feature = "bench")]
+pub(crate) use clock::process_time;
+pub(crate) use clock::thread_time;
+pub(crate) use copy::{Stores, prefetch};
 pub(crate) use fork::{Birth, LeakedByChild, check_first_process};
 pub(crate) use heap::Heap;
 pub(crate) use limits::{last_level_cache, memory_limit};

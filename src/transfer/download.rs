@@ -11,14 +11,20 @@ use arrow_buffer::Buffer;
 use super::earlier::{Earlier, HostCopies};
 use super::engine::Engine;
 use super::flight::{Flight, Underway};
+use super::packer::Stretch;
 use super::piece::Piece;
 use super::plan::{self, Extent, Member, Part};
+use super::runs::{Run, find_runs, worth_packing};
 use super::wrap::{is_wrapped_unread, wrap_all};
+use crate::codec;
 use crate::column::{DeviceColumn, Window};
 use crate::driver::{Direction, Span};
 use crate::error::{Error, Result};
-use crate::memory::{ALIGNMENT, DeviceBlock, HostBlock, Pinning};
+use crate::memory::{HostBlock, Pinning};
 use crate::system::Stores;
+
+/// From this many, the threads have time to spare beside faulting in a new result's pages.
+const AMPLE_THREADS: usize = 8;
 
 /// Choices for one download; see [`Device::download_with`](crate::Device::download_with).
 #[derive(Clone, Debug)]
@@ -46,18 +52,6 @@ impl DownloadOptions {
 impl Default for DownloadOptions {
     fn default() -> Self {
         Self::new()
-    }
-}
-
-/// Windows that lie end to end, or on top of each other, in one allocation: one copy's worth.
-struct Run<'a> {
-    block: &'a Arc<DeviceBlock>,
-    device: Range<u64>,
-}
-
-impl Run<'_> {
-    fn len(&self) -> usize {
-        (self.device.end - self.device.start) as usize
     }
 }
 
@@ -115,7 +109,8 @@ impl Engine {
             let own_transfers = 1 + earlier.map_or(0, |earlier| earlier.underway);
             let pinning =
                 if options.pinned { Pinning::Beside(own_transfers) } else { Pinning::Never };
-            let landings = self.send_runs(&runs, &extents, pinning, flight)?;
+            let stretches = worth_packing(&columns, &runs, &extents, flight)?;
+            let landings = self.send_runs(&runs, &extents, &stretches, pinning, flight)?;
             // Made while the bytes travel, and read only once they have landed.
             let on_host = |(window, run): (&Window<'_>, Option<usize>)| {
                 let bytes = match run {
@@ -151,11 +146,18 @@ impl Engine {
         &self,
         runs: &[Run<'_>],
         extents: &[Extent],
+        stretches: &[Vec<Stretch>],
         pinning: Pinning,
         flight: &mut Flight<'_>,
     ) -> Result<Vec<Landing>> {
         let lens = extents.iter().map(|extent| extent.len);
-        let mut claim = self.pools.host.claim(lens, pinning, self.workers())?;
+        // The device never touches where packed pieces land, so pinning that can wait for a lull.
+        let is_unpacked_into = |index: usize| {
+            let packed: usize = stretches[index].iter().map(|stretch| stretch.bytes.len()).sum();
+            self.threads >= AMPLE_THREADS && packed > extents[index].len / 8 * 7
+        };
+        let mut claim =
+            self.pools.host.claim_sparing(lens, pinning, &is_unpacked_into, self.workers())?;
         let mut landings = Vec::with_capacity(runs.len());
         runs.iter().for_each(|run| flight.hold(run.block.clone()));
 
@@ -166,13 +168,17 @@ impl Engine {
             let mut pieces = Vec::new();
             for (index, block) in blocks {
                 let (extent, block) = (&extents[index], Arc::new(block));
-                if matches!(pinning, Pinning::Beside(_)) && !block.is_pinned() {
+                if matches!(pinning, Pinning::Beside(_))
+                    && !block.is_pinned()
+                    && !is_unpacked_into(index)
+                {
                     flight.note_fallback();
                 }
                 flight.hold(block.clone());
+                let plan = (extent, if stalls_next { &[][..] } else { &stretches[index] });
                 // SAFETY: the block is new and as long as the extent, and the flight holds it and
                 // the runs.
-                pieces.extend(unsafe { download_pieces(extent, runs, &block, direct_len, flight) });
+                pieces.extend(unsafe { download_pieces(plan, runs, &block, direct_len, flight) });
                 let landing = |member: &Member| Landing {
                     run: member.item,
                     block: block.clone(),
@@ -180,6 +186,9 @@ impl Engine {
                 };
                 landings.extend(extent.members.iter().map(landing));
             }
+            // The workers start with what shrinks most, and the link takes what they leave.
+            pieces.sort_by_key(|&(packed_len, _)| packed_len);
+            let pieces = pieces.into_iter().map(|(_, piece)| piece).collect();
             if stalls_next { flight.send_to_driver(pieces)? } else { flight.send(pieces)? }
         }
         landings.sort_unstable_by_key(|landing| landing.run);
@@ -187,45 +196,23 @@ impl Engine {
     }
 }
 
-/// The runs, and for each window the run that holds it. An empty or unwanted one has none.
-fn find_runs<'a>(
-    windows: &[Window<'a>],
-    wanted: impl Fn(&Window<'_>) -> bool,
-) -> (Vec<Run<'a>>, Vec<Option<usize>>) {
-    let mut by_address: Vec<usize> = (0..windows.len()).collect();
-    by_address.sort_by_key(|&index| windows[index].address);
-    let (mut runs, mut run_of) = (Vec::<Run<'a>>::new(), vec![None; windows.len()]);
-    for index in by_address {
-        let window = &windows[index];
-        let Some(block) = window.block.filter(|_| wanted(window)) else { continue };
-        let device = window.with_padding();
-        // A run lands aligned, and so must each of its windows.
-        let continues = |run: &Run<'_>| {
-            Arc::ptr_eq(run.block, block)
-                && device.start <= run.device.end
-                && (device.start - run.device.start).is_multiple_of(ALIGNMENT as u64)
-        };
-        match runs.last_mut() {
-            Some(run) if continues(run) => run.device.end = run.device.end.max(device.end),
-            _ => runs.push(Run { block, device }),
-        }
-        run_of[index] = Some(runs.len() - 1);
-    }
-    (runs, run_of)
-}
-
+/// Each piece with what a sample of it packs to, or zero.
+///
 /// # Safety
 /// `block` must be unused memory for the extent, which the flight holds, like the runs.
 unsafe fn download_pieces(
-    extent: &Extent,
+    (extent, stretches): (&Extent, &[Stretch]),
     runs: &[Run<'_>],
     block: &HostBlock,
     direct_len: usize,
-    flight: &Flight<'_>,
-) -> impl Iterator<Item = Piece> {
-    let piece_len = if block.is_pinned() { direct_len } else { flight.staged_piece_len() };
-    plan::cut(0..extent.len, piece_len).map(move |range| {
-        let destination = block.address() + range.start;
+    flight: &mut Flight<'_>,
+) -> Vec<(usize, Piece)> {
+    let landing_place = |range: &Range<usize>| {
+        let (address, len) = (block.address() + range.start, range.len());
+        // SAFETY: this range of the block is one piece's alone, and its ticket holds the block.
+        move || unsafe { slice::from_raw_parts_mut(address as *mut u8, len) }
+    };
+    let piece = |range: Range<usize>| {
         let spans = |host: usize| {
             let span = |part: Part| Span {
                 host: host + part.within.start,
@@ -234,17 +221,29 @@ unsafe fn download_pieces(
             };
             extent.parts(range.clone()).map(span).collect()
         };
-        let empty_slot = move |slot: &mut [u8]| {
-            // SAFETY: this range of the block is the piece's alone, and its ticket holds the block.
-            let bytes = unsafe { slice::from_raw_parts_mut(destination as *mut u8, slot.len()) };
-            Stores::Streaming.copy(bytes, slot);
-        };
+        let to = landing_place(&range);
+        let empty_slot =
+            move |slot: &mut [u8]| Stores::Streaming.copy(&mut to()[..slot.len()], slot);
         // SAFETY: the caller's promise, and nothing writes a block that has another holder.
         unsafe {
             match block.is_pinned() {
-                true => Piece::direct(spans(destination)),
+                true => Piece::direct(spans(block.address() + range.start)),
                 false => Piece::staged(spans(0), empty_slot),
             }
         }
-    })
+    };
+    let raw_len = if block.is_pinned() { direct_len } else { flight.staged_piece_len() };
+    let mut pieces = Vec::new();
+    for (range, stretch) in Stretch::divide(stretches, extent.len) {
+        if let Some(&Stretch { shape, packed_len, .. }) = stretch {
+            let to = landing_place(&range);
+            let unpack = move |cells: &mut [u8]| codec::unpack(shape, cells, to());
+            // SAFETY: it is no upload.
+            let piece = unsafe { piece(range).packable(shape, flight.savings(), unpack) };
+            pieces.push((packed_len, piece));
+        } else {
+            pieces.extend(plan::cut(range, raw_len).map(|range| (0, piece(range))));
+        }
+    }
+    pieces
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::lane::Lane;
+use super::packer::Packer;
 use super::ring::RingShape;
 use super::sender::{Equipment, Sender};
 use super::traffic::{Counters, Totals};
@@ -34,6 +35,8 @@ pub(crate) struct Core {
     pub(super) lanes: Mutex<Vec<Lane>>,
     /// By [`Direction`].
     pub(super) senders: [Sender; 2],
+    pub(super) packer: Option<Packer>,
+    pub(super) threads: usize,
     equipment: Equipment,
     /// Last, so that the ring is back in its pool before the pools close.
     pub(crate) pools: Pools,
@@ -48,9 +51,10 @@ impl Deref for Engine {
 }
 
 impl Engine {
+    /// Turns packing off in the settings where it cannot be had.
     pub(crate) fn new(
         driver: SharedDriver,
-        settings: &Settings,
+        settings: &mut Settings,
         sizes: Sizes,
         ring: RingShape,
         accountant: Option<Arc<dyn Accountant>>,
@@ -60,15 +64,21 @@ impl Engine {
         let block = pools.host.dedicated(ring.bytes(), &workers)?;
         let ring_is_pinned = block.is_pinned();
         // SAFETY: the block was made for this shape.
-        let slots = unsafe { ring.divide(block) };
+        let mut slots = unsafe { ring.divide(block) };
         let equipment = Equipment {
             driver,
             device_pool: pools.device.clone(),
             workers,
             health: Arc::new(Health::new()),
+            gpu_rest: Arc::default(),
         };
+        settings.packing &= ring_is_pinned
+            && ring.slot_len >= sizes.packing_slot
+            && Packer::is_possible(&equipment, &slots.downloads[0]);
+        let scouts_slot = slots.downloads.pop_if(|_| settings.packing);
+        let packer = scouts_slot.map(|slot| Packer::new(&equipment, slot, &sizes)).transpose()?;
         let lane = |slot| Ok(Lane { stream: Stream::new(&equipment.driver)?, slot });
-        let sender = |way, slots| Sender::start(way, &equipment, settings.streams, &sizes, slots);
+        let sender = |way, slots| Sender::start(way, &equipment, settings, &sizes, slots);
         let core = Core {
             id: DeviceId::unique(),
             sizes,
@@ -82,6 +92,8 @@ impl Engine {
                 sender(Direction::Upload, slots.uploads)?,
                 sender(Direction::Download, slots.downloads)?,
             ],
+            packer,
+            threads: settings.threads,
             equipment,
             pools,
         };

@@ -6,10 +6,11 @@ use tracing::field::Empty;
 
 use super::engine::Engine;
 use super::lane::Lane;
+use super::packer::Packer;
 use super::piece::Piece;
 use super::plan::Size;
 use super::sender::Receipt;
-use super::traffic::Tally;
+use super::traffic::{Savings, Tally};
 use crate::completion::{Completion, Role, Ticket};
 use crate::driver::{Direction, StreamId};
 use crate::error::{Error, Result};
@@ -24,6 +25,9 @@ pub(super) struct Flight<'engine> {
     is_small: bool,
     lane: Option<Lane>,
     staged_piece_len: usize,
+    bytes: usize,
+    /// Asked once an upload has something to pack.
+    gpu_has_room: Option<bool>,
     tally: Tally,
 }
 
@@ -120,7 +124,16 @@ impl Engine {
         let (completion, ticket) = Completion::new(self.terms.cancellation.clone());
         ticket.hold(Arc::new(self.pools.activity.start(direction)));
         let tally = Tally::new(direction);
-        let mut flight = Flight { engine: self, ticket, is_small, lane, staged_piece_len, tally };
+        let mut flight = Flight {
+            engine: self,
+            ticket,
+            is_small,
+            lane,
+            staged_piece_len,
+            bytes,
+            gpu_has_room: None,
+            tally,
+        };
 
         let boarded = board(&mut flight);
         let Flight { ticket, lane, mut tally, .. } = flight;
@@ -154,7 +167,7 @@ impl Engine {
     }
 }
 
-impl Flight<'_> {
+impl<'engine> Flight<'engine> {
     /// Keeps memory alive until the device is done with this transfer, whatever the caller drops.
     pub(super) fn hold(&self, memory: Arc<dyn Send + Sync>) {
         self.ticket.hold(memory);
@@ -167,6 +180,26 @@ impl Flight<'_> {
 
     pub(super) fn staged_piece_len(&self) -> usize {
         self.staged_piece_len
+    }
+
+    /// The transfer's bytes, as far as they were known at its start.
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The packer, if this transfer is one to pack.
+    pub(super) fn packer(&self) -> Option<&'engine Packer> {
+        let is_welcome = !self.is_small && self.gpu_has_room != Some(false);
+        self.engine.packer.as_ref().filter(|packer| is_welcome && packer.suits(self.bytes))
+    }
+
+    pub(super) fn gpu_has_room(&mut self, packer: &Packer) -> Result<bool> {
+        let has_room = self.gpu_has_room.map_or_else(|| packer.gpu_has_room(self.bytes), Ok)?;
+        Ok(*self.gpu_has_room.insert(has_room))
+    }
+
+    pub(super) fn savings(&mut self) -> Arc<Savings> {
+        self.tally.savings.get_or_insert_default().clone()
     }
 
     /// Notes that this transfer wanted pinned memory and got ordinary.

@@ -1,11 +1,27 @@
 //! The unit of work on the link.
 
+use std::sync::Arc;
+
 use super::ring::Slot;
+use super::traffic::Savings;
+use crate::codec::{BLOCK, CELL, Kernel, Shape};
 use crate::driver::{Direction, Driver, Span, StreamId};
 use crate::error::Result;
 
 /// Work on the host for a staged piece, given the piece's bytes of a slot.
 type Staging = Box<dyn FnOnce(&mut [u8]) + Send>;
+
+/// The same for a packed piece, given its cells. It gives the bytes of them that travel.
+type Coding = Box<dyn FnMut(&mut [u8]) -> usize + Send>;
+
+/// The other way that a piece can go: through a slot, packed.
+struct Packing {
+    shape: Shape,
+    coding: Coding,
+    is_chosen: bool,
+    wire_len: usize,
+    savings: Arc<Savings>,
+}
 
 /// Copies that are queued together and finish together.
 pub(super) struct Piece {
@@ -15,6 +31,7 @@ pub(super) struct Piece {
     split_off: usize,
     staged: bool,
     staging: Option<Staging>,
+    packing: Option<Box<Packing>>,
 }
 
 impl Piece {
@@ -29,6 +46,7 @@ impl Piece {
             split_off: 0,
             staged: false,
             staging: None,
+            packing: None,
         }
     }
 
@@ -43,7 +61,57 @@ impl Piece {
         staging: impl FnOnce(&mut [u8]) + Send + 'static,
     ) -> Self {
         let len = spans.last().map_or(0, |span| span.host + span.len);
-        Self { spans, len, split_off: 0, staged: true, staging: Some(Box::new(staging)) }
+        let staging: Staging = Box::new(staging);
+        Self { spans, len, split_off: 0, staged: true, staging: Some(staging), packing: None }
+    }
+
+    /// Lets the sender pack a piece that is one copy of whole blocks.
+    ///
+    /// # Safety
+    /// Before an upload, `coding` must pack a block into each cell, under this shape.
+    pub(super) unsafe fn packable(
+        self,
+        shape: Shape,
+        savings: Arc<Savings>,
+        coding: impl FnMut(&mut [u8]) -> usize + Send + 'static,
+    ) -> Self {
+        assert!(self.spans.len() == 1 && self.len.is_multiple_of(BLOCK));
+        let packing =
+            Packing { shape, coding: Box::new(coding), is_chosen: false, wire_len: 0, savings };
+        Self { packing: Some(Box::new(packing)), ..self }
+    }
+
+    /// Only a piece that may be packed has one.
+    pub(super) fn shape(&self) -> Option<Shape> {
+        self.packing.as_ref().map(|packing| packing.shape)
+    }
+
+    pub(super) fn is_packed(&self) -> bool {
+        self.packed().is_some()
+    }
+
+    pub(super) fn choose_packed(&mut self) {
+        self.packing.iter_mut().for_each(|packing| packing.is_chosen = true);
+    }
+
+    /// For good. Whatever it had staged is void.
+    pub(super) fn choose_raw(&mut self) {
+        self.packing = None;
+    }
+
+    /// Counts what packing saved, and lets go of all that the piece holds.
+    pub(super) fn settle(self) {
+        if let Some(Packing { savings, wire_len, .. }) = self.packed() {
+            savings.add(self.staged, self.len, *wire_len);
+        }
+    }
+
+    fn packed(&self) -> Option<&Packing> {
+        self.packing.as_deref().filter(|packing| packing.is_chosen)
+    }
+
+    fn cells_len(&self) -> usize {
+        self.len / BLOCK * CELL
     }
 
     pub(super) fn len(&self) -> usize {
@@ -93,15 +161,19 @@ impl Piece {
     }
 
     pub(super) fn stage(&mut self, slot: &mut Slot) {
-        if let Some(staging) = self.staging.take() {
+        let cells_len = self.cells_len();
+        if let Some(packing) = self.packing.as_mut().filter(|packing| packing.is_chosen) {
+            packing.wire_len = (packing.coding)(&mut slot.bytes()[..cells_len]);
+        } else if let Some(staging) = self.staging.take() {
             staging(&mut slot.bytes()[..self.len]);
         }
     }
 
-    /// Queues the copies. After an error, some of them may be queued all the same.
+    /// Queues the copies, or the kernel. After an error, some of them may be queued all the same.
     ///
     /// # Safety
-    /// A staged piece needs a slot, which nothing else may use until the stream is past the copies.
+    /// A staged or packed piece needs a slot, which nothing else may use until the stream is past the
+    /// piece. An upload's must be staged.
     pub(super) unsafe fn enqueue(
         &self,
         driver: &dyn Driver,
@@ -109,6 +181,16 @@ impl Piece {
         slot: Option<&Slot>,
         stream: &StreamId,
     ) -> Result<()> {
+        if let Some((&Packing { shape, .. }, slot)) = self.packed().zip(slot) {
+            let (blocks, cells) = (self.spans[0].device, slot.address_for(self.cells_len()));
+            let kernel = match direction {
+                Direction::Upload => Kernel::Unpack { shape, blocks, cells },
+                Direction::Download => Kernel::Pack { shape, blocks, cells },
+            };
+            driver.note_crossing(Span { host: cells, device: blocks, len: self.len }, stream);
+            // SAFETY: as below, for the same device range. An upload's extent is aligned.
+            return unsafe { kernel.launch(self.len / BLOCK, driver, stream) };
+        }
         let base = self.base(slot);
         self.spans.iter().try_for_each(|&span| {
             // SAFETY: promised for the slot by the caller, and for the rest by the piece's maker.

@@ -81,6 +81,10 @@ impl RingShape {
 }
 
 impl Slot {
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
     pub(super) fn address_for(&self, len: usize) -> usize {
         assert!(len <= self.len, "a piece outgrew its slot");
         self.ring.address() + self.offset

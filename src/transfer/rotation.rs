@@ -33,15 +33,18 @@ impl<T> Rotation<T> {
     }
 
     pub(super) fn pop(&mut self) -> Option<T> {
-        self.pop_small().or_else(|| {
-            let (owner, mut items) = self.owners.pop_front()?;
-            let item = items.pop_front();
-            if !items.is_empty() {
-                self.owners.push_back((owner, items));
-            }
-            self.passed_bytes = 0;
-            item
-        })
+        self.pop_small().or_else(|| self.take_turn(VecDeque::pop_front))
+    }
+
+    /// The item that is next, small ones aside, or else a small one.
+    pub(super) fn peek(&self) -> Option<&T> {
+        let next = self.owners.front().and_then(|(_, items)| items.front());
+        next.or(self.small.front().map(|(_, item)| item))
+    }
+
+    /// The last item of the owner whose turn it is.
+    pub(super) fn pop_last(&mut self) -> Option<T> {
+        self.take_turn(VecDeque::pop_back)
     }
 
     /// All of one owner's items.
@@ -61,6 +64,16 @@ impl<T> Rotation<T> {
         let (bytes, item) = self.small.pop_front_if(|_| self.passed_bytes < PASSING_BYTES)?;
         self.passed_bytes += bytes + COST_OF_AN_ITEM;
         Some(item)
+    }
+
+    fn take_turn(&mut self, take: fn(&mut VecDeque<T>) -> Option<T>) -> Option<T> {
+        let (owner, mut items) = self.owners.pop_front()?;
+        let item = take(&mut items);
+        if !items.is_empty() {
+            self.owners.push_back((owner, items));
+        }
+        self.passed_bytes = 0;
+        item
     }
 
     fn items_of(&mut self, owner: usize) -> &mut VecDeque<T> {

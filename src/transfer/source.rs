@@ -6,6 +6,7 @@ use arrow_buffer::bit_mask::set_bits;
 use arrow_buffer::bit_util::set_bit;
 use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, ScalarBuffer, ToByteSlice};
 
+use crate::codec::{BLOCK, Block, Blocks};
 use crate::system::Stores;
 
 /// Fills any range of a staging slot, so that nothing is first rebuilt on the heap.
@@ -87,6 +88,19 @@ impl Source {
         }
     }
 
+    /// The bytes from `start` on, as far as they lie together in memory as they are to be sent.
+    pub(super) fn verbatim_from(&self, start: usize) -> &[u8] {
+        match self {
+            Self::Chain(links) => {
+                match links.get(links.partition_point(|(end, _)| *end <= start)) {
+                    Some((end, link)) => link.verbatim_from(start - (end - link.len())),
+                    None => &[],
+                }
+            }
+            _ => self.verbatim().get(start..).unwrap_or_default(),
+        }
+    }
+
     /// Writes the bytes from `start` on. The range cuts no offset, key or view in two.
     pub(super) fn fill(&self, mut start: usize, out: &mut [u8], stores: Stores) {
         let ready = self.verbatim().get(start..).unwrap_or_default();
@@ -114,6 +128,19 @@ impl Source {
             }
             Self::Computed(computed) => computed.fill(start, out),
         }
+    }
+}
+
+/// A source's blocks from a position on.
+pub(super) struct BlocksOf<'a>(pub(super) &'a Source, pub(super) usize);
+
+impl Blocks for BlocksOf<'_> {
+    fn block<'a>(&'a self, position: usize, spare: &'a mut Block) -> &'a Block {
+        let (source, start) = (self.0, self.1 + position * BLOCK);
+        source.verbatim_from(start).first_chunk().unwrap_or_else(|| {
+            source.fill(start, spare, Stores::Cached);
+            spare
+        })
     }
 }
 

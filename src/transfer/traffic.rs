@@ -1,5 +1,6 @@
 //! Counting transfers, for the statistics and for the `metrics` facade.
 
+use std::sync::Arc;
 #[cfg(feature = "metrics")]
 use std::time::Instant;
 
@@ -20,6 +21,10 @@ pub struct Traffic {
     pub direct_bytes: u64,
     /// Their bytes that were copied through the staging ring.
     pub staged_bytes: u64,
+    /// Their bytes that travelled packed, at their full width.
+    pub packed_bytes: u64,
+    /// What crossed the link for all those bytes together.
+    pub wire_bytes: u64,
     /// How many have failed.
     pub failures: u64,
     /// How many were stopped because their future was dropped.
@@ -31,9 +36,21 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    /// Direct and staged bytes together.
+    /// The columns' bytes: direct, staged and packed together.
     pub fn bytes(&self) -> u64 {
-        self.direct_bytes + self.staged_bytes
+        self.direct_bytes + self.staged_bytes + self.packed_bytes
+    }
+}
+
+/// The part of one transfer that its sender has packed after all.
+#[derive(Default)]
+pub(super) struct Savings(Mutex<Traffic>);
+
+impl Savings {
+    pub(super) fn add(&self, was_staged: bool, len: usize, wire_len: usize) {
+        let sum = &mut *self.0.lock();
+        *if was_staged { &mut sum.staged_bytes } else { &mut sum.direct_bytes } += len as u64;
+        sum.wire_bytes += wire_len as u64;
     }
 }
 
@@ -42,6 +59,7 @@ pub(super) struct Tally {
     pub(super) direction: Direction,
     pub(super) direct_bytes: u64,
     pub(super) staged_bytes: u64,
+    pub(super) savings: Option<Arc<Savings>>,
     pub(super) fell_back: bool,
     pub(super) handed_off: bool,
     #[cfg(feature = "metrics")]
@@ -54,6 +72,7 @@ impl Tally {
             direction,
             direct_bytes: 0,
             staged_bytes: 0,
+            savings: None,
             fell_back: false,
             handed_off: false,
             #[cfg(feature = "metrics")]
@@ -63,6 +82,18 @@ impl Tally {
 
     pub(super) fn bytes(&self) -> u64 {
         self.direct_bytes + self.staged_bytes
+    }
+
+    /// The bytes by the paths that they took in the end.
+    fn paths(&self) -> Traffic {
+        let packed = self.savings.as_ref().map(|savings| *savings.0.lock()).unwrap_or_default();
+        Traffic {
+            direct_bytes: self.direct_bytes - packed.direct_bytes,
+            staged_bytes: self.staged_bytes - packed.staged_bytes,
+            packed_bytes: packed.bytes(),
+            wire_bytes: self.bytes() - packed.bytes() + packed.wire_bytes,
+            ..Traffic::default()
+        }
     }
 }
 
@@ -76,7 +107,7 @@ pub(crate) struct Totals {
 pub(super) struct Counters {
     pub(super) totals: Mutex<Totals>,
     #[cfg(feature = "metrics")]
-    device: std::sync::Arc<str>,
+    device: Arc<str>,
 }
 
 impl Counters {
@@ -90,16 +121,18 @@ impl Counters {
     }
 
     pub(super) fn success(&self, tally: &Tally) {
-        let mut totals = self.totals.lock();
+        let (paths, mut totals) = (tally.paths(), self.totals.lock());
         totals.pin_fallbacks += u64::from(tally.fell_back);
         let sum = &mut totals.traffic[tally.direction as usize];
         sum.transfers += 1;
         sum.small_transfers += u64::from(!tally.handed_off && tally.bytes() > 0);
-        sum.direct_bytes += tally.direct_bytes;
-        sum.staged_bytes += tally.staged_bytes;
+        sum.direct_bytes += paths.direct_bytes;
+        sum.staged_bytes += paths.staged_bytes;
+        sum.packed_bytes += paths.packed_bytes;
+        sum.wire_bytes += paths.wire_bytes;
         drop(totals);
         #[cfg(feature = "metrics")]
-        self.publish_success(tally);
+        self.publish_success(tally, &paths);
     }
 
     pub(super) fn failure(&self, direction: Direction, error: &Error) {
@@ -120,12 +153,17 @@ impl Counters {
         metrics::counter!("pinframe_transfers_total", "device" => device, "direction" => direction, "outcome" => outcome).increment(1);
     }
 
-    fn publish_success(&self, tally: &Tally) {
+    fn publish_success(&self, tally: &Tally, paths: &Traffic) {
         self.publish_outcome(tally.direction, "ok");
         let (device, direction) = (|| self.device.clone(), tally.direction.name());
-        for (path, bytes) in [("direct", tally.direct_bytes), ("staged", tally.staged_bytes)] {
+        for (path, bytes) in [
+            ("direct", paths.direct_bytes),
+            ("staged", paths.staged_bytes),
+            ("packed", paths.packed_bytes),
+        ] {
             metrics::counter!("pinframe_transfer_bytes_total", "device" => device(), "direction" => direction, "path" => path).increment(bytes);
         }
+        metrics::counter!("pinframe_wire_bytes_total", "device" => device(), "direction" => direction).increment(paths.wire_bytes);
         metrics::counter!("pinframe_pin_fallbacks_total", "device" => device())
             .increment(tally.fell_back.into());
         metrics::histogram!("pinframe_transfer_seconds", "device" => device(), "direction" => direction).record(tally.started.elapsed());

@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 use super::describe::{Description, Dictionaries, Outline};
 use super::engine::Engine;
 use super::flight::{Flight, Underway};
+use super::packer::Stretch;
 use super::piece::Piece;
 use super::plan::{self, Extent};
-use super::source::Source;
+use super::source::{BlocksOf, Source};
+use crate::codec::{self, Shape};
 use crate::column::{DeviceBuffer, DeviceColumn, Node};
 use crate::driver::{Direction, Span};
 use crate::error::{Error, Result};
@@ -98,7 +100,7 @@ impl Engine {
     fn send_extents(
         &self,
         extents: Vec<Extent>,
-        sources: Vec<Source>,
+        (sources, mut shapes): (Vec<Source>, Vec<(usize, Shape)>),
         grant: &mut Grant<'_>,
         flight: &mut Flight<'_>,
         buffers: &mut Vec<DeviceBuffer>,
@@ -106,11 +108,16 @@ impl Engine {
         let first = buffers.len();
         buffers.resize(first + sources.len(), DeviceBuffer::EMPTY);
         let mut sources: Vec<Option<Source>> = sources.into_iter().map(Some).collect();
+        shapes.sort_by_key(|&(item, _)| item);
         // Each extent is on its way while the next is allocated, which takes milliseconds where the
         // device pool has to grow.
         for mut extent in extents {
             let block = Arc::new(grant.allocate(extent.len, flight.own_stream())?);
             flight.hold(block.clone());
+            let shape = match extent.members[..] {
+                [only] => shapes.binary_search_by_key(&only.item, |&(item, _)| item).ok(),
+                _ => None,
+            };
             let mut own_sources = Vec::with_capacity(extent.members.len());
             for member in &mut extent.members {
                 let source = sources[member.item].take().expect("an item has one place");
@@ -120,8 +127,12 @@ impl Engine {
                 own_sources.push(source);
             }
             let cargo = Arc::new(Cargo { extent, sources: own_sources, stores: self.stores });
+            let stretches = match shape {
+                Some(found) => worth_packing(&cargo.sources[0], shapes[found].1, flight)?,
+                None => Vec::new(),
+            };
             // SAFETY: the block is new and as long as the extent, and the flight holds it.
-            let pieces = unsafe { self.upload_pieces(cargo, block.address(), flight) };
+            let pieces = unsafe { self.upload_pieces(cargo, block.address(), &stretches, flight) };
             flight.send(pieces)?;
         }
         Ok(())
@@ -133,7 +144,8 @@ impl Engine {
         &self,
         cargo: Arc<Cargo>,
         device: u64,
-        flight: &Flight<'_>,
+        stretches: &[Stretch],
+        flight: &mut Flight<'_>,
     ) -> Vec<Piece> {
         let pinned = self.pinned_prefix(&cargo);
         if !pinned.is_empty() {
@@ -142,17 +154,32 @@ impl Engine {
         let span = |host, range: &Range<usize>| {
             vec![Span { host, device: device + range.start as u64, len: range.len() }]
         };
-        let direct = plan::cut(0..pinned.len(), self.sizes.direct_piece).map(|range| {
+        let piece = |range: Range<usize>| match pinned.get(range.clone()) {
             // SAFETY: the caller's promise, and the flight holds the cargo's immutable buffer.
-            unsafe { Piece::direct(span(pinned[range.clone()].as_ptr() as usize, &range)) }
-        });
-        let staged =
-            plan::cut(pinned.len()..cargo.extent.len, flight.staged_piece_len()).map(|range| {
+            Some(bytes) => unsafe { Piece::direct(span(bytes.as_ptr() as usize, &range)) },
+            None => {
                 let cargo = cargo.clone();
                 // SAFETY: the caller's promise.
                 unsafe { Piece::staged(span(0, &range), move |slot| cargo.fill(range, slot)) }
-            });
-        direct.chain(staged).collect()
+            }
+        };
+        let mut pieces = Vec::new();
+        for (range, stretch) in Stretch::divide(stretches, cargo.extent.len) {
+            if let Some(&Stretch { shape, .. }) = stretch {
+                let (cargo, start) = (cargo.clone(), range.start);
+                let pack = move |cells: &mut [u8]| {
+                    codec::pack(shape, &BlocksOf(&cargo.sources[0], start), cells, cargo.stores)
+                };
+                // SAFETY: that is what `pack` does.
+                pieces.push(unsafe { piece(range).packable(shape, flight.savings(), pack) });
+            } else {
+                let middle = pinned.len().clamp(range.start, range.end);
+                let direct = plan::cut(range.start..middle, self.sizes.direct_piece);
+                let staged = plan::cut(middle..range.end, flight.staged_piece_len());
+                pieces.extend(direct.chain(staged).map(piece));
+            }
+        }
+        pieces
     }
 
     /// The leading bytes of a large buffer that need no staging. An unaligned tail does need it,
@@ -192,6 +219,14 @@ impl Engine {
         // SAFETY: an outline and its sources are a valid array, and nobody sees it before they land.
         unsafe { DeviceColumn::new(node, self.id, true) }
     }
+}
+
+fn worth_packing(source: &Source, shape: Shape, flight: &mut Flight<'_>) -> Result<Vec<Stretch>> {
+    let Some(packer) = flight.packer() else { return Ok(Vec::new()) };
+    let measure = |start| codec::packed_len(shape, &BlocksOf(source, start));
+    let stretches = packer.judge(source.len(), shape, measure);
+    let is_packed = !stretches.is_empty() && flight.gpu_has_room(packer)?;
+    Ok(if is_packed { stretches } else { Vec::new() })
 }
 
 impl Cargo {

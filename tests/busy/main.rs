@@ -13,6 +13,7 @@ mod cancellation;
 mod errors;
 mod fairness;
 mod futures;
+mod packing;
 mod processes;
 mod soak;
 mod statistics;

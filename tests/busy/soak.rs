@@ -22,8 +22,9 @@ const TASKS: usize = 64;
 
 struct Soak {
     device: Device,
-    /// Every source is a slice of this, from somewhere in its first MiB.
+    /// Every source is a slice of one of these, from somewhere in its first MiB.
     noise: Buffer,
+    narrow: Buffer,
     max_bytes: usize,
     end: Instant,
     checked: AtomicUsize,
@@ -66,7 +67,8 @@ impl Soak {
         let device = &self.device;
         let bytes = log_uniform(random, KIB, self.max_bytes);
         let (start, rows) = (random.random_range(0..MIB / 4), bytes / 4);
-        let values = ScalarBuffer::new(self.noise.clone(), start, rows);
+        let bits = if random.random() { &self.noise } else { &self.narrow };
+        let values = ScalarBuffer::new(bits.clone(), start, rows);
         let mut expected: ArrayRef = Arc::new(Int32Array::new(values, None));
         // A task that waits for device memory while it holds some must hold too little to keep
         // the first in line waiting for good.
@@ -135,9 +137,11 @@ fn soak(duration: Duration, max_bytes: usize) {
     let builder = builder.pinned_budget(ring + 2 * max_bytes).host_budget(ring + 3 * max_bytes);
     let device = builder.build().unwrap();
     let at_rest = used(&device);
+    let noise = noise(&mut seeded(first_seed()), max_bytes + MIB);
     let soak = Arc::new(Soak {
         device: device.when_short(PATIENTLY),
-        noise: noise(&mut seeded(first_seed()), max_bytes + MIB),
+        narrow: noise.typed_data::<i32>().iter().map(|value| value >> 24).collect(),
+        noise,
         max_bytes,
         end: Instant::now() + duration,
         checked: AtomicUsize::new(0),
@@ -160,7 +164,7 @@ fn soak(duration: Duration, max_bytes: usize) {
     println!(
         "soak on {}: {TASKS} tasks, {duration:?}, up to {max_bytes} bytes; {:?} round trips of {:?} \
          bytes checked, {:?} filters and casts, {:?} cancelled ({} transfers cut short), {} pin \
-         fallbacks; highest: {} waiting, device used {} and used + cached {} of {}, pinned {} of \
+         fallbacks, {} bytes packed; highest: {} waiting, device used {} and used + cached {} of {}, pinned {} of \
          {}, host {} of {}",
         device.info().name(),
         soak.checked,
@@ -169,6 +173,7 @@ fn soak(duration: Duration, max_bytes: usize) {
         soak.cancelled,
         statistics.uploads.cancellations + statistics.downloads.cancellations,
         statistics.pin_fallbacks,
+        statistics.uploads.packed_bytes + statistics.downloads.packed_bytes,
         peaks.waiting,
         peaks.device_used,
         peaks.device_held,

@@ -7,11 +7,12 @@ use arrow_array::{BooleanArray, RecordBatch};
 use arrow_select::filter::filter_record_batch;
 use futures::executor::block_on_stream;
 use futures::stream;
-use pinframe::testing::{Fault, Strict};
+use pinframe::testing::{Eagerness, Fault, Strict};
 use pinframe::{Device, Error, ErrorKind, Result, Transfer, WhenShort};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
+use crate::support::narrow::{packing, small_integers};
 use crate::support::oracle::assert_same_batch;
 use crate::support::rig::{miniature, standard};
 use crate::support::samples::{batch_of, integers, nullable_integers, to_ordinary_memory};
@@ -84,7 +85,10 @@ fn mix(device: &Device, strict: &Strict, seed: u64, whole: &RecordBatch, faults:
 fn stress(cases: u64, faults: &'static [Fault]) {
     for_each_seed(cases, |random| {
         let seed = random.random();
+        let narrow = batch_of([small_integers(seed, MIB), integers(seed, MIB)]);
+        let eagerness = *[Eagerness::Always, Eagerness::Measured].choose(random).unwrap();
         let sizes = [
+            (packing(eagerness).device_budget(3 * MIB), narrow),
             (miniature().device_budget(96 * KIB), nullable_integers(2, 4 * KIB)),
             (
                 standard().device_budget(4 * MIB).host_budget(14 * MIB),

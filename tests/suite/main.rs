@@ -15,6 +15,7 @@ mod errors;
 mod faults;
 mod memory;
 mod merge;
+mod packing;
 mod pinned_buffers;
 mod properties;
 mod slices;

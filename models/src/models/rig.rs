@@ -46,6 +46,7 @@ impl Rig {
     pub(super) fn new(pages: usize) -> Self {
         let budget = pages * PAGE;
         let settings = Settings {
+            packing: false,
             streams: 1,
             threads: 1,
             staging_bytes: 0,

@@ -5,7 +5,7 @@
 mod context;
 mod modules;
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr;
@@ -16,7 +16,7 @@ use cudarc::driver::sys;
 use self::context::{Context, call, check};
 use self::modules::Modules;
 use super::{
-    DeviceInfo, DeviceSelector, Direction, Driver, EventId, Launch, Span, StreamId, THREADS,
+    DeviceInfo, DeviceSelector, Direction, Driver, EventId, Launch, Module, Span, StreamId, THREADS,
 };
 use crate::error::{Error, Result};
 
@@ -119,12 +119,13 @@ impl Driver for Cuda {
         &self.info
     }
 
-    fn create_stream(&self) -> Result<StreamId> {
+    fn create_stream(&self, is_urgent: bool) -> Result<StreamId> {
         // Otherwise it would wait for the application's default stream, and hold that up.
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-        let mut stream = ptr::null_mut();
+        // Lower is more urgent, and the driver clamps it to what the GPU has.
+        let (mut stream, priority) = (ptr::null_mut(), if is_urgent { -100 } else { 0 });
         // SAFETY: writes a local.
-        self.with(|| unsafe { call!(cuStreamCreate(&mut stream, flags)) })?;
+        self.with(|| unsafe { call!(cuStreamCreateWithPriority(&mut stream, flags, priority)) })?;
         Ok(StreamId(stream as usize))
     }
 
@@ -274,6 +275,14 @@ impl Driver for Cuda {
             && kind == sys::CUmemorytype::CU_MEMORYTYPE_HOST as u32
             && start <= range.start
             && range.end - start <= len
+    }
+
+    fn is_mapped(&self, address: usize) -> bool {
+        self.can_read(address as u64).unwrap_or(false)
+    }
+
+    fn load(&self, module: &Module, name: &'static CStr) -> Result<()> {
+        self.modules.function(module, name).map(drop)
     }
 
     unsafe fn copy(&self, direction: Direction, span: Span, stream: &StreamId) -> Result<()> {

@@ -53,6 +53,8 @@ pub enum Call {
     Fill,
     /// Asking whether an event has passed.
     QueryEvent,
+    /// Loading a kernel as a device opens.
+    Load,
 }
 
 /// How an injected failure looks.

@@ -1,5 +1,6 @@
 //! The driver that a [`Strict`](super::Strict) puts in front of the real one.
 
+use std::ffi::CStr;
 use std::ops::Range;
 use std::sync::Arc;
 use std::thread;
@@ -10,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::rules::Clock;
 use super::{Call, State};
 use crate::driver::{
-    Access, DeviceInfo, Direction, Driver, EventId, Launch, SharedDriver, Span, StreamId,
+    Access, DeviceInfo, Direction, Driver, EventId, Launch, Module, SharedDriver, Span, StreamId,
 };
 use crate::error::{Error, Result};
 
@@ -53,9 +54,9 @@ impl Driver for Wrapper {
         self.driver.info()
     }
 
-    fn create_stream(&self) -> Result<StreamId> {
+    fn create_stream(&self, is_urgent: bool) -> Result<StreamId> {
         let mut state = self.admit(Call::CreateStream)?;
-        self.driver.create_stream().inspect(|_| state.streams += 1)
+        self.driver.create_stream(is_urgent).inspect(|_| state.streams += 1)
     }
 
     unsafe fn destroy_stream(&self, stream: &StreamId) {
@@ -196,6 +197,15 @@ impl Driver for Wrapper {
         self.driver.is_pinned(range)
     }
 
+    fn is_mapped(&self, address: usize) -> bool {
+        self.driver.is_mapped(address)
+    }
+
+    fn load(&self, module: &Module, name: &'static CStr) -> Result<()> {
+        drop(self.admit(Call::Load)?);
+        self.driver.load(module, name)
+    }
+
     unsafe fn copy(&self, direction: Direction, span: Span, stream: &StreamId) -> Result<()> {
         let call = match direction {
             Direction::Upload => Call::CopyToDevice,
@@ -250,6 +260,12 @@ impl Driver for Wrapper {
 
     fn note_wait(&self) {
         self.state.lock().note_wait();
+    }
+
+    fn note_crossing(&self, span: Span, stream: &StreamId) {
+        let mut state = self.state.lock();
+        let verdict = state.rules.copy(span, stream.0);
+        let _ = state.enforce(verdict);
     }
 
     fn note_use(&self, block: u64, access: Access, stream: &StreamId) {

@@ -18,6 +18,7 @@ use smallvec::{SmallVec, smallvec};
 pub(crate) use self::dictionary::Dictionaries;
 use self::rows::{Chunks, Rows, each};
 use super::source::Source;
+use crate::codec::{BLOCK, Shape};
 use crate::column::{DeviceColumn, Layout, Node, check_nesting};
 use crate::error::{Error, Result};
 
@@ -35,6 +36,8 @@ pub(crate) struct Description {
     pub(super) columns: Vec<Outline>,
     /// The sources that are not on their way yet. `sent` others came before them.
     unsent: Vec<Source>,
+    /// Of the long ones among them, by their positions there, in any order.
+    shapes: Vec<(usize, Shape)>,
     unsent_bytes: usize,
     sent: usize,
     /// Batches often share dictionaries and view payloads, which then travel once. Both are found
@@ -112,9 +115,9 @@ impl Description {
         self.unsent_bytes
     }
 
-    pub(super) fn take_unsent(&mut self) -> Vec<Source> {
+    pub(super) fn take_unsent(&mut self) -> (Vec<Source>, Vec<(usize, Shape)>) {
         (self.sent, self.unsent_bytes) = (self.sent + self.unsent.len(), 0);
-        std::mem::take(&mut self.unsent)
+        (std::mem::take(&mut self.unsent), std::mem::take(&mut self.shapes))
     }
 
     fn add(&mut self, source: Source) -> usize {
@@ -143,6 +146,12 @@ impl Description {
         });
         let data_type = chunks[0].array.data_type();
         let (buffers, children) = self.contents(data_type, chunks, field)?;
+        for (buffer, source) in buffers.iter().enumerate() {
+            // A shared payload may be on its way already.
+            let item =
+                source.checked_sub(self.sent).filter(|&item| self.unsent[item].len() >= BLOCK);
+            self.shapes.extend(item.and_then(|item| Some((item, Shape::of(data_type, buffer)?))));
+        }
         let data_type = data_type.clone();
         Ok(Outline::New(Node {
             data_type,

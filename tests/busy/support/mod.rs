@@ -8,6 +8,7 @@ pub(crate) mod watch;
 mod suite {
     pub(crate) mod arrays;
     pub(crate) mod image;
+    pub(crate) mod narrow;
     pub(crate) mod oracle;
     pub(crate) mod rig;
     pub(crate) mod samples;
@@ -18,7 +19,7 @@ mod suite {
 use std::time::Duration;
 
 use pinframe::WhenShort;
-pub(crate) use suite::{arrays, oracle, rig, samples, seeds};
+pub(crate) use suite::{arrays, narrow, oracle, rig, samples, seeds};
 
 pub(crate) const KIB: usize = 1 << 10;
 pub(crate) const MIB: usize = 1 << 20;

@@ -2,6 +2,7 @@
 
 pub(crate) mod arrays;
 pub(crate) mod image;
+pub(crate) mod narrow;
 pub(crate) mod oracle;
 pub(crate) mod rig;
 pub(crate) mod samples;

@@ -1,0 +1,76 @@
+//! The layout of a cell, which `kernels/packing.cu` shares.
+
+use std::array;
+
+pub(crate) const BLOCK: usize = 8192;
+pub(super) const LINE: usize = 64;
+pub(super) const HEADER: usize = LINE;
+
+/// A header and a raw block, rounded up to the 128 bytes in which a GPU reads and writes.
+pub(crate) const CELL: usize = BLOCK + 2 * LINE;
+
+pub(crate) type Block = [u8; BLOCK];
+pub(super) type Cell = [u8; CELL];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Codec {
+    Raw,
+    /// Each word of a row has a base, and a distance from it. A constant's distances have no bytes.
+    Planes,
+    /// The same, of floats that hold whole numbers.
+    Whole,
+    /// The same, of the differences between offsets.
+    Lengths,
+    /// A few distinct views, and a byte a row to choose one.
+    Dictionary,
+    /// Views without the places of strings that follow each other.
+    Text,
+}
+
+#[derive(Debug)]
+pub(super) struct Header {
+    /// The bytes of the cell that are used, in whole lines.
+    pub(super) len: usize,
+    pub(super) codec: Codec,
+    /// The bytes of each plane's distances.
+    pub(super) widths: [u8; 4],
+    /// What lengths are summed from, or the number of a dictionary's entries.
+    pub(super) extra: u64,
+    pub(super) bases: [u64; 4],
+}
+
+impl Header {
+    pub(super) fn new(codec: Codec, payload_len: usize) -> Self {
+        Self { len: HEADER + payload_len, codec, widths: [0; 4], extra: 0, bases: [0; 4] }
+    }
+
+    /// Zeroes the rest of the last line, so that equal blocks give equal cells.
+    #[inline(always)]
+    pub(super) fn padding(codec: Codec, payload: &mut Block, len: usize) -> Self {
+        let padded = len.next_multiple_of(LINE);
+        payload[len..padded].fill(0);
+        Self::new(codec, padded)
+    }
+
+    #[inline(always)]
+    pub(super) fn write(&self) -> [u8; HEADER] {
+        let (widths, [a, b, c, d]) = (u32::from_le_bytes(self.widths).into(), self.bases);
+        let words = [self.len as u64, self.codec as u64, widths, self.extra, a, b, c, d];
+        let mut bytes = [0; HEADER];
+        bytes.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+        bytes
+    }
+
+    #[inline(always)]
+    pub(super) fn read(bytes: &[u8; HEADER]) -> Self {
+        use Codec::*;
+        let word = |index: usize| u64::from_le_bytes(bytes.as_chunks().0[index]);
+        Self {
+            len: word(0) as usize,
+            codec: [Raw, Planes, Whole, Lengths, Dictionary, Text][word(1) as usize],
+            widths: (word(2) as u32).to_le_bytes(),
+            extra: word(3),
+            bases: array::from_fn(|plane| word(4 + plane)),
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! A base and narrow distances, for integers and for whatever can be turned into them.
+//!
+//! A row is one word, or several for the wide decimals. The words at one position in their rows form
+//! a *plane*, which has its own base and width.
+
+use std::array;
+use std::marker::PhantomData;
+
+use super::words::{FloatBits, Word};
+use super::{Ahead, BLOCK, Block, CHUNK, Chunk, Codec, Header, Sink};
+
+/// A pass asks for more memory after each of these, and is vectorised within one.
+const STRETCH: usize = 4 * CHUNK;
+
+/// `None` if no plane is narrower than its words.
+#[inline(always)]
+pub(super) fn pack<W: Word, const PLANES: usize>(
+    block: &Block,
+    payload: &mut Block,
+    ahead: &mut Ahead,
+) -> Option<Header> {
+    // Measured from the first row, a range is narrow whatever its sign, and wherever it wraps.
+    let first: [W; PLANES] = array::from_fn(|plane| W::load(block, plane));
+    let (mut low, mut high) = ([W::default(); PLANES], [W::default(); PLANES]);
+    for stretch in block.as_chunks::<STRETCH>().0 {
+        ahead.step();
+        ahead.step();
+        for row in 0..STRETCH / W::BYTES / PLANES {
+            for plane in 0..PLANES {
+                let distance = W::load(stretch, row * PLANES + plane).minus(first[plane]);
+                low[plane] = low[plane].min(distance);
+                high[plane] = high[plane].max(distance);
+            }
+        }
+    }
+    let widths: [usize; PLANES] =
+        array::from_fn(|plane| width_of(high[plane].minus(low[plane]).widen()));
+    let rows = BLOCK / W::BYTES / PLANES;
+    let len = rows * widths.iter().sum::<usize>();
+    if len == BLOCK {
+        return None;
+    }
+    let (mut header, mut start) = (Header::new(Codec::Planes, len), 0);
+    for plane in 0..PLANES {
+        let (base, distances) = (first[plane].plus(low[plane]), &mut payload[start..]);
+        match widths[plane] {
+            0 => {}
+            1 => narrow::<W, i8, PLANES>(block, plane, base, distances, ahead),
+            2 => narrow::<W, i16, PLANES>(block, plane, base, distances, ahead),
+            4 => narrow::<W, i32, PLANES>(block, plane, base, distances, ahead),
+            _ => narrow::<W, i64, PLANES>(block, plane, base, distances, ahead),
+        }
+        (header.widths[plane], header.bases[plane]) = (widths[plane] as u8, base.widen());
+        start += rows * widths[plane];
+    }
+    Some(header)
+}
+
+#[inline(always)]
+fn width_of(range: u64) -> usize {
+    match range {
+        0 => 0,
+        1..0x100 => 1,
+        0x100..0x1_0000 => 2,
+        0x1_0000..0x1_0000_0000 => 4,
+        _ => 8,
+    }
+}
+
+#[inline(always)]
+fn narrow<W: Word, Narrow: Word, const PLANES: usize>(
+    block: &Block,
+    plane: usize,
+    base: W,
+    distances: &mut [u8],
+    ahead: &mut Ahead,
+) {
+    // No such plane exists, and the compiler should know it.
+    if Narrow::BYTES > W::BYTES || (Narrow::BYTES == W::BYTES && PLANES == 1) {
+        unreachable!();
+    }
+    let rows = STRETCH / W::BYTES / PLANES;
+    let stretches = block.as_chunks::<STRETCH>().0.iter();
+    for (stretch, distances) in stretches.zip(distances.chunks_exact_mut(rows * Narrow::BYTES)) {
+        ahead.step();
+        ahead.step();
+        for row in 0..rows {
+            let distance = W::load(stretch, row * PLANES + plane % PLANES).minus(base);
+            Narrow::narrow(distance.widen()).store(distances, row);
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn unpack<W: Word, const PLANES: usize>(
+    header: &Header,
+    payload: &Block,
+    sink: &mut impl Sink,
+) {
+    let (rows, mut chunk) = (CHUNK / W::BYTES / PLANES, [0; CHUNK]);
+    for first in (0..BLOCK / CHUNK).map(|index| index * rows) {
+        let mut start = 0;
+        for plane in 0..PLANES {
+            let (base, width) = (W::narrow(header.bases[plane]), usize::from(header.widths[plane]));
+            let distances = &payload[start + first * width..];
+            match width {
+                0 => widen::<W, i8, PLANES>(&[0; CHUNK], plane, base, &mut chunk),
+                1 => widen::<W, i8, PLANES>(distances, plane, base, &mut chunk),
+                2 => widen::<W, i16, PLANES>(distances, plane, base, &mut chunk),
+                4 => widen::<W, i32, PLANES>(distances, plane, base, &mut chunk),
+                _ => widen::<W, i64, PLANES>(distances, plane, base, &mut chunk),
+            }
+            start += BLOCK / W::BYTES / PLANES * width;
+        }
+        sink.put(&chunk);
+    }
+}
+
+#[inline(always)]
+fn widen<W: Word, Narrow: Word, const PLANES: usize>(
+    distances: &[u8],
+    plane: usize,
+    base: W,
+    chunk: &mut Chunk,
+) {
+    let rows = CHUNK / W::BYTES / PLANES;
+    let distances = &distances[..rows * Narrow::BYTES];
+    for row in 0..rows {
+        let word = base.plus(W::narrow(Narrow::load(distances, row).widen()));
+        word.store(chunk, row * PLANES + plane % PLANES);
+    }
+}
+
+/// Floats that are not all whole may still be constant, or close.
+#[inline(always)]
+pub(super) fn pack_floats<F: FloatBits>(
+    block: &Block,
+    payload: &mut Block,
+    shifted: &mut Block,
+    ahead: &mut Ahead,
+) -> Option<Header> {
+    let mut are_whole = true;
+    for index in 0..BLOCK / F::BYTES {
+        let float = F::load(block, index);
+        are_whole &= float.is_whole();
+        float.shifted().store(shifted, index);
+    }
+    let (codec, words) = if are_whole { (Codec::Whole, &*shifted) } else { (Codec::Planes, block) };
+    Some(Header { codec, ..pack::<F, 1>(words, payload, ahead)? })
+}
+
+#[inline(always)]
+pub(super) fn unpack_floats<F: FloatBits>(header: &Header, payload: &Block, sink: &mut impl Sink) {
+    match header.codec {
+        Codec::Whole => unpack::<F, 1>(header, payload, &mut Mapped::new(sink, F::unshifted)),
+        _ => unpack::<F, 1>(header, payload, sink),
+    }
+}
+
+#[inline(always)]
+pub(super) fn pack_offsets<W: Word>(
+    block: &Block,
+    payload: &mut Block,
+    lengths: &mut Block,
+    ahead: &mut Ahead,
+) -> Option<Header> {
+    for index in 1..BLOCK / W::BYTES {
+        W::load(block, index).minus(W::load(block, index - 1)).store(lengths, index);
+    }
+    // The first offset has no length in this block. Its neighbour's widens no range.
+    let neighbour = W::load(lengths, 1);
+    neighbour.store(lengths, 0);
+    let extra = W::load(block, 0).minus(neighbour).widen();
+    Some(Header { codec: Codec::Lengths, extra, ..pack::<W, 1>(lengths, payload, ahead)? })
+}
+
+#[inline(always)]
+pub(super) fn unpack_offsets<W: Word>(header: &Header, payload: &Block, sink: &mut impl Sink) {
+    let mut offset = W::narrow(header.extra);
+    let sum = move |length: W| {
+        offset = offset.plus(length);
+        offset
+    };
+    unpack::<W, 1>(header, payload, &mut Mapped::new(sink, sum));
+}
+
+/// Changes each word on its way to a sink.
+struct Mapped<'a, S, W, F>(&'a mut S, F, PhantomData<W>);
+
+impl<'a, S, W, F: FnMut(W) -> W> Mapped<'a, S, W, F> {
+    #[inline(always)]
+    fn new(sink: &'a mut S, map: F) -> Self {
+        Self(sink, map, PhantomData)
+    }
+}
+
+impl<S: Sink, W: Word, F: FnMut(W) -> W> Sink for Mapped<'_, S, W, F> {
+    #[inline(always)]
+    fn put(&mut self, chunk: &Chunk) {
+        let mut mapped = [0; CHUNK];
+        for index in 0..CHUNK / W::BYTES {
+            self.1(W::load(chunk, index)).store(&mut mapped, index);
+        }
+        self.0.put(&mapped);
+    }
+}

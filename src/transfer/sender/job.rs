@@ -1,0 +1,57 @@
+//! A piece on its way through a sender.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use super::Receipt;
+use crate::completion::Ticket;
+use crate::error::{Error, Result};
+use crate::system::thread_time;
+use crate::transfer::piece::Piece;
+use crate::transfer::ring::Slot;
+
+/// It goes from queue to queue, and so lives in a box.
+pub(super) struct Job {
+    pub(super) piece: Piece,
+    pub(super) is_small: bool,
+    pub(super) slot: Option<Slot>,
+    pub(super) receipt: Option<Receipt>,
+    pub(super) ticket: Ticket,
+}
+
+pub(super) enum Message {
+    #[expect(clippy::vec_box, reason = "the queues keep the boxes")]
+    New(Vec<Box<Job>>),
+    Staged(Box<Job>, Result<Effort>),
+    Stop,
+}
+
+/// What a worker spent on a piece.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Effort {
+    pub(super) elapsed: Duration,
+    /// The part of that in which it had a core.
+    pub(super) running: Duration,
+}
+
+impl Job {
+    pub(super) fn new(
+        piece: Piece,
+        ticket: &Ticket,
+        receipt: Option<Receipt>,
+        is_small: bool,
+    ) -> Box<Self> {
+        Box::new(Self { piece, is_small, slot: None, receipt, ticket: ticket.split() })
+    }
+
+    /// The host's work on the piece. Only one that could be packed is timed.
+    pub(super) fn stage(&mut self) -> Result<Effort> {
+        let started = self.piece.shape().map(|_| (Instant::now(), thread_time()));
+        let stage = AssertUnwindSafe(|| self.slot.as_mut().map(|slot| self.piece.stage(slot)));
+        catch_unwind(stage).map_err(|_| Error::Internal { reason: "staging panicked" })?;
+        Ok(started.map_or_else(Effort::default, |(clock, running)| Effort {
+            running: thread_time().saturating_sub(running),
+            elapsed: clock.elapsed(),
+        }))
+    }
+}

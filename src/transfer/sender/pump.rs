@@ -1,0 +1,367 @@
+//! A sender's loop.
+//!
+//! It queues only about two copies at a time, taking transfers in turn and alternating over its
+//! streams. That fills the link, and a newcomer waits for two pieces rather than for gigabytes.
+//!
+//! Packed pieces run beside those, as kernels on streams of their own. The workers take packable
+//! pieces from the front, and a link that has nothing else to do takes them raw from the back.
+
+use std::collections::VecDeque;
+use std::hint;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use super::job::{Effort, Job, Message};
+use super::policy::Policy;
+use super::track::{Retired, Track};
+use super::{Equipment, Gauges};
+use crate::driver::{Direction, Stream};
+use crate::error::{Error, Result};
+use crate::settings::{Eagerness, Settings, Sizes};
+use crate::transfer::ring::Slot;
+use crate::transfer::rotation::Rotation;
+
+/// Short copies fill the window by their bytes, up to this many.
+const MOST_COPIES: usize = 16;
+const MOST_KERNELS: usize = 4;
+const KERNEL_STREAMS: usize = 2;
+
+/// Pieces stay short for this long after a small transfer, in case of more.
+const YIELDING_FOR: Duration = Duration::from_millis(500);
+
+/// A kernel that takes longer is waiting behind the application's.
+const LATE: Duration = Duration::from_millis(2);
+
+/// After this long without news, polling pauses between its questions.
+const SPIN_FOR: Duration = Duration::from_micros(500);
+
+/// What a job can be waiting for, before it is ready for the device.
+#[derive(Clone, Copy)]
+enum Queue {
+    /// A slot, to be copied through.
+    Staged,
+    /// A slot, to be packed or copied through.
+    StagedPackable,
+    /// A slot, to be packed, or else an idle link.
+    DirectPackable,
+}
+
+pub(super) struct Pump {
+    pub(super) gauges: Arc<Gauges>,
+    direction: Direction,
+    equipment: Equipment,
+    inbox: mpsc::Sender<Message>,
+    sizes: Sizes,
+    policy: Policy,
+    latest_small: Option<Instant>,
+    spare_slots: Vec<Slot>,
+    /// By [`Queue`]. They get slots in turn, which mixes work for the cores with work for the link.
+    waiting: [Rotation<Box<Job>>; 3],
+    next_queue: usize,
+    ready_to_copy: Rotation<Box<Job>>,
+    ready_to_launch: VecDeque<Box<Job>>,
+    copies: Track,
+    kernels: Track,
+    with_workers: usize,
+    /// The bytes of the pieces that are chosen to be packed, and have not ended.
+    packing: usize,
+    took_packable_last: bool,
+}
+
+impl Pump {
+    pub(super) fn new(
+        direction: Direction,
+        equipment: &Equipment,
+        settings: &Settings,
+        sizes: &Sizes,
+        slots: Vec<Slot>,
+        inbox: mpsc::Sender<Message>,
+    ) -> Result<Self> {
+        let (streams, kernels) =
+            if settings.packing { (KERNEL_STREAMS, MOST_KERNELS) } else { (0, 0) };
+        Ok(Self {
+            gauges: Arc::default(),
+            direction,
+            equipment: equipment.clone(),
+            inbox,
+            sizes: *sizes,
+            policy: Policy::new(settings.threads),
+            latest_small: None,
+            spare_slots: slots,
+            waiting: [(); 3].map(|()| Rotation::new()),
+            next_queue: 0,
+            ready_to_copy: Rotation::new(),
+            ready_to_launch: VecDeque::new(),
+            copies: Track::new(direction, equipment, (settings.streams, Stream::new), MOST_COPIES)?,
+            kernels: Track::new(direction, equipment, (streams, Stream::urgent), kernels)?,
+            with_workers: 0,
+            packing: 0,
+            took_packable_last: false,
+        })
+    }
+
+    pub(super) fn run(mut self, messages: &mpsc::Receiver<Message>) {
+        let mut stopping = false;
+        // A job that is in none of these places waits for one that is.
+        while !(stopping && self.is_device_idle() && self.with_workers == 0) {
+            for message in self.await_news(messages).into_iter().chain(messages.try_iter()) {
+                match message {
+                    Message::New(jobs) => jobs.into_iter().for_each(|job| self.accept(job)),
+                    Message::Staged(job, outcome) => self.take_back(job, outcome),
+                    Message::Stop => stopping = true,
+                }
+            }
+            // The link first. A job that is given up frees a slot, and a slot can make one ready.
+            while self.queue_copies() | self.queue_kernels() | self.deal_slots() {}
+        }
+    }
+
+    fn is_device_idle(&self) -> bool {
+        self.copies.is_empty() && self.kernels.is_empty()
+    }
+
+    /// Returns once a piece has left the device, or with a message.
+    fn await_news(&mut self, messages: &mpsc::Receiver<Message>) -> Option<Message> {
+        if self.is_device_idle() {
+            return messages.recv().ok();
+        }
+        if self.packing == 0 {
+            let oldest = self.copies.await_oldest()?;
+            self.retire(oldest);
+            return None;
+        }
+        // Copies, kernels and workers each end in their own time, and none may wait for another.
+        let started = Instant::now();
+        loop {
+            // The clock first: a question itself can stall.
+            let now = Instant::now();
+            let (copy, kernel) = (self.copies.poll_oldest(), self.kernels.poll_oldest());
+            let late = self.kernels.oldest_queued_at().map(|at| now.saturating_duration_since(at));
+            let late = late.filter(|&delay| kernel.is_none() && delay > LATE && !self.is_eager());
+            late.inspect(|&delay| self.equipment.gpu_rest.note_delay(delay));
+            let has_news = copy.is_some() || kernel.is_some();
+            copy.into_iter().chain(kernel).for_each(|retired| self.retire(retired));
+            if has_news || (late.is_some() && !self.ready_to_launch.is_empty()) {
+                return None;
+            }
+            let message = match now - started {
+                quiet if quiet < SPIN_FOR => messages.try_recv().ok(),
+                quiet => messages.recv_timeout((quiet / 8).min(LATE)).ok(),
+            };
+            if message.is_some() {
+                return message;
+            }
+            (0..32).for_each(|_| hint::spin_loop());
+        }
+    }
+
+    fn is_eager(&self) -> bool {
+        self.sizes.eagerness == Eagerness::Always
+    }
+
+    fn accept(&mut self, job: Box<Job>) {
+        let (is_staged, is_packable) = (job.piece.is_staged(), job.piece.shape().is_some());
+        let queue = match (is_staged, is_packable) {
+            _ if job.piece.is_packed() => return self.ready_to_launch.push_back(job),
+            _ if job.slot.is_some() => &mut self.ready_to_copy,
+            (false, false) => &mut self.ready_to_copy,
+            (true, false) => &mut self.waiting[Queue::Staged as usize],
+            (true, true) => &mut self.waiting[Queue::StagedPackable as usize],
+            (false, true) => &mut self.waiting[Queue::DirectPackable as usize],
+        };
+        match job.is_small {
+            true => queue.push_small(job.piece.len(), job),
+            false => queue.push(job.ticket.transfer_id(), job),
+        }
+    }
+
+    /// True if any job moved, as for the next two.
+    fn deal_slots(&mut self) -> bool {
+        let mut moved = false;
+        while !self.spare_slots.is_empty()
+            && let Some(mut job) = self.next_for_a_slot()
+        {
+            moved = true;
+            job.slot = self.spare_slots.pop();
+            if self.direction == Direction::Upload && job.ticket.status().is_ok() {
+                self.stage_on_worker(job);
+            } else {
+                self.accept(job);
+            }
+        }
+        moved
+    }
+
+    fn next_for_a_slot(&mut self) -> Option<Box<Job>> {
+        const QUEUES: [Queue; 3] = [Queue::Staged, Queue::StagedPackable, Queue::DirectPackable];
+        let mut in_turn = (0..QUEUES.len()).map(|step| (self.next_queue + step) % QUEUES.len());
+        let index = in_turn.find(|&index| self.has_use_for_a_slot(QUEUES[index]))?;
+        self.next_queue = index + 1;
+        let mut job = self.waiting[index].pop()?;
+        let packs = match (QUEUES[index], job.piece.shape()) {
+            (Queue::StagedPackable, Some(shape)) if !self.is_eager() => {
+                let link_is_behind = self.ready_to_copy.peek().is_some();
+                !self.equipment.gpu_rest.is_on() && self.policy.packs_staged(shape, link_is_behind)
+            }
+            (_, shape) => shape.is_some(),
+        };
+        if packs {
+            job.piece.choose_packed();
+            self.packing += job.piece.len();
+        }
+        Some(job)
+    }
+
+    fn has_use_for_a_slot(&self, queue: Queue) -> bool {
+        let Some(Job { piece, .. }) = self.waiting[queue as usize].peek().map(Box::as_ref) else {
+            return false;
+        };
+        let (Queue::DirectPackable, Some(shape)) = (queue, piece.shape()) else { return true };
+        let raw = self.gauges.queued_bytes.load(Ordering::Relaxed) - self.packing;
+        self.is_eager()
+            || (!self.is_resting()
+                && self.policy.packs_direct(shape, piece.len(), self.packing, raw))
+    }
+
+    fn is_resting(&self) -> bool {
+        !self.is_eager()
+            && (self.policy.cores_rest(Instant::now()) || self.equipment.gpu_rest.is_on())
+    }
+
+    fn queue_kernels(&mut self) -> bool {
+        let mut moved = false;
+        while !self.ready_to_launch.is_empty() {
+            let is_unwelcome = self.equipment.gpu_rest.is_on();
+            let most = if self.latest_small.is_some() { 1 } else { usize::MAX };
+            let has_room = self.kernels.has_room() && self.kernels.jobs().count() < most;
+            let Some(mut job) = self.ready_to_launch.pop_front_if(|_| has_room || is_unwelcome)
+            else {
+                break;
+            };
+            moved = true;
+            if is_unwelcome {
+                self.packing -= job.piece.len();
+                self.spare_slots.extend(job.slot.take());
+                job.piece.choose_raw();
+                self.accept(job);
+            } else if let Err((job, error)) = self.kernels.enqueue(job) {
+                self.give_up(job, error);
+            }
+        }
+        moved
+    }
+
+    fn queue_copies(&mut self) -> bool {
+        let mut moved = false;
+        while self.copies.has_room()
+            && let Some(job) = self.next_copy()
+        {
+            moved = true;
+            if let Err((job, error)) = self.copies.enqueue(job) {
+                self.give_up(job, error);
+            }
+        }
+        moved
+    }
+
+    /// The window is two pieces, or as many short ones as would fill two, and one while a small
+    /// transfer is passing on a lane. A small one in the queue needs no room.
+    fn next_copy(&mut self) -> Option<Box<Job>> {
+        if self.gauges.saw_small.swap(false, Ordering::Relaxed) {
+            self.latest_small = Some(Instant::now());
+        }
+        self.latest_small.take_if(|at| at.elapsed() > YIELDING_FOR);
+        let yielding_piece =
+            self.latest_small.map(|_| self.sizes.yielding_piece[self.direction as usize]);
+        let has_packable = self.waiting[Queue::DirectPackable as usize].peek().is_some();
+        // Then those pieces stand in for long direct ones, and have no other way to go.
+        let is_resting = has_packable && self.is_resting();
+        let usual_piece = if is_resting { self.sizes.direct_piece } else { self.sizes.slot };
+        let window = 2 * yielding_piece.unwrap_or(usual_piece);
+        let bulk = || self.copies.jobs().filter(|job| !job.is_small).map(|job| job.piece.len());
+        // The copy engine would go from piece to piece, and turn to a lane only now and then.
+        let is_full = match self.gauges.passing.load(Ordering::Relaxed) {
+            0 => bulk().count() >= 2 && bulk().sum::<usize>() >= window,
+            _ => bulk().count() >= 1,
+        };
+        if is_full {
+            return self.ready_to_copy.pop_small();
+        }
+        let is_their_turn = is_resting && !self.took_packable_last;
+        self.took_packable_last = has_packable
+            && !self.is_eager()
+            && (is_their_turn || self.ready_to_copy.peek().is_none());
+        let mut job = match self.took_packable_last {
+            true => self.waiting[Queue::DirectPackable as usize].pop_last()?,
+            false => self.ready_to_copy.pop()?,
+        };
+        let longest = yielding_piece.filter(|_| job.ticket.status().is_ok());
+        // SAFETY: the job is ready and keeps its slot, and ends only after the pieces split off it.
+        let split = |len| unsafe { job.piece.split_front(len, job.slot.as_ref()) };
+        let Some(front) = longest.and_then(split) else { return Some(job) };
+        let front = Job::new(front, &job.ticket, None, false);
+        self.ready_to_copy.put_back(job.ticket.transfer_id(), job);
+        Some(front)
+    }
+
+    fn retire(&mut self, Retired { job, outcome, queued_at }: Retired) {
+        if !job.is_small && !job.piece.is_packed() {
+            self.policy.note_copy(job.piece.len(), queued_at, Instant::now());
+        }
+        if outcome.is_ok() && self.direction == Direction::Download && job.slot.is_some() {
+            self.stage_on_worker(job);
+        } else {
+            self.end(*job, outcome);
+        }
+    }
+
+    /// Ends all of a failed or cancelled transfer that is not yet sent, so that its memory need not
+    /// wait for each piece's turn.
+    fn give_up(&mut self, job: Box<Job>, error: Error) {
+        let owner = job.ticket.transfer_id();
+        let queues = self.waiting.iter_mut().chain([&mut self.ready_to_copy]);
+        let others: Vec<_> = queues.flat_map(|queue| queue.take_all(owner)).collect();
+        for job in [job].into_iter().chain(others) {
+            // Its front may still be using its slot.
+            while job.piece.is_split()
+                && let Some(earlier) = self.copies.await_oldest()
+            {
+                self.retire(earlier);
+            }
+            self.end(*job, Err(error.clone()));
+        }
+    }
+
+    fn end(&mut self, Job { piece, slot, ticket, .. }: Job, outcome: Result<()>) {
+        self.spare_slots.extend(slot);
+        self.packing -= if piece.is_packed() { piece.len() } else { 0 };
+        self.gauges.queued_bytes.fetch_sub(piece.len(), Ordering::Relaxed);
+        piece.settle();
+        ticket.end(outcome);
+    }
+
+    /// The job already holds its slot, so a worker never waits for anything.
+    fn stage_on_worker(&mut self, mut job: Box<Job>) {
+        let inbox = self.inbox.clone();
+        self.with_workers += 1;
+        self.equipment.workers.spawn(move || {
+            let outcome = job.stage();
+            let _ = inbox.send(Message::Staged(job, outcome));
+        });
+    }
+
+    fn take_back(&mut self, job: Box<Job>, outcome: Result<Effort>) {
+        self.with_workers -= 1;
+        if let (Some(shape), &Ok(effort)) = (job.piece.shape(), &outcome) {
+            self.policy.note_staging(shape, job.piece.is_packed(), job.piece.len(), effort);
+            if !job.piece.is_staged() {
+                self.policy.note_optional_work(effort, Instant::now());
+            }
+        }
+        match outcome {
+            Ok(_) if self.direction == Direction::Upload => self.accept(job),
+            _ => self.end(*job, outcome.map(drop)),
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Streams that take pieces in turn, and the pieces that are queued on them.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use super::Equipment;
+use super::job::Job;
+use crate::driver::{Direction, Event, SharedDriver, Stream};
+use crate::error::{Error, Result};
+
+pub(super) struct Track {
+    direction: Direction,
+    equipment: Equipment,
+    streams: Vec<OrderedStream>,
+    next_stream: usize,
+    spare_events: Vec<Event>,
+    in_flight: VecDeque<Queued>,
+}
+
+struct OrderedStream {
+    stream: Stream,
+    order: Event,
+    allocations_seen: u64,
+}
+
+struct Queued {
+    job: Box<Job>,
+    stream: usize,
+    done: Event,
+    at: Instant,
+}
+
+/// A job that the device has finished with.
+pub(super) struct Retired {
+    pub(super) job: Box<Job>,
+    pub(super) outcome: Result<()>,
+    pub(super) queued_at: Instant,
+}
+
+impl Track {
+    /// It holds up to `capacity` pieces at once.
+    pub(super) fn new(
+        direction: Direction,
+        equipment: &Equipment,
+        (streams, new_stream): (usize, fn(&SharedDriver) -> Result<Stream>),
+        capacity: usize,
+    ) -> Result<Self> {
+        let driver = &equipment.driver;
+        let stream = |_| {
+            let (stream, order) = (new_stream(driver)?, Event::new(driver)?);
+            Ok(OrderedStream { stream, order, allocations_seen: 0 })
+        };
+        Ok(Self {
+            direction,
+            equipment: equipment.clone(),
+            streams: (0..streams).map(stream).collect::<Result<_>>()?,
+            next_stream: 0,
+            spare_events: (0..capacity).map(|_| Event::new(driver)).collect::<Result<_>>()?,
+            in_flight: VecDeque::new(),
+        })
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        !self.spare_events.is_empty()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.in_flight.is_empty()
+    }
+
+    pub(super) fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.in_flight.iter().map(|queued| &*queued.job)
+    }
+
+    pub(super) fn oldest_queued_at(&self) -> Option<Instant> {
+        self.in_flight.front().map(|queued| queued.at)
+    }
+
+    /// There must be room. After an error, nothing of the job is left on a stream.
+    pub(super) fn enqueue(&mut self, mut job: Box<Job>) -> Result<(), (Box<Job>, Error)> {
+        let done = self.spare_events.pop().expect("a track with room");
+        let stream = self.next_stream;
+        self.next_stream = (stream + 1) % self.streams.len();
+        let outcome = self.hand_to_driver(&job, stream, &done);
+        job.receipt = None;
+        if let Err(error) = outcome {
+            self.spare_events.push(done);
+            return Err((job, error));
+        }
+        self.in_flight.push_back(Queued { job, stream, done, at: Instant::now() });
+        Ok(())
+    }
+
+    fn hand_to_driver(&mut self, job: &Job, stream: usize, done: &Event) -> Result<()> {
+        let Equipment { driver, device_pool, health, .. } = &self.equipment;
+        let OrderedStream { stream, order, allocations_seen } = &mut self.streams[stream];
+        job.ticket.status().and(health.check())?;
+        if self.direction == Direction::Upload {
+            device_pool.order_after_allocations(stream, order, allocations_seen)?;
+        }
+        // SAFETY: the job keeps its slot until it is retired, or the stream is drained here.
+        unsafe { job.piece.enqueue(&**driver, self.direction, job.slot.as_ref(), stream) }
+            .and_then(|()| driver.record(done, stream))
+            .inspect_err(|_| health.drain(&**driver, stream))
+    }
+
+    /// Blocks until the oldest piece, if there is any, is done.
+    pub(super) fn await_oldest(&mut self) -> Option<Retired> {
+        let outcome = self.equipment.driver.wait_event(&self.in_flight.front()?.done);
+        self.retire(outcome)
+    }
+
+    /// The oldest piece, if it is done already.
+    pub(super) fn poll_oldest(&mut self) -> Option<Retired> {
+        match self.equipment.driver.has_passed(&self.in_flight.front()?.done) {
+            Ok(false) => None,
+            outcome => self.retire(outcome.map(drop)),
+        }
+    }
+
+    fn retire(&mut self, outcome: Result<()>) -> Option<Retired> {
+        let Queued { job, stream, done, at } = self.in_flight.pop_front()?;
+        let Equipment { driver, health, .. } = &self.equipment;
+        let outcome = outcome
+            .inspect_err(|_| health.drain(&**driver, &self.streams[stream].stream))
+            .and_then(|()| job.ticket.status());
+        self.spare_events.push(done);
+        Some(Retired { job, outcome, queued_at: at })
+    }
+}
