@@ -1,5 +1,5 @@
 // What every kernel shares. Each kernel takes one struct of 64-bit words, which its Rust twin under
-// src/compute/kernels/ declares too, and documents. Rows and positions are 64-bit throughout.
+// src/ declares too, and documents. Rows and positions are 64-bit throughout.
 #pragma once
 
 using u8 = unsigned char;

@@ -8,6 +8,7 @@ python3 scripts/chart.py bench.jsonl --tables --peers peers.jsonl
 import argparse
 import json
 import math
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from html import escape
@@ -27,6 +28,7 @@ SECTIONS = {
         "ladder/pool-2-streams": "pinned pool, 2 streams",
         "ladder/pool-4-streams": "pinned pool, 4 streams",
         "ladder/pool-8-streams": "pinned pool, 8 streams",
+        "ladder/packing": "packed on the link",
     },
     "Downloads": {
         "tall-download": "tall",
@@ -50,8 +52,11 @@ SECTIONS = {
 REFERENCES = {"ladder/baseline", "ladder/pin-each-call"}
 # The cases in which several transfers share the device. They have a table, and no bar.
 SHARING = ("fair-", "concurrent-", "duplex")
+# The cases that vary the conditions of packing. They stand only in its tables.
+CONDITIONS = re.compile(r"tall-.*-(\d+-threads|busy-cores|long-kernel)")
 
 WIDTH, MARGIN, ROW_HEIGHT, BAR_HEIGHT = 800, 20, 22, 14
+BAR_MARGIN = (ROW_HEIGHT - BAR_HEIGHT) / 2
 PLOT_LEFT, PLOT_WIDTH, PLOT_TOP = 240, 400, 88
 SHARE_RIGHT, RATE_RIGHT = 700, WIDTH - MARGIN
 
@@ -64,6 +69,7 @@ text { font: 13px system-ui, "Segoe UI", Helvetica, Arial, sans-serif; fill: #1f
 .paper { fill: #ffffff; stroke: #d1d9e0 }
 .grid { stroke: #d1d9e0 }
 .pinframe { fill: #2f7ed8 }
+.gain { fill: #8fc1f7 }
 .reference { fill: #8c959f }
 .ceiling { stroke: #d9590b; stroke-width: 2 }
 @media (prefers-color-scheme: dark) {
@@ -96,10 +102,12 @@ def legend(top: float) -> list[str]:
     return [
         bar(MARGIN, top, BAR_HEIGHT, "pinframe"),
         text(MARGIN + 20, baseline, "pinframe", "muted"),
-        bar(120, top, BAR_HEIGHT, "reference"),
-        text(140, baseline, "plain driver copies", "muted"),
-        vertical(290, top - 2, top + BAR_HEIGHT + 2, "ceiling"),
-        text(298, baseline, "ceiling: one large pinned copy, timed in the same run", "muted"),
+        bar(110, top, BAR_HEIGHT, "gain"),
+        text(130, baseline, "gained by packing", "muted"),
+        bar(260, top, BAR_HEIGHT, "reference"),
+        text(280, baseline, "plain driver copies", "muted"),
+        vertical(420, top - 2, top + BAR_HEIGHT + 2, "ceiling"),
+        text(428, baseline, "ceiling: one large pinned copy, timed in the same run", "muted"),
     ]
 
 
@@ -114,9 +122,12 @@ def section(heading: str, bars: Mapping[str, Row], top: float, ticks: Sequence[f
         top += ROW_HEIGHT
         share, ceiling = row["of_pcie_peak"], row["ceiling_gb_per_s"] / row["pcie_peak_gb_per_s"]
         style = "reference" if row["case"] in REFERENCES else "pinframe"
+        unpacked, bar_top = share / max(1, row.get("over_unpacked", 1)), top + BAR_MARGIN
+        style = "gain" if row["case"] == "ladder/packing" else style
         parts += [
             text(PLOT_LEFT - 10, top + 15, label, anchor="end"),
-            bar(PLOT_LEFT, top + (ROW_HEIGHT - BAR_HEIGHT) / 2, x_of(share) - PLOT_LEFT, style),
+            bar(PLOT_LEFT, bar_top, x_of(share) - PLOT_LEFT, "gain"),
+            bar(PLOT_LEFT, bar_top, x_of(unpacked) - PLOT_LEFT, style),
             vertical(x_of(ceiling), top + 1, top + ROW_HEIGHT - 1, "ceiling"),
             text(SHARE_RIGHT, top + 15, f"{share:.0%}", "strong", "end"),
             text(RATE_RIGHT, top + 15, f"{row['gb_per_s']:.1f} GB/s", "muted", "end"),
@@ -136,10 +147,10 @@ def chart(rows: Sequence[Row]) -> str:
     if any(row["of_pcie_peak"] is None for row in drawn):
         raise ValueError(f"{rows[0]['device']} has no known PCIe link to draw a share of")
 
-    fifths = max(5, math.ceil(5 * max(row["of_pcie_peak"] for row in drawn)))
-    ticks = [fifth / 5 for fifth in range(fifths + 1)]
+    quarters = max(4, math.ceil(4 * max(row["of_pcie_peak"] for row in drawn)))
+    ticks = [quarter / 4 for quarter in range(quarters + 1)]
     title = f"Share of PCIe peak on {card(rows[0])}"
-    peak = f"100% is the link's nominal {drawn[0]['pcie_peak_gb_per_s']:.0f} GB/s."
+    peak = f"Column bytes, over the link's nominal {drawn[0]['pcie_peak_gb_per_s']:.0f} GB/s."
     parts = [
         text(MARGIN, 32, title, "title"),
         text(MARGIN, 53, f"{peak} Whole calls with allocation: {method(rows)}.", "muted"),
@@ -203,6 +214,14 @@ def microseconds(row: Row, field: str) -> str:
     return f"{row[field]:.1f} µs" if field in row else "-"
 
 
+def cpu_time(row: Row, field: str) -> str:
+    return "-" if row.get(field) is None else duration(row[field])
+
+
+def unpacked_share(row: Row) -> str:
+    return percent(row["of_ceiling"] / row["over_unpacked"]) if "over_unpacked" in row else "-"
+
+
 def notes(row: Row) -> str:
     found = []
     if "p50_us" in row:
@@ -227,9 +246,18 @@ COMMON_COLUMNS: Columns = {
 }
 BENCH_COLUMNS: Columns = {
     **COMMON_COLUMNS,
+    "Unpacked": unpacked_share,
+    "CPU": lambda row: cpu_time(row, "cpu_seconds"),
+    "CPU, unpacked": lambda row: cpu_time(row, "unpacked_cpu_seconds"),
+    "On the wire": lambda row: data_size(row["wire_bytes"]) if "wire_bytes" in row else "-",
     "Of PCIe peak": lambda row: percent(row["of_pcie_peak"]),
     "Over baseline": lambda row: f"{row['over_baseline']:.1f}x",
     "Notes": notes,
+}
+CONDITIONS_COLUMNS: Columns = {
+    name: cell
+    for name, cell in BENCH_COLUMNS.items()
+    if name not in {"Data", "Of PCIe peak", "Over baseline", "Notes"}
 }
 SHARING_COLUMNS: Columns = {
     **COMMON_COLUMNS,
@@ -258,10 +286,13 @@ def table(caption: str, columns: Columns, rows: Sequence[Row]) -> str:
 
 def tables(rows: Sequence[Row], peers: Sequence[Row]) -> str:
     found = []
-    alone = [row for row in rows if not row["case"].startswith(SHARING)]
+    varied = [row for row in rows if CONDITIONS.fullmatch(row["case"])]
+    alone = [row for row in rows if not row["case"].startswith(SHARING) and row not in varied]
     for direction in ("download", "upload"):
         if chosen := [row for row in alone if row["direction"] == direction]:
             found.append(table(f"{direction.capitalize()}s", BENCH_COLUMNS, chosen))
+    if varied:
+        found.append(table("`tall` by threads and beside other work", CONDITIONS_COLUMNS, varied))
     if chosen := [row for row in rows if row["case"].startswith(SHARING)]:
         found.append(table("Transfers that share the device", SHARING_COLUMNS, chosen))
     if chosen := [row for row in rows if row["direction"] is None]:

@@ -34,6 +34,8 @@ SANITIZED_SUITE=(
     memory::results_and_columns_outlive_their_device
     memory::trim_gives_back
     merge::dictionaries_become
+    packing::ordinary_columns
+    packing::random_batches
     properties::batches
     properties::with_no_pinned_memory
     streams::a_stream_may_outlive
@@ -204,6 +206,7 @@ step_sanitize() {
     PINFRAME_TEST_CASES=3
     for tool in memcheck racecheck; do
         sanitize_tests "$tool" kernels twins::
+        sanitize_tests "$tool" unit-lib codec::tests::the_kernels
         runs_here examples/kernel && sanitize "$tool" examples/kernel examples/kernel
     done
     # libtest-mimic takes one filter.

@@ -36,6 +36,7 @@ pub mod bench;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/data.md")]
 #[doc = include_str!("../docs/kernels.md")]
+#[doc = include_str!("../docs/packing.md")]
 #[doc = include_str!("../docs/services.md")]
 struct Manual;
 

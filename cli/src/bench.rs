@@ -167,14 +167,13 @@ fn heading(suite: &Suite, link: &Result<Link, String>, scale: f64) -> String {
 
 fn row(measurement: &Measurement, peak: Option<f64>) -> String {
     let spread = (measurement.max_seconds - measurement.min_seconds) / measurement.seconds;
-    let cpu = |seconds: Option<f64>| {
-        seconds.map(|seconds| format!(", CPU {}", report::duration(seconds))).unwrap_or_default()
-    };
+    let cpu = |seconds: f64| format!("CPU {}", report::duration(seconds));
     let notes = [
-        measurement.cost.zip(measurement.unpacked).map(|(cost, unpacked)| {
-            let (wire, seconds) = (report::bytes(cost.wire_bytes), unpacked.seconds);
-            let (own_cpu, other_cpu) = (cpu(cost.cpu_seconds), cpu(unpacked.cpu_seconds));
-            format!("wire {wire}{own_cpu} (unpacked {}{other_cpu})", report::duration(seconds))
+        measurement.cost.map(|cost| format!("wire {}", report::bytes(cost.wire_bytes))),
+        measurement.cost.and_then(|cost| cost.cpu_seconds).map(cpu),
+        measurement.unpacked.map(|unpacked| {
+            let cost = unpacked.cpu_seconds.map(|seconds| format!(" with {}", cpu(seconds)));
+            format!("unpacked {}{}", report::duration(unpacked.seconds), cost.unwrap_or_default())
         }),
         (measurement.route == Route::OnDevice).then(|| "on the device".to_owned()),
         measurement.latency.map(|Latency { p50_us, p99_us, calls }| {

@@ -73,6 +73,7 @@ pub(super) enum Method {
     Download,
     DownloadUnpinned,
     DownloadCold,
+    DownloadSecond,
     Ladder,
     Upload,
     UploadPinned,
@@ -82,9 +83,11 @@ pub(super) enum Method {
 impl Method {
     pub(super) fn direction(self) -> Direction {
         match self {
-            Self::Download | Self::DownloadUnpinned | Self::DownloadCold | Self::Ladder => {
-                Direction::Download
-            }
+            Self::Download
+            | Self::DownloadUnpinned
+            | Self::DownloadCold
+            | Self::DownloadSecond
+            | Self::Ladder => Direction::Download,
             _ => Direction::Upload,
         }
     }
@@ -138,6 +141,7 @@ pub fn cases() -> &'static [Case] {
     const CASES: &[Case] = &[
         case("tall-download", Tall, Download, "10 GB of Int64 and Float64, warm pool"),
         case("tall-download-cold", Tall, DownloadCold, "a new Device's first call"),
+        case("tall-download-second", Tall, DownloadSecond, "its second, which pins the rest"),
         case("tall-download-unpinned", Tall, DownloadUnpinned, "into ordinary memory"),
         case("tall-upload", Tall, Upload, "from ordinary memory"),
         case("tall-upload-cold", Tall, UploadCold, "a new Device's first call"),

@@ -95,8 +95,13 @@ impl<S: Subject> Trial<'_, S> {
                 // What the pool holds here is the source.
                 Ok(Sample { held_bytes: None, ..sample })
             }
-            Method::DownloadCold => self.cold(|device| {
+            Method::DownloadCold | Method::DownloadSecond => self.cold(|device| {
                 let (resident, mut sample) = (self.subject.upload(device)?, Sample::default());
+                if matches!(method, Method::DownloadSecond) {
+                    let first = S::download(device, &resident, &options)?;
+                    // SAFETY: the result is this call's own, and dropped next.
+                    unsafe { self.references.spoil_download(&first.arrays()?)? };
+                }
                 let result = sample.time(device, || S::download(device, &resident, &options))?;
                 self.verify(|| Ok(result))?;
                 Ok(sample.held_by(device))

@@ -66,6 +66,9 @@ impl DeviceBuilder {
     /// Whether large transfers may be packed on the link, as by default. That trades the threads'
     /// time, and a little of the GPU's, for speed. The columns are the same either way.
     /// [`Settings::packing`] tells whether the device can: the host device has no link to save.
+    ///
+    /// Packing gives way to kernels that are running. But one that starts during a transfer, and fills
+    /// the GPU with blocks that run long, holds that transfer up until one of them ends.
     pub fn packing(self, packing: bool) -> Self {
         Self { packing: Some(packing), ..self }
     }

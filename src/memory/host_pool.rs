@@ -57,6 +57,8 @@ pub(crate) struct Claim<'pool> {
     ready: Vec<(usize, HostBlock)>,
     coming: VecDeque<(NewRegion<'pool>, Vec<Request>)>,
     pinning: Pinning,
+    /// The positions of the blocks that could have been pinned, and were spared that.
+    spared: Vec<usize>,
 }
 
 /// A block's position in the request, and its length.
@@ -134,8 +136,12 @@ impl HostPool {
         if asked > 0 && self.line().my_turn().is_none() {
             return Err(self.out_of_memory(asked, false));
         }
-        let mut claim =
-            Claim { ready: Vec::with_capacity(missing.len()), coming: VecDeque::new(), pinning };
+        let mut claim = Claim {
+            ready: Vec::with_capacity(missing.len()),
+            coming: VecDeque::new(),
+            pinning,
+            spared: Vec::new(),
+        };
 
         // A small result in a huge region would keep all of it from being released.
         let widest = asked
@@ -166,13 +172,14 @@ impl HostPool {
         // Last, so that their pages are faulted in while the others are pinned.
         claim.coming.make_contiguous().sort_by_key(is_spared);
         for coming in &mut claim.coming {
-            let (is_spared, region) = (is_spared(coming), &mut coming.0);
+            let (is_spared, (region, requests)) = (is_spared(coming), coming);
             region.is_deferred = is_deferred && !region.charge.to_pin;
             if region.charge.to_pin {
                 region.touch(workers);
 
                 if is_spared {
                     region.defer();
+                    claim.spared.extend(requests.iter().map(|&(index, _)| index));
                 }
             }
         }
@@ -456,6 +463,10 @@ impl Drop for Charge<'_> {
 }
 
 impl Claim<'_> {
+    pub(crate) fn has_spared(&self, position: usize) -> bool {
+        self.spared.contains(&position)
+    }
+
     /// Whether a later call of `next` will pin, and so stall the driver.
     pub(crate) fn will_pin(&self) -> bool {
         self.coming.front().is_some_and(|(region, _)| region.charge.to_pin)

@@ -170,7 +170,7 @@ impl Engine {
                 let (extent, block) = (&extents[index], Arc::new(block));
                 if matches!(pinning, Pinning::Beside(_))
                     && !block.is_pinned()
-                    && !is_unpacked_into(index)
+                    && !claim.has_spared(index)
                 {
                     flight.note_fallback();
                 }

@@ -204,6 +204,10 @@ fn a_first_download_leaves_its_packed_columns_for_the_next_to_pin() {
         }
         assert_eq!(device.statistics().pin_fallbacks, 0);
     });
+    with_device(always().threads(8).pinned_budget(2 * MIB), |device, strict| {
+        round_trip(device, strict, &small_integers(1, 2 * MIB));
+        assert_eq!(device.statistics().pin_fallbacks, 1);
+    });
 }
 
 #[test]

@@ -30,6 +30,11 @@ fn a_row_agrees_with_itself_and_with_the_flags() {
     assert_eq!(row["scale"], 0.0001);
     assert!(["min_seconds", "seconds", "max_seconds"].map(|key| number(&row[key])).is_sorted());
     assert!(row.get("p50_us").is_none());
+    // It is too small to be packed.
+    assert_eq!(row["wire_bytes"], 10 * (12_500 * 8_u64).next_multiple_of(64));
+    assert!(number(&row["cpu_seconds"]) > 0.0);
+    assert_eq!(row.get("over_unpacked").is_some(), row["packing"] == true);
+    assert_eq!(bench(&["tiny-upload"]).arg("--no-packing").json()["packing"], false);
 
     let rate = number(&row["bytes"]) / number(&row["seconds"]) / 1e9;
     assert_close(&row["gb_per_s"], rate);
@@ -40,6 +45,14 @@ fn a_row_agrees_with_itself_and_with_the_flags() {
     } else {
         assert!(row["of_pcie_peak"].is_null());
     }
+}
+
+#[test]
+fn a_case_beside_other_work_ends_with_that_work() {
+    let cases = ["tall-download-busy-cores", "tall-upload-long-kernel"];
+    let rows = bench(&cases).args(["--runs", "2"]).json_lines();
+    let has_cpu_time: Vec<_> = rows.iter().map(|row| !row["cpu_seconds"].is_null()).collect();
+    assert_eq!(has_cpu_time, [false, true]);
 }
 
 #[test]

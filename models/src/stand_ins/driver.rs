@@ -129,7 +129,7 @@ impl dyn Driver + '_ {
         &DeviceInfo
     }
 
-    pub(crate) fn create_stream(&self) -> Result<StreamId> {
+    pub(crate) fn create_stream(&self, _is_urgent: bool) -> Result<StreamId> {
         let mut state = self.fake().call()?;
         state.is_busy.push(false);
         Ok(StreamId(state.is_busy.len() - 1))

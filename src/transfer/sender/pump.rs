@@ -288,7 +288,10 @@ impl Pump {
         if is_full {
             return self.ready_to_copy.pop_small();
         }
-        let is_their_turn = is_resting && !self.took_packable_last;
+        // What the workers turn down must not wait for the link to fall idle.
+        let is_their_turn = has_packable
+            && !self.took_packable_last
+            && !self.has_use_for_a_slot(Queue::DirectPackable);
         self.took_packable_last = has_packable
             && !self.is_eager()
             && (is_their_turn || self.ready_to_copy.peek().is_none());
