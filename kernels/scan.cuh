@@ -51,13 +51,15 @@ KERNEL(scan_tiles, Tiles) {
 
 struct CheckAscending {
     Integers ends;
-    u64 len;
+    u64 len, least_step;
     Fault fault;
 };
 
 KERNEL(check_ascending, CheckAscending) {
     u64 i = thread_index();
-    if (i < a.len && i64(a.ends.at(i)) <= (i ? i64(a.ends.at(i - 1)) : 0)) a.fault.report(i);
+    if (i >= a.len) return;
+    i64 value = a.ends.at(i), before = i ? a.ends.at(i - 1) : 0;
+    if (value < before || (value == before && a.least_step)) a.fault.report(i);
 }
 
 struct Query {

@@ -268,6 +268,10 @@ SHARING_COLUMNS: Columns = {
 ON_DEVICE_COLUMNS: Columns = {
     "Read and written" if name == "Data" else name: cell for name, cell in COMMON_COLUMNS.items()
 }
+HANDOVER_COLUMNS: Columns = {
+    **{name: COMMON_COLUMNS[name] for name in ("Case", "Data", "Median", "Spread")},
+    "p99": lambda row: microseconds(row, "p99_us"),
+}
 PEER_COLUMNS: Columns = {
     **COMMON_COLUMNS,
     "First call, GB/s": lambda row: f"{row['first_gb_per_s']:.2f}",
@@ -295,8 +299,10 @@ def tables(rows: Sequence[Row], peers: Sequence[Row]) -> str:
         found.append(table("`tall` by threads and beside other work", CONDITIONS_COLUMNS, varied))
     if chosen := [row for row in rows if row["case"].startswith(SHARING)]:
         found.append(table("Transfers that share the device", SHARING_COLUMNS, chosen))
-    if chosen := [row for row in rows if row["direction"] is None]:
+    if chosen := [row for row in rows if row["direction"] is None and row["gb_per_s"]]:
         found.append(table("Reshapes, against a device-to-device copy,", ON_DEVICE_COLUMNS, chosen))
+    if chosen := [row for row in rows if row["gb_per_s"] is None]:
+        found.append(table("Handing data over", HANDOVER_COLUMNS, chosen))
     if peers:
         versions = ", ".join(" ".join(pair) for pair in peers[0]["versions"].items())
         found.append(table(f"Peers ({versions})", PEER_COLUMNS, peers))

@@ -52,6 +52,12 @@ SANITIZED_COMPUTE=(
     reshape::chains_of_operations
     reshape::millions_of_rows
 )
+SANITIZED_EXCHANGE=(
+    c_device::random_slices
+    cudf::large_lists
+    devices::random_slices
+    sparse::random_matrices
+)
 GPU_EXAMPLES=(examples/kernel)
 
 misuse() {
@@ -132,6 +138,9 @@ step_test() {
         if [[ $binary == tests/service ]] && ! command -v cc >/dev/null; then
             skip "service nvtx" "it needs cc"
             options=(--skip nvtx::)
+        elif [[ $binary == tests/exchange ]] && ! command -v cc >/dev/null; then
+            skip "exchange peer" "it needs cc"
+            options=(--skip peer::)
         fi
         check "${binary#tests/}" "$binary" "${options[@]}"
     done
@@ -213,6 +222,7 @@ step_sanitize() {
     # A forgotten loan leaks, as it may.
     sanitize memcheck "kernels loans" tests/kernels loans:: --skip a_forgotten_loan
     sanitize_tests memcheck kernels untrusted::
+    sanitize_tests memcheck exchange "${SANITIZED_EXCHANGE[@]}"
     sanitize_tests memcheck compute "${SANITIZED_COMPUTE[@]}"
     grep -E '^test result|(ERROR|LEAK|RACECHECK) SUMMARY' "$log"
 }

@@ -17,7 +17,8 @@
 //!
 //! Start at [`Device`]. Every Arrow layout travels, nested in any way, and comes back bit for bit.
 //! [`Device::lend`] hands columns to your own kernels, and [`Device::filter`] and its neighbours
-//! reshape them where they are. The crate builds without a CUDA toolkit and starts without a driver.
+//! reshape them where they are. [`Device::export_batch`] and [`Device::export_dlpack`] pass them to
+//! other GPU libraries. The crate builds without a CUDA toolkit and starts without a driver.
 //!
 //! | Feature | Adds |
 //! | --- | --- |
@@ -35,6 +36,7 @@ pub mod bench;
 #[cfg(all(doctest, feature = "polars"))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/data.md")]
+#[doc = include_str!("../docs/interop.md")]
 #[doc = include_str!("../docs/kernels.md")]
 #[doc = include_str!("../docs/packing.md")]
 #[doc = include_str!("../docs/services.md")]
@@ -60,10 +62,14 @@ pub use column::{
     ColumnMut, DeviceBatch, DeviceBuffer, DeviceColumn, DeviceTable, MAX_NESTING, Resident,
 };
 pub use completion::{Transfer, WhenShort};
-pub use compute::{DeviceMatrix, FillValue, MatrixOptions, MatrixOrder};
+pub use compute::{
+    DeviceMatrix, DeviceSparseMatrix, FillValue, MatrixOptions, MatrixOrder, SparseFormat,
+};
 pub use device::{ColumnBuilder, Concat, Device, DeviceBuilder, Statistics, TransferStream};
 pub use driver::{DeviceInfo, DeviceSelector};
 pub use error::{Error, ErrorKind, MemoryKind, Result};
+pub use interop::c_device::{ArrowDeviceArray, ArrowDeviceArrayStream, ImportedStream};
+pub use interop::dlpack::{AsTensor, DlpackTensor};
 #[cfg(feature = "polars")]
 pub use interop::polars::{DownloadPolars, UploadPolars};
 pub use interop::{Borrower, Lent, LentMut, Loan, OnHost, OnStream};

@@ -91,7 +91,7 @@ fn fields(measurement: &Measurement, peak: Option<f64>) -> Value {
             Route::Upload => Some("upload"),
             Route::Download => Some("download"),
             Route::BothWays => Some("both"),
-            Route::OnDevice => None,
+            Route::OnDevice | Route::Nowhere => None,
         },
         "bytes": measurement.bytes,
         "seconds": measurement.seconds,
@@ -133,7 +133,7 @@ fn of_pcie_peak(measurement: &Measurement, peak: Option<f64>) -> Option<f64> {
     let peak = match measurement.route {
         Route::Upload | Route::Download => peak?,
         Route::BothWays => 2.0 * peak?,
-        Route::OnDevice => return None,
+        Route::OnDevice | Route::Nowhere => return None,
     };
     Some(measurement.gb_per_s() / peak)
 }
@@ -167,6 +167,7 @@ fn heading(suite: &Suite, link: &Result<Link, String>, scale: f64) -> String {
 
 fn row(measurement: &Measurement, peak: Option<f64>) -> String {
     let spread = (measurement.max_seconds - measurement.min_seconds) / measurement.seconds;
+    let known = |figure: f64| (!figure.is_nan()).then_some(figure);
     let cpu = |seconds: f64| format!("CPU {}", report::duration(seconds));
     let notes = [
         measurement.cost.map(|cost| format!("wire {}", report::bytes(cost.wire_bytes))),
@@ -187,9 +188,9 @@ fn row(measurement: &Measurement, peak: Option<f64>) -> String {
         &report::bytes(measurement.bytes),
         &report::duration(measurement.seconds),
         &report::percent((measurement.runs > 1).then_some(spread)),
-        &format!("{:.2}", measurement.gb_per_s()),
+        &known(measurement.gb_per_s()).map_or("-".into(), |rate| format!("{rate:.2}")),
         &report::percent(of_pcie_peak(measurement, peak)),
-        &report::percent(Some(measurement.of_ceiling())),
+        &report::percent(known(measurement.of_ceiling())),
         &measurement.over_baseline().map_or("-".into(), |multiple| format!("{multiple:.1}x")),
         &notes.into_iter().flatten().collect::<Vec<_>>().join(", "),
     ])

@@ -20,7 +20,7 @@ impl Case {
     pub fn reshape(&self) -> Option<(Workload, Reshape)> {
         match self.work {
             Work::Reshape(workload, reshape) => Some((workload, reshape)),
-            Work::Transfer(..) | Work::Shared(_) => None,
+            Work::Transfer(..) | Work::Shared(_) | Work::Export => None,
         }
     }
 }
@@ -30,6 +30,7 @@ pub(super) enum Work {
     Transfer(Data, Method, Conditions),
     Reshape(Workload, Reshape),
     Shared(Load),
+    Export,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -163,6 +164,11 @@ pub fn cases() -> &'static [Case] {
         under("tall-download-long-kernel", Tall, Download, Beside(LongKernel)),
         under("tall-upload-long-kernel", Tall, Upload, Beside(LongKernel)),
         case("ladder", Tall, Ladder, "what each idea buys a download of tall"),
+        Case {
+            name: "export",
+            about: "tall through the C Device interface and back",
+            work: Work::Export,
+        },
         on_device("concat", Tall, Concat, "100 uneven batches of tall into one, on the device"),
         on_device("cast", Tall, Cast, "tall to Int32, checked, and to Float32, lossy"),
         on_device("filter", Tall, Filter, "a random half of tall's rows, by a mask"),

@@ -69,6 +69,8 @@ pub enum Route {
     BothWays,
     /// They stay on the device.
     OnDevice,
+    /// They are not touched, so there is no rate and no ceiling.
+    Nowhere,
 }
 
 impl From<Direction> for Route {
@@ -129,9 +131,9 @@ impl Measurement {
         }
     }
 
-    /// The median rate.
+    /// The median rate, which is NaN where nothing moves.
     pub fn gb_per_s(&self) -> f64 {
-        gb_per_s(self.bytes, self.seconds)
+        if self.route == Route::Nowhere { f64::NAN } else { gb_per_s(self.bytes, self.seconds) }
     }
 
     /// That rate as a share of the ceiling.

@@ -222,7 +222,9 @@ impl References {
     unsafe fn overwrite(&self, ranges: impl IntoIterator<Item = (u64, usize)>) -> Result<()> {
         let (driver, from) = (self.device.engine.driver(), self.target.address());
         // SAFETY: the caller's promise.
-        let copy = |(to, len)| unsafe { driver.copy_on_device(from, to, len, &self.stream) };
+        let copy = |(to, len)| unsafe {
+            driver.copy_from_peer(&driver.as_peer(), from, to, len, &self.stream)
+        };
         ranges.into_iter().try_for_each(copy).and(driver.synchronize(&self.stream))
     }
 

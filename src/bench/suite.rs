@@ -77,6 +77,7 @@ impl Suite {
                     self.subject(Data::Batch(workload), |scale| workload.generate(scale))?;
                 Ok(vec![self.run_reshape(case.name, reshape, batch, progress)?])
             }
+            Work::Export => Ok(vec![self.run_export(case.name)?]),
             Work::Shared(load) => Ok(vec![self.run_shared(case.name, load, progress)?]),
         }
     }
@@ -127,6 +128,28 @@ impl Suite {
             &runs,
             &ceilings,
         ))
+    }
+
+    /// A run is the median of many round trips. Each result is released in the background meanwhile.
+    fn run_export(&mut self, name: &str) -> Result<Measurement, Failure> {
+        let batch =
+            self.subject(Data::Batch(Workload::Tall), |scale| Workload::Tall.generate(scale))?;
+        let (device, calls) = (&self.device, self.calls_per_run(Data::Batch(Workload::Tiny)));
+        let resident = device.upload(&batch)?;
+        let round_trip = || {
+            let (array, schema) = device.export_batch(&resident)?;
+            // SAFETY: it is an export.
+            unsafe { device.import_batch(array, &schema) }
+        };
+        let seconds = (0..self.runs * calls).map(|_| Ok(timed(round_trip)?.0));
+        let seconds = seconds.collect::<crate::Result<Vec<_>>>()?;
+        if let Some(column) = device.download(&round_trip()?)?.difference(&batch) {
+            return Err(Failure::WrongResult(column));
+        }
+        let runs: Vec<f64> = seconds.chunks(calls).map(median).collect();
+        let measurement =
+            Measurement::new(name.into(), Route::Nowhere, resident.bytes(), &runs, &[f64::NAN]);
+        Ok(Measurement { latency: Latency::of(&seconds), ..measurement })
     }
 
     fn run_shared(

@@ -225,7 +225,7 @@ fn each_kernel_takes_an_argument_of_its_twins_size() {
 
 #[test]
 fn the_kernels_write_the_same_cells_and_restore_every_bit() {
-    let driver = driver::open(DeviceSelector::Auto, None).unwrap();
+    let driver = driver::open(DeviceSelector::Auto, Default::default()).unwrap();
     let stream = Stream::urgent(&driver).unwrap();
     for shape in Shape::ALL {
         let blocks = blocks_for(shape);

@@ -22,6 +22,26 @@ pub(crate) struct Node<Buffer, Child> {
     pub(crate) children: Vec<Child>,
 }
 
+impl<Buffer, Child> Node<Buffer, Child> {
+    /// Without any parts yet.
+    pub(crate) fn bare(data_type: DataType, len: usize) -> Self {
+        let (validity, buffers, children) = (None, SmallVec::new(), Vec::new());
+        Self { data_type, len, offset: 0, null_count: None, validity, buffers, children }
+    }
+
+    pub(crate) fn map<B, C>(
+        self,
+        buffer: impl Fn(Buffer) -> B,
+        child: impl FnMut(Child) -> C,
+    ) -> Node<B, C> {
+        let Self { data_type, len, offset, null_count, validity, buffers, children } = self;
+        let (validity, buffers) =
+            (validity.map(&buffer), buffers.into_iter().map(&buffer).collect());
+        let children = children.into_iter().map(child).collect();
+        Node { data_type, len, offset, null_count, validity, buffers, children }
+    }
+}
+
 /// An Arrow array on a device, in Arrow's standard layout.
 ///
 /// A clone or a slice shares the memory, which goes back to the pool with the last handle. The host
@@ -35,6 +55,8 @@ pub struct DeviceColumn {
     unsliced_len: usize,
     device: DeviceId,
     pub(super) trusted: bool,
+    /// Whether that is by its user's word, which holds whoever could write its memory.
+    is_vouched_for: bool,
     pub(crate) origin: Option<Arc<Origin>>,
 }
 
@@ -56,6 +78,7 @@ impl DeviceColumn {
             node: Arc::new(node),
             device,
             trusted,
+            is_vouched_for: false,
             origin: None,
         }
     }
@@ -106,6 +129,33 @@ impl DeviceColumn {
         Node { len, offset, null_count, ..(*self.node).clone() }
     }
 
+    /// For a column that is found to have no nulls.
+    pub(crate) fn without_validity(self) -> Self {
+        let node = Node { validity: None, null_count: Some(0), ..(*self.node).clone() };
+        Self { node: Arc::new(node), ..self }
+    }
+
+    /// The part of its first buffer that belongs to the rows.
+    pub(crate) fn values_part(&self) -> DeviceBuffer {
+        let buffer = &self.buffers()[0];
+        buffer.part(self.layout().stride(0).reach(self.rows(), buffer.len()))
+    }
+
+    /// Whether another library may have written any of it.
+    fn is_overwritable(&self) -> bool {
+        let mut is_overwritable = false;
+        self.for_each_buffer(&mut |buffer| is_overwritable |= buffer.is_overwritable());
+        is_overwritable
+    }
+
+    /// How much of its origin is still true.
+    pub(crate) fn kept(&self) -> Kept {
+        match self.origin.as_ref().map_or(Kept::Name, |origin| origin.kept) {
+            kept if kept > Kept::Type && self.is_overwritable() => Kept::Type,
+            kept => kept,
+        }
+    }
+
     /// The rows must exist.
     pub(crate) fn cut(&self, rows: Range<usize>) -> Self {
         assert!(rows.start <= rows.end && rows.end <= self.len());
@@ -120,7 +170,7 @@ impl DeviceColumn {
     /// Gives it as much of the source's origin as `kept` says is still true.
     pub(crate) fn made_from(mut self, source: &Self, kept: Kept) -> Self {
         self.origin.clone_from(&source.origin);
-        self.keep_only(kept);
+        self.keep_only(kept.min(source.kept()));
         self
     }
 
@@ -179,6 +229,7 @@ impl DeviceColumn {
     pub fn null_count(&self) -> Option<usize> {
         match self.node.null_count {
             _ if self.node.validity.is_none() || self.is_empty() => Some(0),
+            _ if self.validity().is_some_and(DeviceBuffer::is_overwritable) => None,
             Some(count) if count == 0 || self.len() == self.node.len => Some(count),
             _ => None,
         }
@@ -225,10 +276,23 @@ impl DeviceColumn {
 
     /// Whether it is known to be valid Arrow, so that a download need not check it.
     ///
-    /// Offsets, keys or text that were adopted or lent for writing are not, nor is any column made
-    /// from them. Numbers and Booleans are valid whatever their bytes.
+    /// Offsets, keys or text that were adopted, imported, lent for writing or exported as a tensor are
+    /// not, nor is any column made from them. Numbers and Booleans are valid whatever their bytes.
     pub fn is_trusted(&self) -> bool {
-        self.trusted
+        self.trusted && (self.is_vouched_for || !self.may_be_spoilt())
+    }
+
+    /// Whether bytes that its soundness depends on were exported as a tensor.
+    fn may_be_spoilt(&self) -> bool {
+        let mut own = self.validity().into_iter().chain(self.buffers());
+        match self.layout() {
+            layout if layout.is_plain() => false,
+            Layout::RunEnds { .. } if self.children()[0].is_overwritable() => true,
+            _ => {
+                own.any(DeviceBuffer::is_overwritable)
+                    || !self.children().iter().all(Self::is_trusted)
+            }
+        }
     }
 
     /// The same column, trusted until it is next lent for writing.
@@ -239,8 +303,8 @@ impl DeviceColumn {
     /// even where this is a slice.
     #[must_use]
     pub unsafe fn assume_valid(mut self) -> Self {
-        if !self.trusted {
-            self.trusted = true;
+        if !(self.trusted && self.is_vouched_for) {
+            (self.trusted, self.is_vouched_for) = (true, true);
             for child in &mut Arc::make_mut(&mut self.node).children {
                 // SAFETY: a valid array's children are valid.
                 *child = unsafe { child.clone().assume_valid() };

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::completion::Fence;
-use crate::memory::DeviceBlock;
+use crate::memory::{ALIGNMENT, DeviceBlock};
 
 /// One Arrow buffer on a device. A clone shares the memory; nothing here copies or blocks.
 ///
@@ -37,11 +37,23 @@ impl DeviceBuffer {
         Self { block: window.block.cloned(), address: window.address, len: window.len }
     }
 
-    /// Whether it may be written in place: it is the pool's, and no one else can come to see it.
+    /// Whether it may be written in place: it is the pool's, and no one else can still or ever see it.
     pub(crate) fn is_exclusive(&mut self) -> bool {
-        self.block
-            .as_mut()
-            .is_none_or(|block| Arc::get_mut(block).is_some_and(|only| !only.is_foreign()))
+        self.block.as_mut().is_none_or(|block| {
+            Arc::get_mut(block).is_some_and(|only| !only.is_foreign() && !only.was_exported())
+        })
+    }
+
+    /// Whether another library was given any of it in a form that it may write.
+    pub(crate) fn is_overwritable(&self) -> bool {
+        let bytes = self.address..self.address + self.len as u64;
+        self.block().is_some_and(|block| block.is_overwritable(bytes))
+    }
+
+    /// Whether it starts on a multiple of 64 bytes, and its memory goes on to the next.
+    pub(crate) fn is_padded(&self) -> bool {
+        let is_own = self.block().is_some_and(|block| !block.is_foreign());
+        is_own && self.address.is_multiple_of(ALIGNMENT as u64)
     }
 
     pub(crate) fn unfinished_write(&self) -> Option<Arc<Fence>> {

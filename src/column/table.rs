@@ -59,6 +59,20 @@ impl DeviceTable {
         Ok(Self { batches: batches.collect(), schema })
     }
 
+    /// Runs of whole batches, of about equal bytes. Each batch goes where its middle lies.
+    pub(crate) fn shares(&self, count: usize) -> impl Iterator<Item = Self> + use<> {
+        let weights: Vec<u128> =
+            self.batches.iter().map(|batch| batch.bytes() as u128 + 1).collect();
+        let (total, mut before) = (weights.iter().sum::<u128>(), 0);
+        let mut shares = vec![Self::of_checked(self.schema.clone(), Vec::new()); count];
+        for (batch, weight) in self.batches.iter().zip(weights) {
+            let share = (2 * before + weight) * count as u128 / (2 * total);
+            shares[share as usize].batches.push(batch.clone());
+            before += weight;
+        }
+        shares.into_iter()
+    }
+
     /// The schema of every batch.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema

@@ -18,15 +18,32 @@ pub(crate) struct Fence {
 
 impl Fence {
     pub(crate) fn record(driver: &SharedDriver, stream: &StreamId) -> Result<Arc<Self>> {
+        Self::recorded_by(driver, |event| driver.record(event, stream))
+    }
+
+    /// Stands for all the work that anyone has queued on the device. An old driver waits for it.
+    pub(crate) fn record_all(driver: &SharedDriver) -> Result<Arc<Self>> {
+        Self::recorded_by(driver, |event| driver.record_all(event))
+    }
+
+    fn recorded_by(
+        driver: &SharedDriver,
+        record: impl FnOnce(&Event) -> Result<()>,
+    ) -> Result<Arc<Self>> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
 
         let event = Event::new(driver)?;
-        driver.record(&event, stream)?;
+        record(&event)?;
         Ok(Arc::new(Self {
             event,
             passed: AtomicBool::new(false),
             serial: NEXT.fetch_add(1, Ordering::Relaxed),
         }))
+    }
+
+    /// Its event, which is never recorded again.
+    pub(crate) fn handle(&self) -> usize {
+        self.event.handle()
     }
 
     pub(crate) fn is_known_passed(&self) -> bool {

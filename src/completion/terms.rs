@@ -71,6 +71,8 @@ pub(crate) enum Role {
     ReadAhead,
     /// Another call's, for which it borrows a little memory, whoever waits.
     Errand,
+    /// A user's, who takes an upload's columns as soon as the driver has all its pieces.
+    Enqueuer,
 }
 
 #[derive(Clone, Default)]

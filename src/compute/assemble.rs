@@ -41,12 +41,13 @@ impl Compute {
         self.run([], |job| job.zeroed_column(data_type, rows, ""))
     }
 
+    /// The caller has checked the type's nesting.
     pub(crate) fn assemble(
         &self,
         mut node: Node<DeviceBuffer, DeviceColumn>,
+        name: &str,
     ) -> Result<DeviceColumn> {
         let engine = &self.engine;
-        check_nesting(&node.data_type, "")?;
         node.children.iter().try_for_each(|child| engine.check_owns(child))?;
         node.validity
             .iter()
@@ -60,7 +61,7 @@ impl Compute {
         {
             *offsets = self.allocate(width)?;
         }
-        check_shape(&node).map_err(|reason| Error::invalid_array("", reason))?;
+        check_shape(&node).map_err(|reason| Error::invalid_array(name, reason))?;
         for (index, buffer) in node.buffers.iter_mut().enumerate() {
             let needed =
                 layout.map_or(1, |layout| alignment(&node.data_type, layout.stride(index)));

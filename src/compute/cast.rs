@@ -62,6 +62,27 @@ impl Compute {
         })
     }
 
+    pub(crate) fn cast_column(
+        &self,
+        column: &DeviceColumn,
+        to: &DataType,
+        exactness: Exactness,
+    ) -> Result<DeviceColumn> {
+        self.cast(&column.to_table(), to, exactness).map(DeviceColumn::from_table)
+    }
+
+    /// How far some integers go above zero, and whether any is below.
+    pub(super) fn highest(&self, integers: &DeviceColumn) -> Result<(u64, bool)> {
+        self.run([integers], |job| {
+            let (survey, column) = (job.zeroed_scratch(2)?, numbers_of(integers)?);
+            // SAFETY: it reads an input's rows, and has its two words.
+            unsafe {
+                job.launch(Survey { column, len: integers.len() as u64, to: survey.address() })?
+            };
+            job.fetch(&survey).map(|survey| (survey[0], survey[1] > 0))
+        })
+    }
+
     pub(crate) fn shrink(&self, table: &DeviceTable) -> Result<DeviceTable> {
         let fields = table.schema().fields();
         let shrinkable = |field: &FieldRef| {

@@ -40,8 +40,8 @@ pub(super) fn origin_of_joined(joined: DeviceColumn, chunks: &[DeviceColumn]) ->
         column.for_each_dictionary(&mut |values| identities.push(values.identity()));
         identities
     };
-    let originals = with_origin.filter(|(_, other)| {
-        Arc::ptr_eq(&other.about, &origin.about) && other.kept >= Kept::Values
+    let originals = with_origin.filter(|(chunk, other)| {
+        Arc::ptr_eq(&other.about, &origin.about) && chunk.kept() >= Kept::Values
     });
     let kept = match chunks.len() {
         1 => Kept::Order,

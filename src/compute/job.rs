@@ -3,6 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
+use arrow_buffer::ArrowNativeType;
 use arrow_schema::DataType;
 use smallvec::SmallVec;
 
@@ -27,7 +28,7 @@ type Complaint = Box<dyn FnOnce(usize) -> Error>;
 /// next wait after its buffer is dropped.
 pub(super) struct Job<'a> {
     pub(super) engine: &'a Engine,
-    stream: &'a StreamId,
+    pub(super) stream: &'a StreamId,
     /// The inputs' writes, which the stream waits for.
     awaited: Vec<Arc<Fence>>,
     grant: Grant<'a>,
@@ -213,7 +214,8 @@ impl<'a> Job<'a> {
         self.wait()?;
         let mut complaints = mem::take(&mut self.complaints).into_iter();
         for page in &self.check_pages {
-            let reports = self.download(page.window(0..8 * complaints.len().min(CHECKS_A_PAGE)))?;
+            let reports =
+                self.download::<u64>(page.window(0..8 * complaints.len().min(CHECKS_A_PAGE)))?;
             if let Some((report, complaint)) =
                 reports.into_iter().zip(&mut complaints).find(|&(report, _)| report != 0)
             {
@@ -223,10 +225,15 @@ impl<'a> Job<'a> {
         self.download(words.window(0..words.len()))
     }
 
-    fn download(&self, from: Window<'_>) -> Result<Vec<u64>> {
-        let (driver, mut words) = (self.engine.driver(), vec![0_u64; from.len / 8]);
-        let span =
-            Span { host: words.as_mut_ptr() as usize, device: from.address, len: 8 * words.len() };
+    /// The job must hold the window's block.
+    pub(super) fn download<T: ArrowNativeType>(&self, from: Window<'_>) -> Result<Vec<T>> {
+        let (driver, mut words) =
+            (self.engine.driver(), vec![T::default(); from.len / size_of::<T>()]);
+        let span = Span {
+            host: words.as_mut_ptr() as usize,
+            device: from.address,
+            len: size_of_val(&*words),
+        };
         if span.len > 0 {
             // SAFETY: the window keeps its block, and the stream is drained before `words` can go.
             unsafe { driver.copy(Direction::Download, span, self.stream) }

@@ -68,10 +68,10 @@ impl MatrixOptions {
 /// A clone shares the memory. No method copies data, calls the device or blocks.
 #[derive(Clone, Debug)]
 pub struct DeviceMatrix {
-    values: DeviceColumn,
-    rows: usize,
-    columns: usize,
-    order: MatrixOrder,
+    pub(crate) values: DeviceColumn,
+    pub(crate) rows: usize,
+    pub(crate) columns: usize,
+    pub(crate) order: MatrixOrder,
 }
 
 impl DeviceMatrix {

@@ -13,6 +13,9 @@ mod fill;
 mod job;
 mod kernels;
 mod matrix;
+mod ordering;
+mod peers;
+mod sparse;
 mod streams;
 mod tables;
 mod take;
@@ -26,6 +29,7 @@ use std::sync::Arc;
 
 pub(crate) use cast::Exactness;
 pub use matrix::{DeviceMatrix, MatrixOptions, MatrixOrder};
+pub use sparse::{DeviceSparseMatrix, SparseFormat};
 pub(crate) use uses::Uses;
 pub use value::FillValue;
 pub(crate) use writable::{Values, values_of};

@@ -2,20 +2,36 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{FieldRef, Schema, SchemaRef};
+use arrow_schema::{Field, FieldRef, Schema, SchemaRef};
 
 use super::bitmaps::check_mask;
 use super::concat::starts;
 use super::kernels::{Integers, MarkRows, Query, RankRows};
 use super::take::{Choice, integers_of};
 use super::{Compute, Job};
-use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Kept, Resident, Tabular};
+use crate::column::{
+    DeviceBatch, DeviceColumn, DeviceTable, Kept, Resident, Tabular, check_chunk_types,
+};
 use crate::completion::Role;
 use crate::error::{Error, Result};
 
 impl Compute {
     pub(crate) fn contiguous(&self, table: &DeviceTable) -> Result<DeviceBatch> {
         self.run(table.all_columns(), |job| job.join(table.schema(), table.batches()))
+    }
+
+    /// A copy of the rows, and of no more than they reach, even if they are in one piece.
+    pub(crate) fn copy_rows(&self, column: &DeviceColumn) -> Result<DeviceColumn> {
+        self.copy_chunks(vec![column.clone()])
+    }
+
+    pub(super) fn copy_chunks(&self, chunks: Vec<DeviceColumn>) -> Result<DeviceColumn> {
+        check_chunk_types(chunks.iter().map(DeviceColumn::data_type))?;
+        let field = Field::new("", chunks[0].data_type().clone(), true);
+        // SAFETY: the chunks are inputs, and of that type.
+        self.run(&chunks, |job| {
+            Ok(unsafe { job.concat([(&field, chunks.clone())])? }.swap_remove(0))
+        })
     }
 
     /// The same rows without the bytes that they do not reach, if it has small slices with many.

@@ -111,7 +111,12 @@ impl Job<'_> {
         let len = if column.is_trusted() { 0 } else { ends.len() as u64 };
         // SAFETY: it reads the ends' own rows.
         unsafe {
-            self.launch(CheckAscending { ends: integers_of(ends, ends.data_type()), len, fault })?
+            self.launch(CheckAscending {
+                ends: integers_of(ends, ends.data_type()),
+                len,
+                least_step: 1,
+                fault,
+            })?
         };
         Ok(fault)
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::Device;
 use crate::compute::Compute;
-use crate::driver::{self, DeviceSelector, SharedDriver};
+use crate::driver::{self, DeviceSelector, SharedDriver, Supply};
 use crate::error::{Error, Result};
 use crate::memory::Accountant;
 use crate::settings::{Settings, Sizes};
@@ -33,6 +33,7 @@ pub struct DeviceBuilder {
     streams: Option<usize>,
     threads: Option<usize>,
     packing: Option<bool>,
+    is_unified: bool,
     staging_bytes: Option<usize>,
     pinned_budget: Option<usize>,
     host_budget: Option<usize>,
@@ -71,6 +72,16 @@ impl DeviceBuilder {
     /// the GPU with blocks that run long, holds that transfer up until one of them ends.
     pub fn packing(self, packing: bool) -> Self {
         Self { packing: Some(packing), ..self }
+    }
+
+    /// Whether columns lie in unified memory, whose pages move to whichever side touches them, so that
+    /// [`Device::lend_to_host`] works on a GPU. The default is no. Giving such memory back to the
+    /// driver waits for all work on the GPU.
+    ///
+    /// It refuses more than the GPU has free, unless you set [`DeviceBuilder::device_budget`] higher
+    /// than that. Then pages are evicted as needed, which is slow and has been seen to hang GPUs.
+    pub fn unified(self, is_unified: bool) -> Self {
+        Self { is_unified, ..self }
     }
 
     /// The most that the staging ring may take, at least 64 KiB. By default it takes 8 MiB a
@@ -166,6 +177,9 @@ impl DeviceBuilder {
         let ring = RingShape::new(threads, staging, &sizes);
 
         let driver = self.open_driver()?;
+        // Unified pages that are on the host would leave the GPU looking free for ever.
+        let all_memory =
+            if self.is_unified { driver.free_bytes()? } else { driver.info().total_memory() };
         let has_link = driver.info().selector() != DeviceSelector::Host;
         let mut settings = Settings {
             streams,
@@ -174,7 +188,7 @@ impl DeviceBuilder {
             staging_bytes: ring.bytes(),
             pinned_budget,
             host_budget,
-            device_budget: self.device_budget.unwrap_or(driver.info().total_memory()),
+            device_budget: self.device_budget.unwrap_or(all_memory),
             device_cache: self.device_cache.unwrap_or(64 * MIB),
             idle_time: self.idle_time.unwrap_or(Duration::from_secs(60)),
             memory_limit,
@@ -184,7 +198,10 @@ impl DeviceBuilder {
     }
 
     fn open_driver(&self) -> Result<SharedDriver> {
-        let driver = driver::open(self.device, self.device_budget)?;
+        let driver = driver::open(
+            self.device,
+            Supply { budget: self.device_budget, is_unified: self.is_unified },
+        )?;
         #[cfg(feature = "testing")]
         if let Some(strict) = &self.strict {
             return Ok(strict.wrap(driver));

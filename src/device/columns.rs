@@ -1,7 +1,6 @@
 //! New memory on the device, and columns made of it.
 
 use std::ffi::c_void;
-use std::sync::Arc;
 
 use arrow_buffer::ArrowNativeType;
 use arrow_schema::DataType;
@@ -9,8 +8,7 @@ use arrow_schema::DataType;
 use cudarc::driver::{CudaSlice, DevicePtr};
 
 use super::Device;
-use crate::column::{DeviceBuffer, DeviceColumn, Node};
-use crate::completion::Fence;
+use crate::column::{DeviceBuffer, DeviceColumn, Node, check_nesting};
 use crate::error::Result;
 
 impl Device {
@@ -71,23 +69,14 @@ impl Device {
         if bytes == 0 {
             return Ok(DeviceBuffer::EMPTY);
         }
-        let driver = self.engine.driver();
         // SAFETY: the caller's promise.
-        let stream =
-            ready_on.map(|stream| unsafe { driver.borrow_stream(stream as usize) }).transpose()?;
-        let written = stream.map(|stream| Fence::record(driver, &stream)).transpose()?;
-        let block = Arc::new(self.engine.pools.device.adopt(address, bytes, Box::new(owner))?);
-        written.inspect(|fence| block.written_until(fence));
-        Ok(DeviceBuffer::new(&block, 0, bytes))
+        self.compute.adopt(address, bytes, unsafe { self.end_of(ready_on)? }.as_ref(), owner)
     }
 
     /// Starts a column of any layout, from buffers that were allocated, adopted or taken from other
     /// columns.
     pub fn column_builder(&self, data_type: DataType, len: usize) -> ColumnBuilder<'_> {
-        let (validity, buffers, children) = Default::default();
-        let node =
-            Node { data_type, len, offset: 0, null_count: None, validity, buffers, children };
-        ColumnBuilder { device: self, node }
+        ColumnBuilder { device: self, node: Node::bare(data_type, len) }
     }
 }
 
@@ -133,6 +122,7 @@ impl ColumnBuilder<'_> {
     /// [`InvalidArray`](crate::Error::InvalidArray), [`NestingTooDeep`](crate::Error::NestingTooDeep)
     /// and [`WrongDevice`](crate::Error::WrongDevice).
     pub fn build(self) -> Result<DeviceColumn> {
-        self.device.compute.assemble(self.node)
+        check_nesting(&self.node.data_type, "")?;
+        self.device.compute.assemble(self.node, "")
     }
 }

@@ -44,19 +44,20 @@ impl Device {
     }
 
     /// Starts a loan to this thread on the host device, whose views are slices: a kernel's CPU twin
-    /// can be tested without a GPU. It neither allocates nor waits.
+    /// can be tested without a GPU. It also lends a GPU's [unified](crate::DeviceBuilder::unified)
+    /// memory, though not what that device has adopted. It neither allocates nor waits.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] on a GPU.
+    /// [`Error::InvalidArgument`] on any other GPU.
     pub fn lend_to_host(&self) -> Result<Loan<'_, OnHost>> {
         self.engine.health().check()?;
-        match self.info().selector() {
-            // SAFETY: that device's memory is the host's.
-            DeviceSelector::Host => Ok(unsafe { Loan::new(&self.compute, None) }),
-            gpu => Err(Error::invalid_argument(format!(
-                "the host cannot read the memory of {gpu}; use `lend`"
-            ))),
+        if self.info().is_gpu() && !self.info().is_unified() {
+            let gpu = self.info().selector();
+            let reason = format!("the host cannot read the memory of {gpu}; use `lend`");
+            return Err(Error::invalid_argument(reason));
         }
+        // SAFETY: the host can read that device's own memory.
+        Ok(unsafe { Loan::new(&self.compute, None) })
     }
 
     /// Blocks until the kernels that write these columns are done, pinframe's and those of ended

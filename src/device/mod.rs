@@ -3,12 +3,15 @@
 mod builder;
 mod c_stream;
 mod columns;
+mod exchange;
 mod futures;
 mod glue;
 mod lend;
+mod places;
 #[cfg(feature = "polars")]
 mod polars;
 mod reshape;
+mod sparse;
 mod statistics;
 mod streams;
 mod transfer_stream;
@@ -119,6 +122,17 @@ impl Device {
     /// [`SchemaMismatch`](crate::Error::SchemaMismatch) among batches, or a driver's failure.
     pub fn upload<S: Upload + ?Sized>(&self, source: &S) -> Result<S::Resident> {
         self.engine.wait(self.start_upload(|via| source.send(via))?)
+    }
+
+    /// Like [`Device::upload`], but it returns once the driver has all the copies, which is at once for
+    /// pinned memory. Whatever then uses the result is ordered after them, so a kernel or another
+    /// library can queue its work meanwhile.
+    ///
+    /// It does not pack, and its pinned buffers do not make way for other transfers. Where those
+    /// matter, use [`Device::upload_async`].
+    pub fn enqueue_upload<S: Upload + ?Sized>(&self, source: &S) -> Result<S::Resident> {
+        let device = self.on_terms(Terms { role: Role::Enqueuer, ..self.engine.terms.clone() });
+        self.engine.leave_in_flight(device.start_upload(|via| source.send(via))?)
     }
 
     /// Like [`Device::upload`], but batches land as one batch, or arrays as one column, with one

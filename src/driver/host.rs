@@ -11,8 +11,8 @@ use std::thread::JoinHandle;
 use parking_lot::Mutex;
 
 use super::{
-    DeviceInfo, DeviceSelector, Direction, Driver, EventId, Launch, Memory, Span, StreamId,
-    out_of_memory,
+    DeviceInfo, DeviceSelector, Direction, Driver, EventId, Launch, Memory, Peer, Span, StreamId,
+    Supply, out_of_memory,
 };
 use crate::error::{Error, Result};
 use crate::system::{HUGE_PAGE, Heap, Mapping, memory_limit, spawn_thread};
@@ -73,13 +73,14 @@ impl Pool {
 }
 
 impl Host {
-    pub(super) fn new(fallback_reason: Option<Error>) -> Self {
+    pub(super) fn new(fallback_reason: Option<Error>, supply: Supply) -> Self {
         let info = DeviceInfo {
             selector: DeviceSelector::Host,
             name: "host".into(),
             total_memory: memory_limit() / 4,
             pci_bus_id: None,
             cuda_version: None,
+            is_unified: supply.is_unified,
             fallback_reason,
         };
         Self {
@@ -158,6 +159,37 @@ impl Driver for Host {
         let marker = self.mark(stream)?;
         self.events.lock().insert(event.0, marker);
         Ok(())
+    }
+
+    /// A consumer of ordinary memory has no queue, and pinframe's own work leaves fences.
+    fn record_all(&self, _event: &EventId) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn borrow_event(&self, _handle: usize) -> Result<EventId> {
+        Err(Error::invalid_argument("the host device cannot wait for a CUDA event"))
+    }
+
+    fn as_peer(&self) -> Peer {
+        Peer::Host
+    }
+
+    fn reach(&self, peer: &Peer) -> bool {
+        matches!(peer, Peer::Host)
+    }
+
+    unsafe fn copy_from_peer(
+        &self,
+        _peer: &Peer,
+        from: u64,
+        to: u64,
+        len: usize,
+        stream: &StreamId,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise, and both sides are ordinary memory.
+        unsafe {
+            self.copy(Direction::Upload, Span { host: from as usize, device: to, len }, stream)
+        }
     }
 
     fn stream_wait(&self, stream: &StreamId, event: &EventId) -> Result<()> {
@@ -242,20 +274,6 @@ impl Driver for Host {
                 lost.get_or_init(|| Error::DeviceLost { call: "a kernel", code: 719, name });
             }
         })
-    }
-
-    #[cfg(feature = "bench")]
-    unsafe fn copy_on_device(
-        &self,
-        from: u64,
-        to: u64,
-        len: usize,
-        stream: &StreamId,
-    ) -> Result<()> {
-        // SAFETY: the caller's promise, and both sides are ordinary memory.
-        unsafe {
-            self.copy(Direction::Upload, Span { host: from as usize, device: to, len }, stream)
-        }
     }
 
     unsafe fn fill(&self, address: u64, len: usize, byte: u8, stream: &StreamId) -> Result<()> {

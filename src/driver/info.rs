@@ -63,7 +63,7 @@ impl fmt::Display for DeviceSelector {
     }
 }
 
-/// Facts about an open device. Reading them neither allocates nor blocks.
+/// Facts about a device. Reading them neither allocates nor blocks.
 #[derive(Clone, Debug)]
 pub struct DeviceInfo {
     pub(super) selector: DeviceSelector,
@@ -71,6 +71,7 @@ pub struct DeviceInfo {
     pub(super) total_memory: usize,
     pub(super) pci_bus_id: Option<String>,
     pub(super) cuda_version: Option<(u32, u32)>,
+    pub(super) is_unified: bool,
     pub(super) fallback_reason: Option<Error>,
 }
 
@@ -83,6 +84,11 @@ impl DeviceInfo {
     /// Whether this is a GPU, rather than the host device.
     pub fn is_gpu(&self) -> bool {
         self.selector != DeviceSelector::Host
+    }
+
+    /// Whether it was built with [unified](crate::DeviceBuilder::unified) memory.
+    pub fn is_unified(&self) -> bool {
+        self.is_unified
     }
 
     /// The product's name, such as `NVIDIA H200`.

@@ -73,6 +73,25 @@ impl StreamId {
 #[derive(Debug)]
 pub(crate) struct EventId(usize);
 
+impl EventId {
+    pub(crate) fn handle(&self) -> usize {
+        self.0
+    }
+}
+
+/// What another driver needs to know in order to read this one's memory.
+pub(crate) enum Peer {
+    Host,
+    Cuda { ordinal: u32, context: usize, pool: usize },
+}
+
+/// The memory that a driver is to allocate.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Supply {
+    pub(crate) budget: Option<usize>,
+    pub(crate) is_unified: bool,
+}
+
 /// A device with CUDA's semantics: work on one stream runs in order, later, and streams are
 /// ordered against each other only through events. Any call may stall.
 pub(crate) trait Driver: Send + Sync {
@@ -97,6 +116,13 @@ pub(crate) trait Driver: Send + Sync {
     unsafe fn destroy_event(&self, event: &EventId);
     /// Makes the event stand for the work now queued on the stream.
     fn record(&self, event: &EventId, stream: &StreamId) -> Result<()>;
+    /// Makes it stand for the work now queued by anyone, or else waits for that.
+    fn record_all(&self, event: &EventId) -> Result<()>;
+    /// Names an event of the application's.
+    ///
+    /// # Safety
+    /// `handle` must be a `CUevent` that stays live for as long as the name is used.
+    unsafe fn borrow_event(&self, handle: usize) -> Result<EventId>;
     /// Holds back the stream's later work until the event's work is done.
     fn stream_wait(&self, stream: &StreamId, event: &EventId) -> Result<()>;
     /// Blocks until the event's work is done.
@@ -116,6 +142,31 @@ pub(crate) trait Driver: Send + Sync {
     /// The device's bytes that nobody holds.
     fn free_bytes(&self) -> Result<usize>;
 
+    /// Queues a move of unified memory's pages.
+    fn prefetch(&self, _address: u64, _len: usize, _: Direction, _: &StreamId) -> Result<()> {
+        Ok(())
+    }
+
+    fn as_peer(&self) -> Peer;
+    /// Whether it can copy straight from the peer's memory, having arranged that where it can.
+    fn reach(&self, peer: &Peer) -> bool;
+    /// Queues a copy from a peer that it reaches, which may be itself.
+    ///
+    /// # Safety
+    /// As for [`Driver::copy`].
+    unsafe fn copy_from_peer(
+        &self,
+        peer: &Peer,
+        from: u64,
+        to: u64,
+        len: usize,
+        stream: &StreamId,
+    ) -> Result<()>;
+
+    /// Whether the byte is one that the host should not simply read.
+    fn is_on_device(&self, _address: u64) -> Result<bool> {
+        Ok(false)
+    }
     /// Refuses foreign memory that it can tell is not this device's.
     fn admit_foreign(&self, _memory: Range<u64>) -> Result<()> {
         Ok(())
@@ -160,18 +211,6 @@ pub(crate) trait Driver: Send + Sync {
     /// The argument must be the kernel's. Until it is done, all that it reads or writes must stay
     /// valid, and free of other writers.
     unsafe fn launch(&self, launch: &Launch<'_>, stream: &StreamId) -> Result<()>;
-    /// Queues a copy within the device.
-    ///
-    /// # Safety
-    /// As for [`Driver::copy`].
-    #[cfg(feature = "bench")]
-    unsafe fn copy_on_device(
-        &self,
-        from: u64,
-        to: u64,
-        len: usize,
-        stream: &StreamId,
-    ) -> Result<()>;
     /// Queues a pause.
     #[cfg(feature = "testing")]
     fn pause(&self, duration: std::time::Duration, stream: &StreamId) -> Result<()>;
@@ -186,18 +225,26 @@ pub(crate) trait Driver: Send + Sync {
 /// Opens the selected device. Only `Auto` falls back to the host, and only where no driver starts
 /// or it sees no GPU. A GPU that it sees but cannot open is an error. A GPU's pool gets a limit to
 /// suit the budget, if there is one.
-pub(crate) fn open(selector: DeviceSelector, budget: Option<usize>) -> Result<SharedDriver> {
+pub(crate) fn open(selector: DeviceSelector, supply: Supply) -> Result<SharedDriver> {
     check_first_process()?;
     Ok(match selector.or_environment()? {
-        DeviceSelector::Cuda(ordinal) => Arc::new(cuda::Cuda::open(ordinal, budget)?),
-        DeviceSelector::Host => Arc::new(host::Host::new(None)),
-        DeviceSelector::Auto => match cuda::Cuda::open(0, budget) {
+        DeviceSelector::Cuda(ordinal) => Arc::new(cuda::Cuda::open(ordinal, supply)?),
+        DeviceSelector::Host => Arc::new(host::Host::new(None, supply)),
+        DeviceSelector::Auto => match cuda::Cuda::open(0, supply) {
             Err(reason @ (Error::NoDriver { .. } | Error::NoSuchDevice { .. })) => {
-                Arc::new(host::Host::new(Some(reason)))
+                Arc::new(host::Host::new(Some(reason), supply))
             }
             opened => Arc::new(opened?),
         },
     })
+}
+
+pub(crate) fn list() -> Result<Vec<DeviceInfo>> {
+    check_first_process()?;
+    match cuda::list() {
+        Err(Error::NoDriver { .. }) => Ok(Vec::new()),
+        listed => listed,
+    }
 }
 
 fn out_of_memory(call: &'static str) -> Error {

@@ -2,29 +2,19 @@
 //!
 //! arrow-rs has a reader, but it refuses the Null columns that Polars exports.
 
-use std::ffi::{CStr, c_int, c_void};
-use std::sync::Arc;
+use std::ffi::{CStr, c_char, c_int};
+use std::{io, ptr};
 
 use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi_and_data_type};
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use arrow_array::{RecordBatch, RecordBatchOptions, StructArray};
-use arrow_schema::{ArrowError, DataType, Schema, SchemaRef};
+use arrow_schema::{ArrowError, DataType, SchemaRef};
 
-use crate::column::{Layout, check_nesting};
-use crate::error::Result;
+use super::c_device::{ArrowArray, read_schema};
+use crate::column::Layout;
+use crate::error::{Error, Result};
 
 type Callback<Out> = unsafe extern "C" fn(*mut FFI_ArrowArrayStream, *mut Out) -> c_int;
-
-/// The start of the interface's `ArrowArray`, whose fields arrow-rs keeps private.
-#[repr(C)]
-struct ArrayHeader {
-    length_nulls_and_offset: [i64; 3],
-    n_buffers: i64,
-    n_children: i64,
-    buffers: *mut *const c_void,
-    children: *mut *mut ArrayHeader,
-    dictionary: *mut ArrayHeader,
-}
 
 /// # Safety
 /// The stream's batches must be valid Arrow of its schema.
@@ -36,9 +26,7 @@ pub(crate) unsafe fn read_c_stream(
     else {
         return Err(ArrowError::CDataInterface("the stream is already released".into()).into());
     };
-    let schema =
-        Arc::new(Schema::try_from(&call(&mut stream, get_schema, FFI_ArrowSchema::empty())?)?);
-    schema.fields().iter().try_for_each(|field| check_nesting(field.data_type(), field.name()))?;
+    let schema = read_schema(&call(&mut stream, get_schema, FFI_ArrowSchema::empty())?)?;
     let row_type = DataType::Struct(schema.fields().clone());
     let mut batches = Vec::new();
     loop {
@@ -69,19 +57,28 @@ fn call<Out>(
         return Ok(out);
     }
     // SAFETY: the last call failed, so this one is allowed, and gives null or a C string.
-    let text = stream.get_last_error().and_then(|last_error| unsafe {
-        let text = last_error(stream);
-        (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
-    });
-    let text = text.unwrap_or_else(|| std::io::Error::from_raw_os_error(code).to_string());
-    Err(ArrowError::CDataInterface(format!("the stream failed: {text}")).into())
+    unsafe {
+        let text = stream.get_last_error().map_or(ptr::null(), |last_error| last_error(stream));
+        Err(stream_failure(code, text))
+    }
+}
+
+/// # Safety
+/// `text` must be null or a C string.
+pub(super) unsafe fn stream_failure(code: c_int, text: *const c_char) -> Error {
+    let text = match text.is_null() {
+        true => io::Error::from_raw_os_error(code).to_string(),
+        // SAFETY: the caller's promise.
+        false => unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned(),
+    };
+    ArrowError::CDataInterface(format!("the stream failed: {text}")).into()
 }
 
 /// The format gives a Null array no buffers, and Polars gives it an unused one.
 ///
 /// # Safety
 /// `array` must be null or a live array of that type, which nothing else is using.
-unsafe fn hide_buffers_of_nulls(array: *mut ArrayHeader, data_type: &DataType) {
+unsafe fn hide_buffers_of_nulls(array: *mut ArrowArray, data_type: &DataType) {
     // SAFETY: the caller's promise, which covers the children and the dictionary.
     unsafe {
         let (Some(array), Some(layout)) = (array.as_mut(), Layout::of(data_type)) else { return };

@@ -1,9 +1,14 @@
 //! Other libraries' forms of Arrow data.
 
+pub(crate) mod c_device;
 mod c_stream;
+mod cudf;
+pub(crate) mod dlpack;
 mod loan;
+mod place;
 #[cfg(feature = "polars")]
 pub(crate) mod polars;
 
 pub(crate) use c_stream::read_c_stream;
+pub(crate) use cudf::for_cudf;
 pub use loan::{Borrower, Lent, LentMut, Loan, OnHost, OnStream};

@@ -1,7 +1,9 @@
 //! One piece of device memory, and the queued work that still uses it.
 
 use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
@@ -17,7 +19,15 @@ pub(crate) struct DeviceBlock {
     /// Whether another may take its place without the driver.
     pub(super) is_reusable: bool,
     pub(super) fences: Mutex<Fences>,
+    pub(super) exposure: Exposure,
     pub(super) pool: Arc<Shared>,
+}
+
+/// What other libraries were given of a block. They never say when they are done, so it is for good.
+#[derive(Default)]
+pub(super) struct Exposure {
+    was_exported: AtomicBool,
+    overwritable: Mutex<Vec<Range<u64>>>,
 }
 
 /// A block is written only by its sole holder, so there is one writer at a time.
@@ -43,6 +53,35 @@ impl DeviceBlock {
 
     pub(crate) fn is_foreign(&self) -> bool {
         self.owner.is_some()
+    }
+
+    pub(crate) fn note_export(&self) {
+        self.exposure.was_exported.store(true, Ordering::SeqCst);
+    }
+
+    pub(crate) fn was_exported(&self) -> bool {
+        self.exposure.was_exported.load(Ordering::SeqCst)
+    }
+
+    /// For an exported block. Ranges that meet become one.
+    pub(crate) fn note_overwritable(&self, mut bytes: Range<u64>) {
+        let mut ranges = self.exposure.overwritable.lock();
+        let first = ranges.partition_point(|range| range.end < bytes.start);
+        let last = ranges.partition_point(|range| range.start <= bytes.end);
+        for range in ranges.drain(first..last) {
+            bytes = bytes.start.min(range.start)..bytes.end.max(range.end);
+        }
+        ranges.insert(first, bytes);
+    }
+
+    pub(crate) fn is_overwritable(&self, bytes: Range<u64>) -> bool {
+        // A forked child may take no lock.
+        self.was_exported()
+            && (self.pool.birth.is_inherited() || {
+                let ranges = self.exposure.overwritable.lock();
+                let next = ranges.get(ranges.partition_point(|range| range.end <= bytes.start));
+                next.is_some_and(|range| range.start < bytes.end)
+            })
     }
 
     /// What a reader must wait for.
@@ -83,6 +122,7 @@ impl Drop for DeviceBlock {
         let leftover = Leftover { address, len, owner, is_reusable: self.is_reusable, fences };
         match self.pool.birth.is_inherited() {
             true => mem::forget(leftover),
+            false if self.was_exported() => self.pool.update(|books| books.exported.push(leftover)),
             false => self.pool.update(|books| books.take_back(leftover)),
         }
     }

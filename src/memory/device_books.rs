@@ -59,6 +59,9 @@ pub(super) struct Books {
     pub(super) floor: usize,
     /// Foreign blocks whose owners are not dropped yet.
     pub(super) foreign: usize,
+    /// Dropped blocks that another library's work may still use, and that have no fence for it yet.
+    /// They count as used.
+    pub(super) exported: Vec<Leftover>,
     /// Dropped blocks that queued work may still use, under the fence that each waits for next.
     /// They count as used.
     lingering: BTreeMap<u64, (Arc<Fence>, Vec<Leftover>)>,
@@ -96,7 +99,7 @@ impl Books {
     }
 
     pub(super) fn has_lingering(&self) -> bool {
-        !self.lingering.is_empty()
+        !self.lingering.is_empty() || !self.exported.is_empty()
     }
 
     /// The oldest first.

@@ -25,6 +25,8 @@ pub(crate) struct DevicePool {
     allocations_on_stream: AtomicU64,
     /// Held while freeing, so that an allocation never overtakes a free that is under way.
     freeing: Mutex<()>,
+    /// Held while exported blocks get their fence, so that nobody misses them meanwhile.
+    fencing: Mutex<()>,
     /// Held while owners are dropped, so that a second caller returns only once they are.
     dropping_owners: ReentrantMutex<()>,
     /// What the driver's pool held after the last trim, which another would not lessen.
@@ -55,6 +57,7 @@ impl DevicePool {
             stream: Stream::new(driver)?,
             allocations_on_stream: AtomicU64::new(0),
             freeing: Mutex::default(),
+            fencing: Mutex::default(),
             dropping_owners: ReentrantMutex::default(),
             untrimmable: AtomicUsize::new(0),
             cache: settings.device_cache,
@@ -158,7 +161,23 @@ impl DevicePool {
 
     /// Asks which dropped blocks' work is done.
     pub(super) fn collect(&self) {
+        self.fence_exported();
         self.collect_oldest(usize::MAX);
+    }
+
+    /// A consumer sends no event back, so its blocks wait for all the work that the device has now.
+    fn fence_exported(&self) {
+        let _fencing = self.fencing.lock();
+        let mut blocks = mem::take(&mut self.shared.books.lock().exported);
+        if blocks.is_empty() {
+            return;
+        }
+        match Fence::record_all(&self.driver) {
+            Ok(fence) => blocks.iter_mut().for_each(|block| block.fences.push(fence.clone())),
+            Err(Error::DeviceLost { .. }) => {}
+            Err(_) => return self.shared.books.lock().exported.append(&mut blocks),
+        }
+        self.shared.update(|books| blocks.into_iter().for_each(|block| books.take_back(block)));
     }
 
     /// Asks only as long as one of this many oldest fences has passed.
@@ -220,7 +239,7 @@ impl DevicePool {
     }
 
     pub(crate) fn usage(&self) -> MemoryUsage {
-        self.collect();
+        self.collect_oldest(usize::MAX);
         let held = self.driver.pool_bytes().unwrap_or(0);
         self.shared.books.lock().used.usage(held, self.shared.budget)
     }
@@ -277,6 +296,7 @@ impl DevicePool {
     /// Waits for some of the work on dropped blocks, if those could make up what is missing. To its
     /// user that memory is free, so refusing would be a matter of luck. False if nothing came of it.
     pub(super) fn await_lingering(&self, missing: usize, terms: &Terms) -> Result<bool> {
+        self.fence_exported();
         let held_back = self.shared.books.lock().held_back();
         let Some((fence, _)) = held_back.filter(|&(_, bytes)| bytes >= missing) else {
             return Ok(false);
@@ -316,6 +336,7 @@ impl DevicePool {
             owner,
             is_reusable,
             fences: Mutex::default(),
+            exposure: Default::default(),
             pool: self.shared.clone(),
         }
     }

@@ -1,5 +1,6 @@
 //! The course that each transfer takes: handed over, under way, and landed.
 
+use std::convert::Infallible;
 use std::sync::{Arc, mpsc};
 
 use tracing::field::Empty;
@@ -11,11 +12,13 @@ use super::piece::Piece;
 use super::plan::Size;
 use super::sender::Receipt;
 use super::traffic::{Savings, Tally};
-use crate::completion::{Completion, Role, Ticket};
+use crate::completion::{Completion, Fence, Role, Ticket};
 use crate::driver::{Direction, StreamId};
 use crate::error::{Error, Result};
 use crate::memory::padded;
 use crate::observe::{Operation, operation};
+
+const FEW_PIECES: usize = 6;
 
 /// One transfer while its pieces are handed over.
 pub(super) struct Flight<'engine> {
@@ -28,6 +31,8 @@ pub(super) struct Flight<'engine> {
     bytes: usize,
     /// Asked once an upload has something to pack.
     gpu_has_room: Option<bool>,
+    /// Where the caller is to go on once the driver has every piece, these tell when.
+    receipts: Option<(Receipt, mpsc::Receiver<Infallible>)>,
     tally: Tally,
 }
 
@@ -119,8 +124,10 @@ impl Engine {
             self.senders[direction as usize].note_small();
         }
         let lane = if is_small { self.lanes.lock().pop() } else { None };
-        // A few pieces even of a modest transfer, so that staging and sending overlap.
-        let staged_piece_len = padded(bytes / 6).clamp(self.ring.lane_len(), self.ring.slot_len);
+        // Even a modest transfer has a piece for each thread, and staging and sending overlap.
+        let pieces = if is_small { FEW_PIECES } else { self.threads.max(FEW_PIECES) };
+        let shortest = padded(self.ring.lane_len() * FEW_PIECES / pieces);
+        let staged_piece_len = padded(bytes / pieces).clamp(shortest, self.ring.slot_len);
         let (completion, ticket) = Completion::new(self.terms.cancellation.clone());
         ticket.hold(Arc::new(self.pools.activity.start(direction)));
         let tally = Tally::new(direction);
@@ -132,6 +139,7 @@ impl Engine {
             staged_piece_len,
             bytes,
             gpu_has_room: None,
+            receipts: (self.terms.role == Role::Enqueuer).then(mpsc::channel),
             tally,
         };
 
@@ -149,6 +157,11 @@ impl Engine {
             }),
             Err(error) => Err(completion.wait().err().unwrap_or(error)),
         }
+    }
+
+    /// For an upload whose blocks have [`Flight::fence`]. Nothing of it is left to cancel.
+    pub(crate) fn leave_in_flight<T>(&self, underway: Underway<T>) -> Result<T> {
+        (underway.finish)().inspect(|_| self.counters.success(&underway.tally))
     }
 
     /// Blocks until the transfer has landed.
@@ -182,6 +195,22 @@ impl<'engine> Flight<'engine> {
         self.staged_piece_len
     }
 
+    pub(super) fn returns_early(&self) -> bool {
+        self.engine.terms.role == Role::Enqueuer
+    }
+
+    /// If it returns early, this waits until the driver has every piece, and gives their end.
+    pub(super) fn fence(&mut self) -> Result<Option<Arc<Fence>>> {
+        let Some((own, all_returned)) = self.receipts.take().filter(|_| self.tally.handed_off)
+        else {
+            return Ok(None);
+        };
+        drop(own);
+        let Err(mpsc::RecvError) = all_returned.recv();
+        self.ticket.status()?;
+        self.engine.senders[self.tally.direction as usize].fence().map(Some)
+    }
+
     /// The transfer's bytes, as far as they were known at its start.
     pub(super) fn bytes(&self) -> usize {
         self.bytes
@@ -189,7 +218,8 @@ impl<'engine> Flight<'engine> {
 
     /// The packer, if this transfer is one to pack.
     pub(super) fn packer(&self) -> Option<&'engine Packer> {
-        let is_welcome = !self.is_small && self.gpu_has_room != Some(false);
+        let is_welcome =
+            !self.is_small && !self.returns_early() && self.gpu_has_room != Some(false);
         self.engine.packer.as_ref().filter(|packer| is_welcome && packer.suits(self.bytes))
     }
 
@@ -209,7 +239,7 @@ impl<'engine> Flight<'engine> {
 
     /// Hands pieces over. An error, perhaps an earlier piece's, means that the rest need not follow.
     pub(super) fn send(&mut self, pieces: Vec<Piece>) -> Result<()> {
-        self.dispatch(pieces, None)
+        self.dispatch(pieces, self.receipts.as_ref().map(|(receipt, _)| receipt.clone()))
     }
 
     /// The same, and returns once the driver has the pieces, so that they run while it is stalled.
@@ -221,6 +251,7 @@ impl<'engine> Flight<'engine> {
     }
 
     fn dispatch(&mut self, pieces: Vec<Piece>, receipt: Option<Receipt>) -> Result<()> {
+        let (is_small, returns_early) = (self.is_small, self.returns_early());
         let Self { engine, tally, .. } = self;
         for piece in &pieces {
             let path =
@@ -238,7 +269,7 @@ impl<'engine> Flight<'engine> {
             pieces,
             &self.ticket,
             receipt.as_ref(),
-            self.is_small,
+            |piece| is_small || (returns_early && !piece.is_staged()),
         );
         self.ticket.status()
     }

@@ -12,7 +12,7 @@ use super::piece::Piece;
 use super::plan::{self, Extent};
 use super::source::{BlocksOf, Source};
 use crate::codec::{self, Shape};
-use crate::column::{DeviceBuffer, DeviceColumn, Node};
+use crate::column::{DeviceBuffer, DeviceColumn};
 use crate::driver::{Direction, Span};
 use crate::error::{Error, Result};
 use crate::memory::{ALIGNMENT, Grant, footprint};
@@ -79,6 +79,12 @@ impl Engine {
                 }
                 is_last = advance(&mut description, enough)?;
                 extents = plan::place(description.unsent().iter().map(Source::len), &self.sizes);
+            }
+            if let Some(landed) = flight.fence()? {
+                buffers
+                    .iter()
+                    .filter_map(DeviceBuffer::block)
+                    .for_each(|it| it.written_until(&landed));
             }
             // Built while the bytes travel, and handed out once they have landed.
             let columns =
@@ -163,6 +169,7 @@ impl Engine {
                 unsafe { Piece::staged(span(0, &range), move |slot| cargo.fill(range, slot)) }
             }
         };
+        let direct_len = if flight.returns_early() { usize::MAX } else { self.sizes.direct_piece };
         let mut pieces = Vec::new();
         for (range, stretch) in Stretch::divide(stretches, cargo.extent.len) {
             if let Some(&Stretch { shape, .. }) = stretch {
@@ -174,7 +181,7 @@ impl Engine {
                 pieces.push(unsafe { piece(range).packable(shape, flight.savings(), pack) });
             } else {
                 let middle = pinned.len().clamp(range.start, range.end);
-                let direct = plan::cut(range.start..middle, self.sizes.direct_piece);
+                let direct = plan::cut(range.start..middle, direct_len);
                 let staged = plan::cut(middle..range.end, flight.staged_piece_len());
                 pieces.extend(direct.chain(staged).map(piece));
             }
@@ -202,20 +209,7 @@ impl Engine {
             Outline::New(node) => node,
             Outline::Resident(column) => return column,
         };
-        let buffer = |index: usize| buffers[index].clone();
-        let node = Node {
-            data_type: node.data_type,
-            len: node.len,
-            offset: node.offset,
-            null_count: node.null_count,
-            validity: node.validity.map(buffer),
-            buffers: node.buffers.into_iter().map(buffer).collect(),
-            children: node
-                .children
-                .into_iter()
-                .map(|child| self.resident(child, buffers))
-                .collect(),
-        };
+        let node = node.map(|index| buffers[index].clone(), |child| self.resident(child, buffers));
         // SAFETY: an outline and its sources are a valid array, and nobody sees it before they land.
         unsafe { DeviceColumn::new(node, self.id, true) }
     }

@@ -56,6 +56,14 @@ fn a_case_beside_other_work_ends_with_that_work() {
 }
 
 #[test]
+fn an_export_has_a_latency_and_no_rate() {
+    let row = bench(&["export"]).json();
+    assert!(number(&row["p50_us"]) <= number(&row["p99_us"]));
+    assert!(["gb_per_s", "of_ceiling", "direction"].iter().all(|&field| row[field].is_null()));
+    assert!(!bench(&["export"]).text().contains("NaN"));
+}
+
+#[test]
 fn latency_and_cold_cases_have_fields_of_their_own() {
     let rows = bench(&["tiny-upload", "tall-download-cold"]).args(["--runs", "2"]).json_lines();
     let row = |case| rows.iter().find(|row| row["case"] == case).unwrap();

@@ -28,6 +28,12 @@ pub(crate) struct StreamId(usize);
 
 pub(crate) struct EventId(usize);
 
+impl EventId {
+    pub(crate) fn handle(&self) -> usize {
+        self.0
+    }
+}
+
 pub(crate) struct DeviceInfo;
 
 impl DeviceInfo {
@@ -153,6 +159,10 @@ impl dyn Driver + '_ {
     pub(crate) fn record(&self, event: &EventId, stream: &StreamId) -> Result<()> {
         self.fake().call()?.events[event.0] = Some(stream.0);
         Ok(())
+    }
+
+    pub(crate) fn record_all(&self, _: &EventId) -> Result<()> {
+        unreachable!("no model exports")
     }
 
     pub(crate) fn stream_wait(&self, _: &StreamId, _: &EventId) -> Result<()> {

@@ -67,12 +67,13 @@ impl Kernel for ScanTiles {
     }
 }
 
-/// Reports a run end that is not above the one before it, or above zero.
+/// Reports a value that is not above the one before it, or above zero, by the least step: 1 or 0.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct CheckAscending {
     pub(crate) ends: Integers,
     pub(crate) len: u64,
+    pub(crate) least_step: u64,
     pub(crate) fault: Fault,
 }
 
@@ -85,7 +86,8 @@ impl Kernel for CheckAscending {
 
     fn twin(&self, memory: &Memory) {
         let end = |run| self.ends.at(memory, run) as i64;
-        for run in (0..self.len).filter(|&run| end(run) <= run.checked_sub(1).map_or(0, end)) {
+        let step = |run: u64| i128::from(end(run)) - i128::from(run.checked_sub(1).map_or(0, end));
+        for run in (0..self.len).filter(|&run| step(run) < i128::from(self.least_step)) {
             self.fault.report(memory, run);
         }
     }

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
-use std::{ptr, thread};
+use std::{mem, ptr, thread};
 
 use cudarc::driver::sys;
 
@@ -86,11 +86,7 @@ fn start() -> Result<(c_int, u32)> {
     }
     // cudarc panics on a missing library, and its own probe is absent where an application links
     // CUDA at build time.
-    let loads = |name: &CStr| {
-        // SAFETY: a C string. The handle is never closed, since cudarc is about to load it too.
-        !unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY) }.is_null()
-    };
-    if !loads(c"libcuda.so.1") && !loads(c"libcuda.so") {
+    if library().is_none() {
         return Err(Error::NoDriver { reason: "libcuda.so.1 cannot be loaded".into() });
     }
 
@@ -121,6 +117,58 @@ fn split_version(version: c_int) -> (u32, u32) {
     (version as u32 / 1000, version as u32 % 1000 / 10)
 }
 
+pub(crate) fn list() -> Result<Vec<DeviceInfo>> {
+    let (version, count) = start()?;
+    (0..count).map(|ordinal| Ok(describe(ordinal, version)?.1)).collect()
+}
+
+fn describe(ordinal: u32, version: c_int) -> Result<(sys::CUdevice, DeviceInfo)> {
+    let (mut device, mut total_memory, mut name, mut bus) = (0, 0, [0_u8; 256], [0_u8; 32]);
+    // SAFETY: the driver is started, and each pointer is to a local of the stated size.
+    unsafe {
+        call!(cuDeviceGet(&mut device, ordinal as c_int))?;
+        call!(cuDeviceTotalMem_v2(&mut total_memory, device))?;
+        call!(cuDeviceGetName(name.as_mut_ptr().cast::<c_char>(), 255, device))?;
+        call!(cuDeviceGetPCIBusId(bus.as_mut_ptr().cast::<c_char>(), 31, device))?;
+    }
+    let text = |bytes: &[u8]| {
+        CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned()
+    };
+    let info = DeviceInfo {
+        selector: DeviceSelector::Cuda(ordinal),
+        name: text(&name),
+        total_memory,
+        pci_bus_id: Some(text(&bus)),
+        cuda_version: Some(split_version(version)),
+        is_unified: false,
+        fallback_reason: None,
+    };
+    Ok((device, info))
+}
+
+/// A function of the started driver that not every driver or version of the bindings has.
+///
+/// # Safety
+/// `F` must be a pointer to a function with its signature.
+pub(super) unsafe fn symbol<F: Copy>(name: &CStr) -> Option<F> {
+    // SAFETY: C strings, and the caller's promise.
+    unsafe {
+        let function = libc::dlsym(library()? as *mut _, name.as_ptr());
+        (!function.is_null()).then(|| mem::transmute_copy(&function))
+    }
+}
+
+fn library() -> Option<usize> {
+    static LIBRARY: OnceLock<usize> = OnceLock::new();
+
+    LIBRARY.get().copied().or_else(|| {
+        // SAFETY: a C string. The handle is never closed, since cudarc is about to load it too.
+        let load = |name: &CStr| unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY) } as usize;
+        let handle = [c"libcuda.so.1", c"libcuda.so"].into_iter().map(load).find(|&it| it != 0)?;
+        Some(*LIBRARY.get_or_init(|| handle))
+    })
+}
+
 /// A share of a GPU's primary context, the one that the CUDA runtime and other libraries use.
 pub(super) struct Context {
     device: sys::CUdevice,
@@ -133,27 +181,9 @@ impl Context {
         if ordinal >= count {
             return Err(Error::NoSuchDevice { ordinal, count });
         }
-        let (mut device, mut total_memory, mut handle) = (0, 0, ptr::null_mut());
-        let (mut name, mut bus) = ([0_u8; 256], [0_u8; 32]);
-        // SAFETY: the driver is started, and each pointer is to a local of the stated size.
-        unsafe {
-            call!(cuDeviceGet(&mut device, ordinal as c_int))?;
-            call!(cuDeviceTotalMem_v2(&mut total_memory, device))?;
-            call!(cuDeviceGetName(name.as_mut_ptr().cast::<c_char>(), 255, device))?;
-            call!(cuDeviceGetPCIBusId(bus.as_mut_ptr().cast::<c_char>(), 31, device))?;
-            call!(cuDevicePrimaryCtxRetain(&mut handle, device))?;
-        }
-        let text = |bytes: &[u8]| {
-            CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned()
-        };
-        let info = DeviceInfo {
-            selector: DeviceSelector::Cuda(ordinal),
-            name: text(&name),
-            total_memory,
-            pci_bus_id: Some(text(&bus)),
-            cuda_version: Some(split_version(version)),
-            fallback_reason: None,
-        };
+        let ((device, info), mut handle) = (describe(ordinal, version)?, ptr::null_mut());
+        // SAFETY: the driver is started, and it writes a local.
+        unsafe { call!(cuDevicePrimaryCtxRetain(&mut handle, device))? };
         Ok((Self { device, handle: handle as usize }, info))
     }
 

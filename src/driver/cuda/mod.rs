@@ -4,6 +4,7 @@
 
 mod context;
 mod modules;
+mod unified;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
@@ -13,10 +14,12 @@ use std::sync::Arc;
 
 use cudarc::driver::sys;
 
-use self::context::{Context, call, check};
+pub(super) use self::context::list;
+use self::context::{Context, call, check, symbol};
 use self::modules::Modules;
+use self::unified::Unified;
 use super::{
-    DeviceInfo, DeviceSelector, Direction, Driver, EventId, Launch, Module, Span, StreamId, THREADS,
+    DeviceInfo, Direction, Driver, EventId, Launch, Module, Peer, Span, StreamId, Supply, THREADS,
 };
 use crate::error::{Error, Result};
 
@@ -25,7 +28,10 @@ const POOL_STEP: usize = 32 << 20;
 
 pub(super) struct Cuda {
     modules: Arc<Modules>,
+    ordinal: u32,
     pool: usize,
+    /// Where it is, it serves every allocation in the pool's place.
+    unified: Option<Unified>,
     info: DeviceInfo,
 }
 
@@ -42,14 +48,19 @@ impl EventId {
 }
 
 impl Cuda {
-    pub(super) fn open(ordinal: u32, budget: Option<usize>) -> Result<Self> {
-        let (context, info) = Context::open(ordinal)?;
-        let budget = budget
+    pub(super) fn open(ordinal: u32, supply: Supply) -> Result<Self> {
+        let (context, mut info) = Context::open(ordinal)?;
+        info.is_unified = supply.is_unified;
+        let budget = supply
+            .budget
             .filter(|&budget| budget < info.total_memory && info.cuda_version >= Some((12, 2)));
         // One step to spare, since small allocations do not share theirs with large ones.
         let limit = budget.map_or(0, |budget| budget.next_multiple_of(POOL_STEP) + POOL_STEP);
         let pool = context.with(|| create_pool(ordinal, limit))? as usize;
-        let cuda = Self { modules: Modules::of(context), pool, info };
+        let mut cuda = Self { modules: Modules::of(context), ordinal, pool, unified: None, info };
+        if supply.is_unified {
+            cuda.unified = Some(Unified::new(&cuda, ordinal, supply.budget)?);
+        }
         // By default the pool would empty itself at every wait. `trim` decides that instead.
         let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
         let mut never = u64::MAX;
@@ -66,6 +77,13 @@ impl Cuda {
 
     /// Whether this GPU's kernels can read the byte under this very address.
     fn can_read(&self, address: u64) -> Result<bool> {
+        let (mapped, kind, ordinal) = self.attributes(address)?;
+        let is_host = kind == sys::CUmemorytype::CU_MEMORYTYPE_HOST as u32;
+        Ok(mapped == address && (is_host || ordinal == self.ordinal))
+    }
+
+    /// A byte's address on this GPU, its kind of memory, and its GPU.
+    fn attributes(&self, address: u64) -> Result<(u64, u32, u32)> {
         use sys::CUpointer_attribute::*;
         let mut wanted = [
             CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
@@ -79,8 +97,7 @@ impl Cuda {
         self.with(|| unsafe {
             call!(cuPointerGetAttributes(3, wanted.as_mut_ptr(), answers.as_mut_ptr(), address))
         })?;
-        let is_host = kind == sys::CUmemorytype::CU_MEMORYTYPE_HOST as u32;
-        Ok(mapped == address && (is_host || self.info.selector == DeviceSelector::Cuda(ordinal)))
+        Ok((mapped, kind, ordinal))
     }
 
     fn pool(&self) -> sys::CUmemoryPool {
@@ -109,6 +126,7 @@ fn create_pool(ordinal: u32, limit: usize) -> Result<sys::CUmemoryPool> {
 
 impl Drop for Cuda {
     fn drop(&mut self) {
+        let _ = self.unified.as_ref().map(|unified| unified.trim(self, 0));
         // SAFETY: the pool is live, and the driver keeps it until its last free has run.
         let _ = self.with(|| unsafe { call!(cuMemPoolDestroy(self.pool())) });
     }
@@ -175,6 +193,77 @@ impl Driver for Cuda {
         self.with(|| unsafe { call!(cuEventRecord(event.raw(), stream.raw())) })
     }
 
+    fn record_all(&self, event: &EventId) -> Result<()> {
+        type Record = unsafe extern "C" fn(sys::CUcontext, sys::CUevent) -> sys::CUresult;
+        // SAFETY: that is its signature since it came with CUDA 12.5, and both are live.
+        self.with(|| unsafe {
+            match symbol::<Record>(c"cuCtxRecordEvent") {
+                Some(it) => {
+                    check("cuCtxRecordEvent", it(self.modules.context.handle(), event.raw()))
+                }
+                None => call!(cuCtxSynchronize()),
+            }
+        })
+    }
+
+    unsafe fn borrow_event(&self, handle: usize) -> Result<EventId> {
+        match handle {
+            0 => Err(Error::invalid_argument("an event's handle is null")),
+            _ => Ok(EventId(handle)),
+        }
+    }
+
+    fn prefetch(&self, address: u64, len: usize, to: Direction, stream: &StreamId) -> Result<()> {
+        self.unified.as_ref().map_or(Ok(()), |it| it.prefetch(self, address, len, to, stream))
+    }
+
+    fn as_peer(&self) -> Peer {
+        let context = self.modules.context.handle() as usize;
+        Peer::Cuda { ordinal: self.ordinal, context, pool: self.pool }
+    }
+
+    /// Opening the peer's pool, rather than its context, changes nothing for the rest of the process.
+    fn reach(&self, peer: &Peer) -> bool {
+        let &Peer::Cuda { ordinal, pool, .. } = peer else { return false };
+        let (own, mut can) = (self.ordinal as c_int, 0);
+        // A location and its rights, which every version lays out as three `int`s.
+        let access = [
+            sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as c_int,
+            own,
+            sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE as c_int,
+        ];
+        // SAFETY: the peer's pool is live, and each pointer is to a local.
+        let open = || unsafe {
+            call!(cuDeviceCanAccessPeer(&mut can, own, ordinal as c_int))?;
+            Ok(can != 0 && call!(cuMemPoolSetAccess(pool as _, access.as_ptr().cast(), 1)).is_ok())
+        };
+        ordinal == self.ordinal || self.with(open).unwrap_or(false)
+    }
+
+    unsafe fn copy_from_peer(
+        &self,
+        peer: &Peer,
+        from: u64,
+        to: u64,
+        len: usize,
+        stream: &StreamId,
+    ) -> Result<()> {
+        let (own, stream) = (self.modules.context.handle(), stream.raw());
+        // SAFETY: the caller's promise.
+        self.with(|| unsafe {
+            match *peer {
+                Peer::Cuda { context, .. } if context != own as usize => {
+                    call!(cuMemcpyPeerAsync(to, own, from, context as _, len, stream))
+                }
+                _ => call!(cuMemcpyDtoDAsync_v2(to, from, len, stream)),
+            }
+        })
+    }
+
+    fn is_on_device(&self, address: u64) -> Result<bool> {
+        Ok(self.attributes(address)?.1 == sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u32)
+    }
+
     fn stream_wait(&self, stream: &StreamId, event: &EventId) -> Result<()> {
         // SAFETY: both are live.
         self.with(|| unsafe { call!(cuStreamWaitEvent(stream.raw(), event.raw(), 0)) })
@@ -194,6 +283,9 @@ impl Driver for Cuda {
     }
 
     fn allocate(&self, len: usize, stream: &StreamId) -> Result<u64> {
+        if let Some(unified) = &self.unified {
+            return unified.allocate(self, len, stream);
+        }
         let mut address = 0;
         // SAFETY: the pool and the stream are live, and it writes a local.
         self.with(|| unsafe {
@@ -202,17 +294,26 @@ impl Driver for Cuda {
         Ok(address)
     }
 
-    unsafe fn free(&self, address: u64, _len: usize, stream: &StreamId) -> Result<()> {
+    unsafe fn free(&self, address: u64, len: usize, stream: &StreamId) -> Result<()> {
+        if let Some(unified) = &self.unified {
+            return self.synchronize(stream).map(|()| unified.give_back(address, len));
+        }
         // SAFETY: the caller's promise.
         self.with(|| unsafe { call!(cuMemFreeAsync(address, stream.raw())) })
     }
 
     fn trim(&self, keep: usize) -> Result<()> {
+        if let Some(unified) = &self.unified {
+            return unified.trim(self, keep);
+        }
         // SAFETY: the pool is live, and only unused memory goes.
         self.with(|| unsafe { call!(cuMemPoolTrimTo(self.pool(), keep)) })
     }
 
     fn pool_bytes(&self) -> Result<usize> {
+        if let Some(unified) = &self.unified {
+            return Ok(unified.bytes());
+        }
         let reserved = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
         let mut bytes = 0_u64;
         // SAFETY: the pool is live, and this attribute is a `u64`.
@@ -320,18 +421,6 @@ impl Driver for Cuda {
                 ptr::null_mut()
             ))
         })
-    }
-
-    #[cfg(feature = "bench")]
-    unsafe fn copy_on_device(
-        &self,
-        from: u64,
-        to: u64,
-        len: usize,
-        stream: &StreamId,
-    ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        self.with(|| unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, len, stream.raw())) })
     }
 
     unsafe fn fill(&self, address: u64, len: usize, byte: u8, stream: &StreamId) -> Result<()> {

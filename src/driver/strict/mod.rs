@@ -55,6 +55,12 @@ pub enum Call {
     QueryEvent,
     /// Loading a kernel as a device opens.
     Load,
+    /// Arranging to copy straight from another device.
+    ReachPeer,
+    /// Queueing a copy from another device.
+    CopyFromPeer,
+    /// Queueing a move of unified memory.
+    Prefetch,
 }
 
 /// How an injected failure looks.

@@ -11,7 +11,8 @@ use parking_lot::{Mutex, MutexGuard};
 use super::rules::Clock;
 use super::{Call, State};
 use crate::driver::{
-    Access, DeviceInfo, Direction, Driver, EventId, Launch, Module, SharedDriver, Span, StreamId,
+    Access, DeviceInfo, Direction, Driver, EventId, Launch, Module, Peer, SharedDriver, Span,
+    StreamId,
 };
 use crate::error::{Error, Result};
 
@@ -28,6 +29,20 @@ impl Wrapper {
     fn admit(&self, call: Call) -> Result<MutexGuard<'_, State>> {
         let mut state = self.state.lock();
         state.admit(call).map(|()| state)
+    }
+
+    /// Admits a call that uses this range of the device.
+    fn touch(
+        &self,
+        call: Call,
+        address: u64,
+        len: usize,
+        stream: &StreamId,
+    ) -> Result<MutexGuard<'_, State>> {
+        let mut state = self.admit(call)?;
+        let now = state.rules.step(stream.0);
+        let verdict = state.rules.touch(address, len, &now);
+        state.enforce(verdict).map(|()| state)
     }
 
     /// A lost GPU runs nothing more. The driver underneath is healthy, so for the same effect a
@@ -94,6 +109,46 @@ impl Driver for Wrapper {
         let work = state.rules.step(stream.0);
         state.rules.events.insert(event.0, work);
         self.driver.record(event, stream)
+    }
+
+    fn record_all(&self, event: &EventId) -> Result<()> {
+        drop(self.admit(Call::Record)?);
+        self.driver.record_all(event)
+    }
+
+    unsafe fn borrow_event(&self, handle: usize) -> Result<EventId> {
+        // SAFETY: the caller's promise.
+        unsafe { self.driver.borrow_event(handle) }
+    }
+
+    fn prefetch(&self, address: u64, len: usize, to: Direction, stream: &StreamId) -> Result<()> {
+        let _in_order = self.touch(Call::Prefetch, address, len, stream)?;
+        self.driver.prefetch(address, len, to, stream)
+    }
+
+    fn as_peer(&self) -> Peer {
+        self.driver.as_peer()
+    }
+
+    fn reach(&self, peer: &Peer) -> bool {
+        self.admit(Call::ReachPeer).is_ok() && self.driver.reach(peer)
+    }
+
+    unsafe fn copy_from_peer(
+        &self,
+        peer: &Peer,
+        from: u64,
+        to: u64,
+        len: usize,
+        stream: &StreamId,
+    ) -> Result<()> {
+        let _in_order = self.touch(Call::CopyFromPeer, to, len, stream)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.driver.copy_from_peer(peer, from, to, len, stream) }
+    }
+
+    fn is_on_device(&self, address: u64) -> Result<bool> {
+        self.driver.is_on_device(address)
     }
 
     fn stream_wait(&self, stream: &StreamId, event: &EventId) -> Result<()> {
@@ -233,23 +288,8 @@ impl Driver for Wrapper {
         unsafe { self.driver.launch(launch, stream) }
     }
 
-    #[cfg(feature = "bench")]
-    unsafe fn copy_on_device(
-        &self,
-        from: u64,
-        to: u64,
-        len: usize,
-        stream: &StreamId,
-    ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.driver.copy_on_device(from, to, len, stream) }
-    }
-
     unsafe fn fill(&self, address: u64, len: usize, byte: u8, stream: &StreamId) -> Result<()> {
-        let mut state = self.admit(Call::Fill)?;
-        let now = state.rules.step(stream.0);
-        let verdict = state.rules.touch(address, len, &now);
-        state.enforce(verdict)?;
+        let _in_order = self.touch(Call::Fill, address, len, stream)?;
         // SAFETY: the caller's promise.
         unsafe { self.driver.fill(address, len, byte, stream) }
     }

@@ -69,7 +69,7 @@ pub struct Loan<'a, On: Borrower> {
 
 impl<'a, On: Borrower> Loan<'a, On> {
     /// # Safety
-    /// Without a stream, the device's memory must be the host's. With one, `On` must be
+    /// Without a stream, the host must be able to use the device's own memory. With one, `On` must be
     /// [`OnStream`], and the stream must outlive the loan.
     pub(crate) unsafe fn new(compute: &'a Compute, stream: Option<StreamId>) -> Self {
         Self { compute, stream, uses: RefCell::default(), _marker: PhantomData }
@@ -187,6 +187,12 @@ impl<'a, On: Borrower> Loan<'a, On> {
     fn hold<T>(&self, window: Window<'_>, access: Access) -> Result<usize> {
         self.compute.engine.health().check()?;
         let Some(block) = window.block else { return Ok(0) };
+        if self.stream.is_none()
+            && block.is_foreign()
+            && self.compute.engine.driver().info().is_gpu()
+        {
+            return Err(Error::invalid_argument("the host cannot read a GPU's adopted memory"));
+        }
         if !window.address.is_multiple_of(align_of::<T>() as u64) {
             let reason =
                 format!("{:#x} is not aligned for {}", window.address, std::any::type_name::<T>());

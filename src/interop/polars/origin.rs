@@ -22,17 +22,18 @@ pub(super) fn origin_of(column: &Column) -> Origin {
 impl Facts {
     /// Those of a column that has kept at least this much.
     pub(super) fn of(column: &DeviceColumn, kept: Kept) -> Option<&Self> {
-        column.origin.as_ref().filter(|origin| origin.kept >= kept)?.about.downcast_ref()
+        column.origin.as_ref().filter(|_| column.kept() >= kept)?.about.downcast_ref()
     }
 
     /// Polars trusts this flag. A user can put batches together in any way, so it holds only for
     /// those of one upload in their own order.
     pub(super) fn sortedness(chunks: &[&DeviceColumn]) -> IsSorted {
-        let follows = |one: &DeviceColumn, next: &DeviceColumn| match (&one.origin, &next.origin) {
+        let follows = |one: &DeviceColumn, later: &DeviceColumn| match (&one.origin, &later.origin)
+        {
             (Some(one), Some(next)) => {
                 Arc::ptr_eq(&one.about, &next.about)
                     && one.batch < next.batch
-                    && next.kept == Kept::Order
+                    && later.kept() == Kept::Order
             }
             _ => false,
         };

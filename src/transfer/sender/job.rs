@@ -1,10 +1,11 @@
 //! A piece on its way through a sender.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use super::Receipt;
-use crate::completion::Ticket;
+use crate::completion::{Fence, Ticket};
 use crate::error::{Error, Result};
 use crate::system::thread_time;
 use crate::transfer::piece::Piece;
@@ -14,6 +15,8 @@ use crate::transfer::ring::Slot;
 pub(super) struct Job {
     pub(super) piece: Piece,
     pub(super) is_small: bool,
+    /// Whether it came with a receipt, so that more may soon be asked of the sender.
+    pub(super) has_caller_ahead: bool,
     pub(super) slot: Option<Slot>,
     pub(super) receipt: Option<Receipt>,
     pub(super) ticket: Ticket,
@@ -23,6 +26,7 @@ pub(super) enum Message {
     #[expect(clippy::vec_box, reason = "the queues keep the boxes")]
     New(Vec<Box<Job>>),
     Staged(Box<Job>, Result<Effort>),
+    Fence(mpsc::Sender<Result<Arc<Fence>>>),
     Stop,
 }
 
@@ -41,7 +45,15 @@ impl Job {
         receipt: Option<Receipt>,
         is_small: bool,
     ) -> Box<Self> {
-        Box::new(Self { piece, is_small, slot: None, receipt, ticket: ticket.split() })
+        let has_caller_ahead = receipt.is_some();
+        Box::new(Self {
+            piece,
+            is_small,
+            has_caller_ahead,
+            slot: None,
+            receipt,
+            ticket: ticket.split(),
+        })
     }
 
     /// The host's work on the piece. Only one that could be packed is timed.

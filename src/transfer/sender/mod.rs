@@ -15,9 +15,9 @@ use self::pump::Pump;
 use super::packer::GpuRest;
 use super::piece::Piece;
 use super::ring::Slot;
-use crate::completion::{Health, Ticket};
+use crate::completion::{Fence, Health, Ticket};
 use crate::driver::{Direction, SharedDriver};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::memory::DevicePool;
 use crate::settings::{Settings, Sizes};
 use crate::system::{Workers, spawn_thread};
@@ -90,16 +90,26 @@ impl Sender {
         Passing(&self.gauges)
     }
 
-    /// Hands pieces over, each with a share of the ticket.
+    /// The end of all the copies that the driver has from this sender.
+    pub(super) fn fence(&self) -> Result<Arc<Fence>> {
+        let (reply, answer) = mpsc::channel();
+        let _ = self.inbox.send(Message::Fence(reply));
+        answer.recv().unwrap_or(Err(Error::Internal { reason: "a sender has stopped" }))
+    }
+
+    /// Hands pieces over, each with a share of the ticket. Those that `pass` count as small.
     pub(super) fn send(
         &self,
         pieces: Vec<Piece>,
         ticket: &Ticket,
         receipt: Option<&Receipt>,
-        is_small: bool,
+        passes: impl Fn(&Piece) -> bool,
     ) {
         self.gauges.queued_bytes.fetch_add(pieces.iter().map(Piece::len).sum(), Ordering::Relaxed);
-        let job = |piece| Job::new(piece, ticket, receipt.cloned(), is_small);
+        let job = |piece| {
+            let is_small = passes(&piece);
+            Job::new(piece, ticket, receipt.cloned(), is_small)
+        };
         // Were the thread gone, the dropped tickets would fail the transfer.
         let _ = self.inbox.send(Message::New(pieces.into_iter().map(job).collect()));
     }

@@ -109,6 +109,7 @@ impl Pump {
                 match message {
                     Message::New(jobs) => jobs.into_iter().for_each(|job| self.accept(job)),
                     Message::Staged(job, outcome) => self.take_back(job, outcome),
+                    Message::Fence(reply) => _ = reply.send(self.copies.fence()),
                     Message::Stop => stopping = true,
                 }
             }
@@ -126,7 +127,9 @@ impl Pump {
         if self.is_device_idle() {
             return messages.recv().ok();
         }
-        if self.packing == 0 {
+        // A caller who is to go on before its copies end must not wait for the oldest of them.
+        let is_upload = self.direction == Direction::Upload;
+        if self.packing == 0 && !self.copies.jobs().any(|job| is_upload && job.has_caller_ahead) {
             let oldest = self.copies.await_oldest()?;
             self.retire(oldest);
             return None;

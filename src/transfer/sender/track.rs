@@ -1,10 +1,12 @@
 //! Streams that take pieces in turn, and the pieces that are queued on them.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::Equipment;
 use super::job::Job;
+use crate::completion::Fence;
 use crate::driver::{Direction, Event, SharedDriver, Stream};
 use crate::error::{Error, Result};
 
@@ -102,6 +104,14 @@ impl Track {
         unsafe { job.piece.enqueue(&**driver, self.direction, job.slot.as_ref(), stream) }
             .and_then(|()| driver.record(done, stream))
             .inspect_err(|_| health.drain(&**driver, stream))
+    }
+
+    pub(super) fn fence(&self) -> Result<Arc<Fence>> {
+        let (driver, first) = (&self.equipment.driver, &self.streams[0].stream);
+        for OrderedStream { stream, order, .. } in &self.streams[1..] {
+            driver.record(order, stream).and_then(|()| driver.stream_wait(first, order))?;
+        }
+        Fence::record(driver, first)
     }
 
     /// Blocks until the oldest piece, if there is any, is done.

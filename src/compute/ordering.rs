@@ -1,0 +1,98 @@
+//! Where pinframe's work and memory meet another library's.
+
+use std::sync::Arc;
+
+use super::Compute;
+use crate::column::{DeviceBuffer, DeviceColumn};
+use crate::completion::Fence;
+use crate::driver::{Direction, StreamId};
+use crate::error::{Error, Result};
+
+impl Compute {
+    /// One fence behind all unfinished writes of these columns, if there are any.
+    pub(crate) fn after_writes<'a>(
+        &self,
+        columns: impl IntoIterator<Item = &'a DeviceColumn>,
+    ) -> Result<Option<Arc<Fence>>> {
+        self.engine.health().check()?;
+        let mut writes = Vec::new();
+        for column in columns {
+            self.engine.check_owns(column)?;
+            column.for_each_buffer(&mut |buffer| writes.extend(buffer.unfinished_write()));
+        }
+        writes.sort_by_key(Arc::as_ptr);
+        writes.dedup_by_key(|write| Arc::as_ptr(write));
+        if writes.len() < 2 {
+            return Ok(writes.pop());
+        }
+        let hold_back = |stream: &_| writes.iter().try_for_each(|write| write.hold_back(stream));
+        self.fence_behind(&writes, hold_back).map(Some)
+    }
+
+    /// A fence that stands for a foreign event as it is now, and may outlive it.
+    ///
+    /// # Safety
+    /// `event` must be a live `CUevent`.
+    pub(crate) unsafe fn after_foreign(&self, event: usize) -> Result<Arc<Fence>> {
+        let driver = self.engine.driver();
+        // SAFETY: the caller's promise.
+        let event = unsafe { driver.borrow_event(event)? };
+        self.fence_behind(&[], |stream| driver.stream_wait(stream, &event))
+    }
+
+    fn fence_behind(
+        &self,
+        awaited: &[Arc<Fence>],
+        hold_back: impl FnOnce(&StreamId) -> Result<()>,
+    ) -> Result<Arc<Fence>> {
+        let driver = self.engine.driver();
+        let stream = self.streams.take(driver, awaited)?;
+        let fence = hold_back(&stream).and_then(|()| Fence::record(driver, &stream));
+        let fence = fence.inspect_err(|error| self.engine.health().note(error))?;
+        self.streams.give_back(stream, Some(fence.clone()));
+        Ok(fence)
+    }
+
+    /// A buffer over `len` bytes of foreign memory, which are written once `ready` has passed.
+    pub(crate) fn adopt(
+        &self,
+        address: u64,
+        len: usize,
+        ready: Option<&Arc<Fence>>,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<DeviceBuffer> {
+        let block = Arc::new(self.engine.pools.device.adopt(address, len, Box::new(owner))?);
+        ready.inspect(|fence| block.written_until(fence));
+        Ok(DeviceBuffer::new(&block, 0, len))
+    }
+
+    /// Blocks for a few bytes of this device's.
+    pub(crate) fn read_back(&self, buffer: &DeviceBuffer) -> Result<Vec<u8>> {
+        buffer.unfinished_write().map_or(Ok(()), |write| self.engine.terms.wait_for(&write))?;
+        self.run([], |job| {
+            job.read(buffer).and_then(|()| job.download(buffer.window(0..buffer.len())))
+        })
+    }
+
+    /// Queues a move of unified memory's pages.
+    pub(crate) fn prefetch<'a>(
+        &self,
+        columns: impl Iterator<Item = &'a DeviceColumn>,
+        direction: Direction,
+    ) -> Result<()> {
+        if !self.engine.driver().info().is_unified() {
+            let remedy = "only unified memory moves by itself; build the device with `unified`";
+            return Err(Error::invalid_argument(remedy));
+        }
+        let columns: Vec<_> = columns.collect();
+        self.run(columns.iter().copied(), |job| {
+            let mut windows = Vec::new();
+            columns.iter().for_each(|it| it.for_each_window(&mut |window| windows.push(window)));
+            windows.retain(|window| window.block.is_some_and(|block| !block.is_foreign()));
+            let driver = job.engine.driver();
+            windows
+                .iter()
+                .try_for_each(|it| driver.prefetch(it.address, it.len, direction, job.stream))
+        })
+    }
+}

@@ -1,0 +1,152 @@
+//! Columns as C structs, each level of which holds its own memory.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+
+use super::{ArrowArray, ArrowDeviceArray};
+use crate::column::{DeviceBatch, DeviceBuffer, DeviceColumn, Layout};
+use crate::completion::Fence;
+use crate::compute::Compute;
+use crate::driver::DeviceSelector;
+use crate::error::Result;
+use crate::interop::place::{CPU, CUDA, CUDA_MANAGED};
+use crate::memory::{PinnedBuffer, Pinning};
+use crate::system::LeakedByChild;
+use crate::transfer::Engine;
+
+/// What one `ArrowArray` points into.
+#[derive(Default)]
+struct Held {
+    addresses: Vec<*const c_void>,
+    /// A consumer may move any of these out, and leave it released.
+    children: Vec<ArrowArray>,
+    child_pointers: Vec<*mut ArrowArray>,
+    buffers: Vec<DeviceBuffer>,
+    unmapped_sizes: Option<Arc<PinnedBuffer<i64>>>,
+    /// The root's event, and the handle that `sync_event` points to.
+    ready: Option<(usize, LeakedByChild<Arc<Fence>>)>,
+}
+
+pub(crate) fn export_column(compute: &Compute, column: &DeviceColumn) -> Result<ArrowDeviceArray> {
+    let ready = readiness(compute, [column])?;
+    Ok(on_device(&compute.engine, array_of(&compute.engine, column)?, ready))
+}
+
+/// A struct array without an offset or nulls, which is all that some consumers heed of one.
+pub(crate) fn export_batch(compute: &Compute, batch: &DeviceBatch) -> Result<ArrowDeviceArray> {
+    let (engine, ready) = (&compute.engine, readiness(compute, batch.columns())?);
+    let children = batch.columns().iter().map(|column| array_of(engine, column));
+    let children = children.collect::<Result<_>>()?;
+    let held = Held { addresses: vec![ptr::null()], children, ..Held::default() };
+    Ok(on_device(engine, held.into_array([batch.num_rows() as i64, 0, 0], false), ready))
+}
+
+/// The host device has no event to give, so there this waits.
+fn readiness<'a>(
+    compute: &Compute,
+    columns: impl IntoIterator<Item = &'a DeviceColumn>,
+) -> Result<Option<Arc<Fence>>> {
+    match compute.after_writes(columns)? {
+        Some(written) if !compute.engine.driver().info().is_gpu() => {
+            compute.engine.terms.wait_for(&written).map(|()| None)
+        }
+        ready => Ok(ready),
+    }
+}
+
+pub(super) fn place_of(engine: &Engine) -> (i32, i64) {
+    let info = engine.driver().info();
+    match info.selector() {
+        DeviceSelector::Cuda(ordinal) if info.is_unified() => (CUDA_MANAGED, ordinal.into()),
+        DeviceSelector::Cuda(ordinal) => (CUDA, ordinal.into()),
+        _ => (CPU, -1),
+    }
+}
+
+fn on_device(engine: &Engine, array: ArrowArray, ready: Option<Arc<Fence>>) -> ArrowDeviceArray {
+    let ((device_type, device_id), held) = (place_of(engine), array.private_data.cast::<Held>());
+    let sync_event = ready.map_or(ptr::null_mut(), |fence| {
+        // SAFETY: the array was just made, with a box of this type that nobody else uses yet.
+        let place = unsafe { &mut (*held).ready };
+        (&raw mut place.insert((fence.handle(), LeakedByChild::new(fence))).0).cast()
+    });
+    ArrowDeviceArray { array, device_id, device_type, sync_event, reserved: [0; 3] }
+}
+
+fn array_of(engine: &Engine, column: &DeviceColumn) -> Result<ArrowArray> {
+    let (layout, mut held) = (column.layout(), Held::default());
+    if layout.has_validity() {
+        held.add(column.validity().unwrap_or(&DeviceBuffer::EMPTY));
+    }
+    column.buffers().iter().for_each(|buffer| held.add(buffer));
+    if let Layout::Views = layout {
+        held.add_sizes(engine, &column.buffers()[1..])?;
+    }
+    let children = column.children().iter().map(|child| array_of(engine, child));
+    held.children = children.collect::<Result<_>>()?;
+    let null_count = match layout {
+        Layout::Null => column.len() as i64,
+        _ => column.null_count().map_or(-1, |count| count as i64),
+    };
+    let counts = [column.len() as i64, null_count, column.offset() as i64];
+    Ok(held.into_array(counts, matches!(layout, Layout::Dictionary { .. })))
+}
+
+impl Held {
+    fn add(&mut self, buffer: &DeviceBuffer) {
+        buffer.block().inspect(|block| block.note_export());
+        self.addresses.push(buffer.address() as *const c_void);
+        self.buffers.push(buffer.clone());
+    }
+
+    /// Some consumers read these on the host and some on the GPU, so they lie in pinned memory.
+    fn add_sizes(&mut self, engine: &Engine, payload: &[DeviceBuffer]) -> Result<()> {
+        let (pool, pinning) = (&engine.pools.host, Pinning::Beside(0));
+        let mut sizes = engine
+            .patiently(|| PinnedBuffer::zeroed(payload.len(), pool, pinning, engine.workers()))?;
+        sizes.iter_mut().zip(payload).for_each(|(size, buffer)| *size = buffer.len() as i64);
+        let (address, len) = (sizes.as_ptr() as u64, size_of_val(&*sizes).max(1));
+        let sizes = Arc::new(sizes);
+        // As a block, they too outlive the consumer's kernels.
+        match engine.pools.device.adopt(address, len, Box::new(sizes.clone())) {
+            Ok(block) => self.add(&DeviceBuffer::new(&Arc::new(block), 0, len)),
+            Err(_) => {
+                self.addresses.push(address as *const c_void);
+                self.unmapped_sizes = Some(sizes);
+            }
+        }
+        Ok(())
+    }
+
+    fn into_array(
+        mut self,
+        [length, null_count, offset]: [i64; 3],
+        has_values: bool,
+    ) -> ArrowArray {
+        let first = self.children.as_mut_ptr();
+        let count = if has_values { 0 } else { self.children.len() };
+        self.child_pointers = (0..count).map(|index| first.wrapping_add(index)).collect();
+        ArrowArray {
+            length,
+            null_count,
+            offset,
+            n_buffers: self.addresses.len() as i64,
+            n_children: count as i64,
+            buffers: self.addresses.as_mut_ptr(),
+            children: self.child_pointers.as_mut_ptr(),
+            dictionary: if has_values { first } else { ptr::null_mut() },
+            release: Some(release),
+            private_data: Box::into_raw(Box::new(self)).cast(),
+        }
+    }
+}
+
+/// It waits for nothing, so any thread may call it.
+unsafe extern "C" fn release(array: *mut ArrowArray) {
+    // SAFETY: the consumer passes a live array of ours, wherever it has moved it, and only once.
+    unsafe {
+        (*array).release = None;
+        drop(Box::from_raw((*array).private_data.cast::<Held>()));
+    }
+}

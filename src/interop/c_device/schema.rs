@@ -1,0 +1,69 @@
+//! Reading a foreign `ArrowSchema`. arrow-rs parses it, but panics at some malformed ones.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::Arc;
+
+use arrow_schema::ffi::FFI_ArrowSchema;
+use arrow_schema::{Field, Schema, SchemaRef};
+
+use super::{malformed, pointers};
+use crate::column::{MAX_NESTING, check_nesting};
+use crate::error::{Error, Result};
+
+/// The interface's struct, whose fields arrow-rs keeps private.
+#[repr(C)]
+struct ArrowSchema {
+    format: *const c_char,
+    name: *const c_char,
+    metadata: *const c_char,
+    flags: i64,
+    n_children: i64,
+    children: *const *const ArrowSchema,
+    dictionary: *const ArrowSchema,
+    release: *const c_void,
+}
+
+pub(crate) fn read_field(schema: &FFI_ArrowSchema) -> Result<Field> {
+    // SAFETY: both are the interface's struct, whose pointers are null or valid.
+    unsafe { check((&raw const *schema).cast(), MAX_NESTING)? };
+    Ok(Field::try_from(schema)?)
+}
+
+pub(crate) fn read_schema(schema: &FFI_ArrowSchema) -> Result<SchemaRef> {
+    // SAFETY: as above.
+    unsafe { check((&raw const *schema).cast(), MAX_NESTING + 1)? };
+    let schema = Schema::try_from(schema)?;
+    schema.fields().iter().try_for_each(|field| check_nesting(field.data_type(), field.name()))?;
+    Ok(Arc::new(schema))
+}
+
+/// # Safety
+/// Each pointer of the schema must be null, or valid as the interface says.
+unsafe fn check(schema: *const ArrowSchema, levels: usize) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let schema = schema.as_ref().filter(|schema| !schema.release.is_null());
+        let schema = schema.ok_or_else(|| malformed("", "a schema is missing or released"))?;
+        let text = |text: *const c_char| (!text.is_null()).then(|| CStr::from_ptr(text).to_str());
+        let name = text(schema.name).unwrap_or(Ok(""));
+        let name = name.map_err(|_| malformed("", "a name is not UTF-8"))?;
+        let Some(Ok(format)) = text(schema.format) else {
+            return Err(malformed(name, "its format is missing, or not UTF-8"));
+        };
+        if levels == 0 {
+            return Err(Error::NestingTooDeep { column: name.into(), limit: MAX_NESTING });
+        }
+        let needed = match format.split(':').next() {
+            Some("+l" | "+L" | "+vl" | "+vL" | "+m" | "+w") => 1,
+            Some("+r") => 2,
+            Some("+s" | "+ud" | "+us") => schema.n_children,
+            _ => 0,
+        };
+        let children = pointers(schema.children, needed).filter(|_| schema.n_children == needed);
+        let children = children.ok_or_else(|| {
+            malformed(name, format_args!("the children of its schema do not fit {format:?}"))
+        })?;
+        let values = (!schema.dictionary.is_null()).then_some(&schema.dictionary);
+        children.iter().chain(values).try_for_each(|&child| check(child, levels - 1))
+    }
+}

@@ -1,0 +1,134 @@
+//! Columns and matrices as tensors on the same memory.
+
+use std::ptr::{self, NonNull};
+
+use arrow_schema::DataType;
+
+use super::{DlpackTensor, MAJOR_VERSION, Managed, READ_ONLY, TYPES, Tensor};
+use crate::column::{DeviceBuffer, DeviceColumn, Layout};
+use crate::compute::{Compute, DeviceMatrix, MatrixOrder};
+use crate::driver::{DeviceSelector, StreamId};
+use crate::error::{Error, Result};
+use crate::interop::place::{CPU, CUDA};
+
+/// What [`Device::export_dlpack`](crate::Device::export_dlpack) takes: a [`DeviceColumn`] or a
+/// [`DeviceMatrix`]. The trait is sealed.
+#[expect(private_bounds, reason = "it seals the trait, and hides its methods")]
+pub trait AsTensor: Dimensions {}
+
+impl AsTensor for DeviceColumn {}
+impl AsTensor for DeviceMatrix {}
+
+pub(crate) trait Dimensions {
+    /// Its values, its leading dimensions, and their order.
+    fn dimensions(&self) -> (&DeviceColumn, Vec<i64>, MatrixOrder);
+}
+
+impl Dimensions for DeviceColumn {
+    fn dimensions(&self) -> (&DeviceColumn, Vec<i64>, MatrixOrder) {
+        (self, vec![self.len() as i64], MatrixOrder::RowMajor)
+    }
+}
+
+impl Dimensions for DeviceMatrix {
+    fn dimensions(&self) -> (&DeviceColumn, Vec<i64>, MatrixOrder) {
+        (self.values(), vec![self.num_rows() as i64, self.num_columns() as i64], self.order())
+    }
+}
+
+/// The struct comes first, so that its address is the box's.
+#[repr(C)]
+struct Held {
+    managed: Managed,
+    shape: Vec<i64>,
+    strides: Vec<i64>,
+    values: DeviceBuffer,
+}
+
+/// Without a stream, this thread waits in the consumer's place.
+pub(crate) fn export_tensor(
+    compute: &Compute,
+    source: &impl AsTensor,
+    consumer: Option<&StreamId>,
+) -> Result<DlpackTensor> {
+    let (column, mut shape, order) = source.dimensions();
+    let column = innermost(compute, column.clone(), &mut shape)?;
+    let found = TYPES.iter().find(|(data_type, ..)| data_type == column.data_type());
+    let &(_, code, bits) = found.ok_or_else(|| no_tensor_of(column.data_type()))?;
+    let width = usize::from(bits / 8);
+    let values = column.buffers()[0].part(column.rows().start * width..column.rows().end * width);
+
+    if let Some(block) = values.block() {
+        // A consumer may ignore the flag and write, so it comes after the readers too.
+        block.note_export();
+        block.note_overwritable(values.address()..values.address() + values.len() as u64);
+        block.uses().iter().try_for_each(|fence| match consumer {
+            Some(stream) => fence.hold_back(stream),
+            None => compute.engine.terms.wait_for(fence),
+        })?;
+    }
+    let strides = match order {
+        MatrixOrder::RowMajor => row_major_strides(&shape),
+        MatrixOrder::ColumnMajor => vec![1, shape[0]],
+    };
+    // Unified memory too goes as CUDA's, which more consumers take.
+    let (device_type, device_id) = match compute.engine.driver().info().selector() {
+        DeviceSelector::Cuda(ordinal) => (CUDA, ordinal as i32),
+        _ => (CPU, 0),
+    };
+    let tensor = Tensor {
+        data: values.address() as *mut _,
+        device_type,
+        device_id,
+        ndim: shape.len() as i32,
+        code,
+        bits,
+        lanes: 1,
+        shape: shape.as_ptr(),
+        strides: strides.as_ptr(),
+        byte_offset: 0,
+    };
+    let (version, manager_ctx) = ([MAJOR_VERSION, 0], ptr::null_mut());
+    let managed = Managed { version, manager_ctx, deleter: Some(delete), flags: READ_ONLY, tensor };
+    let held = Box::leak(Box::new(Held { managed, shape, strides, values }));
+    Ok(DlpackTensor(NonNull::from(held).cast()))
+}
+
+/// The items under any fixed-size lists, each of which is a dimension.
+fn innermost(
+    compute: &Compute,
+    column: DeviceColumn,
+    shape: &mut Vec<i64>,
+) -> Result<DeviceColumn> {
+    let nulls = compute.null_count(&column)?;
+    if nulls > 0 {
+        return Err(Error::invalid_argument(format!(
+            "a tensor has no nulls, and this column has {nulls}; use `fill_null`, or `filter` them out"
+        )));
+    }
+    match (column.layout(), column.child(0)) {
+        (Layout::FixedList(_, size), Some(items)) => {
+            shape.push(size as i64);
+            innermost(compute, items, shape)
+        }
+        _ => Ok(column),
+    }
+}
+
+pub(super) fn row_major_strides(shape: &[i64]) -> Vec<i64> {
+    let after = |axis| shape[axis + 1..].iter().fold(1, |all: i64, &len| all.saturating_mul(len));
+    (0..shape.len()).map(after).collect()
+}
+
+fn no_tensor_of(data_type: &DataType) -> Error {
+    let remedy = match data_type {
+        DataType::Boolean => "Booleans are bits, so use `to_bytes`",
+        _ => "other types go through `export_column`",
+    };
+    Error::wrong_type("", data_type, format!("integers or floats; {remedy}"))
+}
+
+unsafe extern "C" fn delete(managed: *mut Managed) {
+    // SAFETY: the consumer passes the struct that it got, once.
+    drop(unsafe { Box::from_raw(managed.cast::<Held>()) });
+}
