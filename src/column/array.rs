@@ -142,7 +142,7 @@ impl DeviceColumn {
     }
 
     /// Whether another library may have written any of it.
-    fn is_overwritable(&self) -> bool {
+    pub(crate) fn is_overwritable(&self) -> bool {
         let mut is_overwritable = false;
         self.for_each_buffer(&mut |buffer| is_overwritable |= buffer.is_overwritable());
         is_overwritable

@@ -28,8 +28,8 @@ impl Compute {
     pub(super) fn copy_chunks(&self, chunks: Vec<DeviceColumn>) -> Result<DeviceColumn> {
         check_chunk_types(chunks.iter().map(DeviceColumn::data_type))?;
         let field = Field::new("", chunks[0].data_type().clone(), true);
-        // SAFETY: the chunks are inputs, and of that type.
         self.run(&chunks, |job| {
+            // SAFETY: the chunks are inputs, and of that type.
             Ok(unsafe { job.concat([(&field, chunks.clone())])? }.swap_remove(0))
         })
     }

@@ -123,7 +123,8 @@ impl Device {
 /// DLPack 1.x. None of these copies data, except a foreign tensor that is not aligned for its values.
 impl Device {
     /// A matrix, or a column of integers or floats, as a tensor. Each level of fixed-size lists is one
-    /// more dimension. It blocks until all work on the values is done.
+    /// more dimension. It blocks until the kernels that use the values are done. Downloads of them,
+    /// and loans that are still open, are not waited for.
     ///
     /// The tensor is marked read-only, but some consumers write it anyway, and every column on that
     /// memory would see it. So whatever pinframe knew of those bytes is void from here on. The memory

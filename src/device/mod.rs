@@ -124,8 +124,8 @@ impl Device {
         self.engine.wait(self.start_upload(|via| source.send(via))?)
     }
 
-    /// Like [`Device::upload`], but it returns once the driver has all the copies, which is at once for
-    /// pinned memory. Whatever then uses the result is ordered after them, so a kernel or another
+    /// Like [`Device::upload`], but it returns once the driver has all the copies, which for pinned
+    /// memory is at once, unless other uploads or over a dozen unaligned buffers hold it up. Whatever then uses the result is ordered after them, so a kernel or another
     /// library can queue its work meanwhile.
     ///
     /// It does not pack, and its pinned buffers do not make way for other transfers. Where those

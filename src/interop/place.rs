@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 
 pub(super) const CPU: i32 = 1;
 pub(super) const CUDA: i32 = 2;
-const CUDA_HOST: i32 = 3;
+pub(super) const CUDA_HOST: i32 = 3;
 pub(super) const CUDA_MANAGED: i32 = 13;
 
 /// Refuses memory that is not for this device to read.

@@ -58,7 +58,9 @@ impl HostCopies {
     }
 
     pub(super) fn get(&self, window: &Window<'_>) -> Option<&Buffer> {
-        self.0.get(&identity(window)).map(|copy| &copy.bytes)
+        let bytes = window.address..window.address + window.len as u64;
+        let may_be_stale = window.block.is_some_and(|block| block.is_overwritable(bytes));
+        self.0.get(&identity(window)).filter(|_| !may_be_stale).map(|copy| &copy.bytes)
     }
 
     pub(super) fn offer(&mut self, window: &Window<'_>, bytes: &Buffer) {

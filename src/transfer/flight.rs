@@ -207,8 +207,9 @@ impl<'engine> Flight<'engine> {
         };
         drop(own);
         let Err(mpsc::RecvError) = all_returned.recv();
-        self.ticket.status()?;
-        self.engine.senders[self.tally.direction as usize].fence().map(Some)
+        // In this order: a piece that failed returns its receipt before its error is noted.
+        let fence = self.engine.senders[self.tally.direction as usize].fence()?;
+        self.ticket.status().map(|()| Some(fence))
     }
 
     /// The transfer's bytes, as far as they were known at its start.

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use arrow_array::types::Int32Type;
 use arrow_array::{
-    Array, BooleanArray, FixedSizeListArray, Int32Array, RunArray, StringArray, UInt8Array,
+    Array, BooleanArray, DictionaryArray, FixedSizeListArray, Int32Array, RunArray, StringArray,
+    UInt8Array,
 };
 use arrow_schema::{DataType, Field};
 use pinframe::{AsTensor, Device, DeviceColumn, DlpackTensor, Error, MatrixOptions, MatrixOrder};
@@ -193,4 +194,20 @@ fn a_consumer_that_writes_run_ends_cannot_make_a_download_unsound() {
     drop(export(&device, &runs.children()[0], |it| unsafe { *(it.data as *mut i32) = 9 }));
     assert!(!runs.is_trusted() && neighbour.is_trusted());
     assert_refused(device.download(&batch), "column \"c0\" is not valid");
+}
+
+#[test]
+fn a_stream_keeps_no_dictionary_that_a_consumer_may_have_written() {
+    let device = Device::host().unwrap();
+    let keys = DictionaryArray::<Int32Type>::new(counting(1), Arc::new(counting(1 << 16)));
+    let source = batch_of([Arc::new(keys) as _]);
+    let mut uploads = device.upload_stream([&source; 2]).in_flight(1);
+    let first = uploads.next().unwrap().unwrap();
+    let mut downloads = device.download_stream([&first; 2]).in_flight(1);
+    assert_eq!(downloads.next().unwrap().unwrap(), source);
+    let values = &first.columns()[0].children()[0];
+    // SAFETY: the host device's memory is ordinary, and nothing else uses it now.
+    drop(export(&device, values, |it| unsafe { *(it.data as *mut i32) = 9 }));
+    assert_ne!(downloads.next().unwrap().unwrap(), source);
+    assert_eq!(device.download(&uploads.next().unwrap().unwrap()).unwrap(), source);
 }

@@ -14,7 +14,7 @@ use crate::with_device;
 #[test]
 fn a_pinned_batch_is_handed_out_while_none_of_it_has_landed() {
     with_device(standard(), |device, strict| {
-        let source = batch_of((0..4).map(|seed| integers(seed, 20 * MIB)));
+        let source = batch_of((0..24).map(|seed| integers(seed, 3 * MIB)));
         let pinned = device.download(&device.upload(&source).unwrap()).unwrap();
         let held = strict.hold_copies();
         let resident = device.enqueue_upload(&pinned).unwrap();

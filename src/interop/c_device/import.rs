@@ -10,7 +10,7 @@ use crate::column::{DeviceBatch, DeviceBuffer, DeviceColumn, Layout, MAX_PAYLOAD
 use crate::completion::Fence;
 use crate::compute::Compute;
 use crate::error::{Error, Result};
-use crate::interop::place::check_place;
+use crate::interop::place::{CUDA_HOST, check_place};
 
 /// One root array, which its last buffer releases.
 struct Import<'a> {
@@ -182,6 +182,10 @@ impl<'a> Import<'a> {
     unsafe fn sizes(&self, address: u64, count: usize, name: &str) -> Result<Vec<u8>> {
         if address == 0 || self.compute.engine.driver().is_on_device(address)? {
             return self.compute.read_back(&self.buffer(address, Some(8 * count), name)?);
+        }
+        // An array of pinned memory may have them written with the rest.
+        if let Some(ready) = self.ready.as_ref().filter(|_| self.root.device_type == CUDA_HOST) {
+            self.compute.engine.terms.wait_for(ready)?;
         }
         // SAFETY: the caller's promise, and the driver does not know it as the device's.
         Ok(unsafe { std::slice::from_raw_parts(address as *const u8, 8 * count) }.to_vec())

@@ -119,7 +119,7 @@ pub(crate) unsafe fn import_tensor(
             return refuse("is too wide for a fixed-size list; use `import_dlpack_matrix`");
         };
         let item = Field::new_list_field(column.data_type().clone(), false);
-        let len = shape[..axis].iter().product::<i64>() as usize;
+        let len = shape[..axis].iter().fold(1, |all: usize, &len| all.saturating_mul(len as usize));
         let lists = Node::bare(DataType::FixedSizeList(item.into(), size), len);
         column = compute.assemble(Node { children: vec![column], ..lists }, "")?;
     }

@@ -28,7 +28,9 @@ impl Dictionaries {
     }
 
     pub(super) fn next(&self) -> Self {
-        Self { own: Seen::default(), earlier: self.own.clone() }
+        let mut earlier = self.own.clone();
+        earlier.0.retain(|_, (_, it)| !matches!(it, Outline::Resident(it) if it.is_overwritable()));
+        Self { own: Seen::default(), earlier }
     }
 
     /// Replaces each outline by its column on the device, or forgets it where there is none to keep.

@@ -24,6 +24,8 @@ use crate::transfer::rotation::Rotation;
 
 /// Short copies fill the window by their bytes, up to this many.
 const MOST_COPIES: usize = 16;
+/// With those that pass the window.
+const MOST_COPIES_IN_ALL: usize = 256;
 const MOST_KERNELS: usize = 4;
 const KERNEL_STREAMS: usize = 2;
 
@@ -236,8 +238,8 @@ impl Pump {
         let mut moved = false;
         while !self.ready_to_launch.is_empty() {
             let is_unwelcome = self.equipment.gpu_rest.is_on();
-            let most = if self.latest_small.is_some() { 1 } else { usize::MAX };
-            let has_room = self.kernels.has_room() && self.kernels.jobs().count() < most;
+            let most = if self.latest_small.is_some() { 1 } else { MOST_KERNELS };
+            let has_room = self.kernels.len() < most;
             let Some(mut job) = self.ready_to_launch.pop_front_if(|_| has_room || is_unwelcome)
             else {
                 break;
@@ -257,7 +259,7 @@ impl Pump {
 
     fn queue_copies(&mut self) -> bool {
         let mut moved = false;
-        while self.copies.has_room()
+        while self.copies.len() < MOST_COPIES_IN_ALL
             && let Some(job) = self.next_copy()
         {
             moved = true;
@@ -288,7 +290,7 @@ impl Pump {
             0 => bulk().count() >= 2 && bulk().sum::<usize>() >= window,
             _ => bulk().count() >= 1,
         };
-        if is_full {
+        if is_full || bulk().count() >= MOST_COPIES {
             return self.ready_to_copy.pop_small();
         }
         // What the workers turn down must not wait for the link to fall idle.
@@ -302,7 +304,7 @@ impl Pump {
             true => self.waiting[Queue::DirectPackable as usize].pop_last()?,
             false => self.ready_to_copy.pop()?,
         };
-        let longest = yielding_piece.filter(|_| job.ticket.status().is_ok());
+        let longest = yielding_piece.filter(|_| !job.is_small && job.ticket.status().is_ok());
         // SAFETY: the job is ready and keeps its slot, and ends only after the pieces split off it.
         let split = |len| unsafe { job.piece.split_front(len, job.slot.as_ref()) };
         let Some(front) = longest.and_then(split) else { return Some(job) };

@@ -40,7 +40,7 @@ pub(super) struct Retired {
 }
 
 impl Track {
-    /// It holds up to `capacity` pieces at once.
+    /// It has events for `capacity` pieces, and makes more as it needs them.
     pub(super) fn new(
         direction: Direction,
         equipment: &Equipment,
@@ -62,8 +62,8 @@ impl Track {
         })
     }
 
-    pub(super) fn has_room(&self) -> bool {
-        !self.spare_events.is_empty()
+    pub(super) fn len(&self) -> usize {
+        self.in_flight.len()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -78,9 +78,13 @@ impl Track {
         self.in_flight.front().map(|queued| queued.at)
     }
 
-    /// There must be room. After an error, nothing of the job is left on a stream.
+    /// After an error, nothing of the job is left on a stream.
     pub(super) fn enqueue(&mut self, mut job: Box<Job>) -> Result<(), (Box<Job>, Error)> {
-        let done = self.spare_events.pop().expect("a track with room");
+        let done =
+            match self.spare_events.pop().map_or_else(|| Event::new(&self.equipment.driver), Ok) {
+                Ok(done) => done,
+                Err(error) => return Err((job, error)),
+            };
         let stream = self.next_stream;
         self.next_stream = (stream + 1) % self.streams.len();
         let outcome = self.hand_to_driver(&job, stream, &done);
