@@ -92,7 +92,9 @@ fn launch_every_kernel() {
     let mut entries = BTreeSet::new();
     for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels")).unwrap() {
         let path = file.unwrap().path();
-        if path.extension().is_some_and(|extension| extension == "ptx") {
+        // The codecs' own tests hold their kernels to their twins, and the benchmark's computes nothing.
+        let is_elsewhere = ["packing.ptx", "bench.ptx"].iter().any(|name| path.ends_with(name));
+        if path.extension().is_some_and(|extension| extension == "ptx") && !is_elsewhere {
             let ptx = fs::read_to_string(path).unwrap();
             let names = ptx.split(".entry ").skip(1).map(|rest| rest.split('(').next().unwrap());
             entries.extend(names.map(String::from));
