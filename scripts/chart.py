@@ -52,6 +52,7 @@ SECTIONS = {
 REFERENCES = {"ladder/baseline", "ladder/pin-each-call"}
 # The cases in which several transfers share the device. They have a table, and no bar.
 SHARING = ("fair-", "concurrent-", "duplex")
+OWN_TABLES = (*SHARING, "load-")
 # The cases that vary the conditions of packing. They stand only in its tables.
 CONDITIONS = re.compile(r"tall-.*-(\d+-threads|busy-cores|long-kernel)")
 
@@ -291,7 +292,7 @@ def table(caption: str, columns: Columns, rows: Sequence[Row]) -> str:
 def tables(rows: Sequence[Row], peers: Sequence[Row]) -> str:
     found = []
     varied = [row for row in rows if CONDITIONS.fullmatch(row["case"])]
-    alone = [row for row in rows if not row["case"].startswith(SHARING) and row not in varied]
+    alone = [row for row in rows if not row["case"].startswith(OWN_TABLES) and row not in varied]
     for direction in ("download", "upload"):
         if chosen := [row for row in alone if row["direction"] == direction]:
             found.append(table(f"{direction.capitalize()}s", BENCH_COLUMNS, chosen))
@@ -299,6 +300,8 @@ def tables(rows: Sequence[Row], peers: Sequence[Row]) -> str:
         found.append(table("`tall` by threads and beside other work", CONDITIONS_COLUMNS, varied))
     if chosen := [row for row in rows if row["case"].startswith(SHARING)]:
         found.append(table("Transfers that share the device", SHARING_COLUMNS, chosen))
+    if chosen := [row for row in rows if row["case"].startswith("load-")]:
+        found.append(table("Loads of cached files", COMMON_COLUMNS, chosen))
     if chosen := [row for row in rows if row["direction"] is None and row["gb_per_s"]]:
         found.append(table("Reshapes, against a device-to-device copy,", ON_DEVICE_COLUMNS, chosen))
     if chosen := [row for row in rows if row["gb_per_s"] is None]:
