@@ -3,7 +3,9 @@
 #include "common.cuh"
 
 struct Occupy {
+    // It may be null.
     volatile u32* stop;
+    u64 nanoseconds;
 };
 
 INLINE u64 nanoseconds() {
@@ -12,10 +14,11 @@ INLINE u64 nanoseconds() {
     return now;
 }
 
-// Computes until it is stopped, or for five seconds.
+// Each block computes until it is stopped, or its time is up.
 KERNEL(occupy, Occupy) {
     u32 state = threadIdx.x;
-    for (u64 give_up = nanoseconds() + 5'000'000'000; !*a.stop && nanoseconds() < give_up;)
+    u64 give_up = nanoseconds() + a.nanoseconds;
+    while (!(a.stop && *a.stop) && nanoseconds() < give_up)
         for (u32 i = 0; i < 1000; i++) state = state * state + 1;
-    if (state == 0) a.stop[1] = state;
+    if (state == 0 && a.stop) a.stop[1] = state;
 }

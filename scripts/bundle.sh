@@ -16,7 +16,7 @@ Writes dist/pinframe-bundle.tar.xz. On the GPU host, whose glibc must be no olde
   --without PROGRAM   Leave out a test binary or an example, which the step test then reports as
                       skipped. Each that holds Polars takes about 7 MiB: examples/polars,
                       examples/kernel, tests/polars, and tests/unit-bin, the command's unit tests.
-  PINFRAME_TEST_DATA  A folder whose arrow/ and parquet/ travel too, for the conformance tests
+  PINFRAME_TEST_DATA  A folder that travels too, for the conformance and readers tests
 END
 }
 
@@ -52,8 +52,8 @@ mkdir -p "$bundle"/{bin,benches,debug,examples,tests}
 
 if [[ -n ${PINFRAME_TEST_DATA:-} ]]; then
     mkdir "$bundle/test-data"
-    cp -RL "$PINFRAME_TEST_DATA"/{arrow,parquet} "$bundle/test-data" ||
-        fail "PINFRAME_TEST_DATA must hold arrow/ and parquet/"
+    cp -RL "$PINFRAME_TEST_DATA"/* "$bundle/test-data" ||
+        fail "PINFRAME_TEST_DATA must be a folder of files"
     chmod -R u+w "$bundle/test-data"
 fi
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
@@ -93,7 +93,8 @@ if $with_criterion; then
     collect benches '.target.kind == ["bench"]' bench --no-run --package pinframe-benches
 fi
 cp -R datasets scripts/run-bundle.sh LICENSE-* "$bundle"
-cp benches/peers.py "$bundle/benches"
+cp benches/*.py "$bundle/benches"
+cp -R tests/readers "$bundle"
 { git describe --always --dirty 2>/dev/null || echo unknown; } >"$bundle/REVISION"
 
 mkdir -p dist

@@ -14,7 +14,8 @@ Steps, by default all but criterion:
   sanitize   compute-sanitizer's memcheck on a selection of the tests, a short soak and two round
              trips, and its memcheck and racecheck on the kernels
   bench      pinframe doctor, then pinframe bench into bench.jsonl
-  peers      PyTorch and CuPy into peers.jsonl
+  peers      PyTorch and CuPy into peers.jsonl, and other loaders on bench's files into
+             load-peers.jsonl
   criterion  The criterion benches
 
   --output FOLDER  Where the results and each step's STEP.log go [default: results]
@@ -58,7 +59,7 @@ SANITIZED_EXCHANGE=(
     devices::random_slices
     sparse::random_matrices
 )
-GPU_EXAMPLES=(examples/kernel)
+GPU_EXAMPLES=(examples/kernel examples/out_of_core)
 
 misuse() {
     echo "run-bundle.sh: $*" >&2
@@ -93,6 +94,10 @@ export PINFRAME_ROOT=$root PINFRAME_BIN=$root/bin/pinframe
 [[ ! -x debug/pinframe ]] || PINFRAME_BIN=$root/debug/pinframe
 [[ ! -d test-data ]] || export PINFRAME_TEST_DATA=$root/test-data
 PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
+
+# The load cases write their files here, and the peers read them.
+files=$(mktemp -d) || exit 1
+trap 'rm -rf "$files"' EXIT
 
 # check LABEL COMMAND...
 # Appends the command's output to the step's log, or its standard output to $results if that is
@@ -151,10 +156,15 @@ step_test() {
             check "$binary" "$binary"
         fi
     done
+    if python3 -c 'import h5py, pyarrow' 2>/dev/null; then
+        check readers python3 -m unittest discover readers
+    else
+        skip readers "it needs h5py and pyarrow"
+    fi
     while read -r binary; do
         skip "$binary" "the bundle was made without it"
     done <OMITTED
-    grep '^test result' "$log"
+    grep -E '^(test result|Ran )' "$log"
 }
 
 # expect_tests BINARY FILTER...
@@ -223,6 +233,7 @@ step_sanitize() {
     sanitize memcheck "kernels loans" tests/kernels loans:: --skip a_forgotten_loan
     sanitize_tests memcheck kernels untrusted::
     sanitize_tests memcheck exchange "${SANITIZED_EXCHANGE[@]}"
+    sanitize_tests memcheck loading choices:: spilling::
     sanitize_tests memcheck compute "${SANITIZED_COMPUTE[@]}"
     grep -E '^test result|(ERROR|LEAK|RACECHECK) SUMMARY' "$log"
 }
@@ -232,14 +243,17 @@ step_bench() {
     read -ra names <<<"$cases"
     : >"$figures"
     check doctor bin/pinframe doctor
-    results=$figures check cases bin/pinframe bench --json ${scale:+--scale "$scale"} "${names[@]}"
+    results=$figures check cases bin/pinframe bench --json --files "$files" \
+        ${scale:+--scale "$scale"} "${names[@]}"
 }
 
 step_peers() {
     local figures=$output/peers.jsonl
     : >"$figures"
+    : >"$output/load-peers.jsonl"
     results=$figures check cases \
         python3 benches/peers.py --device "$PINFRAME_DEVICE" ${scale:+--scale "$scale"}
+    results=$output/load-peers.jsonl check loads python3 benches/load_peers.py "$files"
 }
 
 step_criterion() {

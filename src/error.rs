@@ -1,5 +1,6 @@
 //! What can go wrong, with the numbers that matter.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -36,6 +37,26 @@ pub enum ErrorKind {
     Unavailable,
     /// A bug ended the call. Others may still work.
     Bug,
+}
+
+/// What is wrong with the file of an [`Error::BadFile`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FileFault {
+    /// There is none at that path.
+    NotFound,
+    /// The operating system would not read it.
+    Unreadable,
+    /// It ends too soon.
+    CutOff,
+    /// Its contents break its format's rules.
+    Corrupt,
+    /// It is another kind of file, or uses what pinframe does not read.
+    Unsupported,
+    /// A part of it claims more than a quarter of the memory that the process may use.
+    TooLarge,
+    /// It lacks what was chosen of it, or differs from the other files.
+    Mismatch,
 }
 
 /// Why a call failed. A failed call leaks nothing and leaves its input as it was.
@@ -235,6 +256,26 @@ pub enum Error {
     /// The [`Transfer`](crate::Transfer) that this call belongs to was dropped.
     #[non_exhaustive]
     Cancelled,
+    /// A file cannot be loaded.
+    #[non_exhaustive]
+    BadFile {
+        /// The path, as it was given.
+        path: PathBuf,
+        /// The kind of cause.
+        fault: FileFault,
+        /// The cause in words.
+        reason: String,
+    },
+    /// A dataset is too large to load whole. It can still be loaded in batches.
+    #[non_exhaustive]
+    DoesNotFit {
+        /// The least device memory that the load needs, in bytes.
+        needed: usize,
+        /// Bytes that were to be had.
+        free: usize,
+        /// The device's budget.
+        budget: usize,
+    },
     /// A source of batches failed.
     Arrow(Arc<ArrowError>),
     /// The operating system refused something, such as a thread.
@@ -260,6 +301,7 @@ impl Error {
             Self::OutOfMemory { can_fit: true, .. } | Self::Driver { .. } | Self::System { .. } => {
                 ErrorKind::Retry
             }
+            Self::DoesNotFit { needed, budget, .. } if needed <= budget => ErrorKind::Retry,
             Self::Cancelled => ErrorKind::Cancelled,
             Self::DeviceLost { .. } | Self::Forked => ErrorKind::DeviceLost,
             Self::NoDriver { .. } | Self::NoSuchDevice { .. } => ErrorKind::Unavailable,
@@ -282,6 +324,8 @@ impl Error {
             | Self::InvalidArgument { .. }
             | Self::WrongDevice
             | Self::InvalidSetting { .. }
+            | Self::BadFile { .. }
+            | Self::DoesNotFit { .. }
             | Self::Arrow(_) => ErrorKind::BadInput,
         }
     }
@@ -392,6 +436,12 @@ impl fmt::Display for Error {
                 "a forked child can use no device once its parent has opened one; fork earlier, or spawn",
             ),
             Self::Cancelled => f.write_str("the call was cancelled"),
+            Self::BadFile { path, reason, .. } => write!(f, "{}: {reason}", path.display()),
+            Self::DoesNotFit { needed, free, budget } => write!(
+                f,
+                "the dataset does not fit the device: it needs at least {needed} bytes, {free} free, \
+                 budget {budget}; use `load_batches`"
+            ),
             Self::Arrow(error) => error.fmt(f),
             Self::System { action, source } => write!(f, "cannot {action}: {source}"),
             Self::Internal { reason } => write!(f, "bug in pinframe: {reason}"),

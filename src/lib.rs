@@ -23,6 +23,7 @@
 //! | Feature | Adds |
 //! | --- | --- |
 //! | `polars` | Transfers of Polars frames and series |
+//! | `ipc`, `parquet`, `npy`, `hdf5` | Those files, for a [`Loader`] |
 //! | `metrics`, `nvtx` | Reports to the `metrics` facade, and ranges for Nsight Systems |
 //! | `testing` | A strict driver that counts calls and injects failures |
 
@@ -38,6 +39,7 @@ pub mod bench;
 #[doc = include_str!("../docs/data.md")]
 #[doc = include_str!("../docs/interop.md")]
 #[doc = include_str!("../docs/kernels.md")]
+#[doc = include_str!("../docs/loading.md")]
 #[doc = include_str!("../docs/packing.md")]
 #[doc = include_str!("../docs/services.md")]
 struct Manual;
@@ -50,6 +52,7 @@ mod device;
 mod driver;
 mod error;
 mod interop;
+mod io;
 mod memory;
 mod observe;
 mod settings;
@@ -65,14 +68,17 @@ pub use completion::{Transfer, WhenShort};
 pub use compute::{
     DeviceMatrix, DeviceSparseMatrix, FillValue, MatrixOptions, MatrixOrder, SparseFormat,
 };
-pub use device::{ColumnBuilder, Concat, Device, DeviceBuilder, Statistics, TransferStream};
+pub use device::{
+    ColumnBuilder, Concat, Device, DeviceBuilder, InUse, Spillable, Statistics, TransferStream,
+};
 pub use driver::{DeviceInfo, DeviceSelector};
-pub use error::{Error, ErrorKind, MemoryKind, Result};
+pub use error::{Error, ErrorKind, FileFault, MemoryKind, Result};
 pub use interop::c_device::{ArrowDeviceArray, ArrowDeviceArrayStream, ImportedStream};
 pub use interop::dlpack::{AsTensor, DlpackTensor};
 #[cfg(feature = "polars")]
 pub use interop::polars::{DownloadPolars, UploadPolars};
 pub use interop::{Borrower, Lent, LentMut, Loan, OnHost, OnStream};
+pub use io::{Dataset, FileFormat, LoadOptions, LoadStream, Loader};
 pub use memory::{Accountant, MemoryUsage, PinnedBuffer};
 #[cfg(feature = "polars")]
 pub use polars;

@@ -1,10 +1,13 @@
 //! The command line's grammar.
 
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::path::PathBuf;
 
+use bytesize::ByteSize;
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, Subcommand, ValueEnum};
+use pinframe::arrow_schema::DataType;
 use pinframe::{Device, DeviceBuilder, DeviceSelector};
 
 /// Moves Arrow columns to a GPU and back, and measures how fast.
@@ -21,6 +24,8 @@ pub(crate) struct Args {
 pub(crate) enum Command {
     /// Upload a file, download it, compare, and print the rates
     Roundtrip(RoundtripArgs),
+    /// Stream files of any size through the device, within a budget
+    Load(LoadArgs),
     /// Run benchmark cases beside the ceiling and the baseline
     Bench(BenchArgs),
     /// Describe this machine, measure its ceilings, and say what to change
@@ -62,8 +67,11 @@ impl Options {
 
 #[derive(clap::Args)]
 pub(crate) struct RoundtripArgs {
-    /// An Arrow IPC file, an Arrow IPC stream or a Parquet file
+    /// An Arrow IPC, Parquet, NumPy or HDF5 file
     pub(crate) file: PathBuf,
+    /// The HDF5 dataset, or a group of equally long ones [default: the only one]
+    #[arg(long, value_name = "PATH")]
+    pub(crate) dataset: Option<String>,
     /// Write what came back as an Arrow IPC file, or a stream if OUT ends in .arrows
     #[arg(long, short, value_name = "OUT")]
     pub(crate) output: Option<PathBuf>,
@@ -79,6 +87,37 @@ pub(crate) enum Via {
 }
 
 #[derive(clap::Args)]
+pub(crate) struct LoadArgs {
+    /// Arrow IPC, Parquet, NumPy or HDF5 files, whose rows follow each other
+    #[arg(value_name = "FILE", required = true)]
+    pub(crate) files: Vec<PathBuf>,
+    /// The most device memory to use, such as 1GiB or 500MB [default: most of it]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub(crate) budget: Option<usize>,
+    /// The HDF5 dataset, or a group of equally long ones [default: the only one]
+    #[arg(long, value_name = "PATH")]
+    pub(crate) dataset: Option<String>,
+    /// Only this column; repeat it for more
+    #[arg(long = "column", value_name = "NAME")]
+    pub(crate) columns: Option<Vec<String>>,
+    /// Only these rows, such as 100..200 or ..1000
+    #[arg(long, value_name = "RANGE", value_parser = range)]
+    pub(crate) rows: Option<Range<usize>>,
+    /// Only this block of an HDF5 dataset, such as ..100,8..16
+    #[arg(long, value_name = "RANGES", value_delimiter = ',', value_parser = range)]
+    pub(crate) block: Option<Vec<Range<usize>>>,
+    /// Change a number type, such as Int64=Int32, and fail if a value would change
+    #[arg(long, value_name = "FROM=TO", value_parser = cast)]
+    pub(crate) cast: Vec<(DataType, DataType)>,
+    /// Change a number type, such as Float64=Float32, even where values change
+    #[arg(long, value_name = "FROM=TO", value_parser = cast)]
+    pub(crate) cast_lossy: Vec<(DataType, DataType)>,
+    /// Download each batch into an Arrow IPC file, or a stream if OUT ends in .arrows
+    #[arg(long, short, value_name = "OUT")]
+    pub(crate) output: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
 pub(crate) struct BenchArgs {
     /// The cases to run, which --list names [default: all]
     #[arg(value_name = "CASE", value_parser = case_names(), hide_possible_values = true)]
@@ -89,6 +128,9 @@ pub(crate) struct BenchArgs {
     /// Timed runs of each case
     #[arg(long, value_name = "N", default_value = "5", value_parser = count)]
     pub(crate) runs: NonZeroUsize,
+    /// Write the load cases' files in this folder, and keep them [default: a temporary one]
+    #[arg(long, value_name = "FOLDER")]
+    pub(crate) files: Option<PathBuf>,
     /// Name the cases and run nothing
     #[arg(long)]
     pub(crate) list: bool,
@@ -107,4 +149,25 @@ fn share(text: &str) -> Result<f64, &'static str> {
         .ok()
         .filter(|&share| share > 0.0 && share <= 1.0)
         .ok_or("expected a number above 0 and at most 1")
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    let bytes = text.parse::<ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());
+    bytes.filter(|&bytes| bytes > 0).ok_or("expected a size, such as 1GiB or 500MB")
+}
+
+fn range(text: &str) -> Result<Range<usize>, &'static str> {
+    let bound = |text: &str, open| if text.is_empty() { Some(open) } else { text.parse().ok() };
+    text.split_once("..")
+        .and_then(|(start, end)| Some(bound(start, 0)?..bound(end, usize::MAX)?))
+        .filter(|range| range.start <= range.end)
+        .ok_or("expected START..END, of which either may be left out")
+}
+
+fn cast(text: &str) -> Result<(DataType, DataType), &'static str> {
+    let number =
+        |name: &str| name.parse().ok().filter(|it: &DataType| it.is_integer() || it.is_floating());
+    text.split_once('=')
+        .and_then(|(from, to)| number(from).zip(number(to)))
+        .ok_or("expected two of Arrow's integer or float types, such as Float64=Float32")
 }

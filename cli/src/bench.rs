@@ -24,6 +24,9 @@ pub(crate) fn run(args: &BenchArgs, options: &Options) -> Result<(), Failure> {
         None => bench::fitting_scale(&builder.clone().build()?),
     };
     let mut suite = Suite::new(builder, scale, args.runs.get())?;
+    if let Some(folder) = &args.files {
+        suite.keep_files_in(folder);
+    }
     let device = suite.device().info();
     let link = Link::of(device);
     let peak = link.as_ref().ok().map(|link| link.peak_gb_per_s());

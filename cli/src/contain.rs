@@ -4,12 +4,20 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, Once, PoisonError};
+use std::thread;
 
 thread_local! {
     static CATCHING: Cell<bool> = const { Cell::new(false) };
-    static ALLOCATION_LIMIT: Cell<Option<AllocationLimit>> = const { Cell::new(None) };
 }
+
+const NO_LIMIT: usize = usize::MAX;
+static ALLOCATION_LIMIT: AtomicUsize = AtomicUsize::new(NO_LIMIT);
+static LAST_WORDS: Mutex<String> = Mutex::new(String::new());
+
+/// The loader's threads, which turn a decoder's panic into an error.
+const READER: &str = "pinframe-read";
 
 /// Runs `work`, and gives `None` without printing anything if it panics.
 pub(crate) fn catch_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
@@ -17,7 +25,7 @@ pub(crate) fn catch_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
     QUIET_HOOK.call_once(|| {
         let report = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
-            if !CATCHING.get() {
+            if !CATCHING.get() && thread::current().name() != Some(READER) {
                 report(panic);
             }
         }));
@@ -28,23 +36,17 @@ pub(crate) fn catch_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
     outcome.ok()
 }
 
-#[derive(Clone, Copy)]
-struct AllocationLimit {
-    bytes: usize,
-    last_words: &'static str,
-}
-
-/// Runs `work`. If it asks for more than `bytes` at once, or the system refuses it memory, the
-/// process prints `last_words` and exits with 1: Rust cannot recover, and would abort.
+/// Runs `work`. If any thread meanwhile asks for more than `bytes` at once, or the system refuses it
+/// memory, the process prints `last_words` and exits with 1: Rust cannot recover, and would abort.
 pub(crate) fn limit_allocations<T>(
     bytes: usize,
     last_words: String,
     work: impl FnOnce() -> T,
 ) -> T {
-    let last_words = last_words.leak();
-    let outer = ALLOCATION_LIMIT.replace(Some(AllocationLimit { bytes, last_words }));
+    *LAST_WORDS.lock().unwrap_or_else(PoisonError::into_inner) = last_words;
+    let outer = ALLOCATION_LIMIT.swap(bytes, Ordering::Relaxed);
     let outcome = work();
-    ALLOCATION_LIMIT.set(outer);
+    ALLOCATION_LIMIT.store(outer, Ordering::Relaxed);
     outcome
 }
 
@@ -52,15 +54,18 @@ pub(crate) fn limit_allocations<T>(
 pub(crate) struct Allocator;
 
 fn checked(size: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
-    let Some(AllocationLimit { bytes, last_words }) = ALLOCATION_LIMIT.get() else {
+    let bytes = ALLOCATION_LIMIT.load(Ordering::Relaxed);
+    if bytes == NO_LIMIT {
         return allocate();
-    };
+    }
     if size <= bytes {
         let block = allocate();
         if !block.is_null() {
             return block;
         }
     }
+    // It stays locked, so only one thread speaks.
+    let last_words = LAST_WORDS.lock().unwrap_or_else(PoisonError::into_inner);
     // SAFETY: the pointer and length are those of a live string. Neither call allocates or unwinds.
     unsafe {
         libc::write(libc::STDERR_FILENO, last_words.as_ptr().cast(), last_words.len());

@@ -1,4 +1,4 @@
-//! The `pinframe` command: round trips, benchmarks and a check of the machine.
+//! The `pinframe` command: round trips, loads, benchmarks and a check of the machine.
 
 mod args;
 mod bench;
@@ -10,6 +10,7 @@ mod doctor;
 mod frame;
 mod input;
 mod link;
+mod load;
 mod nvml;
 mod output;
 mod report;
@@ -30,6 +31,7 @@ fn main() -> ExitCode {
     let Args { command, options } = Args::parse();
     let outcome = match command {
         Command::Roundtrip(args) => roundtrip::run(&args, &options),
+        Command::Load(args) => load::run(&args, &options),
         Command::Bench(args) => bench::run(&args, &options),
         Command::Doctor => doctor::run(&options),
     };

@@ -1,5 +1,6 @@
 //! The list of cases.
 
+use super::files::Stored;
 use super::neighbours::Neighbour;
 use super::sharing::Calls;
 use super::{Direction, Reshape, Workload};
@@ -20,7 +21,7 @@ impl Case {
     pub fn reshape(&self) -> Option<(Workload, Reshape)> {
         match self.work {
             Work::Reshape(workload, reshape) => Some((workload, reshape)),
-            Work::Transfer(..) | Work::Shared(_) | Work::Export => None,
+            _ => None,
         }
     }
 }
@@ -31,6 +32,8 @@ pub(super) enum Work {
     Reshape(Workload, Reshape),
     Shared(Load),
     Export,
+    LoadWhole(Stored),
+    LoadBesideKernels,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -139,6 +142,9 @@ pub fn cases() -> &'static [Case] {
     const fn shared(name: &'static str, load: Load, about: &'static str) -> Case {
         Case { name, about, work: Work::Shared(load) }
     }
+    const fn load(name: &'static str, stored: Stored, about: &'static str) -> Case {
+        Case { name, about, work: Work::LoadWhole(stored) }
+    }
     const CASES: &[Case] = &[
         case("tall-download", Tall, Download, "10 GB of Int64 and Float64, warm pool"),
         case("tall-download-cold", Tall, DownloadCold, "a new Device's first call"),
@@ -201,6 +207,16 @@ pub fn cases() -> &'static [Case] {
         case("tiny-upload", Tiny, Upload, "from ordinary memory"),
         of("batches-download", Data::Stream, Download, "a stream of 4,000 batches of 8,192 rows"),
         of("batches-upload", Data::Stream, Upload, "from ordinary memory, unmerged"),
+        load("load-ipc", Stored::Ipc, "2.5 GB of tall, from a cached Arrow IPC file"),
+        Case {
+            name: "load-overlap",
+            about: "the same in batches, beside kernels that take as long",
+            work: Work::LoadBesideKernels,
+        },
+        load("load-npy", Stored::Npy, "a Float32 matrix of 2.5 GB"),
+        load("load-hdf5", Stored::Hdf5, "the same, contiguous"),
+        load("load-hdf5-gzip", Stored::Hdf5Gzip, "the same, in gzip chunks of 1 MiB"),
+        load("load-parquet", Stored::Parquet, "TPC-H lineitem at scale 10, with Snappy"),
         #[cfg(feature = "polars")]
         of("polars-tall-download", Data::TallFrame, Download, "tall, to a frame"),
         #[cfg(feature = "polars")]

@@ -4,8 +4,10 @@
 mod cases;
 mod chatter;
 mod executor;
+mod files;
 #[cfg(feature = "polars")]
 mod frames;
+mod loads;
 mod measurement;
 mod neighbours;
 mod nested;
@@ -36,6 +38,8 @@ pub enum Failure {
     Call(Error),
     /// This column is not what it should be.
     WrongResult(String),
+    /// The file for a load could not be written, for this reason.
+    NoFile(String),
 }
 
 impl From<Error> for Failure {
@@ -49,6 +53,7 @@ impl fmt::Display for Failure {
         match self {
             Self::Call(error) => error.fmt(f),
             Self::WrongResult(column) => write!(f, "column {column:?} came back wrong"),
+            Self::NoFile(reason) => write!(f, "cannot write its file: {reason}"),
         }
     }
 }

@@ -16,6 +16,9 @@ static BENCH: Module = Module { name: "bench", ptx: include_str!("../../kernels/
 /// More than any GPU holds at once.
 const BLOCKS: u32 = 2048;
 
+/// After this a long kernel ends by itself.
+const LONGEST: Duration = Duration::from_secs(5);
+
 /// Time for the work to get going.
 const HEAD_START: Duration = Duration::from_millis(5);
 
@@ -75,19 +78,37 @@ fn beside_a_long_kernel<T>(device: &Device, calls: impl FnOnce() -> Result<T>) -
             .and(driver.synchronize(&stopping))
     };
     set(0)?;
-    let launch = Launch {
-        module: &BENCH,
-        name: c"occupy",
-        blocks: BLOCKS,
-        shared_bytes: 0,
-        argument: (&raw const address).cast(),
-        twin: &|| {
-            let flag = twins_flag.clone();
-            Box::new(move |_: &_| *flag.wait()) as Twin
-        },
+    let twin = || {
+        let flag = twins_flag.clone();
+        Box::new(move |_: &_| *flag.wait()) as Twin
     };
     // SAFETY: the flag outlives the wait below.
-    let outcome = unsafe { driver.launch(&launch, &running) }.and_then(|()| calls());
+    let outcome =
+        unsafe { occupy(device, &running, address, LONGEST, &twin) }.and_then(|()| calls());
     twins_flag.get_or_init(|| ());
     set(1).and(driver.synchronize(&running)).and(outcome)
+}
+
+/// Fills the GPU with blocks that each compute for this long, and waits for them.
+pub(super) fn compute_for(device: &Device, stream: &Stream, time: Duration) -> Result<()> {
+    // SAFETY: it has no flag.
+    unsafe { occupy(device, stream, 0, time, &|| Box::new(move |_: &_| thread::sleep(time)))? };
+    device.engine.driver().synchronize(stream)
+}
+
+/// # Safety
+/// `stop` must be null, or two words on the device that outlive the kernel.
+unsafe fn occupy(
+    device: &Device,
+    stream: &Stream,
+    stop: u64,
+    time: Duration,
+    twin: &dyn Fn() -> Twin,
+) -> Result<()> {
+    let argument = [stop, time.as_nanos() as u64];
+    let argument = argument.as_ptr().cast();
+    let launch =
+        Launch { module: &BENCH, name: c"occupy", blocks: BLOCKS, shared_bytes: 0, argument, twin };
+    // SAFETY: the caller's promise, and the argument is the kernel's struct.
+    unsafe { device.engine.driver().launch(&launch, stream) }
 }

@@ -1,10 +1,14 @@
 //! Running a case: its runs, interleaved with the references.
 
 use std::any::Any;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
 
 use arrow_array::RecordBatch;
 
 use super::cases::{Case, Conditions, Data, Load, Method, Work};
+use super::files::Stored;
+use super::loads::Loading;
 use super::measurement::{Cost, Latency, Measurement, Route, Unpacked, gb_per_s, median, timed};
 use super::references::References;
 use super::sharing::Sharing;
@@ -36,6 +40,7 @@ pub struct Suite {
     latest: Option<(Data, Box<dyn Any>)>,
     /// The seconds of each call of the baselines that were slow.
     slow_baselines: Vec<((Data, Direction), Vec<f64>)>,
+    files: Option<PathBuf>,
 }
 
 /// One row of a case.
@@ -56,7 +61,21 @@ impl Suite {
         let ceiling_bytes = ((2048.0 * scale) as usize).max(16) * MIB;
         let references = References::new(&device, ceiling_bytes)?;
         let (runs, slow_baselines) = (runs.max(1), Vec::new());
-        Ok(Self { builder, device, references, scale, runs, latest: None, slow_baselines })
+        Ok(Self {
+            builder,
+            device,
+            references,
+            scale,
+            runs,
+            latest: None,
+            slow_baselines,
+            files: None,
+        })
+    }
+
+    /// Writes the load cases' files in this folder and leaves them, for other tools to read.
+    pub fn keep_files_in(&mut self, folder: &Path) {
+        self.files = Some(folder.into());
     }
 
     /// The device that most cases run on.
@@ -79,7 +98,30 @@ impl Suite {
             }
             Work::Export => Ok(vec![self.run_export(case.name)?]),
             Work::Shared(load) => Ok(vec![self.run_shared(case.name, load, progress)?]),
+            Work::LoadWhole(stored) => self.run_load(case.name, stored, |it| it.whole()),
+            Work::LoadBesideKernels => {
+                self.run_load(case.name, Stored::Ipc, |it| it.beside_kernels())
+            }
         }
+    }
+
+    fn run_load(
+        &mut self,
+        name: &str,
+        stored: Stored,
+        measure: fn(&Loading) -> Result<Measurement, Failure>,
+    ) -> Rows {
+        self.latest = None;
+        let no_file = |error: &dyn ToString| Failure::NoFile(error.to_string());
+        let temporary = tempfile::tempdir().map_err(|error| no_file(&error))?;
+        let folder = self.files.as_deref().unwrap_or(temporary.path());
+        let path = &folder.join(stored.file_name());
+        fs::create_dir_all(folder).map_err(|error| no_file(&error))?;
+        let expected = stored.write(path, self.scale).map_err(|error| no_file(&error))?;
+        // Or the system writes it out during the runs.
+        File::open(path).and_then(|file| file.sync_all()).map_err(|error| no_file(&error))?;
+        let Self { device, references, runs, .. } = self;
+        Ok(vec![measure(&Loading { name, device, references, runs: *runs, path, expected })?])
     }
 
     /// Generates the data, unless the case before had the same.

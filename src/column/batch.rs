@@ -137,7 +137,7 @@ pub(super) fn position_of(schema: &Schema, name: &str) -> Result<usize> {
     }
 }
 
-pub(super) fn positions_of(schema: &Schema, names: &[&str]) -> Result<Vec<usize>> {
+pub(crate) fn positions_of(schema: &Schema, names: &[&str]) -> Result<Vec<usize>> {
     let mut unique: HashMap<&str, Option<usize>> = HashMap::new();
     for (index, field) in schema.fields().iter().enumerate() {
         unique.entry(field.name()).and_modify(|seen| *seen = None).or_insert(Some(index));

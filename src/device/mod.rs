@@ -7,11 +7,13 @@ mod exchange;
 mod futures;
 mod glue;
 mod lend;
+mod load;
 mod places;
 #[cfg(feature = "polars")]
 mod polars;
 mod reshape;
 mod sparse;
+mod spill;
 mod statistics;
 mod streams;
 mod transfer_stream;
@@ -23,6 +25,7 @@ use arrow_buffer::ArrowNativeType;
 pub use builder::DeviceBuilder;
 pub use columns::ColumnBuilder;
 pub use reshape::Concat;
+pub use spill::{InUse, Spillable};
 pub use statistics::Statistics;
 pub use transfer_stream::TransferStream;
 

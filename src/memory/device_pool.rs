@@ -31,6 +31,8 @@ pub(crate) struct DevicePool {
     dropping_owners: ReentrantMutex<()>,
     /// What the driver's pool held after the last trim, which another would not lessen.
     untrimmable: AtomicUsize,
+    /// The bytes of tables that may move to the host now.
+    pub(crate) spillable: AtomicUsize,
     cache: usize,
     reused_block: usize,
     pub(super) shared: Arc<Shared>,
@@ -60,6 +62,7 @@ impl DevicePool {
             fencing: Mutex::default(),
             dropping_owners: ReentrantMutex::default(),
             untrimmable: AtomicUsize::new(0),
+            spillable: AtomicUsize::new(0),
             cache: settings.device_cache,
             reused_block: sizes.reused_block,
             shared: Arc::new(shared),
@@ -138,6 +141,14 @@ impl DevicePool {
         let shrunk = self.shrink_to(0);
         // An owner may have held blocks of the pool.
         if self.drop_owners() { self.shrink_to(0) } else { shrunk }
+    }
+
+    /// The driver's pool can be at its limit with freed pieces that are each too short, or whose frees
+    /// it has not seen finish. True if it gave any back.
+    pub(super) fn close_gaps(&self) -> Result<bool> {
+        let held = self.driver.pool_bytes()?;
+        self.shrink_to(0)?;
+        Ok(self.driver.pool_bytes()? < held)
     }
 
     /// Gives back what was not needed since the last call. True once there is nothing more to give.
@@ -315,7 +326,18 @@ impl DevicePool {
         Ok(true)
     }
 
-    pub(super) fn unused(&self) -> usize {
+    /// What is in use, and would be free after a wait or a spill.
+    pub(crate) fn reclaimable(&self) -> usize {
+        let held_back = self.shared.books.lock().held_back();
+        held_back.map_or(0, |(_, bytes)| bytes) + self.spillable.load(Ordering::Relaxed)
+    }
+
+    /// Whether no other thread is ahead in the line.
+    pub(crate) fn is_my_turn(&self) -> bool {
+        self.line().my_turn().is_some()
+    }
+
+    pub(crate) fn unused(&self) -> usize {
         self.shared.budget - self.shared.books.lock().used.now
     }
 

@@ -1,5 +1,7 @@
 //! One call's share of the device's budget.
 
+use std::mem;
+
 use super::{DeviceBlock, DevicePool};
 use crate::completion::{Role, Terms};
 use crate::driver::{OUT_OF_MEMORY, StreamId};
@@ -65,11 +67,15 @@ impl<'pool> Grant<'pool> {
         stream: Option<&StreamId>,
     ) -> Result<DeviceBlock> {
         self.ensure(footprint(len))?;
+        let mut has_trimmed = false;
         loop {
             match self.pool.allocate(len, stream) {
                 Err(Error::Driver { code: OUT_OF_MEMORY, .. }) => {
                     let (free, cached) = self.pool.free_and_cached(self.left);
                     if !self.pool.await_lingering(len.saturating_sub(free + cached), &self.terms)? {
+                        if !mem::replace(&mut has_trimmed, true) && self.pool.close_gaps()? {
+                            continue;
+                        }
                         // With that much free, it was the pool's own limit, and gaps within it.
                         let free = self.total - self.left + if free < len { free } else { 0 };
                         return Err(self.pool.out_of_memory(self.total, free));

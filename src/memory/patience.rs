@@ -9,6 +9,7 @@ use super::line::{Line, Place};
 use crate::completion::{Health, Terms};
 use crate::error::{Error, MemoryKind, Result};
 use crate::observe::operation;
+use crate::system::sync::atomic::Ordering;
 
 /// How often the first in line looks for what wakes nobody: memory that a kernel, another process or
 /// an accountant has let go of, and the loss of the device.
@@ -87,7 +88,9 @@ impl Pools {
 
     fn unused(&self, memory: MemoryKind) -> usize {
         let usage = match memory {
-            MemoryKind::Device => return self.device.unused(),
+            MemoryKind::Device => {
+                return self.device.unused() + self.device.spillable.load(Ordering::Relaxed);
+            }
             MemoryKind::Pinned => self.host.usage(true),
             MemoryKind::Host => self.host.usage(false),
         };

@@ -9,12 +9,13 @@ use super::lane::Lane;
 use super::packer::Packer;
 use super::ring::RingShape;
 use super::sender::{Equipment, Sender};
+use super::spill::Shelf;
 use super::traffic::{Counters, Totals};
 use crate::column::{DeviceBuffer, DeviceColumn, DeviceId};
 use crate::completion::{Health, Terms};
 use crate::driver::{Direction, SharedDriver, Stream};
 use crate::error::{Error, Result};
-use crate::memory::{Accountant, Pools};
+use crate::memory::{Accountant, MemoryUsage, Pools};
 use crate::settings::{Settings, Sizes};
 use crate::system::{Callers, LeakedByChild, Stores, Workers, last_level_cache};
 
@@ -36,7 +37,8 @@ pub(crate) struct Core {
     /// By [`Direction`].
     pub(super) senders: [Sender; 2],
     pub(super) packer: Option<Packer>,
-    pub(super) threads: usize,
+    pub(crate) threads: usize,
+    pub(super) shelf: Shelf,
     equipment: Equipment,
     /// Last, so that the ring is back in its pool before the pools close.
     pub(crate) pools: Pools,
@@ -94,6 +96,7 @@ impl Engine {
             ],
             packer,
             threads: settings.threads,
+            shelf: Shelf::default(),
             equipment,
             pools,
         };
@@ -111,8 +114,14 @@ impl Engine {
 
     /// Runs `attempt`, and again whenever memory that it lacked may be there, as the terms allow. Any
     /// call within it must be impatient.
-    pub(crate) fn patiently<T>(&self, attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        self.pools.patiently(&self.terms, self.health(), attempt)
+    pub(crate) fn patiently<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        let spilling = || loop {
+            match attempt() {
+                Err(error) if self.make_room(&error) => {}
+                outcome => return outcome,
+            }
+        };
+        self.pools.patiently(&self.terms, self.health(), spilling)
     }
 }
 
@@ -127,6 +136,16 @@ impl Core {
 
     pub(crate) fn workers(&self) -> &Workers {
         &self.equipment.workers
+    }
+
+    /// The device memory that a call could have now, by the budget and by what the device has.
+    pub(crate) fn device_room(&self) -> usize {
+        let MemoryUsage { used, cached, budget, .. } = self.pools.device.usage();
+        let free = match self.driver().info().is_unified() {
+            true => budget,
+            false => self.driver().free_bytes().map_or(budget, |free| free + cached),
+        };
+        (budget - used).min(free) + self.pools.device.reclaimable()
     }
 
     pub(crate) fn check_owns(&self, column: &DeviceColumn) -> Result<()> {

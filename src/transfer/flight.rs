@@ -12,7 +12,7 @@ use super::piece::Piece;
 use super::plan::Size;
 use super::sender::Receipt;
 use super::traffic::{Savings, Tally};
-use crate::completion::{Completion, Fence, Role, Ticket};
+use crate::completion::{Completion, Fence, Role, Ticket, Watcher};
 use crate::driver::{Direction, StreamId};
 use crate::error::{Error, Result};
 use crate::memory::padded;
@@ -49,6 +49,10 @@ pub(crate) struct Underway<T> {
 impl<T: 'static> Underway<T> {
     pub(crate) fn has_landed(&self) -> bool {
         self.completion.is_done()
+    }
+
+    pub(crate) fn watcher(&self) -> Watcher {
+        self.completion.watcher()
     }
 
     /// Gives itself to `next` once it has landed. That may be on a sender's thread, so `next` must
@@ -94,7 +98,7 @@ impl Engine {
     }
 
     /// Makes a transfer show from before its description until it has landed.
-    pub(super) fn observed<T>(
+    pub(crate) fn observed<T>(
         &self,
         direction: Direction,
         launch: impl FnOnce() -> Result<Underway<T>>,

@@ -1,6 +1,7 @@
 //! Moving columns. A transfer flows one way: describe the buffers, plan, allocate, enqueue,
 //! wait once, wrap.
 
+mod bytes;
 mod describe;
 mod download;
 mod earlier;
@@ -17,17 +18,22 @@ mod runs;
 mod sender;
 mod shapes;
 mod source;
+mod spill;
 mod stream;
 mod traffic;
 mod upload;
 mod wrap;
 
+pub(crate) use describe::{Description, Dictionaries, PlainPart};
 pub use download::DownloadOptions;
 pub(crate) use engine::Engine;
 pub(crate) use flight::Underway;
+pub(crate) use plan::cut;
 pub(crate) use ring::RingShape;
 pub(crate) use shapes::sealed::{Started, Via};
 pub use shapes::{Download, Upload, UploadMerged};
+pub(crate) use source::Computed;
+pub(crate) use spill::Shelved;
 pub(crate) use stream::sealed::Yields;
 pub use stream::{DownloadStream, StreamItem, UploadStream};
 pub use traffic::Traffic;

@@ -66,7 +66,7 @@ pub(super) fn place(lens: impl Iterator<Item = usize>, sizes: &Sizes) -> Vec<Ext
 }
 
 /// Cuts a range into pieces of `piece` bytes and a shorter last one.
-pub(super) fn cut(range: Range<usize>, piece: usize) -> impl Iterator<Item = Range<usize>> {
+pub(crate) fn cut(range: Range<usize>, piece: usize) -> impl Iterator<Item = Range<usize>> {
     let end = range.end;
     range.step_by(piece).map(move |start| start..end.min(start.saturating_add(piece)))
 }

@@ -19,7 +19,7 @@ pub(super) enum Source {
     Computed(Box<dyn Computed>),
 }
 
-pub(super) trait Computed: Send + Sync {
+pub(crate) trait Computed: Send + Sync {
     fn len(&self) -> usize;
 
     /// As [`Source::fill`].

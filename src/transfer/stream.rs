@@ -80,7 +80,7 @@ impl Course for Up {
     const DIRECTION: Direction = Direction::Upload;
 
     fn size(&mut self, batch: &RecordBatch) -> usize {
-        Description::size_of(batch, &mut self.counted)
+        Description::size_of(batch.columns(), &mut self.counted)
     }
 
     fn merges(&self, first: &RecordBatch, next: &RecordBatch, bytes: usize) -> bool {

@@ -3,12 +3,13 @@
 mod dictionaries;
 
 use std::fs::{self, File, Permissions};
-use std::io;
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use arrow_ipc::writer::{FileWriter, StreamWriter};
-use pinframe::arrow_schema::ArrowError;
+use pinframe::arrow_array::RecordBatch;
+use pinframe::arrow_schema::{ArrowError, Schema};
 use tempfile::NamedTempFile;
 
 use crate::console::Failure;
@@ -25,7 +26,7 @@ pub(crate) struct Destination<'a> {
 
 impl<'a> Destination<'a> {
     /// Refuses a path that cannot be written, or must not be, before any long work.
-    pub(crate) fn check(name: &'a Path, input: &Path) -> Result<Self, Failure> {
+    pub(crate) fn check(name: &'a Path, inputs: &[impl AsRef<Path>]) -> Result<Self, Failure> {
         let refuse = |cause| Err(Failure::of_file(name, cause));
         let existing = fs::metadata(name).ok();
         if let Some(existing) = &existing {
@@ -36,7 +37,7 @@ impl<'a> Destination<'a> {
             if existing.permissions().readonly() {
                 return refuse("cannot write it: it is read-only");
             }
-            if fs::metadata(input).is_ok_and(|input| identity(&input) == identity(existing)) {
+            if inputs.iter().flat_map(fs::metadata).any(|it| identity(&it) == identity(existing)) {
                 return refuse("the output would overwrite the input");
             }
         }
@@ -52,24 +53,32 @@ impl<'a> Destination<'a> {
         }
     }
 
+    /// Unlike a [`Draft`], it joins the dictionaries of the batches where a file needs that.
     pub(crate) fn write(&self, table: &Table) -> Result<(), Failure> {
-        self.replace_with(table).map_err(|error| match error {
-            ArrowError::IoError(_, error) => self.failure(error),
-            ArrowError::InvalidArgumentError(reason) => self.failure(reason),
-            other => self.failure(other),
-        })
+        let batches = match self.is_stream() {
+            true => table.batches.clone(),
+            false => dictionaries::unify(table).map_err(|error| self.arrow_failure(error))?,
+        };
+        let mut draft = self.begin(&table.schema)?;
+        batches.iter().try_for_each(|batch| draft.write(batch))?;
+        draft.finish()
     }
 
-    fn replace_with(&self, table: &Table) -> Result<(), ArrowError> {
-        let draft = self.draft()?;
-        if self.name.extension().is_some_and(|extension| extension == "arrows") {
-            write_stream(draft.as_file(), table)?;
-        } else {
-            write_file(draft.as_file(), table)?;
-        }
-        draft.as_file().sync_all()?;
-        draft.persist(&self.target).map_err(io::Error::from)?;
-        Ok(())
+    pub(crate) fn begin(&self, schema: &Schema) -> Result<Draft<'_>, Failure> {
+        let begin = || -> Result<_, ArrowError> {
+            let file = self.draft()?;
+            let sink = BufWriter::new(file.as_file().try_clone()?);
+            let writer = match self.is_stream() {
+                true => Writer::Stream(StreamWriter::try_new(sink, schema)?),
+                false => Writer::File(FileWriter::try_new(sink, schema)?),
+            };
+            Ok(Draft { destination: self, file, writer })
+        };
+        begin().map_err(|error| self.arrow_failure(error))
+    }
+
+    fn is_stream(&self) -> bool {
+        self.name.extension().is_some_and(|extension| extension == "arrows")
     }
 
     /// A file beside the target, so that renaming it is atomic. It is removed when dropped.
@@ -88,22 +97,53 @@ impl<'a> Destination<'a> {
     fn failure(&self, cause: impl std::fmt::Display) -> Failure {
         Failure::of_file(self.name, format_args!("cannot write it: {cause}"))
     }
+
+    fn arrow_failure(&self, error: ArrowError) -> Failure {
+        match error {
+            ArrowError::IoError(_, error) => self.failure(error),
+            ArrowError::InvalidArgumentError(reason) if reason.contains("replacement") => self
+                .failure(
+                    "an IPC file has one dictionary a column, and the batches have several; \
+                 end the name in .arrows to write a stream",
+                ),
+            ArrowError::InvalidArgumentError(reason) => self.failure(reason),
+            other => self.failure(other),
+        }
+    }
 }
 
-fn write_stream(file: &File, table: &Table) -> Result<(), ArrowError> {
-    let mut writer = StreamWriter::try_new_buffered(file, &table.schema)?;
-    for batch in &table.batches {
-        writer.write(batch)?;
-    }
-    writer.finish()?;
-    writer.flush()
+/// An output that is being written. Unless it is finished, nothing is left of it.
+pub(crate) struct Draft<'a> {
+    destination: &'a Destination<'a>,
+    file: NamedTempFile,
+    writer: Writer,
 }
 
-fn write_file(file: &File, table: &Table) -> Result<(), ArrowError> {
-    let mut writer = FileWriter::try_new_buffered(file, &table.schema)?;
-    for batch in dictionaries::unify(table)? {
-        writer.write(&batch)?;
+enum Writer {
+    File(FileWriter<BufWriter<File>>),
+    Stream(StreamWriter<BufWriter<File>>),
+}
+
+impl Draft<'_> {
+    pub(crate) fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
+        let written = match &mut self.writer {
+            Writer::File(writer) => writer.write(batch),
+            Writer::Stream(writer) => writer.write(batch),
+        };
+        written.map_err(|error| self.destination.arrow_failure(error))
     }
-    writer.finish()?;
-    writer.flush()
+
+    pub(crate) fn finish(self) -> Result<(), Failure> {
+        let Self { destination, file, writer } = self;
+        let finish = || -> Result<(), ArrowError> {
+            let mut sink = match writer {
+                Writer::File(writer) => writer.into_inner()?,
+                Writer::Stream(writer) => writer.into_inner()?,
+            };
+            sink.flush()?;
+            file.as_file().sync_all()?;
+            Ok(file.persist(&destination.target).map(drop).map_err(io::Error::from)?)
+        };
+        finish().map_err(|error| destination.arrow_failure(error))
+    }
 }

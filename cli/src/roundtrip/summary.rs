@@ -77,7 +77,7 @@ impl Summary<'_> {
         let mut object = json!({
             "link": self.link.as_ref().ok().map(|link| link.to_json()),
             "file": self.file.to_string_lossy(),
-            "format": self.input.format.key(),
+            "format": crate::input::key_of(self.input.format),
             "via": via,
             "rows": table.rows(),
             "columns": table.schema.fields().len(),
@@ -118,7 +118,7 @@ impl Summary<'_> {
             report::bytes(self.bytes),
         );
         let mut lines = vec![
-            fact("file", format_args!("{} ({})", self.file.display(), self.input.format.title())),
+            fact("file", format_args!("{} ({})", self.file.display(), self.input.format)),
             fact("table", contents),
             fact("device", &self.device),
             fact("link", report::link(&self.link, is_gpu)),
@@ -169,7 +169,6 @@ mod tests {
     use pinframe::arrow_schema::Schema;
 
     use super::*;
-    use crate::input::Format;
     use crate::table::Table;
 
     /// A gigabyte on a GPU, as text and as JSON.
@@ -178,7 +177,7 @@ mod tests {
         let summary = Summary {
             file: Path::new("in.parquet"),
             output: None,
-            input: &Input { format: Format::Parquet, table, warning: None },
+            input: &Input { format: pinframe::FileFormat::Parquet, table, warning: None },
             via: Via::Arrow,
             bytes: 1_000_000_000,
             device: "cuda:0".into(),

@@ -41,7 +41,7 @@ fn foreign_files_are_named() {
     assert_refused(b"\x1f\x8b\x08\0\0\0\0\0", "gzip");
     assert_refused(b"FEA1\0\0\0\0FEA1", "Feather version 1");
     assert_refused(b"version https://git-lfs.github.com/spec/v1\nsize 5\n", "git lfs pull");
-    assert_refused(&[0; 64], "not an Arrow IPC or Parquet file");
+    assert_refused(&[0; 64], "not an Arrow IPC, Parquet, NumPy or HDF5 file");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use arrow_ipc::CompressionType;
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_ipc::writer::{FileWriter, IpcWriteOptions, StreamWriter};
+use arrow_select::concat::concat_batches;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
@@ -82,6 +83,10 @@ impl Table {
         let batch = |chunk| RecordBatch::try_new(schema.clone(), vec![chunk]).unwrap();
         let batches = chunks.into_iter().map(batch).collect();
         Self { schema, batches }
+    }
+
+    pub(crate) fn whole(&self) -> RecordBatch {
+        concat_batches(&self.schema, &self.batches).unwrap()
     }
 
     pub(crate) fn read_file(path: &Path) -> Self {

@@ -7,6 +7,7 @@ mod bench;
 mod command;
 mod doctor;
 mod files;
+mod load;
 mod output;
 mod roundtrip;
 mod usage;

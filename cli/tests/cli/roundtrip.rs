@@ -4,7 +4,6 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use arrow_ipc::CompressionType;
-use arrow_select::concat::concat_batches;
 use parquet::basic::Compression;
 use pinframe::arrow_array::{
     ArrayRef, Int8DictionaryArray, Int64Array, RecordBatch, RecordBatchOptions,
@@ -21,10 +20,10 @@ fn the_flights_come_back_with_their_nulls_and_time_zone() {
     let output = scratch.path("flights.arrow");
     let flights = repository().join("datasets/flights.parquet");
     let report = roundtrip(flights).arg("--output").arg(&output).json();
-    assert_eq!([&report["rows"], &report["columns"], &report["batches"]], [336_776, 19, 1]);
+    assert_eq!([&report["rows"], &report["columns"], &report["batches"]], [336_776, 19, 3]);
     assert_eq!(report["identical"], true);
 
-    let batch = &Table::read_file(&output).batches[0];
+    let batch = Table::read_file(&output).whole();
     assert_eq!([batch["dep_time"].null_count(), batch["tailnum"].null_count()], [8255, 2512]);
     let zoned = DataType::Timestamp(TimeUnit::Millisecond, Some("America/New_York".into()));
     assert_eq!(batch["time_hour"].data_type(), &zoned);
@@ -94,10 +93,9 @@ fn ipc_is_recognised_by_content_in_each_compression() {
 }
 
 #[test]
-fn parquet_is_read_as_one_batch_in_each_compression() {
+fn parquet_is_read_in_each_compression() {
     let (scratch, table) = (Scratch::new(), Table::sample());
     let output = scratch.path("out.arrow");
-    let whole = [concat_batches(&table.schema, &table.batches).unwrap()];
     for compression in [
         Compression::UNCOMPRESSED,
         Compression::SNAPPY,
@@ -109,7 +107,7 @@ fn parquet_is_read_as_one_batch_in_each_compression() {
         let file = scratch.file("misnamed.csv", table.as_parquet(compression));
         let report = roundtrip(file).arg("--output").arg(&output).json();
         assert_eq!(report["format"], "parquet");
-        assert_eq!(Table::read_file(&output).batches, whole);
+        assert_eq!(Table::read_file(&output).whole(), table.whole());
     }
 }
 
@@ -132,7 +130,7 @@ fn a_parquet_row_count_may_be_unset_but_not_wrong() {
     assert_eq!(roundtrip(scratch.file("unset", parquet_claiming(0))).json()["rows"], 100);
     for rows in [-1, 99, 101] {
         let file = scratch.file("wrong", parquet_claiming(rows));
-        roundtrip(&file).fails_on(&file, "its pages hold 100");
+        roundtrip(&file).fails_on(&file, "its footer counts");
     }
 }
 

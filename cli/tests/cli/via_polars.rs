@@ -40,7 +40,7 @@ fn the_flights_come_back_in_polars_layouts() {
     ran_on_gpu(&report);
     assert_eq!([&report["rows"], &report["columns"]], [336_776, 19]);
 
-    let batch = &Table::read_file(&output).batches[0];
+    let batch = Table::read_file(&output).whole();
     assert_eq!([batch["dep_time"].null_count(), batch["tailnum"].null_count()], [8255, 2512]);
     assert_eq!(batch["tailnum"].as_string_view().value(0), "N14228");
     let zoned = DataType::Timestamp(TimeUnit::Millisecond, Some("America/New_York".into()));

@@ -10,14 +10,14 @@ mod unions;
 mod views;
 
 use arrow_array::types::{BinaryType, LargeBinaryType, LargeUtf8Type, Utf8Type};
-use arrow_array::{Array, ArrayRef, BooleanArray, FixedSizeListArray, RecordBatch, StructArray};
+use arrow_array::{Array, ArrayRef, BooleanArray, FixedSizeListArray, StructArray};
 use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Field, FieldRef};
 use smallvec::{SmallVec, smallvec};
 
 pub(crate) use self::dictionary::Dictionaries;
 use self::rows::{Chunks, Rows, each};
-use super::source::Source;
+use super::source::{Computed, Source};
 use crate::codec::{BLOCK, Shape};
 use crate::column::{DeviceColumn, Layout, Node, check_nesting};
 use crate::error::{Error, Result};
@@ -44,6 +44,13 @@ pub(crate) struct Description {
     /// by address, so every chunk's payload must outlive the describing.
     pub(super) dictionaries: Dictionaries,
     payloads: views::Payloads,
+}
+
+/// Some rows of numbers, or of fixed-size lists of them, that are not in an array.
+pub(crate) struct PlainPart {
+    pub(crate) rows: usize,
+    pub(crate) nulls: Option<NullBuffer>,
+    pub(crate) values: Box<dyn Computed>,
 }
 
 /// Why a column cannot be described.
@@ -79,14 +86,39 @@ impl Description {
         Ok(())
     }
 
+    /// Adds a column of these parts, whose values must be as long as their rows of this type.
+    pub(crate) fn push_plain(&mut self, data_type: &DataType, parts: Vec<PlainPart>) {
+        let len = parts.iter().map(|part| part.rows).sum();
+        let null_count =
+            parts.iter().flat_map(|part| &part.nulls).map(NullBuffer::null_count).sum();
+        let bits =
+            parts.iter().map(|part| (part.rows, part.nulls.clone().map(NullBuffer::into_inner)));
+        let validity = (null_count > 0).then(|| self.add(Source::join_bits(bits)));
+        let buffers =
+            smallvec![self.add_chain(parts.into_iter().map(|it| Source::Computed(it.values)))];
+        let column =
+            Node { validity, null_count: Some(null_count), ..Node::bare(data_type.clone(), len) };
+        self.columns.push(Outline::New(match data_type {
+            DataType::FixedSizeList(item, size) => {
+                let items =
+                    Node { buffers, ..Node::bare(item.data_type().clone(), len * *size as usize) };
+                Node { children: vec![Outline::New(items)], ..column }
+            }
+            _ => Node { buffers, ..column },
+        }));
+    }
+
     /// A description that need not send the dictionaries of the one before it.
     pub(super) fn following(earlier: &Dictionaries) -> Self {
         Self { dictionaries: earlier.next(), ..Self::default() }
     }
 
-    /// About what an upload of the batch sends. `dictionaries` are those of the batch before, which
+    /// About what an upload of a batch's columns sends. `dictionaries` are those of the batch before, which
     /// do not count, and become this one's.
-    pub(super) fn size_of(batch: &RecordBatch, dictionaries: &mut Dictionaries) -> usize {
+    pub(crate) fn size_of<'a>(
+        columns: impl IntoIterator<Item = &'a ArrayRef>,
+        dictionaries: &mut Dictionaries,
+    ) -> usize {
         let mut rest = None;
         let size = |array: &ArrayRef| match Layout::of(array.data_type()) {
             Some(Layout::Fixed(width)) => {
@@ -100,7 +132,7 @@ impl Description {
                 0
             }
         };
-        let fixed: usize = batch.columns().iter().map(size).sum();
+        let fixed: usize = columns.into_iter().map(size).sum();
         rest.map_or(fixed, |rest| {
             *dictionaries = rest.dictionaries;
             fixed + rest.unsent_bytes

@@ -1,0 +1,64 @@
+//! Opening the files that the command is given, and reading one whole.
+
+use std::path::Path;
+
+use pinframe::{FileFormat, Loader};
+
+use crate::console::{self, Failure};
+use crate::contain;
+use crate::table::Table;
+
+pub(crate) struct Input {
+    pub(crate) format: FileFormat,
+    pub(crate) table: Table,
+    /// A reason to doubt that the table is whole, after the file's name.
+    pub(crate) warning: Option<String>,
+}
+
+/// Reads `path`, which may be a pipe, into ordinary memory.
+pub(crate) fn read(
+    path: &Path,
+    hdf5_dataset: Option<&str>,
+    memory_limit: usize,
+) -> Result<Input, Failure> {
+    contained(&[path], memory_limit, || {
+        let loader = hdf5_dataset.into_iter().fold(Loader::file(path), Loader::dataset);
+        let dataset = loader.open()?;
+        if dataset.least_bytes() > memory_limit {
+            return Err(Failure::of_file(path, TOO_LARGE));
+        }
+        let (schema, warning) = (dataset.schema().clone(), dataset.warnings().first().cloned());
+        let format = dataset.format().expect("a file has a format");
+        let batches = dataset.read()?.collect::<Result<_, _>>()?;
+        Ok(Input { format, table: Table { schema, batches }, warning })
+    })
+}
+
+const TOO_LARGE: &str =
+    "corrupt or too large: reading it needs more memory than this process may use";
+
+/// Runs work that reads these files. No allocation may pass `memory_limit`, and a decoder's panic,
+/// which the loader turns into an error, prints nothing.
+pub(crate) fn contained<T>(
+    paths: &[impl AsRef<Path>],
+    memory_limit: usize,
+    work: impl FnOnce() -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let subject = match paths {
+        [only] => only.as_ref(),
+        _ => Path::new("one of the files"),
+    };
+    let last_words = console::complaint(&format!("{}: {TOO_LARGE}", subject.display()));
+    contain::limit_allocations(memory_limit, last_words, || contain::catch_panic(work))
+        .unwrap_or_else(|| Err(Failure::of_file(subject, "corrupt: reading it panicked")))
+}
+
+/// A format's name in JSON.
+pub(crate) fn key_of(format: FileFormat) -> String {
+    match format {
+        FileFormat::ArrowFile => "arrow-file".into(),
+        FileFormat::ArrowStream => "arrow-stream".into(),
+        FileFormat::Npy => "npy".into(),
+        other => other.to_string().to_lowercase(),
+    }
+}

@@ -1,0 +1,144 @@
+//! The files that the load cases read, written as their usual writers would.
+
+use std::error::Error;
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_array::{Float32Array, RecordBatch};
+use arrow_ipc::writer::FileWriter;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, compute_leaves};
+use parquet::basic::Compression;
+use parquet::file::properties::WriterProperties;
+use rand::Rng;
+use rayon::prelude::*;
+use rust_hdf5::H5File;
+use rust_hdf5::format::messages::filter::{FilterPipeline, apply_filters};
+
+use super::Workload;
+use super::workload::{batch_of, concatenated, lineitem_parts, values};
+use crate::transfer::cut;
+
+type Written<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
+
+/// The matrix is 2.5 GB of Float32 in [-1, 1).
+const MATRIX_ROWS: f64 = 2_441_216.0;
+const MATRIX_COLUMNS: usize = 256;
+
+/// A chunk of 1 MiB, at h5py's default level.
+const CHUNK_ROWS: usize = 1024;
+const GZIP_LEVEL: u32 = 4;
+
+/// As Feather's writers cut a table.
+const IPC_BATCH_ROWS: usize = 1 << 16;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Stored {
+    /// A quarter of `Tall`.
+    Ipc,
+    Npy,
+    Hdf5,
+    Hdf5Gzip,
+    /// TPC-H lineitem at scale 10, with Snappy, in 64 row groups.
+    Parquet,
+}
+
+impl Stored {
+    pub(super) fn file_name(self) -> &'static str {
+        match self {
+            Self::Ipc => "tall.arrow",
+            Self::Npy => "matrix.npy",
+            Self::Hdf5 => "matrix.h5",
+            Self::Hdf5Gzip => "matrix-gzip.h5",
+            Self::Parquet => "lineitem.parquet",
+        }
+    }
+
+    /// Writes the file, and gives what it holds. A matrix is one column of all its values.
+    pub(super) fn write(self, path: &Path, scale: f64) -> Written<RecordBatch> {
+        let write_matrix = |write: fn(&Path, &Float32Array) -> Written| {
+            let rows = ((MATRIX_ROWS * scale) as usize).max(1).next_multiple_of(CHUNK_ROWS);
+            let numbers = values(rows * MATRIX_COLUMNS, 0, |rng| rng.random_range(-1.0..1.0));
+            let matrix = Float32Array::new(numbers, None);
+            write(path, &matrix)?;
+            Ok(batch_of([Arc::new(matrix) as _])?)
+        };
+        match self {
+            Self::Ipc => write_ipc(path, Workload::Tall.generate(scale / 4.0)?),
+            Self::Npy => write_matrix(write_npy),
+            Self::Hdf5 => write_matrix(write_hdf5),
+            Self::Hdf5Gzip => write_matrix(write_hdf5_gzip),
+            Self::Parquet => write_parquet(path, &lineitem_parts(2.0 * scale, 64)?),
+        }
+    }
+}
+
+fn write_ipc(path: &Path, table: RecordBatch) -> Written<RecordBatch> {
+    let mut writer = FileWriter::try_new_buffered(File::create(path)?, table.schema_ref())?;
+    for rows in cut(0..table.num_rows(), IPC_BATCH_ROWS) {
+        writer.write(&table.slice(rows.start, rows.len()))?;
+    }
+    writer.finish()?;
+    writer.flush()?;
+    Ok(table)
+}
+
+fn shape_of(matrix: &Float32Array) -> [u64; 2] {
+    [matrix.len() / MATRIX_COLUMNS, MATRIX_COLUMNS].map(|len| len as u64)
+}
+
+fn write_npy(path: &Path, matrix: &Float32Array) -> Written {
+    let [rows, columns] = shape_of(matrix);
+    let header =
+        format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({rows}, {columns})}}");
+    let mut file = File::create(path)?;
+    // Version 1.0, and the length that starts the values at byte 128.
+    file.write_all(b"\x93NUMPY\x01\x00\x76\x00")?;
+    writeln!(file, "{header:117}")?;
+    Ok(file.write_all(matrix.values().inner())?)
+}
+
+fn write_hdf5(path: &Path, matrix: &Float32Array) -> Written {
+    let file = H5File::create(path)?;
+    file.new_dataset::<f32>().shape(shape_of(matrix)).create("x")?.write_raw(matrix.values())?;
+    Ok(file.close()?)
+}
+
+fn write_hdf5_gzip(path: &Path, matrix: &Float32Array) -> Written {
+    let (file, chunk) = (H5File::create(path)?, [CHUNK_ROWS, MATRIX_COLUMNS]);
+    let dataset = file.new_dataset::<f32>().shape(shape_of(matrix));
+    let dataset = dataset.chunk(&chunk.map(|len| len as u64)).deflate(GZIP_LEVEL).create("x")?;
+    let chunks = matrix.values().inner().par_chunks(chunk[0] * chunk[1] * size_of::<f32>());
+    let deflate = |chunk| apply_filters(&FilterPipeline::deflate(GZIP_LEVEL), chunk);
+    for (index, chunk) in (0..).zip(chunks.map(deflate).collect::<Result<Vec<_>, _>>()?) {
+        dataset.write_chunk_raw(index, &chunk, 0)?;
+    }
+    drop(dataset);
+    Ok(file.close()?)
+}
+
+fn write_parquet(path: &Path, groups: &[Vec<RecordBatch>]) -> Written<RecordBatch> {
+    let table = concatenated(&groups.concat())?;
+    let snappy = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+    let writer = ArrowWriter::try_new(File::create(path)?, table.schema(), Some(snappy))?;
+    let (mut file, factory) = writer.into_serialized_writer()?;
+    let encode = |(index, batches): (usize, &Vec<RecordBatch>)| -> Written<Vec<ArrowColumnChunk>> {
+        let mut writers = factory.create_column_writers(index)?;
+        for batch in batches {
+            let columns = table.schema_ref().fields().iter().zip(batch.columns());
+            for (writer, (field, column)) in writers.iter_mut().zip(columns) {
+                compute_leaves(field, column)?.iter().try_for_each(|leaf| writer.write(leaf))?;
+            }
+        }
+        Ok(writers.into_iter().map(|writer| writer.close()).collect::<Result<_, _>>()?)
+    };
+    for columns in groups.par_iter().enumerate().map(encode).collect::<Written<Vec<_>>>()? {
+        let mut group = file.next_row_group()?;
+        columns.into_iter().try_for_each(|column| column.append_to_row_group(&mut group))?;
+        group.close()?;
+    }
+    file.close()?;
+    Ok(table)
+}

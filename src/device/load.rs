@@ -1,0 +1,38 @@
+//! Loading datasets.
+
+use super::{Device, observe};
+use crate::column::DeviceBatch;
+#[cfg(doc)]
+use crate::error::Error;
+use crate::error::Result;
+use crate::io::{Dataset, LoadOptions, LoadStream, load_whole};
+
+impl Device {
+    /// Loads a whole dataset as one batch of contiguous columns, and blocks until it is there.
+    ///
+    /// Plain columns go from their files straight through the staging ring. Those that are decoded or
+    /// cast arrive in batches, and joining those needs room for the largest column once more. Decoding
+    /// takes up to about 1 GiB of ordinary memory, outside the budgets.
+    ///
+    /// # Errors
+    /// [`Error::DoesNotFit`], before any row is read where the headers tell the size;
+    /// [`Error::BadFile`]; [`Error::LossyCast`]; and [`Error::CannotMerge`], as for over 2 GiB of text
+    /// behind 32-bit offsets.
+    pub fn load(&self, dataset: Dataset, options: &LoadOptions) -> Result<DeviceBatch> {
+        observe!(self, "load");
+        load_whole(&self.compute, dataset, options)
+    }
+
+    /// Loads a dataset of any size in batches. It returns at once, and threads of its own read, decode
+    /// and upload a bounded way ahead, while you work on each batch.
+    ///
+    /// Reading ahead never waits for memory or fails for it. A batch that has none starts when it is
+    /// asked for, on this handle's terms.
+    ///
+    /// # Errors
+    /// [`Error::WrongType`] for a cast of other than numbers. Each item can be an error of
+    /// [`Device::upload`], [`Error::BadFile`] or [`Error::LossyCast`].
+    pub fn load_batches(&self, dataset: Dataset, options: &LoadOptions) -> Result<LoadStream> {
+        LoadStream::of_batches(&self.compute, dataset, options)
+    }
+}

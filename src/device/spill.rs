@@ -1,0 +1,90 @@
+//! Data that stays on the device while there is room.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use super::Device;
+use crate::column::{DeviceTable, Resident};
+#[cfg(doc)]
+use crate::error::Error;
+use crate::error::Result;
+use crate::transfer::Shelved;
+
+impl Device {
+    /// Lets a table, a batch or a column move to the host whenever a call on this device runs short of
+    /// memory. Those used longest ago go first, into ordinary memory within the host budget. It neither
+    /// copies nor blocks.
+    ///
+    /// Moving it frees only memory that nothing else holds, so keep no clone or slice of it.
+    ///
+    /// # Errors
+    /// [`Error::WrongDevice`].
+    pub fn spillable<R: Resident>(&self, resident: R) -> Result<Spillable<R>> {
+        self.engine.check_process()?;
+        resident.all_columns().try_for_each(|column| self.engine.check_owns(column))?;
+        let shelved = Shelved::new(&self.engine, resident.to_table());
+        Ok(Spillable { shelved: Arc::new(shelved), _form: PhantomData })
+    }
+}
+
+/// Resident data that may be on the host between its uses; see [`Device::spillable`]. A clone is a
+/// handle to the same data, and each keeps the device open.
+#[derive(Clone)]
+pub struct Spillable<R = DeviceTable> {
+    shelved: Arc<Shelved>,
+    _form: PhantomData<R>,
+}
+
+impl<R: Resident> Spillable<R> {
+    /// The data on the device, where it stays until the result is dropped. If it has moved, this
+    /// uploads it and blocks, on the terms of the handle that made it.
+    ///
+    /// # Errors
+    /// Those of [`Device::upload`], after which it is still on the host.
+    pub fn get(&self) -> Result<InUse<R>> {
+        let resident = R::from_table(self.shelved.acquire()?);
+        Ok(InUse { resident, _user: User(self.shelved.clone()) })
+    }
+
+    /// Whether it is on the device now, and not moving. It does not block.
+    pub fn is_on_device(&self) -> bool {
+        self.shelved.is_on_device()
+    }
+}
+
+/// The data of a [`Spillable`], which does not move while this lives.
+pub struct InUse<R = DeviceTable> {
+    /// First, so that it is gone by the time that the data may move.
+    resident: R,
+    _user: User,
+}
+
+struct User(Arc<Shelved>);
+
+impl Drop for User {
+    fn drop(&mut self) {
+        self.0.release();
+    }
+}
+
+impl<R> Deref for InUse<R> {
+    type Target = R;
+
+    fn deref(&self) -> &R {
+        &self.resident
+    }
+}
+
+impl<R: fmt::Debug> fmt::Debug for InUse<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("InUse").field(&self.resident).finish()
+    }
+}
+
+impl<R> fmt::Debug for Spillable<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Spillable").field("is_on_device", &self.shelved.is_on_device()).finish()
+    }
+}

@@ -1,0 +1,215 @@
+//! Batches that a thread of their own reads and uploads ahead of their user.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::iter::FusedIterator;
+use std::sync::mpsc;
+use std::thread::JoinHandle;
+
+use arrow_schema::SchemaRef;
+
+use super::chunk::{Chunk, Groups};
+use super::dataset::{Chunks, WINDOW, least_bytes};
+use super::{Dataset, LoadOptions, upload};
+use crate::column::DeviceBatch;
+use crate::completion::Role;
+use crate::compute::Compute;
+use crate::driver::Direction;
+use crate::error::{Error, Result};
+use crate::system::{LeakedByChild, MIB, spawn_thread};
+use crate::transfer::{Dictionaries, Engine, Underway};
+
+const LARGEST_BATCH: usize = 128 * MIB;
+
+/// Beside those that are read ahead, the user holds one or two, and needs room for results.
+const BATCHES_BESIDE_PREFETCH: usize = 6;
+
+/// One keeps the link busy while the next is started. More would only delay the first.
+const MOST_ON_THE_LINK: usize = 2;
+
+enum Ahead {
+    Started(Underway<DeviceBatch>),
+    /// It could not start early. Its user tries again once the batches before it are handed out, and
+    /// reading waits until the second field is dropped.
+    Deferred(Vec<Chunk>, mpsc::Sender<()>),
+    Failed(Error),
+}
+
+/// A dataset's batches on the device; see [`Device::load_batches`](crate::Device::load_batches). It
+/// ends after its first error. Dropping it blocks until the read that is under way returns.
+#[must_use = "dropping it stops the load"]
+pub struct LoadStream {
+    ahead: Option<LeakedByChild<mpsc::Receiver<Ahead>>>,
+    thread: Option<JoinHandle<()>>,
+    deferred: VecDeque<Vec<Chunk>>,
+    resume: Option<mpsc::Sender<()>>,
+    source_schema: SchemaRef,
+    schema: SchemaRef,
+    options: LoadOptions,
+    rows: usize,
+    compute: Compute,
+}
+
+impl LoadStream {
+    pub(crate) fn of_batches(
+        compute: &Compute,
+        dataset: Dataset,
+        options: &LoadOptions,
+    ) -> Result<Self> {
+        Self::start(compute, dataset, options, WINDOW, true)
+    }
+
+    /// Unless `cuts_stored`, only what is decoded counts towards a batch's size.
+    pub(super) fn start(
+        compute: &Compute,
+        dataset: Dataset,
+        options: &LoadOptions,
+        window: usize,
+        cuts_stored: bool,
+    ) -> Result<Self> {
+        let (engine, source_schema) = (&compute.engine, dataset.schema.clone());
+        engine.health().check()?;
+        let schema = options.schema_after_casts(&source_schema)?;
+        let share = engine.device_room() / (options.prefetch + BATCHES_BESIDE_PREFETCH);
+        let share = share / widening(&source_schema, &schema);
+        let batch_bytes = options.batch_bytes.unwrap_or(share.clamp(1 << 16, LARGEST_BATCH));
+        let groups =
+            Groups::new(dataset.into_chunks(engine.threads, window)?, batch_bytes, cuts_stored);
+
+        // The thread holds one more while it waits to send it.
+        let (sender, ahead) = mpsc::sync_channel(options.prefetch - 1);
+        let impatient = engine.on_terms(engine.terms.impatient(Role::ReadAhead));
+        let read_schema = source_schema.clone();
+        let read = move || read_ahead(&impatient, &read_schema, groups, &sender);
+        Ok(Self {
+            ahead: Some(LeakedByChild::new(ahead)),
+            thread: Some(spawn_thread("pinframe-read", read)?),
+            deferred: VecDeque::new(),
+            resume: None,
+            source_schema,
+            schema,
+            options: options.clone(),
+            rows: 0,
+            compute: compute.clone(),
+        })
+    }
+
+    /// The schema of every batch, after its casts.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn next_batch(&mut self) -> Result<Option<DeviceBatch>> {
+        let engine = &self.compute.engine;
+        engine.check_process().and(engine.terms.check())?;
+        let underway = loop {
+            if let Some(group) = self.deferred.pop_front() {
+                let start = || upload::start(engine, &self.source_schema, &group, None);
+                match engine.start(Direction::Upload, start) {
+                    Err(Error::CannotMerge { .. }) if group.len() > 1 => {
+                        let halves = group.chunks(group.len().div_ceil(2)).rev();
+                        halves.for_each(|half| self.deferred.push_front(half.to_vec()));
+                        continue;
+                    }
+                    started => break started?,
+                }
+            }
+            match self.ahead.as_ref().map(|ahead| ahead.recv()) {
+                Some(Ok(Ahead::Started(underway))) => break underway,
+                Some(Ok(Ahead::Deferred(group, resume))) => {
+                    self.deferred.push_back(group);
+                    self.resume = Some(resume);
+                }
+                Some(Ok(Ahead::Failed(error))) => return Err(error),
+                _ => return self.stop().map(|()| None),
+            }
+        };
+        self.resume.take_if(|_| self.deferred.is_empty());
+        let batch = engine.wait(underway)?;
+        let first_row = self.rows;
+        self.rows += batch.num_rows();
+        self.options.cast_batch(&self.compute, batch, &self.schema, first_row).map(Some)
+    }
+
+    /// A reader that panicked must not pass for one that ended.
+    fn stop(&mut self) -> Result<()> {
+        self.deferred.clear();
+        let (thread, resume) = (self.thread.take(), self.resume.take());
+        self.ahead = None;
+        if self.compute.engine.check_process().is_err() {
+            std::mem::forget((thread, resume));
+            return Ok(());
+        }
+        drop(resume);
+        let panicked = |_| Error::Internal { reason: "a source of batches panicked" };
+        thread.map_or(Ok(()), |thread| thread.join().map_err(panicked))
+    }
+}
+
+/// How many times larger casts make the column that they widen most.
+fn widening(before: &SchemaRef, after: &SchemaRef) -> usize {
+    let [before, after] = [before, after]
+        .map(|schema| schema.fields().iter().map(|it| least_bytes(it.data_type(), 1).max(1)));
+    before.zip(after).map(|(before, after)| after.div_ceil(before)).max().unwrap_or(1)
+}
+
+fn read_ahead(
+    engine: &Engine,
+    schema: &SchemaRef,
+    groups: Groups<Chunks>,
+    user: &mpsc::SyncSender<Ahead>,
+) {
+    let ((landed, landings), mut on_the_link) = (mpsc::channel(), 0);
+    let mut sent = Dictionaries::default();
+    for group in groups {
+        let group = match group {
+            Ok(group) => group,
+            Err(error) => return drop(user.send(Ahead::Failed(error))),
+        };
+        if on_the_link == MOST_ON_THE_LINK && landings.recv().is_ok() {
+            on_the_link -= 1;
+        }
+        let is_heard = match engine
+            .observed(Direction::Upload, || upload::start(engine, schema, &group, Some(&mut sent)))
+        {
+            Ok(underway) => {
+                let landed = landed.clone();
+                underway.watcher().when_done(move || _ = landed.send(()));
+                on_the_link += 1;
+                drop(group);
+                user.send(Ahead::Started(underway)).is_ok()
+            }
+            Err(_) => {
+                sent = Dictionaries::default();
+                let (resume, resumed) = mpsc::channel();
+                user.send(Ahead::Deferred(group, resume)).is_ok() && resumed.recv().is_err()
+            }
+        };
+        if !is_heard {
+            return;
+        }
+    }
+}
+
+impl Iterator for LoadStream {
+    type Item = Result<DeviceBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.ahead.as_ref()?;
+        self.next_batch().inspect_err(|_| drop(self.stop())).transpose()
+    }
+}
+
+impl FusedIterator for LoadStream {}
+
+impl Drop for LoadStream {
+    fn drop(&mut self) {
+        let _ = self.stop();
+    }
+}
+
+impl fmt::Debug for LoadStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LoadStream").field("schema", &self.schema).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,186 @@
+//! A source that is open, and whose rows are yet to be read.
+
+use std::num::NonZero;
+use std::sync::Arc;
+use std::{fmt, iter, thread};
+
+use arrow_array::{RecordBatch, RecordBatchReader};
+use arrow_schema::{DataType, SchemaRef};
+
+use super::chunk::{Chunk, Groups, Unit};
+use super::decoding::Decoding;
+use super::loader::Choice;
+use crate::column::Layout;
+use crate::error::{Error, Result};
+use crate::system::MIB;
+
+/// How far decoding runs ahead of a reader of batches.
+pub(super) const WINDOW: usize = 256 * MIB;
+
+const HOST_BATCH: usize = 64 * MIB;
+
+pub(super) type Chunks = Box<dyn Iterator<Item = Result<Chunk>> + Send>;
+
+/// A kind of file that a [`Loader`](crate::Loader) reads, with the feature of that name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FileFormat {
+    /// An Arrow IPC file, or Feather 2: `ipc`.
+    ArrowFile,
+    /// An Arrow IPC stream: `ipc`.
+    ArrowStream,
+    /// `parquet`.
+    Parquet,
+    /// One NumPy array: `npy`.
+    Npy,
+    /// `hdf5`.
+    Hdf5,
+}
+
+impl fmt::Display for FileFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::ArrowFile => "Arrow IPC file",
+            Self::ArrowStream => "Arrow IPC stream",
+            Self::Parquet => "Parquet",
+            Self::Npy => "NumPy",
+            Self::Hdf5 => "HDF5",
+        })
+    }
+}
+
+/// What a [`Loader`](crate::Loader) has opened, for [`Device::load`](crate::Device::load) or
+/// [`Device::load_batches`](crate::Device::load_batches). No method that borrows it reads or blocks.
+pub struct Dataset {
+    pub(super) schema: SchemaRef,
+    pub(super) rows: Option<usize>,
+    /// The bytes of each column's text, as far as the headers tell.
+    pub(super) text_bytes: Vec<usize>,
+    /// Whether all of it is known to go from its files straight into the staging ring.
+    pub(super) is_stored: bool,
+    pub(super) format: Option<FileFormat>,
+    pub(super) warnings: Vec<String>,
+    pub(super) feed: Feed,
+}
+
+pub(super) enum Feed {
+    Units(Box<dyn Iterator<Item = Result<Unit>> + Send>),
+    Chunks(Chunks),
+}
+
+impl Dataset {
+    pub(super) fn of_reader(
+        mut reader: Box<dyn RecordBatchReader + Send>,
+        choice: &Choice,
+    ) -> Result<Self> {
+        if choice.dataset.is_some() || choice.block.is_some() {
+            return Err(Error::invalid_argument("only an HDF5 file has datasets and blocks"));
+        }
+        let (declared, mut rest, mut index) = (reader.schema(), choice.rows.clone(), 0);
+        let positions = choice.positions(&declared)?;
+        let schema = Arc::new(declared.project(&positions)?);
+        let chunks = iter::from_fn(move || {
+            let batch = (rest.end > 0).then(|| reader.next()).flatten()?;
+            let chunk = batch.map_err(Error::from).and_then(|batch| {
+                if batch.schema_ref().fields() != declared.fields() {
+                    let (expected, found) = (declared.clone(), batch.schema());
+                    return Err(Error::SchemaMismatch { batch: index, expected, found });
+                }
+                let rows = rest.start.min(batch.num_rows())..rest.end.min(batch.num_rows());
+                (rest, index) = (rest.start - rows.start..rest.end - rows.end, index + 1);
+                let arrays = positions.iter().map(|&position| batch.column(position).clone());
+                Ok(Chunk::of(batch.num_rows(), arrays).slice(rows))
+            });
+            Some(chunk.inspect_err(|_| rest = 0..0))
+        });
+        let (text_bytes, feed) =
+            (vec![0; schema.fields().len()], Feed::Chunks(Box::new(chunks.fuse())));
+        Ok(Self {
+            schema,
+            rows: None,
+            text_bytes,
+            is_stored: false,
+            format: None,
+            warnings: Vec::new(),
+            feed,
+        })
+    }
+
+    /// The chosen columns, before any cast.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// The chosen rows. Files tell that ahead, and a reader does not.
+    pub fn num_rows(&self) -> Option<usize> {
+        self.rows
+    }
+
+    /// The least that those rows take in memory. It is exact for columns of fixed size without nulls.
+    pub fn least_bytes(&self) -> usize {
+        self.least_bytes_as(&self.schema).fold(0, usize::saturating_add)
+    }
+
+    /// The format of its first file.
+    pub fn format(&self) -> Option<FileFormat> {
+        self.format
+    }
+
+    /// Reasons to doubt that it is whole, each with its file's name.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Reads it into ordinary memory instead, as the file's own batches or parts of them. It decodes
+    /// ahead on a thread for each core, and ends after its first error.
+    ///
+    /// # Errors
+    /// [`Error::System`] without threads. Each item can be an error of [`Loader::open`](crate::Loader::open).
+    pub fn read(self) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + 'static> {
+        let (schema, mut has_failed) = (self.schema.clone(), false);
+        let chunks =
+            self.into_chunks(thread::available_parallelism().map_or(1, NonZero::get), WINDOW)?;
+        let cut = |chunk: Result<Chunk>| -> Chunks {
+            match chunk {
+                Ok(it) if it.stored_bytes() > HOST_BATCH => Box::new(
+                    Groups::new(iter::once(Ok(it)), HOST_BATCH, true).flatten().flatten().map(Ok),
+                ),
+                whole => Box::new(iter::once(whole)),
+            }
+        };
+        Ok(chunks.flat_map(cut).map_while(move |chunk| {
+            (!has_failed).then(|| chunk?.to_batch(&schema)).inspect(|it| has_failed = it.is_err())
+        }))
+    }
+
+    /// The least that each column takes, once it has its type in this schema.
+    pub(super) fn least_bytes_as(&self, schema: &SchemaRef) -> impl Iterator<Item = usize> {
+        let rows = self.rows.unwrap_or(0);
+        let fields = schema.fields().iter().zip(&self.text_bytes);
+        fields.map(move |(field, &text)| least_bytes(field.data_type(), rows).saturating_add(text))
+    }
+
+    pub(super) fn into_chunks(self, threads: usize, window: usize) -> Result<Chunks> {
+        Ok(match self.feed {
+            Feed::Chunks(chunks) => chunks,
+            Feed::Units(units) => Box::new(Decoding::new(units, threads, window)?),
+        })
+    }
+}
+
+/// What the rows take in the buffers and children that go by rows.
+pub(super) fn least_bytes(data_type: &DataType, rows: usize) -> usize {
+    let Some(layout) = Layout::of(data_type) else { return 0 };
+    let own =
+        (0..layout.buffer_count()).map(|it| layout.stride(it).bytes(rows).unwrap_or(usize::MAX));
+    let child_rows = rows.saturating_mul(layout.child_rows_a_row().unwrap_or(0));
+    let children = layout.children().into_iter().map(|child| least_bytes(child, child_rows));
+    own.chain(children).fold(0, usize::saturating_add)
+}
+
+impl fmt::Debug for Dataset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Dataset");
+        fields.field("schema", &self.schema).field("rows", &self.rows).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,164 @@
+//! Decoding units on several threads, a bounded way ahead, and handing their chunks out in order.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::{io, vec};
+
+use super::chunk::{Chunk, Part, Unit};
+use crate::error::{Error, Result};
+use crate::system::MIB;
+use crate::transfer::Dictionaries;
+
+/// Readers recurse through a schema's levels.
+const STACK_BYTES: usize = 32 * MIB;
+
+/// Units that take no memory are still not planned without end.
+const MOST_UNITS: usize = 256;
+
+/// Until a unit has been measured, this much less is started.
+const FIRST_DOUBT: f64 = 8.0;
+
+type Decoded = mpsc::Receiver<Result<Vec<Chunk>>>;
+
+pub(super) struct Decoding {
+    /// Gone once they have ended or failed.
+    units: Option<Box<dyn Iterator<Item = Result<Unit>> + Send>>,
+    window: usize,
+    /// How many times their estimate units have lately taken. Headers can hide the size of text.
+    underestimate: f64,
+    counted: Dictionaries,
+    pending: VecDeque<Result<Pending>>,
+    ready: vec::IntoIter<Chunk>,
+    is_abandoned: Arc<AtomicBool>,
+    /// Not the device's own, whose staging would wait behind a long decode.
+    threads: rayon::ThreadPool,
+}
+
+struct Pending {
+    parts: Vec<Decoded>,
+    rows: Range<usize>,
+    bytes: usize,
+    order: Option<Arc<[usize]>>,
+}
+
+impl Decoding {
+    pub(super) fn new(
+        units: impl Iterator<Item = Result<Unit>> + Send + 'static,
+        threads: usize,
+        window: usize,
+    ) -> Result<Self> {
+        let threads = rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .stack_size(STACK_BYTES)
+            .thread_name(|_| "pinframe-read".into())
+            .panic_handler(drop)
+            .build()
+            .map_err(|error| Error::no_thread(io::Error::other(error)))?;
+        let (pending, ready, is_abandoned, counted) = Default::default();
+        Ok(Self {
+            units: Some(Box::new(units)),
+            window,
+            underestimate: FIRST_DOUBT,
+            counted,
+            pending,
+            ready,
+            is_abandoned,
+            threads,
+        })
+    }
+
+    fn start_more(&mut self) {
+        let mut bytes = self.pending.iter().flatten().map(|unit| unit.bytes).sum::<usize>();
+        while bytes as f64 * self.underestimate < self.window as f64
+            && self.pending.len() < MOST_UNITS
+        {
+            let Some(unit) = self.units.as_mut().and_then(Iterator::next) else {
+                self.units = None;
+                return;
+            };
+            let unit = unit.map(|unit| self.start(unit)).inspect_err(|_| self.units = None);
+            bytes += unit.as_ref().map_or(0, |unit| unit.bytes);
+            self.pending.push_back(unit);
+        }
+    }
+
+    fn finish(&mut self, unit: Pending) -> Result<Vec<Chunk>> {
+        let (estimate, chunks) = (unit.bytes.max(MIB), unit.finish()?);
+        let bytes: usize = chunks.iter().map(|chunk| chunk.decoded_bytes(&mut self.counted)).sum();
+        self.underestimate =
+            (bytes as f64 / estimate as f64).max(self.underestimate / 2.0).max(1.0);
+        Ok(chunks)
+    }
+
+    fn start(&self, Unit { parts, rows, bytes, order }: Unit) -> Pending {
+        let start = |part: Part| {
+            let ((sender, decoded), is_abandoned) = (mpsc::channel(), self.is_abandoned.clone());
+            self.threads.spawn_fifo(move || {
+                if !is_abandoned.load(Ordering::Relaxed) {
+                    let _ = sender.send(part());
+                }
+            });
+            decoded
+        };
+        Pending { parts: parts.into_iter().map(start).collect(), rows, bytes, order }
+    }
+}
+
+impl Pending {
+    fn finish(self) -> Result<Vec<Chunk>> {
+        let lost = Error::Internal { reason: "a reader's parts do not fit together" };
+        let mut parts = self.parts.into_iter().map(|part| part.recv().unwrap_or(Err(lost.clone())));
+        let no_columns = || Ok(vec![Chunk::of(self.rows.end, [])]);
+        let mut chunks = parts.next().unwrap_or_else(no_columns)?;
+        for part in parts {
+            let part = part?;
+            if !part.iter().map(|it| it.rows).eq(chunks.iter().map(|it| it.rows)) {
+                return Err(lost);
+            }
+            chunks
+                .iter_mut()
+                .zip(part)
+                .for_each(|(chunk, more)| chunk.columns.extend(more.columns));
+        }
+        let mut rest = self.rows;
+        let wanted = |mut chunk: Chunk| {
+            if let Some(order) = &self.order {
+                chunk.columns = order.iter().map(|&at| chunk.columns[at].clone()).collect();
+            }
+            let rows = rest.start.min(chunk.rows)..rest.end.min(chunk.rows);
+            rest = rest.start - rows.start..rest.end - rows.end;
+            chunk.slice(rows)
+        };
+        let chunks = chunks.into_iter().map(wanted).collect();
+        if rest.end == 0 { Ok(chunks) } else { Err(lost) }
+    }
+}
+
+impl Iterator for Decoding {
+    type Item = Result<Chunk>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            if let Some(chunk) = self.ready.next() {
+                return Some(Ok(chunk));
+            }
+            self.start_more();
+            match self.pending.pop_front()?.and_then(|unit| self.finish(unit)) {
+                Ok(chunks) => self.ready = chunks.into_iter(),
+                Err(error) => {
+                    self.units = None;
+                    self.pending.clear();
+                    return Some(Err(error));
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Decoding {
+    fn drop(&mut self) {
+        self.is_abandoned.store(true, Ordering::Relaxed);
+    }
+}

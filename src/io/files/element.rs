@@ -1,0 +1,307 @@
+//! The elements of NumPy and HDF5 arrays, and arrays of them as Arrow columns.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_array::builder::StringBuilder;
+use arrow_array::{ArrayRef, BooleanArray, FixedSizeListArray, StructArray, make_array};
+use arrow_buffer::{BooleanBuffer, NullBuffer};
+use arrow_data::ArrayData;
+use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
+use arrow_schema::{DataType, Field, Fields};
+
+use super::input::swap;
+use super::{Outcome, Problem};
+use crate::io::chunk::filled;
+use crate::system::MIB;
+
+/// About what one thread decodes at a time.
+pub(super) const UNIT_BYTES: usize = 4 * MIB;
+
+#[derive(Clone, Debug)]
+pub(super) enum Element {
+    Number {
+        data_type: DataType,
+        is_swapped: bool,
+    },
+    /// NumPy's 64 bits, of which the least value is no time.
+    Time {
+        data_type: DataType,
+        is_swapped: bool,
+    },
+    Boolean,
+    Utf8 {
+        len: usize,
+        end: TextEnd,
+    },
+    Utf32 {
+        len: usize,
+        is_swapped: bool,
+    },
+    /// Text that lies elsewhere in the file, for its reader to fetch.
+    VariableText,
+    Array {
+        shape: Vec<usize>,
+        item: Box<Element>,
+        item_bytes: usize,
+    },
+    Record(Vec<Member>),
+    /// With what it is.
+    Unsupported(String),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum TextEnd {
+    FirstZero,
+    /// At the last byte that is not this one.
+    Before(u8),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Member {
+    pub(super) name: String,
+    pub(super) offset: usize,
+    pub(super) element: Element,
+}
+
+/// Where some elements lie: `count` of them, `stride` apart from `offset` on.
+#[derive(Clone, Copy)]
+pub(super) struct Places<'a> {
+    pub(super) bytes: &'a [u8],
+    pub(super) offset: usize,
+    pub(super) stride: usize,
+    pub(super) count: usize,
+}
+
+impl<'a> Places<'a> {
+    fn each(self, len: usize) -> impl Iterator<Item = &'a [u8]> {
+        (0..self.count).map(move |index| &self.bytes[self.offset + index * self.stride..][..len])
+    }
+
+    pub(super) fn after(self, offset: usize) -> Self {
+        Self { offset: self.offset + offset, ..self }
+    }
+}
+
+pub(super) fn number_type(kind: char, bytes: usize) -> Option<DataType> {
+    use DataType::*;
+    Some(match (kind, bytes) {
+        ('i', 1) => Int8,
+        ('i', 2) => Int16,
+        ('i', 4) => Int32,
+        ('i', 8) => Int64,
+        ('u', 1) => UInt8,
+        ('u', 2) => UInt16,
+        ('u', 4) => UInt32,
+        ('u', 8) => UInt64,
+        ('f', 2) => Float16,
+        ('f', 4) => Float32,
+        ('f', 8) => Float64,
+        _ => return None,
+    })
+}
+
+pub(super) fn product(shape: &[usize]) -> Outcome<usize> {
+    let product = shape.iter().try_fold(1_usize, |all, &len| all.checked_mul(len));
+    product.ok_or_else(|| Problem::corrupt(format!("no array can have the shape {shape:?}")))
+}
+
+/// A column whose rows each have this shape: a tensor, unless that is empty.
+pub(super) fn tensor_field(item: Field, shape: &[usize]) -> Outcome<Field> {
+    if shape.is_empty() {
+        return Ok(item);
+    }
+    let too_wide =
+        |_| Problem::Unsupported(format!("a row of shape {shape:?} has over 2^31 values"));
+    let size = i32::try_from(product(shape)?).map_err(too_wide)?;
+    let extension = [
+        (EXTENSION_TYPE_NAME_KEY.to_owned(), "arrow.fixed_shape_tensor".to_owned()),
+        (
+            EXTENSION_TYPE_METADATA_KEY.to_owned(),
+            format!("{{\"shape\":{shape:?}}}").replace(' ', ""),
+        ),
+    ];
+    // As pyarrow has it, the items are nullable.
+    let lists =
+        DataType::FixedSizeList(item.clone().with_name("item").with_nullable(true).into(), size);
+    Ok(Field::new(item.name(), lists, false).with_metadata(HashMap::from(extension)))
+}
+
+/// `rows` rows of a [`tensor_field`] of this shape.
+pub(super) fn tensor_of(
+    items: ArrayRef,
+    field: &Field,
+    shape: &[usize],
+    rows: usize,
+) -> Outcome<ArrayRef> {
+    match field.data_type() {
+        DataType::FixedSizeList(item, size) if !shape.is_empty() => Ok(Arc::new(
+            FixedSizeListArray::try_new_with_length(item.clone(), *size, items, None, rows)?,
+        )),
+        _ => Ok(items),
+    }
+}
+
+impl Element {
+    /// A record's members are columns, and anything else is one.
+    pub(super) fn into_columns(self, name: &str) -> Vec<Member> {
+        match self {
+            Self::Record(members) => members,
+            element => vec![Member { name: name.into(), offset: 0, element }],
+        }
+    }
+
+    /// Refuses what cannot be decoded, and what reaches past `room` bytes.
+    pub(super) fn check(&self, name: &str, room: usize) -> Outcome<()> {
+        let needed = match self {
+            Self::Number { data_type, .. } => data_type.primitive_width().unwrap_or(0),
+            Self::Time { .. } => 8,
+            Self::Boolean => 1,
+            Self::Utf8 { len, .. } => *len,
+            Self::Utf32 { len, .. } => len.saturating_mul(4),
+            Self::Array { shape, item, item_bytes } => {
+                item.check(name, *item_bytes)?;
+                product(shape)?.saturating_mul(*item_bytes)
+            }
+            Self::Record(members) => {
+                let check = |it: &Member| it.element.check(name, room.saturating_sub(it.offset));
+                return members.iter().try_for_each(check);
+            }
+            Self::VariableText | Self::Unsupported(_) => {
+                let what = if let Self::Unsupported(what) = self {
+                    what
+                } else {
+                    "nested strings of variable length"
+                };
+                return Err(Problem::Unsupported(format!(
+                    "column {name:?} has {what}; leave it out or convert it"
+                )));
+            }
+        };
+        if needed <= room {
+            Ok(())
+        } else {
+            Err(Problem::corrupt(format!("column {name:?} overflows its record")))
+        }
+    }
+
+    pub(super) fn field(&self, name: &str) -> Outcome<Field> {
+        let data_type = match self {
+            Self::Number { data_type, .. } => data_type.clone(),
+            Self::Time { data_type, .. } => return Ok(Field::new(name, data_type.clone(), true)),
+            Self::Boolean => DataType::Boolean,
+            Self::Utf8 { .. } | Self::Utf32 { .. } | Self::VariableText => DataType::Utf8,
+            Self::Array { shape, item, .. } => return tensor_field(item.field(name)?, shape),
+            Self::Record(members) => DataType::Struct(fields_of(members)?),
+            Self::Unsupported(_) => DataType::Null,
+        };
+        Ok(Field::new(name, data_type, false))
+    }
+
+    /// It must have passed [`Self::check`].
+    pub(super) fn decode(&self, name: &str, places: Places<'_>) -> Outcome<ArrayRef> {
+        let gather = |width: usize, is_swapped: bool| {
+            filled::<Problem>(places.count * width, |out| {
+                match places.stride == width {
+                    true => out.copy_from_slice(&places.bytes[places.offset..][..out.len()]),
+                    false => out
+                        .chunks_mut(width.max(1))
+                        .zip(places.each(width))
+                        .for_each(|(to, from)| to.copy_from_slice(from)),
+                }
+                if is_swapped {
+                    swap(out, width);
+                }
+                Ok(())
+            })
+        };
+        let of = |data_type: &DataType| ArrayData::builder(data_type.clone()).len(places.count);
+        let no_text =
+            || Problem::Unsupported(format!("column {name:?} has text that is not Unicode"));
+        Ok(match self {
+            Self::Number { data_type, is_swapped } => {
+                let values = gather(data_type.primitive_width().unwrap_or(0), *is_swapped)?;
+                make_array(of(data_type).add_buffer(values).build()?)
+            }
+            Self::Time { data_type, is_swapped } => {
+                let mut values = gather(8, *is_swapped)?;
+                let times = values.typed_data::<i64>();
+                let nulls: NullBuffer = times.iter().map(|&time| time != i64::MIN).collect();
+                if *data_type == DataType::Date32 {
+                    let day = |&day: &i64| if day == i64::MIN { Ok(0) } else { i32::try_from(day) };
+                    let days = times.iter().map(day).collect::<Result<Vec<_>, _>>();
+                    let far = |_| {
+                        Problem::Unsupported(format!("column {name:?} has a date past 32 bits"))
+                    };
+                    values = days.map_err(far)?.into();
+                }
+                make_array(of(data_type).add_buffer(values).nulls(Some(nulls)).build()?)
+            }
+            Self::Boolean => Arc::new(BooleanArray::from(
+                places.each(1).map(|it| it[0] != 0).collect::<BooleanBuffer>(),
+            )),
+            Self::Utf8 { len, end } => {
+                let text = |bytes| str::from_utf8(end.cut(bytes)).map_err(|_| no_text());
+                strings(places.each(*len).map(text))?
+            }
+            Self::Utf32 { len, is_swapped } => {
+                let read = if *is_swapped { u32::from_be_bytes } else { u32::from_le_bytes };
+                strings(places.each(4 * len).map(|bytes| {
+                    let text = bytes.as_chunks().0.iter().map(|&code| char::from_u32(read(code)));
+                    let text: String = text.collect::<Option<_>>().ok_or_else(no_text)?;
+                    Ok(text.trim_end_matches('\0').to_owned())
+                }))?
+            }
+            Self::Array { shape, item, item_bytes } => {
+                let each = product(shape)?;
+                let bytes = gather(each * item_bytes, false)?;
+                let items = Places {
+                    bytes: &bytes,
+                    offset: 0,
+                    stride: *item_bytes,
+                    count: places.count * each,
+                };
+                tensor_of(item.decode(name, items)?, &self.field(name)?, shape, places.count)?
+            }
+            Self::Record(members) => {
+                let arrays =
+                    members.iter().map(|it| it.element.decode(name, places.after(it.offset)));
+                let arrays = arrays.collect::<Outcome<_>>()?;
+                Arc::new(StructArray::try_new_with_length(
+                    fields_of(members)?,
+                    arrays,
+                    None,
+                    places.count,
+                )?)
+            }
+            Self::VariableText | Self::Unsupported(_) => unreachable!("it was checked"),
+        })
+    }
+}
+
+fn fields_of(members: &[Member]) -> Outcome<Fields> {
+    members.iter().map(|member| member.element.field(&member.name)).collect()
+}
+
+pub(super) fn strings(texts: impl Iterator<Item = Outcome<impl AsRef<str>>>) -> Outcome<ArrayRef> {
+    let mut builder = StringBuilder::new();
+    for text in texts {
+        let text = text?;
+        if builder.values_slice().len() + text.as_ref().len() > i32::MAX as usize {
+            return Err(Problem::Unsupported("a few of its rows have over 2 GiB of text".into()));
+        }
+        builder.append_value(text);
+    }
+    Ok(Arc::new(builder.finish()))
+}
+
+impl TextEnd {
+    fn cut(self, bytes: &[u8]) -> &[u8] {
+        &bytes[..match self {
+            Self::FirstZero => bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len()),
+            Self::Before(padding) => {
+                bytes.iter().rposition(|&it| it != padding).map_or(0, |at| at + 1)
+            }
+        }]
+    }
+}

@@ -1,0 +1,161 @@
+//! Where an IPC file's or stream's messages lie.
+//!
+//! The framing is walked here, because Arrow's readers take a cut length prefix, a blank message or a
+//! shortened index for the end of the data.
+
+use std::ops::Range;
+
+use arrow_ipc::convert::try_fb_to_schema;
+use arrow_ipc::{Message, MessageHeader, root_as_footer_with_opts, root_as_message_with_opts};
+use arrow_schema::Schema;
+use flatbuffers::{InvalidFlatbuffer, VerifierOptions};
+
+use crate::column::MAX_NESTING;
+use crate::io::files::format::{ARROW_MAGIC, CONTINUATION};
+use crate::io::files::input::Input;
+use crate::io::files::{Outcome, Problem};
+use crate::system::MIB;
+use crate::transfer::cut;
+
+/// One message that lies wholly inside the file.
+pub(super) struct Frame {
+    header: Vec<u8>,
+    pub(super) start: usize,
+    pub(super) body: Range<usize>,
+    kind: MessageHeader,
+}
+
+impl Frame {
+    /// The message at `start`, or `None` for an end marker.
+    pub(super) fn at(input: &Input, start: usize) -> Outcome<Option<Self>> {
+        let cut_off = || Problem::CutOff(format!("it ends inside the message at byte {start}"));
+        let span = |offset: usize, len: i64| {
+            let end = offset.checked_add(usize::try_from(len).map_err(|_| unreadable(start))?);
+            Ok::<_, Problem>(offset..end.filter(|&end| end <= input.len).ok_or_else(cut_off)?)
+        };
+        let word = |offset| Ok::<_, Problem>(input.read(span(offset, 4)?)?.as_chunks().0[0]);
+        let (len, after) = match word(start)? {
+            CONTINUATION => (word(start + 4)?, start + 8),
+            len => (len, start + 4),
+        };
+        let place = span(after, i32::from_le_bytes(len).into())?;
+        if place.is_empty() {
+            return Ok(None);
+        }
+        let header = input.read(place.clone())?;
+        let message = parse(&header, start)?;
+        let (body, kind) = (span(place.end, message.bodyLength())?, message.header_type());
+        Ok(Some(Self { header, start, body, kind }))
+    }
+
+    pub(super) fn message(&self) -> Outcome<Message<'_>> {
+        parse(&self.header, self.start)
+    }
+}
+
+pub(super) fn unreadable(start: usize) -> Problem {
+    Problem::corrupt(format!("the message at byte {start} cannot be read"))
+}
+
+fn parse(header: &[u8], start: usize) -> Outcome<Message<'_>> {
+    root_as_message_with_opts(&verifier(), header).map_err(|it| too_deep_or(it, unreadable(start)))
+}
+
+/// The default depth would refuse schemas that the library takes.
+fn verifier() -> VerifierOptions {
+    VerifierOptions { max_depth: 2 * MAX_NESTING, ..VerifierOptions::default() }
+}
+
+fn too_deep_or(error: InvalidFlatbuffer, otherwise: Problem) -> Problem {
+    if error == InvalidFlatbuffer::DepthLimitReached { Problem::too_deep() } else { otherwise }
+}
+
+fn schema_of(schema: Option<arrow_ipc::Schema<'_>>) -> Outcome<Schema> {
+    let schema = schema.ok_or_else(|| Problem::corrupt("it has no schema"))?;
+    if !schema.endianness().equals_to_target_endianness() {
+        return Err(Problem::Unsupported("its byte order is not this machine's".into()));
+    }
+    Ok(try_fb_to_schema(schema)?)
+}
+
+/// Hears of each message after the schema, in the order in which they are to be read.
+pub(super) type Visit<'a> = &'a mut dyn FnMut(&Schema, &Frame) -> Outcome<()>;
+
+/// Also tells whether the stream has its end marker, which the format makes optional.
+pub(super) fn walk_stream(input: &Input, visit: Visit<'_>) -> Outcome<(Schema, bool)> {
+    let first = Frame::at(input, 0)?.ok_or_else(|| unreadable(0))?;
+    let (schema, mut offset) = (schema_of(first.message()?.header_as_schema())?, first.body.end);
+    while offset < input.len {
+        let Some(frame) = Frame::at(input, offset)? else {
+            return check_end_marker(input, offset).map(|()| (schema, true));
+        };
+        visit(&schema, &frame)?;
+        offset = frame.body.end;
+    }
+    Ok((schema, false))
+}
+
+fn check_end_marker(input: &Input, offset: usize) -> Outcome<()> {
+    let is_marked = |at: usize| Ok::<_, Problem>(input.read(at..at + 4)? == CONTINUATION);
+    // Zeros alone are what an interrupted download leaves in a preallocated file.
+    if is_marked(0)? && !is_marked(offset)? {
+        return Err(Problem::corrupt(format!("the message at byte {offset} is blank")));
+    }
+    for padding in cut(offset + 4..input.len, MIB) {
+        if input.read(padding)?.iter().any(|&byte| byte != 0) {
+            return Err(Problem::corrupt(format!(
+                "more data follows the stream's end marker at byte {offset}"
+            )));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn walk_file(input: &Input, visit: Visit<'_>) -> Outcome<Schema> {
+    let no_footer =
+        || Problem::CutOff("an Arrow IPC file ends with a footer, and this has none".into());
+    let end = input.len.checked_sub(4 + ARROW_MAGIC.len()).ok_or_else(no_footer)?;
+    let tail = input.read(end..input.len)?;
+    let len = tail.strip_suffix(ARROW_MAGIC).and_then(<[u8]>::first_chunk).ok_or_else(no_footer)?;
+    let start = end.checked_sub(u32::from_le_bytes(*len) as usize);
+    let start =
+        start.ok_or_else(|| Problem::corrupt("the footer claims to be longer than the file"))?;
+    let footer = input.read(start..end)?;
+    let footer = root_as_footer_with_opts(&verifier(), &footer)
+        .map_err(|error| too_deep_or(error, Problem::corrupt("the footer cannot be read")))?;
+    let (schema, mut indexed_end) = (schema_of(footer.schema())?, None);
+
+    let frame_at = |offset| Frame::at(input, offset).ok()?.filter(|frame| frame.body.end <= start);
+    for (blocks, kind) in [
+        (footer.dictionaries(), MessageHeader::DictionaryBatch),
+        (footer.recordBatches(), MessageHeader::RecordBatch),
+    ] {
+        for offset in blocks.into_iter().flatten().map(|block| block.offset()) {
+            let frame =
+                usize::try_from(offset).ok().and_then(frame_at).filter(|it| it.kind == kind);
+            let frame = frame.ok_or_else(|| {
+                Problem::corrupt(format!(
+                    "the footer lists a batch at byte {offset}, where none can be read"
+                ))
+            })?;
+            visit(&schema, &frame)?;
+            if kind == MessageHeader::RecordBatch {
+                indexed_end = indexed_end.max(Some(frame.body.end));
+            }
+        }
+    }
+
+    // Writers pad the signature to 8 bytes or to their alignment.
+    let head = input.read(0..start.min(4096))?;
+    let first_message =
+        || (8..head.len()).step_by(8).find(|&at| head.get(at..at + 4) != Some(&[0; 4]));
+    // Anything unreadable ends the search: some writers leave a file's inner stream malformed.
+    let mut unlisted = indexed_end.or_else(first_message).and_then(frame_at);
+    while let Some(frame) = unlisted {
+        if frame.kind == MessageHeader::RecordBatch {
+            return Err(Problem::corrupt("it holds batches that its footer does not list"));
+        }
+        unlisted = frame_at(frame.body.end);
+    }
+    Ok(schema)
+}

@@ -1,0 +1,248 @@
+//! Files as one dataset, and what each format's reader must do.
+
+#[cfg(any(feature = "hdf5", feature = "npy"))]
+mod element;
+mod format;
+#[cfg(feature = "hdf5")]
+mod hdf5;
+mod input;
+#[cfg(feature = "ipc")]
+mod ipc;
+#[cfg(feature = "npy")]
+mod npy;
+#[cfg(feature = "parquet")]
+mod parquet;
+mod problem;
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{iter, thread};
+
+use arrow_schema::{Field, Schema, SchemaRef};
+
+use self::input::Input;
+use self::problem::{Outcome, Problem};
+use super::chunk::Unit;
+use super::dataset::{Dataset, Feed, FileFormat};
+use super::loader::Choice;
+use crate::column::check_nesting;
+use crate::error::{Error, Result};
+use crate::system::MIB;
+
+/// Later files are closed once they are checked, and opened again in their turn.
+const MOST_KEPT_OPEN: usize = 16;
+
+/// Parquet's footer is parsed by recursion, before its depth can be checked.
+const STACK_BYTES: usize = 256 * MIB;
+
+type Units = Box<dyn Iterator<Item = Outcome<Unit>> + Send>;
+
+/// One file, whose headers are read and checked.
+trait Reader: Send {
+    fn schema(&self) -> SchemaRef;
+    fn rows(&self) -> usize;
+
+    /// Refuses a column that is listed, and cannot be read.
+    fn check(&self, _column: usize) -> Outcome<()> {
+        Ok(())
+    }
+
+    /// The bytes of a column's text, where its headers tell them.
+    fn text_bytes(&self, _column: usize) -> usize {
+        0
+    }
+
+    /// Whether a column needs no decoding.
+    fn is_stored(&self, _column: usize) -> bool {
+        false
+    }
+
+    fn warning(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// `columns` ascend, and the rows exist.
+    fn units(self: Box<Self>, columns: Vec<usize>, rows: Range<usize>) -> Units;
+}
+
+/// A reader, and the chosen columns in it.
+struct Opened {
+    input: Arc<Input>,
+    format: FileFormat,
+    reader: Box<dyn Reader>,
+    positions: Vec<usize>,
+    schema: Schema,
+}
+
+impl Opened {
+    fn of(path: PathBuf, choice: &Choice) -> Result<Self> {
+        let input = Arc::new(Input::open(path)?);
+        input.guard(|| {
+            let format = format::recognise(&input)?;
+            if format != FileFormat::Hdf5 && (choice.dataset.is_some() || choice.block.is_some()) {
+                let reason = format!("it is {format}, and only HDF5 has datasets and blocks");
+                return Err(Problem::Mismatch(reason));
+            }
+            let reader = reader_of(format, &input, choice)?;
+            let (all, mismatch) =
+                (reader.schema(), |error: Error| Problem::Mismatch(error.to_string()));
+            let positions = choice.positions(&all).map_err(mismatch)?;
+            for &position in &positions {
+                reader.check(position)?;
+                check_nesting(all.field(position).data_type(), "")
+                    .map_err(|_| Problem::too_deep())?;
+            }
+            if i64::try_from(reader.rows()).is_err() {
+                return Err(Problem::corrupt("it claims an impossible number of rows"));
+            }
+            Ok(Self {
+                input: input.clone(),
+                format,
+                schema: all.project(&positions)?,
+                positions,
+                reader,
+            })
+        })
+    }
+
+    fn check_same_columns(&self, expected: &Schema, whose: &str) -> Result<()> {
+        let describe = |field: &Arc<Field>| {
+            let extension =
+                field.extension_type_name().into_iter().chain(field.extension_type_metadata());
+            let own = format!("{:?} of {}", field.name(), field.data_type());
+            extension.fold(own, |all, more| all + " " + more)
+        };
+        let [own, expected] = [&self.schema, expected].map(|schema| schema.fields());
+        let differs = |(a, b): &(&Arc<Field>, &Arc<Field>)| {
+            a.data_type() != b.data_type() || describe(a) != describe(b)
+        };
+        let reason = match own.iter().zip(expected).find(differs) {
+            Some((own, expected)) => {
+                format!("{}, where {whose} has {}", describe(own), describe(expected))
+            }
+            None if own.len() == expected.len() => return Ok(()),
+            None => format!("{} columns, where {whose} has {}", own.len(), expected.len()),
+        };
+        Err(self.input.error(Problem::Mismatch(format!("it has {reason}"))))
+    }
+
+    /// Units of the chosen columns, in their chosen order and once for each time they were named.
+    fn units(self, rows: Range<usize>) -> impl Iterator<Item = Result<Unit>> + Send {
+        let mut columns = self.positions.clone();
+        columns.sort_unstable();
+        columns.dedup();
+        let order: Arc<[usize]> =
+            self.positions.iter().map(|it| columns.partition_point(|at| at < it)).collect();
+        let (input, mut units) = (self.input, self.reader.units(columns, rows));
+        iter::from_fn(move || {
+            let unit =
+                input.guard(|| units.next().map(|unit| unit.and_then(Input::admit)).transpose());
+            Some(unit.transpose()?.map(|unit| Unit { order: Some(order.clone()), ..unit }))
+        })
+    }
+}
+
+fn reader_of(format: FileFormat, input: &Arc<Input>, choice: &Choice) -> Outcome<Box<dyn Reader>> {
+    Ok(match format {
+        #[cfg(feature = "ipc")]
+        FileFormat::ArrowFile => Box::new(ipc::Ipc::open_file(input)?),
+        #[cfg(feature = "ipc")]
+        FileFormat::ArrowStream => Box::new(ipc::Ipc::open_stream(input)?),
+        #[cfg(feature = "parquet")]
+        FileFormat::Parquet => Box::new(parquet::Parquet::open(input)?),
+        #[cfg(feature = "npy")]
+        FileFormat::Npy => Box::new(npy::Npy::open(input)?),
+        #[cfg(feature = "hdf5")]
+        FileFormat::Hdf5 => Box::new(hdf5::Hdf5::open(input, choice)?),
+        #[allow(unreachable_patterns)]
+        other => {
+            let reason = format!("it is {other}, and pinframe was built without that feature");
+            return Err(Problem::Unsupported(reason));
+        }
+    })
+}
+
+fn on_a_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    thread::scope(|scope| {
+        let builder = thread::Builder::new().name("pinframe-read".into()).stack_size(STACK_BYTES);
+        let outcome = builder.spawn_scoped(scope, work).map_err(Error::no_thread)?.join();
+        outcome.unwrap_or(Err(Error::Internal { reason: "opening a file panicked" }))
+    })
+}
+
+/// A file's place in the dataset.
+struct Member {
+    path: PathBuf,
+    kept: Option<Opened>,
+    all_rows: usize,
+    rows: Range<usize>,
+}
+
+pub(super) fn open_all(paths: Vec<PathBuf>, choice: Choice) -> Result<Dataset> {
+    let (mut dataset, members) = on_a_deep_stack(|| survey(paths, &choice))?;
+    let schema = dataset.schema.clone();
+    let units_of =
+        move |Member { path, kept, all_rows, rows }| -> Box<dyn Iterator<Item = _> + Send> {
+            let reopen = || {
+                let opened = on_a_deep_stack(|| Opened::of(path, &choice))?;
+                let has_new_nulls = |(own, all): (&Arc<Field>, &Arc<Field>)| {
+                    own.is_nullable() && !all.is_nullable()
+                };
+                let is_same = opened.reader.rows() == all_rows
+                    && opened.check_same_columns(&schema, "").is_ok()
+                    && !opened.schema.fields().iter().zip(schema.fields()).any(has_new_nulls);
+                if is_same { Ok(opened) } else { Err(opened.input.error(Problem::changed())) }
+            };
+            match kept.map_or_else(reopen, Ok) {
+                Ok(opened) => Box::new(opened.units(rows)),
+                Err(error) => Box::new(iter::once(Err(error))),
+            }
+        };
+    dataset.feed = Feed::Units(Box::new(members.into_iter().flat_map(units_of)));
+    Ok(dataset)
+}
+
+fn survey(paths: Vec<PathBuf>, choice: &Choice) -> Result<(Dataset, Vec<Member>)> {
+    let (mut all, mut members, mut rest) = (None::<Dataset>, Vec::new(), choice.rows.clone());
+    for path in paths {
+        let opened = Opened::of(path.clone(), choice)?;
+        let Opened { input, reader, positions, schema, .. } = &opened;
+        let dataset = all.get_or_insert_with(|| Dataset {
+            schema: Arc::new(schema.clone()),
+            rows: Some(0),
+            text_bytes: vec![0; positions.len()],
+            is_stored: true,
+            format: Some(opened.format),
+            warnings: Vec::new(),
+            feed: Feed::Units(Box::new(iter::empty())),
+        });
+        opened.check_same_columns(&dataset.schema, "the first file")?;
+        let either = |(all, own): (&Arc<Field>, &Arc<Field>)| {
+            (**all).clone().with_nullable(all.is_nullable() || own.is_nullable())
+        };
+        let fields: Vec<_> =
+            dataset.schema.fields().iter().zip(schema.fields()).map(either).collect();
+        dataset.schema =
+            Arc::new(Schema::new_with_metadata(fields, dataset.schema.metadata().clone()));
+
+        let all_rows = reader.rows();
+        let rows = rest.start.min(all_rows)..rest.end.min(all_rows);
+        rest = rest.start - rows.start..rest.end - rows.end;
+        dataset.rows = dataset.rows.map(|sum| sum.saturating_add(rows.len()));
+        dataset.is_stored &= positions.iter().all(|&column| reader.is_stored(column));
+        for (bytes, &column) in dataset.text_bytes.iter_mut().zip(positions) {
+            *bytes = bytes.saturating_add(if rows.len() == all_rows {
+                reader.text_bytes(column)
+            } else {
+                0
+            });
+        }
+        dataset
+            .warnings
+            .extend(reader.warning().map(|it| format!("{}: warning: {it}", path.display())));
+        let stays_open = members.len() < MOST_KEPT_OPEN || input.is_copy();
+        members.push(Member { path, kept: stays_open.then_some(opened), all_rows, rows });
+    }
+    Ok((all.ok_or_else(|| Error::invalid_argument("there is no file to load"))?, members))
+}

@@ -1,0 +1,92 @@
+//! What is wrong with a file, before it has that file's name.
+
+use std::{fmt, io};
+
+use arrow_schema::ArrowError;
+
+use crate::column::MAX_NESTING;
+use crate::error::{Error, FileFault};
+
+pub(super) type Outcome<T> = Result<T, Problem>;
+
+#[derive(Debug)]
+pub(super) enum Problem {
+    Io(io::Error),
+    /// Another kind of file, with a guess at which.
+    Foreign(Option<&'static str>),
+    CutOff(String),
+    Corrupt(String),
+    Unsupported(String),
+    /// These many bytes would have to be decoded at once.
+    TooLarge(usize),
+    Mismatch(String),
+    /// One that has its file's name already.
+    Named(Error),
+}
+
+impl Problem {
+    pub(super) fn corrupt(detail: impl fmt::Display) -> Self {
+        // Decoders quote the damaged data, which can run to megabytes.
+        Self::Corrupt(format!("{:.300}", detail.to_string()))
+    }
+
+    pub(super) fn changed() -> Self {
+        Self::Mismatch("it has changed since it was opened".into())
+    }
+
+    pub(super) fn too_deep() -> Self {
+        Self::Unsupported(format!("a column nests deeper than the limit of {MAX_NESTING} levels"))
+    }
+
+    pub(super) fn describe(self) -> (FileFault, String) {
+        const FOREIGN: &str = "not an Arrow IPC, Parquet, NumPy or HDF5 file";
+        match self {
+            Self::Io(error) => match error.kind() {
+                io::ErrorKind::NotFound => (FileFault::NotFound, "no such file".into()),
+                io::ErrorKind::IsADirectory => {
+                    (FileFault::Unsupported, "is a directory; name the files in it".into())
+                }
+                io::ErrorKind::UnexpectedEof => (
+                    FileFault::CutOff,
+                    "cut off: it ends sooner than it did, or than it says".into(),
+                ),
+                _ => (FileFault::Unreadable, format!("cannot read it: {error}")),
+            },
+            Self::Foreign(None) => (FileFault::Unsupported, FOREIGN.into()),
+            Self::Foreign(Some(guess)) => {
+                (FileFault::Unsupported, format!("{FOREIGN}: it looks like {guess}"))
+            }
+            Self::CutOff(detail) => (FileFault::CutOff, format!("cut off: {detail}")),
+            Self::Corrupt(detail) => (FileFault::Corrupt, format!("corrupt: {detail}")),
+            Self::Unsupported(detail) => {
+                (FileFault::Unsupported, format!("not supported: {detail}"))
+            }
+            Self::TooLarge(bytes) => (
+                FileFault::TooLarge,
+                format!(
+                    "corrupt or too large: a part of it claims {bytes} bytes, which is more memory \
+                     than one may take"
+                ),
+            ),
+            Self::Mismatch(detail) => (FileFault::Mismatch, detail),
+            Self::Named(Error::BadFile { fault, reason, .. }) => (fault, reason),
+            Self::Named(other) => Self::corrupt(other).describe(),
+        }
+    }
+}
+
+impl From<io::Error> for Problem {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+impl From<ArrowError> for Problem {
+    fn from(error: ArrowError) -> Self {
+        match error {
+            ArrowError::NotYetImplemented(detail) => Self::Unsupported(detail),
+            ArrowError::ParquetError(detail) => Self::corrupt(detail),
+            other => Self::corrupt(other),
+        }
+    }
+}

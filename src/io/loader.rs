@@ -1,0 +1,155 @@
+//! Saying what to load.
+
+use std::fmt;
+use std::ops::{Bound, Range, RangeBounds};
+#[cfg(feature = "files")]
+use std::path::{Path, PathBuf};
+
+use arrow_array::RecordBatchReader;
+use arrow_schema::Schema;
+
+use super::Dataset;
+use crate::column::positions_of;
+use crate::error::{Error, Result};
+
+/// Names a dataset, and the columns and rows that are wanted of it. Only [`Loader::open`] reads or
+/// blocks.
+///
+/// ```
+/// # #[cfg(feature = "parquet")] {
+/// use pinframe::{Device, LoadOptions, Loader};
+///
+/// let flights = Loader::file("datasets/flights.parquet").columns(["dep_delay"]).open()?;
+/// let mut rows = 0;
+/// for batch in Device::auto()?.load_batches(flights, &LoadOptions::new())? {
+///     rows += batch?.num_rows();
+/// }
+/// assert_eq!(rows, 336_776);
+/// # }
+/// # Ok::<(), pinframe::Error>(())
+/// ```
+#[must_use]
+pub struct Loader {
+    source: Source,
+    choice: Choice,
+}
+
+enum Source {
+    #[cfg(feature = "files")]
+    Files(Vec<PathBuf>),
+    Reader(Box<dyn RecordBatchReader + Send>),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Choice {
+    columns: Option<Vec<String>>,
+    pub(super) rows: Range<usize>,
+    pub(super) dataset: Option<String>,
+    pub(super) block: Option<Vec<Range<usize>>>,
+}
+
+impl Choice {
+    /// The positions of the chosen columns, in the order in which they were named.
+    pub(super) fn positions(&self, schema: &Schema) -> Result<Vec<usize>> {
+        match &self.columns {
+            Some(names) => {
+                positions_of(schema, &names.iter().map(String::as_str).collect::<Vec<_>>())
+            }
+            None => Ok((0..schema.fields().len()).collect()),
+        }
+    }
+}
+
+fn range_of(bounds: impl RangeBounds<usize>) -> Range<usize> {
+    let start = match bounds.start_bound() {
+        Bound::Included(&start) => start,
+        Bound::Excluded(before) => before.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match bounds.end_bound() {
+        Bound::Included(last) => last.saturating_add(1),
+        Bound::Excluded(&end) => end,
+        Bound::Unbounded => usize::MAX,
+    };
+    start..end
+}
+
+impl Loader {
+    /// One file, whose format is told from its content. A pipe is first copied to a temporary file.
+    #[cfg(feature = "files")]
+    pub fn file(path: impl AsRef<Path>) -> Self {
+        Self::files([path])
+    }
+
+    /// Files whose rows follow each other. The chosen columns must have the same names and types in each.
+    #[cfg(feature = "files")]
+    pub fn files(paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
+        Self::of(Source::Files(paths.into_iter().map(|path| path.as_ref().into()).collect()))
+    }
+
+    /// Any other source of batches, such as arrow-rs's readers of CSV and JSON.
+    pub fn reader(reader: impl RecordBatchReader + Send + 'static) -> Self {
+        Self::of(Source::Reader(Box::new(reader)))
+    }
+
+    fn of(source: Source) -> Self {
+        Self {
+            source,
+            choice: Choice { columns: None, rows: range_of(..), dataset: None, block: None },
+        }
+    }
+
+    /// Only these columns, in this order.
+    pub fn columns(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.choice.columns = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Only these rows, counted through all files, as far as there are any.
+    pub fn rows(mut self, rows: impl RangeBounds<usize>) -> Self {
+        self.choice.rows = range_of(rows);
+        self
+    }
+
+    /// The HDF5 dataset at this path, or the group whose equally long datasets are the columns. Without
+    /// it, a file must have only one dataset.
+    #[cfg(feature = "hdf5")]
+    pub fn dataset(mut self, path: impl Into<String>) -> Self {
+        self.choice.dataset = Some(path.into());
+        self
+    }
+
+    /// Only this block of an HDF5 dataset: a range for each of its first dimensions, cut to its shape.
+    /// [`Loader::rows`] counts within it.
+    #[cfg(feature = "hdf5")]
+    pub fn block(mut self, ranges: impl IntoIterator<Item: RangeBounds<usize>>) -> Self {
+        self.choice.block = Some(ranges.into_iter().map(range_of).collect());
+        self
+    }
+
+    /// Reads and checks each file's headers, and none of its rows.
+    ///
+    /// # Errors
+    /// [`Error::BadFile`] names a file and what is wrong with it, or with the choice for it.
+    /// [`Error::InvalidArgument`] is for a range that ends before it starts, or no file at all.
+    pub fn open(self) -> Result<Dataset> {
+        let Self { source, choice } = self;
+        let ranges = || choice.block.iter().flatten().chain([&choice.rows]);
+        if let Some(range) = ranges().find(|range| range.end < range.start) {
+            return Err(Error::invalid_argument(format!(
+                "the range {range:?} ends before it starts"
+            )));
+        }
+        match source {
+            #[cfg(feature = "files")]
+            Source::Files(paths) => super::files::open_all(paths, choice),
+            Source::Reader(reader) => Dataset::of_reader(reader, &choice),
+        }
+    }
+}
+
+impl fmt::Debug for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loader").field("choice", &self.choice).finish_non_exhaustive()
+    }
+}

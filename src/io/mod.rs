@@ -1,0 +1,25 @@
+//! Loading datasets. A source plans *units*, threads decode those into *chunks* of rows, and chunks
+//! are gathered into batches and uploaded.
+
+// Each format uses only some of what they share.
+#![cfg_attr(
+    not(all(feature = "hdf5", feature = "ipc", feature = "npy", feature = "parquet")),
+    allow(dead_code, unused_imports, unused_variables)
+)]
+
+mod batches;
+mod chunk;
+mod dataset;
+mod decoding;
+#[cfg(feature = "files")]
+mod files;
+mod loader;
+mod options;
+mod upload;
+mod whole;
+
+pub use self::batches::LoadStream;
+pub use self::dataset::{Dataset, FileFormat};
+pub use self::loader::Loader;
+pub use self::options::LoadOptions;
+pub(crate) use self::whole::load_whole;

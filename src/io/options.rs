@@ -1,0 +1,132 @@
+//! How to load, and the casts that it may ask for.
+
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+
+use crate::column::{DeviceBatch, DeviceColumn, Node};
+use crate::compute::{Compute, Exactness};
+use crate::error::{Error, Result};
+
+/// Choices for [`Device::load`](crate::Device::load) and
+/// [`Device::load_batches`](crate::Device::load_batches).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct LoadOptions {
+    casts: Vec<(DataType, DataType, Exactness)>,
+    pub(super) batch_bytes: Option<usize>,
+    pub(super) prefetch: usize,
+}
+
+impl Default for LoadOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl LoadOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self { casts: Vec::new(), batch_bytes: None, prefetch: 2 }
+    }
+
+    /// Turns each column of one integer or float type into another, on the device and batch by batch,
+    /// like [`Device::cast`](crate::Device::cast). So are the values of tensors and fixed-size lists.
+    pub fn cast(mut self, from: DataType, to: DataType) -> Self {
+        self.casts.insert(0, (from, to, Exactness::Checked));
+        self
+    }
+
+    /// The same, like [`Device::cast_lossy`](crate::Device::cast_lossy), as from Float64 to Float32.
+    pub fn cast_lossy(mut self, from: DataType, to: DataType) -> Self {
+        self.casts.insert(0, (from, to, Exactness::Lossy));
+        self
+    }
+
+    /// About how large a batch is, before its casts. The default is an eighth of the device's memory
+    /// that is to be had at the start, and at most 128 MiB.
+    pub fn batch_bytes(self, bytes: usize) -> Self {
+        Self { batch_bytes: Some(bytes.max(1)), ..self }
+    }
+
+    /// How many batches are on the device or on their way before they are asked for. The default is 2,
+    /// and the least 1.
+    pub fn prefetch(self, batches: usize) -> Self {
+        Self { prefetch: batches.clamp(1, 1024), ..self }
+    }
+
+    pub(super) fn schema_after_casts(&self, schema: &SchemaRef) -> Result<SchemaRef> {
+        let types = self.casts.iter().flat_map(|(from, to, _)| [from, to]);
+        if let Some(other) = types.into_iter().find(|it| !it.is_integer() && !it.is_floating()) {
+            return Err(Error::wrong_type("", other, "integers or floats"));
+        }
+        let fields: Vec<_> = schema.fields().iter().map(|field| self.cast_field(field)).collect();
+        Ok(Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())))
+    }
+
+    fn cast_of(&self, data_type: &DataType) -> Option<(&DataType, Exactness)> {
+        let (_, to, exactness) = self.casts.iter().find(|(from, ..)| from == data_type)?;
+        Some((to, *exactness))
+    }
+
+    /// A tensor may have any values. Other extension types are of their storage alone.
+    fn cast_field(&self, field: &Field) -> Field {
+        let data_type = match (field.data_type(), field.extension_type_name()) {
+            (DataType::FixedSizeList(item, size), None | Some("arrow.fixed_shape_tensor")) => {
+                DataType::FixedSizeList(self.cast_field(item).into(), *size)
+            }
+            (own, None) => self.cast_of(own).map_or(own, |(to, _)| to).clone(),
+            (own, Some(_)) => own.clone(),
+        };
+        field.clone().with_data_type(data_type)
+    }
+
+    /// `schema` must be that of the batch after its casts, and `first_row` names rows in an error.
+    pub(super) fn cast_batch(
+        &self,
+        compute: &Compute,
+        batch: DeviceBatch,
+        schema: &SchemaRef,
+        first_row: usize,
+    ) -> Result<DeviceBatch> {
+        let cast = |(column, field): (_, &Arc<Field>)| {
+            self.cast_column(compute, column, field.data_type()).map_err(|error| match error {
+                Error::LossyCast { row, to, .. } => {
+                    Error::LossyCast { column: field.name().clone(), row: first_row + row, to }
+                }
+                other => other,
+            })
+        };
+        let columns =
+            batch.columns().iter().zip(schema.fields()).map(cast).collect::<Result<_>>()?;
+        // SAFETY: each column has its field's type now, and its rows and nulls as before.
+        Ok(unsafe { DeviceBatch::new(schema.clone(), columns, batch.num_rows()) })
+    }
+
+    fn cast_column(
+        &self,
+        compute: &Compute,
+        column: &DeviceColumn,
+        to: &DataType,
+    ) -> Result<DeviceColumn> {
+        match (to, self.cast_of(column.data_type())) {
+            _ if column.data_type() == to => Ok(column.clone()),
+            (DataType::FixedSizeList(item, size), _) => {
+                let items = self.cast_column(compute, &column.children()[0], item.data_type());
+                let items = items.map_err(|mut error| {
+                    if let Error::LossyCast { row, .. } = &mut error {
+                        *row /= *size as usize;
+                    }
+                    error
+                })?;
+                let node =
+                    Node { data_type: to.clone(), children: vec![items], ..column.to_node() };
+                // SAFETY: only the type of its numbers has changed.
+                Ok(unsafe { DeviceColumn::new(node, compute.engine.id, column.is_trusted()) })
+            }
+            (_, cast) => {
+                compute.cast_column(column, to, cast.map_or(Exactness::Checked, |it| it.1))
+            }
+        }
+    }
+}

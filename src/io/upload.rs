@@ -1,0 +1,102 @@
+//! One group of chunks as one batch on the device.
+
+use std::sync::{Arc, OnceLock};
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef};
+use arrow_buffer::Buffer;
+use arrow_schema::{Field, SchemaRef};
+
+use super::chunk::{Chunk, Flat, Plain, Stored, Values};
+use crate::column::DeviceBatch;
+use crate::error::{Error, Result};
+use crate::transfer::{Computed, Description, Dictionaries, Engine, PlainPart, Underway};
+
+/// The first read of an upload that failed. Staging cannot fail, so that is told when it has landed.
+type Failure = Arc<OnceLock<Error>>;
+
+struct Reading {
+    stored: Stored,
+    rows: usize,
+    failure: Failure,
+}
+
+impl Computed for Reading {
+    fn len(&self) -> usize {
+        self.rows * self.stored.plain.row_bytes()
+    }
+
+    fn fill(&self, start: usize, out: &mut [u8]) {
+        let Stored { flat, plain, first_row, .. } = &self.stored;
+        if self.failure.get().is_none()
+            && let Err(error) = flat.read(first_row * plain.values_a_row + start / plain.width, out)
+        {
+            let _ = self.failure.set(error);
+        }
+    }
+}
+
+struct InMemory(Buffer, usize);
+
+impl Flat for InMemory {
+    fn read(&self, first: usize, out: &mut [u8]) -> Result<()> {
+        out.copy_from_slice(&self.0[first * self.1..][..out.len()]);
+        Ok(())
+    }
+
+    fn file(&self) -> Option<usize> {
+        None
+    }
+}
+
+/// The chunks must have the schema's types. `sent` are the dictionaries of the batch before.
+pub(super) fn start(
+    engine: &Engine,
+    schema: &SchemaRef,
+    group: &[Chunk],
+    sent: Option<&mut Dictionaries>,
+) -> Result<Underway<DeviceBatch>> {
+    let (failure, rows) = (Failure::default(), group.iter().map(|chunk| chunk.rows).sum());
+    let describe = |description: &mut Description, (index, field): (usize, &Arc<Field>)| {
+        let column = || group.iter().map(move |chunk| (&chunk.columns[index], chunk.rows));
+        let is_any_stored = column().any(|(values, _)| matches!(values, Values::Stored(_)));
+        let part = |(values, rows): (&Values, usize)| {
+            let stored = as_stored(values)?;
+            let nulls = stored.nulls.clone();
+            Some(PlainPart {
+                rows,
+                nulls,
+                values: Box::new(Reading { stored, rows, failure: failure.clone() }),
+            })
+        };
+        if let Some(parts) = is_any_stored.then(|| column().map(part).collect()).flatten() {
+            description.push_plain(field.data_type(), parts);
+            return Ok(());
+        }
+        let arrays = column().map(|(values, rows)| values.to_array(field.data_type(), rows));
+        let arrays = arrays.collect::<Result<Vec<ArrayRef>>>()?;
+        description.push(arrays.iter().map(|array| &**array), Some(field))
+    };
+    let underway = engine.upload(schema.fields().iter().enumerate(), sent, describe)?;
+    let schema = schema.clone();
+    Ok(underway.and_then(move |columns| match failure.get() {
+        Some(error) => Err(error.clone()),
+        // SAFETY: each column has all the rows, and its field's type.
+        None => Ok(unsafe { DeviceBatch::new(schema, columns.into(), rows) }),
+    }))
+}
+
+/// A plain array can stand among stored parts, unless the items of its lists have nulls.
+fn as_stored(values: &Values) -> Option<Stored> {
+    let array = match values {
+        Values::Stored(stored) => return Some(stored.clone()),
+        Values::Decoded(array) => array,
+    };
+    let plain = Plain::of(array.data_type())?;
+    let leaf = match array.as_fixed_size_list_opt() {
+        Some(lists) => Some(lists.values()).filter(|items| items.null_count() == 0)?,
+        None => array,
+    };
+    let flat = Arc::new(InMemory(leaf.to_data().buffers()[0].clone(), plain.width));
+    Some(Stored { flat, plain, first_row: 0, nulls: array.nulls().cloned() })
+}

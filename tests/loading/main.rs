@@ -1,0 +1,41 @@
+//! The loader and spilling, on either device. tests/readers compares the readers with other libraries'.
+
+#[allow(dead_code, unused_imports, reason = "the suite uses the rest")]
+#[path = "../suite/support/mod.rs"]
+mod support;
+
+mod bad_files;
+mod batches;
+mod choices;
+mod files;
+mod spilling;
+
+use pinframe::arrow_array::RecordBatch;
+use pinframe::testing::Strict;
+use pinframe::{Dataset, Device, DeviceBuilder, LoadOptions, Result};
+
+use crate::support::oracle::assert_same_batch;
+use crate::support::samples::assert_clean_in_the_end;
+
+/// What was read ahead is released in the background.
+fn with_device(builder: DeviceBuilder, test: impl FnOnce(&Device, &Strict)) {
+    let strict = Strict::new();
+    test(&builder.strict(&strict).build().expect("a device"), &strict);
+    assert_clean_in_the_end(&strict);
+}
+
+fn load(device: &Device, dataset: Dataset) -> Result<RecordBatch> {
+    device.download(&device.load(dataset, &LoadOptions::new())?)
+}
+
+/// Checks that the batches hold these rows in turn, and gives their number.
+#[track_caller]
+fn assert_same_rows(batches: impl Iterator<Item = RecordBatch>, expected: &RecordBatch) -> usize {
+    let (mut rows, mut count) = (0, 0);
+    for batch in batches {
+        assert_same_batch(&batch, &expected.slice(rows, batch.num_rows()));
+        (rows, count) = (rows + batch.num_rows(), count + 1);
+    }
+    assert_eq!(rows, expected.num_rows());
+    count
+}

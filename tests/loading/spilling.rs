@@ -1,0 +1,100 @@
+//! Tables that make way, and come back.
+
+use std::thread;
+use std::time::Duration;
+
+use pinframe::arrow_array::RecordBatch;
+use pinframe::testing::{Call, Fault};
+use pinframe::{Device, DeviceBatch, Error, Spillable, WhenShort};
+
+use crate::support::MIB;
+use crate::support::oracle::assert_same_batch;
+use crate::support::rig::standard;
+use crate::support::samples::{batch_of, every_layout, integers};
+use crate::with_device;
+
+/// Three fit.
+const BUDGET: usize = 7 * MIB;
+
+fn source(seed: usize) -> RecordBatch {
+    batch_of([integers(seed as u64, 2 * MIB)])
+}
+
+fn spillable(device: &Device, seed: usize) -> Spillable<DeviceBatch> {
+    device.spillable(device.upload(&source(seed)).unwrap()).unwrap()
+}
+
+#[track_caller]
+fn assert_holds(device: &Device, table: &Spillable<DeviceBatch>, expected: &RecordBatch) {
+    assert_same_batch(&device.download(&*table.get().unwrap()).unwrap(), expected);
+}
+
+#[test]
+fn the_least_recently_used_moves_and_comes_back() {
+    with_device(standard().device_budget(BUDGET), |device, _| {
+        let tables = [0, 1, 2].map(|seed| spillable(device, seed));
+        let places = || tables.each_ref().map(Spillable::is_on_device);
+        drop(tables[0].get().unwrap());
+        let _fourth = device.upload(&source(3)).unwrap();
+        assert_eq!(places(), [true, false, true]);
+        assert_holds(device, &tables[1], &source(1));
+        assert_eq!(places(), [true, true, false]);
+    });
+}
+
+#[test]
+fn a_table_in_use_never_moves() {
+    with_device(standard().device_budget(BUDGET), |device, _| {
+        let tables = [0, 1, 2].map(|seed| spillable(device, seed));
+        let [first, second, third] = tables.each_ref().map(|table| table.get().unwrap());
+        assert!(matches!(device.upload(&source(3)), Err(Error::OutOfMemory { .. })));
+        drop(second);
+        let _fourth = device.upload(&source(3)).unwrap();
+        assert_eq!(tables.each_ref().map(Spillable::is_on_device), [true, false, true]);
+        drop((first, third));
+    });
+}
+
+#[test]
+fn a_failed_move_loses_nothing() {
+    with_device(standard().device_budget(BUDGET), |device, strict| {
+        let tables = [0, 1, 2].map(|seed| spillable(device, seed));
+        strict.fail_every(Call::CopyToHost, Fault::Transient);
+        assert!(device.upload(&source(3)).is_err());
+        strict.clear_faults();
+        assert!(tables.iter().all(Spillable::is_on_device));
+
+        drop(device.upload(&source(3)).unwrap());
+        strict.fail_every(Call::CopyToDevice, Fault::Transient);
+        assert!(tables[0].get().is_err());
+        strict.clear_faults();
+        (0..3).for_each(|seed| assert_holds(device, &tables[seed], &source(seed)));
+    });
+}
+
+#[test]
+fn slices_of_every_layout_come_back() {
+    let batch = every_layout(0, 300);
+    with_device(standard().device_budget(BUDGET), |device, _| {
+        let table =
+            device.spillable(device.upload(&batch).unwrap().slice(3, 200).unwrap()).unwrap();
+        drop(device.upload(&batch_of([integers(0, BUDGET - 4096)])).unwrap());
+        assert!(!table.is_on_device());
+        assert_holds(device, &table, &batch.slice(3, 200));
+    });
+}
+
+#[test]
+fn threads_share_more_tables_than_fit() {
+    with_device(standard().device_budget(BUDGET), |device, _| {
+        let device = &device.when_short(WhenShort::WaitFor(Duration::from_secs(60)));
+        let tables: Vec<_> = (0..8).map(|seed| (spillable(device, seed), source(seed))).collect();
+        thread::scope(|scope| {
+            for step in [1, 3, 5, 7] {
+                let turns = tables.iter().cycle().step_by(step).take(24);
+                scope.spawn(move || turns.for_each(|(table, it)| assert_holds(device, table, it)));
+            }
+        });
+        assert!(device.statistics().device.peak <= BUDGET);
+    });
+}
