@@ -98,7 +98,8 @@ fn a_reader_is_a_source_like_a_file() {
 fn no_rows_give_an_empty_batch_with_the_schema() {
     with_device(standard(), |device, _| {
         for bytes in in_each_format(&[table(10)]) {
-            let dataset = Loader::file(&file(&bytes)).rows(10..).open().unwrap();
+            let path = file(&bytes);
+            let dataset = Loader::file(&path).rows(10..).open().unwrap();
             assert_same_batch(&load(device, dataset).unwrap(), &table(0));
         }
     });
@@ -145,11 +146,11 @@ fn a_matrix_is_the_same_in_any_order_and_format() {
         hdf5(&[5003, 2, 3], None),
         hdf5(&[5003, 2, 3], Some(&[700, 1, 2])),
     ];
+    let paths = files.map(|bytes| file(&bytes));
     for builder in [standard(), miniature()] {
         with_device(builder, |device, _| {
-            for bytes in &files {
-                let batch =
-                    load(device, Loader::file(&file(bytes)).rows(7..).open().unwrap()).unwrap();
+            for path in &paths {
+                let batch = load(device, Loader::file(path).rows(7..).open().unwrap()).unwrap();
                 assert_eq!(tensor_values(&batch), c_order[42..]);
                 let field = batch.schema_ref().field(0);
                 assert_eq!(field.extension_type_metadata(), Some(r#"{"shape":[2,3]}"#));
