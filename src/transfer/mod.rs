@@ -28,6 +28,10 @@ pub(crate) use describe::{Description, Dictionaries, PlainPart};
 pub use download::DownloadOptions;
 pub(crate) use engine::Engine;
 pub(crate) use flight::Underway;
+#[cfg_attr(
+    not(feature = "parquet"),
+    allow(unused_imports, reason = "only some formats cut rows")
+)]
 pub(crate) use plan::cut;
 pub(crate) use ring::RingShape;
 pub(crate) use shapes::sealed::{Started, Via};
