@@ -5,6 +5,9 @@
 #[path = "../suite/support/mod.rs"]
 mod support;
 
+#[path = "../suite/support/lingering.rs"]
+mod lingering;
+
 mod c_device;
 mod cudf;
 mod devices;
@@ -19,17 +22,9 @@ mod unified;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use pinframe::testing::Strict;
-use pinframe::{Device, DeviceBuilder, Error, Result};
+use pinframe::{Error, Result};
 
-use crate::support::samples::assert_clean_in_the_end;
-
-/// Exported and imported memory is released in the background.
-fn with_device(builder: DeviceBuilder, test: impl FnOnce(&Device, &Strict)) {
-    let strict = Strict::new();
-    test(&builder.strict(&strict).build().expect("a device"), &strict);
-    assert_clean_in_the_end(&strict);
-}
+use crate::lingering::with_device;
 
 #[track_caller]
 fn eventually(what: &str, condition: impl Fn() -> bool) {

@@ -4,6 +4,9 @@
 #[path = "../suite/support/mod.rs"]
 mod support;
 
+#[path = "../suite/support/lingering.rs"]
+mod lingering;
+
 mod bad_files;
 mod batches;
 mod choices;
@@ -11,18 +14,10 @@ mod files;
 mod spilling;
 
 use pinframe::arrow_array::RecordBatch;
-use pinframe::testing::Strict;
-use pinframe::{Dataset, Device, DeviceBuilder, LoadOptions, Result};
+use pinframe::{Dataset, Device, LoadOptions, Result};
 
+use crate::lingering::with_device;
 use crate::support::oracle::assert_same_batch;
-use crate::support::samples::assert_clean_in_the_end;
-
-/// What was read ahead is released in the background.
-fn with_device(builder: DeviceBuilder, test: impl FnOnce(&Device, &Strict)) {
-    let strict = Strict::new();
-    test(&builder.strict(&strict).build().expect("a device"), &strict);
-    assert_clean_in_the_end(&strict);
-}
 
 fn load(device: &Device, dataset: Dataset) -> Result<RecordBatch> {
     device.download(&device.load(dataset, &LoadOptions::new())?)
