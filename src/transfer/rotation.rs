@@ -42,9 +42,13 @@ impl<T> Rotation<T> {
         next.or(self.small.front().map(|(_, item)| item))
     }
 
-    /// The last item of the owner whose turn it is.
-    pub(super) fn pop_last(&mut self) -> Option<T> {
-        self.take_turn(VecDeque::pop_back)
+    /// The last item of the oldest group, of the owner whose turn it is.
+    pub(super) fn pop_last_of_oldest(&mut self, group: impl Fn(&T) -> usize) -> Option<T> {
+        self.take_turn(|items| {
+            let oldest = group(items.front()?);
+            let end = items.partition_point(|item| group(item) == oldest);
+            items.remove(end.saturating_sub(1))
+        })
     }
 
     /// Some of one owner's items.
@@ -66,7 +70,7 @@ impl<T> Rotation<T> {
         Some(item)
     }
 
-    fn take_turn(&mut self, take: fn(&mut VecDeque<T>) -> Option<T>) -> Option<T> {
+    fn take_turn(&mut self, take: impl FnOnce(&mut VecDeque<T>) -> Option<T>) -> Option<T> {
         let (owner, mut items) = self.owners.pop_front()?;
         let item = take(&mut items);
         if !items.is_empty() {
@@ -112,6 +116,16 @@ mod tests {
         assert_eq!(rotation.take_if(3, |_| true), ['e']);
         assert_eq!(rotation.take_if(4, |_| true), []);
         assert_eq!(iter::from_fn(|| rotation.pop()).collect::<String>(), "Db");
+    }
+
+    #[test]
+    fn groups_that_are_taken_from_their_ends_still_end_in_order() {
+        let mut rotation = Rotation::new();
+        [(1, 10), (1, 11), (1, 12), (1, 20), (1, 21), (2, 30), (2, 31)]
+            .into_iter()
+            .for_each(|(owner, item)| rotation.push(owner, item));
+        let order: Vec<_> = iter::from_fn(|| rotation.pop_last_of_oldest(|it| it / 10)).collect();
+        assert_eq!(order, [12, 31, 11, 30, 10, 21, 20]);
     }
 
     #[test]

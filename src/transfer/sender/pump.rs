@@ -4,7 +4,8 @@
 //! streams. That fills the link, and a newcomer waits for two pieces rather than for gigabytes.
 //!
 //! Packed pieces run beside those, as kernels on streams of their own. The workers take packable
-//! pieces from the front, and a link that has nothing else to do takes them raw from the back.
+//! pieces from the front, and a link that has nothing else to do takes them raw from the back of
+//! the oldest transfer.
 
 use std::collections::VecDeque;
 use std::hint;
@@ -315,7 +316,8 @@ impl Pump {
             && !self.is_eager()
             && (is_their_turn || self.ready_to_copy.peek().is_none());
         let mut job = match self.took_packable_last {
-            true => self.waiting[Queue::DirectPackable as usize].pop_last()?,
+            true => self.waiting[Queue::DirectPackable as usize]
+                .pop_last_of_oldest(|job| job.ticket.transfer_id())?,
             false => self.ready_to_copy.pop()?,
         };
         let longest = yielding_piece.filter(|_| !job.is_small && job.ticket.status().is_ok());
