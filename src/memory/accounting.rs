@@ -23,7 +23,8 @@ thread_local! {
 /// | [`MemoryKind::Host`] | Each region that the pool holds, pinned or not: results, the cache and the staging ring |
 ///
 /// Any thread may call it, one that drops a column included, so it should be quick. It must neither
-/// call the device nor drop any of its columns or results.
+/// call the device nor drop any of its columns or results, nor wait for a lock that any thread holds
+/// while it does one of those, even a re-entrant lock.
 pub trait Accountant: Send + Sync {
     /// Whether pinframe may take this much more, which its own budgets allow. After a refusal or a
     /// panic it gives back its cached host memory and asks again, and then memory counts as short.
