@@ -39,12 +39,13 @@ pub struct Spillable<R = DeviceTable> {
 
 impl<R: Resident> Spillable<R> {
     /// The data on the device, where it stays until the result is dropped. If it has moved, this
-    /// uploads it and blocks, on the terms of the handle that made it.
+    /// uploads it and blocks, as a call of that handle: with its [`Device::when_short`], and cancelled
+    /// with its [`Device::spawn`].
     ///
     /// # Errors
-    /// Those of [`Device::upload`], after which it is still on the host.
-    pub fn get(&self) -> Result<InUse<R>> {
-        let resident = R::from_table(self.shelved.acquire()?);
+    /// [`Error::WrongDevice`], and those of [`Device::upload`], after which it is still on the host.
+    pub fn get(&self, device: &Device) -> Result<InUse<R>> {
+        let resident = R::from_table(self.shelved.acquire(&device.engine)?);
         Ok(InUse { resident, _user: User(self.shelved.clone()) })
     }
 

@@ -63,9 +63,11 @@ impl Shelved {
     }
 
     /// Each success must be followed by one [`Self::release`].
-    pub(crate) fn acquire(&self) -> Result<DeviceTable> {
-        let engine = &self.engine;
+    pub(crate) fn acquire(&self, engine: &Engine) -> Result<DeviceTable> {
         engine.check_process()?;
+        if engine.id != self.engine.id {
+            return Err(Error::WrongDevice);
+        }
         let mut state = self.slot.state.lock();
         let table = match &state.place {
             Place::Device(table) => table.clone(),

@@ -26,7 +26,7 @@ fn spillable(device: &Device, seed: usize) -> Spillable<DeviceBatch> {
 
 #[track_caller]
 fn assert_holds(device: &Device, table: &Spillable<DeviceBatch>, expected: &RecordBatch) {
-    assert_same_batch(&device.download(&*table.get().unwrap()).unwrap(), expected);
+    assert_same_batch(&device.download(&*table.get(device).unwrap()).unwrap(), expected);
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn the_least_recently_used_moves_and_comes_back() {
     with_device(standard().device_budget(BUDGET), |device, _| {
         let tables = [0, 1, 2].map(|seed| spillable(device, seed));
         let places = || tables.each_ref().map(Spillable::is_on_device);
-        drop(tables[0].get().unwrap());
+        drop(tables[0].get(device).unwrap());
         let _fourth = device.upload(&source(3)).unwrap();
         assert_eq!(places(), [true, false, true]);
         assert_holds(device, &tables[1], &source(1));
@@ -46,7 +46,7 @@ fn the_least_recently_used_moves_and_comes_back() {
 fn a_table_in_use_never_moves() {
     with_device(standard().device_budget(BUDGET), |device, _| {
         let tables = [0, 1, 2].map(|seed| spillable(device, seed));
-        let [first, second, third] = tables.each_ref().map(|table| table.get().unwrap());
+        let [first, second, third] = tables.each_ref().map(|table| table.get(device).unwrap());
         assert!(matches!(device.upload(&source(3)), Err(Error::OutOfMemory { .. })));
         drop(second);
         let _fourth = device.upload(&source(3)).unwrap();
@@ -66,9 +66,36 @@ fn a_failed_move_loses_nothing() {
 
         drop(device.upload(&source(3)).unwrap());
         strict.fail_every(Call::CopyToDevice, Fault::Transient);
-        assert!(tables[0].get().is_err());
+        assert!(tables[0].get(device).is_err());
         strict.clear_faults();
         (0..3).for_each(|seed| assert_holds(device, &tables[seed], &source(seed)));
+    });
+}
+
+#[test]
+fn a_table_comes_back_on_the_terms_of_the_handle_that_asks() {
+    with_device(standard().device_budget(BUDGET), |device, _| {
+        let table = spillable(&device.when_short(WhenShort::Fail), 0);
+        let others = [1, 2, 3].map(|seed| device.upload(&source(seed)).unwrap());
+        assert!(matches!(table.get(device), Err(Error::OutOfMemory { .. })));
+        let patient = device.when_short(WhenShort::WaitFor(Duration::from_secs(60)));
+        thread::scope(|scope| {
+            let asker = scope.spawn(|| assert_holds(&patient, &table, &source(0)));
+            while device.statistics().waiting_for_memory == 0 && !asker.is_finished() {
+                thread::yield_now();
+            }
+            drop(others);
+        });
+    });
+}
+
+#[test]
+fn another_device_cannot_fetch_a_table() {
+    with_device(standard(), |device, _| {
+        let table = spillable(device, 0);
+        let other = standard().build().unwrap();
+        assert!(matches!(table.get(&other), Err(Error::WrongDevice { .. })));
+        assert_holds(device, &table, &source(0));
     });
 }
 
