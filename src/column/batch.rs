@@ -63,13 +63,16 @@ impl DeviceBatch {
 
     /// The same, for [`Loan::values_mut`](crate::Loan::values_mut). Clones of the batch will not see
     /// what is written.
-    pub fn column_mut(&mut self, name: &str) -> Result<ColumnMut<'_>> {
-        self.columns_mut([name]).map(|[column]| column)
+    pub fn column_by_name_mut(&mut self, name: &str) -> Result<ColumnMut<'_>> {
+        self.columns_by_name_mut([name]).map(|[column]| column)
     }
 
-    /// [`DeviceBatch::column_mut`] for several columns of one loan. A name that is given twice is an
+    /// [`DeviceBatch::column_by_name_mut`] for several columns of one loan. A name that is given twice is an
     /// [`Error::InvalidArgument`].
-    pub fn columns_mut<const N: usize>(&mut self, names: [&str; N]) -> Result<[ColumnMut<'_>; N]> {
+    pub fn columns_by_name_mut<const N: usize>(
+        &mut self,
+        names: [&str; N],
+    ) -> Result<[ColumnMut<'_>; N]> {
         let positions = positions_of(&self.schema, &names)?;
         let columns = Arc::make_mut(&mut self.columns)
             .get_disjoint_mut(array::from_fn(|index| positions[index]));

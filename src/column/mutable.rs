@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{DeviceColumn, Kept, Layout};
 
 /// A column that may be lent for writing, and not otherwise changed: its batch or its parent relies
-/// on its shape. It comes from [`DeviceBatch::column_mut`](super::DeviceBatch::column_mut) or any
+/// on its shape. It comes from [`DeviceBatch::column_by_name_mut`](super::DeviceBatch::column_by_name_mut) or any
 /// `&mut DeviceColumn`. No method copies data, calls the device or blocks.
 #[derive(Debug)]
 pub struct ColumnMut<'a>(pub(crate) &'a mut DeviceColumn);

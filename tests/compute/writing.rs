@@ -14,10 +14,10 @@ fn one_loan_writes_several_columns_of_a_batch() {
     };
     let device = Device::host().unwrap();
     let mut resident = device.upload(&batch(1, 2)).unwrap();
-    assert!(matches!(resident.columns_mut(["a", "a"]), Err(Error::InvalidArgument { .. })));
+    assert!(matches!(resident.columns_by_name_mut(["a", "a"]), Err(Error::InvalidArgument { .. })));
     let loan = device.lend_to_host().unwrap();
     let [b, a] = resident
-        .columns_mut(["b", "a"])
+        .columns_by_name_mut(["b", "a"])
         .unwrap()
         .map(|column| loan.values_mut::<i32>(column).unwrap());
     a.swap_with_slice(b);

@@ -343,7 +343,7 @@ fn a_download_stream_keeps_what_it_has_read_ahead(lender: &Lender) {
         assert_same_batch(&stream.next().unwrap().unwrap(), &sources[0]);
         for batch in batches.iter_mut().rev() {
             lend!(device, lender, |loan| {
-                loan.values_mut::<i64>(batch.column_mut("c0").unwrap())
+                loan.values_mut::<i64>(batch.column_by_name_mut("c0").unwrap())
                     .unwrap()
                     .edit(lender, invert)
             });
@@ -433,11 +433,11 @@ fn a_batch_lends_one_column_to_write(lender: &Lender) {
         for rows in [100, MIB / 8] {
             let source = nullable_integers(2, rows);
             let mut batch = device.upload(&source).unwrap();
-            assert!(matches!(batch.column_mut("c2"), Err(Error::NoSuchColumn { .. })));
+            assert!(matches!(batch.column_by_name_mut("c2"), Err(Error::NoSuchColumn { .. })));
             let invert_c1 = |batch: &mut DeviceBatch| {
                 let before = batch.columns()[1].buffers()[0].address();
                 let written = lend!(device, lender, |loan| {
-                    let values = loan.values_mut::<i64>(batch.column_mut("c1").unwrap());
+                    let values = loan.values_mut::<i64>(batch.column_by_name_mut("c1").unwrap());
                     values.unwrap().edit(lender, invert)
                 });
                 written == before

@@ -169,7 +169,7 @@ fn writing_a_column_clears_its_sortedness_and_not_that_of_its_clones() {
         let mut alone = device.upload_polars(&ascending()).unwrap();
         let untouched = batch.clone();
         let loan = device.lend_to_host().unwrap();
-        loan.values_mut::<i32>(batch.column_mut("n").unwrap()).unwrap()[5] = 1_000;
+        loan.values_mut::<i32>(batch.column_by_name_mut("n").unwrap()).unwrap()[5] = 1_000;
         loan.values_mut::<i32>(&mut alone).unwrap()[5] = -1_000;
         loan.end().unwrap();
         assert_flag(&first_series(device, &batch.into()), IsSorted::Not);

@@ -127,7 +127,7 @@ impl<'a, On: Borrower> Loan<'a, On> {
     }
 
     /// [`Loan::values`] for writing, from `&mut column` or
-    /// [`DeviceBatch::column_mut`](crate::DeviceBatch::column_mut). [`ColumnMut::into_children`] reaches
+    /// [`DeviceBatch::column_by_name_mut`](crate::DeviceBatch::column_by_name_mut). [`ColumnMut::into_children`] reaches
     /// nested ones.
     ///
     /// They change in place if nothing else holds their allocation. Otherwise the column first gets
