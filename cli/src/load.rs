@@ -20,7 +20,6 @@ struct Totals {
 }
 
 pub(crate) fn run(args: &LoadArgs, options: &Options) -> Result<(), Failure> {
-    share_one_arena();
     let output = args.output.as_deref();
     let destination = output.map(|path| Destination::check(path, &args.files)).transpose()?;
     let builder = options.device_builder();
@@ -51,7 +50,7 @@ pub(crate) fn run(args: &LoadArgs, options: &Options) -> Result<(), Failure> {
             "bytes": bytes,
             "seconds": seconds,
             "gb_per_s": gb_per_s,
-            "budget": memory.budget,
+            "device_budget": memory.budget,
             "peak_device_bytes": memory.peak,
             "warnings": warnings,
         });
@@ -68,15 +67,6 @@ pub(crate) fn run(args: &LoadArgs, options: &Options) -> Result<(), Failure> {
     lines.extend(output.map(|path| fact("output", path.display())));
     lines.extend(report::caveats(device.info().is_gpu()).map(str::to_owned));
     console::print(lines.join("\n"))
-}
-
-/// glibc keeps for each decoding thread the most that it ever held, which creeps up over a long file.
-fn share_one_arena() {
-    #[cfg(target_env = "gnu")]
-    if std::env::var_os("MALLOC_ARENA_MAX").is_none() {
-        // SAFETY: it only changes a setting, and no other thread has started.
-        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
-    }
 }
 
 fn loader(args: &LoadArgs) -> Loader {

@@ -20,6 +20,7 @@ pub(super) const WINDOW: usize = 256 * MIB;
 const HOST_BATCH: usize = 64 * MIB;
 
 pub(super) type Chunks = Box<dyn Iterator<Item = Result<Chunk>> + Send>;
+pub(super) type AllUnits = Box<dyn Iterator<Item = Result<Unit>> + Send>;
 
 /// A kind of file that a [`Loader`](crate::Loader) reads, with the feature of that name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -64,7 +65,8 @@ pub struct Dataset {
 }
 
 pub(super) enum Feed {
-    Units(Box<dyn Iterator<Item = Result<Unit>> + Send>),
+    /// Given how many bytes are decoded ahead.
+    Units(Box<dyn FnOnce(usize) -> AllUnits + Send>),
     Chunks(Chunks),
 }
 
@@ -163,7 +165,7 @@ impl Dataset {
     pub(super) fn into_chunks(self, threads: usize, window: usize) -> Chunks {
         match self.feed {
             Feed::Chunks(chunks) => chunks,
-            Feed::Units(units) => Box::new(Decoding::new(units, threads, window)),
+            Feed::Units(units) => Box::new(Decoding::new(units(window), threads, window)),
         }
     }
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, mpsc};
 use std::{io, vec};
 
 use super::chunk::{Chunk, Part, Unit, next_rows};
+use super::dataset::AllUnits;
 use crate::error::{Error, Result};
 use crate::system::MIB;
 use crate::transfer::Dictionaries;
@@ -24,7 +25,7 @@ type Decoded = mpsc::Receiver<Result<Vec<Chunk>>>;
 
 pub(super) struct Decoding {
     /// Gone once they have ended or failed.
-    units: Option<Box<dyn Iterator<Item = Result<Unit>> + Send>>,
+    units: Option<AllUnits>,
     window: usize,
     /// How many times their estimate units have lately taken. Headers can hide the size of text.
     underestimate: f64,
@@ -45,13 +46,9 @@ struct Pending {
 }
 
 impl Decoding {
-    pub(super) fn new(
-        units: impl Iterator<Item = Result<Unit>> + Send + 'static,
-        threads: usize,
-        window: usize,
-    ) -> Self {
+    pub(super) fn new(units: AllUnits, threads: usize, window: usize) -> Self {
         let (pending, ready, is_abandoned, counted, pool) = Default::default();
-        let (units, underestimate) = (Some(Box::new(units) as _), FIRST_DOUBT);
+        let (units, underestimate) = (Some(units), FIRST_DOUBT);
         Self { units, window, underestimate, counted, pending, ready, is_abandoned, threads, pool }
     }
 

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use pinframe::arrow_array::{DictionaryArray, Int32Array, RecordBatchIterator};
+use pinframe::arrow_array::{DictionaryArray, Int32Array, RecordBatchIterator, StringArray};
 use pinframe::arrow_schema::{ArrowError, DataType};
 use pinframe::testing::{Call, Fault};
 use pinframe::{Error, ErrorKind, LoadOptions, Loader};
 
-use crate::files::{file, in_each_format, ipc_file, npy, parts, table};
+use crate::files::{file, in_each_format, ipc_file, npy, parquet, parts, table};
 use crate::support::MIB;
 use crate::support::rig::{miniature, standard};
 use crate::support::samples::{batch_of, integers, nullable_integers};
@@ -165,4 +165,33 @@ fn thousands_of_batches_keep_their_order() {
     let rows = table(9001);
     let path = file(&ipc_file(&parts(&rows, 2), Default::default()));
     assert_same_rows(Loader::file(&path).open().unwrap().read().map(Result::unwrap), &rows);
+}
+
+#[test]
+fn a_large_row_group_is_decoded_a_part_at_a_time() {
+    const ROWS: usize = 100_000;
+    let text = |row| format!("{row:0>1000}");
+    let whole = batch_of([
+        integers(0, 8 * ROWS),
+        Arc::new(StringArray::from_iter_values((0..ROWS).map(text))),
+    ]);
+    let mut bytes = parquet(std::slice::from_ref(&whole));
+    let sound = file(&bytes);
+    let late = text(ROWS - 5);
+    let at = bytes.windows(8).rposition(|it| late.as_bytes().ends_with(it)).unwrap();
+    bytes[at] = 0xFF;
+    let damaged = file(&bytes);
+    with_device(standard(), |device, _| {
+        let options = LoadOptions::new().batch_bytes(16 * MIB);
+        let batches =
+            |loader: Loader| device.load_batches(loader.open().unwrap(), &options).unwrap();
+        for rows in [0..ROWS, 777..ROWS - 999] {
+            let loaded = batches(Loader::file(&sound).rows(rows.clone()));
+            let back = loaded.map(|it| device.download(&it.unwrap()).unwrap());
+            assert_same_rows(back, &whole.slice(rows.start, rows.len()));
+        }
+        let mut early = batches(Loader::file(&damaged));
+        assert!(early.next().unwrap().is_ok());
+        assert!(matches!(early.last(), Some(Err(Error::BadFile { .. }))));
+    });
 }

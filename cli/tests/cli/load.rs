@@ -27,7 +27,7 @@ fn a_file_of_several_budgets_passes_through_unchanged() {
     let report = load().arg(&file).args(["--budget", "4MiB", "-o"]).arg(&output).json();
     ran_on_gpu(&report);
     assert_eq!(
-        [&report["rows"], &report["bytes"], &report["budget"]],
+        [&report["rows"], &report["bytes"], &report["device_budget"]],
         [2_000_000, 16_000_000, 4 << 20]
     );
     assert!((1.0..=f64::from(4 << 20)).contains(&number(&report["peak_device_bytes"])));

@@ -24,7 +24,7 @@ use arrow_schema::{Field, Schema, SchemaRef};
 use self::input::Input;
 use self::problem::{Outcome, Problem};
 use super::chunk::{Unit, next_rows};
-use super::dataset::{Dataset, Feed, FileFormat};
+use super::dataset::{AllUnits, Dataset, Feed, FileFormat};
 use super::loader::Choice;
 use crate::column::check_nesting;
 use crate::error::{Error, Result};
@@ -62,8 +62,8 @@ trait Reader: Send {
         None
     }
 
-    /// `columns` ascend, and the rows exist.
-    fn units(self: Box<Self>, columns: Vec<usize>, rows: Range<usize>) -> Units;
+    /// `columns` ascend, and the rows exist. `window` is how many bytes are decoded ahead.
+    fn units(self: Box<Self>, columns: Vec<usize>, rows: Range<usize>, window: usize) -> Units;
 }
 
 /// A reader, and the chosen columns in it.
@@ -128,13 +128,13 @@ impl Opened {
     }
 
     /// Units of the chosen columns, in their chosen order and once for each time they were named.
-    fn units(self, rows: Range<usize>) -> impl Iterator<Item = Result<Unit>> + Send {
+    fn units(self, rows: Range<usize>, window: usize) -> impl Iterator<Item = Result<Unit>> + Send {
         let mut columns = self.positions.clone();
         columns.sort_unstable();
         columns.dedup();
         let order: Arc<[usize]> =
             self.positions.iter().map(|it| columns.partition_point(|at| at < it)).collect();
-        let (input, mut units) = (self.input, self.reader.units(columns, rows));
+        let (input, mut units) = (self.input, self.reader.units(columns, rows, window));
         iter::from_fn(move || {
             let unit =
                 input.guard(|| units.next().map(|unit| unit.and_then(Input::admit)).transpose());
@@ -182,24 +182,24 @@ struct Member {
 pub(super) fn open_all(paths: Vec<PathBuf>, choice: Choice) -> Result<Dataset> {
     let (mut dataset, members) = on_a_deep_stack(|| survey(paths, &choice))?;
     let schema = dataset.schema.clone();
-    let units_of =
-        move |Member { path, kept, all_rows, rows }| -> Box<dyn Iterator<Item = _> + Send> {
-            let reopen = || {
-                let opened = on_a_deep_stack(|| Opened::of(path, &choice))?;
-                let has_new_nulls = |(own, all): (&Arc<Field>, &Arc<Field>)| {
-                    own.is_nullable() && !all.is_nullable()
-                };
-                let is_same = opened.reader.rows() == all_rows
-                    && opened.check_same_columns(&schema, "").is_ok()
-                    && !opened.schema.fields().iter().zip(schema.fields()).any(has_new_nulls);
-                if is_same { Ok(opened) } else { Err(opened.input.error(Problem::changed())) }
-            };
-            match kept.map_or_else(reopen, Ok) {
-                Ok(opened) => Box::new(opened.units(rows)),
-                Err(error) => Box::new(iter::once(Err(error))),
-            }
+    let units_of = move |Member { path, kept, all_rows, rows }, window| -> AllUnits {
+        let reopen = || {
+            let opened = on_a_deep_stack(|| Opened::of(path, &choice))?;
+            let has_new_nulls =
+                |(own, all): (&Arc<Field>, &Arc<Field>)| own.is_nullable() && !all.is_nullable();
+            let is_same = opened.reader.rows() == all_rows
+                && opened.check_same_columns(&schema, "").is_ok()
+                && !opened.schema.fields().iter().zip(schema.fields()).any(has_new_nulls);
+            if is_same { Ok(opened) } else { Err(opened.input.error(Problem::changed())) }
         };
-    dataset.feed = Feed::Units(Box::new(members.into_iter().flat_map(units_of)));
+        match kept.map_or_else(reopen, Ok) {
+            Ok(opened) => Box::new(opened.units(rows, window)),
+            Err(error) => Box::new(iter::once(Err(error))),
+        }
+    };
+    dataset.feed = Feed::Units(Box::new(move |window| {
+        Box::new(members.into_iter().flat_map(move |member| units_of(member, window)))
+    }));
     Ok(dataset)
 }
 
@@ -215,7 +215,7 @@ fn survey(paths: Vec<PathBuf>, choice: &Choice) -> Result<(Dataset, Vec<Member>)
             is_stored: true,
             format: Some(opened.format),
             warnings: Vec::new(),
-            feed: Feed::Units(Box::new(iter::empty())),
+            feed: Feed::Chunks(Box::new(iter::empty())),
         });
         opened.check_same_columns(&dataset.schema, "the first file")?;
         let either = |(all, own): (&Arc<Field>, &Arc<Field>)| {

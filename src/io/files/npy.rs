@@ -123,7 +123,7 @@ impl Reader for Npy {
         !self.is_record && matches!(self.columns[column].element, Element::Number { .. })
     }
 
-    fn units(self: Box<Self>, columns: Vec<usize>, rows: Range<usize>) -> Units {
+    fn units(self: Box<Self>, columns: Vec<usize>, rows: Range<usize>, _: usize) -> Units {
         if let ([0], [Member { element: Element::Number { is_swapped, .. }, .. }]) =
             (&columns[..], &self.columns[..])
             && let Some(plain) =

@@ -124,7 +124,7 @@ impl Reader for Hdf5 {
         self.arrays[self.columns[column].0].is_stored()
     }
 
-    fn units(self: Box<Self>, columns: Vec<usize>, mut rest: Range<usize>) -> Units {
+    fn units(self: Box<Self>, columns: Vec<usize>, mut rest: Range<usize>, _: usize) -> Units {
         type Wanted = (Arc<Array>, Arc<[(usize, Arc<Field>)]>);
         let of_one_array = columns.chunk_by(|&a, &b| self.columns[a].0 == self.columns[b].0);
         let wanted = of_one_array.map(|columns| {

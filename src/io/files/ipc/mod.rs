@@ -185,7 +185,7 @@ impl Reader for Ipc {
         (!self.has_its_end).then_some(NO_END_MARKER)
     }
 
-    fn units(self: Box<Self>, columns: Vec<usize>, mut rest: Range<usize>) -> Units {
+    fn units(self: Box<Self>, columns: Vec<usize>, mut rest: Range<usize>, _: usize) -> Units {
         let (mut known, is_whole) = (Dictionaries::default(), rest.len() == self.rows());
         let mut new_dictionaries = 0;
         Box::new((0..self.index.messages.len()).filter_map(move |index| match self.index.messages

@@ -35,8 +35,10 @@ use crate::transfer::cut;
 const MOST_CHUNK_ROWS: usize = 1 << 17;
 const CHUNK_BYTES: usize = 32 * MIB;
 
-/// A larger row group is decoded in several units, one after the other.
-const UNIT_BYTES: usize = 256 * MIB;
+/// A row group that the window does not hold this often is decoded in several units, one after the
+/// other. Whole, it would overshoot the window and leave threads idle while it is handed out.
+const LEAST_UNITS_A_WINDOW: usize = 4;
+const UNIT_BYTES: usize = 64 * MIB;
 
 pub(super) struct Parquet {
     input: Arc<Input>,
@@ -97,14 +99,20 @@ impl Parquet {
         varying.fold(least_bytes(data_type, rows), usize::saturating_add)
     }
 
-    fn units_of(self: &Arc<Self>, columns: &[usize], group: usize, wanted: Range<usize>) -> Units {
+    fn units_of(
+        self: &Arc<Self>,
+        columns: &[usize],
+        group: usize,
+        wanted: Range<usize>,
+        window: usize,
+    ) -> Units {
         let all = self.metadata.metadata().row_group(group).num_rows() as usize;
         let bytes = columns.iter().map(|&column| self.decoded_bytes(group, column, all));
         let row_bytes = bytes.fold(0, usize::saturating_add).div_ceil(all.max(1)).max(1);
         let chunk_rows = (CHUNK_BYTES / row_bytes).clamp(1, MOST_CHUNK_ROWS);
-        let unit_rows = match wanted.len() <= UNIT_BYTES / row_bytes {
+        let unit_rows = match wanted.len() <= window / LEAST_UNITS_A_WINDOW / row_bytes {
             true => usize::MAX,
-            false => (UNIT_BYTES / 4 / row_bytes / chunk_rows).max(1) * chunk_rows,
+            false => (UNIT_BYTES / row_bytes / chunk_rows).max(1) * chunk_rows,
         };
         let decoder = |&column: &usize| {
             let (file, wanted, (reader, done, decoded)) =
@@ -171,11 +179,11 @@ impl Reader for Parquet {
             .fold(0, usize::saturating_add)
     }
 
-    fn units(self: Box<Self>, columns: Vec<usize>, mut rest: Range<usize>) -> Units {
+    fn units(self: Box<Self>, columns: Vec<usize>, mut rest: Range<usize>, window: usize) -> Units {
         let file = Arc::new(*self);
         Box::new((0..file.metadata.metadata().num_row_groups()).flat_map(move |group| {
             let all = file.metadata.metadata().row_group(group).num_rows() as usize;
-            file.units_of(&columns, group, next_rows(&mut rest, all))
+            file.units_of(&columns, group, next_rows(&mut rest, all), window)
         }))
     }
 }
