@@ -231,14 +231,18 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def open_gpu(device: str) -> str:
+def open_gpu(device: str) -> dict[str, str | bool]:
     """Make the GPU current in both libraries, and name it as `pinframe bench` does."""
     ordinal, count = int(device.partition(":")[2] or 0), torch.cuda.device_count()
     if ordinal >= count:
         sys.exit(f"there is no cuda:{ordinal}: PyTorch sees {count} GPUs")
     torch.cuda.set_device(ordinal)
     cupy.cuda.Device(ordinal).use()
-    return f"cuda:{ordinal} ({torch.cuda.get_device_name(ordinal)})"
+    return {
+        "device": f"cuda:{ordinal}",
+        "device_name": torch.cuda.get_device_name(ordinal),
+        "gpu": True,
+    }
 
 
 def main() -> None:
@@ -246,7 +250,7 @@ def main() -> None:
     # Arrow's buffers are read-only, and nothing here writes to them.
     warnings.filterwarnings("ignore", message="The given NumPy array is not writable")
     conditions = {
-        "device": open_gpu(arguments.device),
+        **open_gpu(arguments.device),
         "scale": arguments.scale,
         "torch_threads": torch.get_num_threads(),
         "torch_huge_pages": os.environ["THP_MEM_ALLOC_ENABLE"] == "1",

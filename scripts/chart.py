@@ -178,9 +178,7 @@ def chart(rows: Sequence[Row]) -> str:
 
 
 def card(row: Row) -> str:
-    """`NVIDIA H100` of `cuda:0 (NVIDIA H100)`."""
-    device: str = row["device"]
-    return device.partition(" (")[2].removesuffix(")") or f"the {device} device"
+    return str(row["device_name"]) if row["gpu"] else "the host device"
 
 
 def method(rows: Sequence[Row]) -> str:

@@ -41,7 +41,7 @@ pub(crate) struct Options {
     /// Threads that stage ordinary memory [default: from the CPU quota]
     #[arg(long, global = true, value_name = "N", value_parser = count)]
     threads: Option<NonZeroUsize>,
-    /// Streams in the device's pool
+    /// CUDA streams in each direction
     #[arg(long, global = true, value_name = "N", value_parser = count)]
     streams: Option<NonZeroUsize>,
     /// Send every byte at its full width

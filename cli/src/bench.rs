@@ -151,7 +151,7 @@ fn heading(suite: &Suite, link: &Result<Link, String>, scale: f64) -> String {
     ];
     lines.extend(report::caveats(device.is_gpu()).map(str::to_owned));
     if settings.packing {
-        lines.push("Rates count the columns' bytes, so a packed case can pass the link's.".into());
+        lines.push(report::COLUMN_BYTES.into());
     }
     lines.push(String::new());
     lines.push(align([

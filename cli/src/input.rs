@@ -12,7 +12,7 @@ pub(crate) struct Input {
     pub(crate) format: FileFormat,
     pub(crate) table: Table,
     /// A reason to doubt that the table is whole, after the file's name.
-    pub(crate) warning: Option<String>,
+    pub(crate) warnings: Vec<String>,
 }
 
 /// Reads `path`, which may be a pipe, into ordinary memory.
@@ -27,10 +27,10 @@ pub(crate) fn read(
         if dataset.least_bytes() > memory_limit {
             return Err(Failure::of_file(path, TOO_LARGE));
         }
-        let (schema, warning) = (dataset.schema().clone(), dataset.warnings().first().cloned());
+        let (schema, warnings) = (dataset.schema().clone(), dataset.warnings().to_vec());
         let format = dataset.format().expect("a file has a format");
         let batches = dataset.read().collect::<Result<_, _>>()?;
-        Ok(Input { format, table: Table { schema, batches }, warning })
+        Ok(Input { format, table: Table { schema, batches }, warnings })
     })
 }
 

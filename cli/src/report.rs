@@ -12,6 +12,8 @@ pub(crate) const NOT_A_GPU: &str =
     "The host device copies within ordinary memory: these rates are no GPU's.";
 pub(crate) const NOT_OPTIMISED: &str =
     "This build is not optimised: use `cargo run --release` before you compare rates.";
+pub(crate) const COLUMN_BYTES: &str =
+    "Rates count the columns' bytes, so a packed transfer can pass the link's.";
 
 /// A line of a report's heading.
 pub(crate) fn fact(label: &str, value: impl Display) -> String {
@@ -42,7 +44,8 @@ pub(crate) fn caveats(is_gpu: bool) -> impl Iterator<Item = &'static str> {
 
 pub(crate) fn device_fields(info: &DeviceInfo) -> Value {
     json!({
-        "device": info.to_string(),
+        "device": info.selector().to_string(),
+        "device_name": info.name(),
         "gpu": info.is_gpu(),
         "fallback_reason": info.fallback_reason().map(ToString::to_string),
     })

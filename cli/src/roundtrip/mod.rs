@@ -62,9 +62,7 @@ pub(crate) fn run(args: &RoundtripArgs, options: &Options) -> Result<(), Failure
     };
     drop(progress);
 
-    if let Some(warning) = &input.warning {
-        console::complain(warning);
-    }
+    input.warnings.iter().for_each(|warning| console::complain(warning));
     if options.json {
         console::print(report::join([report::device_fields(device.info()), summary.to_json()]))
     } else {

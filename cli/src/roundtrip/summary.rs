@@ -68,6 +68,12 @@ impl Summary<'_> {
         }
     }
 
+    fn passes_a_ceiling(&self) -> bool {
+        self.directions().into_iter().any(|(_, times, ceiling)| {
+            self.rate(times.first.min(times.warm), ceiling).of_ceiling > Some(1.0)
+        })
+    }
+
     pub(super) fn to_json(&self) -> Value {
         let table = &self.input.table;
         let via = match self.via {
@@ -84,7 +90,7 @@ impl Summary<'_> {
             "batches": table.batches.len(),
             "bytes": self.bytes,
             "identical": true,
-            "warning": self.input.warning,
+            "warnings": self.input.warnings,
             "output": self.output.map(Path::to_string_lossy),
             "warm_runs": WARM_RUNS,
         });
@@ -153,6 +159,9 @@ impl Summary<'_> {
             }
         }
         lines.extend([String::new(), format!("Warm is the median of {WARM_RUNS} later calls.")]);
+        if self.passes_a_ceiling() {
+            lines.push(report::COLUMN_BYTES.into());
+        }
         lines.extend(report::caveats(is_gpu).map(str::to_owned));
         lines.join("\n")
     }
@@ -173,18 +182,22 @@ mod tests {
 
     /// A gigabyte on a GPU, as text and as JSON.
     fn printed(link: Result<Link, String>) -> (String, Value) {
+        printed_after(0.25, link)
+    }
+
+    fn printed_after(warm_download: f64, link: Result<Link, String>) -> (String, Value) {
         let table = Table { schema: Arc::new(Schema::empty()), batches: Vec::new() };
         let summary = Summary {
             file: Path::new("in.parquet"),
             output: None,
-            input: &Input { format: pinframe::FileFormat::Parquet, table, warning: None },
+            input: &Input { format: pinframe::FileFormat::Parquet, table, warnings: Vec::new() },
             via: Via::Arrow,
             bytes: 1_000_000_000,
             device: "cuda:0".into(),
             link,
             ceilings: Some(Ok(Ceilings { upload: 5.0, download: 6.25 })),
             upload: Times { first: 1.0, warm: 0.5 },
-            download: Times { first: 2.0, warm: 0.25 },
+            download: Times { first: 2.0, warm: warm_download },
         };
         (summary.to_text(), summary.to_json())
     }
@@ -208,6 +221,14 @@ mod tests {
         assert!(!text.contains(report::NOT_A_GPU));
         assert_eq!(json["download"]["warm"]["of_pcie_peak"], 0.5);
         assert_eq!(json["upload"]["warm"]["of_ceiling"], 0.4);
+    }
+
+    #[test]
+    fn only_a_rate_above_the_ceiling_is_explained() {
+        let is_explained = |seconds| {
+            printed_after(seconds, Err("no NVML".into())).0.contains(report::COLUMN_BYTES)
+        };
+        assert_eq!([0.25, 0.125].map(is_explained), [false, true]);
     }
 
     #[test]

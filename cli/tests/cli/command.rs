@@ -29,6 +29,8 @@ pub(crate) fn ran_on_gpu(report: &Value) -> bool {
     if let Ok(asked) = env::var("PINFRAME_DEVICE") {
         assert!(asked == "auto" || device.starts_with(&asked), "ran on {device}");
     }
+    assert!(device.parse::<pinframe::DeviceSelector>().is_ok(), "--device refuses {device}");
+    assert!(report["device_name"].as_str().is_some_and(|name| !name.is_empty()));
     assert_eq!(report["gpu"], device.starts_with("cuda"));
     report["gpu"] == true
 }
