@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from . import _native, _pandas
+from . import _frames, _native, _pandas
 from ._arguments import needed
 from ._device import Device, resolve
 from ._errors import InputError, OutOfBoundsError, OutOfMemoryError, WrongTypeError
@@ -137,7 +137,7 @@ class Resident:
             if self.num_chunks == 1:
                 raise
             host = native.download(False, False, pinned)
-        return _pandas.to_frame(pyarrow.table(_HostStream(host)))
+        return _frames.to_frame(pyarrow.table(_HostStream(host)))
 
     def __arrow_c_schema__(self) -> object:
         return self._handle.schema(self._IS_COLUMN)

@@ -1,6 +1,7 @@
 """pandas' frames come back as they went."""
 
 import decimal
+import json
 
 import numpy as np
 import pandas as pd
@@ -159,6 +160,65 @@ def test_an_index_is_known_where_a_tuple_names_the_columns_axis():
     table = pinframe.upload(frame)
     assert table.matrix("float32").shape == (2, 2)
     assert table.cast("float32").to_arrow()["k"].type == pa.int64()
+
+
+@pytest.mark.parametrize("labels", [["a", "b"], [("a", "x"), ("b", "y")]])
+def test_tuples_that_name_the_axes_come_back(labels):
+    frame = pd.DataFrame([[1.0, 2.0]], pd.RangeIndex(5, 6, name=("r", ("s", 1))), pd.Index(labels))
+    frame.columns.names = [("p", "q"), "plain"][: frame.columns.nlevels]
+    assert_frame_equal(through(frame), frame)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pa.array([[2**53 + 1, None], [1]]),
+        pa.array([{"n": 2**53 + 1}, {"n": None}]),
+        pa.array(["a", None]).dictionary_encode(),
+        pa.array([[("a", 1)], None], pa.map_(pa.string(), pa.int8())),
+        pa.array([b"ab", None], pa.binary(2)),
+    ],
+    ids=lambda values: str(values.type),
+)
+@pytest.mark.parametrize("index", [pd.RangeIndex(100, 102), pd.Index([5, 3], name="k")])
+def test_an_arrow_dtype_with_parameters_comes_back(values, index):
+    columns = {0: pd.array([True, None]), 1: pd.arrays.ArrowExtensionArray(values)}
+    frame = pd.DataFrame(columns, index)
+    assert_frame_equal(through(frame), frame, check_exact=True)
+
+
+def test_nested_integers_with_nulls_are_not_rounded():
+    large = 2**53 + 1
+    source = pa.table({"list": [[large, None], [1]], "struct": [{"n": large}, {"n": None}]})
+    frame = pinframe.upload(source).to_pandas()
+    assert [list(row) for row in frame["list"]] == source["list"].to_pylist()
+    assert frame["struct"].tolist() == source["struct"].to_pylist()
+
+
+ENTRY = {"name": "x", "field_name": "x", "pandas_type": "int64", "numpy_type": "int64"}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"columns": [{"name": "x"}]},
+        {"columns": [ENTRY | {"numpy_type": "bears"}]},
+        {"columns": [ENTRY | {"numpy_type": 7}]},
+        {"column_indexes": [{}]},
+        {"column_indexes": [ENTRY, ENTRY]},
+        {"index_columns": ["x"]},
+        {"index_columns": [{"start": 0, "stop": 2, "step": 1}]},
+    ],
+)
+def test_metadata_that_pyarrow_cannot_apply_costs_no_data(damage):
+    text = json.dumps({"index_columns": [], "columns": []} | damage)
+    table = pinframe.upload(
+        pa.table({"x": [1, 2], "y": [2**53 + 1, None]}, metadata={"pandas": text})
+    )
+    with pytest.warns(UserWarning, match="cannot restore the frame"):
+        frame = table.to_pandas()
+    expected = pd.DataFrame({"x": [1, 2], "y": pd.array([2**53 + 1, None], "Int64")})
+    assert_frame_equal(frame, expected, check_exact=True)
 
 
 def test_metadata_that_pandas_did_not_write_is_left_alone():

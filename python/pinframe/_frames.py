@@ -1,0 +1,193 @@
+"""pandas' frames that use a download's memory, with every value exact."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Hashable
+from typing import Any
+
+from ._arguments import needed, warn
+from ._pandas import KEY, UNTYPED, field_of, read
+from ._tensor import writable_view
+
+NULLABLE_DTYPES = {"boolean", "Float32", "Float64"} | {
+    f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)
+}
+
+
+def to_frame(table: Any) -> Any:
+    """A DataFrame of a pyarrow table whose memory nothing else refers to."""
+    pandas = needed("pandas")
+    shared = _shared_spans(table)
+    try:
+        frame = _converted(table)
+    except (AssertionError, AttributeError, KeyError, SyntaxError, TypeError, ValueError) as error:
+        if KEY.encode() not in (table.schema.metadata or {}):
+            raise
+        frame = _converted(table.replace_schema_metadata())
+        frame.index = pandas.RangeIndex(table.num_rows)
+        message = f"pandas cannot restore the frame's index, labels and dtypes: {error!r}"
+        warn(message, UserWarning)
+    index = frame.index
+    frame.index = rows = pandas.RangeIndex(len(index))
+
+    def own(series: Any) -> Any:
+        """pyarrow's views are read-only, so that assigning to a cell would fail."""
+        if not isinstance(series.dtype, needed("numpy").dtype):
+            has_views = isinstance(series.dtype, pandas.CategoricalDtype | pandas.DatetimeTZDtype)
+            return series.copy() if has_views else series
+        if series.dtype.hasobject:
+            return series
+        values = series.to_numpy()
+        address = values.ctypes.data
+        if any(start <= address < end for start, end in shared):
+            return series.copy()
+        return pandas.Series(writable_view(values, values.__array_interface__), rows, copy=False)
+
+    columns = {position: own(series) for position, (_, series) in enumerate(frame.items())}
+    result = pandas.DataFrame(columns, index=rows, copy=False)
+    result.index, result.columns, result.attrs = index, frame.columns, frame.attrs
+    return result
+
+
+def _metadata_of(table: Any) -> dict[str, Any] | None:
+    return read((table.schema.metadata or {}).get(KEY.encode()))
+
+
+def _with_metadata(table: Any, metadata: dict[str, Any]) -> Any:
+    entries = table.schema.metadata or {}
+    return table.replace_schema_metadata(entries | {KEY.encode(): json.dumps(metadata)})
+
+
+def _converted(table: Any) -> Any:
+    table, backed = _without_unparsed_dtypes(table)
+    table, tuples = _without_tuple_names(_convertible(table))
+    # Integers with nulls inside lists and structs would be rounded to floats.
+    frame = table.to_pandas(split_blocks=True, integer_object_nulls=True)
+    for position, column in backed.items():
+        frame.isetitem(position, needed("pandas").arrays.ArrowExtensionArray(column))
+    frame.index, frame.columns = (
+        axis.set_names([tuples.get(name, name) for name in axis.names])
+        for axis in (_exact_index(frame.index, table), frame.columns)
+    )
+    return frame
+
+
+def _without_unparsed_dtypes(table: Any) -> tuple[Any, dict[int, Any]]:
+    """pandas cannot read the name of an ArrowDtype with parameters, so nulls stand in for those."""
+    metadata = _metadata_of(table)
+    unparsed = [it for it in metadata["columns"] if _is_unparsed(it)] if metadata else []
+    if not (metadata and unparsed and table.num_columns):
+        return table, {}
+    for entry in unparsed:
+        entry |= UNTYPED
+    names, backed = set(map(field_of, unparsed)), {}
+    places = (it for it in enumerate(table.column_names) if it[1] not in metadata["index_columns"])
+    for position, (place, name) in enumerate(places):
+        if name in names:
+            backed[position] = table[place]
+            table = table.set_column(place, name, needed("pyarrow").nulls(table.num_rows))
+    return _with_metadata(table, metadata), backed
+
+
+def _is_unparsed(entry: dict[str, Any]) -> bool:
+    dtype = entry.get("numpy_type")
+    if not (isinstance(dtype, str) and dtype.endswith("[pyarrow]")):
+        return False
+    try:
+        needed("pandas").api.types.pandas_dtype(dtype)
+    except (NotImplementedError, TypeError, ValueError):
+        return True
+    return False
+
+
+def _without_tuple_names(table: Any) -> tuple[Any, dict[str, Hashable]]:
+    """JSON makes lists of them, which pandas refuses. So text stands in for each tuple."""
+
+    def hashable(name: Any) -> Any:
+        return tuple(map(hashable, name)) if isinstance(name, list) else name
+
+    metadata = _metadata_of(table) or {}
+    tuples = {}
+    for level in metadata.get("index_columns", []) + metadata.get("column_indexes", []):
+        if isinstance(level, dict) and isinstance(name := level.get("name"), list):
+            level["name"] = f"\0{name}"
+            tuples[level["name"]] = hashable(name)
+    if tuples and table.num_columns:
+        table = _with_metadata(table, metadata)
+    return table, tuples
+
+
+def _convertible(table: Any) -> Any:
+    """The table as pyarrow converts it exactly. It would round integers with nulls to floats."""
+    if not table.num_columns:
+        return table  # New metadata would cost it its rows.
+    for position, field in enumerate(table.schema):
+        if field.type.num_fields and (plain := _without_views(field.type)) != field.type:
+            table = table.set_column(position, field.with_type(plain), table[position].cast(plain))
+    is_integer = needed("pyarrow").types.is_integer
+    metadata = _metadata_of(table) or {"index_columns": [], "columns": []}
+    known = {field_of(entry): entry for entry in metadata["columns"]}
+    for field, column in zip(table.schema, table.columns, strict=True):
+        if is_integer(field.type) and column.null_count:
+            entry = known.setdefault(field.name, {"name": field.name, "field_name": field.name})
+            if not entry.get("numpy_type", "").endswith("[pyarrow]"):
+                dtype = str(field.type).replace("u", "U").replace("i", "I")
+                entry |= {"pandas_type": str(field.type), "numpy_type": dtype, "metadata": None}
+    metadata["columns"] = list(known.values())
+    for level in metadata.get("column_indexes", []):
+        if level.get("pandas_type") == "categorical":
+            level |= {"pandas_type": "unicode", "numpy_type": "object", "metadata": None}
+    return _with_metadata(table, metadata)
+
+
+def _without_views(kind: Any) -> Any:
+    """pyarrow converts no views inside lists, which is what Polars has."""
+    pyarrow = needed("pyarrow")
+    children = (kind.field(position) for position in range(kind.num_fields))
+    fields = [field.with_type(_without_views(field.type)) for field in children]
+    if pyarrow.types.is_struct(kind):
+        return pyarrow.struct(fields)
+    if pyarrow.types.is_large_list(kind):
+        return pyarrow.large_list(*fields)
+    if pyarrow.types.is_list(kind):
+        return pyarrow.list_(*fields)
+    if pyarrow.types.is_fixed_size_list(kind):
+        return pyarrow.list_(*fields, kind.list_size)
+    if pyarrow.types.is_dictionary(kind):
+        return pyarrow.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    if pyarrow.types.is_string_view(kind):
+        return pyarrow.large_string()
+    return pyarrow.large_binary() if pyarrow.types.is_binary_view(kind) else kind
+
+
+def _exact_index(index: Any, table: Any) -> Any:
+    """pyarrow gives an index no nullable dtype."""
+    pandas = needed("pandas")
+    metadata = _metadata_of(table)
+    if metadata is None:
+        return index
+    dtypes = {field_of(entry): entry.get("numpy_type") for entry in metadata["columns"]}
+    names = [it for it in metadata["index_columns"] if it in table.column_names]
+    nullable = {at: it for at, it in enumerate(names) if dtypes.get(it) in NULLABLE_DTYPES}
+    if not nullable or len(names) != index.nlevels:
+        return index
+    levels = [index.get_level_values(at) for at in range(index.nlevels)]
+    for at, name in nullable.items():
+        values = pandas.api.types.pandas_dtype(dtypes[name]).__from_arrow__(table[name])
+        levels[at] = pandas.Index(values, name=levels[at].name)
+    return pandas.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
+
+
+def _shared_spans(table: Any) -> list[tuple[int, int]]:
+    """The addresses that two buffers cover, as when a table has a column twice."""
+    buffers = (it for column in table.columns for chunk in column.chunks for it in chunk.buffers())
+    spans = sorted((it.address, it.address + it.size) for it in buffers if it and it.size)
+    shared, first, reach = [], 0, 0
+    for start, end in spans:
+        if start < reach:
+            shared.append((first, max(end, reach)))
+        else:
+            first = start
+        reach = max(reach, end)
+    return shared
