@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from . import _native
 from ._arguments import count, warn
+from ._errors import WrongTypeError
 from ._statistics import MemoryUsage, Statistics, Traffic
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceInfo:
-    """Which device it is."""
+    """Which device it is. Only pinframe makes one, and it may gain fields."""
 
     selector: str
     """`"cuda:N"` or `"host"`, which `Device` and PyTorch's GPUs take alike."""
@@ -20,6 +21,8 @@ class DeviceInfo:
     """CUDA's number for a GPU."""
     name: str
     total_memory: int
+    fallback_reason: str | None
+    """Why `"auto"` took the host device, if no GPU could be used."""
 
 
 class Device:
@@ -131,7 +134,7 @@ def default_device() -> Device:
     with _opening:
         if _default is None:
             device = Device()
-            if reason := device._handle.fallback_reason():
+            if reason := device.info.fallback_reason:
                 warn(f"pinframe runs on the host device, since {reason}", RuntimeWarning)
             _default = device
         return _default
@@ -141,12 +144,12 @@ def set_default_device(device: Device | None) -> None:
     """Choose the device of calls that name none. After `None`, the next of them opens one."""
     global _default
     if device is not None and not isinstance(device, Device):
-        raise TypeError(f"expected a pinframe.Device, not {device!r}")
+        raise WrongTypeError(f"expected a pinframe.Device, not {device!r}")
     with _opening:
         _default = device
 
 
 def resolve(device: Device | None) -> _native.Device:
     if device is not None and not isinstance(device, Device):
-        raise TypeError(f"device must be a pinframe.Device, such as Device({device!r})")
+        raise WrongTypeError(f"device must be a pinframe.Device, such as Device({device!r})")
     return (device or default_device())._handle

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class MemoryUsage:
-    """One kind of memory."""
+    """One kind of memory. Only pinframe makes one, and it may gain fields."""
 
     used: int
     """Held by columns, results and transfers."""
@@ -17,7 +17,7 @@ class MemoryUsage:
 
 @dataclass(frozen=True, kw_only=True)
 class Traffic:
-    """One direction of the link, since the device was opened."""
+    """One direction of the link, since opening. Only pinframe makes one, and it may gain fields."""
 
     transfers: int
     small_transfers: int
@@ -31,13 +31,14 @@ class Traffic:
     wire_bytes: int
     """What crossed the link."""
     failures: int
+    cancellations: int
     in_flight: int
     queued_bytes: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class Statistics:
-    """A device at one moment."""
+    """A device at one moment. Only pinframe makes one, and it may gain fields."""
 
     device: MemoryUsage
     pinned: MemoryUsage

@@ -59,6 +59,7 @@ pub(crate) struct Info {
     ordinal: Option<u32>,
     name: String,
     total_memory: usize,
+    fallback_reason: Option<String>,
 }
 
 impl From<&DeviceInfo> for Info {
@@ -67,7 +68,8 @@ impl From<&DeviceInfo> for Info {
         let ordinal =
             if let DeviceSelector::Cuda(ordinal) = selector { Some(ordinal) } else { None };
         let (name, total_memory) = (info.name().into(), info.total_memory());
-        Self { selector: selector.to_string(), ordinal, name, total_memory }
+        let fallback_reason = info.fallback_reason().map(ToString::to_string);
+        Self { selector: selector.to_string(), ordinal, name, total_memory, fallback_reason }
     }
 }
 
@@ -102,10 +104,6 @@ impl Device {
 
     fn describe(&self) -> Info {
         self.info().into()
-    }
-
-    fn fallback_reason(&self) -> Option<String> {
-        self.info().fallback_reason().map(ToString::to_string)
     }
 
     #[pyo3(name = "statistics")]
@@ -152,6 +150,7 @@ fn traffic(traffic: Traffic) -> Figures {
         ("packed_bytes", traffic.packed_bytes),
         ("wire_bytes", traffic.wire_bytes),
         ("failures", traffic.failures),
+        ("cancellations", traffic.cancellations),
         ("in_flight", traffic.in_flight as u64),
         ("queued_bytes", traffic.queued_bytes as u64),
     ])

@@ -52,6 +52,8 @@ fn class_of(error: &Error) -> &'static str {
 
 impl From<Failure> for PyErr {
     fn from(failure: Failure) -> Self {
+        // The exit ends a load through its source of batches.
+        let may_be_the_exits = matches!(failure, Failure::Call(Error::Arrow(_)));
         let (class, message, can_retry) = match failure {
             Failure::Python(error) => return error,
             Failure::Input(reason) => ("InputError", reason, false),
@@ -63,7 +65,9 @@ impl From<Failure> for PyErr {
         let exception = |py: Python<'_>| {
             let exception = py.import("pinframe._errors")?.getattr(class)?.call1((message,))?;
             exception.setattr("can_retry", can_retry)?;
-            keep_if_exiting(&exception);
+            if may_be_the_exits {
+                keep_if_exiting(&exception);
+            }
             Ok(Self::from_value(exception))
         };
         Python::attach(exception).unwrap_or_else(|error| error)

@@ -124,6 +124,8 @@ def test_falling_back_to_the_host_warns(run_python):
             warnings.simplefilter("always")
             print(pinframe.upload([1]).device, pinframe.list_devices(), caught[0].message)
         assert caught[0].filename == "<string>"
+        assert str(caught[0].message).endswith(pinframe.Device().info.fallback_reason)
+        assert pinframe.Device("host").info.fallback_reason is None
     """)
     assert said.startswith("<pinframe.Device host")
     assert "[] pinframe runs on the host device, since" in said
@@ -299,16 +301,20 @@ def test_a_daemon_that_retries_during_the_exit_keeps_one_source(run_python):
     assert int(said) == 1
 
 
-def test_an_error_in_a_late_exit_handler_leaves_no_file_unflushed(run_python, tmp_path):
+@pytest.mark.parametrize("handler", ["late", "lambda: (is_exiting.set(), daemon.join())"])
+def test_an_error_during_the_exit_leaves_no_file_unflushed(run_python, tmp_path, handler):
     run_python(f"""
-        import atexit
-        log = open({str(tmp_path / "log")!r}, "w")
-        @atexit.register
+        import atexit, threading
+        log, is_exiting = open({str(tmp_path / "log")!r}, "w"), threading.Event()
         def late():
             try:
                 pinframe.load({str(tmp_path / "missing.parquet")!r})
             except FileNotFoundError:
                 log.write("missing")
+        atexit.register(handler := {handler})
         import pinframe
+        if handler is not late:
+            daemon = threading.Thread(target=lambda: (is_exiting.wait(), late()), daemon=True)
+            daemon.start()
     """)
     assert (tmp_path / "log").read_text() == "missing"
