@@ -325,7 +325,10 @@ def read_rows(path: Path) -> list[Row]:
         raise ValueError(f"{path} is empty")
     # The ladder's references are timed once where they are slow.
     runs = {row["runs"] for row in rows if row["case"] not in REFERENCES}
-    if len({(row["device"], row["scale"]) for row in rows}) > 1 or len(runs) > 1:
+    if (
+        len({(row["device"], row["device_name"], row["scale"]) for row in rows}) > 1
+        or len(runs) > 1
+    ):
         raise ValueError(f"{path} mixes devices, scales or numbers of runs")
     return rows
 
