@@ -68,7 +68,13 @@ impl Shelved {
         if engine.id != self.engine.id {
             return Err(Error::WrongDevice);
         }
-        let mut state = self.slot.state.lock();
+        // Another call may be bringing it back, and waiting for memory.
+        let mut state = loop {
+            match self.slot.state.try_lock_for(Duration::from_millis(1)) {
+                Some(state) => break state,
+                None => engine.terms.check()?,
+            }
+        };
         let table = match &state.place {
             Place::Device(table) => table.clone(),
             // SAFETY: they are the parcel's own parts, in new buffers.

@@ -1,5 +1,6 @@
 //! Tables that make way, and come back.
 
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
@@ -84,6 +85,31 @@ fn a_table_comes_back_on_the_terms_of_the_handle_that_asks() {
             while device.statistics().waiting_for_memory == 0 && !asker.is_finished() {
                 thread::yield_now();
             }
+            drop(others);
+        });
+    });
+}
+
+#[test]
+fn a_cancelled_call_stops_waiting_for_another_that_fetches_the_table() {
+    with_device(standard().device_budget(BUDGET), |device, _| {
+        let table = spillable(device, 0);
+        let others = [1, 2, 3].map(|seed| device.upload(&source(seed)).unwrap());
+        let patient = device.when_short(WhenShort::WaitFor(Duration::from_secs(60)));
+        thread::scope(|scope| {
+            let asker = scope.spawn(|| assert_holds(&patient, &table, &source(0)));
+            while device.statistics().waiting_for_memory == 0 && !asker.is_finished() {
+                thread::yield_now();
+            }
+            let ((tell, told), same) = (mpsc::channel(), table.clone());
+            let second = device.spawn(move |device| {
+                tell.send(None).unwrap();
+                tell.send(same.get(device).err()).unwrap();
+                Ok(())
+            });
+            told.recv().unwrap();
+            drop(second);
+            assert!(matches!(told.recv(), Ok(Some(Error::Cancelled { .. }))));
             drop(others);
         });
     });
