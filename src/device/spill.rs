@@ -40,7 +40,7 @@ pub struct Spillable<R = DeviceTable> {
 impl<R: Resident> Spillable<R> {
     /// The data on the device, where it stays until the result is dropped. If it has moved, this
     /// uploads it and blocks, as a call of that handle: with its [`Device::when_short`], and cancelled
-    /// with its [`Device::spawn`]. If another call is bringing it back already, this waits for that one.
+    /// with its [`Device::spawn`]. Calls that ask for it together share one upload.
     ///
     /// # Errors
     /// [`Error::WrongDevice`], and those of [`Device::upload`], after which it is still on the host.

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use parking_lot::Mutex;
 
 use crate::system::sync::atomic::{AtomicUsize, Ordering};
-use crate::system::sync::thread::{self, Thread};
+use crate::system::sync::thread::{self, Thread, ThreadId};
 
 /// Each waiter with the bytes that it asks for.
 type Waiters = VecDeque<(Thread, usize)>;
@@ -36,6 +36,11 @@ impl Line {
             Some((first, asked)) => (first.id() == thread::current().id()).then_some(*asked),
             None => Some(0),
         }
+    }
+
+    /// The bytes that this other thread is waiting for.
+    pub(super) fn asked_by(&self, thread: ThreadId) -> Option<usize> {
+        self.waiters.lock().iter().find(|(waiter, _)| waiter.id() == thread).map(|it| it.1)
     }
 
     /// Call it once memory is free, so that a thread that joins meanwhile sees that or is woken.

@@ -10,6 +10,7 @@ use crate::completion::{Health, Terms};
 use crate::error::{Error, MemoryKind, Result};
 use crate::observe::operation;
 use crate::system::sync::atomic::Ordering;
+use crate::system::sync::thread::ThreadId;
 
 /// How often the first in line looks for what wakes nobody: memory that a kernel, another process or
 /// an accountant has let go of, and the loss of the device.
@@ -77,6 +78,12 @@ impl Pools {
 
     pub(crate) fn waiters(&self) -> usize {
         self.device.line().len() + self.host.line().len()
+    }
+
+    /// The error that this other thread waits to get past, if it waits for device memory.
+    pub(crate) fn shortage_of(&self, thread: ThreadId) -> Option<Error> {
+        let asked = self.device.line().asked_by(thread)?;
+        Some(self.device.out_of_memory(asked, self.device.unused()))
     }
 
     fn line(&self, memory: MemoryKind) -> &Line {

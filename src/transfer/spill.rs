@@ -2,16 +2,20 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow_array::ArrayRef;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{DownloadOptions, Engine};
 use crate::column::{DeviceTable, Parcel};
-use crate::completion::Role;
+use crate::completion::{Role, Terms, WhenShort};
 use crate::error::{Error, MemoryKind, Result};
 use crate::system::sync::atomic::Ordering;
+use crate::system::sync::thread::{self, ThreadId};
+
+/// The longest pause of a call that waits for another to move a table.
+const LOOK_AGAIN: Duration = Duration::from_millis(10);
 
 /// A device's tables that are on it and not in use, by when they were last used.
 #[derive(Default)]
@@ -26,6 +30,8 @@ pub(crate) struct Shelved {
 struct Slot {
     bytes: usize,
     state: Mutex<State>,
+    /// The thread that is bringing it back. It holds `state`, also while it waits for memory.
+    fetcher: Mutex<Option<ThreadId>>,
 }
 
 struct State {
@@ -52,7 +58,7 @@ impl Shelved {
         }
         let bytes = blocks.values().sum();
         let state = Mutex::new(State { place: Place::Device(table), users: 0, turn: None });
-        let slot = Arc::new(Slot { bytes, state });
+        let slot = Arc::new(Slot { bytes, state, fetcher: Mutex::default() });
         engine.shelve(&slot, &mut slot.state.lock());
         Self { slot, engine: engine.clone() }
     }
@@ -68,23 +74,40 @@ impl Shelved {
         if engine.id != self.engine.id {
             return Err(Error::WrongDevice);
         }
-        // Another call may be bringing it back, and waiting for memory.
-        let mut state = loop {
-            match self.slot.state.try_lock_for(Duration::from_millis(1)) {
-                Some(state) => break state,
-                None => engine.terms.check()?,
-            }
-        };
+        let deadline = engine.terms.deadline();
+        let mut state = self.lock_by(deadline, engine)?;
         let table = match &state.place {
             Place::Device(table) => table.clone(),
-            // SAFETY: they are the parcel's own parts, in new buffers.
-            Place::Host(parcel, parts) => unsafe {
-                parcel.assemble(&engine.upload_bytes(parts)?, engine.id)
-            },
+            Place::Host(parcel, parts) => {
+                let when_short = deadline.map_or(WhenShort::Fail, WhenShort::WaitUntil);
+                let engine = engine.on_terms(Terms { when_short, ..engine.terms.clone() });
+                *self.slot.fetcher.lock() = Some(thread::current().id());
+                let buffers = engine.upload_bytes(parts);
+                *self.slot.fetcher.lock() = None;
+                // SAFETY: they are the parcel's own parts, in new buffers.
+                unsafe { parcel.assemble(&buffers?, engine.id) }
+            }
         };
         engine.unshelve(&self.slot, &mut state);
         (state.place, state.users) = (Place::Device(table.clone()), state.users + 1);
         Ok(table)
+    }
+
+    /// Waits for a move to end, but for memory that the move lacks only until the deadline.
+    fn lock_by(&self, deadline: Option<Instant>, engine: &Engine) -> Result<MutexGuard<'_, State>> {
+        let started = Instant::now();
+        loop {
+            if let Some(state) = self.slot.state.try_lock_for(Duration::from_micros(100)) {
+                return Ok(state);
+            }
+            let fetcher = *self.slot.fetcher.lock();
+            if deadline.is_none_or(|deadline| Instant::now() >= deadline)
+                && let Some(shortage) = fetcher.and_then(|it| engine.pools.shortage_of(it))
+            {
+                return Err(shortage);
+            }
+            engine.terms.sleep((started.elapsed() / 8).min(LOOK_AGAIN))?;
+        }
     }
 
     pub(crate) fn release(&self) {

@@ -73,8 +73,8 @@ fn a_failed_move_loses_nothing() {
     });
 }
 
-#[test]
-fn a_table_comes_back_on_the_terms_of_the_handle_that_asks() {
+/// Runs `beside` while a patient handle's fetch of the table waits for the memory that it is given.
+fn beside_a_waiting_fetch(beside: impl Fn(&Device, &Spillable<DeviceBatch>, [DeviceBatch; 3])) {
     with_device(standard().device_budget(BUDGET), |device, _| {
         let table = spillable(&device.when_short(WhenShort::Fail), 0);
         let others = [1, 2, 3].map(|seed| device.upload(&source(seed)).unwrap());
@@ -85,33 +85,50 @@ fn a_table_comes_back_on_the_terms_of_the_handle_that_asks() {
             while device.statistics().waiting_for_memory == 0 && !asker.is_finished() {
                 thread::yield_now();
             }
-            drop(others);
+            beside(&patient, &table, others);
         });
     });
 }
 
 #[test]
+fn a_table_comes_back_on_the_terms_of_each_handle_that_asks() {
+    beside_a_waiting_fetch(|patient, table, _others| {
+        for when_short in [WhenShort::Fail, WhenShort::WaitFor(Duration::from_millis(10))] {
+            let outcome = table.get(&patient.when_short(when_short));
+            assert!(matches!(outcome, Err(Error::OutOfMemory { can_fit: true, .. })));
+        }
+    });
+}
+
+#[test]
 fn a_cancelled_call_stops_waiting_for_another_that_fetches_the_table() {
-    with_device(standard().device_budget(BUDGET), |device, _| {
-        let table = spillable(device, 0);
-        let others = [1, 2, 3].map(|seed| device.upload(&source(seed)).unwrap());
-        let patient = device.when_short(WhenShort::WaitFor(Duration::from_secs(60)));
-        thread::scope(|scope| {
-            let asker = scope.spawn(|| assert_holds(&patient, &table, &source(0)));
-            while device.statistics().waiting_for_memory == 0 && !asker.is_finished() {
-                thread::yield_now();
-            }
-            let ((tell, told), same) = (mpsc::channel(), table.clone());
-            let second = device.spawn(move |device| {
-                tell.send(None).unwrap();
-                tell.send(same.get(device).err()).unwrap();
-                Ok(())
-            });
-            told.recv().unwrap();
-            drop(second);
-            assert!(matches!(told.recv(), Ok(Some(Error::Cancelled { .. }))));
-            drop(others);
+    beside_a_waiting_fetch(|patient, table, _others| {
+        let ((tell, told), table) = (mpsc::channel(), table.clone());
+        let second = patient.spawn(move |device| {
+            tell.send(None).unwrap();
+            tell.send(table.get(device).err()).unwrap();
+            Ok(())
         });
+        told.recv().unwrap();
+        drop(second);
+        assert!(matches!(told.recv(), Ok(Some(Error::Cancelled { .. }))));
+    });
+}
+
+#[test]
+fn hundreds_that_wait_for_one_table_leave_a_thread_to_the_call_that_makes_room() {
+    beside_a_waiting_fetch(|patient, table, others| {
+        let askers = [(); 300].map(|()| {
+            let table = table.clone();
+            patient.spawn(move |device| Ok(table.get(device)?.num_rows()))
+        });
+        let make_room = move |_: &Device| {
+            drop(others);
+            Ok(())
+        };
+        patient.spawn(make_room).wait().unwrap();
+        let rows = source(0).num_rows();
+        askers.into_iter().for_each(|asker| assert_eq!(asker.wait().unwrap(), rows));
     });
 }
 
