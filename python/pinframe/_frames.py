@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
@@ -60,34 +61,52 @@ def _with_metadata(table: Any, metadata: dict[str, Any]) -> Any:
 
 
 def _converted(table: Any) -> Any:
-    table, backed = _without_unparsed_dtypes(table)
+    table, aside = _without_misread_columns(table)
+    booleans = _boolean_levels(table)
     table, tuples = _without_tuple_names(_convertible(table))
     # Integers with nulls inside lists and structs would be rounded to floats.
     frame = table.to_pandas(split_blocks=True, integer_object_nulls=True)
-    for position, column in backed.items():
-        frame.isetitem(position, needed("pandas").arrays.ArrowExtensionArray(column))
+    for position, values in aside.items():
+        frame.isetitem(position, values)
     frame.index, frame.columns = (
         axis.set_names([tuples.get(name, name) for name in axis.names])
-        for axis in (_exact_index(frame.index, table), frame.columns)
+        for axis in (_exact_index(frame.index, table), _with_booleans(frame.columns, booleans))
     )
     return frame
 
 
-def _without_unparsed_dtypes(table: Any) -> tuple[Any, dict[int, Any]]:
-    """pandas cannot read the name of an ArrowDtype with parameters, so nulls stand in for those."""
-    metadata = _metadata_of(table)
-    unparsed = [it for it in metadata["columns"] if _is_unparsed(it)] if metadata else []
-    if not (metadata and unparsed and table.num_columns):
+def _stored_index(table: Any, metadata: dict[str, Any]) -> list[str]:
+    """The columns that pyarrow makes the index of. It passes over a name that occurs twice."""
+    counts = Counter(table.column_names)
+    return [it for it in metadata["index_columns"] if isinstance(it, str) and counts[it] == 1]
+
+
+def _without_misread_columns(table: Any) -> tuple[Any, dict[int, Any]]:
+    """Nulls stand in for some columns, whose values are given by their place in the frame.
+
+    pandas cannot read the name of an ArrowDtype with parameters, and pyarrow gives all columns of
+    one name one dtype.
+    """
+    pyarrow = needed("pyarrow")
+    metadata = _metadata_of(table) or {"index_columns": [], "columns": []}
+    unparsed = {field_of(it) for it in metadata["columns"] if _is_unparsed(it)}
+    types = Counter(name for name, _ in {(field.name, field.type) for field in table.schema})
+    misread = unparsed | {name for name, count in types.items() if count > 1}
+    if not (misread and table.num_columns):
         return table, {}
-    for entry in unparsed:
-        entry |= UNTYPED
-    names, backed = set(map(field_of, unparsed)), {}
-    places = (it for it in enumerate(table.column_names) if it[1] not in metadata["index_columns"])
+    for entry in metadata["columns"]:
+        if field_of(entry) in misread:
+            entry |= UNTYPED
+    index, aside = _stored_index(table, metadata), {}
+    places = (it for it in enumerate(table.column_names) if it[1] not in index)
     for position, (place, name) in enumerate(places):
-        if name in names:
-            backed[position] = table[place]
-            table = table.set_column(place, name, needed("pyarrow").nulls(table.num_rows))
-    return _with_metadata(table, metadata), backed
+        if name in unparsed:
+            aside[position] = needed("pandas").arrays.ArrowExtensionArray(table[place])
+        elif name in misread:
+            aside[position] = _converted(pyarrow.table({name: table[place]}))[name].array
+        if name in misread:
+            table = table.set_column(place, name, pyarrow.nulls(table.num_rows))
+    return _with_metadata(table, metadata), aside
 
 
 def _is_unparsed(entry: dict[str, Any]) -> bool:
@@ -136,9 +155,26 @@ def _convertible(table: Any) -> Any:
                 entry |= {"pandas_type": str(field.type), "numpy_type": dtype, "metadata": None}
     metadata["columns"] = list(known.values())
     for level in metadata.get("column_indexes", []):
-        if level.get("pandas_type") == "categorical":
+        if level.get("pandas_type") in ("bool", "categorical"):
             level |= {"pandas_type": "unicode", "numpy_type": "object", "metadata": None}
     return _with_metadata(table, metadata)
+
+
+def _boolean_levels(table: Any) -> list[int]:
+    """The levels of the labels in which pyarrow would take the text "False" for True."""
+    levels = (_metadata_of(table) or {}).get("column_indexes", [])
+    return [at for at, level in enumerate(levels) if level.get("pandas_type") == "bool"]
+
+
+def _with_booleans(labels: Any, positions: list[int]) -> Any:
+    pandas = needed("pandas")
+    if not positions:
+        return labels
+    levels = [labels.get_level_values(at) for at in range(labels.nlevels)]
+    for at, level in enumerate(levels):
+        if at in positions:
+            levels[at] = level.map(lambda it: {"True": True, "False": False}.get(it, it))
+    return pandas.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
 
 
 def _without_views(kind: Any) -> Any:
@@ -161,6 +197,10 @@ def _without_views(kind: Any) -> Any:
     return pyarrow.large_binary() if pyarrow.types.is_binary_view(kind) else kind
 
 
+def _is_nullable(dtype: Any) -> bool:
+    return isinstance(dtype, str) and (dtype in NULLABLE_DTYPES or dtype.endswith("[pyarrow]"))
+
+
 def _exact_index(index: Any, table: Any) -> Any:
     """pyarrow gives an index no nullable dtype."""
     pandas = needed("pandas")
@@ -168,8 +208,8 @@ def _exact_index(index: Any, table: Any) -> Any:
     if metadata is None:
         return index
     dtypes = {field_of(entry): entry.get("numpy_type") for entry in metadata["columns"]}
-    names = [it for it in metadata["index_columns"] if it in table.column_names]
-    nullable = {at: it for at, it in enumerate(names) if dtypes.get(it) in NULLABLE_DTYPES}
+    names = _stored_index(table, metadata)
+    nullable = {at: it for at, it in enumerate(names) if _is_nullable(dtypes.get(it))}
     if not nullable or len(names) != index.nlevels:
         return index
     levels = [index.get_level_values(at) for at in range(index.nlevels)]

@@ -243,6 +243,35 @@ def test_a_nullable_index_is_exact(keys):
     assert_frame_equal(through(frame), frame, check_exact=True)
 
 
+@pytest.mark.parametrize("keys", [["k"], ["k", "text"]])
+def test_an_arrow_backed_index_is_exact(keys):
+    large = pd.array([2**53 + 1, None], "int64[pyarrow]")
+    frame = pd.DataFrame({"k": large, "text": ["a", "b"], "x": [1, 2]}).set_index(keys)
+    assert_frame_equal(through(frame), frame, check_exact=True)
+
+
+def test_columns_of_one_name_keep_their_own_dtypes():
+    columns = [[2**53 + 1, None], [1.5, 2.0], [3, 4], ["x", "y"]]
+    frame = pinframe.upload(pa.table(columns, names=["a", "a", "b", "a"])).to_pandas()
+    expected = pd.DataFrame(dict(enumerate([pd.array(columns[0], "Int64"), *columns[1:]])))
+    assert_frame_equal(frame, expected.set_axis(["a", "a", "b", "a"], axis=1), check_exact=True)
+    frame.iloc[0, 1] = 7.0
+    assert frame.iloc[:, 1].tolist() == [7, 2]
+
+
+def test_a_second_column_with_the_name_of_the_index_displaces_no_other():
+    lists = pd.arrays.ArrowExtensionArray(pa.array([[1, None], [2]]))
+    source = pa.table(pd.DataFrame({"a": lists}, pd.Index([5, 3], name="k")))
+    frame = pinframe.upload(source.add_column(0, "k", pa.array([7, 8]))).to_pandas()
+    assert [it.tolist() for _, it in frame.items()] == [[7, 8], [[1, None], [2]], [5, 3]]
+
+
+@pytest.mark.parametrize("labels", [[True, False], [("a", True), ("a", False)]])
+def test_boolean_labels_come_back(labels):
+    frame = pd.DataFrame([[1, 2]], columns=pd.Index(labels))
+    assert_frame_equal(through(frame), frame)
+
+
 def test_a_selected_index_is_labelled_by_its_name():
     table = pinframe.upload(pd.DataFrame({0: [1, 2]}, [5, 3]))
     frame = table[["__index_level_0__"]].to_pandas()
