@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any
 
 from ._arguments import needed, warn
@@ -61,6 +62,7 @@ def _with_metadata(table: Any, metadata: dict[str, Any]) -> Any:
 
 
 def _converted(table: Any) -> Any:
+    table, backed = _without_backed_index(table)
     table, aside = _without_misread_columns(table)
     booleans = _boolean_levels(table)
     table, tuples = _without_tuple_names(_convertible(table))
@@ -68,9 +70,9 @@ def _converted(table: Any) -> Any:
     frame = table.to_pandas(split_blocks=True, integer_object_nulls=True)
     for position, values in aside.items():
         frame.isetitem(position, values)
+    axes = _exact_index(frame.index, table, backed), _with_booleans(frame.columns, booleans)
     frame.index, frame.columns = (
-        axis.set_names([tuples.get(name, name) for name in axis.names])
-        for axis in (_exact_index(frame.index, table), _with_booleans(frame.columns, booleans))
+        axis.set_names([tuples.get(name, name) for name in axis.names]) for axis in axes
     )
     return frame
 
@@ -79,6 +81,33 @@ def _stored_index(table: Any, metadata: dict[str, Any]) -> list[str]:
     """The columns that pyarrow makes the index of. It passes over a name that occurs twice."""
     counts = Counter(table.column_names)
     return [it for it in metadata["index_columns"] if isinstance(it, str) and counts[it] == 1]
+
+
+def _without_backed_index(table: Any) -> tuple[Any, dict[str, Any]]:
+    """Nulls stand in for the index's Arrow-backed levels, which pyarrow would give to NumPy."""
+    metadata = _metadata_of(table)
+    if metadata is None:
+        return table, {}
+    index, backed = _stored_index(table, metadata), {}
+    for entry in metadata["columns"]:
+        if (name := field_of(entry)) in index and _is_backed(entry):
+            backed[name] = _backed_values(table[name], entry)
+            nulls = needed("pyarrow").nulls(table.num_rows)
+            table = table.set_column(table.schema.get_field_index(name), name, nulls)
+            entry |= UNTYPED
+    return _with_metadata(table, metadata) if backed else table, backed
+
+
+def _backed_values(column: Any, entry: dict[str, Any]) -> Any:
+    """The entry may be stale, so it only gives back a unit of time that Parquet lacks."""
+    pandas, types = needed("pandas"), needed("pyarrow").types
+    if types.is_temporal(column.type) and not _is_unparsed(entry):
+        wanted = getattr(pandas.api.types.pandas_dtype(entry["numpy_type"]), "pyarrow_dtype", None)
+        kinds = (types.is_date, types.is_time, types.is_timestamp)
+        if wanted is not None and any(it(column.type) and it(wanted) for it in kinds):
+            with suppress(ValueError):
+                column = column.cast(wanted)
+    return pandas.arrays.ArrowExtensionArray(column)
 
 
 def _without_misread_columns(table: Any) -> tuple[Any, dict[int, Any]]:
@@ -109,12 +138,15 @@ def _without_misread_columns(table: Any) -> tuple[Any, dict[int, Any]]:
     return _with_metadata(table, metadata), aside
 
 
+def _is_backed(entry: dict[str, Any]) -> bool:
+    return str(entry.get("numpy_type")).endswith("[pyarrow]")
+
+
 def _is_unparsed(entry: dict[str, Any]) -> bool:
-    dtype = entry.get("numpy_type")
-    if not (isinstance(dtype, str) and dtype.endswith("[pyarrow]")):
+    if not _is_backed(entry):
         return False
     try:
-        needed("pandas").api.types.pandas_dtype(dtype)
+        needed("pandas").api.types.pandas_dtype(entry["numpy_type"])
     except (NotImplementedError, TypeError, ValueError):
         return True
     return False
@@ -150,7 +182,7 @@ def _convertible(table: Any) -> Any:
     for field, column in zip(table.schema, table.columns, strict=True):
         if is_integer(field.type) and column.null_count:
             entry = known.setdefault(field.name, {"name": field.name, "field_name": field.name})
-            if not entry.get("numpy_type", "").endswith("[pyarrow]"):
+            if not _is_backed(entry):
                 dtype = str(field.type).replace("u", "U").replace("i", "I")
                 entry |= {"pandas_type": str(field.type), "numpy_type": dtype, "metadata": None}
     metadata["columns"] = list(known.values())
@@ -167,14 +199,24 @@ def _boolean_levels(table: Any) -> list[int]:
 
 
 def _with_booleans(labels: Any, positions: list[int]) -> Any:
+    def parsed(level: Any) -> Any:
+        return level.map(lambda it: {"True": True, "False": False}.get(it, it))
+
+    return _with_levels(labels, {at: parsed(_level(labels, at)) for at in positions})
+
+
+def _level(axis: Any, position: int) -> Any:
+    """pandas takes an integer for a level's name before it takes it for a position."""
+    return axis.set_names([None] * axis.nlevels).get_level_values(position)
+
+
+def _with_levels(axis: Any, values: dict[int, Any]) -> Any:
     pandas = needed("pandas")
-    if not positions:
-        return labels
-    levels = [labels.get_level_values(at) for at in range(labels.nlevels)]
-    for at, level in enumerate(levels):
-        if at in positions:
-            levels[at] = level.map(lambda it: {"True": True, "False": False}.get(it, it))
-    return pandas.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
+    if not values:
+        return axis
+    levels = [values[at] if at in values else _level(axis, at) for at in range(axis.nlevels)]
+    result = pandas.MultiIndex.from_arrays(levels) if len(levels) > 1 else pandas.Index(levels[0])
+    return result.set_names(axis.names)
 
 
 def _without_views(kind: Any) -> Any:
@@ -197,26 +239,19 @@ def _without_views(kind: Any) -> Any:
     return pyarrow.large_binary() if pyarrow.types.is_binary_view(kind) else kind
 
 
-def _is_nullable(dtype: Any) -> bool:
-    return isinstance(dtype, str) and (dtype in NULLABLE_DTYPES or dtype.endswith("[pyarrow]"))
-
-
-def _exact_index(index: Any, table: Any) -> Any:
+def _exact_index(index: Any, table: Any, backed: dict[str, Any]) -> Any:
     """pyarrow gives an index no nullable dtype."""
-    pandas = needed("pandas")
     metadata = _metadata_of(table)
     if metadata is None:
         return index
-    dtypes = {field_of(entry): entry.get("numpy_type") for entry in metadata["columns"]}
-    names = _stored_index(table, metadata)
-    nullable = {at: it for at, it in enumerate(names) if _is_nullable(dtypes.get(it))}
-    if not nullable or len(names) != index.nlevels:
-        return index
-    levels = [index.get_level_values(at) for at in range(index.nlevels)]
-    for at, name in nullable.items():
-        values = pandas.api.types.pandas_dtype(dtypes[name]).__from_arrow__(table[name])
-        levels[at] = pandas.Index(values, name=levels[at].name)
-    return pandas.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
+    names, exact = _stored_index(table, metadata), dict(backed)
+    for entry in metadata["columns"]:
+        if (name := field_of(entry)) in names and entry.get("numpy_type") in NULLABLE_DTYPES:
+            dtype = needed("pandas").api.types.pandas_dtype(entry["numpy_type"])
+            exact[name] = dtype.__from_arrow__(table[name])
+    if exact and len(names) != index.nlevels:
+        raise ValueError("the index mixes a range with stored levels")
+    return _with_levels(index, {names.index(name): it for name, it in exact.items()})
 
 
 def _shared_spans(table: Any) -> list[tuple[int, int]]:

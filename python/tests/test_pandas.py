@@ -250,6 +250,45 @@ def test_an_arrow_backed_index_is_exact(keys):
     assert_frame_equal(through(frame), frame, check_exact=True)
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        pa.array([[2**53 + 1, None], []]),
+        pa.array([1, None], pa.time64("ns")),
+        pa.array(["a", None]),
+        pa.array(["a", None]).dictionary_encode(),
+        pa.array([b"ab", None], pa.binary(2)),
+    ],
+    ids=lambda it: str(it.type),
+)
+def test_an_arrow_backed_index_keeps_its_type(values):
+    frame = pd.DataFrame({"x": [1, 2]}, pd.Index(pd.arrays.ArrowExtensionArray(values), name="k"))
+    index = through(frame).index
+    assert (index.name, pa.array(index.array)) == ("k", values)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values"),
+    [
+        ("int64[pyarrow]", ["007", "08"]),
+        ("int64[pyarrow]", [[1], [2]]),
+        ("int64[pyarrow]", [1.5, 2.5]),
+        ("float32[pyarrow]", [0.1, 16777217.0]),
+        ("timestamp[s][pyarrow]", pa.array([1, 2], pa.timestamp("ms"))),
+    ],
+)
+def test_a_replaced_index_is_not_cast_to_the_dtype_that_it_had(dtype, values):
+    source = pa.table(pd.DataFrame({"x": [1, 2]}, pd.Index([1, 2], dtype=dtype, name="k")))
+    index = pinframe.upload(source.set_column(1, "k", pa.array(values))).to_pandas().index
+    assert pa.array(index.array) == pa.array(values)
+
+
+def test_an_arrow_backed_index_gets_back_the_unit_that_parquet_lacks(tmp_path):
+    frame = pd.DataFrame({"x": [1, 2]}, pd.Index([1, 2], dtype="timestamp[s][pyarrow]", name="k"))
+    frame.to_parquet(tmp_path / "frame.parquet")
+    assert_frame_equal(pinframe.load(tmp_path / "frame.parquet").to_pandas(), frame)
+
+
 def test_columns_of_one_name_keep_their_own_dtypes():
     columns = [[2**53 + 1, None], [1.5, 2.0], [3, 4], ["x", "y"]]
     frame = pinframe.upload(pa.table(columns, names=["a", "a", "b", "a"])).to_pandas()
@@ -269,6 +308,13 @@ def test_a_second_column_with_the_name_of_the_index_displaces_no_other():
 @pytest.mark.parametrize("labels", [[True, False], [("a", True), ("a", False)]])
 def test_boolean_labels_come_back(labels):
     frame = pd.DataFrame([[1, 2]], columns=pd.Index(labels))
+    assert_frame_equal(through(frame), frame)
+
+
+@pytest.mark.parametrize("names", [[1, 2], [1, 0], ["x", 0]])
+def test_boolean_labels_come_back_from_levels_that_have_numbers_for_names(names):
+    labels = pd.MultiIndex.from_tuples([("a", True), ("b", False)], names=names)
+    frame = pd.DataFrame([[1, 2]], columns=labels)
     assert_frame_equal(through(frame), frame)
 
 
