@@ -10,6 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::{DownloadOptions, Engine};
 use crate::column::{DeviceTable, Parcel};
 use crate::completion::{Role, Terms, WhenShort};
+use crate::driver::Direction;
 use crate::error::{Error, MemoryKind, Result};
 use crate::system::sync::atomic::Ordering;
 use crate::system::sync::thread::{self, ThreadId};
@@ -75,7 +76,9 @@ impl Shelved {
             return Err(Error::WrongDevice);
         }
         let deadline = engine.terms.deadline();
-        let mut state = self.lock_by(deadline, engine)?;
+        let mut state = self
+            .lock_by(deadline, engine)
+            .inspect_err(|error| engine.note_failure(Direction::Upload, error))?;
         let table = match &state.place {
             Place::Device(table) => table.clone(),
             Place::Host(parcel, parts) => {
@@ -100,11 +103,12 @@ impl Shelved {
             if let Some(state) = self.slot.state.try_lock_for(Duration::from_micros(100)) {
                 return Ok(state);
             }
-            let fetcher = *self.slot.fetcher.lock();
-            if deadline.is_none_or(|deadline| Instant::now() >= deadline)
-                && let Some(shortage) = fetcher.and_then(|it| engine.pools.shortage_of(it))
-            {
-                return Err(shortage);
+            if deadline.is_none_or(|deadline| Instant::now() >= deadline) {
+                // While this is locked, the fetcher cannot go on to wait for something else.
+                let fetcher = self.slot.fetcher.lock();
+                if let Some(shortage) = fetcher.and_then(|it| engine.pools.shortage_of(it)) {
+                    return Err(shortage);
+                }
             }
             engine.terms.sleep((started.elapsed() / 8).min(LOOK_AGAIN))?;
         }

@@ -94,8 +94,10 @@ fn beside_a_waiting_fetch(beside: impl Fn(&Device, &Spillable<DeviceBatch>, [Dev
 fn a_table_comes_back_on_the_terms_of_each_handle_that_asks() {
     beside_a_waiting_fetch(|patient, table, _others| {
         for when_short in [WhenShort::Fail, WhenShort::WaitFor(Duration::from_millis(10))] {
+            let failures = patient.statistics().uploads.failures;
             let outcome = table.get(&patient.when_short(when_short));
             assert!(matches!(outcome, Err(Error::OutOfMemory { can_fit: true, .. })));
+            assert_eq!(patient.statistics().uploads.failures, failures + 1);
         }
     });
 }
