@@ -1,0 +1,232 @@
+"""pyarrow's conversion to pandas, mended where it would change a value, a dtype or a label."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Hashable
+from contextlib import suppress
+from typing import Any
+
+from ._arguments import needed, warn
+from ._pandas import KEY, UNTYPED, field_of, read
+
+NULLABLE_DTYPES = {"boolean", "Float32", "Float64"} | {
+    f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)
+}
+
+
+def exact_frame(table: Any) -> Any:
+    """Where the metadata cannot be followed, it warns and gives the columns alone."""
+    try:
+        frame = _converted(table)
+    except (AssertionError, AttributeError, KeyError, SyntaxError, TypeError, ValueError) as error:
+        if KEY.encode() not in (table.schema.metadata or {}):
+            raise
+        frame = _converted(table.replace_schema_metadata())
+        frame.index = needed("pandas").RangeIndex(table.num_rows)
+        message = f"pandas cannot restore the frame's index, labels and dtypes: {error!r}"
+        warn(message, UserWarning)
+    return frame
+
+
+def _metadata_of(table: Any) -> dict[str, Any] | None:
+    return read((table.schema.metadata or {}).get(KEY.encode()))
+
+
+def _with_metadata(table: Any, metadata: dict[str, Any]) -> Any:
+    entries = table.schema.metadata or {}
+    return table.replace_schema_metadata(entries | {KEY.encode(): json.dumps(metadata)})
+
+
+def _converted(table: Any) -> Any:
+    table, backed = _without_backed_index(table)
+    table, aside = _without_misread_columns(table)
+    booleans = _boolean_levels(table)
+    table, tuples = _without_tuple_names(_convertible(table))
+    # Integers with nulls inside lists and structs would be rounded to floats.
+    frame = table.to_pandas(split_blocks=True, integer_object_nulls=True)
+    for position, values in aside.items():
+        frame.isetitem(position, values)
+    axes = _exact_index(frame.index, table, backed), _with_booleans(frame.columns, booleans)
+    frame.index, frame.columns = (
+        axis.set_names([tuples.get(name, name) for name in axis.names]) for axis in axes
+    )
+    return frame
+
+
+def _stored_index(table: Any, metadata: dict[str, Any]) -> list[str]:
+    """The columns that pyarrow makes the index of. It passes over a name that occurs twice."""
+    counts = Counter(table.column_names)
+    return [it for it in metadata["index_columns"] if isinstance(it, str) and counts[it] == 1]
+
+
+def _without_backed_index(table: Any) -> tuple[Any, dict[str, Any]]:
+    """Nulls stand in for the index's Arrow-backed levels, which pyarrow would give to NumPy."""
+    metadata = _metadata_of(table)
+    if metadata is None:
+        return table, {}
+    index, backed = _stored_index(table, metadata), {}
+    for entry in metadata["columns"]:
+        if (name := field_of(entry)) in index and _is_backed(entry):
+            backed[name] = _backed_values(table[name], entry)
+            nulls = needed("pyarrow").nulls(table.num_rows)
+            table = table.set_column(table.schema.get_field_index(name), name, nulls)
+            entry |= UNTYPED
+    return _with_metadata(table, metadata) if backed else table, backed
+
+
+def _backed_values(column: Any, entry: dict[str, Any]) -> Any:
+    """The entry may be stale, so it only gives back a unit of time that Parquet lacks."""
+    pandas, types = needed("pandas"), needed("pyarrow").types
+    if types.is_temporal(column.type) and not _is_unparsed(entry):
+        wanted = getattr(pandas.api.types.pandas_dtype(entry["numpy_type"]), "pyarrow_dtype", None)
+        kinds = (types.is_date, types.is_time, types.is_timestamp)
+        if wanted is not None and any(it(column.type) and it(wanted) for it in kinds):
+            with suppress(ValueError):
+                column = column.cast(wanted)
+    return pandas.arrays.ArrowExtensionArray(column)
+
+
+def _without_misread_columns(table: Any) -> tuple[Any, dict[int, Any]]:
+    """Nulls stand in for some columns, whose values are given by their place in the frame.
+
+    pandas cannot read the name of an ArrowDtype with parameters, and pyarrow gives all columns of
+    one name one dtype.
+    """
+    pyarrow = needed("pyarrow")
+    metadata = _metadata_of(table) or {"index_columns": [], "columns": []}
+    unparsed = {field_of(it) for it in metadata["columns"] if _is_unparsed(it)}
+    types = Counter(name for name, _ in {(field.name, field.type) for field in table.schema})
+    misread = unparsed | {name for name, count in types.items() if count > 1}
+    if not (misread and table.num_columns):
+        return table, {}
+    for entry in metadata["columns"]:
+        if field_of(entry) in misread:
+            entry |= UNTYPED
+    index, aside = _stored_index(table, metadata), {}
+    places = (it for it in enumerate(table.column_names) if it[1] not in index)
+    for position, (place, name) in enumerate(places):
+        if name in unparsed:
+            aside[position] = needed("pandas").arrays.ArrowExtensionArray(table[place])
+        elif name in misread:
+            aside[position] = _converted(pyarrow.table({name: table[place]}))[name].array
+        if name in misread:
+            table = table.set_column(place, name, pyarrow.nulls(table.num_rows))
+    return _with_metadata(table, metadata), aside
+
+
+def _is_backed(entry: dict[str, Any]) -> bool:
+    return str(entry.get("numpy_type")).endswith("[pyarrow]")
+
+
+def _is_unparsed(entry: dict[str, Any]) -> bool:
+    if not _is_backed(entry):
+        return False
+    try:
+        needed("pandas").api.types.pandas_dtype(entry["numpy_type"])
+    except (NotImplementedError, TypeError, ValueError):
+        return True
+    return False
+
+
+def _without_tuple_names(table: Any) -> tuple[Any, dict[str, Hashable]]:
+    """JSON makes lists of them, which pandas refuses. So text stands in for each tuple."""
+
+    def hashable(name: Any) -> Any:
+        return tuple(map(hashable, name)) if isinstance(name, list) else name
+
+    metadata = _metadata_of(table) or {}
+    tuples = {}
+    for level in metadata.get("index_columns", []) + metadata.get("column_indexes", []):
+        if isinstance(level, dict) and isinstance(name := level.get("name"), list):
+            level["name"] = f"\0{name}"
+            tuples[level["name"]] = hashable(name)
+    if tuples and table.num_columns:
+        table = _with_metadata(table, metadata)
+    return table, tuples
+
+
+def _convertible(table: Any) -> Any:
+    """The table as pyarrow converts it exactly. It would round integers with nulls to floats."""
+    if not table.num_columns:
+        return table  # New metadata would cost it its rows.
+    for position, field in enumerate(table.schema):
+        if field.type.num_fields and (plain := _without_views(field.type)) != field.type:
+            table = table.set_column(position, field.with_type(plain), table[position].cast(plain))
+    is_integer = needed("pyarrow").types.is_integer
+    metadata = _metadata_of(table) or {"index_columns": [], "columns": []}
+    known = {field_of(entry): entry for entry in metadata["columns"]}
+    for field, column in zip(table.schema, table.columns, strict=True):
+        if is_integer(field.type) and column.null_count:
+            entry = known.setdefault(field.name, {"name": field.name, "field_name": field.name})
+            if not _is_backed(entry):
+                dtype = str(field.type).replace("u", "U").replace("i", "I")
+                entry |= {"pandas_type": str(field.type), "numpy_type": dtype, "metadata": None}
+    metadata["columns"] = list(known.values())
+    for level in metadata.get("column_indexes", []):
+        if level.get("pandas_type") in ("bool", "categorical"):
+            level |= {"pandas_type": "unicode", "numpy_type": "object", "metadata": None}
+    return _with_metadata(table, metadata)
+
+
+def _boolean_levels(table: Any) -> list[int]:
+    """The levels of the labels in which pyarrow would take the text "False" for True."""
+    levels = (_metadata_of(table) or {}).get("column_indexes", [])
+    return [at for at, level in enumerate(levels) if level.get("pandas_type") == "bool"]
+
+
+def _with_booleans(labels: Any, positions: list[int]) -> Any:
+    def parsed(level: Any) -> Any:
+        return level.map(lambda it: {"True": True, "False": False}.get(it, it))
+
+    return _with_levels(labels, {at: parsed(_level(labels, at)) for at in positions})
+
+
+def _level(axis: Any, position: int) -> Any:
+    """pandas takes an integer for a level's name before it takes it for a position."""
+    return axis.set_names([None] * axis.nlevels).get_level_values(position)
+
+
+def _with_levels(axis: Any, values: dict[int, Any]) -> Any:
+    pandas = needed("pandas")
+    if not values:
+        return axis
+    levels = [values[at] if at in values else _level(axis, at) for at in range(axis.nlevels)]
+    result = pandas.MultiIndex.from_arrays(levels) if len(levels) > 1 else pandas.Index(levels[0])
+    return result.set_names(axis.names)
+
+
+def _without_views(kind: Any) -> Any:
+    """pyarrow converts no views inside lists, which is what Polars has."""
+    pyarrow = needed("pyarrow")
+    children = (kind.field(position) for position in range(kind.num_fields))
+    fields = [field.with_type(_without_views(field.type)) for field in children]
+    if pyarrow.types.is_struct(kind):
+        return pyarrow.struct(fields)
+    if pyarrow.types.is_large_list(kind):
+        return pyarrow.large_list(*fields)
+    if pyarrow.types.is_list(kind):
+        return pyarrow.list_(*fields)
+    if pyarrow.types.is_fixed_size_list(kind):
+        return pyarrow.list_(*fields, kind.list_size)
+    if pyarrow.types.is_dictionary(kind):
+        return pyarrow.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    if pyarrow.types.is_string_view(kind):
+        return pyarrow.large_string()
+    return pyarrow.large_binary() if pyarrow.types.is_binary_view(kind) else kind
+
+
+def _exact_index(index: Any, table: Any, backed: dict[str, Any]) -> Any:
+    """pyarrow gives an index no nullable dtype."""
+    metadata = _metadata_of(table)
+    if metadata is None:
+        return index
+    names, exact = _stored_index(table, metadata), dict(backed)
+    for entry in metadata["columns"]:
+        if (name := field_of(entry)) in names and entry.get("numpy_type") in NULLABLE_DTYPES:
+            dtype = needed("pandas").api.types.pandas_dtype(entry["numpy_type"])
+            exact[name] = dtype.__from_arrow__(table[name])
+    if exact and len(names) != index.nlevels:
+        raise ValueError("the index mixes a range with stored levels")
+    return _with_levels(index, {names.index(name): it for name, it in exact.items()})
