@@ -19,7 +19,7 @@ const A_CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WhenShort {
-    /// It fails at once, unless memory that is dropped already would do once a kernel has ended.
+    /// It fails at once, unless dropped or spillable memory would do once a kernel has ended.
     #[default]
     Fail,
     /// It waits its turn, each call for up to this long.

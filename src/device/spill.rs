@@ -17,7 +17,8 @@ impl Device {
     /// memory. Those used longest ago go first, into ordinary memory within the host budget. It neither
     /// copies nor blocks.
     ///
-    /// Moving it frees only memory that nothing else holds, so keep no clone or slice of it.
+    /// Moving it frees only memory that nothing else holds, so keep no clone or slice of it. It stays
+    /// where it is if all its memory is foreign, or if the budget could never take it back.
     ///
     /// # Errors
     /// [`Error::WrongDevice`].
@@ -39,7 +40,7 @@ pub struct Spillable<R = DeviceTable> {
 
 impl<R: Resident> Spillable<R> {
     /// The data on the device, where it stays until the result is dropped. If it has moved, this
-    /// uploads it and blocks, as a call of that handle: with its [`Device::when_short`], and cancelled
+    /// uploads it and blocks, as a call of `device`: with its [`Device::when_short`], and cancelled
     /// with its [`Device::spawn`]. Calls that ask for it together share one upload.
     ///
     /// # Errors

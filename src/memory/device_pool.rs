@@ -328,8 +328,9 @@ impl DevicePool {
 
     /// What is in use, and would be free after a wait or a spill.
     pub(crate) fn reclaimable(&self) -> usize {
-        let held_back = self.shared.books.lock().held_back();
-        held_back.map_or(0, |(_, bytes)| bytes) + self.spillable.load(Ordering::Relaxed)
+        // In the order that a spilled table's memory passes through them, so that none is missed.
+        let spillable = self.spillable.load(Ordering::Acquire);
+        spillable + self.shared.books.lock().held_back().map_or(0, |(_, bytes)| bytes)
     }
 
     /// Whether no other thread is ahead in the line.
@@ -363,9 +364,12 @@ impl DevicePool {
         }
     }
 
+    pub(crate) fn can_ever_hold(&self, bytes: usize) -> bool {
+        bytes <= self.shared.budget.min(self.driver.info().total_memory())
+    }
+
     pub(crate) fn out_of_memory(&self, asked: usize, free: usize) -> Error {
-        let budget = self.shared.budget;
-        let can_fit = asked <= budget.min(self.driver.info().total_memory());
+        let (budget, can_fit) = (self.shared.budget, self.can_ever_hold(asked));
         Error::OutOfMemory { memory: MemoryKind::Device, asked, free, budget, can_fit }
     }
 }

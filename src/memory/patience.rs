@@ -54,7 +54,9 @@ impl Pools {
             }
 
             let _waiting = operation!("wait_for_memory", %memory, asked).entered();
-            let earliest = Instant::now() + pause;
+            // A long pause must not use up the time that is left for another try.
+            let began = Instant::now();
+            let earliest = began + pause.min(deadline.saturating_duration_since(began) / 2);
             loop {
                 let (now, is_first) = (Instant::now(), line.my_turn().is_some());
                 if now >= deadline {
@@ -83,7 +85,9 @@ impl Pools {
     /// The error that this other thread waits to get past, if it waits for device memory.
     pub(crate) fn shortage_of(&self, thread: ThreadId) -> Option<Error> {
         let asked = self.device.line().asked_by(thread)?;
-        Some(self.device.out_of_memory(asked, self.device.unused()))
+        // Room that would do is withheld, by the line or by an accountant.
+        let free = Some(self.device.unused()).filter(|&free| free < asked).unwrap_or(0);
+        Some(self.device.out_of_memory(asked, free))
     }
 
     fn line(&self, memory: MemoryKind) -> &Line {

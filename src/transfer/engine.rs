@@ -9,7 +9,7 @@ use super::lane::Lane;
 use super::packer::Packer;
 use super::ring::RingShape;
 use super::sender::{Equipment, Sender};
-use super::spill::Shelf;
+use super::shelf::Shelf;
 use super::traffic::{Counters, Totals};
 use crate::column::{DeviceBuffer, DeviceColumn, DeviceId};
 use crate::completion::{Health, Terms};
@@ -117,8 +117,9 @@ impl Engine {
     /// call within it must be impatient.
     pub(crate) fn patiently<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         let spilling = || loop {
+            let moves = self.shelf.moves();
             match attempt() {
-                Err(error) if self.make_room(&error) => {}
+                Err(error) if self.make_room(&error, moves)? => {}
                 outcome => return outcome,
             }
         };

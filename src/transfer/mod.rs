@@ -17,6 +17,7 @@ mod rotation;
 mod runs;
 mod sender;
 mod shapes;
+mod shelf;
 mod source;
 mod spill;
 mod stream;

@@ -1,65 +1,33 @@
-//! Tables that move to the host when the device runs short.
+//! The handle of a table that moves to the host when the device runs short, and its way back.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arrow_array::ArrayRef;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{DownloadOptions, Engine};
-use crate::column::{DeviceTable, Parcel};
-use crate::completion::{Role, Terms, WhenShort};
+use super::Engine;
+use super::shelf::{Place, Slot, State};
+use crate::column::DeviceTable;
+use crate::completion::{Terms, WhenShort};
 use crate::driver::Direction;
-use crate::error::{Error, MemoryKind, Result};
-use crate::system::sync::atomic::Ordering;
-use crate::system::sync::thread::{self, ThreadId};
+use crate::error::{Error, Result};
+use crate::system::sync::thread;
 
 /// The longest pause of a call that waits for another to move a table.
 const LOOK_AGAIN: Duration = Duration::from_millis(10);
 
-/// A device's tables that are on it and not in use, by when they were last used.
-#[derive(Default)]
-pub(super) struct Shelf(Mutex<(BTreeMap<u64, Weak<Slot>>, u64)>);
-
-/// One such table. Its lock is held while it moves.
+/// The table's lock is held while it moves.
 pub(crate) struct Shelved {
     slot: Arc<Slot>,
     engine: Engine,
 }
 
-struct Slot {
-    bytes: usize,
-    state: Mutex<State>,
-    /// The thread that is bringing it back. It holds `state`, also while it waits for memory.
-    fetcher: Mutex<Option<ThreadId>>,
-}
-
-struct State {
-    place: Place,
-    users: usize,
-    /// Its key on the shelf, while it is there.
-    turn: Option<u64>,
-}
-
-enum Place {
-    Device(DeviceTable),
-    Host(Parcel, Vec<ArrayRef>),
-}
-
 impl Shelved {
     /// The table must be this engine's.
     pub(crate) fn new(engine: &Engine, table: DeviceTable) -> Self {
-        let mut blocks = HashMap::new();
-        for column in table.batches().iter().flat_map(|batch| batch.columns()) {
-            column.for_each_window(&mut |window| {
-                let own = window.block.filter(|block| !block.is_foreign());
-                blocks.extend(own.map(|block| (block.address(), block.footprint())));
-            });
-        }
-        let bytes = blocks.values().sum();
-        let state = Mutex::new(State { place: Place::Device(table), users: 0, turn: None });
-        let slot = Arc::new(Slot { bytes, state, fetcher: Mutex::default() });
+        let frees = engine.freed_by_moving(&table);
+        let state = Mutex::new(State { place: Place::Device(table), frees, users: 0, turn: None });
+        let slot = Arc::new(Slot { state, fetcher: Mutex::default() });
         engine.shelve(&slot, &mut slot.state.lock());
         Self { slot, engine: engine.clone() }
     }
@@ -88,10 +56,13 @@ impl Shelved {
                 let buffers = engine.upload_bytes(parts);
                 *self.slot.fetcher.lock() = None;
                 // SAFETY: they are the parcel's own parts, in new buffers.
-                unsafe { parcel.assemble(&buffers?, engine.id) }
+                let table = unsafe { parcel.assemble(&buffers?, engine.id) };
+                // It may have been a slice of larger blocks, or partly foreign.
+                state.frees = engine.freed_by_moving(&table);
+                table
             }
         };
-        engine.unshelve(&self.slot, &mut state);
+        engine.unshelve(&mut state);
         (state.place, state.users) = (Place::Device(table.clone()), state.users + 1);
         Ok(table)
     }
@@ -128,77 +99,7 @@ impl Shelved {
 impl Drop for Shelved {
     fn drop(&mut self) {
         if self.engine.check_process().is_ok() {
-            self.engine.unshelve(&self.slot, &mut self.slot.state.lock());
+            self.engine.unshelve(&mut self.slot.state.lock());
         }
-    }
-}
-
-impl Engine {
-    fn shelve(&self, slot: &Arc<Slot>, state: &mut State) {
-        let (tables, latest) = &mut *self.shelf.0.lock();
-        *latest += 1;
-        tables.insert(*state.turn.insert(*latest), Arc::downgrade(slot));
-        self.pools.device.spillable.fetch_add(slot.bytes, Ordering::Relaxed);
-    }
-
-    fn unshelve(&self, slot: &Slot, state: &mut State) {
-        if let Some(turn) = state.turn.take() {
-            self.shelf.0.lock().0.remove(&turn);
-            self.pools.device.spillable.fetch_sub(slot.bytes, Ordering::Relaxed);
-        }
-    }
-
-    /// Spills the tables that were used longest ago, if that can mend this error. True if any moved.
-    /// Work that only runs ahead of a user, or past others who wait, moves none.
-    pub(super) fn make_room(&self, error: &Error) -> bool {
-        let (pool, mut has_moved) = (&self.pools.device, false);
-        let &Error::OutOfMemory { memory: MemoryKind::Device, asked, can_fit: true, .. } = error
-        else {
-            return false;
-        };
-        let is_entitled =
-            matches!(self.terms.role, Role::User | Role::Enqueuer) && pool.is_my_turn();
-        if !is_entitled || pool.unused() + pool.reclaimable() < asked {
-            return false;
-        }
-        let (mut missing, mut after) = (asked.saturating_sub(pool.unused()).max(1), 0);
-        while missing > 0 {
-            let next =
-                self.shelf.0.lock().0.range(after + 1..).next().map(|(&at, it)| (at, it.upgrade()));
-            let Some((turn, slot)) = next else { break };
-            after = turn;
-            match slot.map(|slot| (self.spill(&slot, turn), slot.bytes)) {
-                Some((Ok(true), bytes)) => {
-                    (missing, has_moved) = (missing.saturating_sub(bytes), true)
-                }
-                // Another call has just moved it, or taken it into use.
-                Some((Ok(false), _)) | None => has_moved |= pool.unused() >= asked,
-                Some((Err(_), _)) => {}
-            }
-        }
-        has_moved
-    }
-
-    /// After an error the table is where it was.
-    fn spill(&self, slot: &Slot, turn: u64) -> Result<bool> {
-        // A table on the shelf is locked only briefly, or for a move that waits for no memory.
-        let Some(mut state) = self.lock_if_shelved(slot, turn) else { return Ok(false) };
-        let Place::Device(table) = &state.place else { return Ok(false) };
-        let (parcel, parts) = Parcel::of(table);
-        let errand = self.on_terms(self.terms.impatient(Role::Errand));
-        let parts = errand.download_bytes(&parts, &DownloadOptions::new().pinned(false))?;
-        state.place = Place::Host(parcel, parts);
-        self.unshelve(slot, &mut state);
-        Ok(true)
-    }
-
-    /// One that has left the shelf may stay locked for as long as it waits for memory to come back.
-    fn lock_if_shelved<'a>(&self, slot: &'a Slot, turn: u64) -> Option<MutexGuard<'a, State>> {
-        while self.shelf.0.lock().0.contains_key(&turn) {
-            if let Some(state) = slot.state.try_lock_for(Duration::from_millis(1)) {
-                return Some(state).filter(|state| state.turn == Some(turn));
-            }
-        }
-        None
     }
 }

@@ -143,6 +143,29 @@ fn the_host_cache_is_released_before_a_refusal_counts() {
 }
 
 #[test]
+fn a_refused_call_gains_by_a_table_that_another_has_just_spilled() {
+    with_ledger(|device, ledger| {
+        let table = device.spillable(device.upload(&integers(1, 4 * MIB)).unwrap()).unwrap();
+        device.trim().unwrap();
+        let (other, is_first) = (device.clone(), AtomicBool::new(true));
+        ledger.obey(move |memory, balance| {
+            let fits = memory != MemoryKind::Device || balance <= 5 * MIB;
+            // It stands for a thread that runs between this refusal and the search for a table.
+            if !fits && is_first.swap(false, SeqCst) {
+                thread::scope(|scope| {
+                    scope.spawn(|| {
+                        other.allocate::<u8>(2 * MIB).and_then(|_| other.trim()).unwrap()
+                    });
+                });
+            }
+            fits
+        });
+        device.allocate::<u8>(2 * MIB).unwrap();
+        assert!(!table.is_on_device());
+    });
+}
+
+#[test]
 fn a_waiter_asks_again_until_it_is_granted() {
     with_ledger(|device, ledger| {
         let (device, source) = (device.when_short(PATIENTLY), integers(1, 2 * MIB));

@@ -16,6 +16,7 @@ mod futures;
 mod packing;
 mod processes;
 mod soak;
+mod spilling;
 mod statistics;
 mod streams;
 mod stress;

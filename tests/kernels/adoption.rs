@@ -11,7 +11,7 @@ use arrow_schema::{DataType, Field, TimeUnit};
 use cudarc::driver::CudaContext;
 use libtest_mimic::Trial;
 use pinframe::testing::Strict;
-use pinframe::{Device, DeviceColumn, DeviceSelector, Error, MAX_NESTING};
+use pinframe::{Device, DeviceBatch, DeviceColumn, DeviceSelector, Error, MAX_NESTING};
 use rand::Rng;
 
 use crate::devices::{assert_clean_in_the_end, miniature, standard, with_device, with_driver};
@@ -30,6 +30,8 @@ pub(crate) fn trials() -> Vec<Trial> {
         random_nested_arrays,
         only_a_misaligned_buffer_is_copied,
         adopted_memory_is_outside_the_budget,
+        adopted_memory_alone_is_not_spilled,
+        adopted_memory_that_was_spilled_with_other_counts_once_it_is_back,
         an_owner_goes_once_after_the_last_handle,
         an_owner_outlives_the_work_on_its_memory,
         dropping_the_device_waits_for_an_owner_that_is_going,
@@ -126,6 +128,29 @@ fn adopted_memory_is_outside_the_budget() {
         let (column, _) = owned_numbers(device, ());
         assert_eq!(device.statistics().device.used, 0);
         assert_same_array(&device.download(&column).unwrap(), &numbers());
+    });
+}
+
+fn adopted_memory_alone_is_not_spilled() {
+    with_device(standard().device_budget(100_000), |device, _| {
+        let adopted = device.spillable(owned_numbers(device, ()).0).unwrap();
+        let own = device.spillable(device.upload(&numbers()).unwrap()).unwrap();
+        device.upload(&numbers()).unwrap();
+        assert_eq!((adopted.is_on_device(), own.is_on_device()), (true, false));
+    });
+}
+
+fn adopted_memory_that_was_spilled_with_other_counts_once_it_is_back() {
+    with_device(standard().device_budget(100_000), |device, _| {
+        let own = device.allocate_column(&DataType::Int8, numbers().len()).unwrap();
+        let columns = [("adopted", owned_numbers(device, ()).0), ("own", own)];
+        let table = device.spillable(DeviceBatch::from_columns(columns).unwrap()).unwrap();
+        for _ in 0..2 {
+            device.allocate::<u8>(95_000).unwrap();
+            assert!(!table.is_on_device());
+            let back = device.download(&*table.get(device).unwrap()).unwrap();
+            assert_same_array(back.column(0), &numbers());
+        }
     });
 }
 

@@ -170,3 +170,34 @@ fn threads_share_more_tables_than_fit() {
         assert!(device.statistics().device.peak <= BUDGET);
     });
 }
+
+#[test]
+fn overlapping_slices_that_could_never_come_back_stay() {
+    let rows = source(0).num_rows() - 64;
+    let lags = [0, 16, 32, 48];
+    with_device(standard().device_budget(BUDGET), |device, _| {
+        let column = device.upload(source(0).column(0)).unwrap();
+        let lagged = lags.map(|lag| (lag.to_string(), column.slice(lag, rows).unwrap()));
+        let table = device.spillable(DeviceBatch::from_columns(lagged).unwrap()).unwrap();
+        drop(column);
+        assert!(matches!(device.allocate::<u8>(6 * MIB), Err(Error::OutOfMemory { .. })));
+        let back = device.download(&*table.get(device).unwrap()).unwrap();
+        for (lag, column) in lags.into_iter().zip(back.columns()) {
+            assert_eq!(column, &source(0).column(0).slice(lag, rows));
+        }
+    });
+}
+
+#[test]
+fn a_slice_that_has_come_back_counts_for_its_own_rows_alone() {
+    let whole = batch_of([integers(0, 4 * MIB)]);
+    with_device(standard().device_budget(BUDGET), |device, _| {
+        let slice = device.upload(&whole).unwrap().slice(0, whole.num_rows() / 4).unwrap();
+        let table = device.spillable(slice).unwrap();
+        let _held = device.allocate::<u8>(4 * MIB).unwrap();
+        assert!(!table.is_on_device());
+        drop(table.get(device).unwrap());
+        assert!(matches!(device.allocate::<u8>(4 * MIB), Err(Error::OutOfMemory { .. })));
+        assert!(table.is_on_device(), "moving it could not have made the room");
+    });
+}
