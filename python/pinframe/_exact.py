@@ -9,18 +9,37 @@ from contextlib import suppress
 from typing import Any
 
 from ._arguments import needed, warn
-from ._pandas import KEY, UNTYPED, field_of, read
+from ._pandas import KEY, UNTYPED, field_of, range_of, read
 
-NULLABLE_DTYPES = {"boolean", "Float32", "Float64"} | {
-    f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)
+TEXT_TYPES = {"string", "large_string", "string_view"}
+INTEGERS = [f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)]
+
+# Each with the Arrow types that it holds unchanged.
+NULLABLE_DTYPES = {dtype: {dtype.lower()} for dtype in INTEGERS} | {
+    "boolean": {"bool"},
+    "Float32": {"float"},
+    "Float64": {"double"},
+    "string": TEXT_TYPES,
+    "str": TEXT_TYPES,
 }
+
+# What pyarrow and pandas raise on metadata that they cannot follow.
+REFUSALS = (
+    AssertionError,
+    AttributeError,
+    KeyError,
+    NotImplementedError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+)
 
 
 def exact_frame(table: Any) -> Any:
     """Where the metadata cannot be followed, it warns and gives the columns alone."""
     try:
         frame = _converted(table)
-    except (AssertionError, AttributeError, KeyError, SyntaxError, TypeError, ValueError) as error:
+    except REFUSALS as error:
         if KEY.encode() not in (table.schema.metadata or {}):
             raise
         frame = _converted(table.replace_schema_metadata())
@@ -48,6 +67,10 @@ def _converted(table: Any) -> Any:
     frame = table.to_pandas(split_blocks=True, integer_object_nulls=True)
     for position, values in aside.items():
         frame.isetitem(position, values)
+    index = _stored_index(table, _metadata_of(table) or {"index_columns": []})
+    for position, field in enumerate(it for it in table.schema if it.name not in index):
+        if zone := _zone_of_categories(field.type):
+            frame.isetitem(position, _zoned(frame.iloc[:, position].array, zone))
     axes = _exact_index(frame.index, table, backed), _with_booleans(frame.columns, booleans)
     frame.index, frame.columns = (
         axis.set_names([tuples.get(name, name) for name in axis.names]) for axis in axes
@@ -83,6 +106,11 @@ def _backed_values(column: Any, entry: dict[str, Any]) -> Any:
         wanted = getattr(pandas.api.types.pandas_dtype(entry["numpy_type"]), "pyarrow_dtype", None)
         kinds = (types.is_date, types.is_time, types.is_timestamp)
         if wanted is not None and any(it(column.type) and it(wanted) for it in kinds):
+            if types.is_timestamp(wanted):
+                # A zone is read as UTC where its unit was lost.
+                was_lost = column.type.tz == "UTC" and column.type.unit != wanted.unit
+                zone = (was_lost and wanted.tz) or column.type.tz
+                wanted = needed("pyarrow").timestamp(wanted.unit, zone)
             with suppress(ValueError):
                 column = column.cast(wanted)
     return pandas.arrays.ArrowExtensionArray(column)
@@ -91,28 +119,31 @@ def _backed_values(column: Any, entry: dict[str, Any]) -> Any:
 def _without_misread_columns(table: Any) -> tuple[Any, dict[int, Any]]:
     """Nulls stand in for some columns, whose values are given by their place in the frame.
 
-    pandas cannot read the name of an ArrowDtype with parameters, and pyarrow gives all columns of
-    one name one dtype.
+    pyarrow casts a column to the ArrowDtype that its entry names, which may be stale or beyond
+    pandas' parser. And it gives all columns of one name one dtype.
     """
     pyarrow = needed("pyarrow")
     metadata = _metadata_of(table) or {"index_columns": [], "columns": []}
-    unparsed = {field_of(it) for it in metadata["columns"] if _is_unparsed(it)}
+    backed = {field_of(it): dict(it) for it in metadata["columns"] if _is_backed(it)}
     types = Counter(name for name, _ in {(field.name, field.type) for field in table.schema})
-    misread = unparsed | {name for name, count in types.items() if count > 1}
+    misread = backed.keys() | {name for name, count in types.items() if count > 1}
     if not (misread and table.num_columns):
         return table, {}
     for entry in metadata["columns"]:
         if field_of(entry) in misread:
-            entry |= UNTYPED
+            # As objects, the nulls would take time and memory for each row.
+            entry |= UNTYPED | {"numpy_type": "null[pyarrow]"}
     index, aside = _stored_index(table, metadata), {}
+    columns, fields = table.columns, list(table.schema)
     places = (it for it in enumerate(table.column_names) if it[1] not in index)
     for position, (place, name) in enumerate(places):
-        if name in unparsed:
-            aside[position] = needed("pandas").arrays.ArrowExtensionArray(table[place])
+        if name in backed:
+            aside[position] = _backed_values(table[place], backed[name])
         elif name in misread:
             aside[position] = _converted(pyarrow.table({name: table[place]}))[name].array
         if name in misread:
-            table = table.set_column(place, name, pyarrow.nulls(table.num_rows))
+            columns[place], fields[place] = pyarrow.nulls(table.num_rows), (name, pyarrow.null())
+    table = pyarrow.table(columns, schema=pyarrow.schema(fields, table.schema.metadata))
     return _with_metadata(table, metadata), aside
 
 
@@ -158,6 +189,9 @@ def _convertible(table: Any) -> Any:
     metadata = _metadata_of(table) or {"index_columns": [], "columns": []}
     known = {field_of(entry): entry for entry in metadata["columns"]}
     for field, column in zip(table.schema, table.columns, strict=True):
+        held = NULLABLE_DTYPES.get(str(known.get(field.name, {}).get("numpy_type")))
+        if held and str(field.type) not in held:
+            known[field.name] |= UNTYPED  # The column was replaced.
         if is_integer(field.type) and column.null_count:
             entry = known.setdefault(field.name, {"name": field.name, "field_name": field.name})
             if not _is_backed(entry):
@@ -217,16 +251,37 @@ def _without_views(kind: Any) -> Any:
     return pyarrow.large_binary() if pyarrow.types.is_binary_view(kind) else kind
 
 
+def _zone_of_categories(kind: Any) -> str | None:
+    is_dictionary = needed("pyarrow").types.is_dictionary(kind)
+    return getattr(kind.value_type, "tz", None) if is_dictionary else None
+
+
+def _zoned(values: Any, zone: str) -> Any:
+    """pyarrow gives such categories in UTC, and without a zone."""
+    if (categories := values.categories).tz is None:
+        categories = categories.tz_localize("UTC")
+    return values.rename_categories(categories.tz_convert(zone))
+
+
 def _exact_index(index: Any, table: Any, backed: dict[str, Any]) -> Any:
-    """pyarrow gives an index no nullable dtype."""
+    """pyarrow gives an index no nullable dtype, and its categories no zone."""
     metadata = _metadata_of(table)
     if metadata is None:
         return index
     names, exact = _stored_index(table, metadata), dict(backed)
     for entry in metadata["columns"]:
-        if (name := field_of(entry)) in names and entry.get("numpy_type") in NULLABLE_DTYPES:
-            dtype = needed("pandas").api.types.pandas_dtype(entry["numpy_type"])
+        # pyarrow does restore "str", which pandas 2 would take for NumPy's.
+        dtype = entry.get("numpy_type")
+        if (name := field_of(entry)) in names and dtype in NULLABLE_DTYPES and dtype != "str":
+            dtype = needed("pandas").api.types.pandas_dtype(dtype)
             exact[name] = dtype.__from_arrow__(table[name])
-    if exact and len(names) != index.nlevels:
-        raise ValueError("the index mixes a range with stored levels")
-    return _with_levels(index, {names.index(name): it for name, it in exact.items()})
+    # pyarrow passes over a range of other rows.
+    levels = [
+        level
+        for level in metadata["index_columns"]
+        if (len(range_of(level)) == table.num_rows if isinstance(level, dict) else level in names)
+    ]
+    for name in names:
+        if zone := _zone_of_categories(table.schema.field(name).type):
+            exact[name] = _zoned(_level(index, levels.index(name)).array, zone)
+    return _with_levels(index, {levels.index(name): it for name, it in exact.items()})

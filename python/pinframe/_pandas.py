@@ -36,7 +36,7 @@ def _is_list_of(is_item: Callable[[Any], bool], items: Any) -> bool:
 def _is_level(level: Any) -> bool:
     """A column's name, or a range."""
     try:
-        return isinstance(level, str) or len(_range_of(level)) >= 0
+        return isinstance(level, str) or len(range_of(level)) >= 0
     except (KeyError, OverflowError, TypeError, ValueError):
         return False
 
@@ -61,13 +61,13 @@ def index_columns(source: Resident | Dataset) -> set[str]:
     return {it for it in metadata["index_columns"] if isinstance(it, str)} if metadata else set()
 
 
-def _range_of(level: dict[str, Any]) -> range:
+def range_of(level: dict[str, Any]) -> range:
     return range(level["start"], level["stop"], level["step"])
 
 
 def range_index(dataset: Dataset) -> range | None:
     levels = (read(dataset.metadata(KEY)) or {}).get("index_columns", [])
-    return next((_range_of(level) for level in levels if isinstance(level, dict)), None)
+    return next((range_of(level) for level in levels if isinstance(level, dict)), None)
 
 
 def _with_range(resident: Described, choose: Callable[[range], range | None]) -> Described:
@@ -76,7 +76,7 @@ def _with_range(resident: Described, choose: Callable[[range], range | None]) ->
     def follow(level: Any) -> list[Any]:
         if not isinstance(level, dict):
             return [level]
-        kept = choose(_range_of(level))
+        kept = choose(range_of(level))
         if kept is None:
             return []
         return [level | {"start": kept.start, "stop": kept.stop, "step": kept.step}]

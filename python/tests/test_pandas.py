@@ -237,7 +237,7 @@ def test_a_new_column_inherits_nothing_from_one_that_is_gone():
     assert again.matrix("float64").to_numpy().tolist() == [[0.1, 2]]
 
 
-@pytest.mark.parametrize("keys", [["nullable"], ["full"], ["text", "nullable"]])
+@pytest.mark.parametrize("keys", [["nullable"], ["full"], ["string"], ["text", "nullable"]])
 def test_a_nullable_index_is_exact(keys):
     frame = every_dtype()[["plain", *keys]].set_index(keys)
     assert_frame_equal(through(frame), frame, check_exact=True)
@@ -275,16 +275,54 @@ def test_an_arrow_backed_index_keeps_its_type(values):
         ("int64[pyarrow]", [1.5, 2.5]),
         ("float32[pyarrow]", [0.1, 16777217.0]),
         ("timestamp[s][pyarrow]", pa.array([1, 2], pa.timestamp("ms"))),
+        ("timestamp[s][pyarrow]", pa.array([1, 2], pa.timestamp("s", "Asia/Tokyo"))),
+        ("timestamp[s, tz=UTC][pyarrow]", pa.array([1, 2], pa.timestamp("s"))),
+        ("Float32", [0.1, 16777217.0]),
+        ("Int8", [1, 300]),
+        ("string", [7, 8]),
     ],
 )
-def test_a_replaced_index_is_not_cast_to_the_dtype_that_it_had(dtype, values):
-    source = pa.table(pd.DataFrame({"x": [1, 2]}, pd.Index([1, 2], dtype=dtype, name="k")))
-    index = pinframe.upload(source.set_column(1, "k", pa.array(values))).to_pandas().index
-    assert pa.array(index.array) == pa.array(values)
+def test_a_replaced_column_or_index_is_not_cast_to_the_dtype_that_it_had(dtype, values):
+    old, new = pd.Index([1, 2], dtype=dtype, name="k"), pa.array(values)
+    source = pa.table(pd.DataFrame({"x": old.array}, old))
+    frame = pinframe.upload(source.set_column(0, "x", new).set_column(1, "k", new)).to_pandas()
+    assert (pa.array(frame.x), pa.array(frame.index)) == (new, new)
 
 
-def test_an_arrow_backed_index_gets_back_the_unit_that_parquet_lacks(tmp_path):
-    frame = pd.DataFrame({"x": [1, 2]}, pd.Index([1, 2], dtype="timestamp[s][pyarrow]", name="k"))
+def test_a_level_that_was_replaced_by_lists_costs_no_data():
+    keys = {"k": pd.array([1, 2], "int64[pyarrow]"), "j": ["a", "b"]}
+    source = pa.table(pd.DataFrame({"x": [1, 2]} | keys).set_index(["k", "j"]))
+    table = pinframe.upload(source.set_column(1, "k", pa.array([[1], [2]])))
+    with pytest.warns(UserWarning, match="cannot restore the frame"):
+        assert [list(it) for it in table.to_pandas().k] == [[1], [2]]
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "int64[pyarrow]"])
+def test_an_index_of_a_range_and_a_stored_level_is_exact(dtype):
+    frame = pd.DataFrame({"k": pd.array([2**53 + 1, None, 9], dtype), "x": [1.0, 2, 3]})
+    appended = frame.set_index("k", append=True)
+    for mixed in (appended, appended.swaplevel()):
+        assert_frame_equal(through(mixed), mixed, check_exact=True)
+
+
+@pytest.mark.parametrize("keys", [[], ["when"], ["x", "when"]])
+@pytest.mark.parametrize("zone", ["Europe/Paris", "+02:00"])
+def test_categories_keep_their_zone(keys, zone):
+    when = pd.Categorical(HOURS.tz_localize(zone), ordered=True)[[2, 0, 2]]
+    frame = pd.DataFrame({"x": [4, 9, 7], "when": when, "again": when})
+    frame = frame.set_index(keys) if keys else frame
+    assert_frame_equal(through(frame), frame, check_exact=True)
+
+
+def test_arrow_backed_text_keeps_its_dtype():
+    frame = pd.DataFrame({"x": pd.array(["a", None], pd.ArrowDtype(pa.string()))})
+    assert_frame_equal(through(frame), frame)
+
+
+@pytest.mark.parametrize("zone", [None, "UTC", "Asia/Tokyo"])
+def test_arrow_backed_times_get_back_the_unit_that_parquet_lacks(tmp_path, zone):
+    times = pd.Index([1, 2], dtype=pd.ArrowDtype(pa.timestamp("s", zone)), name="k")
+    frame = pd.DataFrame({"x": times.array}, times)
     frame.to_parquet(tmp_path / "frame.parquet")
     assert_frame_equal(pinframe.load(tmp_path / "frame.parquet").to_pandas(), frame)
 
