@@ -22,6 +22,7 @@ mod source;
 mod spill;
 mod stream;
 mod traffic;
+mod trial;
 mod upload;
 mod wrap;
 
