@@ -91,14 +91,3 @@ KERNEL(unpack_blocks, Piece) {
     __syncthreads();
     copy_units<uint4>(a.blocks + u64(blockIdx.x) * BLOCK, block, BLOCK);
 }
-
-// Copies `count` bytes from `blocks` to `host`, whichever side each is on.
-KERNEL(carry_bytes, Piece) {
-    u64 start = u64(blockIdx.x) * BLOCK;
-    u32 len = u32(min(u64(BLOCK), a.count - start));
-    u8* to = a.host + start;
-    const u8* from = a.blocks + start;
-    u32 wide = (u64(to) | u64(from)) % 16 == 0 ? len - len % 16 : 0;
-    copy_units<uint4>(to, from, wide);
-    copy_units<u8>(to + wide, from + wide, len - wide);
-}

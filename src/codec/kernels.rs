@@ -14,8 +14,7 @@ use crate::system::Stores;
 pub(super) static PACKING: Module =
     Module { name: "packing", ptx: include_str!("../../kernels/packing.ptx") };
 
-pub(super) const NAMES: [&CStr; 4] =
-    [c"pack_blocks", c"unpack_blocks", c"measure_blocks", c"carry_bytes"];
+pub(super) const NAMES: [&CStr; 3] = [c"pack_blocks", c"unpack_blocks", c"measure_blocks"];
 
 /// Loading waits for all work on the GPU, so no transfer may be the one to do it.
 pub(crate) fn load_kernels(driver: &dyn Driver) -> Result<()> {
@@ -48,11 +47,9 @@ pub(crate) enum Kernel {
     Unpack { shape: Shape, blocks: u64, cells: usize },
     /// With no samples, it only shows that a kernel can run.
     Measure { samples: usize },
-    /// Plain bytes, from either side to the other.
-    Carry { from: u64, to: u64, len: u64 },
 }
 
-/// The argument of them all.
+/// The argument of all three.
 #[repr(C)]
 pub(super) struct Piece {
     host: u64,
@@ -77,10 +74,8 @@ impl Kernel {
             Self::Pack { shape, blocks, cells } => (NAMES[0], cells, blocks, shape as u64),
             Self::Unpack { shape, blocks, cells } => (NAMES[1], cells, blocks, shape as u64),
             Self::Measure { samples } => (NAMES[2], samples, 0, 0),
-            Self::Carry { from, to, .. } => (NAMES[3], to as usize, from, 0),
         };
-        let counted = if let Self::Carry { len, .. } = self { len } else { count as u64 };
-        let piece = Piece { host: host as u64, blocks, shape, count: counted };
+        let piece = Piece { host: host as u64, blocks, shape, count: count as u64 };
         let twin = move |memory: &Memory| (0..count as u64).for_each(|at| self.twin(memory, at));
         let launch = Launch {
             module: &PACKING,
@@ -111,10 +106,6 @@ impl Kernel {
                 let mut block = [0; BLOCK];
                 Isa::PORTABLE.unpack(shape, &cell, &mut block);
                 memory.set(blocks, index, block);
-            }
-            Self::Carry { from, to, len } => {
-                let start = index * BLOCK as u64;
-                memory.copy(from + start, to + start, (len - start).min(BLOCK as u64));
             }
             Self::Measure { samples } => {
                 let [address, shape]: [u64; 2] = memory.get(samples as u64, index);

@@ -11,7 +11,6 @@ use super::ring::RingShape;
 use super::sender::{Equipment, Sender};
 use super::shelf::Shelf;
 use super::traffic::{Counters, Totals};
-use super::trial::TRIAL;
 use crate::column::{DeviceBuffer, DeviceColumn, DeviceId};
 use crate::completion::{Health, Terms};
 use crate::driver::{Direction, SharedDriver, Stream};
@@ -81,8 +80,7 @@ impl Engine {
         let scouts_slot = slots.downloads.pop_if(|_| settings.packing);
         let packer =
             scouts_slot.map(|slot| Packer::new(&equipment, slot, ring, &sizes)).transpose()?;
-        let new_stream = if TRIAL.kernel { Stream::urgent } else { Stream::new };
-        let lane = |slot| Ok(Lane { stream: new_stream(&equipment.driver)?, slot });
+        let lane = |slot| Ok(Lane { stream: Stream::new(&equipment.driver)?, slot });
         let sender = |way, slots| Sender::start(way, &equipment, settings, &sizes, slots);
         let core = Core {
             id: DeviceId::unique(),

@@ -12,7 +12,6 @@ use super::piece::Piece;
 use super::plan::Size;
 use super::sender::Receipt;
 use super::traffic::{Savings, Tally};
-use super::trial::TRIAL;
 use crate::completion::{Completion, Fence, Role, Ticket, Watcher};
 use crate::driver::{Direction, StreamId};
 use crate::error::{Error, Result};
@@ -268,13 +267,9 @@ impl<'engine> Flight<'engine> {
             *path += piece.len() as u64;
         }
         if let Some(lane) = &mut self.lane {
-            let sender = &engine.senders[tally.direction as usize];
-            let meets_bulk = sender.queued_bytes() > 0;
-            // A packer shows that the kernels have loaded, and that they reach the ring.
-            let by_kernel = TRIAL.kernel && meets_bulk && engine.packer.is_some();
-            let _passing = (!by_kernel && !TRIAL.no_way).then(|| sender.make_way());
-            let (driver, way) = (&**engine.driver(), (meets_bulk, by_kernel));
-            let carry = |piece| lane.carry(piece, tally.direction, driver, engine.health(), way);
+            let _passing = engine.senders[tally.direction as usize].make_way();
+            let carry =
+                |piece| lane.carry(piece, tally.direction, &**engine.driver(), engine.health());
             return pieces.into_iter().try_for_each(carry);
         }
         tally.handed_off = true;

@@ -22,7 +22,6 @@ mod source;
 mod spill;
 mod stream;
 mod traffic;
-mod trial;
 mod upload;
 mod wrap;
 

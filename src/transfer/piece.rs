@@ -169,13 +169,6 @@ impl Piece {
         }
     }
 
-    /// Its only copy, if it has just one and a kernel can reach the host's side.
-    pub(super) fn mapped_span(&self, driver: &dyn Driver, slot: &Slot) -> Option<Span> {
-        let [span] = self.spans[..] else { return None };
-        let span = Span { host: self.base(Some(slot)) + span.host, ..span };
-        (span.len > 0 && (self.staged || driver.is_mapped(span.host))).then_some(span)
-    }
-
     /// Queues the copies, or the kernel. After an error, some of them may be queued all the same.
     ///
     /// # Safety

@@ -22,7 +22,6 @@ use crate::error::{Error, Result};
 use crate::settings::{Eagerness, Settings, Sizes};
 use crate::transfer::ring::Slot;
 use crate::transfer::rotation::Rotation;
-use crate::transfer::trial::TRIAL;
 
 /// Short copies fill the window by their bytes, up to this many.
 const MOST_COPIES: usize = 16;
@@ -73,8 +72,6 @@ pub(super) struct Pump {
     /// The bytes of the pieces that are chosen to be packed, and have not ended.
     packing: usize,
     took_packable_last: bool,
-    /// Whether only a lane keeps the next copy from being queued.
-    is_making_way: bool,
 }
 
 impl Pump {
@@ -108,7 +105,6 @@ impl Pump {
             with_workers: 0,
             packing: 0,
             took_packable_last: false,
-            is_making_way: false,
         })
     }
 
@@ -146,8 +142,7 @@ impl Pump {
         }
         // A caller who is to go on before its copies end must not wait for the oldest of them.
         let has_caller_ahead = is_upload && self.copies.jobs().any(|job| job.has_caller_ahead);
-        let refills = TRIAL.refill && self.is_making_way;
-        if self.packing == 0 && !has_caller_ahead && !is_ending && !refills {
+        if self.packing == 0 && !has_caller_ahead && !is_ending {
             let oldest = self.copies.await_oldest()?;
             self.retire(oldest);
             return None;
@@ -163,8 +158,7 @@ impl Pump {
             late.inspect(|&delay| self.equipment.gpu_rest.note_delay(delay));
             let has_news = copy.is_some() || kernel.is_some();
             copy.into_iter().chain(kernel).for_each(|retired| self.retire(retired));
-            let has_room = refills && self.gauges.passing.load(Ordering::Relaxed) == 0;
-            if has_news || has_room || (late.is_some() && !self.ready_to_launch.is_empty()) {
+            if has_news || (late.is_some() && !self.ready_to_launch.is_empty()) {
                 return None;
             }
             let message = match now - started {
@@ -201,9 +195,7 @@ impl Pump {
     /// True if any job moved, as for the next two.
     fn deal_slots(&mut self) -> bool {
         let mut moved = false;
-        let most = self.latest_small.and(TRIAL.workers).unwrap_or(usize::MAX);
         while !self.spare_slots.is_empty()
-            && self.with_workers < most
             && let Some(mut job) = self.next_for_a_slot()
         {
             moved = true;
@@ -296,9 +288,8 @@ impl Pump {
             self.latest_small = Some(Instant::now());
         }
         self.latest_small.take_if(|at| at.elapsed() > YIELDING_FOR);
-        let standard = self.sizes.yielding_piece[self.direction as usize];
         let yielding_piece =
-            self.latest_small.map(|_| TRIAL.piece_kib.map_or(standard, |kib| kib << 10));
+            self.latest_small.map(|_| self.sizes.yielding_piece[self.direction as usize]);
         let has_packable = self.waiting[Queue::DirectPackable as usize].peek().is_some();
         // Then those pieces stand in for long direct ones, and have no other way to go.
         let is_resting = has_packable && self.is_resting();
@@ -310,9 +301,7 @@ impl Pump {
         let window = 2 * yielding_piece.unwrap_or(usual_piece);
         let bulk = || self.copies.jobs().filter(|job| !job.is_small).map(|job| job.piece.len());
         // The copy engine would go from piece to piece, and turn to a lane only now and then.
-        let passing = self.gauges.passing.load(Ordering::Relaxed);
-        self.is_making_way = passing > 0 && bulk().count() == 1;
-        let is_full = match passing {
+        let is_full = match self.gauges.passing.load(Ordering::Relaxed) {
             0 => bulk().count() >= 2 && bulk().sum::<usize>() >= window,
             _ => bulk().count() >= 1,
         };
