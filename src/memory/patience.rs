@@ -56,7 +56,7 @@ impl Pools {
             let _waiting = operation!("wait_for_memory", %memory, asked).entered();
             // A long pause must not use up the time that is left for another try.
             let began = Instant::now();
-            let earliest = began + pause.min(deadline.saturating_duration_since(began) / 2);
+            let earliest = began + pause.min((deadline - began) / 2);
             loop {
                 let (now, is_first) = (Instant::now(), line.my_turn().is_some());
                 if now >= deadline {
