@@ -49,29 +49,25 @@ def exact_frame(table: Any) -> Any:
     return frame
 
 
-def _metadata_of(table: Any) -> dict[str, Any] | None:
-    return read((table.schema.metadata or {}).get(KEY.encode()))
-
-
-def _with_metadata(table: Any, metadata: dict[str, Any]) -> Any:
-    entries = table.schema.metadata or {}
-    return table.replace_schema_metadata(entries | {KEY.encode(): json.dumps(metadata)})
-
-
 def _converted(table: Any) -> Any:
-    table, backed = _without_backed_index(table)
-    table, aside = _without_misread_columns(table)
-    booleans = _boolean_levels(table)
-    table, tuples = _without_tuple_names(_convertible(table))
+    """The first steps edit the metadata in place, and pyarrow gets it as they leave it."""
+    entries = table.schema.metadata or {}
+    metadata = read(entries.get(KEY.encode())) or {"index_columns": [], "columns": []}
+    index, booleans = _stored_index(table, metadata), _boolean_levels(metadata)
+    table, backed = _without_backed_index(table, metadata, index)
+    table, aside = _without_misread_columns(table, metadata, index)
+    table, tuples = _convertible(table, metadata), _replace_tuple_names(metadata)
+    if table.num_columns:  # Otherwise new metadata would cost it its rows.
+        table = table.replace_schema_metadata(entries | {KEY.encode(): json.dumps(metadata)})
     # Integers with nulls inside lists and structs would be rounded to floats.
     frame = table.to_pandas(split_blocks=True, integer_object_nulls=True)
     for position, values in aside.items():
         frame.isetitem(position, values)
-    index = _stored_index(table, _metadata_of(table) or {"index_columns": []})
     for position, field in enumerate(it for it in table.schema if it.name not in index):
         if zone := _zone_of_categories(field.type):
             frame.isetitem(position, _zoned(frame.iloc[:, position].array, zone))
-    axes = _exact_index(frame.index, table, backed), _with_booleans(frame.columns, booleans)
+    rows = _exact_index(frame.index, table, metadata, backed)
+    axes = rows, _with_booleans(frame.columns, booleans)
     frame.index, frame.columns = (
         axis.set_names([tuples.get(name, name) for name in axis.names]) for axis in axes
     )
@@ -84,46 +80,45 @@ def _stored_index(table: Any, metadata: dict[str, Any]) -> list[str]:
     return [it for it in metadata["index_columns"] if isinstance(it, str) and counts[it] == 1]
 
 
-def _without_backed_index(table: Any) -> tuple[Any, dict[str, Any]]:
+def _without_backed_index(
+    table: Any, metadata: dict[str, Any], index: list[str]
+) -> tuple[Any, dict[str, Any]]:
     """Nulls stand in for the index's Arrow-backed levels, which pyarrow would give to NumPy."""
-    metadata = _metadata_of(table)
-    if metadata is None:
-        return table, {}
-    index, backed = _stored_index(table, metadata), {}
+    backed = {}
     for entry in metadata["columns"]:
         if (name := field_of(entry)) in index and _is_backed(entry):
             backed[name] = _backed_values(table[name], entry)
             nulls = needed("pyarrow").nulls(table.num_rows)
             table = table.set_column(table.schema.get_field_index(name), name, nulls)
             entry |= UNTYPED
-    return _with_metadata(table, metadata) if backed else table, backed
+    return table, backed
 
 
 def _backed_values(column: Any, entry: dict[str, Any]) -> Any:
     """The entry may be stale, so it only gives back a unit of time that Parquet lacks."""
     pandas, types = needed("pandas"), needed("pyarrow").types
-    if types.is_temporal(column.type) and not _is_unparsed(entry):
-        wanted = getattr(pandas.api.types.pandas_dtype(entry["numpy_type"]), "pyarrow_dtype", None)
-        kinds = (types.is_date, types.is_time, types.is_timestamp)
-        if wanted is not None and any(it(column.type) and it(wanted) for it in kinds):
-            if types.is_timestamp(wanted):
-                # A zone is read as UTC where its unit was lost.
-                was_lost = column.type.tz == "UTC" and column.type.unit != wanted.unit
-                zone = (was_lost and wanted.tz) or column.type.tz
-                wanted = needed("pyarrow").timestamp(wanted.unit, zone)
-            with suppress(ValueError):
-                column = column.cast(wanted)
+    wanted = _backing_type(entry) if types.is_temporal(column.type) else None
+    kinds = (types.is_date, types.is_time, types.is_timestamp)
+    if wanted is not None and any(it(column.type) and it(wanted) for it in kinds):
+        if types.is_timestamp(wanted):
+            # A zone is read as UTC where its unit was lost.
+            was_lost = column.type.tz == "UTC" and column.type.unit != wanted.unit
+            zone = (was_lost and wanted.tz) or column.type.tz
+            wanted = needed("pyarrow").timestamp(wanted.unit, zone)
+        with suppress(ValueError):
+            column = column.cast(wanted)
     return pandas.arrays.ArrowExtensionArray(column)
 
 
-def _without_misread_columns(table: Any) -> tuple[Any, dict[int, Any]]:
+def _without_misread_columns(
+    table: Any, metadata: dict[str, Any], index: list[str]
+) -> tuple[Any, dict[int, Any]]:
     """Nulls stand in for some columns, whose values are given by their place in the frame.
 
     pyarrow casts a column to the ArrowDtype that its entry names, which may be stale or beyond
     pandas' parser. And it gives all columns of one name one dtype.
     """
     pyarrow = needed("pyarrow")
-    metadata = _metadata_of(table) or {"index_columns": [], "columns": []}
     backed = {field_of(it): dict(it) for it in metadata["columns"] if _is_backed(it)}
     types = Counter(name for name, _ in {(field.name, field.type) for field in table.schema})
     misread = backed.keys() | {name for name, count in types.items() if count > 1}
@@ -133,7 +128,7 @@ def _without_misread_columns(table: Any) -> tuple[Any, dict[int, Any]]:
         if field_of(entry) in misread:
             # As objects, the nulls would take time and memory for each row.
             entry |= UNTYPED | {"numpy_type": "null[pyarrow]"}
-    index, aside = _stored_index(table, metadata), {}
+    aside = {}
     columns, fields = table.columns, list(table.schema)
     places = (it for it in enumerate(table.column_names) if it[1] not in index)
     for position, (place, name) in enumerate(places):
@@ -143,50 +138,42 @@ def _without_misread_columns(table: Any) -> tuple[Any, dict[int, Any]]:
             aside[position] = _converted(pyarrow.table({name: table[place]}))[name].array
         if name in misread:
             columns[place], fields[place] = pyarrow.nulls(table.num_rows), (name, pyarrow.null())
-    table = pyarrow.table(columns, schema=pyarrow.schema(fields, table.schema.metadata))
-    return _with_metadata(table, metadata), aside
+    return pyarrow.table(columns, schema=pyarrow.schema(fields)), aside
 
 
 def _is_backed(entry: dict[str, Any]) -> bool:
     return str(entry.get("numpy_type")).endswith("[pyarrow]")
 
 
-def _is_unparsed(entry: dict[str, Any]) -> bool:
-    if not _is_backed(entry):
-        return False
+def _backing_type(entry: dict[str, Any]) -> Any:
+    """The Arrow type that an entry names, or None if pandas cannot parse it."""
     try:
-        needed("pandas").api.types.pandas_dtype(entry["numpy_type"])
+        dtype = needed("pandas").api.types.pandas_dtype(entry["numpy_type"])
     except (NotImplementedError, TypeError, ValueError):
-        return True
-    return False
+        return None
+    return getattr(dtype, "pyarrow_dtype", None)
 
 
-def _without_tuple_names(table: Any) -> tuple[Any, dict[str, Hashable]]:
+def _replace_tuple_names(metadata: dict[str, Any]) -> dict[str, Hashable]:
     """JSON makes lists of them, which pandas refuses. So text stands in for each tuple."""
 
     def hashable(name: Any) -> Any:
         return tuple(map(hashable, name)) if isinstance(name, list) else name
 
-    metadata = _metadata_of(table) or {}
     tuples = {}
-    for level in metadata.get("index_columns", []) + metadata.get("column_indexes", []):
+    for level in metadata["index_columns"] + metadata.get("column_indexes", []):
         if isinstance(level, dict) and isinstance(name := level.get("name"), list):
             level["name"] = f"\0{name}"
             tuples[level["name"]] = hashable(name)
-    if tuples and table.num_columns:
-        table = _with_metadata(table, metadata)
-    return table, tuples
+    return tuples
 
 
-def _convertible(table: Any) -> Any:
+def _convertible(table: Any, metadata: dict[str, Any]) -> Any:
     """The table as pyarrow converts it exactly. It would round integers with nulls to floats."""
-    if not table.num_columns:
-        return table  # New metadata would cost it its rows.
     for position, field in enumerate(table.schema):
         if field.type.num_fields and (plain := _without_views(field.type)) != field.type:
             table = table.set_column(position, field.with_type(plain), table[position].cast(plain))
     is_integer = needed("pyarrow").types.is_integer
-    metadata = _metadata_of(table) or {"index_columns": [], "columns": []}
     known = {field_of(entry): entry for entry in metadata["columns"]}
     for field, column in zip(table.schema, table.columns, strict=True):
         held = NULLABLE_DTYPES.get(str(known.get(field.name, {}).get("numpy_type")))
@@ -201,12 +188,12 @@ def _convertible(table: Any) -> Any:
     for level in metadata.get("column_indexes", []):
         if level.get("pandas_type") in ("bool", "categorical"):
             level |= {"pandas_type": "unicode", "numpy_type": "object", "metadata": None}
-    return _with_metadata(table, metadata)
+    return table
 
 
-def _boolean_levels(table: Any) -> list[int]:
+def _boolean_levels(metadata: dict[str, Any]) -> list[int]:
     """The levels of the labels in which pyarrow would take the text "False" for True."""
-    levels = (_metadata_of(table) or {}).get("column_indexes", [])
+    levels = metadata.get("column_indexes", [])
     return [at for at, level in enumerate(levels) if level.get("pandas_type") == "bool"]
 
 
@@ -263,11 +250,8 @@ def _zoned(values: Any, zone: str) -> Any:
     return values.rename_categories(categories.tz_convert(zone))
 
 
-def _exact_index(index: Any, table: Any, backed: dict[str, Any]) -> Any:
+def _exact_index(index: Any, table: Any, metadata: dict[str, Any], backed: dict[str, Any]) -> Any:
     """pyarrow gives an index no nullable dtype, and its categories no zone."""
-    metadata = _metadata_of(table)
-    if metadata is None:
-        return index
     names, exact = _stored_index(table, metadata), dict(backed)
     for entry in metadata["columns"]:
         # pyarrow does restore "str", which pandas 2 would take for NumPy's.
