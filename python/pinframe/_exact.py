@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
+from . import _categories
 from ._arguments import needed, warn
 from ._pandas import KEY, UNTYPED, field_of, range_of, read
 
@@ -54,7 +55,7 @@ def _converted(table: Any) -> Any:
     entries = table.schema.metadata or {}
     metadata = read(entries.get(KEY.encode())) or {"index_columns": [], "columns": []}
     index, booleans = _stored_index(table, metadata), _boolean_levels(metadata)
-    table, backed = _without_backed_index(table, metadata, index)
+    table, levels = _without_misread_index(table, metadata, index)
     table, aside = _without_misread_columns(table, metadata, index)
     table, tuples = _convertible(table, metadata), _replace_tuple_names(metadata)
     if table.num_columns:  # Otherwise new metadata would cost it its rows.
@@ -64,9 +65,9 @@ def _converted(table: Any) -> Any:
     for position, values in aside.items():
         frame.isetitem(position, values)
     for position, field in enumerate(it for it in table.schema if it.name not in index):
-        if zone := _zone_of_categories(field.type):
-            frame.isetitem(position, _zoned(frame.iloc[:, position].array, zone))
-    rows = _exact_index(frame.index, table, metadata, backed)
+        if zone := _categories.zone_of(field.type):
+            frame.isetitem(position, _categories.zoned(frame.iloc[:, position].array, zone))
+    rows = _exact_index(frame.index, table, metadata, levels)
     axes = rows, _with_booleans(frame.columns, booleans)
     frame.index, frame.columns = (
         axis.set_names([tuples.get(name, name) for name in axis.names]) for axis in axes
@@ -80,18 +81,35 @@ def _stored_index(table: Any, metadata: dict[str, Any]) -> list[str]:
     return [it for it in metadata["index_columns"] if isinstance(it, str) and counts[it] == 1]
 
 
-def _without_backed_index(
+def _without_misread_index(
     table: Any, metadata: dict[str, Any], index: list[str]
 ) -> tuple[Any, dict[str, Any]]:
-    """Nulls stand in for the index's Arrow-backed levels, which pyarrow would give to NumPy."""
-    backed = {}
+    """Nulls stand in for some levels of the index, whose values are given by their names."""
+    aside = {}
     for entry in metadata["columns"]:
-        if (name := field_of(entry)) in index and _is_backed(entry):
-            backed[name] = _backed_values(table[name], entry)
+        if (name := field_of(entry)) in index and _is_misread(entry):
+            aside[name] = _values_of(table[name], entry)
             nulls = needed("pyarrow").nulls(table.num_rows)
             table = table.set_column(table.schema.get_field_index(name), name, nulls)
             entry |= UNTYPED
-    return table, backed
+    return table, aside
+
+
+def _is_misread(entry: dict[str, Any]) -> bool:
+    """pyarrow gives an Arrow-backed index to NumPy, and casts such a column to the dtype that its
+    entry names, which may be stale or beyond pandas' parser."""
+    return _is_backed(entry) or _categories.has_note(entry)
+
+
+def _values_of(column: Any, entry: dict[str, Any]) -> Any:
+    if _is_backed(entry):
+        return _backed_values(column, entry)
+    noted = _categories.as_noted(column, entry)
+    return _plain_values(column) if noted is None else noted
+
+
+def _plain_values(column: Any) -> Any:
+    return _converted(needed("pyarrow").table({"": column}))[""].array
 
 
 def _backed_values(column: Any, entry: dict[str, Any]) -> Any:
@@ -115,13 +133,12 @@ def _without_misread_columns(
 ) -> tuple[Any, dict[int, Any]]:
     """Nulls stand in for some columns, whose values are given by their place in the frame.
 
-    pyarrow casts a column to the ArrowDtype that its entry names, which may be stale or beyond
-    pandas' parser. And it gives all columns of one name one dtype.
+    Among them are those that share a name but not a type, which pyarrow would give one dtype.
     """
     pyarrow = needed("pyarrow")
-    backed = {field_of(it): dict(it) for it in metadata["columns"] if _is_backed(it)}
+    entries = {field_of(it): dict(it) for it in metadata["columns"] if _is_misread(it)}
     types = Counter(name for name, _ in {(field.name, field.type) for field in table.schema})
-    misread = backed.keys() | {name for name, count in types.items() if count > 1}
+    misread = entries.keys() | {name for name, count in types.items() if count > 1}
     if not (misread and table.num_columns):
         return table, {}
     for entry in metadata["columns"]:
@@ -132,10 +149,10 @@ def _without_misread_columns(
     columns, fields = table.columns, list(table.schema)
     places = (it for it in enumerate(table.column_names) if it[1] not in index)
     for position, (place, name) in enumerate(places):
-        if name in backed:
-            aside[position] = _backed_values(table[place], backed[name])
+        if name in entries:
+            aside[position] = _values_of(table[place], entries[name])
         elif name in misread:
-            aside[position] = _converted(pyarrow.table({name: table[place]}))[name].array
+            aside[position] = _plain_values(table[place])
         if name in misread:
             columns[place], fields[place] = pyarrow.nulls(table.num_rows), (name, pyarrow.null())
     return pyarrow.table(columns, schema=pyarrow.schema(fields)), aside
@@ -170,6 +187,9 @@ def _replace_tuple_names(metadata: dict[str, Any]) -> dict[str, Hashable]:
 
 def _convertible(table: Any, metadata: dict[str, Any]) -> Any:
     """The table as pyarrow converts it exactly. It would round integers with nulls to floats."""
+    for position, field in enumerate(table.schema):
+        if _categories.are_nested(field.type):
+            table = table.set_column(position, field.name, _categories.decoded(table[position]))
     for position, field in enumerate(table.schema):
         if field.type.num_fields and (plain := _without_views(field.type)) != field.type:
             table = table.set_column(position, field.with_type(plain), table[position].cast(plain))
@@ -238,21 +258,9 @@ def _without_views(kind: Any) -> Any:
     return pyarrow.large_binary() if pyarrow.types.is_binary_view(kind) else kind
 
 
-def _zone_of_categories(kind: Any) -> str | None:
-    is_dictionary = needed("pyarrow").types.is_dictionary(kind)
-    return getattr(kind.value_type, "tz", None) if is_dictionary else None
-
-
-def _zoned(values: Any, zone: str) -> Any:
-    """pyarrow gives such categories in UTC, and without a zone."""
-    if (categories := values.categories).tz is None:
-        categories = categories.tz_localize("UTC")
-    return values.rename_categories(categories.tz_convert(zone))
-
-
-def _exact_index(index: Any, table: Any, metadata: dict[str, Any], backed: dict[str, Any]) -> Any:
+def _exact_index(index: Any, table: Any, metadata: dict[str, Any], aside: dict[str, Any]) -> Any:
     """pyarrow gives an index no nullable dtype, and its categories no zone."""
-    names, exact = _stored_index(table, metadata), dict(backed)
+    names, exact = _stored_index(table, metadata), dict(aside)
     for entry in metadata["columns"]:
         # pyarrow does restore "str", which pandas 2 would take for NumPy's.
         dtype = entry.get("numpy_type")
@@ -266,6 +274,6 @@ def _exact_index(index: Any, table: Any, metadata: dict[str, Any], backed: dict[
         if (len(range_of(level)) == table.num_rows if isinstance(level, dict) else level in names)
     ]
     for name in names:
-        if zone := _zone_of_categories(table.schema.field(name).type):
-            exact[name] = _zoned(_level(index, levels.index(name)).array, zone)
+        if zone := _categories.zone_of(table.schema.field(name).type):
+            exact[name] = _categories.zoned(_level(index, levels.index(name)).array, zone)
     return _with_levels(index, {levels.index(name): it for name, it in exact.items()})

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from . import _native, _pandas
 from ._arguments import NumberType, count, number_type, warn
+from ._categories import stream_of
 from ._device import Device, resolve
 from ._errors import InputError
 from ._resident import refuse_keywords
@@ -211,7 +212,7 @@ def _open(
     ranges = None if block is None else list(map(_bounds, block))
     if hasattr(type(source), "__arrow_c_stream__"):
         refuse_polars_objects(source)
-        given, paths = source.__arrow_c_stream__(), []
+        given, paths = stream_of(source), []
     else:
         is_one = isinstance(source, str | bytes | os.PathLike)
         given = paths = list(map(os.fsdecode, [source] if is_one else source))

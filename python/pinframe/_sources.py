@@ -8,6 +8,7 @@ from typing import Any
 
 from . import _native
 from ._arguments import needed
+from ._categories import stream_of
 from ._errors import InputError, WrongTypeError
 from ._tensor import DLPACK_CPU, TYPE_STRINGS, place_of
 
@@ -57,7 +58,7 @@ def bring(device: _native.Device, data: Any, *, merge: bool) -> Imported:
         # Only a frame's export says which of pandas' dtypes it is.
         name = "" if data.name is None else str(data.name)
         frame = pandas.Series(data, copy=False).reset_index(drop=True).to_frame(name)
-        return importer.host_stream(frame.__arrow_c_stream__(), False)[0], True
+        return importer.host_stream(stream_of(frame), False)[0], True
     if (imported := _by_arrow(importer, data)) is not None:
         return imported
     if hasattr(kind, "__dlpack__"):
@@ -97,7 +98,7 @@ def _by_arrow(importer: _native.Importer, data: Any) -> Imported | None:
         if hasattr(kind, "__arrow_c_device_stream__"):
             return importer.device_stream(data.__arrow_c_device_stream__()), False
         return None
-    return importer.host_stream(data.__arrow_c_stream__(), is_column)
+    return importer.host_stream(stream_of(data), is_column)
 
 
 def _by_dlpack(importer: _native.Importer, data: Any) -> _native.Resident:

@@ -314,6 +314,58 @@ def test_categories_keep_their_zone(keys, zone):
     assert_frame_equal(through(frame), frame, check_exact=True)
 
 
+BINS = {
+    "cut": pd.cut([1, 9, np.nan, 2], 3),
+    "left": pd.cut([1, 9, 20, 2], [0, 2, 5, 10], right=False),
+    "qcut": pd.qcut([1, 9, 5, 2], 2),
+    "zoned": pd.cut(HOURS.tz_localize("Europe/Paris"), 2),
+    "gaps": pd.cut(HOURS - HOURS[0], 2),
+    "months": pd.Categorical(pd.PeriodIndex(["2020-03", None, "2020-01", "2020-03"], freq="M")),
+    "weeks": pd.Categorical(pd.period_range("2020", periods=4, freq="2W-TUE"), ordered=True),
+}
+
+
+@pytest.mark.parametrize("keys", [[], ["bin"], ["x", "bin"]])
+@pytest.mark.parametrize("kind", BINS)
+def test_categories_of_intervals_and_periods_come_back(keys, kind):
+    frame = pd.DataFrame({"x": [4, 9, 7, 1], "bin": BINS[kind], "again": BINS[kind]})
+    frame = frame.set_index(keys) if keys else frame
+    assert_frame_equal(through(frame), frame, check_exact=True)
+    assert_frame_equal(pinframe.load(frame).to_pandas(), frame, check_exact=True)
+    assert_frame_equal(pinframe.upload(frame).slice(1, 2).to_pandas(), frame.iloc[1:3])
+    series = frame["again"].reset_index(drop=True)
+    assert_series_equal(pinframe.upload(series).to_pandas(), series)
+
+
+@pytest.mark.parametrize("merge", [True, False])
+@pytest.mark.parametrize("kind", ["cut", "months"])
+def test_chunks_of_such_categories_hold_each_once(kind, merge):
+    frame = pd.DataFrame({"bin": BINS[kind]})
+    parts = [pinframe.upload(frame).to_arrow() for _ in range(2)]
+    back = pinframe.upload(pa.concat_tables(parts), merge=merge).to_pandas()
+    assert_frame_equal(back, pd.concat([frame, frame], ignore_index=True))
+
+
+def test_a_column_that_replaced_such_categories_keeps_its_own_values():
+    table = pinframe.upload(pd.DataFrame({"bin": BINS["months"]})).to_arrow()
+    for values in (pa.array([1, 2, 3, 4]), pa.array(list("abab")).dictionary_encode()):
+        back = through(table.set_column(0, "bin", values))
+        assert back["bin"].tolist() == values.to_pylist()
+
+
+def test_a_dictionary_of_structs_gives_its_values():
+    values = pa.DictionaryArray.from_arrays([1, None, 1], pa.array([{"a": 1}, {"a": 2}]))
+    assert through(pa.table({"x": values}))["x"].tolist() == [{"a": 2}, None, {"a": 2}]
+
+
+@pytest.mark.parametrize("keys", [[], ["kind"]])
+def test_a_frame_without_rows_keeps_its_categories(keys):
+    frame = pd.DataFrame({"kind": pd.Categorical(list("abab")), "bin": BINS["cut"], "x": 1})
+    frame = (frame.set_index(keys) if keys else frame).iloc[:0]
+    assert_frame_equal(through(frame), frame)
+    assert_frame_equal(through(frame.drop(columns="bin")), frame.drop(columns="bin"))
+
+
 def test_arrow_backed_text_keeps_its_dtype():
     frame = pd.DataFrame({"x": pd.array(["a", None], pd.ArrowDtype(pa.string()))})
     assert_frame_equal(through(frame), frame)
