@@ -14,39 +14,78 @@ from ._arguments import needed
 from ._pandas import KEY, field_of
 
 NOTE = "categories"
+SIDES = ["left", "right"]
 
 
 def stream_of(data: Any) -> object:
     """The capsule of an object's Arrow stream, with all that a frame's categories need."""
     pandas = sys.modules.get("pandas")
-    if not (pandas and isinstance(data, pandas.DataFrame) and _would_lose_categories(data)):
+    if not (pandas and isinstance(data, pandas.DataFrame)):
         return data.__arrow_c_stream__()
-    pyarrow = needed("pyarrow")
-    table = pyarrow.Table.from_pandas(data)
-    metadata = table.schema.pandas_metadata
-    for entry in metadata["columns"]:
-        values = getattr(table.schema.field(field_of(entry)).type, "value_type", None)
-        note = {key: getattr(values, key) for key in ("freq", "closed") if hasattr(values, key)}
-        if note and entry["pandas_type"] == "categorical":
-            entry["metadata"][NOTE] = note
-    table = table.replace_schema_metadata(
-        table.schema.metadata | {KEY.encode(): json.dumps(metadata)}
-    )
-    # A stream of a table without rows would have no batch to hold the dictionaries.
+    dtypes = [*data.dtypes, *(level.dtype for level in _levels(data.index))]
+    # pandas' stream of no rows has no batch to hold the dictionaries.
+    is_lost = data.empty and any(isinstance(it, pandas.CategoricalDtype) for it in dtypes)
+    if not (is_lost or any(map(_needs_help, dtypes))):
+        return data.__arrow_c_stream__()
+    pyarrow, table = needed("pyarrow"), _table_of(data, dtypes)
     batches = table.to_batches() or [
-        pyarrow.record_batch([it.combine_chunks() for it in table.columns], schema=table.schema)
+        pyarrow.record_batch([it.chunk(0) for it in table.columns], schema=table.schema)
     ]
     return pyarrow.RecordBatchReader.from_batches(table.schema, batches).__arrow_c_stream__()
 
 
-def _would_lose_categories(frame: Any) -> bool:
+def _levels(index: Any) -> list[Any]:
+    return list(index.levels) if isinstance(index, needed("pandas").MultiIndex) else [index]
+
+
+def _needs_help(dtype: Any) -> bool:
+    """Older releases of pyarrow also refuse periods, and drop a zone."""
     pandas = needed("pandas")
-    levels = getattr(frame.index, "levels", [frame.index])
-    return any(
-        frame.empty or isinstance(dtype.categories, pandas.PeriodIndex | pandas.IntervalIndex)
-        for dtype in [*frame.dtypes, *(level.dtype for level in levels)]
-        if isinstance(dtype, pandas.CategoricalDtype)
-    )
+    kinds = pandas.PeriodDtype | pandas.IntervalDtype | pandas.DatetimeTZDtype
+    return isinstance(dtype, pandas.CategoricalDtype) and isinstance(dtype.categories.dtype, kinds)
+
+
+def _table_of(frame: Any, dtypes: list[Any]) -> Any:
+    """pyarrow converts the frame with numbers for such categories, which are put in afterwards."""
+    pyarrow = needed("pyarrow")
+    table = pyarrow.Table.from_pandas(_numbered(frame))
+    metadata = table.schema.pandas_metadata
+    entries = {field_of(entry): entry for entry in metadata["columns"]}
+    names = table.column_names[: frame.shape[1]] + metadata["index_columns"]
+    for name, dtype in zip(names, dtypes, strict=True):
+        if _needs_help(dtype):
+            values, note = _stored(dtype.categories)
+            keys = table[name].chunk(0).indices
+            column = pyarrow.DictionaryArray.from_arrays(keys, values, ordered=bool(dtype.ordered))
+            table = table.set_column(table.schema.get_field_index(name), name, column)
+            entries[name]["metadata"] |= {NOTE: note} if note else {}
+    return table.replace_schema_metadata({KEY: json.dumps(metadata)})
+
+
+def _numbered(frame: Any) -> Any:
+    def numbered(values: Any) -> Any:
+        if not _needs_help(values.dtype):
+            return values
+        return values.rename_categories(range(len(values.categories)))
+
+    frame, levels = frame.copy(deep=False), list(map(numbered, _levels(frame.index)))
+    is_multiple = isinstance(frame.index, needed("pandas").MultiIndex)
+    frame.index = frame.index.set_levels(levels) if is_multiple else levels[0]
+    for position, dtype in enumerate(frame.dtypes):
+        if _needs_help(dtype):
+            frame.isetitem(position, numbered(frame.iloc[:, position].array))
+    return frame
+
+
+def _stored(categories: Any) -> tuple[Any, dict[str, str]]:
+    """Their Arrow array, and what that does not say."""
+    pandas, pyarrow = needed("pandas"), needed("pyarrow")
+    if isinstance(categories, pandas.PeriodIndex):
+        return pyarrow.array(categories.asi8), {"freq": categories.freqstr}
+    if isinstance(categories, pandas.IntervalIndex):
+        sides = [_stored(side)[0] for side in (categories.left, categories.right)]
+        return pyarrow.StructArray.from_arrays(sides, SIDES), {"closed": categories.closed}
+    return pyarrow.array(pandas.Series(categories)), {}
 
 
 def has_note(entry: dict[str, Any]) -> bool:
@@ -77,7 +116,7 @@ def _values(stored: Any, note: dict[str, str]) -> Any:
     if "freq" in note and stored.type == "int64":
         return pandas.PeriodIndex(pandas.PeriodDtype(note["freq"]).__from_arrow__(stored))
     sides = [stored.type.field(at).name for at in range(stored.type.num_fields)]
-    if "closed" in note and sides == ["left", "right"]:
+    if "closed" in note and sides == SIDES:
         left, right = (side.to_pandas() for side in stored.flatten())
         return pandas.IntervalIndex.from_arrays(left, right, note["closed"])
     return None
