@@ -142,12 +142,14 @@ impl Core {
 
     /// The device memory that a call could have now, by the budget and by what the device has.
     pub(crate) fn device_room(&self) -> usize {
+        // First, so that a table that is moving to the host counts at least once.
+        let reclaimable = self.pools.device.reclaimable();
         let MemoryUsage { used, cached, budget, .. } = self.pools.device.usage();
         let free = match self.driver().info().is_unified() {
             true => budget,
             false => self.driver().free_bytes().map_or(budget, |free| free + cached),
         };
-        (budget - used).min(free) + self.pools.device.reclaimable()
+        ((budget - used).min(free) + reclaimable).min(budget)
     }
 
     pub(crate) fn check_owns(&self, column: &DeviceColumn) -> Result<()> {
