@@ -79,7 +79,7 @@ impl Sizes {
             shared_extent: 16 * MIB,
             ahead: 2 * MIB,
             direct_piece: 16 * MIB,
-            yielding_piece: [2 * MIB, 4 * MIB],
+            yielding_piece: [MIB, 4 * MIB],
             slot: [2 * MIB, 4 * MIB],
             reused_block: MIB,
             disruptive_pin: 8 * MIB,

@@ -46,6 +46,27 @@ fn a_small_transfer_is_sent_while_a_bulk_one_is_stuck() {
 }
 
 #[test]
+fn beside_a_lane_the_sender_queues_one_copy_and_does_not_block_on_it() {
+    on_each_route(&Route::ALL, standard(), |route, device, strict| {
+        let (bulk, small) = (route.load(device, 1, 64 * MIB), route.load(device, 2, SMALL));
+        if route == Route::DirectDownload {
+            device.reserve(MemoryKind::Pinned, 66 * MIB).unwrap();
+        }
+        let (copies, held) = (Copies::record(strict, route), strict.hold_copies());
+        let small_trip = small.send(device);
+        copies.await_first();
+        let bulk_trip = bulk.send(device);
+        eventually("a bulk copy is queued", || copies.lens().len() > 1);
+        strict.reset_counts();
+        eventually("the sender polls", || strict.count(Call::QueryEvent) > 50);
+        assert_eq!(copies.lens().len(), 2);
+        drop(held);
+        small.assert_arrives(device, small_trip);
+        bulk.assert_arrives(device, bulk_trip);
+    });
+}
+
+#[test]
 fn with_every_lane_taken_a_small_transfer_does_not_wait_for_a_turn_of_each_bulk_one() {
     const CROWD: usize = 32;
     const ON_A_LANE: usize = SMALL + 64;

@@ -50,6 +50,12 @@ struct Gauges {
     passing: AtomicUsize,
 }
 
+impl Gauges {
+    fn is_passing(&self) -> bool {
+        self.passing.load(Ordering::Relaxed) > 0
+    }
+}
+
 /// A small transfer on a lane, for which the sender makes way while this lives.
 pub(super) struct Passing<'a>(&'a Gauges);
 

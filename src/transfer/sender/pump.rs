@@ -72,6 +72,8 @@ pub(super) struct Pump {
     /// The bytes of the pieces that are chosen to be packed, and have not ended.
     packing: usize,
     took_packable_last: bool,
+    /// Whether only a lane keeps a second copy from being queued.
+    is_making_way: bool,
 }
 
 impl Pump {
@@ -105,6 +107,7 @@ impl Pump {
             with_workers: 0,
             packing: 0,
             took_packable_last: false,
+            is_making_way: false,
         })
     }
 
@@ -129,7 +132,7 @@ impl Pump {
         self.copies.is_empty() && self.kernels.is_empty()
     }
 
-    /// Returns once a piece has left the device, or with a message.
+    /// Returns once a piece has left the device or a lane the link, or with a message.
     fn await_news(&mut self, messages: &mpsc::Receiver<Message>) -> Option<Message> {
         let is_upload = self.direction == Direction::Upload;
         // Waking for each piece would be a good part of a short upload's time.
@@ -142,7 +145,7 @@ impl Pump {
         }
         // A caller who is to go on before its copies end must not wait for the oldest of them.
         let has_caller_ahead = is_upload && self.copies.jobs().any(|job| job.has_caller_ahead);
-        if self.packing == 0 && !has_caller_ahead && !is_ending {
+        if self.packing == 0 && !has_caller_ahead && !is_ending && !self.is_making_way {
             let oldest = self.copies.await_oldest()?;
             self.retire(oldest);
             return None;
@@ -158,7 +161,9 @@ impl Pump {
             late.inspect(|&delay| self.equipment.gpu_rest.note_delay(delay));
             let has_news = copy.is_some() || kernel.is_some();
             copy.into_iter().chain(kernel).for_each(|retired| self.retire(retired));
-            if has_news || (late.is_some() && !self.ready_to_launch.is_empty()) {
+            // Were the second copy to wait for the first one's end, the link would idle between them.
+            let has_room = self.is_making_way && !self.gauges.is_passing();
+            if has_news || has_room || (late.is_some() && !self.ready_to_launch.is_empty()) {
                 return None;
             }
             let message = match now - started {
@@ -301,11 +306,13 @@ impl Pump {
         let window = 2 * yielding_piece.unwrap_or(usual_piece);
         let bulk = || self.copies.jobs().filter(|job| !job.is_small).map(|job| job.piece.len());
         // The copy engine would go from piece to piece, and turn to a lane only now and then.
-        let is_full = match self.gauges.passing.load(Ordering::Relaxed) {
-            0 => bulk().count() >= 2 && bulk().sum::<usize>() >= window,
-            _ => bulk().count() >= 1,
+        let (is_passing, queued) = (self.gauges.is_passing(), bulk().count());
+        self.is_making_way = is_passing && queued == 1;
+        let is_full = match is_passing {
+            false => queued >= 2 && bulk().sum::<usize>() >= window,
+            true => queued >= 1,
         };
-        if is_full || bulk().count() >= MOST_COPIES {
+        if is_full || queued >= MOST_COPIES {
             return self.ready_to_copy.pop_small();
         }
         // What the workers turn down must not wait for the link to fall idle.
