@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import sys
+from numbers import Integral
 from typing import Any
 
 from ._arguments import needed
@@ -28,9 +29,11 @@ def stream_of(data: Any) -> object:
     if not (is_lost or any(map(_needs_help, dtypes))):
         return data.__arrow_c_stream__()
     pyarrow, table = needed("pyarrow"), _table_of(data, dtypes)
-    batches = table.to_batches() or [
-        pyarrow.record_batch([it.chunk(0) for it in table.columns], schema=table.schema)
-    ]
+    if not (batches := table.to_batches()):
+        empty = [
+            it.chunk(0) if it.num_chunks else pyarrow.nulls(0, it.type) for it in table.columns
+        ]
+        batches = [pyarrow.record_batch(empty, schema=table.schema)]
     return pyarrow.RecordBatchReader.from_batches(table.schema, batches).__arrow_c_stream__()
 
 
@@ -69,8 +72,12 @@ def _numbered(frame: Any) -> Any:
         return values.rename_categories(range(len(values.categories)))
 
     frame, levels = frame.copy(deep=False), list(map(numbered, _levels(frame.index)))
-    is_multiple = isinstance(frame.index, needed("pandas").MultiIndex)
-    frame.index = frame.index.set_levels(levels) if is_multiple else levels[0]
+    if isinstance(index := frame.index, needed("pandas").MultiIndex):
+        # pyarrow makes text of these too, but first takes them for positions.
+        names = [str(it) if isinstance(it, Integral) else it for it in index.names]
+        frame.index = index.set_names(names).set_levels(levels)
+    else:
+        frame.index = levels[0]
     for position, dtype in enumerate(frame.dtypes):
         if _needs_help(dtype):
             frame.isetitem(position, numbered(frame.iloc[:, position].array))
@@ -127,9 +134,9 @@ def are_nested(kind: Any) -> bool:
     return bool(needed("pyarrow").types.is_dictionary(kind) and kind.value_type.num_fields)
 
 
-def decoded(column: Any) -> Any:
-    chunks = [chunk.dictionary_decode() for chunk in column.chunks]
-    return needed("pyarrow").chunked_array(chunks, column.type.value_type)
+def decoded(column: Any, kind: Any) -> Any:
+    chunks = [chunk.dictionary.cast(kind).take(chunk.indices) for chunk in column.chunks]
+    return needed("pyarrow").chunked_array(chunks, kind)
 
 
 def zone_of(kind: Any) -> str | None:

@@ -188,11 +188,11 @@ def _replace_tuple_names(metadata: dict[str, Any]) -> dict[str, Hashable]:
 def _convertible(table: Any, metadata: dict[str, Any]) -> Any:
     """The table as pyarrow converts it exactly. It would round integers with nulls to floats."""
     for position, field in enumerate(table.schema):
-        if _categories.are_nested(field.type):
-            table = table.set_column(position, field.name, _categories.decoded(table[position]))
-    for position, field in enumerate(table.schema):
         if field.type.num_fields and (plain := _without_views(field.type)) != field.type:
             table = table.set_column(position, field.with_type(plain), table[position].cast(plain))
+        elif _categories.are_nested(field.type):
+            values = _categories.decoded(table[position], _without_views(field.type.value_type))
+            table = table.set_column(position, field.name, values)
     is_integer = needed("pyarrow").types.is_integer
     known = {field_of(entry): entry for entry in metadata["columns"]}
     for field, column in zip(table.schema, table.columns, strict=True):

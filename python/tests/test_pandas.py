@@ -353,9 +353,24 @@ def test_a_column_that_replaced_such_categories_keeps_its_own_values():
         assert back["bin"].tolist() == values.to_pylist()
 
 
-def test_a_dictionary_of_structs_gives_its_values():
-    values = pa.DictionaryArray.from_arrays([1, None, 1], pa.array([{"a": 1}, {"a": 2}]))
-    assert through(pa.table({"x": values}))["x"].tolist() == [{"a": 2}, None, {"a": 2}]
+@pytest.mark.parametrize("text", [pa.string(), pa.string_view()])
+def test_a_dictionary_of_structs_gives_its_values(text):
+    structs = pa.array([{"a": "x"}, {"a": "y"}], pa.struct({"a": text}))
+    values = pa.DictionaryArray.from_arrays([1, None, 1], structs)
+    assert through(pa.table({"x": values}))["x"].tolist() == [{"a": "y"}, None, {"a": "y"}]
+
+
+@pytest.mark.parametrize("other", [pd.cut([900, 100, 500], 3), [9, 1, 5], ["c", "a", "b"]])
+def test_levels_whose_names_are_positions_keep_their_own_categories(other):
+    index = pd.MultiIndex.from_arrays([other, pd.cut([1, 9, 5], 3)], names=[1, 0])
+    frame = pd.DataFrame({"x": [1, 2, 3]}, index)
+    assert_frame_equal(through(frame), frame.rename_axis(["1", "0"]))
+
+
+def test_an_empty_frame_with_categories_may_have_a_column_without_chunks():
+    text = pd.arrays.ArrowExtensionArray(pa.chunked_array([], pa.string()))
+    frame = pd.DataFrame({"kind": pd.Categorical([], ["a"]), "text": text})
+    assert_frame_equal(through(frame), frame)
 
 
 @pytest.mark.parametrize("keys", [[], ["kind"]])
