@@ -232,3 +232,13 @@ def test_damaged_metadata_of_pandas_costs_no_data(damage):
         changed = table[1:].rename({"x": "y"}).cast("float32")
         assert changed.to_pandas().to_dict("list") == {"y": [2.0]}
         assert changed.to_arrow().schema.metadata == {b"pandas": text.encode()}
+
+
+def test_a_table_that_was_shared_and_dropped_leaves_its_room_at_once(tmp_path):
+    np.save(tmp_path / "values.npy", np.zeros(6 << 20, np.uint8))
+    device = pinframe.Device(device_budget=10 << 20)
+    for _ in range(4):
+        table = pinframe.load(tmp_path / "values.npy", device=device)
+        assert table.shape == (6 << 20, 1)
+        capsule = table["values"].__dlpack__()
+        del table, capsule

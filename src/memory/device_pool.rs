@@ -330,6 +330,8 @@ impl DevicePool {
     pub(crate) fn reclaimable(&self) -> usize {
         // In the order that a spilled table's memory passes through them, so that none is missed.
         let spillable = self.spillable.load(Ordering::Acquire);
+        // Blocks that were exported are held back only once they have their fence.
+        self.collect();
         spillable + self.shared.books.lock().held_back().map_or(0, |(_, bytes)| bytes)
     }
 

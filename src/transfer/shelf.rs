@@ -116,11 +116,11 @@ impl Engine {
         };
         let is_entitled =
             matches!(self.terms.role, Role::User | Role::Enqueuer) && pool.is_my_turn();
-        let has_moved = || self.shelf.moves() != moves_before;
-        // In this order a table that is moving counts, unless it was exported: then its move does.
+        // In this order a table that is moving may count twice, but never not at all.
         if !is_entitled || pool.reclaimable() + pool.unused() < asked {
-            return Ok(is_entitled && has_moved());
+            return Ok(false);
         }
+        let has_moved = || self.shelf.moves() != moves_before;
         let (mut missing, mut after) = (asked.saturating_sub(pool.unused()).max(1), 0);
         let mut first_write = None;
         while missing > 0
