@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import sys
-from numbers import Integral
 from typing import Any
 
 from ._arguments import needed
@@ -23,6 +22,7 @@ def stream_of(data: Any) -> object:
     pandas = sys.modules.get("pandas")
     if not (pandas and isinstance(data, pandas.DataFrame)):
         return data.__arrow_c_stream__()
+    data = _with_text_names(data)
     dtypes = [*data.dtypes, *(level.dtype for level in _levels(data.index))]
     # pandas' stream of no rows has no batch to hold the dictionaries.
     is_lost = data.empty and any(isinstance(it, pandas.CategoricalDtype) for it in dtypes)
@@ -35,6 +35,26 @@ def stream_of(data: Any) -> object:
         ]
         batches = [pyarrow.record_batch(empty, schema=table.schema)]
     return pyarrow.RecordBatchReader.from_batches(table.schema, batches).__arrow_c_stream__()
+
+
+def _with_text_names(frame: Any) -> Any:
+    """pyarrow makes text of a stored index's names too, but only after it has taken numbers for
+    positions, and has looked for columns of the same name."""
+    index = frame.index
+    is_stored = not isinstance(index, needed("pandas").RangeIndex)
+    if is_stored and not all(isinstance(name, str | None) for name in index.names):
+        frame = frame.copy(deep=False)
+        frame.index = index.set_names([it if it is None else _text_of(it) for it in index.names])
+    return frame
+
+
+def _text_of(label: object) -> str:
+    match label:
+        case bytes():
+            return label.decode()
+        case tuple():
+            return str(tuple(_text_of(part) for part in label))
+    return str(label)
 
 
 def _levels(index: Any) -> list[Any]:
@@ -73,9 +93,7 @@ def _numbered(frame: Any) -> Any:
 
     frame, levels = frame.copy(deep=False), list(map(numbered, _levels(frame.index)))
     if isinstance(index := frame.index, needed("pandas").MultiIndex):
-        # pyarrow makes text of these too, but first takes them for positions.
-        names = [str(it) if isinstance(it, Integral) else it for it in index.names]
-        frame.index = index.set_names(names).set_levels(levels)
+        frame.index = index.set_levels(levels)
     else:
         frame.index = levels[0]
     for position, dtype in enumerate(frame.dtypes):

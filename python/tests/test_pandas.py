@@ -367,6 +367,17 @@ def test_levels_whose_names_are_positions_keep_their_own_categories(other):
     assert_frame_equal(through(frame), frame.rename_axis(["1", "0"]))
 
 
+@pytest.mark.parametrize("keys", [pd.cut([1, 9, 5], 3), [9, 1, 5]])
+@pytest.mark.parametrize(
+    ("labels", "text"), [([0, 1], "1"), ([("a", "x"), ("a", "y")], "('a', 'y')")]
+)
+def test_an_index_may_be_named_after_a_column_whose_label_is_no_text(labels, text, keys):
+    frame = pd.DataFrame([[1.5, 2.5], [3.5, 4.5], [5.5, 6.5]], columns=pd.Index(labels))
+    frame.index = pd.Index(keys, name=labels[1])
+    assert_frame_equal(through(frame), frame.rename_axis(text))
+    assert frame.index.name == labels[1]
+
+
 def test_an_empty_frame_with_categories_may_have_a_column_without_chunks():
     text = pd.arrays.ArrowExtensionArray(pa.chunked_array([], pa.string()))
     frame = pd.DataFrame({"kind": pd.Categorical([], ["a"]), "text": text})
