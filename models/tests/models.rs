@@ -76,6 +76,7 @@ macro_rules! models {
 
 models! {
     completion: tickets, cancellation, transfer;
-    pools: device, device_with_room_for_one, host, host_with_an_abandoned_claim;
+    pools: device, device_with_room_for_one, device_room_of_an_export,
+        host, host_with_an_abandoned_claim;
     line: order, cancellation, deadlines, device_loss;
 }

@@ -62,6 +62,8 @@ pub(super) struct Books {
     /// Dropped blocks that another library's work may still use, and that have no fence for it yet.
     /// They count as used.
     pub(super) exported: Vec<Leftover>,
+    /// What those take of the budget, with any that are just getting their fence.
+    unfenced: usize,
     /// Dropped blocks that queued work may still use, under the fence that each waits for next.
     /// They count as used.
     lingering: BTreeMap<u64, (Arc<Fence>, Vec<Leftover>)>,
@@ -80,6 +82,13 @@ pub(super) struct Leftover {
     pub(super) fences: Vec<Arc<Fence>>,
 }
 
+impl Leftover {
+    /// What it takes of the budget.
+    fn footprint(&self) -> usize {
+        if self.owner.is_some() { 0 } else { footprint(self.len) }
+    }
+}
+
 impl Books {
     pub(super) fn note_peak(&mut self) {
         self.used.peak = self.used.peak.max(self.used.now);
@@ -93,9 +102,25 @@ impl Books {
         } else if block.owner.is_some() {
             self.released.push(block);
         } else {
-            self.used.now -= footprint(block.len);
+            self.used.now -= block.footprint();
             self.returned.push(block);
         }
+    }
+
+    pub(super) fn hold_exported(&mut self, block: Leftover) {
+        self.unfenced += block.footprint();
+        self.exported.push(block);
+    }
+
+    /// For a block that was taken out of `exported`.
+    pub(super) fn take_back_fenced(&mut self, block: Leftover) {
+        self.unfenced -= block.footprint();
+        self.take_back(block);
+    }
+
+    /// The bytes that count as used although their blocks are dropped.
+    pub(super) fn dropped(&self) -> usize {
+        self.unfenced + self.held_back().map_or(0, |(_, bytes)| bytes)
     }
 
     pub(super) fn has_lingering(&self) -> bool {
@@ -109,9 +134,8 @@ impl Books {
 
     /// The oldest fence that holds back some of the pool's memory, and all the bytes that any does.
     pub(super) fn held_back(&self) -> Option<(Arc<Fence>, usize)> {
-        let own = |block: &&Leftover| block.owner.is_none();
         let groups = self.lingering.values().filter_map(|(fence, blocks)| {
-            let bytes: usize = blocks.iter().filter(own).map(|block| footprint(block.len)).sum();
+            let bytes: usize = blocks.iter().map(Leftover::footprint).sum();
             (bytes > 0).then_some((fence, bytes))
         });
         let (fence, bytes) = groups.reduce(|(fence, sum), (_, bytes)| (fence, sum + bytes))?;

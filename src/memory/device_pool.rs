@@ -38,6 +38,13 @@ pub(crate) struct DevicePool {
     pub(super) shared: Arc<Shared>,
 }
 
+/// The part of the budget that a call could have.
+pub(crate) struct Room {
+    pub(crate) unused: usize,
+    /// In use, and free after a wait or a spill.
+    pub(crate) reclaimable: usize,
+}
+
 impl DevicePool {
     pub(super) fn new(
         driver: &SharedDriver,
@@ -170,8 +177,8 @@ impl DevicePool {
         self.shared.books.lock().has_lingering()
     }
 
-    /// Asks which dropped blocks' work is done.
-    pub(super) fn collect(&self) {
+    /// Asks which dropped blocks' work is done. Before CUDA 12.5 it can wait for the whole device.
+    pub(crate) fn collect(&self) {
         self.fence_exported();
         self.collect_oldest(usize::MAX);
     }
@@ -188,7 +195,7 @@ impl DevicePool {
             Err(Error::DeviceLost { .. }) => {}
             Err(_) => return self.shared.books.lock().exported.append(&mut blocks),
         }
-        self.shared.update(|books| blocks.into_iter().for_each(|block| books.take_back(block)));
+        self.shared.update(|books| blocks.into_iter().for_each(|it| books.take_back_fenced(it)));
     }
 
     /// Asks only as long as one of this many oldest fences has passed.
@@ -326,13 +333,15 @@ impl DevicePool {
         Ok(true)
     }
 
-    /// What is in use, and would be free after a wait or a spill.
-    pub(crate) fn reclaimable(&self) -> usize {
-        // In the order that a spilled table's memory passes through them, so that none is missed.
+    /// It asks the driver nothing, and so never waits for the device.
+    pub(crate) fn room(&self) -> Room {
+        // First, so that a table that is moving to the host may count twice, but never not at all.
         let spillable = self.spillable.load(Ordering::Acquire);
-        // Blocks that were exported are held back only once they have their fence.
-        self.collect();
-        spillable + self.shared.books.lock().held_back().map_or(0, |(_, bytes)| bytes)
+        let books = self.shared.books.lock();
+        Room {
+            unused: self.shared.budget - books.used.now,
+            reclaimable: spillable + books.dropped(),
+        }
     }
 
     /// Whether no other thread is ahead in the line.

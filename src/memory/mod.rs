@@ -22,7 +22,7 @@ use std::sync::Arc;
 pub use accounting::Accountant;
 pub(crate) use activity::Activity;
 pub(crate) use device_block::DeviceBlock;
-pub(crate) use device_pool::DevicePool;
+pub(crate) use device_pool::{DevicePool, Room};
 pub(crate) use grant::{Grant, footprint};
 pub(crate) use host_books::HostBlock;
 pub(crate) use host_pool::{HostPool, Pinning};

@@ -15,7 +15,7 @@ use crate::column::{DeviceBuffer, DeviceColumn, DeviceId};
 use crate::completion::{Health, Terms};
 use crate::driver::{Direction, SharedDriver, Stream};
 use crate::error::{Error, Result};
-use crate::memory::{Accountant, MemoryUsage, Pools};
+use crate::memory::{Accountant, MemoryUsage, Pools, Room};
 use crate::settings::{Settings, Sizes};
 use crate::system::{Callers, LeakedByChild, Stores, Workers, last_level_cache};
 
@@ -142,14 +142,13 @@ impl Core {
 
     /// The device memory that a call could have now, by the budget and by what the device has.
     pub(crate) fn device_room(&self) -> usize {
-        // First, so that a table that is moving to the host counts at least once.
-        let reclaimable = self.pools.device.reclaimable();
-        let MemoryUsage { used, cached, budget, .. } = self.pools.device.usage();
+        let Room { unused, reclaimable } = self.pools.device.room();
+        let MemoryUsage { cached, budget, .. } = self.pools.device.usage();
         let free = match self.driver().info().is_unified() {
             true => budget,
             false => self.driver().free_bytes().map_or(budget, |free| free + cached),
         };
-        ((budget - used).min(free) + reclaimable).min(budget)
+        (unused.min(free) + reclaimable).min(budget)
     }
 
     pub(crate) fn check_owns(&self, column: &DeviceColumn) -> Result<()> {

@@ -11,7 +11,7 @@ use super::{DownloadOptions, Engine};
 use crate::column::{DeviceBuffer, DeviceTable, Parcel};
 use crate::completion::{Fence, Role, WhenShort};
 use crate::error::{Error, MemoryKind, Result};
-use crate::memory::footprint;
+use crate::memory::{Room, footprint};
 use crate::system::sync::atomic::{AtomicUsize, Ordering};
 use crate::system::sync::thread::ThreadId;
 
@@ -116,8 +116,13 @@ impl Engine {
         };
         let is_entitled =
             matches!(self.terms.role, Role::User | Role::Enqueuer) && pool.is_my_turn();
-        // In this order a table that is moving may count twice, but never not at all.
-        if !is_entitled || pool.reclaimable() + pool.unused() < asked {
+        if !is_entitled {
+            return Ok(false);
+        }
+        // No table should move for what dropped blocks have to give.
+        pool.collect();
+        let Room { unused, reclaimable } = pool.room();
+        if unused + reclaimable < asked {
             return Ok(false);
         }
         let has_moved = || self.shelf.moves() != moves_before;

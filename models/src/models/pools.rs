@@ -7,7 +7,7 @@ use super::rig::{Rig, unless_short};
 use super::{maybe, one_of};
 use crate::completion::Terms;
 use crate::driver::Direction;
-use crate::memory::Pinning;
+use crate::memory::{Pinning, Room};
 use crate::system::{PAGE, Workers};
 
 /// Two threads allocate and drop, some blocks under kernels, while a third reserves and trims.
@@ -54,6 +54,21 @@ pub fn device_with_room_for_one() {
         "the driver's allocations pass the budget"
     );
     rig.end_at_zero(());
+}
+
+/// A dropped export counts as room exactly once, wherever it is on its way to being free.
+pub fn device_room_of_an_export() {
+    let rig = Rig::new(4);
+    let [kept, exported] = [1, 2].map(|pages| rig.on_device(pages * PAGE, &Terms::default()));
+    exported.unwrap().drop_as_exported();
+    thread::scope(|scope| {
+        scope.spawn(|| rig.pools.device.collect());
+        for _ in 0..2 {
+            let Room { unused, reclaimable } = rig.pools.device.room();
+            assert_eq!(unused + reclaimable, 3 * PAGE);
+        }
+    });
+    rig.end_at_zero(kept.unwrap());
 }
 
 /// Two threads claim and drop, pinned or not, while a third reserves and trims.

@@ -149,6 +149,12 @@ impl Rig {
     }
 }
 
+impl Held<DeviceBlock> {
+    pub(super) fn drop_as_exported(self) {
+        self.block.note_export();
+    }
+}
+
 impl Held<HostBlock> {
     /// The block is mapped, and pinned if and only if it says so.
     pub(super) fn check(&self, driver: &SharedDriver) {

@@ -161,8 +161,9 @@ impl dyn Driver + '_ {
         Ok(())
     }
 
+    /// No model runs a kernel beside an export, so the event has nothing to wait for.
     pub(crate) fn record_all(&self, _: &EventId) -> Result<()> {
-        unreachable!("no model exports")
+        self.fake().call().map(drop)
     }
 
     pub(crate) fn stream_wait(&self, _: &StreamId, _: &EventId) -> Result<()> {
