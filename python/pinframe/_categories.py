@@ -7,6 +7,7 @@ intervals travels in the column's entry of pandas' metadata.
 from __future__ import annotations
 
 import json
+import math
 import sys
 from typing import Any
 
@@ -44,8 +45,14 @@ def _with_text_names(frame: Any) -> Any:
     is_stored = not isinstance(index, needed("pandas").RangeIndex)
     if is_stored and not all(isinstance(name, str | None) for name in index.names):
         frame = frame.copy(deep=False)
-        frame.index = index.set_names([it if it is None else _text_of(it) for it in index.names])
+        frame.index = index.set_names(
+            [None if _is_missing(it) else _text_of(it) for it in index.names]
+        )
     return frame
+
+
+def _is_missing(label: object) -> bool:
+    return label is None or (isinstance(label, float) and math.isnan(label))
 
 
 def _text_of(label: object) -> str:

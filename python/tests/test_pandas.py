@@ -378,6 +378,12 @@ def test_an_index_may_be_named_after_a_column_whose_label_is_no_text(labels, tex
     assert frame.index.name == labels[1]
 
 
+@pytest.mark.parametrize("keys", [pd.cut([1, 9], 2), [9, 1]])
+def test_an_index_whose_name_is_nan_stays_the_index(keys):
+    frame = pd.DataFrame([[1.5, 2.5], [3.5, 4.5]], pd.Index(keys, name=np.nan), [1.5, np.nan])
+    assert_frame_equal(through(frame), frame.rename_axis(None))
+
+
 def test_an_empty_frame_with_categories_may_have_a_column_without_chunks():
     text = pd.arrays.ArrowExtensionArray(pa.chunked_array([], pa.string()))
     frame = pd.DataFrame({"kind": pd.Categorical([], ["a"]), "text": text})
