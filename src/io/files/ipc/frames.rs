@@ -7,11 +7,10 @@ use std::ops::Range;
 use std::thread;
 
 use arrow_ipc::convert::try_fb_to_schema;
-use arrow_ipc::{Message, MessageHeader, root_as_footer_with_opts, root_as_message_with_opts};
+use arrow_ipc::{Message, MessageHeader};
 use arrow_schema::Schema;
-use flatbuffers::{InvalidFlatbuffer, VerifierOptions};
 
-use crate::column::MAX_NESTING;
+use super::verified;
 use crate::io::files::format::{ARROW_MAGIC, CONTINUATION};
 use crate::io::files::input::Input;
 use crate::io::files::{Outcome, Problem};
@@ -96,16 +95,7 @@ pub(super) fn unreadable(start: usize) -> Problem {
 }
 
 fn parse(header: &[u8], start: usize) -> Outcome<Message<'_>> {
-    root_as_message_with_opts(&verifier(), header).map_err(|it| too_deep_or(it, unreadable(start)))
-}
-
-/// The default depth would refuse schemas that the library takes.
-fn verifier() -> VerifierOptions {
-    VerifierOptions { max_depth: 2 * MAX_NESTING, ..VerifierOptions::default() }
-}
-
-fn too_deep_or(error: InvalidFlatbuffer, otherwise: Problem) -> Problem {
-    if error == InvalidFlatbuffer::DepthLimitReached { Problem::too_deep() } else { otherwise }
+    verified::message(header, || unreadable(start))
 }
 
 fn schema_of(schema: Option<arrow_ipc::Schema<'_>>) -> Outcome<Schema> {
@@ -159,8 +149,7 @@ pub(super) fn walk_file(input: &Input, visit: Visit<'_>) -> Outcome<Schema> {
     let start =
         start.ok_or_else(|| Problem::corrupt("the footer claims to be longer than the file"))?;
     let footer = input.read(start..end)?;
-    let footer = root_as_footer_with_opts(&verifier(), &footer)
-        .map_err(|error| too_deep_or(error, Problem::corrupt("the footer cannot be read")))?;
+    let footer = verified::footer(&footer, || Problem::corrupt("the footer cannot be read"))?;
     let (schema, mut indexed_end) = (schema_of(footer.schema())?, None);
 
     let before_footer =

@@ -3,6 +3,7 @@
 
 mod body;
 mod frames;
+mod verified;
 
 use std::collections::HashMap;
 use std::mem;
