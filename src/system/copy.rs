@@ -13,7 +13,7 @@ impl Stores {
     pub(crate) fn copy(self, destination: &mut [u8], source: &[u8]) {
         #[cfg(target_arch = "x86_64")]
         if source.len() >= 2 * x86::STRIDE
-            && let Some(kernel) = x86::kernels(self).next()
+            && let Some(kernel) = x86::best_kernel(self)
         {
             return x86::copy(destination, source, kernel);
         }
@@ -50,24 +50,41 @@ pub(crate) fn prefetch_to_write(_addresses: std::ops::Range<usize>) {
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;
+    use std::sync::LazyLock;
 
     use super::{Stores, prefetch};
 
     pub(super) const LINE: usize = 64;
     const PAGE: usize = 4096;
 
-    /// The hardware's prefetcher stops at each page's end. Reading eight pages side by side, and
-    /// asking for the next eight, makes a core about a quarter faster.
-    pub(super) const STRIDE: usize = 8 * PAGE;
+    /// Intel's prefetcher stops at each page's end. Reading eight pages side by side, and asking for
+    /// the next eight, makes its cores about a quarter faster, and AMD's up to four times slower.
+    const SIDE_BY_SIDE: usize = 8;
+    const IN_ORDER: usize = 1;
+    pub(super) const STRIDE: usize = SIDE_BY_SIDE * PAGE;
+
+    /// Asked once, since in a virtual machine the question is a trap.
+    static IS_INTEL: LazyLock<bool> = LazyLock::new(|| {
+        let vendor = __cpuid(0);
+        [vendor.ebx, vendor.edx, vendor.ecx].map(u32::to_le_bytes).as_flattened() == b"GenuineIntel"
+    });
 
     /// Copies whole strides to a destination that starts on a cache line.
     pub(super) type Kernel = unsafe fn(to: *mut u8, from: *const u8, len: usize);
 
+    pub(super) fn best_kernel(stores: Stores) -> Option<Kernel> {
+        match *IS_INTEL {
+            true => kernels::<SIDE_BY_SIDE>(stores).next(),
+            false => kernels::<IN_ORDER>(stores).next(),
+        }
+    }
+
     /// The kernels that this processor runs, widest first.
-    pub(super) fn kernels(stores: Stores) -> impl Iterator<Item = Kernel> {
+    fn kernels<const PAGES: usize>(stores: Stores) -> impl Iterator<Item = Kernel> {
+        const { assert!(STRIDE.is_multiple_of(PAGES * PAGE)) };
         let all: [Kernel; 3] = match stores {
-            Stores::Cached => [avx512::<false>, avx::<false>, sse2::<false>],
-            Stores::Streaming => [avx512::<true>, avx::<true>, sse2::<true>],
+            Stores::Cached => [avx512::<false, PAGES>, avx::<false, PAGES>, sse2::<false, PAGES>],
+            Stores::Streaming => [avx512::<true, PAGES>, avx::<true, PAGES>, sse2::<true, PAGES>],
         };
         let runs = [is_x86_feature_detected!("avx512f"), is_x86_feature_detected!("avx"), true];
         all.into_iter().zip(runs).filter_map(|(kernel, runs)| runs.then_some(kernel))
@@ -99,14 +116,20 @@ mod x86 {
     macro_rules! kernel {
         ($name:ident, $feature:literal, $width:literal, $load:ident, $store:ident, $stream:ident) => {
             #[target_feature(enable = $feature)]
-            unsafe fn $name<const STREAM: bool>(to: *mut u8, from: *const u8, len: usize) {
-                for stride in (0..len).step_by(STRIDE) {
+            unsafe fn $name<const STREAM: bool, const PAGES: usize>(
+                to: *mut u8,
+                from: *const u8,
+                len: usize,
+            ) {
+                for stride in (0..len).step_by(PAGES * PAGE) {
                     for in_page in (0..PAGE).step_by(2 * LINE) {
-                        for page in 0..STRIDE / PAGE {
+                        for page in 0..PAGES {
                             let at = stride + page * PAGE + in_page;
-                            prefetch_ahead(from.wrapping_add(at));
-                            if !STREAM {
-                                prefetch_ahead(to.wrapping_add(at));
+                            if PAGES == SIDE_BY_SIDE {
+                                prefetch_ahead(from.wrapping_add(at));
+                                if !STREAM {
+                                    prefetch_ahead(to.wrapping_add(at));
+                                }
                             }
                             for at in (0..2 * LINE / $width).map(|index| at + index * $width) {
                                 // SAFETY: within `len`, and aligned like the destination.
@@ -135,7 +158,8 @@ mod x86 {
         fn every_kernel_copies_exactly_at_every_alignment() {
             let source: Vec<u8> =
                 (0..100_000_u32).map(|i| (i ^ (i >> 8) ^ (i >> 16)) as u8).collect();
-            for kernel in kernels(Stores::Cached).chain(kernels(Stores::Streaming)) {
+            let both = |stores| kernels::<SIDE_BY_SIDE>(stores).chain(kernels::<IN_ORDER>(stores));
+            for kernel in both(Stores::Cached).chain(both(Stores::Streaming)) {
                 for start in 0..=LINE {
                     for len in [0, 1, STRIDE - 1, STRIDE + LINE, 2 * STRIDE + 77] {
                         let mut actual = vec![0xEE; len + 2 * LINE];
