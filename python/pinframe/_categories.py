@@ -7,7 +7,6 @@ intervals travels in the column's entry of pandas' metadata.
 from __future__ import annotations
 
 import json
-import math
 import sys
 from typing import Any
 
@@ -52,7 +51,8 @@ def _with_text_names(frame: Any) -> Any:
 
 
 def _is_missing(label: object) -> bool:
-    return label is None or (isinstance(label, float) and math.isnan(label))
+    pandas = needed("pandas")
+    return bool(pandas.api.types.is_scalar(label) and pandas.isna(label))
 
 
 def _text_of(label: object) -> str:

@@ -379,8 +379,9 @@ def test_an_index_may_be_named_after_a_column_whose_label_is_no_text(labels, tex
 
 
 @pytest.mark.parametrize("keys", [pd.cut([1, 9], 2), [9, 1]])
-def test_an_index_whose_name_is_nan_stays_the_index(keys):
-    frame = pd.DataFrame([[1.5, 2.5], [3.5, 4.5]], pd.Index(keys, name=np.nan), [1.5, np.nan])
+@pytest.mark.parametrize("name", [np.nan, np.float32("nan"), pd.NA, pd.NaT])
+def test_an_index_whose_name_is_missing_stays_the_index(name, keys):
+    frame = pd.DataFrame([[1.5, 2.5], [3.5, 4.5]], pd.Index(keys, name=name), [1.5, np.nan])
     assert_frame_equal(through(frame), frame.rename_axis(None))
 
 
