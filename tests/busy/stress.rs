@@ -1,5 +1,6 @@
 //! Seeded mixes of calls, cancellations and failures, on a driver that delays at random.
 
+use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use arrow_select::filter::filter_record_batch;
 use futures::executor::block_on_stream;
 use futures::stream;
 use pinframe::testing::{Eagerness, Fault, Strict};
-use pinframe::{Device, Error, ErrorKind, Result, Transfer, WhenShort};
+use pinframe::{Device, DeviceBatch, Error, ErrorKind, Result, Spillable, Transfer, WhenShort};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
@@ -59,9 +60,35 @@ fn round(device: &Device, random: &mut Random, whole: &RecordBatch) -> Result<()
     Ok(())
 }
 
+/// A spillable table that any thread may replace, and the rows that it holds.
+type Shared = (Mutex<Spillable<DeviceBatch>>, RecordBatch);
+
+fn spilling_round(device: &Device, random: &mut Random, tables: &[Shared]) -> Result<()> {
+    let (place, expected) = tables.choose(random).unwrap();
+    if random.random_bool(0.25) {
+        if let Some(resident) = or_cancel(random, device.upload_async(expected))? {
+            *place.lock().unwrap() = device.spillable(resident)?;
+        }
+        return Ok(());
+    }
+    let table = place.lock().unwrap().clone();
+    let read = device.spawn(move |device| device.download(&*table.get(device)?));
+    or_cancel(random, read)?.inspect(|back| assert_same_batch(back, expected));
+    Ok(())
+}
+
+fn is_lost(error: &Error, faults: &[Fault]) -> bool {
+    faults.contains(&Fault::Fatal) && error.kind() == ErrorKind::DeviceLost
+}
+
 /// The first thread injects one of `faults` before each of its rounds.
-fn mix(device: &Device, strict: &Strict, seed: u64, whole: &RecordBatch, faults: &[Fault]) {
-    let may_be_lost = faults.contains(&Fault::Fatal);
+fn mix(
+    device: &Device,
+    strict: &Strict,
+    seed: u64,
+    faults: &[Fault],
+    round: &(impl Fn(&Device, &mut Random) -> Result<()> + Sync),
+) {
     let work = |index: u64| {
         let random = &mut seeded(seed.wrapping_add(index));
         for _ in 0..ROUNDS {
@@ -70,8 +97,8 @@ fn mix(device: &Device, strict: &Strict, seed: u64, whole: &RecordBatch, faults:
             }
             let wait = WhenShort::WaitFor(Duration::from_millis(20));
             let device = device.when_short(*[WhenShort::Fail, wait].choose(random).unwrap());
-            if let Err(error) = round(&device, random, whole) {
-                let is_lost = may_be_lost && error.kind() == ErrorKind::DeviceLost;
+            if let Err(error) = round(&device, random) {
+                let is_lost = is_lost(&error, faults);
                 // The largest filters cannot fit beside their inputs.
                 let is_short = matches!(error, Error::OutOfMemory { .. });
                 assert!(is_lost || is_short || error.kind() == ErrorKind::Retry, "{error:?}");
@@ -98,7 +125,7 @@ fn stress(cases: u64, faults: &'static [Fault]) {
         for (builder, whole) in sizes {
             owning_device(builder, Strict::with_delays(seed), move |device, strict| {
                 let at_rest = used(&device);
-                mix(&device, strict, seed, &whole, faults);
+                mix(&device, strict, seed, faults, &|device, random| round(device, random, &whole));
                 await_rest(&device, at_rest);
                 if !faults.contains(&Fault::Fatal) {
                     let rows = whole.slice(0, KIB);
@@ -108,6 +135,36 @@ fn stress(cases: u64, faults: &'static [Fault]) {
                         &rows,
                     );
                 }
+            });
+        }
+    });
+}
+
+/// Eight tables share a budget that holds three.
+fn stress_spilling(cases: u64, faults: &'static [Fault]) {
+    for_each_seed(cases, |random| {
+        let seed: u64 = random.random();
+        for (builder, bytes) in [(miniature(), 16 * KIB), (standard(), MIB)] {
+            let budget = 7 * bytes / 2;
+            let builder = builder.device_budget(budget);
+            owning_device(builder, Strict::with_delays(seed), move |device, strict| {
+                let (at_rest, device) = (used(&device), device.when_short(PATIENTLY));
+                let tables = [0, 1, 2, 3, 4, 5, 6, 7].map(|index| {
+                    let rows = batch_of([integers(seed.wrapping_add(index), bytes)]);
+                    (Mutex::new(device.spillable(device.upload(&rows).unwrap()).unwrap()), rows)
+                });
+                mix(&device, strict, seed, faults, &|it, random| {
+                    spilling_round(it, random, &tables)
+                });
+                for (table, expected) in tables {
+                    let table = table.into_inner().unwrap();
+                    match table.get(&device).and_then(|table| device.download(&*table)) {
+                        Ok(back) => assert_same_batch(&back, &expected),
+                        Err(error) => assert!(is_lost(&error, faults), "{error:?}"),
+                    }
+                }
+                assert!(device.statistics().device.peak <= budget);
+                await_rest(&device, at_rest);
             });
         }
     });
@@ -126,4 +183,14 @@ fn with_cancellations_and_passing_failures() {
 #[test]
 fn with_cancellations_and_a_lost_device() {
     stress(5, &[Fault::Transient, Fault::OutOfMemory, Fault::Fatal]);
+}
+
+#[test]
+fn spilling_loses_no_table_to_cancellations_and_passing_failures() {
+    stress_spilling(5, &[Fault::Transient, Fault::OutOfMemory]);
+}
+
+#[test]
+fn spilling_neither_hangs_nor_leaks_on_a_lost_device() {
+    stress_spilling(5, &[Fault::Transient, Fault::OutOfMemory, Fault::Fatal]);
 }
