@@ -8,6 +8,7 @@ use pinframe::arrow_schema::{DataType, Field};
 
 use crate::command::{Outcome, number, pinframe, ran_on_gpu};
 use crate::files::{Scratch, Table};
+use crate::terminal::{ERASE_LINE, standard_error_on_a_terminal};
 
 fn load() -> Command {
     let mut command = pinframe();
@@ -35,6 +36,20 @@ fn a_file_of_several_budgets_passes_through_unchanged() {
     assert_eq!(report["batches"], written.batches.len());
     assert_eq!(written.whole(), table.batches[0]);
     assert!(load().arg(&file).text().contains("rows 2,000,000"));
+}
+
+#[test]
+fn progress_shows_on_a_terminal_alone_and_is_erased() {
+    let scratch = Scratch::new();
+    let file = scratch.file("in", counting(1000).as_file(None));
+    assert_eq!(load().arg(&file).exits_with(0).1, "");
+
+    let mut command = load();
+    command.arg(&file);
+    let shown = standard_error_on_a_terminal(command);
+    let (_, after_the_bar) = shown.rsplit_once("8.00 kB loaded").expect(&shown);
+    assert!(shown.contains(&"█".repeat(24)), "{shown:?}");
+    assert_eq!(after_the_bar.trim_start(), ERASE_LINE, "{shown:?}");
 }
 
 #[test]

@@ -10,5 +10,6 @@ mod files;
 mod load;
 mod output;
 mod roundtrip;
+mod terminal;
 mod usage;
 mod via_polars;
