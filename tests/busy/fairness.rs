@@ -77,12 +77,18 @@ fn with_every_lane_taken_a_small_transfer_does_not_wait_for_a_turn_of_each_bulk_
             device.reserve(MemoryKind::Pinned, (CROWD + 1) * 2 * MIB).unwrap();
         }
         let (copies, held) = (Copies::record(strict, route), strict.hold_copies());
-        let _crowd: Vec<_> = (0..CROWD).map(|_| bulk.send(device)).collect();
-        route.await_queued(device, CROWD * 2 * MIB);
+        // The lanes first: beside them the sender polls, and so hears of newcomers while it is stuck.
         let _lanes: Vec<_> = (0..LANES).map(|_| on_a_lane.send(device)).collect();
         eventually("the lanes are taken", || copies.places_of(ON_A_LANE).len() == LANES);
+        let _crowd: Vec<_> = (0..CROWD).map(|_| bulk.send(device)).collect();
+        route.await_queued(device, CROWD * 2 * MIB);
         let trip = small.send(device);
         route.await_queued(device, CROWD * 2 * MIB + SMALL);
+        if matches!(route, Route::DirectUpload | Route::DirectDownload) {
+            // A slot is free. On a moving link, direct pieces would pass while its worker awaits a core.
+            eventually("the small copy is queued", || copies.places_of(SMALL).len() == 1);
+            assert!(copies.lens().len() <= LANES + 2, "more than one bulk copy went first");
+        }
         let earlier = copies.lens().len();
         drop(held);
         small.assert_arrives(device, trip);
