@@ -5,14 +5,8 @@ use std::{mem, ptr};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-use arrow_array::{
-    Array, ArrayRef, ArrowPrimitiveType, BooleanArray, Int32Array, Int64Array, StringArray,
-    downcast_primitive,
-};
-use arrow_buffer::bit_util::get_bit;
-use arrow_buffer::{ArrowNativeType, ToByteSlice};
-use arrow_data::ArrayData;
-use arrow_schema::{DataType, Field, UnionMode};
+use arrow_array::{Array, ArrayRef, BooleanArray, Int32Array, Int64Array, StringArray};
+use arrow_schema::{DataType, Field};
 use cudarc::driver::{CudaContext, sys};
 use libtest_mimic::Trial;
 use pinframe::testing::Strict;
@@ -22,8 +16,9 @@ use crate::devices::{assert_clean_in_the_end, standard, with_device, with_driver
 use crate::foreign::Parts;
 use crate::gpu::{Gpu, gpu_trial};
 use crate::lender::{Lender, Readable, Writable};
+use crate::seen::{Seen, assert_wrong_type};
 use crate::support::arrays::array;
-use crate::support::oracle::{assert_same_array, assert_same_batch, index, index_width};
+use crate::support::oracle::{assert_same_array, assert_same_batch};
 use crate::support::samples::{all_buffers, batch_of, integers, nullable_integers};
 use crate::support::schemas::{containers_of, leaf_types};
 use crate::support::seeds::{on_failure, seeded};
@@ -106,10 +101,6 @@ fn invert_column(device: &Device, lender: &Lender, column: &mut DeviceColumn) ->
     })
 }
 
-fn bits(bytes: &[u8], start: usize, len: usize) -> Vec<bool> {
-    (start..start + len).map(|bit| get_bit(bytes, bit)).collect()
-}
-
 fn every_layout_is_seen_from_its_first_row(lender: &Lender) {
     with_slow_device(lender, |device| {
         for (seed, data_type) in (0..).zip([leaf_types(), containers_of(&DataType::Int32)].concat())
@@ -129,114 +120,6 @@ fn every_layout_is_seen_from_its_first_row(lender: &Lender) {
             }
         }
     });
-}
-
-/// A column as a loan shows it.
-struct Seen<'a> {
-    device: &'a Device,
-    lender: &'a Lender,
-    column: DeviceColumn,
-}
-
-impl Seen<'_> {
-    fn bytes<T: ArrowNativeType>(&self) -> Vec<u8> {
-        let Self { device, lender, column } = self;
-        let values = lend!(device, lender, |loan| loan.values::<T>(column).unwrap().read(lender));
-        values.to_byte_slice().to_vec()
-    }
-
-    fn primitive_bytes(&self, data_type: &DataType) -> Vec<u8> {
-        macro_rules! bytes {
-            ($type:ty, $seen:ident) => {
-                $seen.bytes::<<$type as ArrowPrimitiveType>::Native>()
-            };
-        }
-        downcast_primitive! {
-            data_type => (bytes, self),
-            _ => unreachable!(),
-        }
-    }
-
-    fn assert_validity(&self, expected: &ArrayData) {
-        let Self { device, lender, column } = self;
-        let seen = lend!(device, lender, |loan| loan.validity(column).unwrap().read(lender));
-        let rows = expected.len();
-        if column.validity().is_none() {
-            assert_eq!((seen.len(), expected.null_count()), (0, 0));
-        } else {
-            let valid: Vec<_> = (0..rows).map(|row| expected.is_valid(row)).collect();
-            assert_eq!((seen.len(), bits(&seen, 0, rows)), (rows.div_ceil(8), valid));
-        }
-    }
-
-    fn assert_offsets(&self, expected: &ArrayData) {
-        use DataType::*;
-        let Self { device, lender, column } = self;
-        let (buffer, count) = match expected.data_type() {
-            Binary | LargeBinary | Utf8 | LargeUtf8 => (0, expected.len() + 1),
-            List(_) | LargeList(_) | Map(..) => (0, expected.len() + 1),
-            ListView(_) | LargeListView(_) => (0, expected.len()),
-            Union(_, UnionMode::Dense) => (1, expected.len()),
-            _ => {
-                return lend!(device, lender, |loan| assert_wrong_type(
-                    loan.offsets::<i32>(column)
-                ));
-            }
-        };
-        let seen = lend!(device, lender, |loan| match index_width(expected.data_type()) {
-            4 => {
-                let narrow = loan.offsets::<i32>(column).unwrap().read(lender);
-                narrow.into_iter().map(i64::from).collect()
-            }
-            _ => loan.offsets::<i64>(column).unwrap().read(lender),
-        });
-        let offsets: Vec<_> = (0..count).map(|row| index(expected, buffer, row) as i64).collect();
-        assert_eq!(seen, offsets);
-    }
-
-    fn assert_values(&self, expected: &ArrayData) {
-        use DataType::*;
-        let rows = expected.len();
-        let slots = |data: &ArrayData, width: usize| {
-            data.buffers()[0][data.offset() * width..][..data.len() * width].to_vec()
-        };
-        match expected.data_type() {
-            Boolean => {
-                let seen = self.bytes::<u8>();
-                assert_eq!(seen.len(), rows.div_ceil(8));
-                assert_eq!(
-                    bits(&seen, 0, rows),
-                    bits(&expected.buffers()[0], expected.offset(), rows)
-                );
-            }
-            Binary | LargeBinary | Utf8 | LargeUtf8 => {
-                assert_eq!(self.bytes::<u8>(), expected.buffers()[1].as_slice());
-            }
-            BinaryView | Utf8View => assert_eq!(self.bytes::<u128>(), slots(expected, 16)),
-            FixedSizeBinary(size) => {
-                assert_eq!(self.bytes::<u8>(), slots(expected, *size as usize))
-            }
-            FixedSizeList(..) => {
-                assert_eq!(self.bytes::<i32>(), slots(&expected.child_data()[0], 4))
-            }
-            Union(..) => assert_eq!(self.bytes::<i8>(), slots(expected, 1)),
-            Dictionary(key, _) => {
-                assert_eq!(self.primitive_bytes(key), slots(expected, index_width(key)));
-            }
-            other if other.is_primitive() => {
-                assert_eq!(self.primitive_bytes(other), slots(expected, index_width(other)));
-            }
-            _ => lend!(self.device, self.lender, |loan| {
-                assert_wrong_type(loan.values::<i32>(&self.column));
-            }),
-        }
-    }
-}
-
-#[track_caller]
-fn assert_wrong_type<T>(result: pinframe::Result<T>) {
-    let error = result.err();
-    assert!(matches!(error, Some(Error::WrongType { .. })), "{error:?}");
 }
 
 fn a_wrong_type_or_device_is_refused(lender: &Lender) {

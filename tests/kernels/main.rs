@@ -29,6 +29,7 @@ mod gpu;
 #[macro_use]
 mod lender;
 mod patterns;
+mod seen;
 
 mod adoption;
 mod huge;
