@@ -13,8 +13,9 @@ use super::download::DownloadOptions;
 use super::earlier::Earlier;
 use super::engine::Engine;
 use super::flight::Underway;
-use super::pipeline::{Course, Pipeline, Unit};
+use super::pipeline::{Ahead, Course, Pipeline, Unit};
 use crate::column::{DeviceBatch, DeviceColumn, Window};
+use crate::completion::Terms;
 use crate::driver::Direction;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
@@ -100,8 +101,9 @@ impl Course for Up {
         &mut self,
         engine: &Engine,
         units: &[Unit<RecordBatch>],
-        _: usize,
+        ahead: Ahead,
     ) -> Result<Underway<Vec<DeviceBatch>>> {
+        let engine = engine.on_terms(Terms { bytes_ahead: ahead.bytes, ..engine.terms.clone() });
         engine.upload_batches(units.iter().map(|unit| &unit.batches[..]), Some(&mut self.sent))
     }
 }
@@ -147,11 +149,11 @@ impl Course for Down {
         &mut self,
         engine: &Engine,
         units: &[Unit<DeviceBatch>],
-        own_transfers: usize,
+        ahead: Ahead,
     ) -> Result<Underway<Vec<RecordBatch>>> {
         let trimmed = |batch| (self.trim)(batch).unwrap_or_else(|| batch.clone());
         let batches = units.iter().flat_map(|unit| &unit.batches).map(trimmed).collect();
-        self.earlier.underway = own_transfers;
+        self.earlier.underway = ahead.transfers;
         engine.download_batches(batches, &self.options, Some(&mut self.earlier))
     }
 }
