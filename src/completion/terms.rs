@@ -82,8 +82,6 @@ pub(crate) struct Terms {
     pub(crate) cancellation: Option<Arc<Cancellation>>,
     /// Transfers with the same one share a turn on the link, and so land in their order.
     pub(crate) series: Option<Arc<()>>,
-    /// The bytes that its stream has launched before this upload, and not yet waited for.
-    pub(crate) bytes_ahead: usize,
 }
 
 impl Terms {

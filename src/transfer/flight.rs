@@ -189,13 +189,14 @@ impl<'engine> Flight<'engine> {
         self.lane.as_ref().map(|lane| &*lane.stream)
     }
 
-    /// Even a modest transfer has a piece for each thread, and staging and sending overlap. Where its
-    /// stream has a slot's worth for each already, it fills its slots, which are too few for short pieces.
+    /// Even a modest transfer has a piece for each thread, and staging and sending overlap. Where a
+    /// slot's worth for each is queued already, it fills its slots, which are too few for short pieces.
     pub(super) fn staged_piece_len(&self) -> usize {
-        let (ring, threads) = (self.engine.ring, self.engine.threads);
-        let slot = ring.slot_len(self.tally.direction);
-        let is_behind = self.engine.terms.bytes_ahead >= threads * slot;
-        let pieces = if is_behind { 1 } else { threads.max(FEW_PIECES) };
+        let (ring, direction) = (self.engine.ring, self.tally.direction);
+        let (slot, pieces) = (ring.slot_len(direction), self.engine.threads.max(FEW_PIECES));
+        if self.engine.senders[direction as usize].queued_bytes() >= pieces * slot {
+            return slot;
+        }
         let shortest =
             padded(if self.is_small { ring.lane_len() } else { ring.lane_len() * 2 / 3 });
         padded(self.bytes / pieces).max(shortest).min(slot)

@@ -56,15 +56,8 @@ pub(super) trait Course {
         &mut self,
         engine: &Engine,
         units: &[Unit<Self::In>],
-        ahead: Ahead,
+        own_transfers: usize,
     ) -> Result<Underway<Vec<Self::Out>>>;
-}
-
-/// What a stream has launched and not yet waited for.
-#[derive(Clone, Copy)]
-pub(super) struct Ahead {
-    pub(super) transfers: usize,
-    pub(super) bytes: usize,
 }
 
 /// The source's batches that become one batch of the result.
@@ -164,16 +157,12 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
         }
     }
 
-    fn load_underway(&self) -> Load {
-        self.underway.iter().fold(Load::default(), |sum, (load, _)| sum.plus(*load))
-    }
-
     fn gather(&mut self) {
         let full = Load {
             units: self.window.units.div_ceil(GROUPS),
             bytes: self.window.bytes.div_ceil(GROUPS),
         };
-        let underway = self.load_underway();
+        let underway = self.underway.iter().fold(Load::default(), |sum, (load, _)| sum.plus(*load));
         let (mut group, started) = (Load::of(&self.waiting), Instant::now());
         while group.is_under(full)
             && underway.plus(group).is_under(self.window)
@@ -222,11 +211,10 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
     fn launch(&mut self) -> bool {
         let alone = self.waiting.iter().position(|unit| C::may_fail_on_landing(&unit.batches[0]));
         let mut count = alone.map_or(self.waiting.len(), |position| position.max(1));
-        let ahead = Ahead { transfers: self.underway.len(), bytes: self.load_underway().bytes };
         let mut is_last_resort = false;
         loop {
             let (units, engine) = (&self.waiting[..count], &self.engine);
-            let launch = || self.course.launch(engine, units, ahead);
+            let launch = || self.course.launch(engine, units, self.underway.len());
             let launched = if is_last_resort {
                 engine.start(C::DIRECTION, launch)
             } else {

@@ -13,9 +13,8 @@ use super::download::DownloadOptions;
 use super::earlier::Earlier;
 use super::engine::Engine;
 use super::flight::Underway;
-use super::pipeline::{Ahead, Course, Pipeline, Unit};
+use super::pipeline::{Course, Pipeline, Unit};
 use crate::column::{DeviceBatch, DeviceColumn, Window};
-use crate::completion::Terms;
 use crate::driver::Direction;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
@@ -101,9 +100,8 @@ impl Course for Up {
         &mut self,
         engine: &Engine,
         units: &[Unit<RecordBatch>],
-        ahead: Ahead,
+        _: usize,
     ) -> Result<Underway<Vec<DeviceBatch>>> {
-        let engine = engine.on_terms(Terms { bytes_ahead: ahead.bytes, ..engine.terms.clone() });
         engine.upload_batches(units.iter().map(|unit| &unit.batches[..]), Some(&mut self.sent))
     }
 }
@@ -149,11 +147,11 @@ impl Course for Down {
         &mut self,
         engine: &Engine,
         units: &[Unit<DeviceBatch>],
-        ahead: Ahead,
+        own_transfers: usize,
     ) -> Result<Underway<Vec<RecordBatch>>> {
         let trimmed = |batch| (self.trim)(batch).unwrap_or_else(|| batch.clone());
         let batches = units.iter().flat_map(|unit| &unit.batches).map(trimmed).collect();
-        self.earlier.underway = ahead.transfers;
+        self.earlier.underway = own_transfers;
         engine.download_batches(batches, &self.options, Some(&mut self.earlier))
     }
 }

@@ -4,7 +4,7 @@ use pinframe::testing::Call;
 use pinframe::{Device, DeviceBuilder, MemoryKind};
 
 use crate::support::oracle::assert_same_array;
-use crate::support::rig::{miniature, standard};
+use crate::support::rig::{defaults, miniature, standard};
 use crate::support::routes::{Copies, Load, Route, on_each_route};
 use crate::support::samples::{batch_of, integers};
 use crate::support::watch::{eventually, on_device};
@@ -43,6 +43,32 @@ fn a_small_transfer_is_sent_while_a_bulk_one_is_stuck() {
         small.assert_arrives(device, small_trip);
         bulk.assert_arrives(device, bulk_trip);
     });
+}
+
+#[test]
+fn a_transfer_is_cut_for_every_thread_unless_enough_is_queued_ahead_of_it() {
+    const THREADS: usize = 6;
+    const SHARE: usize = 1280 * KIB;
+    let builder = defaults().threads(THREADS).packing(false);
+    on_each_route(
+        &[Route::StagedUpload, Route::StagedDownload],
+        builder,
+        |route, device, strict| {
+            let modest = route.load(device, 1, THREADS * SHARE);
+            for (ahead, short_pieces) in [(MIB, THREADS), (32 * MIB, 0)] {
+                let first = route.load(device, 2, ahead);
+                let (copies, held) = (Copies::record(strict, route), strict.hold_copies());
+                let first_trip = first.send(device);
+                route.await_queued(device, ahead);
+                let trip = modest.send(device);
+                route.await_queued(device, ahead + THREADS * SHARE);
+                drop(held);
+                first.assert_arrives(device, first_trip);
+                modest.assert_arrives(device, trip);
+                assert_eq!(copies.places_of(SHARE).len(), short_pieces, "behind {ahead} bytes");
+            }
+        },
+    );
 }
 
 #[test]

@@ -16,7 +16,7 @@ use rand::Rng;
 
 use crate::support::arrays::{self, row_count};
 use crate::support::oracle::{assert_same_batch, assert_same_batches};
-use crate::support::rig::{defaults, miniature, standard, with_device, with_driver};
+use crate::support::rig::{miniature, standard, with_device, with_driver};
 use crate::support::samples::{
     assert_clean_in_the_end, batch_of, integers, round_trip_batch, to_ordinary_memory,
 };
@@ -95,28 +95,6 @@ fn small_batches_share_their_copies_and_a_warm_stream_pins_nothing() {
         strict.reset_counts();
         assert_same_batches(&back(device, &resident), &sources);
         assert_eq!((strict.count(Call::Pin), device.statistics().downloads.staged_bytes), (0, 0));
-    });
-}
-
-#[test]
-fn a_batch_is_cut_for_every_thread_unless_enough_is_ahead_of_it() {
-    const THREADS: usize = 16;
-    const SLOT: usize = 2 * MIB;
-    let [enough, half] = [THREADS * SLOT, THREADS * SLOT / 2].map(|it| batches(1, it).remove(0));
-    with_device(defaults().threads(THREADS).packing(false), |device, strict| {
-        let copies = |sources: &[RecordBatch], in_flight| {
-            strict.reset_counts();
-            let resident = all(device.upload_stream(sources).in_flight(in_flight));
-            let count = strict.count(Call::CopyToDevice) as usize;
-            assert_same_batches(&back(device, &resident), sources);
-            count
-        };
-        assert_eq!(copies(&vec![half.clone(); 3], 2), 3 * THREADS);
-
-        // Several pairs, since a stream that loses its core takes its source for slow, and waits.
-        let pairs: Vec<_> = (0..3).flat_map(|_| [enough.clone(), half.clone()]).collect();
-        assert_eq!(copies(&pairs, 1), pairs.len() * THREADS);
-        assert!(copies(&pairs, 2) < pairs.len() * THREADS);
     });
 }
 
