@@ -116,7 +116,7 @@ pub enum Error {
         /// What stands in the way.
         reason: String,
     },
-    /// A column has no counterpart on the other side, between Polars and Arrow.
+    /// A column has no counterpart in Polars, in Arrow or in cuDF.
     #[non_exhaustive]
     CannotConvert {
         /// The column's name; empty for a lone array.
@@ -276,7 +276,7 @@ pub enum Error {
         /// The device's budget.
         budget: usize,
     },
-    /// A source of batches failed.
+    /// A source of batches failed, or arrow-rs refused a C struct or a name with a zero byte.
     Arrow(Arc<ArrowError>),
     /// The operating system refused something, such as a thread.
     #[non_exhaustive]
@@ -469,9 +469,17 @@ fn describe_mismatch(
 // Every message already holds its cause's text, so `source` would print it twice.
 impl std::error::Error for Error {}
 
+/// One of pinframe's errors that was wrapped for Arrow comes back as itself.
 impl From<ArrowError> for Error {
     fn from(error: ArrowError) -> Self {
-        Self::Arrow(Arc::new(error))
+        let foreign = match error {
+            ArrowError::ExternalError(cause) => match cause.downcast::<Self>() {
+                Ok(ours) => return *ours,
+                Err(cause) => ArrowError::ExternalError(cause),
+            },
+            other => other,
+        };
+        Self::Arrow(Arc::new(foreign))
     }
 }
 

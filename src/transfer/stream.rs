@@ -59,9 +59,7 @@ stream_items!(RecordBatch);
 stream_items!(DeviceBatch);
 
 fn adopt(error: Box<dyn error::Error + Send + Sync>) -> Error {
-    error.downcast::<Error>().map(|ours| *ours).unwrap_or_else(|other| {
-        other.downcast::<ArrowError>().map_or_else(ArrowError::ExternalError, |arrow| *arrow).into()
-    })
+    error.downcast::<ArrowError>().map_or_else(ArrowError::ExternalError, |arrow| *arrow).into()
 }
 
 type Batches<I, Batch> = Map<I, fn(<I as Iterator>::Item) -> Result<Batch>>;

@@ -162,6 +162,19 @@ fn a_sources_error_follows_the_batches_before_it_and_ends_the_stream() {
 }
 
 #[test]
+fn an_error_of_ours_stays_itself_through_an_arrow_reader() {
+    let source = batches(1, KIB).remove(0);
+    with_device(standard(), |device, _| {
+        let failure = device.upload(&source).unwrap().slice(0, usize::MAX);
+        let wrapped = ArrowError::from(failure.clone().unwrap_err());
+        let reader = device.download_stream([failure]).into_reader(source.schema());
+        for error in [wrapped.into(), device.upload_stream(reader).next().unwrap().unwrap_err()] {
+            assert!(matches!(error, Error::SliceOutOfBounds { .. }), "{error:?}");
+        }
+    });
+}
+
+#[test]
 fn reading_ahead_fails_no_batch_that_fits_alone() {
     let mut sources = batches(40, 100 * KIB);
     sources.insert(30, batch_of([integers(0, MIB)]));
