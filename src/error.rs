@@ -182,7 +182,7 @@ pub enum Error {
     #[non_exhaustive]
     IndexOutOfBounds {
         /// The position of the first such index among the indices.
-        row: usize,
+        position: usize,
         /// The rows that there are to choose from.
         rows: usize,
     },
@@ -411,8 +411,8 @@ impl fmt::Display for Error {
             Self::SliceOutOfBounds { offset, len, rows } => {
                 write!(f, "no {len} rows start at row {offset} of {rows}")
             }
-            Self::IndexOutOfBounds { row, rows } => {
-                write!(f, "the index at position {row} names none of the {rows} rows")
+            Self::IndexOutOfBounds { position, rows } => {
+                write!(f, "the index at position {position} names none of the {rows} rows")
             }
             Self::TooLarge { column, reason } => {
                 write!(f, "{} would be too large: {reason}", subject(column))

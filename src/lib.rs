@@ -81,7 +81,7 @@ pub use interop::dlpack::{AsTensor, DlpackTensor};
 #[cfg(feature = "polars")]
 pub use interop::polars::{DownloadPolars, UploadPolars};
 pub use interop::{Borrower, Lent, LentMut, Loan, OnHost, OnStream};
-pub use io::{Dataset, FileFormat, LoadOptions, LoadStream, Loader};
+pub use io::{Dataset, FileFormat, LoadBatches, LoadOptions, Loader};
 pub use memory::{Accountant, MemoryUsage, PinnedBuffer};
 #[cfg(feature = "polars")]
 pub use polars;

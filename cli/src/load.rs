@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use indicatif::{HumanCount, ProgressBar};
-use pinframe::{Device, LoadOptions, LoadStream, Loader};
+use pinframe::{Device, LoadBatches, LoadOptions, Loader};
 use serde_json::json;
 
 use crate::args::{LoadArgs, Options};
@@ -83,7 +83,7 @@ fn load_options(args: &LoadArgs) -> LoadOptions {
 
 fn stream(
     device: &Device,
-    batches: LoadStream,
+    batches: LoadBatches,
     mut draft: Option<Draft>,
     progress: &ProgressBar,
 ) -> Result<Totals, Failure> {

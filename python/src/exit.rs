@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{mem, process, ptr, thread};
 
 use parking_lot::Mutex;
-use pinframe::LoadStream;
+use pinframe::LoadBatches;
 use pinframe::arrow_array::RecordBatch;
 use pinframe::arrow_schema::ArrowError;
 use pyo3::ffi;
@@ -21,7 +21,7 @@ use crate::gil::Blocking;
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 /// Empty once it is closed.
-pub(crate) type SharedStream = Blocking<Mutex<Option<LoadStream>>>;
+pub(crate) type SharedStream = Blocking<Mutex<Option<LoadBatches>>>;
 
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 static STREAMS: Mutex<Vec<Weak<SharedStream>>> = Mutex::new(Vec::new());

@@ -204,7 +204,7 @@ impl Importer {
         }
         let mut shape = vec![column.len()];
         while let (&DataType::FixedSizeList(_, size), Some(items)) =
-            (column.data_type(), column.child(0))
+            (column.data_type(), column.sliced_child(0))
         {
             shape.push(size as usize);
             column = items;
@@ -222,7 +222,7 @@ impl Importer {
                 DataType::FixedSizeList(item.into(), shape[axis].try_into().map_err(too_wide)?);
             column = self
                 .device
-                .column_builder(lists, shape[..axis].iter().product())
+                .column_builder(&lists, shape[..axis].iter().product())
                 .child(column)
                 .build()?;
         }

@@ -40,7 +40,7 @@ impl Tensor {
     ) -> Outcome<Self> {
         let mut shape = vec![column.len()];
         while let (&DataType::FixedSizeList(_, size), Some(items)) =
-            (column.data_type(), column.child(0))
+            (column.data_type(), column.sliced_child(0))
         {
             if device.null_count(&column)? > 0 {
                 return refuse(

@@ -73,7 +73,7 @@ impl Loading<'_> {
         Ok(Measurement::new(self.name.into(), Route::Upload, bytes, &runs, &ceilings))
     }
 
-    fn batches(&self) -> Result<crate::LoadStream> {
+    fn batches(&self) -> Result<crate::LoadBatches> {
         self.device.load_batches(Loader::file(self.path).open()?, &LoadOptions::new())
     }
 

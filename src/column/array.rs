@@ -162,9 +162,9 @@ impl DeviceColumn {
         Self { shown: self.shown.start + rows.start..self.shown.start + rows.end, ..self.clone() }
     }
 
-    /// Each child as [`Self::child`] gives it.
+    /// Each child as [`Self::sliced_child`] gives it.
     pub(crate) fn cut_children(&self) -> impl Iterator<Item = Self> {
-        (0..).map_while(|index| self.child(index))
+        (0..).map_while(|index| self.sliced_child(index))
     }
 
     /// Gives it as much of the source's origin as `kept` says is still true.
@@ -251,8 +251,8 @@ impl DeviceColumn {
     }
 
     /// One child, cut to this column's rows where it goes by them: in a struct, a fixed-size list
-    /// and a sparse union.
-    pub fn child(&self, index: usize) -> Option<Self> {
+    /// and a sparse union. It copies nothing.
+    pub fn sliced_child(&self, index: usize) -> Option<Self> {
         let child = self.children().get(index)?;
         Some(child.cut(self.layout().child_rows(self.rows(), child.len())))
     }

@@ -115,7 +115,7 @@ impl Joining<'_, '_> {
         field: &Field,
     ) -> Result<DeviceColumn> {
         self.column(
-            &chunks.iter().filter_map(|chunk| chunk.child(index)).collect::<Vec<_>>(),
+            &chunks.iter().filter_map(|chunk| chunk.sliced_child(index)).collect::<Vec<_>>(),
             field,
         )
     }

@@ -197,7 +197,7 @@ impl Compute {
 
     fn never_falls(&self, pointers: &DeviceColumn) -> Result<bool> {
         let checked = self.run([pointers], |job| {
-            let fault = job.check(|row| Error::IndexOutOfBounds { row, rows: 0 })?;
+            let fault = job.check(|position| Error::IndexOutOfBounds { position, rows: 0 })?;
             let (ends, len) = (integers_of(pointers, pointers.data_type()), pointers.len() as u64);
             // SAFETY: it reads an input's rows.
             unsafe { job.launch(CheckAscending { ends, len, least_step: 0, fault }) }

@@ -75,7 +75,7 @@ impl Compute {
             return Err(Error::wrong_type("", index_type, "integer indices"));
         }
         self.run(table.all_columns().chain([indices]), |job| {
-            let fault = job.check(move |row| Error::IndexOutOfBounds { row, rows })?;
+            let fault = job.check(move |position| Error::IndexOutOfBounds { position, rows })?;
             // SAFETY: the indices are checked against the table, and `collect` points them at its result.
             unsafe {
                 let choice = job.resolve(indices, integers_of(indices, index_type), rows, fault)?;

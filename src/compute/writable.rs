@@ -14,7 +14,7 @@ pub(crate) struct Values {
 }
 
 pub(crate) fn values_of(column: &DeviceColumn) -> Result<Values> {
-    match (column.layout(), column.child(0)) {
+    match (column.layout(), column.sliced_child(0)) {
         (Layout::FixedList(..), Some(items)) => values_of(&items),
         (layout, _) => match layout.values_buffer() {
             Some(buffer) => Ok(Values { column: column.clone(), buffer }),

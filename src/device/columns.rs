@@ -27,8 +27,8 @@ impl Device {
     ///
     /// # Errors
     /// [`WrongType`](crate::Error::WrongType) and [`OutOfMemory`](crate::Error::OutOfMemory).
-    pub fn allocate_column(&self, data_type: &DataType, rows: usize) -> Result<DeviceColumn> {
-        self.compute.allocate_column(data_type, rows)
+    pub fn allocate_column(&self, data_type: &DataType, len: usize) -> Result<DeviceColumn> {
+        self.compute.allocate_column(data_type, len)
     }
 
     /// Takes over memory that cudarc allocated, with no copy and no wait. Every use is ordered after
@@ -75,8 +75,8 @@ impl Device {
 
     /// Starts a column of any layout, from buffers that were allocated, adopted or taken from other
     /// columns.
-    pub fn column_builder(&self, data_type: DataType, len: usize) -> ColumnBuilder<'_> {
-        ColumnBuilder { device: self, node: Node::bare(data_type, len) }
+    pub fn column_builder(&self, data_type: &DataType, len: usize) -> ColumnBuilder<'_> {
+        ColumnBuilder { device: self, node: Node::bare(data_type.clone(), len) }
     }
 }
 

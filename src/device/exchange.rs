@@ -16,6 +16,7 @@ use crate::error::Result;
 use crate::interop::c_device::{self, ArrowDeviceArray, ArrowDeviceArrayStream, ImportedStream};
 use crate::interop::dlpack::{self, AsTensor, DlpackTensor, Waiter};
 use crate::interop::for_cudf;
+use crate::transfer::{StreamItem, Yields};
 
 /// Arrow's C Device interface. None of these copies data, except a foreign buffer that is not aligned
 /// for its values. On the host device, the arrays are the CPU's.
@@ -46,12 +47,12 @@ impl Device {
 
     /// Batches of this schema as a stream, each of which is made and exported when the consumer asks
     /// for it. The stream keeps the device open.
-    pub fn export_stream(
+    pub fn export_stream<Item: StreamItem<DeviceBatch> + 'static>(
         &self,
         schema: SchemaRef,
-        batches: impl IntoIterator<Item = Result<DeviceBatch>, IntoIter: Send + 'static>,
+        batches: impl IntoIterator<Item = Item, IntoIter: Send + 'static>,
     ) -> ArrowDeviceArrayStream {
-        c_device::export_stream(&self.compute, schema, batches.into_iter())
+        c_device::export_stream(&self.compute, schema, batches.into_iter().map(Yields::into_batch))
     }
 
     /// Takes over a struct array as a batch. Otherwise it is like [`Device::import_column`], except

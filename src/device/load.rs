@@ -5,7 +5,7 @@ use crate::column::DeviceBatch;
 #[cfg(doc)]
 use crate::error::Error;
 use crate::error::Result;
-use crate::io::{Dataset, LoadOptions, LoadStream, load_whole};
+use crate::io::{Dataset, LoadBatches, LoadOptions, load_whole};
 
 impl Device {
     /// Loads a whole dataset as one batch of contiguous columns, and blocks until it is there.
@@ -32,7 +32,7 @@ impl Device {
     /// # Errors
     /// [`Error::WrongType`] for a cast of other than numbers. Each item can be an error of
     /// [`Device::upload`], [`Error::BadFile`] or [`Error::LossyCast`].
-    pub fn load_batches(&self, dataset: Dataset, options: &LoadOptions) -> Result<LoadStream> {
-        LoadStream::of_batches(&self.compute, dataset, options)
+    pub fn load_batches(&self, dataset: Dataset, options: &LoadOptions) -> Result<LoadBatches> {
+        LoadBatches::of_batches(&self.compute, dataset, options)
     }
 }

@@ -38,7 +38,7 @@ enum Ahead {
 /// A dataset's batches on the device; see [`Device::load_batches`](crate::Device::load_batches). It
 /// ends after its first error. Dropping it blocks until the read that is under way returns.
 #[must_use = "dropping it stops the load"]
-pub struct LoadStream {
+pub struct LoadBatches {
     ahead: Option<LeakedByChild<mpsc::Receiver<Ahead>>>,
     thread: Option<JoinHandle<()>>,
     deferred: VecDeque<Vec<Chunk>>,
@@ -50,7 +50,7 @@ pub struct LoadStream {
     compute: Compute,
 }
 
-impl LoadStream {
+impl LoadBatches {
     pub(crate) fn of_batches(
         compute: &Compute,
         dataset: Dataset,
@@ -194,7 +194,7 @@ fn read_ahead(
     }
 }
 
-impl Iterator for LoadStream {
+impl Iterator for LoadBatches {
     type Item = Result<DeviceBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -203,16 +203,16 @@ impl Iterator for LoadStream {
     }
 }
 
-impl FusedIterator for LoadStream {}
+impl FusedIterator for LoadBatches {}
 
-impl Drop for LoadStream {
+impl Drop for LoadBatches {
     fn drop(&mut self) {
         let _ = self.stop();
     }
 }
 
-impl fmt::Debug for LoadStream {
+impl fmt::Debug for LoadBatches {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LoadStream").field("schema", &self.schema).finish_non_exhaustive()
+        f.debug_struct("LoadBatches").field("schema", &self.schema).finish_non_exhaustive()
     }
 }

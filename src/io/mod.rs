@@ -18,7 +18,7 @@ mod options;
 mod upload;
 mod whole;
 
-pub use self::batches::LoadStream;
+pub use self::batches::LoadBatches;
 pub use self::dataset::{Dataset, FileFormat};
 pub use self::loader::Loader;
 pub use self::options::LoadOptions;

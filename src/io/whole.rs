@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_schema::Schema;
 
 use super::dataset::WINDOW;
-use super::{Dataset, LoadOptions, LoadStream};
+use super::{Dataset, LoadBatches, LoadOptions};
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable};
 use crate::completion::WhenShort;
 use crate::compute::Compute;
@@ -42,7 +42,7 @@ pub(crate) fn load_whole(
         }
         other => other,
     };
-    for batch in LoadStream::start(compute, dataset, options, window, is_cast)? {
+    for batch in LoadBatches::start(compute, dataset, options, window, is_cast)? {
         let batch = batch.map_err(|error| ran_out(held, error))?;
         (rows, held) = (rows.saturating_add(batch.num_rows()), held + batch.bytes());
         columns.iter_mut().zip(batch.columns()).for_each(|(all, chunk)| all.push(chunk.clone()));

@@ -60,13 +60,16 @@ fn the_first_index_out_of_bounds_is_named() {
                     device.take(&table, &indices).map(drop),
                     device.take(&table.select(&[]).unwrap(), &indices).map(drop),
                 ] {
-                    assert_fails!(result, Error::IndexOutOfBounds { row: 9_000, rows: 100, .. });
+                    assert_fails!(
+                        result,
+                        Error::IndexOutOfBounds { position: 9_000, rows: 100, .. }
+                    );
                 }
             }
         }
         let first = device.upload(&UInt8Array::from(vec![0])).unwrap();
         let taken = device.take(&table.slice(0, 0).unwrap(), &first);
-        assert_fails!(taken, Error::IndexOutOfBounds { row: 0, rows: 0, .. });
+        assert_fails!(taken, Error::IndexOutOfBounds { position: 0, rows: 0, .. });
     });
 }
 

@@ -343,7 +343,7 @@ fn a_child_of_a_slice_is_cut_to_its_rows() {
             let source = arrays::array(&mut seeded(8), &data_type, 40);
             let column = device.upload(&source).unwrap().slice(5, 30).unwrap().slice(2, 9).unwrap();
             assert_eq!((column.offset(), column.len()), (7, 9));
-            assert!(column.child(column.children().len()).is_none());
+            assert!(column.sliced_child(column.children().len()).is_none());
             let source = source.slice(7, 9);
             let expected = match &data_type {
                 DataType::Struct(fields) if !fields.is_empty() => source.as_struct().column(0),
@@ -352,7 +352,10 @@ fn a_child_of_a_slice_is_cut_to_its_rows() {
                 DataType::Dictionary(..) => source.as_any_dictionary().values(),
                 _ => continue,
             };
-            assert_same_array(&device.download(&column.child(0).unwrap()).unwrap(), expected);
+            assert_same_array(
+                &device.download(&column.sliced_child(0).unwrap()).unwrap(),
+                expected,
+            );
         }
     });
 }

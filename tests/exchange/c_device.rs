@@ -206,6 +206,13 @@ fn a_stream_keeps_its_empty_batches_and_ends_at_its_first_error() {
             (Box::new(iter::once(batches[1].slice(0, 2))), Some("no 2 rows start")),
             (Box::new(iter::from_fn(|| std::panic::resume_unwind(Box::new(())))), Some("panicked")),
         ];
+        // SAFETY: it is an export.
+        let plain =
+            unsafe { device.import_stream(device.export_stream(whole.schema(), batches.clone())) };
+        assert_eq!(
+            plain.unwrap().map(|batch| batch.unwrap().num_rows()).collect::<Vec<_>>(),
+            [2, 0, 3]
+        );
         for (ending, words) in endings {
             let stream = device
                 .export_stream(whole.schema(), batches.clone().into_iter().map(Ok).chain(ending));

@@ -109,7 +109,7 @@ fn only_a_misaligned_buffer_is_copied() {
         let indices = device.upload(&UInt32Array::from(vec![998, 0])).unwrap();
         for (shift, is_shared) in [(0, true), (8, false), (16, true), (48, true), (63, false)] {
             let buffer = adopt_shifted(device, decimals.values().inner(), shift);
-            let builder = device.column_builder(decimals.data_type().clone(), 999);
+            let builder = device.column_builder(decimals.data_type(), 999);
             let column = builder.buffer(buffer.clone()).build().unwrap();
             let address = column.buffers()[0].address();
             assert_eq!((address == buffer.address(), address % 16), (is_shared, 0), "+{shift}");
@@ -165,7 +165,7 @@ fn owned_numbers(device: &Device, extra: impl Send + Sync + 'static) -> (DeviceC
     let memory = Memory::new(device, bytes);
     let drops = memory.drops.clone();
     let buffer = memory.adopt(device, (0, bytes.len()), extra);
-    (device.column_builder(DataType::Int64, source.len()).buffer(buffer).build().unwrap(), drops)
+    (device.column_builder(&DataType::Int64, source.len()).buffer(buffer).build().unwrap(), drops)
 }
 
 struct OnDrop<F: FnMut()>(F);
@@ -392,10 +392,11 @@ fn the_builder_refuses_parts_of_another_device() {
         let other = standard().build().unwrap();
         let (ours, theirs) = (device.allocate::<u8>(8).unwrap(), adopt_exactly(&other, &[0; 8]));
         let text = other.upload(&StringArray::from(vec!["a"])).unwrap();
-        let keys = || device.column_builder(schemas::dictionary(DataType::Int8, DataType::Utf8), 1);
+        let keys =
+            || device.column_builder(&schemas::dictionary(DataType::Int8, DataType::Utf8), 1);
         let builders = [
-            device.column_builder(DataType::Int8, 1).buffer(theirs.clone()),
-            device.column_builder(DataType::Int8, 1).buffer(ours.clone()).validity(theirs),
+            device.column_builder(&DataType::Int8, 1).buffer(theirs.clone()),
+            device.column_builder(&DataType::Int8, 1).buffer(ours.clone()).validity(theirs),
             keys().buffer(ours).child(text),
         ];
         for builder in builders {
@@ -416,7 +417,7 @@ fn a_slice_of_any_type_or_length(gpu: &Gpu) {
             for (slice, rows) in slices.into_iter().zip([source.len(), 0]) {
                 let buffer = device.adopt(slice.unwrap()).unwrap();
                 assert_eq!(buffer.len(), 8 * rows);
-                let column = device.column_builder(DataType::Int64, rows).buffer(buffer).build();
+                let column = device.column_builder(&DataType::Int64, rows).buffer(buffer).build();
                 assert_usable(device, &column.unwrap(), &source.slice(0, rows));
             }
             eventually("the slices were dropped", || Arc::strong_count(&stream) == 1);

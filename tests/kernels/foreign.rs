@@ -49,8 +49,7 @@ impl Parts {
         device: &Device,
         place: &impl Fn(&[u8]) -> DeviceBuffer,
     ) -> Result<DeviceColumn> {
-        let mut builder =
-            device.column_builder(self.data_type.clone(), self.len).offset(self.offset);
+        let mut builder = device.column_builder(&self.data_type, self.len).offset(self.offset);
         if let Some(validity) = &self.validity {
             builder = builder.validity(place(validity));
         }

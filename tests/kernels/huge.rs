@@ -274,7 +274,10 @@ fn the_row_of_an_error(site: &Site) {
     let error = device.matrix(&indices, &MatrixOptions::new(DataType::Int8)).unwrap_err();
     assert!(matches!(error, Error::UnexpectedNull { row, .. } if row == len), "{error:?}");
     let error = device.take(&last, &indices).unwrap_err();
-    assert!(matches!(error, Error::IndexOutOfBounds { row, .. } if row == len + 1), "{error:?}");
+    assert!(
+        matches!(error, Error::IndexOutOfBounds { position, .. } if position == len + 1),
+        "{error:?}"
+    );
 }
 
 /// The second batch starts past the edge in the result too, so it is searched for there.

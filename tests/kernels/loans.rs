@@ -202,7 +202,7 @@ fn a_column_that_others_hold_is_copied_first(lender: &Lender) {
             &|column| column.slice(3, 100).unwrap(),
             &|column| device.contiguous(column).unwrap(),
             &|column| {
-                let builder = device.column_builder(DataType::UInt64, 5);
+                let builder = device.column_builder(&DataType::UInt64, 5);
                 builder.buffer(column.buffers()[0].clone()).build().unwrap()
             },
         ];

@@ -362,8 +362,9 @@ fn adopted_memory_is_read_after_its_writes(scene: &Scene) {
         device.adopt_raw(address, 8 * ROWS, Some(stream.cu_stream().cast()), raw).unwrap()
     };
     loan.end().unwrap();
-    let [slice, raw] = [device.adopt(slice).unwrap(), raw]
-        .map(|buffer| device.column_builder(DataType::Int64, ROWS).buffer(buffer).build().unwrap());
+    let [slice, raw] = [device.adopt(slice).unwrap(), raw].map(|buffer| {
+        device.column_builder(&DataType::Int64, ROWS).buffer(buffer).build().unwrap()
+    });
     scene.assert_still_shut("an adoption");
     thread::scope(|scope| {
         scope.spawn(|| scene.assert_counts_from(&slice, 1));
@@ -375,7 +376,7 @@ fn an_owner_outlives_a_queued_read(scene: &Scene) {
     let device = scene.device;
     let memory = Memory::new(device, counting_from(0).values().inner());
     let drops = memory.drops.clone();
-    let builder = device.column_builder(DataType::Int64, ROWS);
+    let builder = device.column_builder(&DataType::Int64, ROWS);
     let source = builder.buffer(memory.adopt(device, (0, 8 * ROWS), ())).build().unwrap();
     scene.shut();
     let sums = scene.plus(scene.gated, &source, 1);

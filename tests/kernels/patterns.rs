@@ -115,7 +115,7 @@ pub(crate) fn plain(
     len: usize,
     values: DeviceBuffer,
 ) -> DeviceColumn {
-    device.column_builder(data_type, len).buffer(values).build().unwrap()
+    device.column_builder(&data_type, len).buffer(values).build().unwrap()
 }
 
 fn int8_column(device: &Device, pattern: Pattern, len: usize) -> DeviceColumn {
@@ -131,7 +131,7 @@ impl Source {
         children: impl IntoIterator<Item = DeviceColumn>,
         rows: impl Fn(&[usize]) -> ArrayRef + 'static,
     ) -> Self {
-        let mut builder = device.column_builder(rows(&[0]).data_type().clone(), len);
+        let mut builder = device.column_builder(rows(&[0]).data_type(), len);
         if let Some(validity) = validity {
             builder = builder.validity(validity.generate::<u8>(device, len.div_ceil(8)));
         }

@@ -243,7 +243,7 @@ fn try_everything(
     judge("concat", device.concat(&[good, slice.clone(), column.clone()]));
     let joined = device.concat(&[column.clone(), slice]);
     judge("concat", joined.and_then(|joined| device.take(&joined, &indices)));
-    (0..).map_while(|child| column.child(child)).for_each(|child| judge("child", Ok(child)));
+    (0..).map_while(|child| column.sliced_child(child)).for_each(|child| judge("child", Ok(child)));
     if arrow_data::layout(column.data_type()).can_contain_null_mask {
         judge("with_validity", device.with_validity(column, &mask));
         let all = device.upload(&BooleanArray::from(vec![true; rows])).unwrap();

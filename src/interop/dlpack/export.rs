@@ -116,7 +116,7 @@ fn innermost(
             "a tensor has no nulls, and this column has {nulls}; use `fill_null`, or `filter` them out"
         )));
     }
-    match (column.layout(), column.child(0)) {
+    match (column.layout(), column.sliced_child(0)) {
         (Layout::FixedList(_, size), Some(items)) => {
             shape.push(size as i64);
             innermost(compute, items, shape)

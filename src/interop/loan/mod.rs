@@ -89,7 +89,7 @@ impl<'a, On: Borrower> Loan<'a, On> {
     /// | Union | `i8`: the type ids |
     /// | FixedSizeList | The values of all the rows' items |
     ///
-    /// Other columns have [children](DeviceColumn::child) to lend. Nothing is copied, except the
+    /// Other columns have [children](DeviceColumn::sliced_child) to lend. Nothing is copied, except the
     /// bits of a slice that does not start on a byte.
     pub fn values<T: ArrowNativeType>(&self, column: &DeviceColumn) -> Result<On::View<'_, T>> {
         self.compute.engine.check_owns(column)?;
