@@ -1,6 +1,7 @@
 //! Tools for testing code that uses a [`Device`](crate::Device), with or without a GPU.
 
 pub use crate::driver::strict::{Call, CopiesHeld, Fault, Resources, Strict};
+#[doc(hidden)]
 pub use crate::settings::Eagerness;
 
 use crate::{DeviceBuffer, Result};

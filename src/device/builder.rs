@@ -142,6 +142,7 @@ impl DeviceBuilder {
 
     /// Instead shrinks them so that buffers of 8 KiB are packed, on the host device too.
     #[cfg(feature = "testing")]
+    #[doc(hidden)]
     pub fn miniature_packing(self, eagerness: crate::testing::Eagerness) -> Self {
         Self { sizes: Some(Sizes::miniature_packing(eagerness)), ..self }
     }

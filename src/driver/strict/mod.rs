@@ -144,7 +144,8 @@ impl Strict {
         Self(Arc::new(Mutex::new(State { delay_seed: Some(seed), ..State::default() })))
     }
 
-    /// The calls of one kind since the last reset, failed ones included.
+    /// The calls of one kind since the last reset, failed ones included. How many a job takes may
+    /// change between releases.
     pub fn count(&self, call: Call) -> u64 {
         self.0.lock().counts.get(&call).copied().unwrap_or(0)
     }
@@ -155,11 +156,13 @@ impl Strict {
     }
 
     /// How often the current thread has blocked for the device's work since the last reset.
+    #[doc(hidden)]
     pub fn waits(&self) -> u64 {
         self.0.lock().waits.get(&thread::current().id()).copied().unwrap_or(0)
     }
 
     /// The calls of all kinds that the current thread has made since the last reset.
+    #[doc(hidden)]
     pub fn own_calls(&self) -> u64 {
         self.0.lock().own_calls.get(&thread::current().id()).copied().unwrap_or(0)
     }
@@ -173,11 +176,13 @@ impl Strict {
 
     /// Tells `observer` each copy's kind and length, in the order in which they are queued. It must
     /// call neither this wrapper nor its device.
+    #[doc(hidden)]
     pub fn on_copy(&self, observer: impl Fn(Call, usize) + Send + Sync + 'static) {
         self.0.lock().on_copy = Some(Box::new(observer));
     }
 
     /// The names of pinframe's kernels that were launched so far, in alphabetical order.
+    #[doc(hidden)]
     pub fn kernels(&self) -> Vec<String> {
         self.0.lock().kernels.iter().map(|name| name.to_string_lossy().into_owned()).collect()
     }
