@@ -1,12 +1,14 @@
 //! The command line's grammar.
 
+use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::builder::PossibleValuesParser;
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use pinframe::arrow_schema::DataType;
 use pinframe::{Device, DeviceBuilder, DeviceSelector};
 
@@ -18,6 +20,20 @@ pub(crate) struct Args {
     pub(crate) command: Command,
     #[command(flatten)]
     pub(crate) options: Options,
+}
+
+impl Args {
+    /// Parses the process's arguments, and exits on wrong usage.
+    pub(crate) fn read() -> Self {
+        let args = Self::parse();
+        if let Command::Load(load) = &args.command
+            && let Some(from) = load.type_cast_twice()
+        {
+            let message = format!("--cast and --cast-lossy name {from} more than once");
+            Self::command().error(ErrorKind::ArgumentConflict, message).exit();
+        }
+        args
+    }
 }
 
 #[derive(Subcommand)]
@@ -91,7 +107,7 @@ pub(crate) struct LoadArgs {
     /// Arrow IPC, Parquet, NumPy or HDF5 files, whose rows follow each other
     #[arg(value_name = "FILE", required = true)]
     pub(crate) files: Vec<PathBuf>,
-    /// The most device memory to use, such as 1GiB or 500MB [default: most of it]
+    /// The most device memory to use, such as 1GiB or 500MB [default: all of it]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub(crate) budget: Option<usize>,
     /// The HDF5 dataset, or a group of equally long ones [default: the only one]
@@ -115,6 +131,17 @@ pub(crate) struct LoadArgs {
     /// Download each batch into an Arrow IPC file, or a stream if OUT ends in .arrows
     #[arg(long, short, value_name = "OUT")]
     pub(crate) output: Option<PathBuf>,
+}
+
+impl LoadArgs {
+    fn type_cast_twice(&self) -> Option<&DataType> {
+        let mut seen = HashSet::new();
+        self.cast
+            .iter()
+            .chain(&self.cast_lossy)
+            .map(|(from, _)| from)
+            .find(|&from| !seen.insert(from))
+    }
 }
 
 #[derive(clap::Args)]

@@ -19,8 +19,6 @@ mod table;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use crate::args::{Args, Command};
 use crate::console::Failure;
 
@@ -28,7 +26,7 @@ use crate::console::Failure;
 static ALLOCATOR: contain::Allocator = contain::Allocator;
 
 fn main() -> ExitCode {
-    let Args { command, options } = Args::parse();
+    let Args { command, options } = Args::read();
     let outcome = match command {
         Command::Roundtrip(args) => roundtrip::run(&args, &options),
         Command::Load(args) => load::run(&args, &options),

@@ -113,7 +113,7 @@ impl Findings {
                 Memlock::Unlimited => json!("unlimited"),
                 Memlock::Bytes(bytes) => json!(bytes),
             }),
-            "total_memory": system.total_memory,
+            "host_memory": system.total_memory,
             "available_memory": system.available_memory,
             "cgroup_limit": self.cgroup_limit(),
             "memory_limit": settings.memory_limit,

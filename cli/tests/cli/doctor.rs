@@ -6,7 +6,7 @@ use crate::command::{Outcome, number, pinframe, ran_on_gpu};
 fn it_reports_the_settings_and_measures_the_ceilings() {
     let report = pinframe().args(["doctor", "--threads", "3"]).json();
     assert_eq!(report["threads"], 3);
-    let sizes = ["pinned_budget", "host_budget", "memory_limit", "total_memory"];
+    let sizes = ["pinned_budget", "host_budget", "memory_limit", "host_memory"];
     assert!(sizes.map(|key| number(&report[key])).is_sorted(), "{report}");
     assert!(number(&report["upload_ceiling_gb_per_s"]) > 0.0);
     assert!(number(&report["download_ceiling_gb_per_s"]) > 0.0);

@@ -12,6 +12,7 @@ fn wrong_usage_exits_with_2_and_names_the_mistake() {
         ("roundtrip", "<FILE>"),
         ("doctor --device tpu", "tpu"),
         ("doctor --threads 0", "--threads"),
+        ("load f --cast Int64=Int32 --cast-lossy Int64=Int8", "Int64 more than once"),
         ("bench tall-sideways", "tall-sideways"),
         ("bench --runs 0", "--runs"),
         ("bench --scale 0", "--scale"),
