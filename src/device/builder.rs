@@ -105,7 +105,7 @@ impl DeviceBuilder {
     }
 
     /// The most device memory that columns and scratch space may use. Past it, a call fails. The
-    /// default is all of the device's memory.
+    /// default is all of the device's memory, or with [`unified`](Self::unified) what is free of it.
     pub fn device_budget(self, bytes: usize) -> Self {
         Self { device_budget: Some(bytes), ..self }
     }

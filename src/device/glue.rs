@@ -76,6 +76,7 @@ impl Device {
     /// # Errors
     /// [`LossyCast`](crate::Error::LossyCast) where a number would be rounded or is out of range.
     /// NaN fits every float type, and what lies under a null does not count.
+    /// [`WrongType`](crate::Error::WrongType) for any other column, a fixed-size list too.
     pub fn cast<R: Resident>(&self, resident: &R, to: &DataType) -> Result<R> {
         observe!(self, "cast");
         self.compute.cast(&resident.to_table(), to, Exactness::Checked).map(R::from_table)

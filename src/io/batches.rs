@@ -35,8 +35,9 @@ enum Ahead {
     Failed(Error),
 }
 
-/// A dataset's batches on the device; see [`Device::load_batches`](crate::Device::load_batches). It
-/// ends after its first error. Dropping it blocks until the read that is under way returns.
+/// A dataset's batches on the device; see [`Device::load_batches`](crate::Device::load_batches). Its
+/// `next` blocks until a batch has landed, and it ends after its first error. Dropping it blocks until
+/// the read that is under way returns.
 #[must_use = "dropping it stops the load"]
 pub struct LoadBatches {
     ahead: Option<LeakedByChild<mpsc::Receiver<Ahead>>>,

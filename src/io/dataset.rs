@@ -134,7 +134,7 @@ impl Dataset {
     }
 
     /// Reads it into ordinary memory instead, as the file's own batches or parts of them. It decodes
-    /// ahead on a thread for each core, and ends after its first error.
+    /// ahead on a thread for each core, blocks in `next`, and ends after its first error.
     ///
     /// # Errors
     /// Each item can be an error of [`Loader::open`](crate::Loader::open), or [`Error::System`] without threads.

@@ -33,7 +33,8 @@ impl LoadOptions {
     }
 
     /// Turns each column of one integer or float type into another, on the device and batch by batch,
-    /// like [`Device::cast`](crate::Device::cast). So are the values of tensors and fixed-size lists.
+    /// checked like [`Device::cast`](crate::Device::cast). It also reaches the values of tensors and
+    /// fixed-size lists. Of several casts from one type, the last holds.
     pub fn cast(mut self, from: DataType, to: DataType) -> Self {
         self.casts.insert(0, (from, to, Exactness::Checked));
         self
@@ -45,14 +46,15 @@ impl LoadOptions {
         self
     }
 
-    /// About how large a batch is, before its casts. The default is an eighth of the device's memory
-    /// that is to be had at the start, and at most 64 MiB.
+    /// About how large a batch is, before its casts. By default, the batches that are read ahead and
+    /// six more fit the device's memory that is to be had at the start, casts included. That default
+    /// lies between 64 KiB and 64 MiB.
     pub fn batch_bytes(self, bytes: usize) -> Self {
         Self { batch_bytes: Some(bytes.max(1)), ..self }
     }
 
     /// How many batches are on the device or on their way before they are asked for. The default is 2,
-    /// and the least 1.
+    /// and the number is held between 1 and 1,024.
     pub fn prefetch(self, batches: usize) -> Self {
         Self { prefetch: batches.clamp(1, 1024), ..self }
     }
