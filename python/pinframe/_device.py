@@ -40,7 +40,7 @@ class Device:
         device_cache: The unused bytes that are kept on the device. By default 64 MiB.
         threads: Those that stage and pack. By default the CPU quota less an eighth, at most 14.
         packing: Whether narrow values may be packed in transit.
-        wait_for_memory: For how many seconds a call waits its turn when a budget is short.
+        memory_timeout: For how many seconds a call waits its turn when a budget is short.
     """
 
     __slots__ = ("_handle",)
@@ -55,7 +55,7 @@ class Device:
         device_cache: int | None = None,
         threads: int | None = None,
         packing: bool = True,
-        wait_for_memory: float = 0,
+        memory_timeout: float = 0,
     ) -> None:
         choices = {
             "device_budget": count("device_budget", device_budget),
@@ -64,7 +64,7 @@ class Device:
             "device_cache": count("device_cache", device_cache),
             "threads": count("threads", threads),
             "packing": bool(packing),
-            "wait_for_memory": float(wait_for_memory),
+            "memory_timeout": float(wait_for_memory),
         }
         self._handle = _native.Device(selector, choices)
 

@@ -12,7 +12,7 @@ from . import _native, _pandas
 from ._arguments import NumberType, count, number_type, warn
 from ._categories import stream_of
 from ._device import Device, resolve
-from ._errors import InputError
+from ._errors import InputError, WrongTypeError
 from ._resident import refuse_keywords
 from ._sources import refuse_polars_objects
 from ._table import Table
@@ -48,7 +48,7 @@ def load(
     rows: slice | range | None = None,
     dataset: str | None = None,
     block: Sequence[slice | range] | None = None,
-    cast: _Casts = None,
+    cast_types: _Casts = None,
     lossy: bool = False,
     device: Device | None = None,
 ) -> Table:
@@ -59,15 +59,15 @@ def load(
     Args:
         source: One or several files of Arrow IPC, Parquet, NumPy or HDF5, or anything with
             `__arrow_c_stream__`, such as pyarrow's reader of CSV.
-        columns: Only these, in this order.
+        columns: Only these, in this order. One that is a pandas index stays the index.
         rows: Only these, counted through all files, as far as there are any.
         dataset: The dataset or the group of an HDF5 file that has several.
         block: A range on each of an HDF5 dataset's first dimensions.
-        cast: Number types to change on the way, as in `{"float64": "float32"}`.
+        cast_types: Number types to change on the way, as in `{"float64": "float32"}`.
         lossy: As for `Column.cast`.
         device: By default, `default_device()`.
     """
-    target, casts = resolve(device), _casts(cast)
+    target, casts = resolve(device), _casts(cast_types)
     opened, labels = _open(source, columns, rows, dataset, block)
     native, cast_names = opened.load(target, _beside_index(casts, opened), lossy)
     return _labelled(_pandas.retyped(native, cast_names), labels.of_rest(0, native.num_rows()))
@@ -80,7 +80,7 @@ def load_batches(
     rows: slice | range | None = None,
     dataset: str | None = None,
     block: Sequence[slice | range] | None = None,
-    cast: _Casts = None,
+    cast_types: _Casts = None,
     lossy: bool = False,
     batch_bytes: int | None = None,
     prefetch: int = 2,
@@ -89,11 +89,11 @@ def load_batches(
     """Start `load` in batches, for a dataset of any size. It blocks to read the headers.
 
     Args:
-        batch_bytes: About how large a batch is. By default an eighth of the memory that the
-            device's budget has left, and at most 64 MiB.
+        batch_bytes: About how large a batch is. By default, the prefetched batches and six more
+            fit what the device's budget has left, and each has at most 64 MiB.
         prefetch: How many batches are on the device or on their way before they are asked for.
     """
-    target, casts = resolve(device), _casts(cast)
+    target, casts = resolve(device), _casts(cast_types)
     batch_bytes, prefetch = count("batch_bytes", batch_bytes), count("prefetch", prefetch)
     opened, labels = _open(source, columns, rows, dataset, block)
     native, cast_names = opened.load_batches(
@@ -108,7 +108,8 @@ def load_batches(
 class Batches:
     """An iterator of tables, from `load_batches`. The next ones load while you work on each.
 
-    It is read once: a second pass, or a second query of DuckDB, finds no rows.
+    Each step blocks until its table has landed. It is read once: a second pass, or a second query
+    of DuckDB, finds no rows.
     """
 
     __slots__ = ("_handle", "_labels", "_num_rows")
@@ -182,8 +183,10 @@ def _labelled(native: _native.Resident, labels: range) -> Table:
     return Table._of(_pandas.with_labels(native, labels[: native.num_rows()]))
 
 
-def _casts(cast: _Casts) -> list[tuple[object, object]]:
-    return [(number_type(old), number_type(new)) for old, new in (cast or {}).items()]
+def _casts(types: _Casts) -> list[tuple[object, object]]:
+    if not isinstance(types, Mapping | None):
+        raise WrongTypeError(f"cast_types maps number types to new ones, and is {types!r}")
+    return [(number_type(old), number_type(new)) for old, new in (types or {}).items()]
 
 
 def _beside_index(
@@ -193,6 +196,8 @@ def _beside_index(
 
 
 def _bounds(span: slice | range) -> tuple[int, int]:
+    if not isinstance(span, slice | range):
+        raise WrongTypeError(f"expected a slice or a range, and not {span!r}")
     start, stop = span.start or 0, sys.maxsize if span.stop is None else span.stop
     if span.step not in (None, 1) or start < 0 or stop < 0:
         raise InputError(f"{span} must count from the start, and have no step")

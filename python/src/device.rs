@@ -50,7 +50,7 @@ struct Choices {
     device_cache: Option<usize>,
     threads: Option<usize>,
     packing: bool,
-    wait_for_memory: f64,
+    memory_timeout: f64,
 }
 
 #[derive(IntoPyObject)]
@@ -89,12 +89,12 @@ impl Device {
         for (value, set) in settings {
             builder = value.into_iter().fold(builder, set);
         }
-        let when_short = match Duration::try_from_secs_f64(choices.wait_for_memory) {
+        let when_short = match Duration::try_from_secs_f64(choices.memory_timeout) {
             Ok(Duration::ZERO) => WhenShort::Fail,
             Ok(patience) => WhenShort::WaitFor(patience),
             Err(_) => {
                 return Err(Failure::Input(
-                    "wait_for_memory must be finite, and not negative".into(),
+                    "memory_timeout must be finite, and not negative".into(),
                 ));
             }
         };

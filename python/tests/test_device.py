@@ -32,7 +32,7 @@ def test_a_budget_raises_memory_error_and_loses_nothing():
 
 
 def test_a_call_that_waits_for_memory_lets_other_threads_free_it(eventually):
-    device = pinframe.Device(device_budget=6 * MIB, wait_for_memory=60)
+    device = pinframe.Device(device_budget=6 * MIB, memory_timeout=60)
     first = pinframe.upload(mebibytes(4), device=device)
     with ThreadPoolExecutor() as pool:
         second = pool.submit(pinframe.upload, mebibytes(4), device=device)
@@ -105,7 +105,7 @@ def test_a_device_that_cannot_be_opened_says_why():
     for options in (
         {"selector": "tpu"},
         {"threads": 0},
-        {"wait_for_memory": -1},
+        {"memory_timeout": -1},
         {"host_budget": -1},
     ):
         with pytest.raises(pinframe.InputError):

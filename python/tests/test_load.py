@@ -20,7 +20,7 @@ def flights(root):
 
 def test_columns_and_rows_are_chosen_and_cast(flights):
     names = ["tailnum", "dep_delay"]
-    table = pinframe.load(flights, columns=names, rows=slice(7, 900), cast={"int64": np.int16})
+    table = pinframe.load(flights, columns=names, rows=slice(7, 900), cast_types={"int64": np.int16})
     assert table["dep_delay"].dtype == "int16"
     assert table.to_arrow().to_pylist() == pq.read_table(flights, columns=names)[7:900].to_pylist()
 
@@ -51,7 +51,7 @@ def test_pandas_files_come_back_as_frames(tmp_path):
     frame = pd.DataFrame({"x": pd.array([1, 2], "Int64")}, pd.Index(["a", "b"], name="key"))
     frame.to_parquet(tmp_path / "a.parquet")
     pd.testing.assert_frame_equal(pinframe.load(tmp_path / "a.parquet").to_pandas(), frame)
-    cast = pinframe.load(tmp_path / "a.parquet", cast={"int64": "float32"})
+    cast = pinframe.load(tmp_path / "a.parquet", cast_types={"int64": "float32"})
     pd.testing.assert_frame_equal(cast.to_pandas(), frame.astype("f4"))
 
 
@@ -165,7 +165,7 @@ def test_a_cast_leaves_the_other_dtypes_alone():
     frame = pd.DataFrame({"x": 0.5, "n": [1, 2], "b": [True, None], "s": ["a", None]})
     frame = frame.astype({"n": "Int64", "b": "boolean", "s": "string"})
     cast = {"float64": "float32"}
-    for table in (pinframe.load(frame, cast=cast), next(pinframe.load_batches(frame, cast=cast))):
+    for table in (pinframe.load(frame, cast_types=cast), next(pinframe.load_batches(frame, cast_types=cast))):
         pd.testing.assert_frame_equal(table.to_pandas(), frame.astype({"x": "float32"}))
 
 
@@ -204,7 +204,7 @@ def test_a_cast_passes_over_the_index(tmp_path, levels, lossy):
     columns = {"t": [1700000000.25, 1700000001.5], "n": [0.5, 1.0], "x": [0.5, 1.5]}
     frame = pd.DataFrame(columns).set_index(levels)
     frame.to_parquet(path := tmp_path / "x.parquet")
-    choices = {"cast": {"float64": "float32"}, "lossy": lossy}
+    choices = {"cast_types": {"float64": "float32"}, "lossy": lossy}
     for it in (frame, path):
         for table in (pinframe.load(it, **choices), next(pinframe.load_batches(it, **choices))):
             pd.testing.assert_frame_equal(
