@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import threading
 from typing import Any
 
 from . import _pandas
@@ -10,6 +11,8 @@ from ._arguments import FillValue, NumberType, fill_value, needed, number_type, 
 from ._errors import TensorError, WrongTypeError
 from ._resident import Resident
 from ._tensor import Tensor, place_of
+
+_interfacing = threading.RLock()
 
 
 class Column(Resident):
@@ -19,6 +22,7 @@ class Column(Resident):
     """
 
     __slots__ = ("_interfaced",)
+    _interfaced: Tensor
     _IS_COLUMN = True
 
     @property
@@ -126,9 +130,12 @@ class Column(Resident):
         # A consumer keeps only this object alive, and the tensor may be a copy.
         if not hasattr(self, "_interfaced"):
             try:
-                self._interfaced = self.tensor()
+                tensor = self.tensor()
             except TensorError as error:
                 raise AttributeError(str(error)) from error
+            # Another thread may have handed out the address of its own copy meanwhile.
+            with _interfacing:
+                self._interfaced = getattr(self, "_interfaced", tensor)
         return self._interfaced.__cuda_array_interface__
 
     def __repr__(self) -> str:

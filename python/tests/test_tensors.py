@@ -189,3 +189,23 @@ def test_our_own_tensor_is_a_column_of_its_device(host):
     assert (rows.device, rows.to_arrow().to_pylist()) == (host, [[1, 3], [2, 4]])
     with pytest.raises(pinframe.InputError, match="order='F'"):
         pinframe.upload(table.matrix("int8", order="F"))
+
+
+def test_readers_that_overlap_get_the_one_copy_that_the_column_keeps(host, monkeypatch):
+    column = pinframe.upload([1.5, None], device=host)
+    make_tensor, addresses = pinframe.Column.tensor, []
+
+    def read():
+        addresses.append(column.__cuda_array_interface__["data"][0])
+
+    def let_another_reader_pass(column):
+        own = make_tensor(column)
+        monkeypatch.setattr(pinframe.Column, "tensor", make_tensor)
+        read()
+        return own
+
+    monkeypatch.setattr(pinframe.Device, "is_gpu", True)
+    monkeypatch.setattr(pinframe.Column, "tensor", let_another_reader_pass)
+    read()
+    read()
+    assert addresses == addresses[:1] * 3
