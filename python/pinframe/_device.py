@@ -64,7 +64,7 @@ class Device:
             "device_cache": count("device_cache", device_cache),
             "threads": count("threads", threads),
             "packing": bool(packing),
-            "memory_timeout": float(wait_for_memory),
+            "memory_timeout": float(memory_timeout),
         }
         self._handle = _native.Device(selector, choices)
 

@@ -20,7 +20,9 @@ def flights(root):
 
 def test_columns_and_rows_are_chosen_and_cast(flights):
     names = ["tailnum", "dep_delay"]
-    table = pinframe.load(flights, columns=names, rows=slice(7, 900), cast_types={"int64": np.int16})
+    table = pinframe.load(
+        flights, columns=names, rows=slice(7, 900), cast_types={"int64": np.int16}
+    )
     assert table["dep_delay"].dtype == "int16"
     assert table.to_arrow().to_pylist() == pq.read_table(flights, columns=names)[7:900].to_pylist()
 
@@ -96,6 +98,9 @@ def test_bad_files_are_named(tmp_path, flights):
         pinframe.load(flights, columns=["nope"])
     with pytest.raises(pinframe.InputError, match="from the start"):
         pinframe.load(flights, rows=slice(-5, None))
+    for mistake, words in (({"rows": (0, 2)}, "a slice"), ({"cast_types": "int8"}, "maps")):
+        with pytest.raises(pinframe.WrongTypeError, match=words):
+            pinframe.load(flights, **mistake)
 
 
 def test_a_stream_without_its_end_warns(tmp_path):
@@ -132,7 +137,7 @@ def test_a_frame_keeps_its_range_and_its_casts_on_every_way(only):
         return pinframe.upload(only("__arrow_c_device_stream__", batches))
 
     frame = pd.DataFrame({"x": pd.array(range(10), "Int64")}, range(100, 120, 2))
-    choices = {"rows": slice(2, 5), "cast": {"int64": "float32"}}
+    choices = {"rows": slice(2, 5), "cast_types": {"int64": "float32"}}
     whole, first = pinframe.load(frame, **choices), next(pinframe.load_batches(frame, **choices))
     takers = (pinframe.upload, pinframe.load, pa.table, through_the_device_capsule)
     for table in (whole, first, *(it(pinframe.load_batches(frame, **choices)) for it in takers)):
@@ -165,7 +170,10 @@ def test_a_cast_leaves_the_other_dtypes_alone():
     frame = pd.DataFrame({"x": 0.5, "n": [1, 2], "b": [True, None], "s": ["a", None]})
     frame = frame.astype({"n": "Int64", "b": "boolean", "s": "string"})
     cast = {"float64": "float32"}
-    for table in (pinframe.load(frame, cast_types=cast), next(pinframe.load_batches(frame, cast_types=cast))):
+    for table in (
+        pinframe.load(frame, cast_types=cast),
+        next(pinframe.load_batches(frame, cast_types=cast)),
+    ):
         pd.testing.assert_frame_equal(table.to_pandas(), frame.astype({"x": "float32"}))
 
 
