@@ -83,10 +83,15 @@ def test_labels_come_back_and_take_a_new_one(labels):
     assert table.rename({table.column_names[0]: "new"}).to_pandas()["new"].tolist() == [1, 0]
 
 
-def test_empty_frames_and_attrs_come_back():
-    frame = pd.DataFrame({"x": [1], "y": pd.array([1], "Int8")})
+def test_attrs_come_back():
+    pytest.importorskip("pyarrow", minversion="22")
+    frame = pd.DataFrame({"x": [1]})
     frame.attrs["unit"] = "m"
     assert through(frame).attrs == {"unit": "m"}
+
+
+def test_empty_frames_come_back():
+    frame = pd.DataFrame({"x": [1], "y": pd.array([1], "Int8")})
     assert_frame_equal(through(frame[:0]), frame[:0])
     assert through(frame.set_axis(["a"])[[]]).index.tolist() == ["a"]
     assert through(frame[[]]).shape == (1, 0)
@@ -297,8 +302,9 @@ def test_a_level_that_was_replaced_by_lists_costs_no_data():
         assert [list(it) for it in table.to_pandas().k] == [[1], [2]]
 
 
-@pytest.mark.parametrize("dtype", ["Int64", "int64[pyarrow]"])
-def test_an_index_of_a_range_and_a_stored_level_is_exact(dtype):
+@pytest.mark.parametrize(("dtype", "since"), [("Int64", "18"), ("int64[pyarrow]", "23")])
+def test_an_index_of_a_range_and_a_stored_level_is_exact(dtype, since):
+    pytest.importorskip("pyarrow", minversion=since)
     frame = pd.DataFrame({"k": pd.array([2**53 + 1, None, 9], dtype), "x": [1.0, 2, 3]})
     appended = frame.set_index("k", append=True)
     for mixed in (appended, appended.swaplevel()):

@@ -144,6 +144,7 @@ def test_a_producer_of_only_the_older_struct_is_read(host):
 
 
 def test_copy_is_obeyed(host):
+    pytest.importorskip("numpy", minversion="2.1")
     column = pinframe.upload([1, 2], device=host)
     copy = np.from_dlpack(column, copy=True)
     copy[0] = 9
@@ -155,6 +156,7 @@ def test_copy_is_obeyed(host):
 
 
 def test_a_consumer_may_ask_for_the_cpu_and_no_other_device():
+    pytest.importorskip("numpy", minversion="2.1")
     column = pinframe.upload([1, 2])
     assert np.from_dlpack(column, device="cpu").tolist() == [1, 2]
     for refused in ({"dl_device": (2, 99)}, {"stream": 0}, {"stream": -2}):
