@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import datetime
+import decimal
 import importlib
 import inspect
 import itertools
@@ -13,6 +16,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 from ._errors import InputError
 
 _Count = TypeVar("_Count", int, "int | None")
+_UNITLESS = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal)
 
 
 class ArrowType(Protocol):
@@ -69,6 +73,21 @@ def fill_value(given: FillValue) -> object:
         return int(given)
     pyarrow = needed("pyarrow")
     return pyarrow.repeat(given if isinstance(given, pyarrow.Scalar) else pyarrow.scalar(given), 1)
+
+
+def scalar_for(column: ArrowType, given: FillValue) -> FillValue:
+    """A time or a decimal in the column's own unit or scale, since Python's has none."""
+    if not isinstance(given, _UNITLESS):
+        return given
+    pyarrow = needed("pyarrow")
+    own_type = pyarrow.field(column).type
+    # A dictionary's or a run's values.
+    own_type = getattr(own_type, "value_type", own_type)
+    with contextlib.suppress(pyarrow.ArrowException, TypeError, ValueError, OverflowError):
+        scalar = pyarrow.scalar(given, own_type)
+        if scalar.as_py() == given:
+            return scalar
+    raise InputError(f"the fill value {given!r} does not fit {own_type} exactly")
 
 
 def size_in_words(size: int) -> str:

@@ -7,7 +7,15 @@ import threading
 from typing import Any
 
 from . import _pandas
-from ._arguments import FillValue, NumberType, fill_value, needed, number_type, size_in_words
+from ._arguments import (
+    FillValue,
+    NumberType,
+    fill_value,
+    needed,
+    number_type,
+    scalar_for,
+    size_in_words,
+)
 from ._errors import TensorError, WrongTypeError
 from ._resident import Resident
 from ._tensor import Tensor, place_of
@@ -34,13 +42,13 @@ class Column(Resident):
     def dtype(self) -> str:
         """NumPy's name for a number or a Boolean. Other types are described in words.
 
-        `pyarrow.field(column)` gives the exact type.
+        Those words may change between releases, so compare `pyarrow.field(column).type` instead.
         """
         return self._handle.types()[0]
 
     @property
     def null_count(self) -> int:
-        """It blocks where they must first be counted."""
+        """How many rows are null. It blocks where they must first be counted."""
         return self._handle.null_count()
 
     def __getitem__(self, rows: slice) -> Column:
@@ -49,25 +57,26 @@ class Column(Resident):
         return self._sliced(rows)
 
     def is_valid(self) -> Column:
-        """New Booleans that are false at each null, for `filter`."""
+        """New Booleans that are false at each null, for `filter`. Joining chunks may block."""
         return self._of(self._handle.is_valid())
 
     def cast(self, dtype: NumberType, *, lossy: bool = False) -> Column:
         """Copy integers or floats into another such type. It blocks to check that no value changes.
 
         With `lossy`, integers wrap, floats round, and a float becomes an integer by truncating and
-        saturating, with NaN as zero.
+        saturating, with NaN as zero. A column that has the type already is shared.
         """
         return self._of(_pandas.retyped(self._handle.cast(number_type(dtype), lossy)))
 
     def fill_null(self, value: FillValue) -> Column:
         """A copy with a value in place of nulls, or the same memory if it has none. It blocks."""
-        return self._of(self._handle.fill_null(fill_value(value)))
+        return self._of(self._handle.fill_null(fill_value(scalar_for(self, value))))
 
     def tensor(self, *, fill: FillValue = None) -> Tensor:
         """Its numbers as a tensor, with a dimension more for each level of fixed-size lists.
 
-        It copies only to replace nulls, to join chunks, or to turn Booleans into bytes.
+        It copies only to replace nulls, to join chunks, or to turn Booleans into bytes. It blocks
+        only to count or replace nulls.
 
         Args:
             fill: What stands for a null. For floats the default is NaN, which is what pandas had
@@ -116,7 +125,7 @@ class Column(Resident):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        """That of `tensor()`."""
+        """That of `tensor()`, which may copy and block."""
         tensor = self._tensor(None, may_copy=copy is not False)
         return tensor.__dlpack__(
             stream=stream, max_version=max_version, dl_device=dl_device, copy=copy

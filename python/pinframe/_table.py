@@ -7,7 +7,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, overload
 
 from . import _pandas
-from ._arguments import FillValue, NumberType, fill_value, needed, number_type, size_in_words
+from ._arguments import (
+    FillValue,
+    NumberType,
+    fill_value,
+    needed,
+    number_type,
+    scalar_for,
+    size_in_words,
+)
 from ._column import Column
 from ._errors import InputError, NoSuchColumnError, WrongTypeError
 from ._resident import Resident, refuse_keywords
@@ -31,6 +39,11 @@ class Table(Resident):
     def column_names(self) -> list[str]:
         """In their order."""
         return self._handle.names()
+
+    @property
+    def num_rows(self) -> int:
+        """The same as its `len`."""
+        return len(self)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -126,7 +139,8 @@ class Table(Resident):
                 sorted(group, key=types.__getitem__), types.__getitem__
             ):
                 positions = list(alike)
-                filled = native.project(positions).fill_null(fill_value(fill))
+                scalar = scalar_for(Column._of(native.project(positions[:1])), fill)
+                filled = native.project(positions).fill_null(fill_value(scalar))
                 native = native.replace(positions, filled)
         return self._of(native)
 

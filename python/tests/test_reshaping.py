@@ -1,8 +1,10 @@
 """Tables and columns change on the device as pyarrow changes them."""
 
 import datetime
+from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -80,6 +82,33 @@ def test_nulls_are_filled(table, flights):
     for value in (day, b"x", True, 2.5):
         filled = pinframe.upload(pa.nulls(1, pa.scalar(value).type)).fill_null(value)
         assert filled.to_arrow().to_pylist() == [value]
+
+
+NOON = datetime.datetime(2013, 1, 1, 12)
+JUST_PAST_NOON = pd.Timestamp(NOON) + pd.Timedelta(1, "ns")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fits", "misfit"),
+    [
+        (pa.timestamp("s"), NOON, NOON.replace(microsecond=1)),
+        (pa.timestamp("us"), pd.Timestamp(NOON), JUST_PAST_NOON),
+        (pa.timestamp("ns"), JUST_PAST_NOON, pd.NaT),
+        (pa.timestamp("ms", "Asia/Tokyo"), NOON.replace(tzinfo=datetime.timezone.utc), NOON),
+        (pa.date64(), NOON.date(), NOON),
+        (pa.time32("s"), NOON.time(), datetime.time(microsecond=1)),
+        (pa.duration("s"), datetime.timedelta(1), datetime.timedelta(milliseconds=1)),
+        (pa.decimal128(5, 2), Decimal("1.5"), Decimal("1.555")),
+        (pa.dictionary(pa.int8(), pa.timestamp("s")), NOON, Decimal(1)),
+    ],
+    ids=str,
+)
+def test_a_time_or_a_decimal_fills_any_unit_that_it_fits_exactly(dtype, fits, misfit):
+    table = pinframe.upload(pa.table({"x": pa.nulls(1, dtype)}))
+    for filled in (table.fill_null(fits)["x"], table["x"].fill_null(fits)):
+        assert (filled.to_arrow().type, filled.to_arrow().to_pylist()) == (dtype, [fits])
+    with pytest.raises(pinframe.InputError, match="exactly"):
+        table["x"].fill_null(misfit)
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
