@@ -73,7 +73,10 @@ class Resident:
         return self._handle.num_rows()
 
     def slice(self, offset: int, length: int | None = None) -> Self:
-        """Some rows, by default up to the end. It copies nothing, and keeps all memory alive."""
+        """Some rows, by default up to the end. It copies nothing, and keeps all memory alive.
+
+        Rows past the end are an error, whereas `[start:stop]` leaves them out.
+        """
         offset, rows = operator.index(offset), len(self)
         length = rows - offset if length is None else operator.index(length)
         if not 0 <= offset <= offset + length <= rows:
@@ -98,13 +101,16 @@ class Resident:
     def filter(self, mask: Any) -> Self:
         """Copy the rows where Booleans are true, from any source of a column.
 
-        It blocks until they are counted.
+        It blocks until they are counted. A chunk that keeps every row is shared.
         """
         native = self._handle.filter(column_on(self._handle.device, mask, if_empty="bool"))
         return self._of(_pandas.without_range(native))
 
     def contiguous(self) -> Self:
-        """Copy chunks into one, or a slice into memory of its own. It may block."""
+        """Copy chunks into one, or a slice into memory of its own. It may block.
+
+        A column that is whole and in one piece is shared; `copy_to` always copies.
+        """
         return self._of(self._handle.contiguous())
 
     def for_cudf(self) -> Self:

@@ -28,7 +28,8 @@ def device_of(data: object) -> _native.Device | None:
 
 def check_device(device: _native.Device, data: object) -> None:
     if device_of(data) not in (None, device):
-        raise InputError(f"the {type(data).__name__} belongs to another Device; use `copy_to`")
+        remedy = "; use `copy_to`" if hasattr(data, "copy_to") else ""
+        raise InputError(f"the {type(data).__name__} belongs to another Device{remedy}")
 
 
 def column_on(device: _native.Device, data: Any, *, if_empty: str = "int64") -> _native.Resident:
@@ -48,7 +49,7 @@ def bring(device: _native.Device, data: Any, *, merge: bool) -> Imported:
         check_device(device, data)
         match data._handle:
             case _native.Resident():
-                return data._handle, kind._IS_COLUMN
+                return _merged(data._handle) if merge else data._handle, kind._IS_COLUMN
             case _native.Stream():
                 return data._collect(importer), False
             case _native.Tensor() if not data._handle.is_row_major():
@@ -70,6 +71,14 @@ def bring(device: _native.Device, data: Any, *, merge: bool) -> Imported:
     raise WrongTypeError(
         f"a {kind.__module__}.{kind.__qualname__} has no Arrow capsule and is no tensor or list"
     )
+
+
+def _merged(native: _native.Resident) -> _native.Resident:
+    """Chunks stay apart where their type cannot hold them all."""
+    try:
+        return native.contiguous() if native.num_chunks() > 1 else native
+    except InputError:
+        return native
 
 
 def refuse_polars_objects(data: object) -> None:

@@ -76,7 +76,10 @@ class SparseMatrix:
         return kind(tuple(parts), shape=self.shape, copy=False)
 
     def to_cupy(self) -> Any:
-        """A `csr_matrix` or `csc_matrix` of the same memory, or a copy if CuPy narrows indices."""
+        """A `csr_matrix` or `csc_matrix` of the same memory, or a copy if CuPy narrows indices.
+
+        Multiply with `@`: on these `*` is the matrix product, and on `to_scipy`'s it is not.
+        """
         if not self.device.is_gpu:
             raise TensorError("CuPy cannot read the host device")
         cupy = needed("cupy")

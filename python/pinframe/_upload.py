@@ -33,7 +33,7 @@ def upload(
     Args:
         data: Anything with an Arrow capsule, a tensor, a list, or a sparse matrix. A frame, a
             table or a reader gives a `Table`, and a series or an array a `Column`.
-        device: By default that of data which has one, else `default_device()`.
+        device: By default that of pinframe's own objects, and else `default_device()`.
         merge: Whether chunks land in one piece, so that a column is one tensor. Where their type
             cannot hold them all, as with over 2 GiB of plain strings, they stay apart.
     """

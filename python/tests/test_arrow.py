@@ -72,11 +72,14 @@ def test_real_flights_come_back(root):
 
 def test_chunks_merge_unless_asked_not_to(only):
     source = pa.concat_tables([every_type()[:2], every_type()[:0], every_type()[2:]])
+    rows = every_type().to_pylist()  # pyarrow 18 misreads a slice of a sparse union.
     merged, apart = pinframe.upload(source), pinframe.upload(source, merge=False)
     assert merged.num_chunks == 1 < apart.num_chunks
-    for table in (merged, apart, apart.contiguous()):
-        assert table.to_arrow().to_pylist() == source.to_pylist()
-    assert pa.record_batch(only("__arrow_c_array__", apart)).to_pylist() == source.to_pylist()
+    assert merged.num_rows == apart.num_rows == source.num_rows
+    assert pinframe.upload(apart).num_chunks == 1 < pinframe.upload(apart, merge=False).num_chunks
+    for table in (merged, apart, apart.contiguous(), pinframe.upload(apart)):
+        assert table.to_arrow().to_pylist() == rows
+    assert pa.record_batch(only("__arrow_c_array__", apart)).to_pylist() == rows
 
 
 def test_chunks_that_cannot_merge_stay_apart():
@@ -86,7 +89,7 @@ def test_chunks_that_cannot_merge_stay_apart():
 
     source = pa.chunked_array([chunk(0), chunk(100)])
     column = pinframe.upload(source)
-    assert column.num_chunks == 2
+    assert column.num_chunks == pinframe.upload(column).num_chunks == 2
     assert column.to_arrow().equals(source)
 
 

@@ -1,5 +1,6 @@
 """Real PySpark with two executor processes, on the host device. It needs Java."""
 
+import functools
 import os
 import shutil
 import sys
@@ -63,6 +64,23 @@ def test_every_row_is_mapped(spark):
         ).count()
         == 0
     )
+
+
+def test_the_manuals_example_takes_the_flights(spark, root):
+    def add_speed_with_numpy(table):
+        import numpy as np
+
+        speed = np.from_dlpack(table["distance"]) / np.from_dlpack(table["air_time"]) * 60
+        return table.with_column("speed", speed)
+
+    example = {}
+    manual = (root / "docs/python.md").read_text()
+    exec(manual.partition("## Spark\n\n```python")[2].partition("```")[0], example)
+    example["add_speed"] = add_speed_with_numpy
+    example["map_in_arrow"] = functools.partial(map_in_arrow, selector="host")
+    flights = spark.createDataFrame([(600, 120), (600, None)], "distance long, air_time long")
+    speeds = sorted(str(row.speed) for row in example["with_speed"](flights).collect())
+    assert speeds == ["300.0", "nan"]
 
 
 def test_batches_merge_and_each_worker_has_one_device_with_its_share(spark):
