@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import datetime
-import decimal
 import importlib
 import inspect
 import itertools
@@ -16,7 +13,6 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 from ._errors import InputError
 
 _Count = TypeVar("_Count", int, "int | None")
-_UNITLESS = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal)
 
 
 class ArrowType(Protocol):
@@ -25,9 +21,6 @@ class ArrowType(Protocol):
 
 # One of NumPy's names, such as "float32", a dtype of NumPy or PyTorch, or an Arrow type.
 NumberType: TypeAlias = "str | type | ArrowType | Any"
-
-# A bool, int, float, str or bytes, a scalar of NumPy or pyarrow, or what pyarrow makes one of.
-FillValue: TypeAlias = Any
 
 
 def needed(module: str) -> Any:
@@ -61,33 +54,6 @@ def number_type(given: NumberType) -> str | ArrowType:
     # Classes such as numpy.float32 have a name, and dtypes print as one: torch.float32, Float32.
     name = given.__name__ if isinstance(given, type) else str(given).rpartition(".")[2]
     return {"int": "int64", "float": "float64"}.get(name, name.lower())
-
-
-def fill_value(given: FillValue) -> object:
-    """A plain value, or an Arrow array of one row."""
-    if given is None or isinstance(given, bool | int | float | str | bytes):
-        return given
-    if getattr(getattr(given, "dtype", None), "kind", "m") in "biuf":
-        return given.item()
-    if isinstance(given, numbers.Integral):
-        return int(given)
-    pyarrow = needed("pyarrow")
-    return pyarrow.repeat(given if isinstance(given, pyarrow.Scalar) else pyarrow.scalar(given), 1)
-
-
-def scalar_for(column: ArrowType, given: FillValue) -> FillValue:
-    """A time or a decimal in the column's own unit or scale, since Python's has none."""
-    if not isinstance(given, _UNITLESS):
-        return given
-    pyarrow = needed("pyarrow")
-    own_type = pyarrow.field(column).type
-    # A dictionary's or a run's values.
-    own_type = getattr(own_type, "value_type", own_type)
-    with contextlib.suppress(pyarrow.ArrowException, TypeError, ValueError, OverflowError):
-        scalar = pyarrow.scalar(given, own_type)
-        if scalar.as_py() == given:
-            return scalar
-    raise InputError(f"the fill value {given!r} does not fit {own_type} exactly")
 
 
 def size_in_words(size: int) -> str:

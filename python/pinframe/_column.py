@@ -7,18 +7,11 @@ import threading
 from typing import Any
 
 from . import _pandas
-from ._arguments import (
-    FillValue,
-    NumberType,
-    fill_value,
-    needed,
-    number_type,
-    scalar_for,
-    size_in_words,
-)
+from ._arguments import NumberType, needed, number_type, size_in_words
 from ._errors import TensorError, WrongTypeError
 from ._resident import Resident
 from ._tensor import Tensor, place_of
+from ._values import FillValue, fill_value_for
 
 _interfacing = threading.RLock()
 
@@ -70,7 +63,7 @@ class Column(Resident):
 
     def fill_null(self, value: FillValue) -> Column:
         """A copy with a value in place of nulls, or the same memory if it has none. It blocks."""
-        return self._of(self._handle.fill_null(fill_value(scalar_for(self, value))))
+        return self._of(self._handle.fill_null(fill_value_for(self, value)))
 
     def tensor(self, *, fill: FillValue = None) -> Tensor:
         """Its numbers as a tensor, with a dimension more for each level of fixed-size lists.
@@ -85,7 +78,7 @@ class Column(Resident):
         return self._tensor(fill, may_copy=True)
 
     def _tensor(self, fill: FillValue, *, may_copy: bool) -> Tensor:
-        tensor = self._handle.tensor(fill_value(fill), may_copy)
+        tensor = self._handle.tensor(fill_value_for(self, fill), may_copy)
         extension, parameters = self._handle.extension()
         if extension == "arrow.fixed_shape_tensor":
             described = json.loads(parameters or "{}")

@@ -11,6 +11,7 @@ from ._arguments import needed
 from ._categories import stream_of
 from ._errors import InputError, WrongTypeError
 from ._tensor import DLPACK_CPU, TYPE_STRINGS, place_of
+from ._values import arrow_array
 
 ARROW_CPU = 1
 DLPACK_PINNED = 3
@@ -185,10 +186,6 @@ def _of_values(importer: _native.Importer, values: Any) -> _native.Resident:
 
 
 def _by_pyarrow(importer: _native.Importer, values: Any) -> _native.Resident:
-    pyarrow = needed("pyarrow")
-    try:
-        converted = pyarrow.array(values)
-    except (pyarrow.ArrowInvalid, pyarrow.ArrowTypeError, NotImplementedError) as error:
-        raise WrongTypeError(f"the values are no Arrow column: {error}") from error
+    pyarrow, converted = needed("pyarrow"), arrow_array(values)
     chunks = converted if hasattr(converted, "chunks") else pyarrow.chunked_array([converted])
     return importer.host_stream(chunks.__arrow_c_stream__(), True)[0]

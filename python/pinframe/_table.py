@@ -7,20 +7,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, overload
 
 from . import _pandas
-from ._arguments import (
-    FillValue,
-    NumberType,
-    fill_value,
-    needed,
-    number_type,
-    scalar_for,
-    size_in_words,
-)
+from ._arguments import NumberType, needed, number_type, size_in_words
 from ._column import Column
 from ._errors import InputError, NoSuchColumnError, WrongTypeError
 from ._resident import Resident, refuse_keywords
 from ._sources import column_on
 from ._tensor import Tensor
+from ._values import FillValue, fill_value, fill_value_for
 
 SHOWN_COLUMNS = 20
 
@@ -132,16 +125,20 @@ class Table(Resident):
         return self._of(_pandas.retyped(native, changed))
 
     def fill_null(self, value: FillValue | Mapping[str, FillValue]) -> Table:
-        """`Column.fill_null` of each column but a pandas index, or of those a mapping names."""
+        """`Column.fill_null` of the columns that a mapping names, or of all that may have nulls.
+
+        A pandas index is not among the latter.
+        """
         native, types = self._handle, self._handle.types()
         for fill, group in self._groups(value):
+            # A lone column's value must suit it, whether or not there are nulls today.
+            chosen = group if len(group) == 1 else native.that_may_have_nulls(group)
             for _, alike in itertools.groupby(
-                sorted(group, key=types.__getitem__), types.__getitem__
+                sorted(chosen, key=types.__getitem__), types.__getitem__
             ):
                 positions = list(alike)
-                scalar = scalar_for(Column._of(native.project(positions[:1])), fill)
-                filled = native.project(positions).fill_null(fill_value(scalar))
-                native = native.replace(positions, filled)
+                own_fill = fill_value_for(Column._of(native.project(positions[:1])), fill)
+                native = native.replace(positions, native.project(positions).fill_null(own_fill))
         return self._of(native)
 
     def matrix(

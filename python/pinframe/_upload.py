@@ -28,7 +28,8 @@ def upload(
 ) -> Table | Column | SparseMatrix:
     """Copy data to a device, and block until it is there.
 
-    What is on the GPU already is shared and kept alive, so do not write to it afterwards.
+    What is on the GPU already is shared and kept alive, unless its chunks are merged. So do not
+    write to it afterwards.
 
     Args:
         data: Anything with an Arrow capsule, a tensor, a list, or a sparse matrix. A frame, a

@@ -130,6 +130,13 @@ impl Resident {
         Ok(py.detach(|| chunks.map(|chunk| self.device.null_count(chunk)).sum::<Result<_>>())?)
     }
 
+    fn that_may_have_nulls(&self, mut positions: Vec<usize>) -> Vec<usize> {
+        let batches = self.table.batches();
+        positions
+            .retain(|&at| batches.iter().any(|it| bindings::may_have_nulls(&it.columns()[at])));
+        positions
+    }
+
     fn project(&self, positions: Vec<usize>) -> Outcome<Self> {
         Ok(Self::new(&self.device, self.table.project(&positions)?))
     }

@@ -1,7 +1,9 @@
 """Tables and columns change on the device as pyarrow changes them."""
 
 import datetime
+import itertools
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -100,6 +102,7 @@ JUST_PAST_NOON = pd.Timestamp(NOON) + pd.Timedelta(1, "ns")
         (pa.duration("s"), datetime.timedelta(1), datetime.timedelta(milliseconds=1)),
         (pa.decimal128(5, 2), Decimal("1.5"), Decimal("1.555")),
         (pa.dictionary(pa.int8(), pa.timestamp("s")), NOON, Decimal(1)),
+        (pa.opaque(pa.timestamp("s"), "moment", "test"), NOON, JUST_PAST_NOON),
     ],
     ids=str,
 )
@@ -107,8 +110,46 @@ def test_a_time_or_a_decimal_fills_any_unit_that_it_fits_exactly(dtype, fits, mi
     table = pinframe.upload(pa.table({"x": pa.nulls(1, dtype)}))
     for filled in (table.fill_null(fits)["x"], table["x"].fill_null(fits)):
         assert (filled.to_arrow().type, filled.to_arrow().to_pylist()) == (dtype, [fits])
-    with pytest.raises(pinframe.InputError, match="exactly"):
+    with pytest.raises(pinframe.InputError, match="column 'x' exactly"):
         table["x"].fill_null(misfit)
+
+
+@pytest.mark.parametrize("fold", [0, 1])
+def test_a_time_in_the_hour_that_a_zone_repeats_fills_as_its_instant(fold):
+    local = datetime.datetime(2021, 11, 7, 1, 30, tzinfo=ZoneInfo("America/New_York"), fold=fold)
+    for zone, given in itertools.product(
+        ("UTC", "America/New_York"), (local, local.astimezone(datetime.timezone.utc))
+    ):
+        filled = pinframe.upload(pa.nulls(1, pa.timestamp("s", zone))).fill_null(given)
+        assert filled.to_arrow()[0].value == local.timestamp()
+
+
+def test_a_duration_of_numpy_keeps_its_unit():
+    five = np.timedelta64(5, "ns")
+    assert pinframe.upload(pa.nulls(1, pa.duration("ns"))).fill_null(five).to_arrow()[0].value == 5
+    with pytest.raises(pinframe.InputError, match="Int64"):
+        pinframe.upload([1, None]).fill_null(five)
+
+
+def test_nanoseconds_among_pythons_values_are_not_cut_off():
+    lists = pinframe.upload(pa.nulls(1, pa.list_(pa.timestamp("us"))))
+    assert lists.fill_null([pd.Timestamp(NOON)]).to_arrow().to_pylist() == [[NOON]]
+    with pytest.raises(pinframe.InputError, match="nanoseconds"):
+        lists.fill_null([JUST_PAST_NOON])
+    late = [NOON, JUST_PAST_NOON]
+    for values in (late, np.array(late, object), [{"at": late}], [pd.Timedelta(1, "ns")]):
+        with pytest.raises(pinframe.InputError, match="nanoseconds"):
+            pinframe.upload(values)
+
+
+@pytest.mark.parametrize("fill", [0, NOON])
+def test_one_fill_need_not_suit_the_columns_without_nulls(fill):
+    whole = {"text": ["a", "b"], "flag": [True, False]}
+    table = pinframe.upload(pa.table(whole | {"gaps": [fill, None]}))
+    assert table.fill_null(fill).to_arrow().to_pydict() == whole | {"gaps": [fill, fill]}
+    for misfit in (lambda: table.fill_null("none"), lambda: table.fill_null({"text": fill})):
+        with pytest.raises(pinframe.InputError, match="column"):
+            misfit()
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
