@@ -11,7 +11,7 @@ from ._arguments import NumberType, needed, number_type, size_in_words
 from ._errors import TensorError, WrongTypeError
 from ._resident import Resident
 from ._tensor import Tensor, place_of
-from ._values import FillValue, fill_value_for
+from ._values import FillValue, fill_value, fill_value_for
 
 _interfacing = threading.RLock()
 
@@ -78,7 +78,7 @@ class Column(Resident):
         return self._tensor(fill, may_copy=True)
 
     def _tensor(self, fill: FillValue, *, may_copy: bool) -> Tensor:
-        tensor = self._handle.tensor(fill_value_for(self, fill), may_copy)
+        tensor = self._handle.tensor(fill_value(fill), may_copy)
         extension, parameters = self._handle.extension()
         if extension == "arrow.fixed_shape_tensor":
             described = json.loads(parameters or "{}")

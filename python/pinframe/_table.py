@@ -118,28 +118,24 @@ class Table(Resident):
 
     def cast(self, dtype: NumberType | Mapping[str, NumberType], *, lossy: bool = False) -> Table:
         """`Column.cast` of each column but a pandas index, or of those that a mapping names."""
-        native, names, changed = self._handle, self.column_names, set[str]()
-        for target, group in self._groups(dtype):
-            native = native.replace(group, native.project(group).cast(number_type(target), lossy))
-            changed.update(names[position] for position in group)
-        return self._of(_pandas.retyped(native, changed))
+        native, names, groups = self._handle, self.column_names, self._groups(dtype)
+        cast = [(it, native.project(it).cast(number_type(target), lossy)) for target, it in groups]
+        changed = {names[position] for _, group in groups for position in group}
+        return self._of(_pandas.retyped(native.replace(cast), changed))
 
     def fill_null(self, value: FillValue | Mapping[str, FillValue]) -> Table:
-        """`Column.fill_null` of the columns that a mapping names, or of all that may have nulls.
-
-        A pandas index is not among the latter.
-        """
-        native, types = self._handle, self._handle.types()
+        """`Column.fill_null` of each column with nulls but a pandas index, or of those named."""
+        native, types, filled = self._handle, self._handle.types(), []
         for fill, group in self._groups(value):
             # A lone column's value must suit it, whether or not there are nulls today.
-            chosen = group if len(group) == 1 else native.that_may_have_nulls(group)
+            chosen = group if len(group) == 1 else native.that_have_nulls(group)
             for _, alike in itertools.groupby(
                 sorted(chosen, key=types.__getitem__), types.__getitem__
             ):
                 positions = list(alike)
                 own_fill = fill_value_for(Column._of(native.project(positions[:1])), fill)
-                native = native.replace(positions, native.project(positions).fill_null(own_fill))
-        return self._of(native)
+                filled.append((positions, native.project(positions).fill_null(own_fill)))
+        return self._of(native.replace(filled))
 
     def matrix(
         self,

@@ -6,7 +6,7 @@ import contextlib
 import datetime
 import decimal
 import numbers
-from collections.abc import Mapping
+import re
 from typing import Any, TypeAlias
 
 from ._arguments import ArrowType, needed
@@ -16,6 +16,7 @@ from ._errors import InputError, WrongTypeError
 FillValue: TypeAlias = Any
 
 _UNITLESS = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal)
+_TIMES = re.compile(r"(date|time|timestamp|duration)\d*\[")
 
 
 def arrow_array(values: Any) -> Any:
@@ -23,20 +24,32 @@ def arrow_array(values: Any) -> Any:
     pyarrow = needed("pyarrow")
     try:
         converted = pyarrow.array(values)
+        has_times = _is_untyped(values) and _TIMES.search(str(converted.type))
+        is_exact = not has_times or _keeps_times(converted.to_pylist(), values)
     except (ValueError, TypeError, NotImplementedError, OverflowError) as error:
         raise WrongTypeError(f"Arrow has no type for the values: {error}") from error
-    # pyarrow gives pandas' times the microseconds of Python's.
-    if "[us" in str(converted.type) and _has_nanoseconds(values):
-        raise InputError("a time's nanoseconds would be lost; give pyarrow the type, and pass that")
+    if not is_exact:
+        raise InputError(
+            f"as {converted.type}, a time would change, or lose its nanoseconds or its zone; "
+            "pass a pyarrow array of the type that you mean"
+        )
     return converted
 
 
-def _has_nanoseconds(given: Any) -> bool:
-    if isinstance(given, Mapping):
-        given = list(given.items())
-    if isinstance(given, list | tuple) or _kind_of(given) == "O":
-        return any(map(_has_nanoseconds, given))
-    return any(getattr(given, name, 0) for name in ("nanosecond", "nanoseconds"))
+def _keeps_times(stored: Any, given: Any) -> bool:
+    """pyarrow gives all times the kind of the first, and pandas' times Python's microseconds."""
+    if stored is None or not _is_untyped(given):
+        return True
+    if isinstance(stored, list):
+        return all(map(_keeps_times, stored, given))
+    if isinstance(stored, dict):
+        return all(_keeps_times(stored.get(name), value) for name, value in given.items())
+    return not isinstance(stored, _UNITLESS) or _is_same(stored, given)
+
+
+def _is_untyped(given: Any) -> bool:
+    """Whether it is neither pyarrow's, nor has a dtype other than NumPy's for objects."""
+    return _kind_of(given) in (None, "O") and not hasattr(given, "as_py")
 
 
 def _kind_of(given: Any) -> str | None:
@@ -47,7 +60,7 @@ def fill_value(given: FillValue) -> object:
     """A plain value, or an Arrow array of one row."""
     if given is None or isinstance(given, bool | int | float | str | bytes):
         return given
-    if _kind_of(given) in ("b", "i", "u", "f"):
+    if _kind_of(given) in ("b", "i", "u", "f") and given.ndim == 0:
         return given.item()
     # NumPy's durations pass for integers.
     if isinstance(given, numbers.Integral) and _kind_of(given) != "m":
@@ -62,7 +75,9 @@ def fill_value_for(column: ArrowType, given: FillValue) -> object:
         return fill_value(given)
     pyarrow = needed("pyarrow")
     field = pyarrow.field(column)
-    with contextlib.suppress(pyarrow.ArrowException, TypeError, ValueError, OverflowError):
+    with contextlib.suppress(
+        pyarrow.ArrowException, KeyError, TypeError, ValueError, OverflowError
+    ):
         scalar = pyarrow.scalar(given, _decoded(field.type))
         if _is_same(scalar.as_py(), given):
             return fill_value(scalar)
@@ -79,7 +94,8 @@ def _decoded(kind: Any) -> Any:
 
 
 def _is_same(stored: Any, given: Any) -> bool:
-    # In the hour that a zone repeats, its times equal none of another zone.
-    if isinstance(stored, datetime.datetime) and isinstance(given, datetime.datetime):
-        return stored - given == datetime.timedelta(0)
-    return bool(stored == given)
+    is_zoned, was_zoned = (getattr(it, "tzinfo", None) is not None for it in (stored, given))
+    if is_zoned and was_zoned:
+        # In the hour that a zone repeats, its times equal none of another zone.
+        return bool(stored - given == datetime.timedelta(0))
+    return is_zoned == was_zoned and bool(stored == given)

@@ -130,11 +130,18 @@ impl Resident {
         Ok(py.detach(|| chunks.map(|chunk| self.device.null_count(chunk)).sum::<Result<_>>())?)
     }
 
-    fn that_may_have_nulls(&self, mut positions: Vec<usize>) -> Vec<usize> {
-        let batches = self.table.batches();
-        positions
-            .retain(|&at| batches.iter().any(|it| bindings::may_have_nulls(&it.columns()[at])));
-        positions
+    fn that_have_nulls(&self, py: Python<'_>, positions: Vec<usize>) -> Outcome<Vec<usize>> {
+        py.detach(|| {
+            let mut found = Vec::new();
+            for position in positions {
+                let chunks = self.table.batches().iter().map(|batch| &batch.columns()[position]);
+                let mut answers = chunks.map(|chunk| has_nulls(&self.device, chunk));
+                if answers.find(|it| !matches!(it, Ok(false))).transpose()?.is_some() {
+                    found.push(position);
+                }
+            }
+            Ok(found)
+        })
     }
 
     fn project(&self, positions: Vec<usize>) -> Outcome<Self> {
@@ -147,15 +154,20 @@ impl Resident {
         self.rebuilt(fields.collect(), |_, columns| columns)
     }
 
-    /// `columns` must be chunked as these are.
-    fn replace(&self, positions: Vec<usize>, columns: &Self) -> Outcome<Self> {
-        fn placed<T: Clone>(mut all: Vec<T>, positions: &[usize], new: &[T]) -> Vec<T> {
+    /// Each group of new columns takes its positions, and must be chunked as these are.
+    fn replace(&self, groups: Vec<(Vec<usize>, Py<Self>)>) -> Outcome<Self> {
+        fn place<T: Clone>(all: &mut [T], positions: &[usize], new: &[T]) {
             positions.iter().zip(new).for_each(|(&position, new)| all[position] = new.clone());
-            all
         }
-        let (old, new) = (self.table.schema().fields(), &columns.table);
-        self.rebuilt(placed(old.to_vec(), &positions, new.schema().fields()), |batch, old| {
-            placed(old, &positions, new.batches()[batch].columns())
+        let mut fields = self.table.schema().fields().to_vec();
+        for (positions, new) in &groups {
+            place(&mut fields, positions, new.get().table.schema().fields());
+        }
+        self.rebuilt(fields, |batch, mut columns| {
+            for (positions, new) in &groups {
+                place(&mut columns, positions, new.get().table.batches()[batch].columns());
+            }
+            columns
         })
     }
 
@@ -288,6 +300,17 @@ impl Resident {
         let batches = self.table.batches().to_vec().into_iter().map(Ok);
         export_stream(&self.device, self.table.schema().clone(), batches).into_capsule(py)
     }
+}
+
+/// Among its rows, or the values that they are encoded with. It may block to count them.
+fn has_nulls(device: &Device, column: &DeviceColumn) -> Result<bool> {
+    let in_values = match column.data_type() {
+        DataType::Null | DataType::Union(..) => true,
+        DataType::Dictionary(..) => has_nulls(device, &column.children()[0])?,
+        DataType::RunEndEncoded(..) => has_nulls(device, &column.children()[1])?,
+        _ => false,
+    };
+    Ok(in_values || device.null_count(column)? > 0)
 }
 
 pub(crate) fn export_stream(

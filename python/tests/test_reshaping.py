@@ -131,15 +131,41 @@ def test_a_duration_of_numpy_keeps_its_unit():
         pinframe.upload([1, None]).fill_null(five)
 
 
-def test_nanoseconds_among_pythons_values_are_not_cut_off():
+def test_times_among_pythons_values_arrive_unchanged_or_not_at_all():
     lists = pinframe.upload(pa.nulls(1, pa.list_(pa.timestamp("us"))))
     assert lists.fill_null([pd.Timestamp(NOON)]).to_arrow().to_pylist() == [[NOON]]
     with pytest.raises(pinframe.InputError, match="nanoseconds"):
         lists.fill_null([JUST_PAST_NOON])
-    late = [NOON, JUST_PAST_NOON]
-    for values in (late, np.array(late, object), [{"at": late}], [pd.Timedelta(1, "ns")]):
-        with pytest.raises(pinframe.InputError, match="nanoseconds"):
+    late, zoned = [NOON, JUST_PAST_NOON], NOON.replace(tzinfo=ZoneInfo("Asia/Tokyo"))
+    for values in (
+        *(late, np.array(late, object), [{"at": late}], [{JUST_PAST_NOON}], [pd.Timedelta(1)]),
+        *([NOON.date(), NOON], [NOON, zoned], [zoned, NOON], [zoned.timetz()], [NOON, 5]),
+    ):
+        with pytest.raises(pinframe.InputError, match="a time would change"):
             pinframe.upload(values)
+    for values in (
+        [zoned, None, zoned.astimezone(datetime.timezone.utc)],
+        [{"at": [NOON], "n": 1}],
+    ):
+        assert pinframe.upload(values).to_arrow().to_pylist() == values
+    for typed in (np.datetime64(NOON), pa.scalar(NOON)):
+        assert pinframe.upload([typed]).to_arrow().to_pylist() == [NOON]
+
+
+def test_an_array_fills_a_column_of_lists():
+    for values in ([1], [1, 2]):
+        filled = pinframe.upload([[0], None]).fill_null(np.array(values))
+        assert filled.to_arrow().to_pylist() == [[0], values]
+
+
+def test_a_fill_passes_over_columns_whose_nulls_were_filtered_out():
+    text = pa.array(["a", None, "b"])
+    table = pinframe.upload(pa.table({"t": text, "d": text.dictionary_encode(), "n": [None, 1, 2]}))
+    for rest in (table.filter(table["t"].is_valid()), table[:1]):
+        assert rest.fill_null(0).to_arrow().to_pylist()[0] == {"t": "a", "d": "a", "n": 0}
+    runs = pa.RunEndEncodedArray.from_arrays([1, 2], [1, None])
+    filled = pinframe.upload(pa.table({"runs": runs, "t": ["a", "b"]})).fill_null(0)
+    assert filled.to_arrow()["runs"].to_pylist() == [1, 0]
 
 
 @pytest.mark.parametrize("fill", [0, NOON])

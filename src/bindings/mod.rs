@@ -26,11 +26,6 @@ pub fn memory_limit() -> usize {
     crate::system::memory_limit()
 }
 
-/// Whether `fill_null` would copy it. It does not block.
-pub fn may_have_nulls(column: &DeviceColumn) -> bool {
-    crate::compute::may_have_nulls(column)
-}
-
 /// A struct is a batch, unless the caller knows that it is a column. All else is a column.
 pub fn root_of(schema: &FFI_ArrowSchema, is_column: bool) -> Root {
     if is_column || interop::c_device::read_schema(schema).is_err() {

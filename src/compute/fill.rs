@@ -20,7 +20,7 @@ fn values_child(column: &DeviceColumn) -> Option<usize> {
     }
 }
 
-pub(crate) fn may_have_nulls(column: &DeviceColumn) -> bool {
+fn may_have_nulls(column: &DeviceColumn) -> bool {
     let in_values = |index: usize| may_have_nulls(&column.children()[index]);
     let has_no_bitmap = !column.layout().has_validity();
     column.nulls().is_some() || values_child(column).map_or(has_no_bitmap, in_values)

@@ -28,8 +28,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(crate) use cast::Exactness;
-#[cfg(feature = "bindings")]
-pub(crate) use fill::may_have_nulls;
 pub use matrix::{DeviceMatrix, MatrixOptions, MatrixOrder};
 pub use sparse::{DeviceSparseMatrix, SparseFormat};
 pub(crate) use uses::Uses;
