@@ -1,12 +1,8 @@
 """Tables and columns change on the device as pyarrow changes them."""
 
 import datetime
-import itertools
-from decimal import Decimal
-from zoneinfo import ZoneInfo
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -86,78 +82,6 @@ def test_nulls_are_filled(table, flights):
         assert filled.to_arrow().to_pylist() == [value]
 
 
-NOON = datetime.datetime(2013, 1, 1, 12)
-JUST_PAST_NOON = pd.Timestamp(NOON) + pd.Timedelta(1, "ns")
-
-
-@pytest.mark.parametrize(
-    ("dtype", "fits", "misfit"),
-    [
-        (pa.timestamp("s"), NOON, NOON.replace(microsecond=1)),
-        (pa.timestamp("us"), pd.Timestamp(NOON), JUST_PAST_NOON),
-        (pa.timestamp("ns"), JUST_PAST_NOON, pd.NaT),
-        (pa.timestamp("ms", "Asia/Tokyo"), NOON.replace(tzinfo=datetime.timezone.utc), NOON),
-        (pa.date64(), NOON.date(), NOON),
-        (pa.time32("s"), NOON.time(), datetime.time(microsecond=1)),
-        (pa.duration("s"), datetime.timedelta(1), datetime.timedelta(milliseconds=1)),
-        (pa.decimal128(5, 2), Decimal("1.5"), Decimal("1.555")),
-        (pa.dictionary(pa.int8(), pa.timestamp("s")), NOON, Decimal(1)),
-        (pa.opaque(pa.timestamp("s"), "moment", "test"), NOON, JUST_PAST_NOON),
-    ],
-    ids=str,
-)
-def test_a_time_or_a_decimal_fills_any_unit_that_it_fits_exactly(dtype, fits, misfit):
-    table = pinframe.upload(pa.table({"x": pa.nulls(1, dtype)}))
-    for filled in (table.fill_null(fits)["x"], table["x"].fill_null(fits)):
-        assert (filled.to_arrow().type, filled.to_arrow().to_pylist()) == (dtype, [fits])
-    with pytest.raises(pinframe.InputError, match="column 'x' exactly"):
-        table["x"].fill_null(misfit)
-
-
-@pytest.mark.parametrize("fold", [0, 1])
-def test_a_time_in_the_hour_that_a_zone_repeats_fills_as_its_instant(fold):
-    local = datetime.datetime(2021, 11, 7, 1, 30, tzinfo=ZoneInfo("America/New_York"), fold=fold)
-    for zone, given in itertools.product(
-        ("UTC", "America/New_York"), (local, local.astimezone(datetime.timezone.utc))
-    ):
-        filled = pinframe.upload(pa.nulls(1, pa.timestamp("s", zone))).fill_null(given)
-        assert filled.to_arrow()[0].value == local.timestamp()
-
-
-def test_a_duration_of_numpy_keeps_its_unit():
-    five = np.timedelta64(5, "ns")
-    assert pinframe.upload(pa.nulls(1, pa.duration("ns"))).fill_null(five).to_arrow()[0].value == 5
-    with pytest.raises(pinframe.InputError, match="Int64"):
-        pinframe.upload([1, None]).fill_null(five)
-
-
-def test_times_among_pythons_values_arrive_unchanged_or_not_at_all():
-    lists = pinframe.upload(pa.nulls(1, pa.list_(pa.timestamp("us"))))
-    assert lists.fill_null([pd.Timestamp(NOON)]).to_arrow().to_pylist() == [[NOON]]
-    with pytest.raises(pinframe.InputError, match="nanoseconds"):
-        lists.fill_null([JUST_PAST_NOON])
-    late, zoned = [NOON, JUST_PAST_NOON], NOON.replace(tzinfo=ZoneInfo("Asia/Tokyo"))
-    for values in (
-        *(late, np.array(late, object), [{"at": late}], [{JUST_PAST_NOON}], [pd.Timedelta(1)]),
-        *([NOON.date(), NOON], [NOON, zoned], [zoned, NOON], [zoned.timetz()], [NOON, 5]),
-    ):
-        with pytest.raises(pinframe.InputError, match="a time would change"):
-            pinframe.upload(values)
-    for values in (
-        [zoned, None, zoned.astimezone(datetime.timezone.utc)],
-        [{"at": [NOON], "n": 1}],
-    ):
-        assert pinframe.upload(values).to_arrow().to_pylist() == values
-    for typed in (np.datetime64(NOON), pa.scalar(NOON)):
-        assert pinframe.upload([typed]).to_arrow().to_pylist() == [NOON]
-
-
-def test_an_array_fills_a_column_of_lists():
-    for values in ([1], [1, 2]):
-        filled = pinframe.upload([[0], None]).fill_null(np.array(values))
-        assert filled.to_arrow().to_pylist() == [[0], values]
-
-
 def test_a_fill_passes_over_columns_whose_nulls_were_filtered_out():
     text = pa.array(["a", None, "b"])
     table = pinframe.upload(pa.table({"t": text, "d": text.dictionary_encode(), "n": [None, 1, 2]}))
@@ -168,7 +92,7 @@ def test_a_fill_passes_over_columns_whose_nulls_were_filtered_out():
     assert filled.to_arrow()["runs"].to_pylist() == [1, 0]
 
 
-@pytest.mark.parametrize("fill", [0, NOON])
+@pytest.mark.parametrize("fill", [0, datetime.datetime(2013, 1, 1, 12)])
 def test_one_fill_need_not_suit_the_columns_without_nulls(fill):
     whole = {"text": ["a", "b"], "flag": [True, False]}
     table = pinframe.upload(pa.table(whole | {"gaps": [fill, None]}))

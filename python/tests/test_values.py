@@ -1,0 +1,161 @@
+"""Python's and NumPy's values, in lists and as fills, arrive unchanged or not at all."""
+
+import datetime
+import itertools
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import pinframe
+
+NOON = datetime.datetime(2013, 1, 1, 12)
+JUST_PAST_NOON = pd.Timestamp(NOON) + pd.Timedelta(1, "ns")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fits", "misfit"),
+    [
+        (pa.timestamp("s"), NOON, NOON.replace(microsecond=1)),
+        (pa.timestamp("us"), pd.Timestamp(NOON), JUST_PAST_NOON),
+        (pa.timestamp("ns"), JUST_PAST_NOON, pd.NaT),
+        (pa.timestamp("ms", "Asia/Tokyo"), NOON.replace(tzinfo=datetime.timezone.utc), NOON),
+        (pa.date64(), NOON.date(), NOON),
+        (pa.time32("s"), NOON.time(), datetime.time(microsecond=1)),
+        (pa.duration("s"), datetime.timedelta(1), datetime.timedelta(milliseconds=1)),
+        (pa.decimal128(5, 2), Decimal("1.5"), Decimal("1.555")),
+        (pa.dictionary(pa.int8(), pa.timestamp("s")), NOON, Decimal(1)),
+        (pa.opaque(pa.timestamp("s"), "moment", "test"), NOON, JUST_PAST_NOON),
+    ],
+    ids=str,
+)
+def test_a_time_or_a_decimal_fills_any_unit_that_it_fits_exactly(dtype, fits, misfit):
+    table = pinframe.upload(pa.table({"x": pa.nulls(1, dtype)}))
+    for filled in (table.fill_null(fits)["x"], table["x"].fill_null(fits)):
+        assert (filled.to_arrow().type, filled.to_arrow().to_pylist()) == (dtype, [fits])
+    with pytest.raises(pinframe.InputError, match="column 'x' exactly"):
+        table["x"].fill_null(misfit)
+
+
+@pytest.mark.parametrize("fold", [0, 1])
+def test_a_time_in_the_hour_that_a_zone_repeats_fills_as_its_instant(fold):
+    local = datetime.datetime(2021, 11, 7, 1, 30, tzinfo=ZoneInfo("America/New_York"), fold=fold)
+    for zone, given in itertools.product(
+        ("UTC", "America/New_York"), (local, local.astimezone(datetime.timezone.utc))
+    ):
+        filled = pinframe.upload(pa.nulls(1, pa.timestamp("s", zone))).fill_null(given)
+        assert filled.to_arrow()[0].value == local.timestamp()
+
+
+def test_a_duration_of_numpy_keeps_its_unit():
+    five = np.timedelta64(5, "ns")
+    assert pinframe.upload(pa.nulls(1, pa.duration("ns"))).fill_null(five).to_arrow()[0].value == 5
+    with pytest.raises(pinframe.InputError, match="Int64"):
+        pinframe.upload([1, None]).fill_null(five)
+    with pytest.raises(pinframe.InputError, match="would change"):
+        pinframe.upload(pa.nulls(1, pa.duration("s"))).fill_null(np.timedelta64(5, "15s"))
+
+
+LATE = [NOON, JUST_PAST_NOON]
+ZONED = NOON.replace(tzinfo=ZoneInfo("Asia/Tokyo"))
+HALF_MASKED = np.ma.array([1, 2], mask=[False, True])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        *(LATE, np.array(LATE, object), [{"at": LATE}], [{JUST_PAST_NOON}], [pd.Timedelta(1)]),
+        *([NOON.date(), NOON], [NOON, ZONED], [ZONED, NOON], [ZONED.timetz()], [NOON, 5]),
+        [NOON.date(), np.float64(5.5)],
+        [NOON.time(), np.int64(5)],
+        [np.array([1], "m8[s]"), np.array([1], "m8[ms]")],
+        [[datetime.timedelta(1)], np.array([1], "m8[ns]")],
+        [np.array([5], "M8[10ms]")],
+        [np.timedelta64(5, "15s")],
+        np.array([5], "M8[10ms]"),
+        np.array([2**40], "M8[D]"),
+        np.array(["a\0b"]),
+        np.array([b"a\0b"]),
+        [{"at": NOON}, {b"at": NOON}],
+        [HALF_MASKED],
+        ["text", b"bytes"],
+        [pd.DateOffset(day=3)],
+    ],
+)
+def test_a_value_that_pyarrow_would_change_is_refused(values):
+    with pytest.raises(pinframe.InputError, match="would change"):
+        pinframe.upload(values)
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([ZONED, None, ZONED.astimezone(datetime.timezone.utc)], [ZONED, None, ZONED]),
+        ([{"at": [NOON], "n": 1}, {"n": 2}], [{"at": [NOON], "n": 1}, {"at": None, "n": 2}]),
+        ([np.datetime64(NOON), np.datetime64("NaT", "us")], [NOON, None]),
+        ([pa.scalar(NOON)], [NOON]),
+        ([np.int8(1), 2.5, None, 3], [1, 2.5, None, 3]),
+        ([[1.5], np.array([1, 2])], [[1.5], [1, 2]]),
+        ([np.array([NOON], "M8[s]"), None], [[NOON], None]),
+        ([np.array(["a\0b"])], [["a\0b"]]),
+        ([Decimal("1.5"), 2], [Decimal("1.5"), 2]),
+        (np.array([NOON, "NaT"], "M8[s]"), [NOON, None]),
+        (np.array([NOON], "M8[D]"), [NOON.date()]),
+        (np.array(["a", "bc"]), ["a", "bc"]),
+        (np.ma.array(["a", "b"], mask=[False, True]), ["a", None]),
+        (np.ma.array([NOON, 5], object, mask=[False, True]), [NOON, None]),
+        (HALF_MASKED, [1, None]),
+    ],
+)
+def test_other_values_arrive(values, expected):
+    assert pinframe.upload(values).to_arrow().to_pylist() == expected
+
+
+def test_nan_is_a_value_among_other_numbers():
+    back = pinframe.upload([1, float("nan"), np.float32("nan")]).to_arrow()
+    assert back.is_nan().to_pylist() == [False, True, True]
+
+
+def test_a_time_need_not_be_one_that_python_can_show():
+    last = datetime.datetime(9999, 12, 31, 23, tzinfo=ZoneInfo("America/New_York"))
+    assert pinframe.upload([last]).to_arrow()[0].value == int(last.timestamp()) * 10**6
+    assert pinframe.upload([np.datetime64(2**40, "s")]).to_arrow()[0].value == 2**40
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fits", "expected", "misfit"),
+    [
+        (pa.list_(pa.timestamp("us")), [pd.Timestamp(NOON)], [NOON], [JUST_PAST_NOON]),
+        (pa.list_(pa.timestamp("s")), np.array([NOON], "M8[s]"), [NOON], np.array([1], "M8[ms]")),
+        (pa.list_(pa.int64()), np.array([1]), [1], HALF_MASKED),
+        (pa.list_(pa.int8()), [], [], [1.5]),
+        (pa.large_list(pa.int8()), np.array([1, 2]), [1, 2], [300]),
+        (pa.list_(pa.float32(), 2), (3, 4.5), [3, 4.5], [3]),
+        (pa.list_(pa.string()), ["a", None], ["a", None], [b"a"]),
+        (pa.list_(pa.list_(pa.string())), [["ab"]], [["ab"]], ["ab"]),
+        (pa.struct({"a": pa.int8(), "b": pa.string()}), {"a": 1}, {"a": 1, "b": None}, {"c": 1}),
+        (pa.map_(pa.string(), pa.int8()), [("a", 1)], [("a", 1)], [("a", 1.5)]),
+    ],
+    ids=str,
+)
+def test_a_list_or_a_dict_fills_any_type_that_it_fits_exactly(dtype, fits, expected, misfit):
+    column = pinframe.upload(pa.nulls(1, dtype))
+    filled = column.fill_null(fits).to_arrow()
+    assert (filled.type, filled.to_pylist()) == (dtype, [expected])
+    with pytest.raises(pinframe.InputError, match="exactly"):
+        column.fill_null(misfit)
+
+
+def test_a_day_of_numpy_fills_dates():
+    filled = pinframe.upload(pa.nulls(1, pa.date32())).fill_null(np.datetime64(NOON, "D"))
+    assert filled.to_arrow().to_pylist() == [NOON.date()]
+
+
+def test_a_masked_fill_is_none():
+    column = pinframe.upload([1.5, None])
+    np.testing.assert_array_equal(column.to_numpy(fill=np.ma.masked), [1.5, np.nan])
+    with pytest.raises(pinframe.InputError, match="None"):
+        column.fill_null(np.ma.masked)
