@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import datetime
-import itertools
+import functools
 import math
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator, ValuesView
 from typing import Any
 
 from ._arguments import needed
@@ -19,6 +20,7 @@ _SAFE_CLASSES = {
     "binary": bytes,
     "date32[day]": datetime.date,
 }
+_ROWS = (list, tuple, set, range, ValuesView)
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _EPOCH = datetime.datetime(1970, 1, 1)
 _UTC_EPOCH = _EPOCH.replace(tzinfo=datetime.timezone.utc)
@@ -29,7 +31,7 @@ def dtype_kind(given: Any) -> str | None:
 
 
 def changed_in(stored: Any, given: Any) -> Iterator[Any]:
-    """The values of a list or a NumPy array that differ in pyarrow's array of it."""
+    """The values of a list or a NumPy array that pyarrow's array of it may have changed."""
     if (kind := dtype_kind(given)) in (None, "O"):
         yield from misfits(given.tolist() if kind else given, stored.type)
     elif kind in ("M", "m", "S", "U"):
@@ -41,21 +43,26 @@ def changed_in(stored: Any, given: Any) -> Iterator[Any]:
 
 def misfits(values: Iterable[Any], kind: Any) -> Iterator[Any]:
     """The values, at any depth, that an array of this Arrow type would not hold as they are."""
-    pyarrow = needed("pyarrow")
-    rest = [value for value in values if value is not None]
-    classes = set(map(type, rest))
-    if classes <= {_SAFE_CLASSES.get(str(kind))}:
+    pyarrow, safe = needed("pyarrow"), _SAFE_CLASSES.get(str(kind))
+    rest = [value for value in values if value is not None and type(value) is not safe]
+    if not rest:
         return
-    if any(issubclass(it, pyarrow.Scalar) for it in classes):
+    if any(issubclass(it, pyarrow.Scalar) for it in set(map(type, rest))):
         yield from (it for it in rest if not isinstance(it, pyarrow.Scalar) or it.type != kind)
     elif pyarrow.types.is_struct(kind):
         yield from _in_structs(rest, kind)
-    elif hasattr(kind, "value_field") and not pyarrow.types.is_map(kind):
-        yield from (row for row in rest if isinstance(row, str | bytes | dict))
-        rows = (row for row in rest if not _has_type(row, kind.value_type))
-        yield from misfits(itertools.chain.from_iterable(rows), kind.value_type)
+    elif pyarrow.types.is_map(kind):
+        yield from _in_maps(rest, kind)
+    elif hasattr(kind, "value_field"):
+        yield from _in_lists(rest, kind)
     else:
         yield from _in_leaves(rest, kind)
+
+
+def _in_field(values: list[Any], field: Any) -> Iterator[Any]:
+    if not field.nullable:
+        yield from (value for value in values if value is None)
+    yield from misfits(values, field.type)
 
 
 def _in_structs(rows: list[Any], kind: Any) -> Iterator[Any]:
@@ -63,18 +70,42 @@ def _in_structs(rows: list[Any], kind: Any) -> Iterator[Any]:
     yield from (row for row in rows if not (isinstance(row, dict) and row.keys() <= names))
     dicts = [row for row in rows if isinstance(row, dict)]
     for field in kind:
-        yield from misfits((row.get(field.name) for row in dicts), field.type)
+        name = field.name
+        yield from _in_field([row.get(name) for row in dicts], field)
+
+
+def _in_maps(rows: list[Any], kind: Any) -> Iterator[Any]:
+    pairs = [pair for row in rows for pair in (row.items() if isinstance(row, dict) else row)]
+    yield from _in_field([key for key, _ in pairs], kind.key_field)
+    yield from _in_field([item for _, item in pairs], kind.item_field)
+
+
+def _in_lists(rows: list[Any], kind: Any) -> Iterator[Any]:
+    numpy, is_native, values = sys.modules.get("numpy"), _matcher(kind.value_type), []
+    for row in rows:
+        if numpy and isinstance(row, numpy.ndarray) and row.ndim == 1:
+            if hasattr(row, "mask") or not is_native(row.dtype):
+                values.extend(row)
+        elif isinstance(row, _ROWS):
+            values.extend(row)
+        else:
+            # pyarrow would spell text out, flatten a matrix, and read a Series by its labels.
+            yield row
+    yield from _in_field(values, kind.value_field)
 
 
 def _in_leaves(values: list[Any], kind: Any) -> Iterator[Any]:
-    pyarrow, plain = needed("pyarrow"), []
+    pyarrow, is_native, plain = needed("pyarrow"), _matcher(kind), []
     for value in values:
-        if not hasattr(value, "dtype"):
+        if (dtype := getattr(value, "dtype", None)) is None:
             plain.append(value)
-        elif dtype_kind(value) not in ("M", "m") and not hasattr(value, "mask"):
-            plain.append(value.tolist())
-        elif not _has_type(value, kind):
+        elif hasattr(value, "mask"):
             yield value
+        elif not is_native(dtype):
+            if dtype.kind in "Mm":
+                yield value
+            else:
+                plain.append(value.tolist())
     stored = pyarrow.array(plain, kind)
     if pyarrow.types.is_timestamp(kind):
         # Python cannot show every instant, nor compare those of the hour that a zone repeats.
@@ -86,13 +117,16 @@ def _in_leaves(values: list[Any], kind: Any) -> Iterator[Any]:
         yield from (it for back, it in pairs if not _is_same(back, it))
 
 
-def _has_type(given: Any, kind: Any) -> bool:
-    """Whether it is NumPy's, and means by its bytes what the Arrow type does."""
-    if dtype_kind(given) not in ("b", "i", "u", "f", "M", "m") or hasattr(given, "mask"):
-        return False
-    if dtype_kind(given) in ("M", "m") and needed("numpy").datetime_data(given.dtype)[1] != 1:
-        return False
-    return bool(needed("pyarrow").from_numpy_dtype(given.dtype) == kind)
+def _matcher(kind: Any) -> Callable[[Any], bool]:
+    """Tells whether a dtype of NumPy means by its values what the Arrow type does."""
+
+    @functools.cache
+    def is_native(dtype: Any) -> bool:
+        if dtype.kind in "Mm" and needed("numpy").datetime_data(dtype)[1] != 1:
+            return False
+        return dtype.kind in "biufMmU" and needed("pyarrow").from_numpy_dtype(dtype) == kind
+
+    return is_native
 
 
 def _instant(given: Any, *, is_zoned: bool) -> int | None:

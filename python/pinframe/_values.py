@@ -31,7 +31,7 @@ def arrow_array(values: Any) -> Any:
         raise WrongTypeError(f"Arrow has no type for the values: {error}") from error
     if changed:
         raise InputError(
-            f"as {converted.type}, the value {changed[0]!r:.100} would change; "
+            f"as {converted.type}, the value {changed[0]!r:.100} could change; "
             "pass a pyarrow array of the type that you mean"
         )
     return converted

@@ -55,7 +55,7 @@ def test_a_duration_of_numpy_keeps_its_unit():
     assert pinframe.upload(pa.nulls(1, pa.duration("ns"))).fill_null(five).to_arrow()[0].value == 5
     with pytest.raises(pinframe.InputError, match="Int64"):
         pinframe.upload([1, None]).fill_null(five)
-    with pytest.raises(pinframe.InputError, match="would change"):
+    with pytest.raises(pinframe.InputError, match="could change"):
         pinframe.upload(pa.nulls(1, pa.duration("s"))).fill_null(np.timedelta64(5, "15s"))
 
 
@@ -85,8 +85,8 @@ HALF_MASKED = np.ma.array([1, 2], mask=[False, True])
         [pd.DateOffset(day=3)],
     ],
 )
-def test_a_value_that_pyarrow_would_change_is_refused(values):
-    with pytest.raises(pinframe.InputError, match="would change"):
+def test_a_value_that_pyarrow_could_change_is_refused(values):
+    with pytest.raises(pinframe.InputError, match="could change"):
         pinframe.upload(values)
 
 
@@ -98,6 +98,8 @@ def test_a_value_that_pyarrow_would_change_is_refused(values):
         ([np.datetime64(NOON), np.datetime64("NaT", "us")], [NOON, None]),
         ([pa.scalar(NOON)], [NOON]),
         ([np.int8(1), 2.5, None, 3], [1, 2.5, None, 3]),
+        ([np.float16(1.5)], [1.5]),
+        ([np.str_("a\0b"), np.str_("c")], ["a\0b", "c"]),
         ([[1.5], np.array([1, 2])], [[1.5], [1, 2]]),
         ([np.array([NOON], "M8[s]"), None], [[NOON], None]),
         ([np.array(["a\0b"])], [["a\0b"]]),
@@ -138,6 +140,11 @@ def test_a_time_need_not_be_one_that_python_can_show():
         (pa.list_(pa.list_(pa.string())), [["ab"]], [["ab"]], ["ab"]),
         (pa.struct({"a": pa.int8(), "b": pa.string()}), {"a": 1}, {"a": 1, "b": None}, {"c": 1}),
         (pa.map_(pa.string(), pa.int8()), [("a", 1)], [("a", 1)], [("a", 1.5)]),
+        (pa.map_(pa.string(), pa.int8()), {"a": 1}, [("a", 1)], {"a": 1.5}),
+        (pa.list_(pa.int64()), [2, 1], [2, 1], pd.Series([2, 1]).sort_values()),
+        (pa.list_(pa.float64(), 2), np.ones(2), [1, 1], np.ones((2, 1))),
+        (pa.list_(pa.field("item", pa.int8(), nullable=False)), [1], [1], [None]),
+        (pa.struct([pa.field("a", pa.int8(), nullable=False)]), {"a": 1}, {"a": 1}, {}),
     ],
     ids=str,
 )
