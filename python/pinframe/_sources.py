@@ -50,7 +50,7 @@ def bring(device: _native.Device, data: Any, *, merge: bool) -> Imported:
         check_device(device, data)
         match data._handle:
             case _native.Resident():
-                return _merged(data._handle) if merge else data._handle, kind._IS_COLUMN
+                return importer.own_table(data._handle), kind._IS_COLUMN
             case _native.Stream():
                 return data._collect(importer), False
             case _native.Tensor() if not data._handle.is_row_major():
@@ -72,14 +72,6 @@ def bring(device: _native.Device, data: Any, *, merge: bool) -> Imported:
     raise WrongTypeError(
         f"a {kind.__module__}.{kind.__qualname__} has no Arrow capsule and is no tensor or list"
     )
-
-
-def _merged(native: _native.Resident) -> _native.Resident:
-    """Chunks stay apart where their type cannot hold them all."""
-    try:
-        return native.contiguous() if native.num_chunks() > 1 else native
-    except InputError:
-        return native
 
 
 def refuse_polars_objects(data: object) -> None:

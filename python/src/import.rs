@@ -109,6 +109,10 @@ impl Importer {
         Ok(Resident::new(&self.device, table))
     }
 
+    fn own_table(&self, py: Python<'_>, resident: &Resident) -> Outcome<Resident> {
+        Ok(Resident::new(&self.device, py.detach(|| self.arranged(resident.table.clone()))?))
+    }
+
     /// A C stream would turn their errors into text.
     fn own_stream(&self, py: Python<'_>, stream: &Stream) -> Outcome<Resident> {
         let batches = std::iter::from_fn(|| stream.next_batch());
@@ -186,7 +190,11 @@ impl Importer {
         schema: SchemaRef,
         batches: impl Iterator<Item = Result<DeviceBatch>>,
     ) -> Result<DeviceTable> {
-        let table = DeviceTable::try_new(schema, batches.collect::<Result<_>>()?)?;
+        self.arranged(DeviceTable::try_new(schema, batches.collect::<Result<_>>()?)?)
+    }
+
+    /// With at least one batch, and merged if that was asked for and its types allow it.
+    fn arranged(&self, table: DeviceTable) -> Result<DeviceTable> {
         match (table.batches(), self.merges) {
             ([], _) => self.empty(table.schema().clone()),
             ([_, _, ..], true) => merged_or(self.device.contiguous(&table), || Ok(table)),

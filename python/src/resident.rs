@@ -21,7 +21,7 @@ use crate::tensor::Tensor;
 #[pyclass(frozen, module = "pinframe._native")]
 pub(crate) struct Resident {
     /// It has at least one batch.
-    table: DeviceTable,
+    pub(crate) table: DeviceTable,
     #[pyo3(get)]
     device: Device,
 }
