@@ -30,6 +30,15 @@ def dtype_kind(given: Any) -> str | None:
     return getattr(getattr(given, "dtype", None), "kind", None)
 
 
+def decoded(kind: Any) -> Any:
+    """The Arrow type of the values that an extension, a dictionary or runs hold."""
+    pyarrow = needed("pyarrow")
+    if isinstance(kind, pyarrow.BaseExtensionType):
+        return decoded(kind.storage_type)
+    is_encoded = pyarrow.types.is_dictionary(kind) or pyarrow.types.is_run_end_encoded(kind)
+    return decoded(kind.value_type) if is_encoded else kind
+
+
 def changed_in(stored: Any, given: Any) -> Iterator[Any]:
     """The values of a list or a NumPy array that pyarrow's array of it may have changed."""
     if (kind := dtype_kind(given)) in (None, "O"):
@@ -49,6 +58,8 @@ def misfits(values: Iterable[Any], kind: Any) -> Iterator[Any]:
         return
     if any(issubclass(it, pyarrow.Scalar) for it in set(map(type, rest))):
         yield from (it for it in rest if not isinstance(it, pyarrow.Scalar) or it.type != kind)
+    elif (plain := decoded(kind)) is not kind:
+        yield from misfits(rest, plain)
     elif pyarrow.types.is_struct(kind):
         yield from _in_structs(rest, kind)
     elif pyarrow.types.is_map(kind):
@@ -61,8 +72,16 @@ def misfits(values: Iterable[Any], kind: Any) -> Iterator[Any]:
 
 def _in_field(values: list[Any], field: Any) -> Iterator[Any]:
     if not field.nullable:
-        yield from (value for value in values if value is None)
+        yield from filter(_is_null, values)
     yield from misfits(values, field.type)
+
+
+def _is_null(value: Any) -> bool:
+    if isinstance(value, needed("pyarrow").Scalar):
+        return not value.is_valid
+    if dtype_kind(value) in ("M", "m") and value.ndim == 0:
+        return bool(needed("numpy").isnat(value))
+    return value is None
 
 
 def _in_structs(rows: list[Any], kind: Any) -> Iterator[Any]:
@@ -75,16 +94,30 @@ def _in_structs(rows: list[Any], kind: Any) -> Iterator[Any]:
 
 
 def _in_maps(rows: list[Any], kind: Any) -> Iterator[Any]:
-    pairs = [pair for row in rows for pair in (row.items() if isinstance(row, dict) else row)]
-    yield from _in_field([key for key, _ in pairs], kind.key_field)
-    yield from _in_field([item for _, item in pairs], kind.item_field)
+    for row in rows:
+        pairs = list(row.items()) if isinstance(row, dict) else row
+        if not _are_tuples(pairs):
+            # pyarrow would abort at None, and drop what a dict holds beside "key" and "value".
+            yield row
+            continue
+        keys = [key for key, _ in pairs]
+        yield from _in_field(keys, kind.key_field)
+        yield from _in_field([item for _, item in pairs], kind.item_field)
+        if kind.keys_sorted and keys != sorted(keys):
+            yield row
+
+
+def _are_tuples(row: Any) -> bool:
+    return isinstance(row, _ROWS) and all(isinstance(entry, tuple) for entry in row)
 
 
 def _in_lists(rows: list[Any], kind: Any) -> Iterator[Any]:
     numpy, is_native, values = sys.modules.get("numpy"), _matcher(kind.value_type), []
+    refuses_nat = not kind.value_field.nullable
     for row in rows:
         if numpy and isinstance(row, numpy.ndarray) and row.ndim == 1:
-            if hasattr(row, "mask") or not is_native(row.dtype):
+            may_misfit = hasattr(row, "mask") or (refuses_nat and row.dtype.kind in "Mm")
+            if may_misfit or not is_native(row.dtype):
                 values.extend(row)
         elif isinstance(row, _ROWS):
             values.extend(row)
@@ -99,7 +132,7 @@ def _in_leaves(values: list[Any], kind: Any) -> Iterator[Any]:
     for value in values:
         if (dtype := getattr(value, "dtype", None)) is None:
             plain.append(value)
-        elif hasattr(value, "mask"):
+        elif hasattr(value, "mask") or dtype_kind(value) is None or value.ndim:
             yield value
         elif not is_native(dtype):
             if dtype.kind in "Mm":

@@ -11,14 +11,14 @@ from typing import Any, TypeAlias
 
 from ._arguments import ArrowType, needed
 from ._errors import InputError, WrongTypeError
-from ._inference import changed_in, dtype_kind, misfits
+from ._inference import changed_in, decoded, dtype_kind, misfits
 
 # A bool, int, float, str or bytes, a scalar of NumPy or pyarrow, or what pyarrow makes one of.
 FillValue: TypeAlias = Any
 
 # These have no one Arrow type, so they take the column's.
 _UNTYPED = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, list, tuple, dict)
-_REFUSALS = (ValueError, TypeError, NotImplementedError, OverflowError, KeyError)
+_REFUSALS = (ValueError, TypeError, NotImplementedError, ArithmeticError, LookupError)
 
 
 def arrow_array(values: Any) -> Any:
@@ -58,18 +58,23 @@ def fill_value_for(column: ArrowType, given: FillValue) -> object:
         return fill_value(given)
     pyarrow = needed("pyarrow")
     field = pyarrow.field(column)
-    kind = _decoded(field.type)
+    kind = decoded(field.type)
     with contextlib.suppress(pyarrow.ArrowException, *_REFUSALS):
-        row = pyarrow.array([given], kind)
-        if not any(True for _ in misfits([given], kind)):
-            return row
+        row = [_flat_tensor(given, field.type)]
+        # The check comes first, since pyarrow aborts the process on some misfits.
+        if not any(True for _ in misfits(row, kind)):
+            converted = pyarrow.array(row, kind)
+            # Under a null struct, pyarrow can leave an index that its dictionary lacks.
+            converted.validate(full=True)
+            return converted
     place = f" in column {field.name!r}" if field.name else ""
     raise InputError(f"{given!r:.100} does not fit {field.type}{place} exactly")
 
 
-def _decoded(kind: Any) -> Any:
-    pyarrow = needed("pyarrow")
-    if isinstance(kind, pyarrow.BaseExtensionType):
-        return _decoded(kind.storage_type)
-    is_encoded = pyarrow.types.is_dictionary(kind) or pyarrow.types.is_run_end_encoded(kind)
-    return _decoded(kind.value_type) if is_encoded else kind
+def _flat_tensor(given: FillValue, kind: Any) -> FillValue:
+    """An array of a tensor column's shape in the order that it is stored, or else `given`."""
+    if not isinstance(kind, needed("pyarrow").FixedShapeTensorType) or dtype_kind(given) is None:
+        return given
+    order = list(kind.permutation or ())
+    has_shape = list(given.shape) == list(kind.shape) and order == sorted(order)
+    return given.reshape(-1) if has_shape and given.ndim > 1 else given

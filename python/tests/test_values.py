@@ -62,6 +62,11 @@ def test_a_duration_of_numpy_keeps_its_unit():
 LATE = [NOON, JUST_PAST_NOON]
 ZONED = NOON.replace(tzinfo=ZoneInfo("Asia/Tokyo"))
 HALF_MASKED = np.ma.array([1, 2], mask=[False, True])
+NO_TIME = np.datetime64("NaT", "s")
+REQUIRED_TIME = pa.field("at", pa.timestamp("s"), nullable=False)
+TEXT_MAP = pa.map_(pa.string(), pa.string())
+LABELLED = pa.struct({"a": pa.dictionary(pa.int8(), pa.string())})
+AB = [("a", "1"), ("b", "2")]
 
 
 @pytest.mark.parametrize(
@@ -145,6 +150,14 @@ def test_a_time_need_not_be_one_that_python_can_show():
         (pa.list_(pa.float64(), 2), np.ones(2), [1, 1], np.ones((2, 1))),
         (pa.list_(pa.field("item", pa.int8(), nullable=False)), [1], [1], [None]),
         (pa.struct([pa.field("a", pa.int8(), nullable=False)]), {"a": 1}, {"a": 1}, {}),
+        (pa.list_(REQUIRED_TIME), np.array([NOON], "M8[s]"), [NOON], np.array([NO_TIME])),
+        (pa.list_(REQUIRED_TIME), [pa.scalar(NOON, "timestamp[s]")], [NOON], [pa.scalar(NO_TIME)]),
+        (pa.struct([REQUIRED_TIME]), {"at": NOON}, {"at": NOON}, {"at": NO_TIME}),
+        (pa.list_(LABELLED), [None, {"a": "x"}], [None, {"a": "x"}], [None]),
+        (TEXT_MAP, AB, AB, [("a", "1"), None]),
+        (TEXT_MAP, AB, AB, [{"key": "a", "val": "1"}]),
+        (pa.list_(TEXT_MAP), [AB, None], [AB, None], [[None]]),
+        (pa.map_(pa.string(), pa.string(), keys_sorted=True), dict(AB), AB, dict(AB[::-1])),
     ],
     ids=str,
 )
@@ -154,6 +167,31 @@ def test_a_list_or_a_dict_fills_any_type_that_it_fits_exactly(dtype, fits, expec
     assert (filled.type, filled.to_pylist()) == (dtype, [expected])
     with pytest.raises(pinframe.InputError, match="exactly"):
         column.fill_null(misfit)
+
+
+def test_a_series_of_polars_is_no_number():
+    series = pytest.importorskip("polars").Series([1])
+    with pytest.raises(pinframe.InputError, match="exactly"):
+        pinframe.upload(pa.nulls(1, pa.struct({"a": pa.int8()}))).fill_null({"a": series})
+
+
+def test_a_fill_is_checked_inside_runs():
+    runs = pa.RunEndEncodedArray.from_arrays([1], pa.array([AB], TEXT_MAP))
+    column = pinframe.upload(pa.ListArray.from_arrays([0, 1], runs, mask=pa.array([True])))
+    with pytest.raises(pinframe.InputError, match="exactly"):
+        column.fill_null([[None]])
+
+
+def test_an_array_fills_tensors_of_its_shape():
+    def nulls(**order):
+        return pinframe.upload(pa.nulls(1, pa.fixed_shape_tensor(pa.int64(), [2, 3], **order)))
+
+    rows = np.arange(6).reshape(2, 3)
+    for given in (rows, np.asfortranarray(rows)):
+        assert nulls().fill_null(given).to_arrow().to_pylist() == [[0, 1, 2, 3, 4, 5]]
+    for column, given in ((nulls(), rows.T), (nulls(permutation=[1, 0]), rows)):
+        with pytest.raises(pinframe.InputError, match="exactly"):
+            column.fill_null(given)
 
 
 def test_a_day_of_numpy_fills_dates():
