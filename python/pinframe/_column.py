@@ -79,7 +79,7 @@ class Column(Resident):
 
     def _tensor(self, fill: FillValue, *, may_copy: bool) -> Tensor:
         tensor = self._handle.tensor(fill_value(fill), may_copy)
-        extension, parameters = self._handle.extension()
+        extension, parameters = self._handle.extensions()[0]
         if extension == "arrow.fixed_shape_tensor":
             described = json.loads(parameters or "{}")
             permutation = described.get("permutation") or []

@@ -30,15 +30,6 @@ def dtype_kind(given: Any) -> str | None:
     return getattr(getattr(given, "dtype", None), "kind", None)
 
 
-def decoded(kind: Any) -> Any:
-    """The Arrow type of the values that an extension, a dictionary or runs hold."""
-    pyarrow = needed("pyarrow")
-    if isinstance(kind, pyarrow.BaseExtensionType):
-        return decoded(kind.storage_type)
-    is_encoded = pyarrow.types.is_dictionary(kind) or pyarrow.types.is_run_end_encoded(kind)
-    return decoded(kind.value_type) if is_encoded else kind
-
-
 def changed_in(stored: Any, given: Any) -> Iterator[Any]:
     """The values of a list or a NumPy array that pyarrow's array of it may have changed."""
     if (kind := dtype_kind(given)) in (None, "O"):
@@ -58,8 +49,6 @@ def misfits(values: Iterable[Any], kind: Any) -> Iterator[Any]:
         return
     if any(issubclass(it, pyarrow.Scalar) for it in set(map(type, rest))):
         yield from (it for it in rest if not isinstance(it, pyarrow.Scalar) or it.type != kind)
-    elif (plain := decoded(kind)) is not kind:
-        yield from misfits(rest, plain)
     elif pyarrow.types.is_struct(kind):
         yield from _in_structs(rest, kind)
     elif pyarrow.types.is_map(kind):

@@ -125,7 +125,8 @@ class Table(Resident):
 
     def fill_null(self, value: FillValue | Mapping[str, FillValue]) -> Table:
         """`Column.fill_null` of each column with nulls but a pandas index, or of those named."""
-        native, types, filled = self._handle, self._handle.types(), []
+        native, filled = self._handle, []
+        types = list(zip(native.types(), native.extensions(), strict=True))
         for fill, group in self._groups(value):
             # A lone column's value must suit it, whether or not there are nulls today.
             chosen = group if len(group) == 1 else native.that_have_nulls(group)

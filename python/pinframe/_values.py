@@ -11,14 +11,15 @@ from typing import Any, TypeAlias
 
 from ._arguments import ArrowType, needed
 from ._errors import InputError, WrongTypeError
-from ._inference import changed_in, decoded, dtype_kind, misfits
+from ._inference import changed_in, dtype_kind, misfits
 
 # A bool, int, float, str or bytes, a scalar of NumPy or pyarrow, or what pyarrow makes one of.
 FillValue: TypeAlias = Any
 
 # These have no one Arrow type, so they take the column's.
 _UNTYPED = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, list, tuple, dict)
-_REFUSALS = (ValueError, TypeError, NotImplementedError, ArithmeticError, LookupError)
+# pyarrow raises SystemError for a null scalar among fixed-size lists.
+_REFUSALS = (ValueError, TypeError, NotImplementedError, ArithmeticError, LookupError, SystemError)
 
 
 def arrow_array(values: Any) -> Any:
@@ -58,7 +59,14 @@ def fill_value_for(column: ArrowType, given: FillValue) -> object:
         return fill_value(given)
     pyarrow = needed("pyarrow")
     field = pyarrow.field(column)
-    kind = decoded(field.type)
+    kind = _decoded(field.type)
+    described = f"{field.type} in column {field.name!r}" if field.name else field.type
+    try:
+        pyarrow.array([], kind)
+    except NotImplementedError as error:
+        raise InputError(
+            f"pyarrow makes no {described} of Python's values; fill it with a pyarrow scalar"
+        ) from error
     with contextlib.suppress(pyarrow.ArrowException, *_REFUSALS):
         row = [_flat_tensor(given, field.type)]
         # The check comes first, since pyarrow aborts the process on some misfits.
@@ -67,8 +75,16 @@ def fill_value_for(column: ArrowType, given: FillValue) -> object:
             # Under a null struct, pyarrow can leave an index that its dictionary lacks.
             converted.validate(full=True)
             return converted
-    place = f" in column {field.name!r}" if field.name else ""
-    raise InputError(f"{given!r:.100} does not fit {field.type}{place} exactly")
+    raise InputError(f"{given!r:.100} does not fit {described} exactly")
+
+
+def _decoded(kind: Any) -> Any:
+    """The Arrow type of the values that an extension, a dictionary or runs hold."""
+    pyarrow = needed("pyarrow")
+    if isinstance(kind, pyarrow.BaseExtensionType):
+        return _decoded(kind.storage_type)
+    is_encoded = pyarrow.types.is_dictionary(kind) or pyarrow.types.is_run_end_encoded(kind)
+    return _decoded(kind.value_type) if is_encoded else kind
 
 
 def _flat_tensor(given: FillValue, kind: Any) -> FillValue:

@@ -96,10 +96,11 @@ impl Resident {
         self.table.schema().fields().iter().map(|field| name_of(field.data_type())).collect()
     }
 
-    /// The first column's extension type, and its metadata.
-    fn extension(&self) -> (Option<&str>, Option<&str>) {
-        let field = self.table.schema().field(0);
-        (field.extension_type_name(), field.extension_type_metadata())
+    /// Each column's extension type and its metadata, or empty text.
+    fn extensions(&self) -> Vec<(&str, &str)> {
+        let fields = self.table.schema().fields().iter();
+        let both = fields.map(|it| (it.extension_type_name(), it.extension_type_metadata()));
+        both.map(|(name, text)| (name.unwrap_or_default(), text.unwrap_or_default())).collect()
     }
 
     fn num_rows(&self) -> usize {

@@ -3,6 +3,7 @@
 import datetime
 import itertools
 from decimal import Decimal
+from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -67,6 +68,7 @@ REQUIRED_TIME = pa.field("at", pa.timestamp("s"), nullable=False)
 TEXT_MAP = pa.map_(pa.string(), pa.string())
 LABELLED = pa.struct({"a": pa.dictionary(pa.int8(), pa.string())})
 AB = [("a", "1"), ("b", "2")]
+NO_PAIR = pa.nulls(1, pa.list_(pa.int8(), 2))[0]
 
 
 @pytest.mark.parametrize(
@@ -155,7 +157,10 @@ def test_a_time_need_not_be_one_that_python_can_show():
         (pa.struct([REQUIRED_TIME]), {"at": NOON}, {"at": NOON}, {"at": NO_TIME}),
         (pa.list_(LABELLED), [None, {"a": "x"}], [None, {"a": "x"}], [None]),
         (TEXT_MAP, AB, AB, [("a", "1"), None]),
-        (TEXT_MAP, AB, AB, [{"key": "a", "val": "1"}]),
+        (TEXT_MAP, AB[::-1], AB[::-1], [{"key": "a", "val": "1"}]),
+        (pa.list_(TEXT_MAP), [{}], [[]], [""]),
+        (pa.list_(pa.int64()), [np.int64(1)], [1], [np.ones(1, "int64")]),
+        (pa.list_(NO_PAIR.type), [[1, 2], None], [[1, 2], None], [NO_PAIR]),
         (pa.list_(TEXT_MAP), [AB, None], [AB, None], [[None]]),
         (pa.map_(pa.string(), pa.string(), keys_sorted=True), dict(AB), AB, dict(AB[::-1])),
     ],
@@ -175,10 +180,10 @@ def test_a_series_of_polars_is_no_number():
         pinframe.upload(pa.nulls(1, pa.struct({"a": pa.int8()}))).fill_null({"a": series})
 
 
-def test_a_fill_is_checked_inside_runs():
+def test_a_misfit_inside_runs_does_not_abort():
     runs = pa.RunEndEncodedArray.from_arrays([1], pa.array([AB], TEXT_MAP))
     column = pinframe.upload(pa.ListArray.from_arrays([0, 1], runs, mask=pa.array([True])))
-    with pytest.raises(pinframe.InputError, match="exactly"):
+    with pytest.raises(pinframe.InputError, match="with a pyarrow scalar"):
         column.fill_null([[None]])
 
 
@@ -192,6 +197,32 @@ def test_an_array_fills_tensors_of_its_shape():
     for column, given in ((nulls(), rows.T), (nulls(permutation=[1, 0]), rows)):
         with pytest.raises(pinframe.InputError, match="exactly"):
             column.fill_null(given)
+
+
+@pytest.mark.parametrize("other", [{"shape": [3, 2]}, {"shape": [2, 3], "permutation": [1, 0]}])
+def test_a_table_checks_a_fill_against_each_tensor_that_is_stored_alike(other):
+    kinds = [pa.fixed_shape_tensor(pa.int64(), [2, 3]), pa.fixed_shape_tensor(pa.int64(), **other)]
+    table = pinframe.upload(pa.table([pa.nulls(1, kind) for kind in kinds], ["a", "b"]))
+    flat = list(range(6))
+    assert table.fill_null(flat).to_arrow().to_pylist() == [{"a": flat, "b": flat}]
+    with pytest.raises(pinframe.InputError, match="column 'b' exactly"):
+        table.fill_null(np.reshape(flat, (2, 3)))
+
+
+def test_uuids_arrive_and_fill():
+    pytest.importorskip("pyarrow", minversion="24")
+    first, second = UUID(int=1), UUID(int=2)
+    column = pinframe.upload([first, None])
+    assert column.fill_null(second).to_arrow().to_pylist() == [first, second]
+
+
+def test_a_type_that_pyarrow_cannot_make_asks_for_a_scalar():
+    labels = pa.DictionaryArray.from_arrays([0], pa.array(["a"], pa.string_view()))
+    rows = pa.ListArray.from_arrays([0, 1, 1], labels, mask=pa.array([False, True]))
+    column = pinframe.upload(rows)
+    with pytest.raises(pinframe.InputError, match="with a pyarrow scalar"):
+        column.fill_null(["a"])
+    assert column.fill_null(rows[0]).to_arrow().to_pylist() == [["a"], ["a"]]
 
 
 def test_a_day_of_numpy_fills_dates():
