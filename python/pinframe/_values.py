@@ -50,7 +50,14 @@ def fill_value(given: FillValue) -> object:
     if isinstance(given, numbers.Integral):
         return int(given)
     pyarrow = needed("pyarrow")
-    return pyarrow.repeat(given, 1) if isinstance(given, pyarrow.Scalar) else arrow_array([given])
+    if not isinstance(given, pyarrow.Scalar):
+        return arrow_array([given])
+    try:
+        return pyarrow.repeat(given, 1)
+    except NotImplementedError as error:
+        raise WrongTypeError(
+            f"pyarrow {pyarrow.__version__} makes no array of a scalar of {given.type}"
+        ) from error
 
 
 def fill_value_for(column: ArrowType, given: FillValue) -> object:

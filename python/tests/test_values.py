@@ -225,6 +225,16 @@ def test_a_type_that_pyarrow_cannot_make_asks_for_a_scalar():
     assert column.fill_null(rows[0]).to_arrow().to_pylist() == [["a"], ["a"]]
 
 
+def test_a_scalar_of_an_extension_fills_where_pyarrow_can_repeat_it():
+    scalar = pa.ExtensionArray.from_storage(pa.uuid(), pa.array([bytes(16)], pa.binary(16)))[0]
+    column = pinframe.upload(pa.nulls(1, pa.uuid()))
+    if int(pa.__version__.split(".")[0]) >= 21:
+        assert column.fill_null(scalar).to_arrow().to_pylist() == [UUID(int=0)]
+    else:
+        with pytest.raises(pinframe.WrongTypeError, match="makes no array"):
+            column.fill_null(scalar)
+
+
 def test_a_day_of_numpy_fills_dates():
     filled = pinframe.upload(pa.nulls(1, pa.date32())).fill_null(np.datetime64(NOON, "D"))
     assert filled.to_arrow().to_pylist() == [NOON.date()]
