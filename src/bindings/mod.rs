@@ -17,6 +17,7 @@ pub use crate::interop::Root;
 pub use crate::interop::dlpack::foreign::{Exported, LegacyTensor, is_boolean, tensor_of_parts};
 use crate::interop::dlpack::{self, Dimensions, Waiter};
 use crate::interop::{self, wide_integers};
+pub use crate::system::interrupt::interruptible;
 use crate::{
     AsTensor, Device, DeviceBatch, DeviceColumn, DeviceTable, LoadOptions, MatrixOrder, Result,
 };

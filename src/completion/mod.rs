@@ -20,6 +20,7 @@ pub(crate) use self::terms::{Cancellation, Role, Terms};
 pub(crate) use self::transfer::Promise;
 pub use self::transfer::Transfer;
 use crate::error::{Error, Result};
+use crate::system::interrupt;
 use crate::system::sync::atomic::{AtomicBool, Ordering};
 use crate::system::sync::thread::{self, Thread};
 
@@ -84,11 +85,13 @@ impl Completion {
         Poll::Pending
     }
 
-    /// Parks the thread until the outcome is there.
+    /// Parks the thread until the outcome is there. An interrupt cancels what is not yet sent, and the
+    /// wait goes on for the rest, so that the caller still releases its own sources.
     pub(crate) fn wait(self) -> Result<()> {
         // A small transfer is over already, and needs no waker.
         let outcome = self.0.state.lock().outcome.clone();
-        outcome.unwrap_or_else(|| block_on(poll_fn(|context| self.poll(context))))
+        let cancel = || self.0.is_abandoned.store(true, Ordering::Relaxed);
+        outcome.unwrap_or_else(|| block_on(poll_fn(|context| self.poll(context)), cancel))
     }
 }
 
@@ -111,7 +114,8 @@ impl Watcher {
     }
 }
 
-fn block_on<F: Future>(future: F) -> F::Output {
+/// Calls `cancel` if the thread is interrupted, and still waits for the future.
+fn block_on<F: Future>(future: F, cancel: impl Fn()) -> F::Output {
     struct Unpark(Thread);
     impl Wake for Unpark {
         fn wake(self: Arc<Self>) {
@@ -122,7 +126,10 @@ fn block_on<F: Future>(future: F) -> F::Output {
     loop {
         match future.as_mut().poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(output) => return output,
-            Poll::Pending => thread::park(),
+            Poll::Pending => match interrupt::check().inspect_err(|_| cancel()) {
+                Ok(Some(interval)) => thread::park_timeout(interval),
+                _ => thread::park(),
+            },
         }
     }
 }

@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 
 use super::Fence;
 use crate::error::{Error, Result};
-use crate::system::stepping_aside;
 use crate::system::sync::atomic::{AtomicBool, Ordering};
 use crate::system::sync::thread::{self, Thread};
+use crate::system::{interrupt, stepping_aside};
 
 /// Stands in for a wait too long to add to the clock.
 const A_CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -96,6 +96,7 @@ impl Terms {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
+        interrupt::check()?;
         self.cancellation.as_deref().map_or(Ok(()), Cancellation::check)
     }
 
@@ -108,8 +109,10 @@ impl Terms {
         }
     }
 
-    /// Parks the thread for at most this long. A cancellation ends that, as may any `unpark`.
+    /// Parks the thread for at most this long. A cancellation or an interrupt ends that, as may any
+    /// `unpark`.
     pub(crate) fn sleep(&self, most: Duration) -> Result<()> {
+        let most = interrupt::check()?.map_or(most, |interval| interval.min(most));
         let Some(cancellation) = &self.cancellation else {
             thread::park_timeout(most);
             return Ok(());

@@ -45,7 +45,9 @@ impl<T> Transfer<T> {
 
     /// Blocks this thread until the call has ended.
     pub fn wait(self) -> Result<T> {
-        if self.is_finished() { block_on(self) } else { stepping_aside(|| block_on(self)) }
+        let (is_finished, cancellation) = (self.is_finished(), self.0.cancellation.clone());
+        let wait = || block_on(self, || cancellation.set());
+        if is_finished { wait() } else { stepping_aside(wait) }
     }
 
     /// Whether the call has ended, so that a wait would not block.

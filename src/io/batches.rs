@@ -1,10 +1,10 @@
-//! Batches that a thread of their own reads and uploads ahead of their user.
+//! A dataset's batches, which a thread of their own reads and uploads ahead of their user.
 
 use std::collections::VecDeque;
 use std::fmt;
 use std::iter::FusedIterator;
 use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
 
 use arrow_schema::SchemaRef;
 
@@ -16,7 +16,7 @@ use crate::completion::{Role, Terms};
 use crate::compute::Compute;
 use crate::driver::Direction;
 use crate::error::{Error, Result};
-use crate::system::{LeakedByChild, MIB, spawn_thread};
+use crate::system::{MIB, interrupt, spawn_thread};
 use crate::transfer::{Dictionaries, Engine, Underway};
 
 const LARGEST_BATCH: usize = 64 * MIB;
@@ -35,13 +35,27 @@ enum Ahead {
     Failed(Error),
 }
 
+/// Who reads the source.
+enum Reader {
+    Thread(ReadThread),
+    /// The thread that asks for a batch reads it then. This is for a source that runs its user's code.
+    Caller(Groups<Chunks>),
+}
+
+struct ReadThread {
+    ahead: mpsc::Receiver<Ahead>,
+    /// The thread is interrupted once this is dropped.
+    is_wanted: Arc<()>,
+    thread: JoinHandle<()>,
+}
+
 /// A dataset's batches on the device; see [`Device::load_batches`](crate::Device::load_batches). Its
 /// `next` blocks until a batch has landed, and it ends after its first error. Dropping it blocks until
 /// the read that is under way returns.
 #[must_use = "dropping it stops the load"]
 pub struct LoadBatches {
-    ahead: Option<LeakedByChild<mpsc::Receiver<Ahead>>>,
-    thread: Option<JoinHandle<()>>,
+    /// This is gone once the batches have ended or failed.
+    reader: Option<Reader>,
     deferred: VecDeque<Vec<Chunk>>,
     resume: Option<mpsc::Sender<()>>,
     source_schema: SchemaRef,
@@ -57,16 +71,20 @@ impl LoadBatches {
         dataset: Dataset,
         options: &LoadOptions,
     ) -> Result<Self> {
-        Self::start(compute, dataset, options, WINDOW, true)
+        // A caller's reader may wait for an answer to one batch before it gives the next.
+        let joins = !dataset.is_read_by_caller || options.batch_bytes.is_some();
+        Self::start(compute, dataset, options, WINDOW, true, joins)
     }
 
-    /// Unless `cuts_stored`, only what is decoded counts towards a batch's size.
+    /// Unless `cuts_stored`, only what is decoded counts towards a batch's size. Unless `joins`, a
+    /// batch has rows of only one of the source's.
     pub(super) fn start(
         compute: &Compute,
         dataset: Dataset,
         options: &LoadOptions,
         window: usize,
         cuts_stored: bool,
+        joins: bool,
     ) -> Result<Self> {
         let (engine, source_schema) = (&compute.engine, dataset.schema.clone());
         engine.health().check()?;
@@ -74,20 +92,17 @@ impl LoadBatches {
         let share = engine.device_room() / (options.prefetch + BATCHES_BESIDE_PREFETCH);
         let share = share / widening(&source_schema, &schema);
         let batch_bytes = options.batch_bytes.unwrap_or(share.clamp(1 << 16, LARGEST_BATCH));
-        let groups =
-            Groups::new(dataset.into_chunks(engine.threads, window), batch_bytes, cuts_stored);
-
-        // The thread holds one more while it waits to send it.
-        let (sender, ahead) = mpsc::sync_channel(options.prefetch - 1);
-        // Side by side, two batches would both land when the second does.
-        let series = Some(Arc::default());
-        let impatient =
-            engine.on_terms(Terms { series, ..engine.terms.impatient(Role::ReadAhead) });
-        let read_schema = source_schema.clone();
-        let read = move || read_ahead(&impatient, &read_schema, groups, &sender);
+        let is_read_by_caller = dataset.is_read_by_caller;
+        let chunks = dataset.into_chunks(engine.threads, window);
+        let groups = Groups::new(chunks, batch_bytes, cuts_stored).joining(joins);
+        let reader = match is_read_by_caller {
+            true => Reader::Caller(groups),
+            false => {
+                Reader::Thread(ReadThread::start(engine, &source_schema, groups, options.prefetch)?)
+            }
+        };
         Ok(Self {
-            ahead: Some(LeakedByChild::new(ahead)),
-            thread: Some(spawn_thread("pinframe-read", read)?),
+            reader: Some(reader),
             deferred: VecDeque::new(),
             resume: None,
             source_schema,
@@ -118,14 +133,21 @@ impl LoadBatches {
                     started => break started?,
                 }
             }
-            match self.ahead.as_ref().map(|ahead| ahead.recv()) {
-                Some(Ok(Ahead::Started(underway))) => break underway,
-                Some(Ok(Ahead::Deferred(group, resume))) => {
-                    self.deferred.push_back(group);
-                    self.resume = Some(resume);
-                }
-                Some(Ok(Ahead::Failed(error))) => return Err(error),
-                _ => return self.stop().map(|()| None),
+            match &mut self.reader {
+                Some(Reader::Thread(thread)) => match interrupt::receive(&thread.ahead)? {
+                    Some(Ahead::Started(underway)) => break underway,
+                    Some(Ahead::Deferred(group, resume)) => {
+                        self.deferred.push_back(group);
+                        self.resume = Some(resume);
+                    }
+                    Some(Ahead::Failed(error)) => return Err(error),
+                    None => return self.stop().map(|()| None),
+                },
+                Some(Reader::Caller(groups)) => match groups.next() {
+                    Some(group) => self.deferred.push_back(group?),
+                    None => return self.stop().map(|()| None),
+                },
+                None => return Ok(None),
             }
         };
         self.resume.take_if(|_| self.deferred.is_empty());
@@ -135,18 +157,49 @@ impl LoadBatches {
         self.options.cast_batch(&self.compute, batch, &self.schema, first_row).map(Some)
     }
 
-    /// A reader that panicked must not pass for one that ended.
     fn stop(&mut self) -> Result<()> {
         self.deferred.clear();
-        let (thread, resume) = (self.thread.take(), self.resume.take());
-        self.ahead = None;
+        let (reader, resume) = (self.reader.take(), self.resume.take());
         if self.compute.engine.check_process().is_err() {
-            std::mem::forget((thread, resume));
+            std::mem::forget((reader, resume));
             return Ok(());
         }
-        drop(resume);
-        let panicked = |_| Error::Internal { reason: "a source of batches panicked" };
-        thread.map_or(Ok(()), |thread| thread.join().map_err(panicked))
+        match reader {
+            Some(Reader::Thread(thread)) => thread.stop(resume),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl ReadThread {
+    fn start(
+        engine: &Engine,
+        schema: &SchemaRef,
+        groups: Groups<Chunks>,
+        prefetch: usize,
+    ) -> Result<Self> {
+        // The thread holds one more while it waits to send it.
+        let (sender, ahead) = mpsc::sync_channel(prefetch - 1);
+        // Side by side, two batches would both land when the second does.
+        let series = Some(Arc::default());
+        let engine = engine.on_terms(Terms { series, ..engine.terms.impatient(Role::ReadAhead) });
+        let (schema, is_wanted) = (schema.clone(), Arc::new(()));
+        let wanted = Arc::downgrade(&is_wanted);
+        let thread = spawn_thread("pinframe-read", move || {
+            let is_unwanted = move || wanted.strong_count() == 0;
+            interrupt::interruptible(is_unwanted, || read_ahead(&engine, &schema, groups, &sender));
+        })?;
+        Ok(Self { ahead, is_wanted, thread })
+    }
+
+    /// A source that panicked must not pass for one that ended.
+    fn stop(self, resume: Option<mpsc::Sender<()>>) -> Result<()> {
+        drop((self.ahead, self.is_wanted, resume));
+        // A source can drop its own batches, and a thread cannot wait for itself.
+        if self.thread.thread().id() == thread::current().id() {
+            return Ok(());
+        }
+        self.thread.join().map_err(|_| Error::Internal { reason: "a source of batches panicked" })
     }
 }
 
@@ -199,7 +252,7 @@ impl Iterator for LoadBatches {
     type Item = Result<DeviceBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.ahead.as_ref()?;
+        self.reader.as_ref()?;
         self.next_batch().inspect_err(|_| drop(self.stop())).transpose()
     }
 }

@@ -185,6 +185,7 @@ pub(super) struct Groups<I> {
     chunks: I,
     limit: usize,
     counts_stored: bool,
+    joins: bool,
     counted: Dictionaries,
     /// What is left of a chunk, and its bytes a row.
     rest: Option<Result<(Chunk, f64)>>,
@@ -192,7 +193,13 @@ pub(super) struct Groups<I> {
 
 impl<I> Groups<I> {
     pub(super) fn new(chunks: I, limit: usize, counts_stored: bool) -> Self {
-        Self { chunks, limit, counts_stored, counted: Dictionaries::default(), rest: None }
+        let counted = Dictionaries::default();
+        Self { chunks, limit, counts_stored, joins: true, counted, rest: None }
+    }
+
+    /// Whether a group may take rows of several chunks.
+    pub(super) fn joining(self, joins: bool) -> Self {
+        Self { joins, ..self }
     }
 }
 
@@ -231,6 +238,10 @@ impl<I: Iterator<Item = Result<Chunk>>> Iterator for Groups<I> {
             group.extend((taken > 0).then(|| chunk.slice(0..taken)));
             if taken < chunk.rows {
                 self.rest = Some(Ok((chunk.slice(taken..chunk.rows), row_bytes)));
+                break;
+            }
+            // The next chunk may be long in coming, so a finished group does not wait for it.
+            if !group.is_empty() && (room < row_bytes || !self.joins) {
                 break;
             }
         }

@@ -62,6 +62,8 @@ pub struct Dataset {
     pub(super) format: Option<FileFormat>,
     pub(super) warnings: Vec<String>,
     pub(super) feed: Feed,
+    /// Whether only the thread that asks for a batch may read the source, and never ahead.
+    pub(crate) is_read_by_caller: bool,
 }
 
 pub(super) enum Feed {
@@ -105,6 +107,7 @@ impl Dataset {
             format: None,
             warnings: Vec::new(),
             feed,
+            is_read_by_caller: false,
         })
     }
 

@@ -9,7 +9,7 @@ use std::{io, vec};
 use super::chunk::{Chunk, Part, Unit, next_rows};
 use super::dataset::AllUnits;
 use crate::error::{Error, Result};
-use crate::system::MIB;
+use crate::system::{MIB, interrupt};
 use crate::transfer::Dictionaries;
 
 /// Readers recurse through a schema's levels.
@@ -113,7 +113,8 @@ fn pool_of(threads: usize) -> Result<rayon::ThreadPool> {
 impl Pending {
     fn finish(self) -> Result<Vec<Chunk>> {
         let lost = Error::Internal { reason: "a reader's parts do not fit together" };
-        let mut parts = self.parts.into_iter().map(|part| part.recv().unwrap_or(Err(lost.clone())));
+        let decoded = |part: Decoded| interrupt::receive(&part)?.unwrap_or(Err(lost.clone()));
+        let mut parts = self.parts.into_iter().map(decoded);
         let no_columns = || Ok(vec![Chunk::of(self.rows.end, [])]);
         let mut chunks = parts.next().unwrap_or_else(no_columns)?;
         for part in parts {

@@ -42,7 +42,7 @@ pub(crate) fn load_whole(
         }
         other => other,
     };
-    for batch in LoadBatches::start(compute, dataset, options, window, is_cast)? {
+    for batch in LoadBatches::start(compute, dataset, options, window, is_cast, true)? {
         let batch = batch.map_err(|error| ran_out(held, error))?;
         (rows, held) = (rows.saturating_add(batch.num_rows()), held + batch.bytes());
         columns.iter_mut().zip(batch.columns()).for_each(|(all, chunk)| all.push(chunk.clone()));

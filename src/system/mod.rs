@@ -5,6 +5,8 @@ mod clock;
 mod copy;
 mod fork;
 mod heap;
+#[cfg_attr(not(feature = "bindings"), allow(unreachable_pub))]
+pub(crate) mod interrupt;
 mod limits;
 mod mapping;
 pub(crate) mod sync;

@@ -21,6 +21,13 @@ pub(crate) mod sync {
     pub(crate) use shuttle::sync::atomic;
 }
 
+/// No thread of a model can be interrupted.
+pub(crate) mod interrupt {
+    pub(crate) fn check() -> crate::error::Result<Option<std::time::Duration>> {
+        Ok(None)
+    }
+}
+
 pub(crate) const KIB: usize = 1 << 10;
 pub(crate) const MIB: usize = 1 << 20;
 pub(crate) const PAGE: usize = 4 * KIB;

@@ -16,7 +16,7 @@ mod problem;
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::{iter, thread};
 
 use arrow_schema::{Field, Schema, SchemaRef};
@@ -28,7 +28,7 @@ use super::dataset::{AllUnits, Dataset, Feed, FileFormat};
 use super::loader::Choice;
 use crate::column::check_nesting;
 use crate::error::{Error, Result};
-use crate::system::MIB;
+use crate::system::{MIB, interrupt};
 
 /// Later files are closed once they are checked, and opened again in their turn.
 const MOST_KEPT_OPEN: usize = 16;
@@ -163,12 +163,18 @@ fn reader_of(format: FileFormat, input: &Arc<Input>, choice: &Choice) -> Outcome
     })
 }
 
-fn on_a_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    thread::scope(|scope| {
-        let builder = thread::Builder::new().name("pinframe-read".into()).stack_size(STACK_BYTES);
-        let outcome = builder.spawn_scoped(scope, work).map_err(Error::no_thread)?.join();
-        outcome.unwrap_or(Err(Error::Internal { reason: "opening a file panicked" }))
-    })
+/// An interrupted caller does not wait for the work, which may be reading a pipe. It interrupts the
+/// work in turn.
+fn on_a_deep_stack<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let ((sender, outcome), caller) = (mpsc::channel(), Arc::new(()));
+    let waiting = Arc::downgrade(&caller);
+    let has_left = move || waiting.strong_count() == 0;
+    let builder = thread::Builder::new().name("pinframe-read".into()).stack_size(STACK_BYTES);
+    let run = move || drop(sender.send(interrupt::interruptible(has_left, work)));
+    builder.spawn(run).map_err(Error::no_thread)?;
+    interrupt::receive(&outcome)?.ok_or(Error::Internal { reason: "opening a file panicked" })?
 }
 
 /// A file's place in the dataset.
@@ -180,11 +186,13 @@ struct Member {
 }
 
 pub(super) fn open_all(paths: Vec<PathBuf>, choice: Choice) -> Result<Dataset> {
-    let (mut dataset, members) = on_a_deep_stack(|| survey(paths, &choice))?;
+    let surveyed = choice.clone();
+    let (mut dataset, members) = on_a_deep_stack(move || survey(paths, &surveyed))?;
     let schema = dataset.schema.clone();
     let units_of = move |Member { path, kept, all_rows, rows }, window| -> AllUnits {
         let reopen = || {
-            let opened = on_a_deep_stack(|| Opened::of(path, &choice))?;
+            let choice = choice.clone();
+            let opened = on_a_deep_stack(move || Opened::of(path, &choice))?;
             let has_new_nulls =
                 |(own, all): (&Arc<Field>, &Arc<Field>)| own.is_nullable() && !all.is_nullable();
             let is_same = opened.reader.rows() == all_rows
@@ -206,6 +214,7 @@ pub(super) fn open_all(paths: Vec<PathBuf>, choice: Choice) -> Result<Dataset> {
 fn survey(paths: Vec<PathBuf>, choice: &Choice) -> Result<(Dataset, Vec<Member>)> {
     let (mut all, mut members, mut rest) = (None::<Dataset>, Vec::new(), choice.rows.clone());
     for path in paths {
+        interrupt::check()?;
         let opened = Opened::of(path.clone(), choice)?;
         let Opened { input, reader, positions, schema, .. } = &opened;
         let dataset = all.get_or_insert_with(|| Dataset {
@@ -216,6 +225,7 @@ fn survey(paths: Vec<PathBuf>, choice: &Choice) -> Result<(Dataset, Vec<Member>)
             format: Some(opened.format),
             warnings: Vec::new(),
             feed: Feed::Chunks(Box::new(iter::empty())),
+            is_read_by_caller: false,
         });
         opened.check_same_columns(&dataset.schema, "the first file")?;
         let either = |(all, own): (&Arc<Field>, &Arc<Field>)| {
