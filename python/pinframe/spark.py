@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from . import _native
+from . import Device, Table, list_devices, set_default_device, upload
 from ._arguments import needed
-from ._device import Device, list_devices, set_default_device
 from ._errors import DeviceUnavailableError, InputError, WrongTypeError
-from ._table import Table
-from ._upload import upload
+from ._spark_resources import Resources
+from ._spark_schema import ResultSchema
 
 __all__ = ["map_in_arrow"]
 
 # Spark takes no batch of over 2 GiB, and starts on the first sooner.
 RETURNED_BATCH_BYTES = 32 << 20
+# Decoding a dictionary can make a batch far larger, so its rows are limited too.
+RETURNED_BATCH_ROWS = 1 << 15
 
 
 def map_in_arrow(
@@ -42,54 +41,32 @@ def map_in_arrow(
         frame: A PySpark DataFrame.
         function: From a `Table` of some rows of one partition to a `Table` of any length. It
             must compute on the GPU `table.device.info.ordinal`.
-        schema: That of the result, as for `mapInArrow`.
+        schema: That of the result, as a DDL string or a `StructType`. Columns and fields are
+            matched to it by name, and converted on the host where no value changes. Any other
+            difference fails the task with a `pinframe.Error` that names the column.
         batch_bytes: Spark's small batches are merged up to this size, and at most a quarter of a
             task's budgets.
         selector: As for `Device`, such as `"host"`. By default the GPU that Spark assigned to the
             task, and without one the first GPU.
         device_budget: For all tasks on one GPU. By default its memory.
-        host_budget: For all tasks of one executor. By default three quarters of the machine's or
-            the container's memory, so give one where executors share that.
+        host_budget: For all tasks of one executor. By default half of the memory that the
+            executor has beside its JVM's heap.
     """
     if batch_bytes < 1:
         raise InputError("batch_bytes must be at least 1")
-    sharing = _Sharing.of(frame.sparkSession.conf.get)
-    job = _Job(function, batch_bytes, selector, device_budget, host_budget, sharing)
+    setting = frame.sparkSession.conf.get
+    # This has the frame's own session parse and check the schema, through Spark Connect too.
+    struct = frame.mapInArrow(lambda batches: batches, schema).schema
+    job = _Job(
+        function,
+        ResultSchema.of(struct, setting),
+        batch_bytes,
+        selector,
+        device_budget,
+        host_budget,
+        Resources.of(setting),
+    )
     return frame.mapInArrow(job.run, schema)
-
-
-@dataclass(frozen=True)
-class _Sharing:
-    """What Spark's settings, which only the driver sees, say of the tasks that run at once."""
-
-    executor_cores: int | None
-    executor_gpus: float
-    task_gpus: float
-
-    @classmethod
-    def of(cls, setting: Callable[[str, str | None], str | None]) -> _Sharing:
-        master = setting("spark.master", None) or ""
-        local = re.fullmatch(r"local(?:\[(\d+|\*)(?:, *\d+)?\])?", master)
-        cluster = re.fullmatch(r"local-cluster\[ *\d+ *, *(\d+) *,.*", master)
-        if local:
-            cores = local[1] or "1"
-        else:
-            default = cluster[1] if cluster else "1" if master.startswith(("yarn", "k8s")) else "*"
-            cores = setting("spark.executor.cores", None) or default
-        return cls(
-            executor_cores=None if cores == "*" else int(cores),
-            executor_gpus=float(setting("spark.executor.resource.gpu.amount", None) or 0),
-            task_gpus=float(setting("spark.task.resource.gpu.amount", None) or 0),
-        )
-
-    def tasks(self, task_cores: int) -> tuple[int, int]:
-        """The most on one executor, and on one GPU."""
-        on_executor = max((self.executor_cores or os.cpu_count() or 1) // task_cores, 1)
-        if not self.task_gpus:
-            return on_executor, on_executor
-        on_gpu = max(math.floor(1 / self.task_gpus), 1)
-        slots = max(int(self.executor_gpus * on_gpu // math.ceil(self.task_gpus)), 1)
-        return min(on_executor, slots), min(on_executor, on_gpu)
 
 
 def _selector_of(address: str) -> str:
@@ -104,9 +81,7 @@ def _selector_of(address: str) -> str:
     return f"cuda:{address}"
 
 
-def _memory_of(selector: str) -> int:
-    if selector == "host":
-        return _native.memory_limit() // 4
+def _gpu_memory(selector: str) -> int:
     sizes = {info.selector: info.total_memory for info in list_devices()}
     if selector not in sizes:
         raise DeviceUnavailableError(f"this worker has no {selector}; it sees {len(sizes)} GPUs")
@@ -127,19 +102,18 @@ def _worker_device(selector: str, device_budget: int, host_budget: int, threads:
 @dataclass(frozen=True)
 class _Job:
     function: Callable[[Table], Table]
+    schema: ResultSchema
     batch_bytes: int
     selector: str | None
     device_budget: int | None
     host_budget: int | None
-    sharing: _Sharing
+    resources: Resources
 
     def run(self, batches: Iterable[Any]) -> Iterator[Any]:
         task = needed("pyspark").TaskContext.get()
         assigned = task.resources().get("gpu")
         selector = self.selector or (_selector_of(assigned.addresses[0]) if assigned else "cuda:0")
-        on_executor, on_gpu = self.sharing.tasks(task.cpus())
-        device_budget = (self.device_budget or _memory_of(selector)) // on_gpu
-        host_budget = (self.host_budget or _native.memory_limit() * 3 // 4) // on_executor
+        device_budget, host_budget = self._budgets(task, selector)
         device = _worker_device(selector, device_budget, host_budget, task.cpus())
         set_default_device(device)
 
@@ -147,15 +121,35 @@ class _Job:
         for group in _grouped(batches, limit):
             result = self._apply(group, device)
             group.clear()
-            rows = RETURNED_BATCH_BYTES * result.num_rows // max(result.nbytes, 1)
-            yield from result.to_batches(max_chunksize=max(rows, 1))
+            yield from map(self.schema.conform, _downloaded(result, host_budget // 4))
             del result
 
-    def _apply(self, group: list[Any], device: Device) -> Any:
+    def _budgets(self, task: Any, selector: str) -> tuple[int, int]:
+        """This task's budgets on the device and on the host."""
+        # `cpus` rounds a fraction up. Only a Spark that allows fractions has `cpuAmount`.
+        share = self.resources.share(
+            task.cpuAmount() if hasattr(task, "cpuAmount") else task.cpus()
+        )
+        # The rest is for Python, Spark's batches, the function's libraries and the JVM's buffers.
+        host = self.host_budget // share.executor_tasks if self.host_budget else share.memory // 2
+        if selector == "host" and not self.device_budget:
+            return share.memory // 4, host
+        return (self.device_budget or _gpu_memory(selector)) // share.gpu_tasks, host
+
+    def _apply(self, group: list[Any], device: Device) -> Table:
         result = self.function(upload(needed("pyarrow").Table.from_batches(group), device=device))
         if not isinstance(result, Table):
             raise WrongTypeError(f"the function must return a pinframe.Table, not {type(result)}")
-        return result.to_arrow()
+        return result
+
+
+def _downloaded(table: Table, limit: int) -> Iterator[Any]:
+    """Its rows as batches for Spark, with about `limit` bytes in each download."""
+    size = max(table.nbytes, 1)
+    step = max(limit * table.num_rows // size, 1)
+    rows = max(min(RETURNED_BATCH_BYTES * table.num_rows // size, RETURNED_BATCH_ROWS), 1)
+    for start in range(0, table.num_rows, step):
+        yield from table[start : start + step].to_arrow().to_batches(max_chunksize=rows)
 
 
 def _grouped(batches: Iterable[Any], limit: int) -> Iterator[list[Any]]:
