@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow_schema::DataType;
 use smallvec::SmallVec;
 
+use super::size::{distinct_bytes, retained_bytes};
 use super::{DeviceBuffer, DeviceId, Kept, Layout, Origin};
 use crate::error::{Error, Result};
 
@@ -141,6 +142,14 @@ impl DeviceColumn {
         buffer.part(self.layout().stride(0).reach(self.rows(), buffer.len()))
     }
 
+    /// The length of what the offsets of strings, lists or list views point into.
+    pub(crate) fn offset_limit(&self) -> usize {
+        match self.layout() {
+            Layout::Bytes(_) => self.buffers()[1].len(),
+            _ => self.children()[0].len(),
+        }
+    }
+
     /// Whether another library may have written any of it.
     pub(crate) fn is_overwritable(&self) -> bool {
         let mut is_overwritable = false;
@@ -266,12 +275,19 @@ impl DeviceColumn {
         Ok(self.cut(slice_of(self.len(), offset, len)?))
     }
 
-    /// The bytes that the rows take in all buffers, without padding. What offsets or keys point into
-    /// counts whole, even for a slice.
+    /// The bytes that the rows take in all buffers, without padding. Bytes that several buffers share
+    /// count once. What offsets or keys point into counts whole, even for a slice.
     pub fn bytes(&self) -> usize {
-        let mut bytes = 0;
-        self.for_each_window(&mut |window| bytes += window.len);
-        bytes
+        distinct_bytes([self])
+    }
+
+    /// The size of every allocation that it keeps alive, each counted once. That is more than
+    /// [`DeviceColumn::bytes`] for a slice, and for small buffers that were uploaded with others.
+    /// [`Device::contiguous`](crate::Device::contiguous) brings it down to about that.
+    ///
+    /// Adopted memory counts with the size that was adopted, and an import with all its buffers.
+    pub fn retained_bytes(&self) -> usize {
+        retained_bytes([self])
     }
 
     /// Whether it is known to be valid Arrow, so that a download need not check it.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use arrow_schema::{Schema, SchemaRef};
 
 use super::array::slice_of;
+use super::size::{distinct_bytes, retained_bytes};
 use super::{ColumnMut, DeviceColumn};
 use crate::error::{Error, Result};
 
@@ -94,9 +95,14 @@ impl DeviceBatch {
         Self { schema: self.schema.clone(), columns, num_rows: rows.len() }
     }
 
-    /// The sum of [`DeviceColumn::bytes`].
+    /// [`DeviceColumn::bytes`] of all columns together. Bytes that they share count once.
     pub fn bytes(&self) -> usize {
-        self.columns.iter().map(DeviceColumn::bytes).sum()
+        distinct_bytes(self.columns())
+    }
+
+    /// [`DeviceColumn::retained_bytes`] of all columns together. Each allocation counts once.
+    pub fn retained_bytes(&self) -> usize {
+        retained_bytes(self.columns())
     }
 
     /// The columns at these positions, sharing their memory.

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::completion::Fence;
 use crate::memory::{ALIGNMENT, DeviceBlock};
@@ -17,14 +18,46 @@ pub struct DeviceBuffer {
     block: Option<Arc<DeviceBlock>>,
     address: u64,
     len: usize,
+    import: Option<ImportSize>,
+}
+
+/// The bytes of all buffers of one imported array. Its producer releases them only together.
+#[derive(Clone, Default)]
+pub(crate) struct ImportSize(Arc<AtomicUsize>);
+
+/// Memory that is released as a whole: one block, or all the blocks of an imported array.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Allocation {
+    id: usize,
+    pub(crate) bytes: usize,
 }
 
 impl DeviceBuffer {
-    pub(crate) const EMPTY: Self = Self { block: None, address: 0, len: 0 };
+    pub(crate) const EMPTY: Self = Self { block: None, address: 0, len: 0, import: None };
 
     /// The block must hold `len` bytes from `offset` on.
     pub(crate) fn new(block: &Arc<DeviceBlock>, offset: usize, len: usize) -> Self {
-        Self { block: Some(block.clone()), address: block.address() + offset as u64, len }
+        let address = block.address() + offset as u64;
+        Self { block: Some(block.clone()), address, len, import: None }
+    }
+
+    /// Counts a buffer that has just been adopted among those of an imported array.
+    pub(crate) fn within(self, import: &ImportSize) -> Self {
+        import.0.fetch_add(self.len, Ordering::Relaxed);
+        Self { import: Some(import.clone()), ..self }
+    }
+
+    /// The memory that this buffer keeps alive.
+    pub(crate) fn allocation(&self) -> Option<Allocation> {
+        let block = self.block()?;
+        let (id, bytes) = match &self.import {
+            Some(ImportSize(size)) => (Arc::as_ptr(size).addr(), size.load(Ordering::Relaxed)),
+            None if block.is_foreign() => {
+                (Arc::as_ptr(block).addr(), (block.end() - block.address()) as usize)
+            }
+            None => (Arc::as_ptr(block).addr(), block.footprint()),
+        };
+        Some(Allocation { id, bytes })
     }
 
     pub(crate) fn block(&self) -> Option<&Arc<DeviceBlock>> {
@@ -34,7 +67,8 @@ impl DeviceBuffer {
     /// Some of its bytes, which must exist.
     pub(crate) fn part(&self, bytes: Range<usize>) -> Self {
         let window = self.window(bytes);
-        Self { block: window.block.cloned(), address: window.address, len: window.len }
+        let (block, import) = (window.block.cloned(), self.import.clone());
+        Self { block, address: window.address, len: window.len, import }
     }
 
     /// Whether it may be written in place: it is the pool's, and no one else can still or ever see it.

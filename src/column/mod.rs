@@ -10,6 +10,7 @@ mod origin;
 mod parcel;
 mod resident;
 mod shape;
+mod size;
 mod table;
 mod window;
 
@@ -20,6 +21,7 @@ pub(crate) use array::Node;
 pub use batch::DeviceBatch;
 pub(crate) use batch::positions_of;
 pub use buffer::DeviceBuffer;
+pub(crate) use buffer::{Allocation, ImportSize};
 pub use layout::MAX_NESTING;
 pub(crate) use layout::{Layout, MAX_PAYLOAD, Stride, check_nesting};
 pub use mutable::ColumnMut;

@@ -6,7 +6,8 @@ use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 
 use super::array::slice_of;
 use super::batch::{positions_of, project_schema};
-use super::{DeviceBatch, DeviceColumn, check_nesting};
+use super::size::{distinct_bytes, retained_bytes};
+use super::{DeviceBatch, DeviceColumn, Tabular, check_nesting};
 use crate::error::{Error, Result};
 
 /// Any number of batches that share a schema.
@@ -93,9 +94,15 @@ impl DeviceTable {
         self.batches.iter().map(DeviceBatch::num_rows).fold(0, usize::saturating_add)
     }
 
-    /// The sum of [`DeviceBatch::bytes`]. A dictionary that batches share counts in each.
+    /// [`DeviceColumn::bytes`] of all batches together. Bytes that they share, such as those of a
+    /// dictionary, count once.
     pub fn bytes(&self) -> usize {
-        self.batches.iter().map(DeviceBatch::bytes).sum()
+        distinct_bytes(self.all_columns())
+    }
+
+    /// [`DeviceColumn::retained_bytes`] of all batches together. Each allocation counts once.
+    pub fn retained_bytes(&self) -> usize {
+        retained_bytes(self.all_columns())
     }
 
     /// `len` rows from `offset` on: the batches that have any of them, cut as by

@@ -66,8 +66,7 @@ impl Joining<'_, '_> {
             Layout::Bits => (smallvec![self.bits(chunks, len, Bits::values)?], vec![]),
             Layout::Fixed(_) => (smallvec![self.buffer(chunks, 0)?], vec![]),
             Layout::Bytes(width) => {
-                let (offsets, reached) =
-                    self.offsets(chunks, len, width, |chunk| chunk.buffers()[1].len())?;
+                let (offsets, reached) = self.offsets(chunks, len, width)?;
                 let data = chunks
                     .iter()
                     .zip(reached)
@@ -76,8 +75,7 @@ impl Joining<'_, '_> {
             }
             Layout::Views => self.views(chunks, len, validity.as_ref(), trusted)?,
             Layout::List(item, width) => {
-                let (offsets, reached) =
-                    self.offsets(chunks, len, width, |chunk| chunk.children()[0].len())?;
+                let (offsets, reached) = self.offsets(chunks, len, width)?;
                 let items =
                     chunks.iter().zip(reached).map(|(chunk, rows)| chunk.children()[0].cut(rows));
                 (smallvec![offsets], vec![self.column(&items.collect::<Vec<_>>(), item)?])
@@ -172,9 +170,8 @@ impl Joining<'_, '_> {
         chunks: &[DeviceColumn],
         len: usize,
         width: usize,
-        limit_of: fn(&DeviceColumn) -> usize,
     ) -> Result<(DeviceBuffer, Vec<Range<usize>>)> {
-        let reached = self.reached(chunks, width, limit_of)?;
+        let reached = self.job.reached_ranges(chunks, width, self.name)?;
         self.total(reached.iter().map(Range::len), width, "offsets")?;
         let bytes = (len + 1).saturating_mul(width);
         let to = if len == 0 { self.job.zeroed(bytes)? } else { self.job.allocate(bytes)? };
@@ -194,35 +191,6 @@ impl Joining<'_, '_> {
             self.job.launch_all(ShiftIntegers::each(&pieces.collect::<Vec<_>>(), width, width))?
         };
         Ok((to, reached))
-    }
-
-    /// Waits for each chunk's first and last offset, and checks them. A bad one between them stays
-    /// out of order in the result, where a download finds it.
-    fn reached(
-        &mut self,
-        chunks: &[DeviceColumn],
-        width: usize,
-        limit_of: fn(&DeviceColumn) -> usize,
-    ) -> Result<Vec<Range<usize>>> {
-        let ends = self.job.scratch(2 * chunks.len())?;
-        let froms = chunks
-            .iter()
-            .map(|chunk| chunk.window(0))
-            .flat_map(|offsets| [offsets.address, offsets.address + (offsets.len - width) as u64]);
-        let pieces: Vec<Piece> = froms
-            .zip((ends.address()..).step_by(8))
-            .map(|(from, to)| Piece::new(from, to, 1))
-            .collect();
-        // SAFETY: even a chunk without rows has an offset, and each has two words.
-        unsafe { self.job.launch_all(ShiftIntegers::each(&pieces, width, 8))? };
-        let ends = self.job.fetch(&ends)?;
-        let range =
-            |(chunk, ends): (&DeviceColumn, &[u64])| match ends[0] as usize..ends[1] as usize {
-                _ if chunk.is_empty() => Ok(0..0),
-                range if range.start <= range.end && range.end <= limit_of(chunk) => Ok(range),
-                _ => Err(out_of_bounds(self.name)),
-            };
-        chunks.iter().zip(ends.chunks(2)).map(range).collect()
     }
 
     fn views(

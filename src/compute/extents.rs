@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use super::Job;
+use super::job::out_of_bounds;
 use super::kernels::{
-    Extents, Integers, Kernel, List, Piece, Place, Query, ScanTiles, Search, ShiftIntegers, Spread,
-    SpreadBytes, SpreadIndices, SumTiles, Tiles,
+    Bits, Extents, Integers, Kernel, List, MeasureRanges, Piece, Place, Query, ScanTiles, Search,
+    ShiftIntegers, Spread, SpreadBytes, SpreadIndices, SumTiles, Tiles,
 };
 use super::take::Choice;
-use crate::column::DeviceBuffer;
+use crate::column::{DeviceBuffer, DeviceColumn, Layout};
 use crate::error::Result;
 
 pub(super) struct Measured {
@@ -58,6 +59,60 @@ impl Job<'_> {
             measured.total = self.sum_up(&measured.positions)?;
         }
         Ok(measured)
+    }
+
+    /// Measures some rows of strings, lists or list views, whose offsets have this width. The job must
+    /// hold the column, which must have the chosen rows.
+    pub(super) fn measure_ranges(
+        &mut self,
+        column: &DeviceColumn,
+        width: usize,
+        choice: &Choice,
+        name: &str,
+    ) -> Result<Measured> {
+        let integers = |buffer| Integers::signed(column.window(buffer).address, width);
+        let has_sizes = matches!(column.layout(), Layout::ListView(..));
+        let fault = self.check_bounds(column.is_trusted(), name)?;
+        let measure = |extents| MeasureRanges {
+            selection: choice.selection,
+            validity: Bits::validity(column),
+            offsets: integers(0),
+            sizes: if has_sizes { integers(1) } else { Integers::default() },
+            limit: column.offset_limit() as u64,
+            extents,
+            fault,
+        };
+        // SAFETY: it reads the chosen rows' offsets, and follows none.
+        unsafe { self.measure(choice.len(), measure) }
+    }
+
+    /// Waits for the first and last offset of each held chunk of strings or lists, and checks them. A
+    /// bad one between them stays out of order in a copy, where a download finds it.
+    pub(super) fn reached_ranges(
+        &mut self,
+        chunks: &[DeviceColumn],
+        width: usize,
+        name: &str,
+    ) -> Result<Vec<Range<usize>>> {
+        let ends = self.scratch(2 * chunks.len())?;
+        let froms = chunks
+            .iter()
+            .map(|chunk| chunk.window(0))
+            .flat_map(|offsets| [offsets.address, offsets.address + (offsets.len - width) as u64]);
+        let pieces: Vec<Piece> = froms
+            .zip((ends.address()..).step_by(8))
+            .map(|(from, to)| Piece::new(from, to, 1))
+            .collect();
+        // SAFETY: even a chunk without rows has an offset, and each has two words.
+        unsafe { self.launch_all(ShiftIntegers::each(&pieces, width, 8))? };
+        let ends = self.fetch(&ends)?;
+        let range =
+            |(chunk, ends): (&DeviceColumn, &[u64])| match ends[0] as usize..ends[1] as usize {
+                _ if chunk.is_empty() => Ok(0..0),
+                range if range.start <= range.end && range.end <= chunk.offset_limit() => Ok(range),
+                _ => Err(out_of_bounds(name)),
+            };
+        chunks.iter().zip(ends.chunks(2)).map(range).collect()
     }
 
     /// Replaces each word by the sum of those before it, and waits for the last: the total.

@@ -16,7 +16,9 @@ use crate::completion::Role;
 use crate::error::{Error, Result};
 
 impl Compute {
-    pub(crate) fn contiguous(&self, table: &DeviceTable) -> Result<DeviceBatch> {
+    /// Copies a table's batches into one, or a slice's rows. A column that is in one piece is shared,
+    /// whatever else it keeps alive.
+    pub(crate) fn join(&self, table: &DeviceTable) -> Result<DeviceBatch> {
         self.run(table.all_columns(), |job| job.join(table.schema(), table.batches()))
     }
 
@@ -95,7 +97,11 @@ impl Compute {
 
 impl Job<'_> {
     /// The batches must be inputs or results of the job, and have this schema.
-    fn join(&mut self, schema: &SchemaRef, batches: &[DeviceBatch]) -> Result<DeviceBatch> {
+    pub(super) fn join(
+        &mut self,
+        schema: &SchemaRef,
+        batches: &[DeviceBatch],
+    ) -> Result<DeviceBatch> {
         let rows =
             batches.iter().try_fold(0_usize, |rows, batch| rows.checked_add(batch.num_rows()));
         let too_many = || Error::CannotMerge {

@@ -12,8 +12,8 @@ use super::extents::{Measured, most};
 use super::job::Contents;
 use super::kernels::{
     Bits, CheckAscending, Fault, GatherBits, GatherValues, Gathered, Gathering, Integers, List,
-    MeasureRanges, MeasureRuns, MeasureUnion, NONE, PlaceOffsets, PlaceRunEnds, PlaceSizes,
-    ResolveIndices, Selection,
+    MeasureRuns, MeasureUnion, NONE, PlaceOffsets, PlaceRunEnds, PlaceSizes, ResolveIndices,
+    Selection,
 };
 use super::views::NewViews;
 use crate::column::{DeviceBuffer, DeviceColumn, Layout};
@@ -267,30 +267,6 @@ impl Taking<'_, '_> {
         }
     }
 
-    /// `limit` is the length of what the offsets point into.
-    fn ranges(
-        &mut self,
-        column: &DeviceColumn,
-        width: usize,
-        limit: usize,
-        choice: &Choice,
-    ) -> Result<Measured> {
-        let integers = |buffer| Integers::signed(column.window(buffer).address, width);
-        let has_sizes = matches!(column.layout(), Layout::ListView(..));
-        let fault = self.job.check_bounds(column.is_trusted(), self.name)?;
-        let measure = |extents| MeasureRanges {
-            selection: choice.selection,
-            validity: Bits::validity(column),
-            offsets: integers(0),
-            sizes: if has_sizes { integers(1) } else { Integers::default() },
-            limit: limit as u64,
-            extents,
-            fault,
-        };
-        // SAFETY: it reads the chosen rows' offsets, and follows none.
-        unsafe { self.job.measure(choice.len(), measure) }
-    }
-
     fn offsets(
         &mut self,
         measured: &Measured,
@@ -303,7 +279,7 @@ impl Taking<'_, '_> {
 
     fn bytes(&mut self, column: &DeviceColumn, width: usize, choice: &Choice) -> Result<Contents> {
         let data = &column.buffers()[1];
-        let measured = self.ranges(column, width, data.len(), choice)?;
+        let measured = self.job.measure_ranges(column, width, choice, self.name)?;
         let offsets = self.offsets(&measured, width, choice)?;
         // SAFETY: the measured ranges lie in the data.
         let data = unsafe { self.job.reached_bytes(&measured, 0..measured.total, data.address())? };
@@ -328,7 +304,7 @@ impl Taking<'_, '_> {
 
     fn list(&mut self, column: &DeviceColumn, width: usize, choice: &Choice) -> Result<Contents> {
         let items = &column.children()[0];
-        let measured = self.ranges(column, width, items.len(), choice)?;
+        let measured = self.job.measure_ranges(column, width, choice, self.name)?;
         let offsets = self.offsets(&measured, width, choice)?;
         Ok((smallvec![offsets], vec![self.reached(items, measured, false)?]))
     }
@@ -341,7 +317,7 @@ impl Taking<'_, '_> {
         choice: &Choice,
     ) -> Result<Contents> {
         let items = &column.children()[0];
-        let measured = self.ranges(column, width, items.len(), choice)?;
+        let measured = self.job.measure_ranges(column, width, choice, self.name)?;
         let compacts = measured.total <= (items.len() / 2).min(most(width));
         let starts = if compacts { &measured.positions } else { &measured.starts };
         let offsets = self.job.narrowed(starts, choice.len(), width)?;

@@ -1,8 +1,9 @@
 //! Giving new views a payload of their own.
 
 use super::Job;
+use super::extents::Measured;
 use super::job::Contents;
-use super::kernels::{Bits, Integers, MeasureViews, Query, RepointViews};
+use super::kernels::{Bits, Fault, Integers, MeasureViews, Query, RepointViews};
 use crate::column::DeviceBuffer;
 use crate::error::Result;
 
@@ -15,6 +16,32 @@ pub(super) struct NewViews<'a> {
 }
 
 impl Job<'_> {
+    /// Waits for what each view reaches in the payload, and clears the null ones that reach any.
+    ///
+    /// # Safety
+    /// The job must hold all of these. Unless every row is valid, it must have allocated the views.
+    pub(super) unsafe fn measure_views(
+        &mut self,
+        views: &DeviceBuffer,
+        validity: Bits,
+        payload: &[DeviceBuffer],
+        fault: Fault,
+    ) -> Result<Measured> {
+        let table: Vec<u64> =
+            payload.iter().flat_map(|bytes| [bytes.address(), bytes.len() as u64]).collect();
+        let table = self.store(&table)?;
+        let measure = |extents| MeasureViews {
+            views: views.address(),
+            validity,
+            payload: table.address(),
+            buffers: payload.len() as u64,
+            extents,
+            fault,
+        };
+        // SAFETY: the caller's promise, and the kernel keeps within the table's buffers.
+        unsafe { self.measure(views.len() / 16, measure) }
+    }
+
     /// Copies what the views reach if that is at most one part in `divisor` of their payload, and
     /// otherwise shares it. So views that repeat one long value never blow it up.
     ///
@@ -33,19 +60,10 @@ impl Job<'_> {
         if payload.is_empty() || views.is_empty() {
             return Ok(with_payload(vec![]));
         }
-        let table: Vec<u64> =
-            payload.iter().flat_map(|bytes| [bytes.address(), bytes.len() as u64]).collect();
-        let (table, fault) = (self.store(&table)?, self.check_bounds(trusted, name)?);
-        let measure = |extents| MeasureViews {
-            views: views.address(),
-            validity: validity.map_or(Bits::ALL, |bits| Bits::of(bits, 0)),
-            payload: table.address(),
-            buffers: payload.len() as u64,
-            extents,
-            fault,
-        };
-        // SAFETY: the caller's promise, and the kernel keeps within the table's buffers.
-        let measured = unsafe { self.measure(views.len() / 16, measure)? };
+        let validity = validity.map_or(Bits::ALL, |bits| Bits::of(bits, 0));
+        let fault = self.check_bounds(trusted, name)?;
+        // SAFETY: the caller's promise.
+        let measured = unsafe { self.measure_views(&views, validity, payload, fault)? };
         if measured.total > payload.iter().map(DeviceBuffer::len).sum::<usize>() / divisor {
             return Ok(with_payload(payload.to_vec()));
         }

@@ -44,18 +44,22 @@ impl Joins for DeviceBatch {
 /// [`Error::InvalidArray`] where a column that is not [trusted](DeviceColumn::is_trusted) points
 /// out of bounds.
 impl Device {
-    /// Joins columns of one type, or batches of one schema, like [`Device::contiguous`].
+    /// Copies columns of one type, or batches of one schema, into one. A single one that is no slice is
+    /// shared. It blocks only for rows of varying size, and for dictionaries that differ: their values
+    /// are united on the host.
     ///
     /// # Errors
-    /// [`Error::SchemaMismatch`], and those of [`Device::contiguous`].
+    /// [`Error::SchemaMismatch`], and [`Error::CannotMerge`] as for [`Device::upload_merged`].
     pub fn concat<C: Concat>(&self, chunks: &[C]) -> Result<C> {
         observe!(self, "concat");
-        self.compute.contiguous(&C::as_batches(chunks)?).map(|batch| C::from_table(batch.into()))
+        self.compute.join(&C::as_batches(chunks)?).map(|batch| C::from_table(batch.into()))
     }
 
-    /// Copies a table's batches into one, or a slice into memory of its own. A column that is in one
-    /// piece already is shared. It blocks only for rows of varying size, and for dictionaries that
-    /// differ: their values are united on the host.
+    /// The same rows in one piece, which [keeps alive](DeviceColumn::retained_bytes) little more than
+    /// they need. It copies a table's batches into one, a slice, a column whose rows reach at most half
+    /// of the text or items that they point into, and buffers whose allocation is over an eighth
+    /// larger than their copies. The rest is shared, and a dictionary keeps all its values. It blocks
+    /// like [`Device::concat`].
     ///
     /// # Errors
     /// [`Error::CannotMerge`], as for [`Device::upload_merged`].
@@ -71,7 +75,7 @@ impl Device {
     ///
     /// # Errors
     /// [`Error::IndexOutOfBounds`], [`Error::WrongType`], [`Error::TooLarge`] where offsets or run
-    /// ends would overflow, and for a table those of [`Device::contiguous`].
+    /// ends would overflow, and for a table those of [`Device::concat`].
     pub fn take<R: Resident>(&self, resident: &R, indices: &DeviceColumn) -> Result<R::Contiguous> {
         observe!(self, "take");
         self.compute

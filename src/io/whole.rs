@@ -55,7 +55,7 @@ pub(crate) fn load_whole(
             unsafe { DeviceBatch::new(alone.clone(), Arc::new([chunk]), rows) }
         });
         let table = DeviceTable::of_checked(alone.clone(), batches.collect());
-        Ok(compute.contiguous(&table).map_err(|error| ran_out(held, error))?.columns()[0].clone())
+        Ok(compute.join(&table).map_err(|error| ran_out(held, error))?.columns()[0].clone())
     };
     let columns = schema.fields().iter().zip(&mut columns).map(join).collect::<Result<_>>()?;
     // SAFETY: each column has all the rows, and its field's type.

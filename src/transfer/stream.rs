@@ -127,10 +127,12 @@ impl Course for Down {
             let is_new = self.counted.insert(window.address) && !before.contains(&window.address);
             repeated += if is_new { 0 } else { window.len };
         };
+        let mut bytes = 0;
         for column in batch.columns() {
+            column.for_each_window(&mut |window| bytes += window.len);
             column.for_each_dictionary(&mut |values| values.for_each_window(&mut count));
         }
-        batch.bytes() - repeated
+        bytes - repeated
     }
 
     fn may_fail_on_landing(batch: &DeviceBatch) -> bool {

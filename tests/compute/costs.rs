@@ -31,8 +31,8 @@ fn slices_and_what_is_whole_already_share_their_memory() {
         strict.reset_counts();
         let sliced = table.slice(35, 25).unwrap();
         assert_eq!((sliced.batches().len(), strict.total()), (1, 0));
-        let whole = device.contiguous(&table.slice(30, 30).unwrap()).unwrap();
-        for result in [&sliced.batches()[0], &whole, &device.contiguous(middle).unwrap()] {
+        let whole = device.concat(table.slice(30, 30).unwrap().batches()).unwrap();
+        for result in [&sliced.batches()[0], &whole] {
             assert_eq!(addresses(result.columns()), addresses(middle.columns()));
         }
     });

@@ -15,4 +15,5 @@ mod matrix;
 mod nulls;
 mod reshape;
 mod shrink;
+mod sizes;
 mod writing;

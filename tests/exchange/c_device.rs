@@ -243,3 +243,19 @@ fn another_devices_batch_and_a_name_with_a_zero_byte_are_not_exported() {
         ));
     });
 }
+
+#[test]
+fn one_column_of_an_import_holds_all_of_it_until_it_is_made_contiguous() {
+    with_device(standard(), |device, _| {
+        let source = batch_of((0..10).map(|seed| integers(seed, 8_000)));
+        let imported = reimport(device, &device.upload(&source).unwrap(), |_| {}).unwrap();
+        let address = |column: &DeviceColumn| column.buffers()[0].address();
+        let column = &imported.columns()[3];
+        assert_eq!(address(&device.contiguous(&imported).unwrap().columns()[3]), address(column));
+
+        let own = device.contiguous(column).unwrap();
+        assert_ne!(address(&own), address(column));
+        assert_eq!((column.retained_bytes(), own.retained_bytes()), (80_000, 8_192));
+        assert_same_array(&device.download(&own).unwrap(), source.column(3));
+    });
+}

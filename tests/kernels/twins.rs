@@ -213,6 +213,8 @@ fn reshapes_of_every_layout(log: &mut Log) {
     let pieces = [long.slice(3, 4_100).unwrap(), short.clone(), long.slice(6_000, 1).unwrap()];
     log.batch("concat", device.concat(&pieces));
     log.batch("contiguous", device.contiguous(&long.slice(1_001, 2_049).unwrap()));
+    let beside_another = device.upload(&[every_layout(3, 2_100), every_layout(4, 2_100)]).unwrap();
+    log.batch("contiguous", device.contiguous(&beside_another.batches()[1]));
     let table = DeviceTable::try_new(long.schema().clone(), pieces.into()).unwrap();
     let indices = log.indices(&DataType::Int64, 300, table.num_rows());
     log.batch("take from a table", device.take(&table, &indices));

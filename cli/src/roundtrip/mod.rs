@@ -3,12 +3,11 @@
 mod payload;
 mod summary;
 
-use std::collections::HashSet;
 use std::path::Path;
 use std::time::Instant;
 
 use indicatif::ProgressBar;
-use pinframe::{Device, DeviceTable};
+use pinframe::Device;
 
 use self::payload::Payload;
 use self::summary::{Summary, Times};
@@ -134,7 +133,7 @@ impl Trips<'_> {
         let end = Instant::now();
         Ok(Trip {
             returned: returned.map_err(|error| self.failed("download", error))?,
-            bytes: distinct_bytes(&resident),
+            bytes: resident.bytes(),
             upload_seconds: (turn - start).as_secs_f64(),
             download_seconds: (end - turn).as_secs_f64(),
         })
@@ -153,16 +152,4 @@ impl Trips<'_> {
     fn failed(&self, step: &str, error: pinframe::Error) -> Failure {
         Failure::of_file(self.file, format_args!("the {step} failed: {error}"))
     }
-}
-
-/// Unlike `DeviceTable::bytes`, counts a buffer that batches share once, as it travels.
-fn distinct_bytes(table: &DeviceTable) -> usize {
-    let mut columns: Vec<_> = table.batches().iter().flat_map(|batch| batch.columns()).collect();
-    let mut buffers = HashSet::new();
-    while let Some(column) = columns.pop() {
-        let own = column.buffers().iter().chain(column.validity());
-        buffers.extend(own.map(|buffer| (buffer.address(), buffer.len())));
-        columns.extend(column.children());
-    }
-    buffers.iter().map(|(_, bytes)| bytes).sum()
 }

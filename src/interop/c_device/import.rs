@@ -6,7 +6,9 @@ use arrow_schema::{DataType, Field, SchemaRef};
 use smallvec::SmallVec;
 
 use super::{ArrowArray, ArrowDeviceArray, malformed, pointers};
-use crate::column::{DeviceBatch, DeviceBuffer, DeviceColumn, Layout, MAX_PAYLOAD, Node, Stride};
+use crate::column::{
+    DeviceBatch, DeviceBuffer, DeviceColumn, ImportSize, Layout, MAX_PAYLOAD, Node, Stride,
+};
 use crate::completion::Fence;
 use crate::compute::Compute;
 use crate::error::{Error, Result};
@@ -16,6 +18,7 @@ use crate::interop::place::{CUDA_HOST, check_place};
 struct Import<'a> {
     compute: &'a Compute,
     root: Arc<ArrowDeviceArray>,
+    size: ImportSize,
     ready: Option<Arc<Fence>>,
 }
 
@@ -71,7 +74,7 @@ impl<'a> Import<'a> {
             let event = root.sync_event.cast::<usize>().as_ref();
             event.map(|&event| compute.after_foreign(event)).transpose()?
         };
-        Ok(Self { compute, root: Arc::new(root), ready })
+        Ok(Self { compute, root: Arc::new(root), size: ImportSize::default(), ready })
     }
 
     /// # Safety
@@ -197,7 +200,7 @@ impl<'a> Import<'a> {
             _ if address == 0 => Err(malformed(name, "a buffer that has bytes is null")),
             len => match self.compute.adopt(address, len, self.ready.as_ref(), self.root.clone()) {
                 Err(Error::InvalidArgument { reason }) => Err(malformed(name, reason)),
-                adopted => adopted,
+                adopted => Ok(adopted?.within(&self.size)),
             },
         }
     }
