@@ -122,11 +122,11 @@ impl DeviceColumn {
 
     /// The validity, unless it is known to mark no null.
     pub(crate) fn nulls(&self) -> Option<&DeviceBuffer> {
-        self.validity().filter(|_| self.null_count() != Some(0))
+        self.validity().filter(|_| self.bitmap_null_count() != Some(0))
     }
 
     pub(crate) fn to_node(&self) -> Node<DeviceBuffer, Self> {
-        let (len, offset, null_count) = (self.len(), self.offset(), self.null_count());
+        let (len, offset, null_count) = (self.len(), self.offset(), self.bitmap_null_count());
         Node { len, offset, null_count, ..(*self.node).clone() }
     }
 
@@ -231,11 +231,33 @@ impl DeviceColumn {
         self.node.offset + self.shown.start
     }
 
-    /// The rows that the validity bitmap marks as null, if the host knows that, as it does after an
-    /// upload. [`Device::null_count`](crate::Device::null_count) counts them otherwise.
+    /// The number of null rows, if the host knows it. [`Device::null_count`](crate::Device::null_count)
+    /// counts them otherwise, and says which rows are null.
     ///
-    /// As in arrow-rs, the types without a bitmap have none: Null, unions and run-end encoding.
+    /// After an upload the host knows it, except for a dictionary, runs or a union with null values.
     pub fn null_count(&self) -> Option<usize> {
+        match self.data_type() {
+            DataType::Null => Some(self.len()),
+            _ if self.may_have_unmarked_nulls() => None,
+            _ => self.bitmap_null_count(),
+        }
+    }
+
+    /// Whether a row may be null although no bitmap of its own says so.
+    pub(crate) fn may_have_unmarked_nulls(&self) -> bool {
+        match self.data_type() {
+            _ if self.is_empty() => false,
+            DataType::Null => true,
+            DataType::Dictionary(..) | DataType::RunEndEncoded(..) | DataType::Union(..) => {
+                self.children().iter().any(|child| child.null_count() != Some(0))
+            }
+            _ => false,
+        }
+    }
+
+    /// The rows that its own bitmap marks as null, if the host knows that. Arrow's structs and its rule
+    /// for fields that are not nullable go by this count.
+    pub(crate) fn bitmap_null_count(&self) -> Option<usize> {
         match self.node.null_count {
             _ if self.node.validity.is_none() || self.is_empty() => Some(0),
             _ if self.validity().is_some_and(DeviceBuffer::is_overwritable) => None,
@@ -244,7 +266,8 @@ impl DeviceColumn {
         }
     }
 
-    /// The validity bitmap. An upload leaves it out where there are no nulls.
+    /// The validity bitmap. An upload leaves it out where it would mark no row. It does not mark the
+    /// nulls among a dictionary's values, as [`Device::all_valid`](crate::Device::all_valid) does.
     pub fn validity(&self) -> Option<&DeviceBuffer> {
         self.node.validity.as_ref()
     }

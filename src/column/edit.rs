@@ -139,7 +139,7 @@ fn check_fit(
     if column.data_type() != field.data_type() {
         return Err(Error::wrong_type(name, column.data_type(), field.data_type()));
     }
-    if !field.is_nullable() && column.null_count() != Some(0) {
+    if !field.is_nullable() && column.bitmap_null_count() != Some(0) {
         return Err(Error::invalid_array(name, "it may have nulls, and its field is not nullable"));
     }
     Error::check_len(name, rows, column.len())

@@ -88,7 +88,7 @@ impl Parts {
             data_type: source.data_type().clone(),
             len: rows.len(),
             offset: early,
-            null_count: source.null_count().filter(|&count| is_whole || count == 0),
+            null_count: source.bitmap_null_count().filter(|&count| is_whole || count == 0),
             validity,
             buffers,
             children: source.children().iter().map(child).collect(),

@@ -6,9 +6,10 @@ use arrow_schema::DataType;
 use smallvec::smallvec;
 
 use super::kernels::{AndBits, Bits, CountBits, List, ListBits, PackBytes, Stretches};
+use super::nulls::is_null_type;
 use super::take::Choice;
 use super::{Compute, Job};
-use crate::column::{DeviceBuffer, DeviceColumn, Kept, Layout, Node};
+use crate::column::{DeviceBuffer, DeviceColumn, Kept, Node};
 use crate::error::{Error, Result};
 
 /// A bitmap of whole words whose set bits are counted, and can be listed.
@@ -23,7 +24,7 @@ impl Job<'_> {
     ///
     /// # Safety
     /// There must be an input. Each must have `len` bits, in memory that the job holds.
-    unsafe fn and(&mut self, inputs: &[Bits], len: usize) -> Result<DeviceBuffer> {
+    pub(super) unsafe fn and(&mut self, inputs: &[Bits], len: usize) -> Result<DeviceBuffer> {
         let (to, mut so_far) = (self.allocate(len.div_ceil(8))?, Bits::ALL);
         for inputs in inputs.chunks(AndBits::INPUTS - 1) {
             let inputs = [inputs, &[so_far]].concat();
@@ -55,8 +56,9 @@ impl Job<'_> {
         column.nulls().map(from_zero).transpose()
     }
 
-    /// The rows of a Boolean column that are true, and not null.
+    /// The rows of a mask that are true, and not null.
     pub(super) fn true_rows(&mut self, mask: &DeviceColumn) -> Result<DeviceBuffer> {
+        let mask = &self.typed_nulls(mask, &DataType::Boolean)?;
         // SAFETY: as in `copy_bits`.
         unsafe { self.and(&[Bits::values(mask), Bits::validity(mask)], mask.len()) }
     }
@@ -72,7 +74,7 @@ impl Job<'_> {
         values: DeviceBuffer,
     ) -> Result<DeviceColumn> {
         let (data_type, validity) = (data_type.clone(), self.validity_of(like)?);
-        let (len, null_count, buffers) = (like.len(), like.null_count(), smallvec![values]);
+        let (len, null_count, buffers) = (like.len(), like.bitmap_null_count(), smallvec![values]);
         let node =
             Node { data_type, len, offset: 0, null_count, validity, buffers, children: vec![] };
         // SAFETY: the caller's promise, and the same bits have the same count.
@@ -105,17 +107,10 @@ impl Job<'_> {
 }
 
 pub(super) fn check_mask(mask: &DeviceColumn, rows: usize) -> Result<()> {
-    if *mask.data_type() != DataType::Boolean {
+    if *mask.data_type() != DataType::Boolean && !is_null_type(mask.data_type()) {
         return Err(Error::wrong_type("", mask.data_type(), "a Boolean mask"));
     }
     Error::check_len("", rows, mask.len())
-}
-
-fn check_has_validity(column: &DeviceColumn) -> Result<()> {
-    match column.layout().has_validity() {
-        true => Ok(()),
-        false => Err(Error::wrong_type("", column.data_type(), "a type with a validity bitmap")),
-    }
 }
 
 impl Compute {
@@ -133,36 +128,20 @@ impl Compute {
         })
     }
 
-    pub(crate) fn all_valid(&self, columns: &[&DeviceColumn]) -> Result<DeviceColumn> {
-        let len = columns
-            .first()
-            .ok_or_else(|| Error::invalid_argument("all_valid needs a column"))?
-            .len();
-        let is_null = |column: &&DeviceColumn| matches!(column.layout(), Layout::Null);
-        columns.iter().try_for_each(|column| Error::check_len("", len, column.len()))?;
-        columns
-            .iter()
-            .filter(|column| !is_null(column))
-            .try_for_each(|column| check_has_validity(column))?;
-        let validities: Vec<Bits> = columns.iter().map(|column| Bits::validity(column)).collect();
-        // SAFETY: each column has `len` rows, and so has the result.
-        self.run(columns.iter().copied(), |job| unsafe {
-            let bits = match columns.iter().any(is_null) {
-                true => job.zeroed(len.div_ceil(8))?,
-                false => job.and(&validities, len)?,
-            };
-            Ok(job.column(&DataType::Boolean, len, None, (smallvec![bits], vec![]), true))
-        })
-    }
-
     pub(crate) fn with_validity(
         &self,
         column: &DeviceColumn,
         mask: &DeviceColumn,
     ) -> Result<DeviceColumn> {
-        check_has_validity(column)?;
+        let data_type = column.data_type();
+        if !column.layout().has_validity() && !is_null_type(data_type) {
+            return Err(Error::wrong_type("", data_type, "a type with a validity bitmap"));
+        }
         check_mask(mask, column.len())?;
         self.run([column, mask], |job| {
+            if is_null_type(data_type) {
+                return Ok(column.clone());
+            }
             let contents = job.contents_from_zero(column)?;
             let validity = Some(job.true_rows(mask)?);
             // What lay under a null may be anything.
@@ -175,11 +154,12 @@ impl Compute {
         })
     }
 
-    pub(crate) fn null_count(&self, column: &DeviceColumn) -> Result<usize> {
+    /// [`DeviceColumn::bitmap_null_count`], or where that is not known, a count that blocks.
+    pub(crate) fn bitmap_null_count(&self, column: &DeviceColumn) -> Result<usize> {
         self.engine.health().check()?;
         self.engine.check_owns(column)?;
-        let (None, Some(validity)) = (column.null_count(), column.validity()) else {
-            return Ok(column.null_count().unwrap_or(0));
+        let (None, Some(validity)) = (column.bitmap_null_count(), column.validity()) else {
+            return Ok(column.bitmap_null_count().unwrap_or(0));
         };
         self.run([column], |job| {
             let bits = job.copy_bits(column, validity)?;

@@ -8,6 +8,7 @@ use arrow_schema::{DataType, FieldRef};
 
 use super::concat::starts;
 use super::kernels::{Conversion, Convert, Fault, NUMERIC_TYPES, Numbers, Survey, Type};
+use super::nulls::is_null_type;
 use super::{Compute, Job};
 use crate::column::{DeviceColumn, DeviceTable, Tabular};
 use crate::error::{Error, Result};
@@ -52,11 +53,11 @@ impl Compute {
         exactness: Exactness,
     ) -> Result<DeviceTable> {
         numeric_type(to, "")?;
-        table
-            .schema()
-            .fields()
-            .iter()
-            .try_for_each(|field| numeric_type(field.data_type(), field.name()).map(drop))?;
+        for field in table.schema().fields() {
+            if !is_null_type(field.data_type()) {
+                numeric_type(field.data_type(), field.name())?;
+            }
+        }
         self.run(table.all_columns(), |job| {
             table.map_columns(|field, chunks| job.cast(field, chunks, to, exactness))
         })
@@ -159,6 +160,11 @@ impl Job<'_> {
     ) -> Result<(FieldRef, Vec<DeviceColumn>)> {
         if field.data_type() == to {
             return Ok((field.clone(), chunks));
+        }
+        if is_null_type(field.data_type()) {
+            let chunks = chunks.iter().map(|chunk| self.typed_nulls(chunk, to));
+            let field = (**field).clone().with_data_type(to.clone()).with_nullable(true);
+            return Ok((Arc::new(field), chunks.collect::<Result<_>>()?));
         }
         let inexact = self.check_exact(
             field.name(),

@@ -100,7 +100,7 @@ impl Joining<'_, '_> {
             Layout::RunEnds { ends, values } => self.runs(chunks, ends.data_type(), values)?,
         };
         let (data_type, null_count) =
-            (data_type.clone(), chunks.iter().map(DeviceColumn::null_count).sum());
+            (data_type.clone(), chunks.iter().map(DeviceColumn::bitmap_null_count).sum());
         let node = Node { data_type, len, offset: 0, null_count, validity, buffers, children };
         // SAFETY: each part has all the rows, and rows of valid arrays are valid.
         Ok(unsafe { DeviceColumn::new(node, self.job.engine.id, trusted) })

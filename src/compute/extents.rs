@@ -5,10 +5,10 @@ use std::ops::Range;
 use super::Job;
 use super::job::out_of_bounds;
 use super::kernels::{
-    Bits, Extents, Integers, Kernel, List, MeasureRanges, Piece, Place, Query, ScanTiles, Search,
-    ShiftIntegers, Spread, SpreadBytes, SpreadIndices, SumTiles, Tiles,
+    Bits, Extents, Integers, Kernel, List, MeasureRanges, MeasureRuns, MeasureUnion, Piece, Place,
+    Query, ScanTiles, Search, ShiftIntegers, Spread, SpreadBytes, SpreadIndices, SumTiles, Tiles,
 };
-use super::take::Choice;
+use super::take::{Choice, integers_of};
 use crate::column::{DeviceBuffer, DeviceColumn, Layout};
 use crate::error::Result;
 
@@ -83,6 +83,52 @@ impl Job<'_> {
             fault,
         };
         // SAFETY: it reads the chosen rows' offsets, and follows none.
+        unsafe { self.measure(choice.len(), measure) }
+    }
+
+    /// The same for the rows of a dense union that lie in one child. Each starts at its offset, and the
+    /// others at none. With `takes_nulls`, the child also gets the null rows.
+    pub(super) fn measure_union(
+        &mut self,
+        column: &DeviceColumn,
+        type_id: i8,
+        child: &DeviceColumn,
+        takes_nulls: bool,
+        choice: &Choice,
+        name: &str,
+    ) -> Result<Measured> {
+        let fault = self.check_bounds(column.is_trusted(), name)?;
+        let measure = |extents| MeasureUnion {
+            selection: choice.selection,
+            type_ids: column.window(0).address,
+            offsets: column.window(1).address,
+            type_id: type_id as u64,
+            takes_nulls: takes_nulls.into(),
+            limit: child.len() as u64,
+            extents,
+            fault,
+        };
+        // SAFETY: it reads the chosen rows' type ids and offsets, and follows none.
+        unsafe { self.measure(choice.len(), measure) }
+    }
+
+    /// The same for run-end encoding. Each row starts at its run, and the total is the result's runs.
+    pub(super) fn measure_runs(
+        &mut self,
+        column: &DeviceColumn,
+        choice: &Choice,
+        name: &str,
+    ) -> Result<Measured> {
+        let (ends, fault) = (&column.children()[0], self.check_runs(column, name)?);
+        let measure = |extents| MeasureRuns {
+            selection: choice.selection,
+            ends: integers_of(ends, ends.data_type()),
+            runs: ends.len() as u64,
+            offset: column.offset() as u64,
+            extents,
+            fault,
+        };
+        // SAFETY: it searches within the ends.
         unsafe { self.measure(choice.len(), measure) }
     }
 

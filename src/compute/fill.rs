@@ -1,11 +1,13 @@
 //! Putting a value in place of nulls.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use arrow_schema::{DataType, Field};
+use arrow_schema::{DataType, Field, FieldRef};
 use smallvec::smallvec;
 
 use super::kernels::{Bits, Fault, Integers, PatchNulls, ResolveIndices};
+use super::nulls::is_null_type;
 use super::take::{Choice, integers_of, unit_of};
 use super::{Compute, FillValue, Job};
 use crate::column::{DeviceColumn, DeviceTable, Kept, Layout, Node, Tabular, Window};
@@ -20,47 +22,55 @@ fn values_child(column: &DeviceColumn) -> Option<usize> {
     }
 }
 
-fn may_have_nulls(column: &DeviceColumn) -> bool {
-    let in_values = |index: usize| may_have_nulls(&column.children()[index]);
-    let has_no_bitmap = !column.layout().has_validity();
-    column.nulls().is_some() || values_child(column).map_or(has_no_bitmap, in_values)
-}
-
 impl Compute {
     pub(crate) fn fill_null(&self, table: &DeviceTable, value: &FillValue) -> Result<DeviceTable> {
-        // A lone column's value must suit it, whether or not there are nulls today.
-        if let [only] = &table.schema().fields()[..] {
-            check_suits(value, only.data_type(), only.name())?;
-        }
+        let is_alone = table.schema().fields().len() == 1;
         self.run(table.all_columns(), |job| {
-            table.map_columns(|field, chunks| {
-                let mut filling = {
-                    let (rows, extended, filled_values) = Default::default();
-                    Filling {
-                        job,
-                        value,
-                        name: field.name(),
-                        is_ordered: field.dict_is_ordered() == Some(true),
-                        rows,
-                        extended,
-                        filled_values,
-                    }
-                };
-                Ok((
-                    field.clone(),
-                    chunks.iter().map(|chunk| filling.column(chunk)).collect::<Result<_>>()?,
-                ))
-            })
+            table.map_columns(|field, chunks| job.fill_null(field, chunks, value, is_alone))
         })
     }
 }
 
-fn check_suits(value: &FillValue, data_type: &DataType, name: &str) -> Result<()> {
-    match data_type {
-        DataType::Null | DataType::Union(..) => {
-            Err(Error::wrong_type(name, data_type, "a type with a validity bitmap"))
+impl Job<'_> {
+    /// The chunks must be inputs. The value must suit a lone column even if that has no nulls.
+    fn fill_null(
+        &mut self,
+        field: &FieldRef,
+        chunks: Vec<DeviceColumn>,
+        value: &FillValue,
+        is_alone: bool,
+    ) -> Result<(FieldRef, Vec<DeviceColumn>)> {
+        let (name, has_no_type) = (field.name(), is_null_type(field.data_type()));
+        if !is_alone && !has_no_type && chunks.iter().all(|chunk| chunk.null_count() == Some(0)) {
+            return Ok((field.clone(), chunks));
         }
-        _ => value.to_row(data_type, name).map(drop),
+        let data_type = if has_no_type { value.own_type() } else { field.data_type().clone() };
+        if let Err(unsuitable) = value.to_row(&data_type, name) {
+            let counts = chunks.iter().map(|chunk| self.null_count(chunk, name));
+            if is_alone || counts.sum::<Result<usize>>()? > 0 {
+                return Err(unsuitable);
+            }
+            return Ok((field.clone(), chunks));
+        }
+
+        let mut filling = Filling {
+            job: self,
+            value,
+            name,
+            is_ordered: field.dict_is_ordered() == Some(true),
+            rows: Vec::new(),
+            extended: HashMap::new(),
+            filled_values: HashMap::new(),
+        };
+        if has_no_type {
+            let chunks = chunks.iter().map(|chunk| filling.repeated(chunk, &data_type));
+            let chunks = chunks.collect::<Result<_>>()?;
+            return Ok((Arc::new((**field).clone().with_data_type(data_type)), chunks));
+        }
+        Ok((
+            field.clone(),
+            chunks.iter().map(|chunk| filling.column(chunk)).collect::<Result<_>>()?,
+        ))
     }
 }
 
@@ -80,10 +90,12 @@ struct Filling<'a, 'job> {
 
 impl Filling<'_, '_> {
     fn column(&mut self, column: &DeviceColumn) -> Result<DeviceColumn> {
-        if !may_have_nulls(column) {
+        if column.null_count() == Some(0) {
             return Ok(column.clone());
         }
-        check_suits(self.value, column.data_type(), self.name)?;
+        if let DataType::Union(..) = column.data_type() {
+            return Ok(self.taken(column)?.made_from(column, Kept::Type));
+        }
         let mut node = match column.layout() {
             _ if column.nulls().is_none() => column.to_node(),
             Layout::Fixed(_) => {
@@ -111,6 +123,14 @@ impl Filling<'_, '_> {
         let filled = unsafe { DeviceColumn::new(node, self.job.engine.id, column.is_trusted()) };
         let filled = if column.nulls().is_none() { filled.sliced_like(column) } else { filled };
         Ok(filled.made_from(column, Kept::Type))
+    }
+
+    /// The value, once for each row of a column of the Null type.
+    fn repeated(&mut self, column: &DeviceColumn, data_type: &DataType) -> Result<DeviceColumn> {
+        let (row, zeros) = (self.row(data_type)?, self.job.zeroed_scratch(column.len())?);
+        // SAFETY: the job holds the row, and every index is zero.
+        let rows = unsafe { self.job.take_one(self.name, &row, &Choice::of(zeros, false))? };
+        Ok(rows.made_from(column, Kept::Name))
     }
 
     fn row(&mut self, data_type: &DataType) -> Result<DeviceColumn> {
@@ -178,13 +198,13 @@ impl Filling<'_, '_> {
 
     /// For any layout: the value is appended as one more row, which each null row then takes.
     fn taken(&mut self, column: &DeviceColumn) -> Result<DeviceColumn> {
-        let joined = self.appended(column)?;
+        let (joined, validity) = (self.appended(column)?, self.job.valid_rows(column, self.name)?);
         let (to, len) = (self.job.scratch(column.len())?, column.len() as u64);
         // SAFETY: the job made `joined`, and no index is past the appended row.
         unsafe {
             self.job.launch(ResolveIndices {
                 indices: Integers::default(),
-                validity: Bits::validity(column),
+                validity,
                 len,
                 rows: len,
                 if_null: len,

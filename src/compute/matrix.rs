@@ -6,6 +6,7 @@ use smallvec::smallvec;
 use super::cast::{numbers_of, numeric_type};
 use super::concat::starts;
 use super::kernels::{Conversion, Convert, Fault, Interleave, Type};
+use super::nulls::is_null_type;
 use super::{Compute, Exactness, FillValue};
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Tabular};
 use crate::error::{Error, Result};
@@ -104,6 +105,7 @@ impl DeviceMatrix {
 fn source_type(field: &FieldRef) -> Result<Type> {
     match field.data_type() {
         DataType::Boolean => Ok(Type::Bit),
+        other if is_null_type(other) => Ok(Type::Bit),
         other => numeric_type(other, field.name()),
     }
 }
@@ -126,8 +128,10 @@ impl Compute {
             let mut checks = Vec::new();
             for (index, (field, from)) in fields.iter().zip(types.iter().copied()).enumerate() {
                 let column = field.name().clone();
-                let has_nulls =
-                    table.batches().iter().any(|batch| batch.columns()[index].nulls().is_some());
+                let has_nulls = table
+                    .batches()
+                    .iter()
+                    .any(|batch| batch.columns()[index].null_count() != Some(0));
                 let null = match has_nulls && fill.is_none() {
                     true => job.check(|row| Error::UnexpectedNull { column, row })?,
                     false => Fault::default(),
@@ -142,7 +146,7 @@ impl Compute {
                 let from_row = |fault: Fault| Fault { first_row: row as u64, ..fault };
                 let conversion = |(column, &(inexact, null))| {
                     Ok(Conversion {
-                        from: numbers_of(column)?,
+                        from: numbers_of(&job.typed_nulls(column, &DataType::Boolean)?)?,
                         inexact: from_row(inexact),
                         null: from_row(null),
                     })

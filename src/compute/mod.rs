@@ -14,6 +14,7 @@ mod fill;
 mod job;
 mod kernels;
 mod matrix;
+mod nulls;
 mod ordering;
 mod peers;
 mod sparse;

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{Field, FieldRef, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 
 use super::bitmaps::check_mask;
 use super::concat::starts;
 use super::kernels::{Integers, MarkRows, Query, RankRows};
+use super::nulls::is_null_type;
 use super::take::{Choice, integers_of};
 use super::{Compute, Job};
 use crate::column::{
@@ -73,14 +74,16 @@ impl Compute {
 
     pub(crate) fn take(&self, table: &DeviceTable, indices: &DeviceColumn) -> Result<DeviceBatch> {
         let (index_type, rows) = (indices.data_type(), table.num_rows());
-        if !index_type.is_integer() {
+        if !index_type.is_integer() && !is_null_type(index_type) {
             return Err(Error::wrong_type("", index_type, "integer indices"));
         }
         self.run(table.all_columns().chain([indices]), |job| {
+            let indices = &job.typed_nulls(indices, &DataType::UInt8)?;
             let fault = job.check(move |position| Error::IndexOutOfBounds { position, rows })?;
             // SAFETY: the indices are checked against the table, and `collect` points them at its result.
             unsafe {
-                let choice = job.resolve(indices, integers_of(indices, index_type), rows, fault)?;
+                let choice =
+                    job.resolve(indices, integers_of(indices, indices.data_type()), rows, fault)?;
                 // Only this waits, and not the copies after it.
                 job.settle_checks()?;
                 match table.batches() {

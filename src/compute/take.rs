@@ -12,8 +12,7 @@ use super::extents::{Measured, most};
 use super::job::Contents;
 use super::kernels::{
     Bits, CheckAscending, Fault, GatherBits, GatherValues, Gathered, Gathering, Integers, List,
-    MeasureRuns, MeasureUnion, NONE, PlaceOffsets, PlaceRunEnds, PlaceSizes, ResolveIndices,
-    Selection,
+    NONE, PlaceOffsets, PlaceRunEnds, PlaceSizes, ResolveIndices, Selection,
 };
 use super::views::NewViews;
 use crate::column::{DeviceBuffer, DeviceColumn, Layout};
@@ -356,19 +355,8 @@ impl Taking<'_, '_> {
             (self.job.zeroed(choice.len().saturating_mul(4))?, Vec::new());
         for ((type_id, _), child) in fields.iter().zip(column.children()) {
             let takes_nulls = choice.has_nulls && children.is_empty();
-            let fault = self.job.check_bounds(column.is_trusted(), self.name)?;
-            let measure = |extents| MeasureUnion {
-                selection: choice.selection,
-                type_ids: column.window(0).address,
-                offsets: column.window(1).address,
-                type_id: type_id as u64,
-                takes_nulls: takes_nulls.into(),
-                limit: child.len() as u64,
-                extents,
-                fault,
-            };
-            // SAFETY: it reads the chosen rows' type ids and offsets, and follows none.
-            let measured = unsafe { self.job.measure(choice.len(), measure)? };
+            let measured =
+                self.job.measure_union(column, type_id, child, takes_nulls, choice, self.name)?;
             self.check_fits(measured.total, 4, "offsets")?;
             // SAFETY: each row has an offset.
             unsafe { self.job.launch(PlaceOffsets(measured.place(&offsets, 4)))? };
@@ -383,26 +371,14 @@ impl Taking<'_, '_> {
         end_type: &DataType,
         choice: &Choice,
     ) -> Result<Contents> {
-        let (ends, values) = (&column.children()[0], &column.children()[1]);
-        let width = end_type.primitive_width().unwrap_or(0);
+        let (values, width) = (&column.children()[1], end_type.primitive_width().unwrap_or(0));
         self.check_fits(choice.len(), width, "run ends")?;
-        let fault = self.job.check_runs(column, self.name)?;
-        let measure = |extents| MeasureRuns {
-            selection: choice.selection,
-            ends: integers_of(ends, end_type),
-            runs: ends.len() as u64,
-            offset: column.offset() as u64,
-            extents,
-            fault,
-        };
-        // SAFETY: it searches within the ends, and the result has an end for each run that it finds.
-        let (measured, ends) = unsafe {
-            let measured = self.job.measure(choice.len(), measure)?;
-            let ends = self.job.allocate(measured.total * width)?;
+        let measured = self.job.measure_runs(column, choice, self.name)?;
+        let ends = self.job.allocate(measured.total * width)?;
+        // SAFETY: the result has an end for each run that was found.
+        let ends = unsafe {
             self.job.launch(PlaceRunEnds(measured.place(&ends, width)))?;
-            let ends =
-                self.job.column(end_type, measured.total, None, (smallvec![ends], vec![]), true);
-            (measured, ends)
+            self.job.column(end_type, measured.total, None, (smallvec![ends], vec![]), true)
         };
         Ok((smallvec![], vec![ends, self.reached(values, measured, choice.has_nulls)?]))
     }

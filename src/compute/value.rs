@@ -25,6 +25,9 @@ use crate::error::{Error, Result};
 /// | An Arrow [`Scalar`] that is not null | Its own type |
 ///
 /// What suits the values of a dictionary or of runs suits the whole column.
+///
+/// Any value suits a column of the Null type, which becomes Int64 (UInt64 for an integer that needs
+/// it), Float64, Boolean, Utf8, Binary or the scalar's type.
 #[derive(Clone, Debug)]
 pub struct FillValue(Kind);
 
@@ -63,6 +66,18 @@ impl<T: Array> From<Scalar<T>> for FillValue {
 }
 
 impl FillValue {
+    /// The type that it gives a column which has none.
+    pub(super) fn own_type(&self) -> DataType {
+        match &self.0 {
+            Kind::Number(Number::Float(_)) => DataType::Float64,
+            Kind::Number(integer) if integer.fits(Type::I64) => DataType::Int64,
+            Kind::Number(_) => DataType::UInt64,
+            Kind::Text(_) => DataType::Utf8,
+            Kind::Bytes(_) => DataType::Binary,
+            Kind::Row(row) => row.data_type().clone(),
+        }
+    }
+
     /// The value as one row of a column's type.
     pub(super) fn to_row(&self, data_type: &DataType, column: &str) -> Result<ArrayRef> {
         self.row(data_type).ok_or_else(|| {

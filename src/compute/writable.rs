@@ -66,7 +66,7 @@ impl Job<'_> {
             }
         }
         let (data_type, len, null_count) =
-            (column.data_type().clone(), column.len(), column.null_count());
+            (column.data_type().clone(), column.len(), column.bitmap_null_count());
         let node = Node {
             data_type,
             len,

@@ -27,8 +27,9 @@ impl Device {
         self.compute.to_bytes(booleans)
     }
 
-    /// The AND of the columns' validities, as a Boolean column without nulls. Nulls among a
-    /// dictionary's values do not count. Unions and run-end encoding have no validity.
+    /// The rows that are [null](Device::null_count) in none of the columns, as a Boolean column without
+    /// nulls. It reads only bitmaps, and the keys, run ends or type ids of a column with null values.
+    /// Only for those may it block.
     ///
     /// # Errors
     /// [`LengthMismatch`](crate::Error::LengthMismatch), and
@@ -39,11 +40,12 @@ impl Device {
     }
 
     /// A column with the same values, in which only the rows where a Boolean mask is true are valid.
-    /// A row that was null shows what lay under it, unless the mask hides it again.
-    /// The values are shared.
+    /// The mask replaces the column's bitmap: to keep its nulls, make the mask with [`Device::all_valid`].
+    /// The values are shared, so a row whose dictionary value is null stays null, as does the Null type.
     ///
     /// # Errors
-    /// [`LengthMismatch`](crate::Error::LengthMismatch).
+    /// [`LengthMismatch`](crate::Error::LengthMismatch), and [`WrongType`](crate::Error::WrongType) for
+    /// unions and run-end encoding, which have no bitmap.
     pub fn with_validity(
         &self,
         column: &DeviceColumn,
@@ -54,24 +56,29 @@ impl Device {
     }
 
     /// [`DeviceColumn::null_count`], or where that is not known, a count that blocks.
+    ///
+    /// Here and in every call, a row is null if its value is: arrow-rs's `logical_nulls`. That includes
+    /// each row of the Null type, and one that stands for a null in a dictionary, a run or a union.
     pub fn null_count(&self, column: &DeviceColumn) -> Result<usize> {
         observe!(self, "null_count");
         self.compute.null_count(column)
     }
 
     /// Copies each column that may have nulls, with a value in their place, and shares the others.
-    /// It blocks to upload the value, and for the size of rows that vary.
+    /// A column of the Null type takes the [value's type](FillValue). It blocks to upload the value, and
+    /// for the size of rows that vary.
     ///
     /// # Errors
-    /// [`InvalidArgument`](crate::Error::InvalidArgument) for a [`FillValue`] that does not suit such a
-    /// column, and those of [`Device::concat`] and [`Device::take`].
+    /// [`InvalidArgument`](crate::Error::InvalidArgument) for a [`FillValue`] that does not suit a
+    /// lone column or one with nulls, and those of [`Device::concat`] and [`Device::take`].
     pub fn fill_null<R: Resident>(&self, resident: &R, value: impl Into<FillValue>) -> Result<R> {
         observe!(self, "fill_null");
         self.compute.fill_null(&resident.to_table(), &value.into()).map(R::from_table)
     }
 
     /// Converts every column from one integer or float type to another, and shares those that have
-    /// it. It blocks until the values are checked, unless the new type has all of the old one's.
+    /// it. The Null type becomes nulls of the new one. It blocks until the values are checked, unless
+    /// the new type has all of the old one's.
     ///
     /// # Errors
     /// [`LossyCast`](crate::Error::LossyCast) where a number would be rounded or is out of range.
@@ -99,8 +106,8 @@ impl Device {
         self.compute.shrink(&resident.to_table()).map(R::from_table)
     }
 
-    /// Copies integer, float and Boolean columns into one matrix, in one pass. It blocks only where
-    /// it has values or nulls to check.
+    /// Copies integer, float, Boolean and Null columns into one matrix, in one pass. It blocks only
+    /// where it has values or nulls to check.
     ///
     /// # Errors
     /// [`LossyCast`](crate::Error::LossyCast), [`UnexpectedNull`](crate::Error::UnexpectedNull), and

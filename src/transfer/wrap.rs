@@ -87,7 +87,7 @@ unsafe fn nulls(
 ) -> Option<NullBuffer> {
     let nulls = column.validity().and_then(|_| landed.next()).map(|bits| {
         let bits = BooleanBuffer::new(bits, first_bit(column), column.len());
-        match column.null_count() {
+        match column.bitmap_null_count() {
             // SAFETY: a column's null count is true.
             Some(count) => unsafe { NullBuffer::new_unchecked(bits, count) },
             None => NullBuffer::new(bits),

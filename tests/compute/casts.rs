@@ -147,7 +147,8 @@ fn only_numbers_are_cast() {
     on_standard_device(|device| {
         let upload = |data_type| device.upload(&batch_of([new_null_array(data_type, 2)])).unwrap();
         let others = [Null, Boolean, Utf8, Date32, Decimal128(5, 0), dictionary(Int8, Int8)];
-        for (from, to) in others.iter().flat_map(|other| [(other, &Int32), (&Int32, other)]) {
+        let pairs = others.iter().flat_map(|other| [(other, &Int32), (&Int32, other)]);
+        for (from, to) in pairs.filter(|(from, _)| !from.is_null()) {
             assert_fails!(device.cast(&upload(from), to), Error::WrongType { .. });
             assert_fails!(device.cast_lossy(&upload(from), to), Error::WrongType { .. });
         }

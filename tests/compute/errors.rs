@@ -78,7 +78,7 @@ fn masks_and_indices_of_the_wrong_type_or_length() {
     on_standard_device(|device| {
         let table = device.upload(&split(&nullable_integers(1, 9), &[4, 5])).unwrap();
         let upload = |data_type, rows| device.upload(&new_null_array(&data_type, rows)).unwrap();
-        for data_type in [DataType::Boolean, DataType::Float32, DataType::Date32, DataType::Null] {
+        for data_type in [DataType::Boolean, DataType::Float32, DataType::Date32] {
             assert_fails!(device.take(&table, &upload(data_type, 9)), Error::WrongType { .. });
         }
         assert_fails!(device.filter(&table, &upload(DataType::UInt8, 9)), Error::WrongType { .. });

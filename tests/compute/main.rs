@@ -12,6 +12,7 @@ mod dictionaries;
 mod errors;
 mod faults;
 mod matrix;
+mod null_type;
 mod nulls;
 mod reshape;
 mod shrink;

@@ -60,22 +60,51 @@ fn nulls_are_counted_in_slices_of_every_layout() {
         let short = layouts_two_deep().into_iter().zip(SIZES[..7].iter().copied().cycle());
         for (data_type, rows) in short.chain(long) {
             let (source, column) = sliced_column(device, random, &data_type, rows);
-            assert_eq!(device.null_count(&column).unwrap(), source.null_count(), "{data_type}");
+            let nulls = source.logical_null_count();
+            assert_eq!(device.null_count(&column).unwrap(), nulls, "{data_type}");
+            assert!(column.null_count().is_none_or(|known| known == nulls), "{data_type}");
+        }
+    });
+}
+
+fn is_valid(array: &dyn Array) -> BooleanArray {
+    let nulls = array.logical_nulls();
+    (0..array.len()).map(|row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))).collect()
+}
+
+#[test]
+fn counts_and_masks_agree_with_arrow_on_the_nulls_of_nested_encodings() {
+    on_standard_device(|device| {
+        let is_encoded = |data_type: &DataType| {
+            matches!(data_type, DataType::Dictionary(..)) || !has_a_bitmap(data_type)
+        };
+        let encodings =
+            |inner: DataType| schemas::containers_of(&inner).into_iter().filter(is_encoded);
+        let random = &mut seeded(6);
+        for data_type in
+            [DataType::Null, DataType::Int8].into_iter().flat_map(encodings).flat_map(encodings)
+        {
+            let _note = on_failure(format!("with {data_type}"));
+            let (source, column) = sliced_column(device, random, &data_type, 300);
+            assert_eq!(device.null_count(&column).unwrap(), source.logical_null_count());
+            let valid = device.download(&device.all_valid(&[&column]).unwrap()).unwrap();
+            assert_same_array(&valid, &is_valid(&source));
         }
     });
 }
 
 #[test]
-fn all_valid_is_the_and_of_the_bitmaps() {
+fn all_valid_keeps_the_rows_that_are_null_in_no_column() {
     on_standard_device(|device| {
         let random = &mut seeded(2);
         let check = |sources: &[ArrayRef], columns: &[DeviceColumn]| {
             let valid = device.all_valid(&columns.iter().collect::<Vec<_>>()).unwrap();
-            let all = |row| sources.iter().all(|source| source.is_valid(row));
+            let each: Vec<_> = sources.iter().map(|source| is_valid(source)).collect();
+            let all = |row| each.iter().all(|valid| valid.value(row));
             let expected: BooleanArray = (0..sources[0].len()).map(all).collect();
             assert_same_array(&device.download(&valid).unwrap(), &expected);
         };
-        for data_type in layouts().into_iter().filter(has_a_bitmap) {
+        for data_type in layouts() {
             let rows = row_count(random, 300);
             let (source, column) = sliced_column(device, random, &data_type, rows);
             let (other, resident) = sliced_column(device, random, &DataType::Int8, rows);
@@ -96,19 +125,9 @@ fn all_valid_is_the_and_of_the_bitmaps() {
 fn types_without_a_bitmap_and_unfit_masks_are_refused() {
     on_standard_device(|device| {
         let mask = device.upload(&BooleanArray::from(vec![true; 9])).unwrap();
-        for data_type in layouts().into_iter().filter(|data_type| !has_a_bitmap(data_type)) {
+        for data_type in layouts().into_iter().filter(|it| !has_a_bitmap(it) && !it.is_null()) {
             let (_, column) = sliced_column(device, &mut seeded(3), &data_type, 9);
             assert_fails!(device.with_validity(&column, &mask), Error::WrongType { .. });
-            let valid = device.all_valid(&[&mask, &column]);
-            if data_type == DataType::Null {
-                let valid = device.download(&valid.unwrap()).unwrap();
-                assert_same_array(&valid, &BooleanArray::from(vec![false; 9]));
-            } else {
-                assert_fails!(valid, Error::WrongType { .. });
-            }
-            if !matches!(data_type, DataType::RunEndEncoded(..)) {
-                assert_fails!(device.fill_null(&column, "x"), Error::WrongType { .. });
-            }
         }
         let (short, bytes) = (mask.slice(0, 8).unwrap(), device.to_bytes(&mask).unwrap());
         assert_fails!(device.all_valid(&[]), Error::InvalidArgument { .. });
@@ -213,7 +232,7 @@ fn fill_with_a_scalar(device: &Device, random: &mut Random, data_type: &DataType
     let input = sliced_column(device, random, data_type, rows);
     // A scalar's own dictionaries may be of another order, or too many for their keys.
     let joins = device.upload_merged(&[input.0.clone(), filler.clone()]).is_ok();
-    if joins && has_a_bitmap(value.data_type()) {
+    if joins {
         check_fill(device, input, Scalar::new(value).into(), filler);
     }
 }
@@ -352,6 +371,28 @@ fn a_table_is_filled_in_the_columns_that_can_have_nulls() {
         for value in [false, true] {
             let filled = device.download(&device.fill_null(&flags, value).unwrap()).unwrap();
             assert_same_array(&filled, &BooleanArray::from(vec![value, false, true]));
+        }
+    });
+}
+
+#[test]
+fn a_value_need_not_suit_a_column_whose_rows_turn_out_to_have_no_null() {
+    let texts = shared(StringArray::from(vec![None, Some("a"), Some("b")]));
+    let words = shared(DictionaryArray::new(Int8Array::from(vec![0, 1, 2]), texts.clone()));
+    let with = |last| {
+        batch_of([
+            texts.clone(),
+            words.clone(),
+            shared(Int8Array::from(vec![Some(1), Some(2), last])),
+        ])
+    };
+    on_standard_device(|device| {
+        let batch = device.upload(&with(None)).unwrap();
+        let filled = device.fill_null(&batch.slice(1, 2).unwrap(), 7).unwrap();
+        assert_same_batches(&[device.download(&filled).unwrap()], &[with(Some(7)).slice(1, 2)]);
+        for name in ["c0", "c1"] {
+            let refused = device.fill_null(&batch.select(&[name, "c2"]).unwrap(), 7);
+            assert_fails!(refused, Error::InvalidArgument { reason, .. } if reason.contains(name));
         }
     });
 }

@@ -106,7 +106,7 @@ impl Subject {
         for (resident, back) in self.table.batches().iter().zip(&back) {
             for (column, back) in resident.columns().iter().zip(back.columns()) {
                 assert!(column.is_trusted());
-                assert!(column.null_count().is_none_or(|nulls| nulls == back.null_count()));
+                assert!(column.null_count().is_none_or(|nulls| nulls == back.logical_null_count()));
             }
         }
     }

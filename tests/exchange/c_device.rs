@@ -259,3 +259,16 @@ fn one_column_of_an_import_holds_all_of_it_until_it_is_made_contiguous() {
         assert_same_array(&device.download(&own).unwrap(), source.column(3));
     });
 }
+
+#[test]
+fn exports_carry_the_null_count_of_the_bitmap() {
+    with_device(standard(), |device, _| {
+        let source = every_layout(0, 90);
+        let (mut array, _) = device.export_batch(&device.upload(&source).unwrap()).unwrap();
+        for (index, column) in source.columns().iter().enumerate() {
+            let expected = if column.data_type().is_null() { 90 } else { column.null_count() };
+            let exported = fields_of(&mut array).array.child(index).null_count;
+            assert_eq!(exported, expected as i64, "{}", column.data_type());
+        }
+    });
+}

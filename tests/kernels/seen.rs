@@ -40,10 +40,12 @@ impl Seen<'_> {
         let Self { device, lender, column } = self;
         let seen = lend!(device, lender, |loan| loan.validity(column).unwrap().read(lender));
         let rows = expected.len();
-        if column.validity().is_none() {
-            assert_eq!((seen.len(), expected.null_count()), (0, 0));
+        let nulls = arrow_array::make_array(expected.clone()).logical_nulls();
+        let valid: Vec<_> =
+            (0..rows).map(|row| nulls.as_ref().is_none_or(|it| it.is_valid(row))).collect();
+        if column.validity().is_none() && column.null_count() == Some(0) {
+            assert_eq!((seen.len(), valid.contains(&false)), (0, false));
         } else {
-            let valid: Vec<_> = (0..rows).map(|row| expected.is_valid(row)).collect();
             assert_eq!((seen.len(), bits(&seen, 0, rows)), (rows.div_ceil(8), valid));
         }
     }

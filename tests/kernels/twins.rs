@@ -213,6 +213,9 @@ fn reshapes_of_every_layout(log: &mut Log) {
     let pieces = [long.slice(3, 4_100).unwrap(), short.clone(), long.slice(6_000, 1).unwrap()];
     log.batch("concat", device.concat(&pieces));
     log.batch("contiguous", device.contiguous(&long.slice(1_001, 2_049).unwrap()));
+    for column in long.slice(5, 4_100).unwrap().columns() {
+        log.column("all_valid", device.all_valid(&[column]));
+    }
     let beside_another = device.upload(&[every_layout(3, 2_100), every_layout(4, 2_100)]).unwrap();
     log.batch("contiguous", device.contiguous(&beside_another.batches()[1]));
     let table = DeviceTable::try_new(long.schema().clone(), pieces.into()).unwrap();

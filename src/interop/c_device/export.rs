@@ -87,7 +87,7 @@ fn array_of(engine: &Engine, column: &DeviceColumn) -> Result<ArrowArray> {
     held.children = children.collect::<Result<_>>()?;
     let null_count = match layout {
         Layout::Null => column.len() as i64,
-        _ => column.null_count().map_or(-1, |count| count as i64),
+        _ => column.bitmap_null_count().map_or(-1, |count| count as i64),
     };
     let counts = [column.len() as i64, null_count, column.offset() as i64];
     Ok(held.into_array(counts, matches!(layout, Layout::Dictionary { .. })))

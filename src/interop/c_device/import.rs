@@ -48,7 +48,7 @@ pub(crate) unsafe fn import_batch(
     let rows = unsafe { import_column(compute, array, &row)? };
     let without_nulls = |column: DeviceColumn, name: &str, rule: &str| match column.validity() {
         None => Ok(column),
-        Some(_) if compute.null_count(&column)? > 0 => Err(Error::invalid_array(name, rule)),
+        Some(_) if compute.bitmap_null_count(&column)? > 0 => Err(Error::invalid_array(name, rule)),
         Some(_) => Ok(column.without_validity()),
     };
     let rows = without_nulls(rows, "", "a batch cannot have null rows; import it as a column")?;

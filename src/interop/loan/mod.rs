@@ -108,12 +108,17 @@ impl<'a, On: Borrower> Loan<'a, On> {
         self.read(column.window(check_offsets::<T>(column)?))
     }
 
-    /// A bit for each row, from bit 0 of the first byte, which is set unless the row is null. Where
-    /// the column has no bitmap the view is empty, and a kernel gets a null pointer.
+    /// A bit for each row, from bit 0 of the first byte, which is set unless the row is
+    /// [null](crate::Device::null_count). Where the column has no bitmap and no row can be null, the view
+    /// is empty, and a kernel gets a null pointer.
     ///
-    /// It is copied only for a slice that does not start on a byte.
+    /// It is copied for a slice that does not start on a byte. For the Null type, and for a dictionary,
+    /// runs or a union with null values, it is made as by [`Device::all_valid`](crate::Device::all_valid).
     pub fn validity(&self, column: &DeviceColumn) -> Result<On::View<'_, u8>> {
         self.compute.engine.check_owns(column)?;
+        if column.may_have_unmarked_nulls() {
+            return self.buffer(&self.compute.all_valid(&[column])?.buffers()[0]);
+        }
         match column.validity() {
             Some(bits) => self.buffer(&self.compute.whole_bytes(column, bits)?),
             None => self.buffer(&DeviceBuffer::EMPTY),

@@ -76,8 +76,14 @@ fn image(strict: &Strict, column: &DeviceColumn, payload: &mut Payload) -> Array
         assert_eq!(validity.len(), column.len().div_ceil(8), "{data_type}");
         assert_ne!(data.null_count(), 0, "a needless bitmap for {data_type}");
     }
-    if *data_type != DataType::Null {
-        assert_eq!(column.null_count(), Some(data.null_count()), "{data_type}");
+    let has_null_values = column.children().iter().any(|child| child.null_count() != Some(0));
+    let is_encoded = matches!(
+        data_type,
+        DataType::Dictionary(..) | DataType::RunEndEncoded(..) | DataType::Union(..)
+    );
+    if !(is_encoded && has_null_values) {
+        let nulls = if data_type.is_null() { data.len() } else { data.null_count() };
+        assert_eq!(column.null_count(), Some(nulls), "{data_type}");
     }
     if matches!(data_type, DataType::BinaryView | DataType::Utf8View) {
         let lens = data.buffer::<u128>(0).iter().map(|&view| ByteView::from(view).length as usize);
