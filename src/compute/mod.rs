@@ -30,6 +30,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(crate) use cast::Exactness;
+#[cfg(feature = "bindings")]
+pub(crate) use kernels::nearest_f16;
 pub use matrix::{DeviceMatrix, MatrixOptions, MatrixOrder};
 pub use sparse::{DeviceSparseMatrix, SparseFormat};
 pub(crate) use uses::Uses;

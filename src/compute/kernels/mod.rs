@@ -18,6 +18,8 @@ pub(super) use self::copy::*;
 pub(super) use self::extents::*;
 pub(super) use self::gather::*;
 pub(super) use self::masks::*;
+#[cfg(feature = "bindings")]
+pub(crate) use self::numbers::nearest_f16;
 pub(super) use self::numbers::*;
 pub(super) use self::numeric::*;
 pub(super) use self::scan::*;

@@ -142,18 +142,21 @@ pub(super) fn widen(bits: u64, from: Type) -> f64 {
 }
 
 pub(super) fn narrow(value: f64, to: Type) -> u64 {
-    let single = value as f32;
     match to {
         _ if value.is_nan() => move_nan(value.to_bits(), Type::F64, to),
-        Type::F16 => {
-            // `half` rounds a double twice. Rounding the first time to odd makes that harmless.
-            let toward_zero = single.to_bits() - u32::from(f64::from(single).abs() > value.abs());
-            let odd = toward_zero | u32::from(f64::from(single) != value);
-            f16::from_f32(f32::from_bits(odd)).to_bits().into()
-        }
-        Type::F32 => single.to_bits().into(),
+        Type::F16 => nearest_f16(value).to_bits().into(),
+        Type::F32 => (value as f32).to_bits().into(),
         _ => value.to_bits(),
     }
+}
+
+/// The Float16 that a cast rounds a double to. `f16::from_f64` rounds twice, by way of a single.
+pub(crate) fn nearest_f16(value: f64) -> f16 {
+    // Rounding the first time to odd makes the second rounding the only one that counts.
+    let single = value as f32;
+    let toward_zero = single.to_bits() - u32::from(f64::from(single).abs() > value.abs());
+    let odd = toward_zero | u32::from(f64::from(single) != value);
+    f16::from_f32(f32::from_bits(odd))
 }
 
 #[derive(Clone, Copy, Default)]
