@@ -7,6 +7,8 @@ use std::sync::Arc;
 #[cfg_attr(not(feature = "polars"), allow(dead_code))]
 pub(crate) struct Origin {
     pub(crate) name: Arc<str>,
+    /// The name of its extension type, if it has one.
+    pub(crate) extension: Option<Arc<str>>,
     /// The library's own record. All batches of one upload share it.
     pub(crate) about: Arc<dyn Any + Send + Sync>,
     /// Which batch of that upload this was.

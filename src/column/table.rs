@@ -7,7 +7,7 @@ use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 use super::array::slice_of;
 use super::batch::{positions_of, project_schema};
 use super::size::{distinct_bytes, retained_bytes};
-use super::{DeviceBatch, DeviceColumn, Tabular, check_nesting};
+use super::{DeviceBatch, DeviceColumn, Tabular, check_nesting, check_no_extension, extension_of};
 use crate::error::{Error, Result};
 
 /// Any number of batches that share a schema.
@@ -58,6 +58,22 @@ impl DeviceTable {
             unsafe { DeviceBatch::new(schema.clone(), columns.into(), batch.num_rows()) }
         });
         Ok(Self { batches: batches.collect(), schema })
+    }
+
+    /// The [extension type](extension_of) of the column at a position.
+    pub(crate) fn extension_at(&self, index: usize) -> Option<&str> {
+        extension_of(
+            self.schema.field(index),
+            self.batches.iter().map(|batch| &batch.columns()[index]),
+        )
+    }
+
+    /// For calls that would take each column's storage for its values.
+    pub(crate) fn check_no_extensions(&self) -> Result<()> {
+        for (index, field) in self.schema.fields().iter().enumerate() {
+            check_no_extension(field.name(), field.data_type(), self.extension_at(index))?;
+        }
+        Ok(())
     }
 
     /// Runs of whole batches, of about equal bytes. Each batch goes where its middle lies.

@@ -110,6 +110,7 @@ pub(super) fn check_mask(mask: &DeviceColumn, rows: usize) -> Result<()> {
     if *mask.data_type() != DataType::Boolean && !is_null_type(mask.data_type()) {
         return Err(Error::wrong_type("", mask.data_type(), "a Boolean mask"));
     }
+    mask.check_no_extension("")?;
     Error::check_len("", rows, mask.len())
 }
 

@@ -1,9 +1,7 @@
 //! Numbers from one type to another.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
 use arrow_schema::{DataType, FieldRef};
 
 use super::concat::starts;
@@ -53,6 +51,7 @@ impl Compute {
         exactness: Exactness,
     ) -> Result<DeviceTable> {
         numeric_type(to, "")?;
+        table.check_no_extensions()?;
         for field in table.schema().fields() {
             if !is_null_type(field.data_type()) {
                 numeric_type(field.data_type(), field.name())?;
@@ -86,17 +85,16 @@ impl Compute {
 
     pub(crate) fn shrink(&self, table: &DeviceTable) -> Result<DeviceTable> {
         let fields = table.schema().fields();
-        let shrinkable = |field: &FieldRef| {
-            Type::of(field.data_type()).filter(|_| field.extension_type_name().is_none())
+        let shrinkable = |(index, field): (usize, &FieldRef)| {
+            Type::of(field.data_type()).filter(|_| table.extension_at(index).is_none())
         };
+        let types: Vec<Option<Type>> = fields.iter().enumerate().map(shrinkable).collect();
         self.run(table.all_columns(), |job| {
             let surveys = job.zeroed_scratch(2 * fields.len())?;
             for batch in table.batches() {
                 let places =
-                    fields.iter().zip(batch.columns()).zip((surveys.address()..).step_by(16));
-                for ((_, column), to) in
-                    places.filter(|((field, _), _)| shrinkable(field).is_some())
-                {
+                    types.iter().zip(batch.columns()).zip((surveys.address()..).step_by(16));
+                for ((_, column), to) in places.filter(|((from, _), _)| from.is_some()) {
                     // SAFETY: it reads an input's rows, and each field has two words.
                     unsafe {
                         job.launch(Survey {
@@ -108,9 +106,9 @@ impl Compute {
                 }
             }
             let surveys = job.fetch(&surveys)?;
-            let mut surveys = surveys.chunks(2);
-            table.map_columns(|field, chunks| match (shrinkable(field), surveys.next()) {
-                (Some(from), Some(&[above, below])) => {
+            let mut surveys = types.iter().zip(surveys.chunks(2));
+            table.map_columns(|field, chunks| match surveys.next() {
+                Some((&Some(from), &[above, below])) => {
                     job.cast(field, chunks, &narrowest(from, above, below), Exactness::Lossy)
                 }
                 _ => Ok((field.clone(), chunks)),
@@ -176,13 +174,7 @@ impl Job<'_> {
         let chunks = places.map(|(chunk, row)| {
             self.convert(chunk, to, Fault { first_row: row as u64, ..inexact })
         });
-        // An extension type is one of its storage type alone.
-        let is_extension =
-            |key: &str| [EXTENSION_TYPE_NAME_KEY, EXTENSION_TYPE_METADATA_KEY].contains(&key);
-        let metadata = field.metadata().iter().filter(|(key, _)| !is_extension(key));
-        let metadata: HashMap<String, String> =
-            metadata.map(|(key, text)| (key.clone(), text.clone())).collect();
-        let field = (**field).clone().with_data_type(to.clone()).with_metadata(metadata);
+        let field = (**field).clone().with_data_type(to.clone());
         Ok((Arc::new(field), chunks.collect::<Result<_>>()?))
     }
 

@@ -10,7 +10,7 @@ use super::kernels::{Bits, Fault, Integers, PatchNulls, ResolveIndices};
 use super::nulls::is_null_type;
 use super::take::{Choice, integers_of, unit_of};
 use super::{Compute, FillValue, Job};
-use crate::column::{DeviceColumn, DeviceTable, Kept, Layout, Node, Tabular, Window};
+use crate::column::{DeviceColumn, DeviceTable, Kept, Layout, Node, Tabular, Window, extension_of};
 use crate::error::{Error, Result};
 
 /// The child whose nulls are those of the column's own rows.
@@ -40,22 +40,30 @@ impl Job<'_> {
         value: &FillValue,
         is_alone: bool,
     ) -> Result<(FieldRef, Vec<DeviceColumn>)> {
-        let (name, has_no_type) = (field.name(), is_null_type(field.data_type()));
+        let (name, extension) = (field.name(), extension_of(field, &chunks));
+        let has_no_type = is_null_type(field.data_type()) && extension.is_none();
         if !is_alone && !has_no_type && chunks.iter().all(|chunk| chunk.null_count() == Some(0)) {
             return Ok((field.clone(), chunks));
         }
         let data_type = if has_no_type { value.own_type() } else { field.data_type().clone() };
-        if let Err(unsuitable) = value.to_row(&data_type, name) {
-            let counts = chunks.iter().map(|chunk| self.null_count(chunk, name));
-            if is_alone || counts.sum::<Result<usize>>()? > 0 {
-                return Err(unsuitable);
+        let stored = match extension {
+            Some(extension) => value.stored_as(extension, &data_type, name),
+            None => Ok(value.clone()),
+        };
+        let value = match stored.and_then(|value| value.to_row(&data_type, name).map(|_| value)) {
+            Ok(value) => value,
+            Err(unsuitable) => {
+                let counts = chunks.iter().map(|chunk| self.null_count(chunk, name));
+                if is_alone || counts.sum::<Result<usize>>()? > 0 {
+                    return Err(unsuitable);
+                }
+                return Ok((field.clone(), chunks));
             }
-            return Ok((field.clone(), chunks));
-        }
+        };
 
         let mut filling = Filling {
             job: self,
-            value,
+            value: &value,
             name,
             is_ordered: field.dict_is_ordered() == Some(true),
             rows: Vec::new(),

@@ -119,6 +119,7 @@ impl Compute {
         let MatrixOptions { data_type, order, exactness, .. } = options;
         let (fields, to_type, fill) =
             (table.schema().fields(), numeric_type(data_type, "")?, options.fill_bits()?);
+        table.check_no_extensions()?;
         let types = fields.iter().map(source_type).collect::<Result<Vec<_>>>()?;
         let (rows, columns, if_null) = (table.num_rows(), fields.len(), fill.unwrap_or(0));
         self.run(table.all_columns(), |job| {

@@ -8,7 +8,7 @@ use smallvec::smallvec;
 use super::kernels::CheckAscending;
 use super::take::integers_of;
 use super::{Compute, Exactness};
-use crate::column::{DeviceColumn, Layout, Node};
+use crate::column::{DeviceColumn, Layout, Node, check_no_extension};
 use crate::error::{Error, Result};
 
 /// Along which axis a sparse matrix is compressed.
@@ -87,9 +87,17 @@ impl Compute {
         width: usize,
         lists: &DeviceColumn,
     ) -> Result<DeviceSparseMatrix> {
-        let is_pair = |entry: &DataType| matches!(entry, DataType::Struct(it) if it.len() == 2);
-        if !matches!(lists.layout(), Layout::List(entry, _) if is_pair(entry.data_type())) {
-            return Err(Error::wrong_type("", lists.data_type(), "lists of index and value"));
+        let pair = match lists.layout() {
+            Layout::List(entry, _)
+                if let DataType::Struct(pair) = entry.data_type()
+                    && pair.len() == 2 =>
+            {
+                pair
+            }
+            _ => return Err(Error::wrong_type("", lists.data_type(), "lists of index and value")),
+        };
+        for field in pair {
+            check_no_extension(field.name(), field.data_type(), field.extension_type_name())?;
         }
         self.engine.check_owns(lists)?;
         let [first, last] = self.ends(&self.pointers_of(lists)?)?;
@@ -120,6 +128,7 @@ impl Compute {
                 let expected = if may_be_float { "integers or floats" } else { "integers" };
                 return Err(Error::wrong_type(name, data_type, expected));
             }
+            part.check_no_extension(name)?;
             if self.null_count(part)? > 0 {
                 return refuse(format_args!("its {name} have nulls"));
             }

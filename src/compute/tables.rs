@@ -77,6 +77,7 @@ impl Compute {
         if !index_type.is_integer() && !is_null_type(index_type) {
             return Err(Error::wrong_type("", index_type, "integer indices"));
         }
+        indices.check_no_extension("")?;
         self.run(table.all_columns().chain([indices]), |job| {
             let indices = &job.typed_nulls(indices, &DataType::UInt8)?;
             let fault = job.check(move |position| Error::IndexOutOfBounds { position, rows })?;

@@ -1,5 +1,6 @@
 //! One value to put in place of nulls.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -11,7 +12,7 @@ use half::f16;
 
 use super::dictionaries::each_key;
 use super::kernels::{Number, Type};
-use crate::column::MAX_PAYLOAD;
+use crate::column::{INT128, MAX_PAYLOAD, UINT128};
 use crate::error::{Error, Result};
 
 /// What takes the place of a null. Making one from text or bytes copies them.
@@ -26,6 +27,9 @@ use crate::error::{Error, Result};
 ///
 /// What suits the values of a dictionary or of runs suits the whole column.
 ///
+/// Only a scalar of its storage type suits an extension type. An integer also suits `pinframe.int128`
+/// and `pinframe.uint128`, which are Polars' 128-bit integers.
+///
 /// Any value suits a column of the Null type, which becomes Int64 (UInt64 for an integer that needs
 /// it), Float64, Boolean, Utf8, Binary or the scalar's type.
 #[derive(Clone, Debug)]
@@ -34,6 +38,7 @@ pub struct FillValue(Kind);
 #[derive(Clone, Debug)]
 enum Kind {
     Number(Number),
+    Boolean(bool),
     Text(String),
     Bytes(Vec<u8>),
     Row(ArrayRef),
@@ -54,7 +59,7 @@ values! {
     f16 => |value| Kind::Number(Number::from_bits(value.to_bits().into(), Type::F16));
     f32 => |value| Kind::Number(Number::from_bits(value.to_bits().into(), Type::F32));
     f64 => |value| Kind::Number(Number::Float(value));
-    bool => |value| Kind::Row(Arc::new(BooleanArray::from(vec![value])));
+    bool => |value| Kind::Boolean(value);
     &str => |value| Kind::Text(value.into());
     &[u8] => |value| Kind::Bytes(value.into());
 }
@@ -72,6 +77,7 @@ impl FillValue {
             Kind::Number(Number::Float(_)) => DataType::Float64,
             Kind::Number(integer) if integer.fits(Type::I64) => DataType::Int64,
             Kind::Number(_) => DataType::UInt64,
+            Kind::Boolean(_) => DataType::Boolean,
             Kind::Text(_) => DataType::Utf8,
             Kind::Bytes(_) => DataType::Binary,
             Kind::Row(row) => row.data_type().clone(),
@@ -80,19 +86,50 @@ impl FillValue {
 
     /// The value as one row of a column's type.
     pub(super) fn to_row(&self, data_type: &DataType, column: &str) -> Result<ArrayRef> {
-        self.row(data_type).ok_or_else(|| {
-            let value = match &self.0 {
-                Kind::Number(Number::Integer(value)) => value.to_string(),
-                Kind::Number(Number::Float(value)) => format!("{value:?}"),
-                Kind::Text(_) => "this text".into(),
-                Kind::Bytes(bytes) => format!("{} bytes", bytes.len()),
-                Kind::Row(row) if row.logical_null_count() > 0 => "a null".into(),
-                Kind::Row(row) => format!("a value of {}", row.data_type()),
-            };
-            let place =
-                if column.is_empty() { String::new() } else { format!(" in column {column:?}") };
-            Error::invalid_argument(format!("{value} cannot fill the nulls of {data_type}{place}"))
-        })
+        self.row(data_type).ok_or_else(|| Error::invalid_argument(self.refusal(data_type, column)))
+    }
+
+    /// The value as the storage of a column's extension type holds it.
+    pub(super) fn stored_as(
+        &self,
+        extension: &str,
+        storage: &DataType,
+        column: &str,
+    ) -> Result<Self> {
+        let integer = match self.0 {
+            Kind::Row(_) => return Ok(self.clone()),
+            Kind::Number(Number::Integer(integer)) => Some(integer),
+            Kind::Number(number @ Number::Float(float)) => {
+                number.fits(Type::I64).then_some(float as i128)
+            }
+            _ => None,
+        };
+        match (extension, integer) {
+            (INT128, Some(integer)) | (UINT128, Some(integer @ 0..)) => {
+                Ok(integer.to_le_bytes().as_slice().into())
+            }
+            _ => {
+                let refusal =
+                    self.refusal(format_args!("the extension type {extension:?}"), column);
+                let remedy = format!("give an Arrow scalar of its storage type, {storage}");
+                Err(Error::invalid_argument(format!("{refusal}; {remedy}")))
+            }
+        }
+    }
+
+    fn refusal(&self, column_type: impl Display, column: &str) -> String {
+        let value = match &self.0 {
+            Kind::Number(Number::Integer(value)) => value.to_string(),
+            Kind::Number(Number::Float(value)) => format!("{value:?}"),
+            Kind::Boolean(value) => value.to_string(),
+            Kind::Text(_) => "this text".into(),
+            Kind::Bytes(bytes) => format!("{} bytes", bytes.len()),
+            Kind::Row(row) if row.logical_null_count() > 0 => "a null".into(),
+            Kind::Row(row) => format!("a value of {}", row.data_type()),
+        };
+        let place =
+            if column.is_empty() { String::new() } else { format!(" in column {column:?}") };
+        format!("{value} cannot fill the nulls of {column_type}{place}")
     }
 
     fn row(&self, data_type: &DataType) -> Option<ArrayRef> {
@@ -123,6 +160,9 @@ impl FillValue {
                     .ok()
                     .map(make_array)
             }
+            (&Kind::Boolean(value), DataType::Boolean) => {
+                Some(Arc::new(BooleanArray::from(vec![value])))
+            }
             (Kind::Text(text), _) if text.len() > MAX_PAYLOAD => None,
             (Kind::Text(text), DataType::Utf8) => {
                 Some(Arc::new(StringArray::from_iter_values([text])))
@@ -135,7 +175,7 @@ impl FillValue {
             }
             (Kind::Text(text), _) => binary_row(text.as_bytes(), data_type),
             (Kind::Bytes(bytes), _) => binary_row(bytes, data_type),
-            (Kind::Row(_), _) => None,
+            (Kind::Boolean(_) | Kind::Row(_), _) => None,
         }
     }
 }

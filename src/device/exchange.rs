@@ -113,7 +113,8 @@ impl Device {
     /// a slice of more rows than cuDF can count.
     ///
     /// # Errors
-    /// [`Error::CannotConvert`] names a column that cuDF has no type for, and [`Error::TooLarge`] one
+    /// [`Error::CannotConvert`] names a column that cuDF has no type for, or would take for the storage
+    /// of its extension type, and [`Error::TooLarge`] one
     /// of 2³¹ rows or list items.
     pub fn for_cudf<R: Resident>(&self, resident: &R) -> Result<R> {
         observe!(self, "for_cudf");

@@ -83,7 +83,8 @@ impl Device {
     /// # Errors
     /// [`LossyCast`](crate::Error::LossyCast) where a number would be rounded or is out of range.
     /// NaN fits every float type, and what lies under a null does not count.
-    /// [`WrongType`](crate::Error::WrongType) for any other column, a fixed-size list too.
+    /// [`WrongType`](crate::Error::WrongType) for any other column, a fixed-size list or an extension
+    /// type too.
     pub fn cast<R: Resident>(&self, resident: &R, to: &DataType) -> Result<R> {
         observe!(self, "cast");
         self.compute.cast(&resident.to_table(), to, Exactness::Checked).map(R::from_table)
@@ -110,7 +111,8 @@ impl Device {
     /// where it has values or nulls to check.
     ///
     /// # Errors
-    /// [`LossyCast`](crate::Error::LossyCast), [`UnexpectedNull`](crate::Error::UnexpectedNull), and
+    /// [`LossyCast`](crate::Error::LossyCast), [`UnexpectedNull`](crate::Error::UnexpectedNull),
+    /// [`WrongType`](crate::Error::WrongType) for any other column or an extension type, and
     /// [`InvalidArgument`](crate::Error::InvalidArgument) for a fill value that the type lacks.
     pub fn matrix(
         &self,

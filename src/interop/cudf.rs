@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_schema::{DataType, FieldRef};
 use smallvec::smallvec;
 
-use crate::column::{DeviceColumn, DeviceTable, Kept, Layout, Node};
+use crate::column::{DeviceColumn, DeviceTable, Kept, Layout, Node, reads_as_storage};
 use crate::compute::{Compute, Exactness};
 use crate::error::{Error, Result};
 
@@ -14,7 +14,9 @@ const MOST_ROWS: usize = i32::MAX as usize;
 
 pub(crate) fn for_cudf(compute: &Compute, table: &DeviceTable) -> Result<DeviceTable> {
     let fields = table.schema().fields();
-    fields.iter().try_for_each(|field| check_type(field.data_type(), field.name()))?;
+    for (index, field) in fields.iter().enumerate() {
+        check_type(field.data_type(), table.extension_at(index), field.name())?;
+    }
     table.map_columns(|field, chunks| {
         let conversion = Conversion { compute, name: field.name() };
         let chunks = chunks.into_iter().map(|chunk| conversion.in_own_memory(chunk));
@@ -26,12 +28,19 @@ pub(crate) fn for_cudf(compute: &Compute, table: &DeviceTable) -> Result<DeviceT
     })
 }
 
-fn check_type(data_type: &DataType, name: &str) -> Result<()> {
+fn check_type(data_type: &DataType, extension: Option<&str>, name: &str) -> Result<()> {
     use DataType::*;
+    if let Some(extension) = extension.filter(|extension| !reads_as_storage(extension)) {
+        let reason = format!(
+            "cuDF would take the extension type {extension:?} for its storage, {data_type}"
+        );
+        return Err(Error::CannotConvert { column: name.into(), reason });
+    }
+    let check_child = |it: &FieldRef| check_type(it.data_type(), it.extension_type_name(), name);
     match data_type {
-        List(item) | LargeList(item) => check_type(item.data_type(), name),
-        Struct(fields) => fields.iter().try_for_each(|field| check_type(field.data_type(), name)),
-        Dictionary(_, values) => check_type(values, name),
+        List(item) | LargeList(item) => check_child(item),
+        Struct(fields) => fields.iter().try_for_each(check_child),
+        Dictionary(_, values) => check_type(values, None, name),
         Null | Boolean | Float32 | Float64 | Utf8 | LargeUtf8 | Utf8View => Ok(()),
         Date32 | Timestamp(..) | Duration(_) | Decimal32(..) | Decimal64(..) | Decimal128(..) => {
             Ok(())

@@ -6,11 +6,10 @@ use std::collections::HashMap;
 use arrow_schema::extension::EXTENSION_TYPE_NAME_KEY;
 use arrow_schema::ffi::{FFI_ArrowSchema, Flags};
 
+use crate::column::{INT128, UINT128};
 use crate::error::Result;
 
-pub(super) const INT128: &str = "pinframe.int128";
-pub(super) const UINT128: &str = "pinframe.uint128";
-/// A field has one extension name. Where a user's type has taken it, this key holds those above.
+/// A field has one extension name. Where a user's type has taken it, this key holds the integer's.
 pub(super) const STORAGE_KEY: &str = "pinframe:storage";
 
 const POLARS_FORMATS: [(&str, &str); 2] = [(INT128, "_pli128"), (UINT128, "_plu128")];

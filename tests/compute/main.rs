@@ -10,6 +10,7 @@ mod columns;
 mod costs;
 mod dictionaries;
 mod errors;
+mod extensions;
 mod faults;
 mod matrix;
 mod null_type;

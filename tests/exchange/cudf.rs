@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrow_array::types::UInt8Type;
-use arrow_array::{ArrayRef, DictionaryArray, Int64Array, LargeListArray, NullArray, UInt8Array};
+use arrow_array::*;
 use arrow_buffer::OffsetBuffer;
 use arrow_schema::DataType::{self, *};
-use arrow_schema::Field;
+use arrow_schema::{Field, Schema};
 use pinframe::{DeviceColumn, Error};
 
 use crate::structs::reimport;
@@ -109,5 +109,24 @@ fn over_two_billion_items_are_refused_unless_a_slice_reaches_few() {
             (last.data_type(), last.children()[0].len()),
             (&DataType::new_list(Null, true), 3)
         );
+    });
+}
+
+#[test]
+fn an_extension_type_is_refused_unless_its_storage_reads_the_same() {
+    let tagged = |name, storage| {
+        Field::new("x", storage, true).with_metadata([("ARROW:extension:name", name)])
+    };
+    with_device(standard(), |device, _| {
+        let convert = |field: Field| {
+            let empty = RecordBatch::new_empty(Schema::new(vec![field]).into());
+            device.for_cudf(&device.upload(&empty).unwrap())
+        };
+        let period = tagged("pandas.period", Int64);
+        for field in [Field::new_list("x", period.clone(), true), period] {
+            let error = assert_refused(convert(field), "extension type \"pandas.period\"");
+            assert!(matches!(error, Error::CannotConvert { column, .. } if column == "x"));
+        }
+        assert_eq!(convert(tagged("arrow.json", Utf8)).unwrap().columns()[0].data_type(), &Utf8);
     });
 }

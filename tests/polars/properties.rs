@@ -3,7 +3,7 @@
 use pinframe::{Device, DownloadOptions};
 use polars::prelude::*;
 
-use crate::support::dtypes::{self, storage_of};
+use crate::support::dtypes;
 use crate::support::frames::{self, frame_of};
 use crate::support::on_each_device;
 use crate::support::seeds::{for_each_seed, on_failure, seeded};
@@ -64,11 +64,14 @@ fn check(device: &Device, frame: &DataFrame) {
 
     let batches = device.download(&table).unwrap();
     assert_same_table(frame, &batches);
-    let through_arrow = device.download_polars(&device.upload(&batches).unwrap()).unwrap();
-    assert_same_table(&through_arrow, &batches);
-    for (back, source) in through_arrow.columns().iter().zip(frame.columns()) {
-        assert_eq!(back.dtype(), &storage_of(source.dtype()));
+    let through_arrow = device.download_polars(&device.upload(&batches).unwrap());
+    if frame.columns().iter().any(|column| dtypes::holds(column.dtype(), DataType::is_extension)) {
+        let error = through_arrow.unwrap_err().to_string();
+        return assert!(error.contains("example.tagged"), "{error}");
     }
+    let through_arrow = through_arrow.unwrap();
+    assert_same_table(&through_arrow, &batches);
+    assert_eq!(through_arrow.dtypes(), frame.dtypes());
 }
 
 fn assert_works_like(back: &Series, source: &Series) {

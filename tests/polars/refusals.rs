@@ -100,6 +100,52 @@ fn types_that_polars_lacks() {
 }
 
 #[test]
+fn an_extension_type_whose_storage_means_something_else() {
+    const NAME: &str = "ARROW:extension:name";
+    let period = Field::new("item", Arrow::Int64, true).with_metadata([(NAME, "pandas.period")]);
+    assert_downloads_refused([
+        (subject(new_null_array(&Arrow::Int64, 2), &[(NAME, "pandas.period")]), "pandas.period"),
+        (subject(new_null_array(&Arrow::List(period.into()), 2), &[]), "pandas.period"),
+    ]);
+    on_standard_device(|device| {
+        let pairs = new_null_array(&Arrow::new_fixed_size_list(Arrow::Int8, 2, true), 2);
+        let tensors =
+            device.upload(&subject(pairs, &[(NAME, "arrow.fixed_shape_tensor")])).unwrap();
+        let dtypes = device.download_polars(&tensors).unwrap().dtypes();
+        assert_eq!(dtypes, [DataType::Array(DataType::Int8.into(), 2)]);
+    });
+}
+
+#[test]
+fn a_lone_series_of_an_extension_type_is_not_taken_for_its_storage() {
+    use polars::prelude::{NamedFrom, Series};
+    use polars_core::datatypes::extension::get_extension_type_or_generic;
+
+    on_standard_device(|device| {
+        let tagged = |series: Series| {
+            let extension = get_extension_type_or_generic("example.tagged", series.dtype(), None);
+            device.upload_polars(&series.into_extension(extension)).unwrap()
+        };
+        let numbers = tagged(Series::new("n".into(), [Some(0_i64), None]));
+        let flags = tagged(Series::new("b".into(), [true, false]));
+        for result in [
+            device.fill_null(&numbers, 0),
+            device.cast(&numbers, &Arrow::Float64),
+            device.take(&flags, &numbers),
+            device.filter(&numbers, &flags),
+        ] {
+            let error = result.unwrap_err().to_string();
+            assert!(error.contains("example.tagged"), "{error}");
+        }
+        assert_eq!(device.shrink(&numbers).unwrap().data_type(), &Arrow::Int64);
+
+        let wide = device.upload_polars(&Series::new("w".into(), [Some(1_i128), None])).unwrap();
+        let filled = device.download_polars(&device.fill_null(&wide, -2).unwrap()).unwrap();
+        assert_eq!(filled, Series::new("w".into(), [1_i128, -2]));
+    });
+}
+
+#[test]
 fn values_outside_the_range_of_polars() {
     let huge = Decimal256Array::from(vec![i256::MAX]).with_precision_and_scale(38, 0).unwrap();
     let cases: [(ArrayRef, _); 7] = [

@@ -5,7 +5,7 @@ use std::ptr::{self, NonNull};
 use arrow_schema::DataType;
 
 use super::{DlpackTensor, MAJOR_VERSION, Managed, READ_ONLY, TYPES, Tensor};
-use crate::column::{DeviceBuffer, DeviceColumn, Layout};
+use crate::column::{DeviceBuffer, DeviceColumn, Layout, check_no_extension};
 use crate::compute::{Compute, DeviceMatrix, MatrixOrder};
 use crate::driver::{DeviceSelector, StreamId};
 use crate::error::{Error, Result};
@@ -110,6 +110,7 @@ fn innermost(
     column: DeviceColumn,
     shape: &mut Vec<i64>,
 ) -> Result<DeviceColumn> {
+    column.check_no_extension("")?;
     let nulls = compute.null_count(&column)?;
     if nulls > 0 {
         return Err(Error::invalid_argument(format!(
@@ -117,7 +118,8 @@ fn innermost(
         )));
     }
     match (column.layout(), column.sliced_child(0)) {
-        (Layout::FixedList(_, size), Some(items)) => {
+        (Layout::FixedList(item, size), Some(items)) => {
+            check_no_extension("", item.data_type(), item.extension_type_name())?;
             shape.push(size as i64);
             innermost(compute, items, shape)
         }

@@ -1,5 +1,5 @@
 //! The Polars dtype of an Arrow field: what Polars' own import chooses, but refusing where that
-//! would panic.
+//! would panic or lose an extension type.
 
 use std::collections::HashSet;
 
@@ -13,11 +13,20 @@ use polars_arrow::datatypes::{
 };
 
 use super::{Converted, refuse};
-use crate::interop::wide_integers::{INT128, STORAGE_KEY, UINT128};
+use crate::column::{INT128, UINT128, reads_as_storage};
 
 const MAX_PRECISION: u8 = 38;
 
 pub(super) fn polars_dtype(field: &Field) -> Converted<DataType> {
+    // Polars has extension types only under a feature that every one of its crates must agree on.
+    if let Some(name) = field.extension_type_name()
+        && !(reads_as_storage(name) || name == INT128 || name == UINT128)
+    {
+        refuse!(
+            "Polars would take the extension type {name:?} for its storage, {}",
+            field.data_type()
+        );
+    }
     dtype_of(field.data_type(), field)
 }
 
@@ -34,7 +43,7 @@ fn dtype_of(data_type: &Arrow, field: &Field) -> Converted<DataType> {
         Arrow::UInt16 => DataType::UInt16,
         Arrow::UInt32 => DataType::UInt32,
         Arrow::UInt64 => DataType::UInt64,
-        Arrow::FixedSizeBinary(16) => match says(STORAGE_KEY).or(field.extension_type_name()) {
+        Arrow::FixedSizeBinary(16) => match field.extension_type_name() {
             Some(INT128) => DataType::Int128,
             Some(UINT128) => DataType::UInt128,
             _ => DataType::Binary,

@@ -11,9 +11,9 @@ use polars_arrow::datatypes::{
 };
 
 use super::{Converted, refuse};
-use crate::column::MAX_NESTING;
+use crate::column::{INT128, MAX_NESTING, UINT128};
 use crate::error::{Error, Result};
-use crate::interop::wide_integers::{INT128, STORAGE_KEY, UINT128};
+use crate::interop::wide_integers::STORAGE_KEY;
 
 pub(super) fn arrow_field(name: &PlSmallStr, dtype: &DataType) -> Result<Field> {
     if !fits(dtype, MAX_NESTING) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow_schema::Field;
 use polars::prelude::{Column, DataType};
 use polars::series::IsSorted;
 
@@ -14,9 +15,10 @@ pub(super) struct Facts {
 }
 
 /// The origin of the column's first batch.
-pub(super) fn origin_of(column: &Column) -> Origin {
+pub(super) fn origin_of(column: &Column, field: &Field) -> Origin {
     let about = Arc::new(Facts { dtype: column.dtype().clone(), sorted: column.is_sorted_flag() });
-    Origin { name: column.name().as_str().into(), about, batch: 0, kept: Kept::Order }
+    let extension = field.extension_type_name().map(Arc::from);
+    Origin { name: column.name().as_str().into(), extension, about, batch: 0, kept: Kept::Order }
 }
 
 impl Facts {

@@ -67,7 +67,11 @@ fn upload(engine: &Engine, columns: &[Column], ends: &[usize]) -> Result<Underwa
     })?;
     // While the bytes travel.
     drop((converter, chunks));
-    let origins: Vec<_> = columns.iter().map(origin_of).collect();
+    let origins: Vec<_> = columns
+        .iter()
+        .zip(schema.fields())
+        .map(|(column, field)| origin_of(column, field))
+        .collect();
     Ok(underway.map(move |resident| {
         let mut resident = resident.into_iter();
         let batch = |(batch, &len): (usize, &usize)| {

@@ -88,19 +88,6 @@ fn categorical(keys: CategoricalPhysical) -> DataType {
     dtype
 }
 
-/// The dtype with each extension type replaced by its storage.
-pub(crate) fn storage_of(dtype: &DataType) -> DataType {
-    match dtype {
-        DataType::Extension(_, storage) => storage_of(storage),
-        DataType::List(item) => DataType::List(storage_of(item).into()),
-        DataType::Array(item, width) => DataType::Array(storage_of(item).into(), *width),
-        DataType::Struct(fields) => DataType::Struct(
-            fields.iter().map(|f| Field::new(f.name().clone(), storage_of(f.dtype()))).collect(),
-        ),
-        leaf => leaf.clone(),
-    }
-}
-
 /// Whether the dtype, or any within it, passes the test.
 pub(crate) fn holds(dtype: &DataType, test: fn(&DataType) -> bool) -> bool {
     test(dtype)

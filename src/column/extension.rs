@@ -1,0 +1,55 @@
+//! Extension types. Their values are not those of their storage: a pandas period is no Int64.
+
+use arrow_schema::{DataType, Field};
+
+use super::{DeviceColumn, Kept};
+use crate::error::{Error, Result};
+
+/// Polars' 128-bit integers, stored as 16 little-endian bytes.
+pub(crate) const INT128: &str = "pinframe.int128";
+pub(crate) const UINT128: &str = "pinframe.uint128";
+
+/// Whether the storage of this extension type reads as its values do, so that a library without the
+/// type can take that in its place.
+pub(crate) fn reads_as_storage(extension: &str) -> bool {
+    matches!(extension, "arrow.fixed_shape_tensor" | "arrow.json" | "arrow.uuid")
+}
+
+/// The extension type of a column's rows: that of its field, of its runs' values or of its origin.
+pub(crate) fn extension_of<'a>(
+    field: &'a Field,
+    chunks: impl IntoIterator<Item = &'a DeviceColumn>,
+) -> Option<&'a str> {
+    fn of_values(data_type: &DataType) -> Option<&str> {
+        match data_type {
+            DataType::Dictionary(_, values) => of_values(values),
+            DataType::RunEndEncoded(_, values) => extension_of(values, []),
+            _ => None,
+        }
+    }
+    let named = field.extension_type_name().or_else(|| of_values(field.data_type()));
+    named.or_else(|| chunks.into_iter().find_map(DeviceColumn::extension))
+}
+
+/// Refuses a column whose storage a call would take for its values.
+pub(crate) fn check_no_extension(
+    column: &str,
+    storage: &DataType,
+    extension: Option<&str>,
+) -> Result<()> {
+    let Some(extension) = extension.filter(|name| !reads_as_storage(name)) else { return Ok(()) };
+    let expected = format!("plain values, and not the storage of the extension type {extension:?}");
+    Err(Error::wrong_type(column, storage, expected))
+}
+
+impl DeviceColumn {
+    /// A lone column has no field, so only its origin can tell its extension type.
+    pub(crate) fn extension(&self) -> Option<&str> {
+        self.origin.as_ref().filter(|origin| origin.kept >= Kept::Type)?.extension.as_deref()
+    }
+
+    /// [`check_no_extension`] for a lone column.
+    pub(crate) fn check_no_extension(&self, name: &str) -> Result<()> {
+        check_no_extension(name, self.data_type(), self.extension())
+    }
+}
