@@ -97,6 +97,18 @@ impl Job<'_> {
         Ok(Counted { stretches, _memory: [bitmap, counts], count })
     }
 
+    /// Waits for the number of rows whose bit is set in every input.
+    ///
+    /// # Safety
+    /// As for [`Job::and`].
+    pub(super) unsafe fn count_and(&mut self, inputs: &[Bits], len: usize) -> Result<usize> {
+        // SAFETY: the caller's promise, and the job has just made the bitmap.
+        unsafe {
+            let bitmap = self.and(inputs, len)?;
+            Ok(self.count(bitmap)?.count)
+        }
+    }
+
     /// The rows whose bits are set, in order.
     pub(super) fn list(&mut self, counted: &Counted) -> Result<Choice> {
         let indices = self.scratch(counted.count)?;
@@ -159,14 +171,14 @@ impl Compute {
     pub(crate) fn bitmap_null_count(&self, column: &DeviceColumn) -> Result<usize> {
         self.engine.health().check()?;
         self.engine.check_owns(column)?;
-        let (None, Some(validity)) = (column.bitmap_null_count(), column.validity()) else {
-            return Ok(column.bitmap_null_count().unwrap_or(0));
-        };
-        self.run([column], |job| {
-            let bits = job.copy_bits(column, validity)?;
-            // SAFETY: the job has just made it.
-            Ok(column.len() - unsafe { job.count(bits)? }.count)
-        })
+        if let Some(count) = column.bitmap_null_count() {
+            return Ok(count);
+        }
+        // SAFETY: an input's bitmap has a bit for each row.
+        let valid = self.run([column], |job| unsafe {
+            job.count_and(&[Bits::validity(column)], column.len())
+        })?;
+        Ok(column.len() - valid)
     }
 
     /// A column's rows in one of its bitmaps, starting on a byte. Only an odd slice is copied.

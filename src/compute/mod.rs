@@ -21,6 +21,7 @@ mod sparse;
 mod streams;
 mod tables;
 mod take;
+mod under_nulls;
 mod uses;
 mod value;
 mod views;

@@ -58,12 +58,8 @@ impl Job<'_> {
             return Ok(count);
         }
         let valid = self.valid_rows(column, name)?;
-        // SAFETY: there is a bit for each row, and the copy is the job's own.
-        let counted = unsafe {
-            let copy = self.and(&[valid], column.len())?;
-            self.count(copy)?
-        };
-        Ok(column.len() - counted.count)
+        // SAFETY: there is a bit for each row.
+        Ok(column.len() - unsafe { self.count_and(&[valid], column.len())? })
     }
 
     /// A bit for each row, which is set unless the row is null, in memory that the job holds.

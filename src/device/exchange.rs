@@ -106,11 +106,13 @@ impl Device {
         unsafe { c_device::import_stream(&self.compute, stream) }
     }
 
-    /// The same rows in a form that cuDF takes, to be exported. `LargeList` becomes `List`, unsigned
-    /// dictionary keys become signed, and nulls are counted, for which it may block.
+    /// The same rows in a form that cuDF takes, to be exported. `LargeList` becomes `List`, and unsigned
+    /// dictionary keys become signed. At every depth a null struct's fields become null, null lists and
+    /// strings become empty, and nulls are counted. It blocks to find what needs that.
     ///
-    /// It allocates and copies only those offsets, keys that must widen, foreign validity bitmaps, and
-    /// a slice of more rows than cuDF can count.
+    /// It allocates and copies only those offsets, keys that must widen, those fields' bitmaps, foreign
+    /// bitmaps, and lists or strings with something under a null. It also copies a slice that cuDF would
+    /// misread: a child with an offset, offsets that do not start at zero, or more rows than it can count.
     ///
     /// # Errors
     /// [`Error::CannotConvert`] names a column that cuDF has no type for, or would take for the storage

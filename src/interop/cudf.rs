@@ -1,5 +1,6 @@
 //! Columns in the types and the form that cuDF's `from_arrow_device` takes.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, FieldRef};
@@ -18,7 +19,7 @@ pub(crate) fn for_cudf(compute: &Compute, table: &DeviceTable) -> Result<DeviceT
         check_type(field.data_type(), table.extension_at(index), field.name())?;
     }
     table.map_columns(|field, chunks| {
-        let conversion = Conversion { compute, name: field.name() };
+        let mut conversion = Conversion { compute, name: field.name(), children: HashMap::new() };
         let chunks = chunks.into_iter().map(|chunk| conversion.in_own_memory(chunk));
         let chunks = chunks.collect::<Result<Vec<_>>>()?;
         let field = converted_field(field, &chunks.iter().collect::<Vec<_>>());
@@ -86,6 +87,9 @@ fn converted_type(data_type: &DataType, chunks: &[&DeviceColumn]) -> DataType {
 struct Conversion<'a> {
     compute: &'a Compute,
     name: &'a str,
+    /// Each child that has been converted, since chunks often share theirs. The source is kept beside
+    /// the result, so that no other memory can come to have its identity.
+    children: HashMap<(Vec<u64>, DataType), [DeviceColumn; 2]>,
 }
 
 impl Conversion<'_> {
@@ -104,10 +108,28 @@ impl Conversion<'_> {
         Err(Error::TooLarge { column: self.name.into(), reason })
     }
 
-    fn column(&self, column: &DeviceColumn, to: &DataType) -> Result<DeviceColumn> {
-        let (compute, mut node) = (self.compute, column.to_node());
+    /// cuDF's own children never have an offset, and some of its code overlooks one.
+    fn child(&mut self, child: &DeviceColumn, to: &DataType) -> Result<DeviceColumn> {
+        let key = (child.identity(), to.clone());
+        if let Some([source, converted]) = self.children.get(&key)
+            && source.data_type() == child.data_type()
+        {
+            return Ok(converted.clone());
+        }
+        let from_zero = if child.offset() > 0 { &self.compute.copy_rows(child)? } else { child };
+        let converted = self.column(from_zero, to)?;
+        self.children.insert(key, [child.clone(), converted.clone()]);
+        Ok(converted)
+    }
+
+    fn column(&mut self, column: &DeviceColumn, to: &DataType) -> Result<DeviceColumn> {
+        // cuDF reads fields and items without their parent's bitmap. Views need nothing, since it
+        // copies them by theirs.
+        let compute = self.compute;
+        let column = &compute.with_empty_nulls(&compute.with_null_fields(column)?, self.name)?;
+        let mut node = column.to_node();
         let types = Layout::of(to).map(|to| to.children()).unwrap_or_default();
-        let children = column.children().iter().zip(types).map(|(it, to)| self.column(it, to));
+        let children = column.children().iter().zip(types).map(|(it, to)| self.child(it, to));
         node.children = children.collect::<Result<_>>()?;
         match (column.data_type(), to) {
             (DataType::LargeList(_), _) => {
@@ -128,7 +150,7 @@ impl Conversion<'_> {
             _ => {}
         }
         // cuDF takes the count as given, and reads a bitmap by words and up to its padding.
-        let nulls = compute.null_count(column)?;
+        let nulls = compute.bitmap_null_count(column)?;
         node.validity = match node.validity.filter(|_| nulls > 0) {
             Some(bits) if !bits.is_padded() => Some(compute.copy(&bits)?),
             bits => bits,

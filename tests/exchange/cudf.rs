@@ -2,20 +2,23 @@
 
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use arrow_array::types::UInt8Type;
 use arrow_array::*;
-use arrow_buffer::OffsetBuffer;
+use arrow_buffer::{NullBuffer, OffsetBuffer};
 use arrow_schema::DataType::{self, *};
 use arrow_schema::{Field, Schema};
-use pinframe::{DeviceColumn, Error};
+use pinframe::{Device, DeviceColumn, Error};
+use rand::Rng;
+use rand::seq::IndexedRandom;
 
 use crate::structs::reimport;
-use crate::support::arrays;
+use crate::support::arrays::{self, window};
 use crate::support::oracle::assert_same_array;
 use crate::support::rig::standard;
-use crate::support::samples::{batch_of, schema_of};
+use crate::support::samples::{all_buffers, batch_of, schema_of};
 use crate::support::schemas::{dictionary, layouts};
-use crate::support::seeds::seeded;
+use crate::support::seeds::{Random, for_each_seed, on_failure, seeded};
 use crate::{assert_refused, with_device};
 
 fn assert_counted_and_padded(column: &DeviceColumn) {
@@ -128,5 +131,122 @@ fn an_extension_type_is_refused_unless_its_storage_reads_the_same() {
             assert!(matches!(error, Error::CannotConvert { column, .. } if column == "x"));
         }
         assert_eq!(convert(tagged("arrow.json", Utf8)).unwrap().columns()[0].data_type(), &Utf8);
+    });
+}
+
+/// Holds each level to cuDF's rules. It reads the buffers themselves, since a download may compact a slice.
+fn assert_keeps_the_rules(device: &Device, column: &DeviceColumn) {
+    let nulls_of = |column: &DeviceColumn| device.download(column).unwrap().logical_nulls();
+    let nulls = nulls_of(column);
+    let null_rows =
+        || (0..column.len()).filter(|&row| nulls.as_ref().is_some_and(|it| it.is_null(row)));
+    assert_eq!(column.null_count(), Some(null_rows().count()));
+    match column.data_type() {
+        Struct(fields) => {
+            for index in 0..fields.len() {
+                let field = nulls_of(&column.sliced_child(index).unwrap());
+                assert!(null_rows().all(|row| field.as_ref().is_some_and(|it| it.is_null(row))));
+            }
+        }
+        Utf8 | LargeUtf8 | List(_) if !column.is_empty() => {
+            let offset_type = if *column.data_type() == LargeUtf8 { Int64 } else { Int32 };
+            let offsets = device.column_builder(&offset_type, column.offset() + column.len() + 1);
+            let offsets = offsets.buffer(column.buffers()[0].clone()).build().unwrap();
+            let offsets = arrow_cast::cast(&device.download(&offsets).unwrap(), &Int64).unwrap();
+            let offsets = offsets.as_primitive::<types::Int64Type>().values();
+            assert!(column.offset() > 0 || offsets[0] == 0, "the first offset is {}", offsets[0]);
+            let offsets = &offsets[column.offset()..];
+            assert!(null_rows().all(|row| offsets[row] == offsets[row + 1]), "a null is not empty");
+        }
+        _ => {}
+    }
+    for child in column.children() {
+        assert_eq!(child.offset(), 0);
+        assert_keeps_the_rules(device, child);
+    }
+}
+
+fn type_for_cudf(random: &mut Random, depth: usize) -> DataType {
+    let leaves = [Null, Boolean, Int16, Utf8, LargeUtf8, Utf8View];
+    let mut child = |name| Field::new(name, type_for_cudf(random, depth - 1), true);
+    if depth == 0 {
+        return leaves.choose(random).unwrap().clone();
+    }
+    let (one, other) = (child("a"), child("b"));
+    match random.random_range(0..4) {
+        0 => List(one.into()),
+        1 => LargeList(one.into()),
+        _ => Struct(vec![one, other].into()),
+    }
+}
+
+#[test]
+fn null_structs_have_null_fields_and_null_lists_and_strings_are_empty() {
+    with_device(standard(), |device, _| {
+        for_each_seed(150, |random| {
+            let depth = random.random_range(0..=3);
+            let data_type = type_for_cudf(random, depth);
+            let _note = on_failure(format!("with {data_type}"));
+            let (start, len) = window(random, 70);
+            let whole = device.upload(&arrays::array(random, &data_type, 70)).unwrap();
+            let slice = whole.slice(start, len).unwrap();
+
+            // A new bitmap hides rows that have something under them, and gives the children offsets.
+            let mask: BooleanArray =
+                (0..len).map(|_| random.random_bool(0.9).then_some(true)).collect();
+            let mask = device.all_valid(&[&slice, &device.upload(&mask).unwrap()]).unwrap();
+            let masked = device.with_validity(&slice, &mask).unwrap();
+            for column in [whole, slice, masked] {
+                let converted = device.for_cudf(&column).unwrap();
+                assert_counted_and_padded(&converted);
+                assert_keeps_the_rules(device, &converted);
+                let expected = device.download(&column).unwrap();
+                let expected = arrow_cast::cast(&expected, converted.data_type()).unwrap();
+                assert_same_array(&device.download(&converted).unwrap(), &expected);
+
+                let again = device.for_cudf(&converted).unwrap();
+                assert_eq!(addresses(&again), addresses(&converted));
+            }
+        });
+    });
+}
+
+fn addresses(column: &DeviceColumn) -> Vec<u64> {
+    all_buffers(column).iter().map(|buffer| buffer.address()).collect()
+}
+
+#[test]
+fn a_null_struct_costs_its_fields_only_a_bitmap_and_a_shared_dictionary_is_mended_once() {
+    let nulls = || Some(NullBuffer::from(vec![true, false, true]));
+    let record = |values: ArrayRef, nulls| {
+        let field = Field::new("x", values.data_type().clone(), false);
+        Arc::new(StructArray::new(vec![field].into(), vec![values], nulls))
+    };
+    let lists = ListArray::new(
+        Field::new_list_field(Int64, true).into(),
+        OffsetBuffer::from_lengths([1, 1, 1]),
+        Arc::new(Int64Array::from(vec![1, 2, 3])),
+        nulls(),
+    );
+    let field = Field::new("x", lists.data_type().clone(), true);
+    let values = StructArray::new(vec![field].into(), vec![Arc::new(lists)], None);
+    let keys = DictionaryArray::new(Int8Array::from(vec![2, 1, 0]), Arc::new(values));
+    let source = batch_of([
+        record(Arc::new(Int64Array::from(vec![1, 2, 3])), nulls()) as ArrayRef,
+        record(Arc::new(keys), nulls()),
+    ]);
+    with_device(standard(), |device, _| {
+        let table = device.upload(&[source.clone(), source.clone()]).unwrap();
+        let converted = device.for_cudf(&table).unwrap();
+        let [one, other] = [0, 1].map(|batch| converted.batches()[batch].columns());
+        for (column, source) in one.iter().zip(source.columns()) {
+            assert_keeps_the_rules(device, column);
+            assert_same_array(&device.download(column).unwrap(), source);
+        }
+        let values = |columns: &[DeviceColumn]| columns[0].children()[0].buffers()[0].address();
+        assert_eq!(values(one), values(table.batches()[0].columns()));
+        let dictionary =
+            |columns: &[DeviceColumn]| addresses(&columns[1].children()[0].children()[0]);
+        assert_eq!(dictionary(one), dictionary(other));
     });
 }
