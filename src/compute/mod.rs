@@ -7,6 +7,7 @@ mod assemble;
 mod bitmaps;
 mod cast;
 mod concat;
+mod decimal;
 mod detach;
 mod dictionaries;
 mod extents;

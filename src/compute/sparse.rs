@@ -65,7 +65,8 @@ impl DeviceSparseMatrix {
         &self.lists.children()[0].children()[0]
     }
 
-    /// Each entry's value.
+    /// Each entry's value: an integer, a float or a Boolean. Booleans are bits, which
+    /// [`Device::to_bytes`](crate::Device::to_bytes) unpacks for cuSPARSE and CuPy.
     pub fn values(&self) -> &DeviceColumn {
         &self.lists.children()[0].children()[1]
     }
@@ -123,9 +124,10 @@ impl Compute {
     ) -> Result<DeviceSparseMatrix> {
         let (len, width) = format.oriented(shape);
         for (name, part) in [("pointers", pointers), ("indices", indices), ("values", values)] {
-            let (data_type, may_be_float) = (part.data_type(), name == "values");
-            if !(data_type.is_integer() || (may_be_float && data_type.is_floating())) {
-                let expected = if may_be_float { "integers or floats" } else { "integers" };
+            let (data_type, is_values) = (part.data_type(), name == "values");
+            let is_value_type = data_type.is_floating() || *data_type == DataType::Boolean;
+            if !(data_type.is_integer() || (is_values && is_value_type)) {
+                let expected = if is_values { "integers, floats or Booleans" } else { "integers" };
                 return Err(Error::wrong_type(name, data_type, expected));
             }
             part.check_no_extension(name)?;

@@ -10,6 +10,7 @@ use arrow_data::ArrayData;
 use arrow_schema::DataType;
 use half::f16;
 
+use super::decimal::decimal_bytes;
 use super::dictionaries::each_key;
 use super::kernels::{Number, Type};
 use crate::column::{INT128, MAX_PAYLOAD, UINT128};
@@ -19,7 +20,7 @@ use crate::error::{Error, Result};
 ///
 /// | From | Suits |
 /// | --- | --- |
-/// | A Rust number | Each integer or float type that has this very number |
+/// | A Rust number | Each integer or float type that has this very number, and each decimal type that has its digits as they are written, such as those of 0.1 |
 /// | `bool` | Boolean |
 /// | `&str` | The string and binary types |
 /// | `&[u8]` | The binary types |
@@ -37,7 +38,8 @@ pub struct FillValue(Kind);
 
 #[derive(Clone, Debug)]
 enum Kind {
-    Number(Number),
+    /// The number, and its digits in scientific notation, which depend on the width of a float.
+    Number(Number, String),
     Boolean(bool),
     Text(String),
     Bytes(Vec<u8>),
@@ -55,10 +57,10 @@ macro_rules! values {
 }
 
 values! {
-    i8, i16, i32, i64, u8, u16, u32, u64 => |value| Kind::Number(Number::Integer(value.into()));
-    f16 => |value| Kind::Number(Number::from_bits(value.to_bits().into(), Type::F16));
-    f32 => |value| Kind::Number(Number::from_bits(value.to_bits().into(), Type::F32));
-    f64 => |value| Kind::Number(Number::Float(value));
+    i8, i16, i32, i64, u8, u16, u32, u64 => |value| Kind::Number(Number::Integer(value.into()), format!("{value:e}"));
+    f16 => |value| Kind::Number(Number::from_bits(value.to_bits().into(), Type::F16), format!("{:e}", value.to_f64()));
+    f32 => |value| Kind::Number(Number::from_bits(value.to_bits().into(), Type::F32), format!("{value:e}"));
+    f64 => |value| Kind::Number(Number::Float(value), format!("{value:e}"));
     bool => |value| Kind::Boolean(value);
     &str => |value| Kind::Text(value.into());
     &[u8] => |value| Kind::Bytes(value.into());
@@ -74,9 +76,9 @@ impl FillValue {
     /// The type that it gives a column which has none.
     pub(super) fn own_type(&self) -> DataType {
         match &self.0 {
-            Kind::Number(Number::Float(_)) => DataType::Float64,
-            Kind::Number(integer) if integer.fits(Type::I64) => DataType::Int64,
-            Kind::Number(_) => DataType::UInt64,
+            Kind::Number(Number::Float(_), _) => DataType::Float64,
+            Kind::Number(integer, _) if integer.fits(Type::I64) => DataType::Int64,
+            Kind::Number(..) => DataType::UInt64,
             Kind::Boolean(_) => DataType::Boolean,
             Kind::Text(_) => DataType::Utf8,
             Kind::Bytes(_) => DataType::Binary,
@@ -98,8 +100,8 @@ impl FillValue {
     ) -> Result<Self> {
         let integer = match self.0 {
             Kind::Row(_) => return Ok(self.clone()),
-            Kind::Number(Number::Integer(integer)) => Some(integer),
-            Kind::Number(number @ Number::Float(float)) => {
+            Kind::Number(Number::Integer(integer), _) => Some(integer),
+            Kind::Number(number @ Number::Float(float), _) => {
                 number.fits(Type::I64).then_some(float as i128)
             }
             _ => None,
@@ -119,8 +121,8 @@ impl FillValue {
 
     fn refusal(&self, column_type: impl Display, column: &str) -> String {
         let value = match &self.0 {
-            Kind::Number(Number::Integer(value)) => value.to_string(),
-            Kind::Number(Number::Float(value)) => format!("{value:?}"),
+            Kind::Number(Number::Integer(value), _) => value.to_string(),
+            Kind::Number(Number::Float(value), _) => format!("{value:?}"),
             Kind::Boolean(value) => value.to_string(),
             Kind::Text(_) => "this text".into(),
             Kind::Bytes(bytes) => format!("{} bytes", bytes.len()),
@@ -149,16 +151,14 @@ impl FillValue {
                     .child_data(children.map(|child| child.to_data()).into());
                 run.build().ok().map(make_array)
             }
-            (Kind::Number(number), _) => {
-                let to = Type::of(data_type).filter(|&to| number.fits(to))?;
-                let bits =
-                    Buffer::from_slice_ref([number.to_bits(to)]).slice_with_length(0, to.width());
-                ArrayData::builder(data_type.clone())
-                    .len(1)
-                    .add_buffer(bits)
-                    .build()
-                    .ok()
-                    .map(make_array)
+            (Kind::Number(number, digits), _) => {
+                let bytes = match Type::of(data_type) {
+                    Some(to) if number.fits(to) => Buffer::from_slice_ref([number.to_bits(to)])
+                        .slice_with_length(0, to.width()),
+                    _ => decimal_bytes(digits, data_type)?,
+                };
+                let row = ArrayData::builder(data_type.clone()).len(1).add_buffer(bytes);
+                row.build().ok().map(make_array)
             }
             (&Kind::Boolean(value), DataType::Boolean) => {
                 Some(Arc::new(BooleanArray::from(vec![value])))

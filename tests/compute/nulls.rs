@@ -318,6 +318,48 @@ fn a_number_fills_the_types_that_hold_it_exactly() {
 }
 
 #[test]
+fn a_number_fills_the_decimals_that_have_its_digits() {
+    use DataType::*;
+    let cases: [(FillValue, DataType, Option<&str>); 20] = [
+        (0.into(), Decimal32(1, 1), Some("0")),
+        ((-0.0).into(), Decimal64(3, -2), Some("0")),
+        (1.5.into(), Decimal32(3, 2), Some("150")),
+        (0.1.into(), Decimal64(18, 18), Some("100000000000000000")),
+        (0.1_f32.into(), Decimal128(12, 10), Some("1000000000")),
+        (f16::from_f32(0.25).into(), Decimal32(2, 2), Some("25")),
+        ((-999).into(), Decimal128(5, 2), Some("-99900")),
+        ((-1200).into(), Decimal64(2, -2), Some("-12")),
+        (u64::MAX.into(), Decimal128(20, 0), Some("18446744073709551615")),
+        ((-1e40).into(), Decimal256(42, 1), Some("-100000000000000000000000000000000000000000")),
+        (0.001.into(), Decimal128(2, 4), Some("10")),
+        (1000.into(), Decimal128(5, 2), None),
+        (1.into(), Decimal32(1, 1), None),
+        (1250.into(), Decimal64(5, -2), None),
+        (0.125.into(), Decimal128(9, 2), None),
+        ((0.1 + 0.2).into(), Decimal128(9, 2), None),
+        (1e300.into(), Decimal256(76, 0), None),
+        (f64::NAN.into(), Decimal128(9, 2), None),
+        (f64::INFINITY.into(), Decimal128(9, 2), None),
+        (true.into(), Decimal128(9, 2), None),
+    ];
+    on_standard_device(|device| {
+        for (value, data_type, unscaled) in cases {
+            let _note = on_failure(format!("{value:?} in {data_type}"));
+            let column = device.upload(&new_null_array(&data_type, 1)).unwrap();
+            let filled = device.fill_null(&column, value);
+            let Some(unscaled) = unscaled else {
+                assert_fails!(filled, Error::InvalidArgument { .. });
+                continue;
+            };
+            let back = device.download(&filled.unwrap()).unwrap().to_data();
+            let expected = arrow_buffer::i256::from_string(unscaled).unwrap().to_le_bytes();
+            assert_eq!((back.data_type(), back.null_count()), (&data_type, 0));
+            assert_eq!(*back.buffers()[0], expected[..data_type.primitive_width().unwrap()]);
+        }
+    });
+}
+
+#[test]
 fn unsuitable_values_fill_nothing() {
     let cases: [(DataType, FillValue); 8] = [
         (DataType::Int32, "1".into()),

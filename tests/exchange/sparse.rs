@@ -2,7 +2,7 @@
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, Int64Type};
-use arrow_array::{Array, Float32Array, Int64Array};
+use arrow_array::{Array, BooleanArray, Float32Array, Int64Array};
 use arrow_schema::DataType::{self, Int32, Int64, UInt8, UInt16};
 use pinframe::SparseFormat::{self, Csc, Csr};
 use pinframe::{Device, DeviceColumn, DeviceSparseMatrix, Result};
@@ -123,5 +123,29 @@ fn what_would_make_cusparse_read_astray_is_refused() {
             device.stack_sparse(&[good, wider]),
             "Csr (2, 4) does not stack on Csr (2, 3)",
         );
+    });
+}
+
+#[test]
+fn a_matrix_of_booleans_is_sliced_stacked_and_passes_through_arrow() {
+    with_device(standard(), |device, _| {
+        let flags = [true, false, true, true, false, false, true, false, true, true];
+        let [pointers, indices] = [&[0, 3, 3, 10][..], &[0, 1, 2, 0, 1, 2, 3, 4, 5, 6]]
+            .map(|integers| upload(device, integers, &Int32));
+        let values =
+            device.upload(&BooleanArray::from([&[false; 3][..], &flags].concat())).unwrap();
+        let values = values.slice(3, 10).unwrap();
+        let whole = device.sparse_from_parts(Csr, (3, 7), &pointers, &indices, &values).unwrap();
+        let slice = device.slice_sparse(&whole, 1, 2).unwrap();
+        let stack = device.stack_sparse(&[slice, whole]).unwrap();
+        let lists = device.upload(&device.download(stack.lists()).unwrap()).unwrap();
+        for matrix in [device.sparse_from_lists(Csr, 7, &lists).unwrap(), stack] {
+            let values = device.download(matrix.values()).unwrap();
+            assert_eq!(*values, BooleanArray::from([&flags[3..], &flags].concat()));
+            let pointers = device.download(matrix.pointers()).unwrap();
+            assert_eq!(*pointers, arrow_array::Int32Array::from(vec![0, 0, 7, 10, 10, 17]));
+        }
+        let refused = device.sparse_from_parts(Csr, (3, 7), &pointers, &values, &values);
+        assert_refused(refused, "\"indices\" is Boolean");
     });
 }
