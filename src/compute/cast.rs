@@ -22,6 +22,12 @@ pub(super) fn numeric_type(data_type: &DataType, name: &str) -> Result<Type> {
     Type::of(data_type).ok_or_else(|| Error::wrong_type(name, data_type, "integers or floats"))
 }
 
+/// The type that a call is asked to convert to.
+pub(super) fn target_type(to: &DataType) -> Result<Type> {
+    let refusal = || format!("numbers convert only to integer and float types, and not to {to}");
+    Type::of(to).ok_or_else(|| Error::invalid_argument(refusal()))
+}
+
 pub(super) fn numbers_of(column: &DeviceColumn) -> Result<Numbers> {
     Numbers::of(column).ok_or_else(|| Error::wrong_type("", column.data_type(), "numbers"))
 }
@@ -50,7 +56,7 @@ impl Compute {
         to: &DataType,
         exactness: Exactness,
     ) -> Result<DeviceTable> {
-        numeric_type(to, "")?;
+        target_type(to)?;
         table.check_no_extensions()?;
         for field in table.schema().fields() {
             if !is_null_type(field.data_type()) {
@@ -141,7 +147,7 @@ impl Job<'_> {
         to: &DataType,
         exactness: Exactness,
     ) -> Result<Fault> {
-        if exactness == Exactness::Lossy || always_fits(from, numeric_type(to, "")?) {
+        if exactness == Exactness::Lossy || always_fits(from, target_type(to)?) {
             return Ok(Fault::default());
         }
         let (column, to) = (name.to_owned(), to.clone());
@@ -184,7 +190,7 @@ impl Job<'_> {
         to: &DataType,
         inexact: Fault,
     ) -> Result<DeviceColumn> {
-        let (to_type, len) = (numeric_type(to, "")?, input.len());
+        let (to_type, len) = (target_type(to)?, input.len());
         let column = Conversion { from: numbers_of(input)?, inexact, null: Fault::default() };
         let values = self.allocate(len * to_type.width())?;
         // SAFETY: each row has a value on both sides.

@@ -3,7 +3,7 @@
 use arrow_schema::{DataType, FieldRef};
 use smallvec::smallvec;
 
-use super::cast::{numbers_of, numeric_type};
+use super::cast::{numbers_of, numeric_type, target_type};
 use super::concat::starts;
 use super::kernels::{Conversion, Convert, Fault, Interleave, Type};
 use super::nulls::is_null_type;
@@ -56,7 +56,7 @@ impl MatrixOptions {
     fn fill_bits(&self) -> Result<Option<u64>> {
         let bits = |value: &FillValue| {
             let (row, mut bytes) = (value.to_row(&self.data_type, "")?.to_data(), [0; 8]);
-            let width = numeric_type(&self.data_type, "")?.width();
+            let width = target_type(&self.data_type)?.width();
             bytes[..width].copy_from_slice(&row.buffers()[0][..width]);
             Ok(u64::from_le_bytes(bytes))
         };
@@ -118,7 +118,7 @@ impl Compute {
     ) -> Result<DeviceMatrix> {
         let MatrixOptions { data_type, order, exactness, .. } = options;
         let (fields, to_type, fill) =
-            (table.schema().fields(), numeric_type(data_type, "")?, options.fill_bits()?);
+            (table.schema().fields(), target_type(data_type)?, options.fill_bits()?);
         table.check_no_extensions()?;
         let types = fields.iter().map(source_type).collect::<Result<Vec<_>>>()?;
         let (rows, columns, if_null) = (table.num_rows(), fields.len(), fill.unwrap_or(0));

@@ -84,7 +84,7 @@ impl Device {
     /// [`LossyCast`](crate::Error::LossyCast) where a number would be rounded or is out of range.
     /// NaN fits every float type, and what lies under a null does not count.
     /// [`WrongType`](crate::Error::WrongType) for any other column, a fixed-size list or an extension
-    /// type too.
+    /// type too. [`InvalidArgument`](crate::Error::InvalidArgument) where `to` is no integer or float type.
     pub fn cast<R: Resident>(&self, resident: &R, to: &DataType) -> Result<R> {
         observe!(self, "cast");
         self.compute.cast(&resident.to_table(), to, Exactness::Checked).map(R::from_table)
@@ -113,7 +113,8 @@ impl Device {
     /// # Errors
     /// [`LossyCast`](crate::Error::LossyCast), [`UnexpectedNull`](crate::Error::UnexpectedNull),
     /// [`WrongType`](crate::Error::WrongType) for any other column or an extension type, and
-    /// [`InvalidArgument`](crate::Error::InvalidArgument) for a fill value that the type lacks.
+    /// [`InvalidArgument`](crate::Error::InvalidArgument) for a matrix type that is no integer or float
+    /// type, or that lacks the fill value.
     pub fn matrix(
         &self,
         resident: &impl Resident,

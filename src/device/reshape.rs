@@ -1,12 +1,8 @@
 //! Concat, take and filter, for every layout.
 
-use arrow_schema::Schema;
-
 use super::{Device, observe};
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Resident, Tabular, check_chunk_types};
-#[cfg(doc)]
-use crate::error::Error;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// What [`Device::concat`] joins: [`DeviceColumn`] or [`DeviceBatch`]. The trait is sealed.
 #[expect(private_bounds, reason = "it seals the trait, and hides its methods")]
@@ -30,9 +26,11 @@ impl Joins for DeviceColumn {
 
 impl Joins for DeviceBatch {
     fn as_batches(batches: &[Self]) -> Result<DeviceTable> {
-        let schema =
-            batches.first().map_or_else(|| Schema::empty().into(), |batch| batch.schema().clone());
-        DeviceTable::try_new(schema, batches.to_vec())
+        let Some(first) = batches.first() else {
+            let reason = "without a batch it has no schema".into();
+            return Err(Error::CannotMerge { column: String::new(), reason });
+        };
+        DeviceTable::try_new(first.schema().clone(), batches.to_vec())
     }
 }
 
@@ -49,7 +47,8 @@ impl Device {
     /// are united on the host.
     ///
     /// # Errors
-    /// [`Error::SchemaMismatch`], and [`Error::CannotMerge`] as for [`Device::upload_merged`].
+    /// [`Error::SchemaMismatch`], and [`Error::CannotMerge`] without any chunk, or as for
+    /// [`Device::upload_merged`]. [`Device::contiguous`] takes a table that may have no batches.
     pub fn concat<C: Concat>(&self, chunks: &[C]) -> Result<C> {
         observe!(self, "concat");
         self.compute.join(&C::as_batches(chunks)?).map(|batch| C::from_table(batch.into()))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::{Array, Float64Array, Int8Array, Int64Array, RecordBatch, new_null_array};
 use arrow_schema::{DataType, Field, Schema};
-use pinframe::{Device, DeviceColumn, Error};
+use pinframe::{Device, DeviceBatch, DeviceColumn, Error};
 
 use crate::support::inputs::{amid_junk, shared, split};
 use crate::support::numbers::*;
@@ -147,10 +147,13 @@ fn only_numbers_are_cast() {
     on_standard_device(|device| {
         let upload = |data_type| device.upload(&batch_of([new_null_array(data_type, 2)])).unwrap();
         let others = [Null, Boolean, Utf8, Date32, Decimal128(5, 0), dictionary(Int8, Int8)];
-        let pairs = others.iter().flat_map(|other| [(other, &Int32), (&Int32, other)]);
-        for (from, to) in pairs.filter(|(from, _)| !from.is_null()) {
-            assert_fails!(device.cast(&upload(from), to), Error::WrongType { .. });
-            assert_fails!(device.cast_lossy(&upload(from), to), Error::WrongType { .. });
+        for other in &others {
+            for cast in [Device::cast::<DeviceBatch>, Device::cast_lossy] {
+                if !other.is_null() {
+                    assert_fails!(cast(device, &upload(other), &Int32), Error::WrongType { .. });
+                }
+                assert_fails!(cast(device, &upload(&Int32), other), Error::InvalidArgument { .. });
+            }
         }
     });
 }

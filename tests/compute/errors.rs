@@ -101,7 +101,21 @@ fn chunks_of_different_types_or_none() {
         assert_fails!(device.concat(&[] as &[DeviceColumn]), Error::CannotMerge { .. });
         let batches = chunks.map(|chunk| device.upload(&batch_of([chunk])).unwrap());
         assert_fails!(device.concat(&batches), Error::SchemaMismatch { batch: 2, .. });
-        assert_eq!(device.concat(&[] as &[DeviceBatch]).unwrap().num_rows(), 0);
+        assert_fails!(device.concat(&[] as &[DeviceBatch]), Error::CannotMerge { .. });
+    });
+}
+
+#[test]
+fn a_type_that_numbers_do_not_convert_to_is_not_blamed_on_the_column() {
+    on_standard_device(|device| {
+        let column = device.upload(&integers(0, 8)).unwrap();
+        for result in [
+            device.cast(&column, &DataType::Utf8).map(drop),
+            device.cast_lossy(&column, &DataType::Utf8).map(drop),
+            device.matrix(&column, &MatrixOptions::new(DataType::Utf8)).map(drop),
+        ] {
+            assert_fails!(result, Error::InvalidArgument { reason, .. } if reason.ends_with("not to Utf8"));
+        }
     });
 }
 

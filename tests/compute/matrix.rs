@@ -186,7 +186,7 @@ fn unsuitable_columns_types_and_fills_are_refused() {
         );
         assert_fails!(
             device.matrix(numbers, &MatrixOptions::new(DataType::Utf8)),
-            Error::WrongType { .. }
+            Error::InvalidArgument { .. }
         );
         for options in [bytes().fill(-1), bytes().fill(0.5), bytes().fill("0")] {
             assert_fails!(device.matrix(numbers, &options), Error::InvalidArgument { .. });

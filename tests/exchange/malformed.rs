@@ -4,8 +4,11 @@ use std::ffi::c_char;
 use std::ptr;
 use std::sync::Arc;
 
+use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use arrow_array::types::Int8Type;
-use arrow_array::{DictionaryArray, Int32Array, Int64Array, RecordBatch, StringArray};
+use arrow_array::{
+    DictionaryArray, Int32Array, Int64Array, RecordBatch, RecordBatchIterator, StringArray,
+};
 use arrow_schema::ffi::FFI_ArrowSchema;
 use arrow_schema::{DataType, Field, Schema};
 use pinframe::{ArrowDeviceArray, ArrowDeviceArrayStream, Error};
@@ -124,6 +127,36 @@ fn a_broken_schema_is_an_error_and_no_panic() {
         unsafe {
             assert_refused(device.import_column(ArrowDeviceArray::empty(), &unnamed), "released");
             assert_refused(device.import_stream(ArrowDeviceArrayStream::empty()), "released");
+        }
+    });
+}
+
+#[test]
+fn a_column_that_nests_too_deep_is_called_by_its_own_name() {
+    let nested = (0..70).fold(DataType::Int64, |item, _| DataType::new_list(item, true));
+    let field = Field::new("deep", nested, true);
+    let of_field = FFI_ArrowSchema::try_from(&field).unwrap();
+    let schema = Arc::new(Schema::new(vec![Field::new("flat", DataType::Int64, true), field]));
+    let of_batch = FFI_ArrowSchema::try_from(&*schema).unwrap();
+    with_device(standard(), |device, _| {
+        let column = device.upload(&Int64Array::from(vec![1])).unwrap();
+        let array = || device.export_column(&column).unwrap().0;
+        let empty = RecordBatch::new_empty(schema.clone());
+        let reader = RecordBatchIterator::new([Ok(empty.clone())], schema.clone());
+        let no_batches: [pinframe::DeviceBatch; 0] = [];
+        // SAFETY: they are exports, and no schema lets them be read.
+        let results = unsafe {
+            [
+                device.upload(&empty).map(drop),
+                device.upload_c_stream(FFI_ArrowArrayStream::new(Box::new(reader))).map(drop),
+                device.import_column(array(), &of_field).map(drop),
+                device.import_column(array(), &of_batch).map(drop),
+                device.import_batch(array(), &of_batch).map(drop),
+                device.import_stream(device.export_stream(schema.clone(), no_batches)).map(drop),
+            ]
+        };
+        for result in results {
+            assert_refused(result, "column \"deep\" nests deeper");
         }
     });
 }

@@ -26,28 +26,42 @@ struct ArrowSchema {
 
 pub(crate) fn read_field(schema: &FFI_ArrowSchema) -> Result<Field> {
     // SAFETY: both are the interface's struct, whose pointers are null or valid.
-    unsafe { check((&raw const *schema).cast(), MAX_NESTING)? };
+    unsafe { check((&raw const *schema).cast(), MAX_NESTING, Place::Field)? };
     Ok(Field::try_from(from_polars(schema)?.as_ref().unwrap_or(schema))?)
 }
 
 pub(crate) fn read_schema(schema: &FFI_ArrowSchema) -> Result<SchemaRef> {
     // SAFETY: as above.
-    unsafe { check((&raw const *schema).cast(), MAX_NESTING + 1)? };
+    unsafe { check((&raw const *schema).cast(), MAX_NESTING + 1, Place::Batch)? };
     let schema = Schema::try_from(from_polars(schema)?.as_ref().unwrap_or(schema))?;
     schema.fields().iter().try_for_each(|field| check_nesting(field.data_type(), field.name()))?;
     Ok(Arc::new(schema))
 }
 
+/// Where a struct lies in a schema, which decides the column that an error names.
+#[derive(Clone, Copy)]
+enum Place<'a> {
+    /// The root of a batch, whose children are the columns.
+    Batch,
+    /// The root of a lone array. A struct without a name counts as a batch here.
+    Field,
+    Column,
+    Within(&'a str),
+}
+
 /// # Safety
 /// Each pointer of the schema must be null, or valid as the interface says.
-unsafe fn check(schema: *const ArrowSchema, levels: usize) -> Result<()> {
+unsafe fn check(schema: *const ArrowSchema, levels: usize, place: Place<'_>) -> Result<()> {
+    let column = if let Place::Within(column) = place { Some(column) } else { None };
     // SAFETY: the caller's promise.
     unsafe {
         let schema = schema.as_ref().filter(|schema| !schema.release.is_null());
-        let schema = schema.ok_or_else(|| malformed("", "a schema is missing or released"))?;
+        let schema = schema
+            .ok_or_else(|| malformed(column.unwrap_or(""), "a schema is missing or released"))?;
         let text = |text: *const c_char| (!text.is_null()).then(|| CStr::from_ptr(text).to_str());
         let name = text(schema.name).unwrap_or(Ok(""));
-        let name = name.map_err(|_| malformed("", "a name is not UTF-8"))?;
+        let name = name.map_err(|_| malformed(column.unwrap_or(""), "a name is not UTF-8"))?;
+        let name = column.unwrap_or(name);
         let Some(Ok(format)) = text(schema.format) else {
             return Err(malformed(name, "its format is missing, or not UTF-8"));
         };
@@ -65,6 +79,10 @@ unsafe fn check(schema: *const ArrowSchema, levels: usize) -> Result<()> {
             malformed(name, format_args!("the children of its schema do not fit {format:?}"))
         })?;
         let values = (!schema.dictionary.is_null()).then_some(&schema.dictionary);
-        children.iter().chain(values).try_for_each(|&child| check(child, levels - 1))
+        let below = match (place, name, format) {
+            (Place::Batch, ..) | (Place::Field, "", "+s") => Place::Column,
+            _ => Place::Within(name),
+        };
+        children.iter().chain(values).try_for_each(|&child| check(child, levels - 1, below))
     }
 }
