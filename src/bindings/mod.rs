@@ -1,30 +1,36 @@
 //! What the Python package needs beyond the public API. None of this is stable.
 
-mod gate;
+mod tables;
 
 use std::ffi::c_void;
-use std::sync::Arc;
+use std::ops::DerefMut;
 
 use arrow_array::RecordBatch;
 use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema};
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::SchemaRef;
 
-pub(crate) use self::gate::Gated;
-pub use self::gate::leak_owners;
+pub use self::tables::*;
 use crate::driver::Stream;
 pub use crate::interop::Root;
+pub use crate::interop::c_device::release::Foreign;
 pub use crate::interop::dlpack::foreign::{Exported, LegacyTensor, is_boolean, tensor_of_parts};
 use crate::interop::dlpack::{self, Dimensions, Waiter};
 use crate::interop::{self, wide_integers};
 pub use crate::system::interrupt::interruptible;
 use crate::{
-    AsTensor, Device, DeviceBatch, DeviceColumn, DeviceTable, LoadOptions, MatrixOrder, Result,
+    ArrowDeviceArray, ArrowDeviceArrayStream, AsTensor, Dataset, Device, DeviceColumn,
+    ImportedStream, LoadOptions, MatrixOrder, Result,
 };
 
 /// The memory that this process may use.
 pub fn memory_limit() -> usize {
     crate::system::memory_limit()
+}
+
+/// The Float16 that a cast rounds a double to.
+pub fn nearest_f16(value: f64) -> f64 {
+    crate::compute::nearest_f16(value).into()
 }
 
 /// A struct is a batch, unless the caller knows that it is a column. All else is a column.
@@ -52,32 +58,41 @@ pub unsafe fn read_array(
     unsafe { root.batch(array, &root.schema(schema)?) }
 }
 
+/// The stream is released as its owner drops, and each array passes through `adopt` first.
+///
 /// # Safety
 /// The same, for each array.
 pub unsafe fn read_stream(
-    stream: FFI_ArrowArrayStream,
+    stream: impl DerefMut<Target = FFI_ArrowArrayStream> + Send + 'static,
     root_of: impl FnOnce(&FFI_ArrowSchema) -> Root,
+    adopt: fn(FFI_ArrowArray) -> FFI_ArrowArray,
 ) -> Result<(SchemaRef, impl Iterator<Item = Result<RecordBatch>> + Send + 'static)> {
     // SAFETY: the caller's promise.
-    unsafe { interop::read_c_stream(stream, root_of) }
+    unsafe { interop::read_c_stream(stream, root_of, adopt) }
+}
+
+/// [`Device::import_stream`], with an owner and `adopt` as in [`read_stream`].
+///
+/// # Safety
+/// As for that call.
+pub unsafe fn import_stream(
+    device: &Device,
+    stream: impl DerefMut<Target = ArrowDeviceArrayStream> + Send + 'static,
+    adopt: fn(ArrowDeviceArray) -> ArrowDeviceArray,
+) -> Result<ImportedStream> {
+    // SAFETY: the caller's promise.
+    unsafe { interop::c_device::import_stream(&device.compute, stream, adopt) }
+}
+
+/// The same dataset, whose source is read only by the thread that asks for a batch, and never ahead.
+pub fn read_by_caller(mut dataset: Dataset) -> Dataset {
+    dataset.is_read_by_caller = true;
+    dataset
 }
 
 /// A schema as Polars reads it, which no other consumer does.
 pub fn schema_for_polars(schema: &FFI_ArrowSchema) -> Result<FFI_ArrowSchema> {
     wide_integers::for_polars(schema)
-}
-
-/// The same table, with other metadata on its schema.
-pub fn with_metadata(
-    table: &DeviceTable,
-    metadata: std::collections::HashMap<String, String>,
-) -> DeviceTable {
-    let schema = Arc::new(Schema::new_with_metadata(table.schema().fields().clone(), metadata));
-    // SAFETY: the fields are as they were.
-    let batch = |it: &DeviceBatch| unsafe {
-        DeviceBatch::new(schema.clone(), it.columns().into(), it.num_rows())
-    };
-    DeviceTable::of_checked(schema.clone(), table.batches().iter().map(batch).collect())
 }
 
 /// The same options, whose casts pass over the columns of these names.

@@ -12,6 +12,8 @@ mod detach;
 mod dictionaries;
 mod extents;
 mod fill;
+#[cfg(feature = "bindings")]
+mod for_bindings;
 mod job;
 mod kernels;
 mod matrix;

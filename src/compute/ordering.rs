@@ -61,8 +61,6 @@ impl Compute {
         ready: Option<&Arc<Fence>>,
         owner: impl Send + Sync + 'static,
     ) -> Result<DeviceBuffer> {
-        #[cfg(feature = "bindings")]
-        let owner = crate::bindings::Gated::new(owner);
         let block = Arc::new(self.engine.pools.device.adopt(address, len, Box::new(owner))?);
         ready.inspect(|fence| block.written_until(fence));
         Ok(DeviceBuffer::new(&block, 0, len))

@@ -25,14 +25,15 @@ pub(super) struct Choice {
     pub(super) selection: Selection,
     /// Whether some may be null rows, which have no position.
     pub(super) has_nulls: bool,
-    _indices: DeviceBuffer,
+    #[cfg_attr(not(feature = "bindings"), expect(dead_code, reason = "it keeps the memory"))]
+    pub(super) indices: DeviceBuffer,
 }
 
 impl Choice {
     pub(super) fn of(indices: DeviceBuffer, has_nulls: bool) -> Self {
         let len = indices.len() as u64 / 8;
         let selection = Selection { indices: indices.address(), base: 0, group: 1, len };
-        Self { selection, has_nulls, _indices: indices }
+        Self { selection, has_nulls, indices }
     }
 
     pub(super) fn first(len: usize) -> Self {

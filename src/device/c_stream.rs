@@ -7,11 +7,12 @@ use super::Device;
 use crate::column::DeviceTable;
 use crate::error::Result;
 use crate::interop::{Root, read_c_stream};
-use crate::transfer::{Started, Via};
+use crate::io::upload_all;
 
 impl Device {
-    /// Reads a stream of host batches to its end, then uploads them like [`Device::upload`]. It
-    /// blocks, and holds all the batches meanwhile, without copying them on the host.
+    /// Uploads a stream of host batches like [`Device::upload_stream`], and blocks until all of them
+    /// are there. It holds only a few on the host at a time, and stops reading once they cannot fit
+    /// the device's budget.
     ///
     /// The struct's layout is fixed by Arrow's C stream interface, so any producer's can be moved
     /// in with [`FFI_ArrowArrayStream::from_raw`].
@@ -25,11 +26,9 @@ impl Device {
     /// reader whose batches differ from its schema.
     pub unsafe fn upload_c_stream(&self, stream: FFI_ArrowArrayStream) -> Result<DeviceTable> {
         // SAFETY: the caller's promise.
-        let (schema, batches) = unsafe { read_c_stream(stream, |_| Root::Batch)? };
-        let batches = batches.collect::<Result<Vec<_>>>()?;
-        self.engine.wait(self.start_upload(|Via(engine)| {
-            engine.upload_table(schema.clone(), &batches).map(Started)
-        })?)
+        let (schema, batches) =
+            unsafe { read_c_stream(Box::new(stream), |_| Root::Batch, |array| array)? };
+        upload_all(&self.compute, &self.settings, schema, batches, 0)
     }
 
     /// Downloads a table like [`Device::download`], and lends the result as a stream with no

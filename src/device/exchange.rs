@@ -103,7 +103,7 @@ impl Device {
     /// As for [`Device::import_column`], for each batch.
     pub unsafe fn import_stream(&self, stream: ArrowDeviceArrayStream) -> Result<ImportedStream> {
         // SAFETY: the caller's promise.
-        unsafe { c_device::import_stream(&self.compute, stream) }
+        unsafe { c_device::import_stream(&self.compute, Box::new(stream), |array| array) }
     }
 
     /// The same rows in a form that cuDF takes, to be exported. `LargeList` becomes `List`, and unsigned

@@ -3,6 +3,7 @@
 //! arrow-rs has a reader, but it refuses the Null columns and 128-bit integers that Polars exports.
 
 use std::ffi::{CStr, c_char, c_int};
+use std::ops::DerefMut;
 use std::sync::Arc;
 use std::{io, ptr};
 
@@ -14,6 +15,7 @@ use arrow_schema::{ArrowError, DataType, Schema, SchemaRef};
 use super::c_device::{ArrowArray, read_field, read_schema};
 use crate::column::Layout;
 use crate::error::{Error, Result};
+use crate::system::interrupt;
 
 type Callback<Out> = unsafe extern "C" fn(*mut FFI_ArrowArrayStream, *mut Out) -> c_int;
 
@@ -70,13 +72,15 @@ impl Root {
     }
 }
 
-/// A stream's schema, and its batches as they are asked for. They end after the first error.
+/// A stream's schema, and its batches as they are asked for. They end after the first error. Each
+/// array passes through `adopt` first.
 ///
 /// # Safety
 /// The stream's arrays must be valid Arrow of its schema.
 pub(crate) unsafe fn read_c_stream(
-    mut stream: FFI_ArrowArrayStream,
+    mut stream: impl DerefMut<Target = FFI_ArrowArrayStream> + Send + 'static,
     root_of: impl FnOnce(&FFI_ArrowSchema) -> Root,
+    adopt: fn(FFI_ArrowArray) -> FFI_ArrowArray,
 ) -> Result<(SchemaRef, impl Iterator<Item = Result<RecordBatch>> + Send + 'static)> {
     let (Some(get_schema), Some(get_next), Some(_)) =
         (stream.get_schema(), stream.get_next(), stream.release())
@@ -88,7 +92,9 @@ pub(crate) unsafe fn read_c_stream(
     let (schema, mut stream) = (root.schema(&foreign)?, Some(stream));
     let of_batches = schema.clone();
     let batches = std::iter::from_fn(move || {
-        let batch = match call(stream.as_mut()?, get_next, FFI_ArrowArray::empty()) {
+        let live = stream.as_deref_mut()?;
+        let array = interrupt::check().and_then(|_| call(live, get_next, FFI_ArrowArray::empty()));
+        let batch = match array.map(adopt) {
             Ok(end) if end.is_released() => None,
             // SAFETY: the caller's promise.
             array => Some(array.and_then(|array| unsafe { root.batch(array, &of_batches) })),
@@ -129,7 +135,13 @@ pub(super) unsafe fn stream_failure(code: c_int, text: *const c_char) -> Error {
         // SAFETY: the caller's promise.
         false => unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned(),
     };
-    ArrowError::CDataInterface(format!("the stream failed: {text}")).into()
+    let text = format!("the stream failed: {text}");
+    match code {
+        libc::EINVAL => ArrowError::CDataInterface(text),
+        // The code tells a timeout from bad data.
+        _ => ArrowError::IoError(text, io::Error::from_raw_os_error(code)),
+    }
+    .into()
 }
 
 /// The format gives a Null array no buffers, and Polars gives it an unused one.

@@ -9,6 +9,7 @@
 
 mod batches;
 mod chunk;
+mod collect;
 mod dataset;
 mod decoding;
 #[cfg(feature = "files")]
@@ -19,6 +20,9 @@ mod upload;
 mod whole;
 
 pub use self::batches::LoadBatches;
+#[cfg(feature = "bindings")]
+pub(crate) use self::collect::join_if_possible;
+pub(crate) use self::collect::upload_all;
 pub use self::dataset::{Dataset, FileFormat};
 pub use self::loader::Loader;
 pub use self::options::LoadOptions;

@@ -1,13 +1,11 @@
 //! A whole dataset as one batch.
 
 use std::mem;
-use std::sync::Arc;
 
-use arrow_schema::Schema;
-
+use super::collect::join_column;
 use super::dataset::WINDOW;
 use super::{Dataset, LoadBatches, LoadOptions};
-use crate::column::{DeviceBatch, DeviceColumn, DeviceTable};
+use crate::column::{DeviceBatch, DeviceColumn};
 use crate::completion::WhenShort;
 use crate::compute::Compute;
 use crate::error::{Error, MemoryKind, Result};
@@ -47,15 +45,9 @@ pub(crate) fn load_whole(
         (rows, held) = (rows.saturating_add(batch.num_rows()), held + batch.bytes());
         columns.iter_mut().zip(batch.columns()).for_each(|(all, chunk)| all.push(chunk.clone()));
     }
-    let join = |(field, chunks): (&Arc<_>, &mut Vec<DeviceColumn>)| {
-        let alone = Arc::new(Schema::new([Arc::clone(field)]));
-        let batches = mem::take(chunks).into_iter().map(|chunk| {
-            let rows = chunk.len();
-            // SAFETY: it is a column of a batch with this field.
-            unsafe { DeviceBatch::new(alone.clone(), Arc::new([chunk]), rows) }
-        });
-        let table = DeviceTable::of_checked(alone.clone(), batches.collect());
-        Ok(compute.join(&table).map_err(|error| ran_out(held, error))?.columns()[0].clone())
+    let join = |(field, chunks)| {
+        join_column(compute, field, &mem::take::<Vec<_>>(chunks))
+            .map_err(|error| ran_out(held, error))
     };
     let columns = schema.fields().iter().zip(&mut columns).map(join).collect::<Result<_>>()?;
     // SAFETY: each column has all the rows, and its field's type.

@@ -198,7 +198,7 @@ impl<I: Iterator<Item: StreamItem<DeviceBatch>>> DownloadStream<I> {
     }
 
     /// The same batches for code that takes an Arrow reader. A batch that does not have `schema`
-    /// is an error.
+    /// is an error, which ends the reader.
     pub fn into_reader(self, schema: SchemaRef) -> impl RecordBatchReader + use<I> {
         let expected = schema.clone();
         let checked = self.enumerate().map(move |(index, batch)| match batch? {
@@ -210,7 +210,10 @@ impl<I: Iterator<Item: StreamItem<DeviceBatch>>> DownloadStream<I> {
             }
             .into()),
         });
-        RecordBatchIterator::new(checked, schema)
+        let until_error = checked.scan(false, |has_failed, batch: Result<_, ArrowError>| {
+            (!mem::replace(has_failed, batch.is_err())).then_some(batch)
+        });
+        RecordBatchIterator::new(until_error.fuse(), schema)
     }
 }
 

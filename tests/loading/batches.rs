@@ -1,13 +1,13 @@
 //! Loads that do not fit, and how far they read ahead.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use pinframe::arrow_array::{DictionaryArray, Int32Array, RecordBatchIterator, StringArray};
 use pinframe::arrow_schema::{ArrowError, DataType};
 use pinframe::testing::{Call, Fault};
-use pinframe::{Error, ErrorKind, LoadOptions, Loader};
+use pinframe::{Error, ErrorKind, LoadBatches, LoadOptions, Loader};
 
 use crate::files::{file, in_each_format, ipc_file, npy, parquet, parts, table};
 use crate::support::MIB;
@@ -194,4 +194,37 @@ fn a_large_row_group_is_decoded_a_part_at_a_time() {
         assert!(early.next().unwrap().is_ok());
         assert!(matches!(early.last(), Some(Err(Error::BadFile { .. }))));
     });
+}
+
+#[test]
+fn a_full_batch_is_handed_out_while_the_source_waits_for_its_next() {
+    let (batch, (feed, source)) = (batch_of([integers(0, MIB)]), mpsc::channel());
+    let patient = std::iter::from_fn(move || source.recv_timeout(Duration::from_secs(30)).ok());
+    let reader = RecordBatchIterator::new(patient.map(Ok), batch.schema());
+    with_device(standard(), |device, _| {
+        let options = LoadOptions::new().batch_bytes(MIB);
+        let mut batches =
+            device.load_batches(Loader::reader(reader).open().unwrap(), &options).unwrap();
+        for _ in 0..2 {
+            feed.send(batch.clone()).expect("the source is still waiting");
+            assert_eq!(batches.next().unwrap().unwrap().num_rows(), batch.num_rows());
+        }
+        drop(feed);
+        assert!(batches.next().is_none());
+    });
+}
+
+#[test]
+fn a_source_may_drop_its_own_batches() {
+    let ((hand_over, own), (report, dropped)) = (mpsc::channel::<LoadBatches>(), mpsc::channel());
+    let source = std::iter::from_fn(move || {
+        drop(own.recv());
+        report.send(()).unwrap();
+        None
+    });
+    let reader = RecordBatchIterator::new(source, batch_of([integers(0, 8)]).schema());
+    let device = standard().build().unwrap();
+    let dataset = Loader::reader(reader).open().unwrap();
+    hand_over.send(device.load_batches(dataset, &LoadOptions::new()).unwrap()).unwrap();
+    dropped.recv().expect("the drop returns");
 }

@@ -1,6 +1,8 @@
 //! The host Arrow C stream, for callers on another version of Arrow.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use arrow_array::cast::AsArray;
 use arrow_array::ffi_stream::{FFI_ArrowArrayStream, RecordBatchStreamReader};
@@ -12,13 +14,15 @@ use arrow_array::{
 use arrow_buffer::Buffer;
 use arrow_schema::{ArrowError, DataType, Schema, SchemaRef};
 use pinframe::testing::Strict;
-use pinframe::{Device, DeviceTable, Error};
+use pinframe::{Device, DeviceTable, Error, WhenShort};
 
+use crate::support::MIB;
 use crate::support::arrays::{self, row_count};
 use crate::support::oracle::assert_same_batches;
 use crate::support::rig::{miniature, standard, with_device};
 use crate::support::samples::{
-    assert_clean_in_the_end, batch_of, every_layout, nullable_integers, round_trip_batch, schema_of,
+    assert_clean_in_the_end, batch_of, every_layout, integers, nullable_integers, round_trip_batch,
+    schema_of,
 };
 use crate::support::schemas;
 use crate::support::seeds::for_each_seed;
@@ -161,4 +165,23 @@ fn a_stream_outlives_its_device_and_may_be_dropped_half_read() {
     drop(reader);
     assert_same_batches(&[first], &sources[..1]);
     assert_clean_in_the_end(&strict);
+}
+
+#[test]
+fn a_stream_that_outgrows_the_budget_is_refused_without_being_read_on() {
+    let batch = batch_of([integers(0, MIB)]);
+    for when_short in [WhenShort::Fail, WhenShort::WaitFor(Duration::from_secs(600))] {
+        let (reads, schema) = (Arc::new(AtomicUsize::new(0)), batch.schema());
+        let counter = reads.clone();
+        let batches = vec![batch.clone(); 300].into_iter().map(move |batch| {
+            counter.fetch_add(1, Ordering::Relaxed);
+            Ok(batch)
+        });
+        let stream = FFI_ArrowArrayStream::new(Box::new(RecordBatchIterator::new(batches, schema)));
+        with_device(standard().device_budget(8 * MIB), |device, _| {
+            let error = upload(&device.when_short(when_short), stream).unwrap_err();
+            assert!(matches!(error, Error::OutOfMemory { can_fit: false, .. }), "{error}");
+            assert_eq!(reads.load(Ordering::Relaxed), 9);
+        });
+    }
 }

@@ -226,7 +226,8 @@ fn a_stream_may_outlive_its_device_and_be_dropped_half_read() {
 
 #[test]
 fn a_download_stream_is_an_arrow_reader_of_one_schema() {
-    let sources = [batch_of([integers(0, 64)]), batch_of([integers(1, 64), integers(2, 64)])];
+    let fitting = batch_of([integers(0, 64)]);
+    let sources = [fitting.clone(), batch_of([integers(1, 64), integers(2, 64)]), fitting];
     with_device(standard(), |device, _| {
         let mut reader =
             device.download_stream(device.upload_stream(&sources)).into_reader(sources[0].schema());
@@ -234,6 +235,7 @@ fn a_download_stream_is_an_arrow_reader_of_one_schema() {
         assert_same_batch(&reader.next().unwrap().unwrap(), &sources[0]);
         let error = reader.next().unwrap().unwrap_err();
         assert!(error.to_string().contains("batch 1 has another schema"), "{error}");
+        assert!(reader.next().is_none());
     });
 }
 

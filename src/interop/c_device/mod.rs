@@ -2,6 +2,8 @@
 
 mod export;
 mod import;
+#[cfg(feature = "bindings")]
+pub(crate) mod release;
 mod schema;
 mod stream;
 

@@ -3,11 +3,12 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
 
+use arrow_schema::extension::EXTENSION_TYPE_NAME_KEY;
 use arrow_schema::ffi::FFI_ArrowSchema;
 use arrow_schema::{Field, Schema, SchemaRef};
 
 use super::{malformed, pointers};
-use crate::column::{MAX_NESTING, check_nesting};
+use crate::column::{MAX_NESTING, check_nesting, reads_as_storage};
 use crate::error::{Error, Result};
 use crate::interop::wide_integers::from_polars;
 
@@ -83,6 +84,21 @@ unsafe fn check(schema: *const ArrowSchema, levels: usize, place: Place<'_>) -> 
             (Place::Batch, ..) | (Place::Field, "", "+s") => Place::Column,
             _ => Place::Within(name),
         };
-        children.iter().chain(values).try_for_each(|&child| check(child, levels - 1, below))
+        children.iter().chain(values).try_for_each(|&child| check(child, levels - 1, below))?;
+        let values = schema.dictionary.cast::<FFI_ArrowSchema>().as_ref();
+        values.map_or(Ok(()), |values| check_dictionary(values, name))
+    }
+}
+
+/// arrow-rs has no field for a dictionary's values, so their extension type would be lost.
+fn check_dictionary(values: &FFI_ArrowSchema, column: &str) -> Result<()> {
+    match values.metadata()?.get(EXTENSION_TYPE_NAME_KEY) {
+        Some(extension) if !reads_as_storage(extension) => Err(Error::CannotConvert {
+            column: column.into(),
+            reason: format!(
+                "its dictionary has values of the extension type {extension:?}; decode it first"
+            ),
+        }),
+        _ => Ok(()),
     }
 }

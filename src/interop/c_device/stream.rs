@@ -1,6 +1,7 @@
 //! Streams of device batches, in both directions.
 
 use std::ffi::{CString, c_char, c_int, c_void};
+use std::ops::DerefMut;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{fmt, iter, ptr};
 
@@ -186,19 +187,23 @@ pub(crate) fn export_stream(
 /// The batches of a foreign device stream; see [`Device::import_stream`](crate::Device::import_stream).
 /// It ends after its first error.
 pub struct ImportedStream {
-    stream: Option<ArrowDeviceArrayStream>,
+    stream: Option<Box<dyn DerefMut<Target = ArrowDeviceArrayStream> + Send>>,
     schema: SchemaRef,
     compute: Compute,
+    /// Each array passes through this first.
+    adopt: fn(ArrowDeviceArray) -> ArrowDeviceArray,
 }
 
 /// # Safety
 /// Each batch must be fit for [`import_batch`].
 pub(crate) unsafe fn import_stream(
     compute: &Compute,
-    mut stream: ArrowDeviceArrayStream,
+    mut stream: impl DerefMut<Target = ArrowDeviceArrayStream> + Send + 'static,
+    adopt: fn(ArrowDeviceArray) -> ArrowDeviceArray,
 ) -> Result<ImportedStream> {
-    let schema = read_schema(&stream.call(stream.get_schema, FFI_ArrowSchema::empty())?)?;
-    Ok(ImportedStream { stream: Some(stream), schema, compute: compute.clone() })
+    let get_schema = stream.get_schema;
+    let schema = read_schema(&stream.call(get_schema, FFI_ArrowSchema::empty())?)?;
+    Ok(ImportedStream { stream: Some(Box::new(stream)), schema, compute: compute.clone(), adopt })
 }
 
 impl ImportedStream {
@@ -213,7 +218,8 @@ impl Iterator for ImportedStream {
 
     fn next(&mut self) -> Option<Self::Item> {
         let mut stream = self.stream.take()?;
-        let batch = match stream.call(stream.get_next, ArrowDeviceArray::empty()) {
+        let get_next = stream.get_next;
+        let batch = match stream.call(get_next, ArrowDeviceArray::empty()).map(self.adopt) {
             Ok(array) if array.is_released() => return None,
             // SAFETY: promised to `import_stream`.
             array => array.and_then(|it| unsafe { import_batch(&self.compute, it, &self.schema) }),

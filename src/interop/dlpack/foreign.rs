@@ -2,12 +2,14 @@
 
 use std::any::Any;
 use std::ffi::c_void;
+use std::mem;
 use std::ptr::{self, NonNull};
 
 use arrow_schema::DataType;
 
 use super::{BOOL, DlpackTensor, MAJOR_VERSION, Managed, TYPES, Tensor};
 use crate::error::{Error, Result};
+use crate::interop::c_device::release::Foreign;
 
 const IS_COPIED: u64 = 2;
 
@@ -47,6 +49,28 @@ fn versioned(tensor: Tensor, owner: impl Any + Send) -> DlpackTensor {
     DlpackTensor(Kept(managed, Box::new(owner)).leak())
 }
 
+impl Foreign for DlpackTensor {
+    fn released_by(self, release: fn(Self)) -> Self {
+        struct Original(Option<DlpackTensor>, fn(DlpackTensor));
+        impl Drop for Original {
+            fn drop(&mut self) {
+                self.0.take().map(self.1);
+            }
+        }
+        let managed = self.0.as_ptr();
+        // SAFETY: it is live, and nothing but the version is read unless that is known.
+        let (version, tensor) = unsafe {
+            let version = (*managed).version;
+            // An import refuses another version before it looks at the tensor, so zeros will do.
+            (version, if version[0] == MAJOR_VERSION { (*managed).tensor } else { mem::zeroed() })
+        };
+        let wrapped = versioned(tensor, Original(Some(self), release));
+        // SAFETY: the struct is new, and nobody else has it.
+        unsafe { (*wrapped.0.as_ptr()).version = version };
+        wrapped
+    }
+}
+
 impl LegacyTensor {
     /// # Safety
     /// It must be a live `DLManagedTensor`, whose deleter is the caller's to call.
@@ -57,7 +81,7 @@ impl LegacyTensor {
     /// The `DLManagedTensor`, whose receiver must call its deleter.
     #[must_use]
     pub fn into_raw(self) -> NonNull<c_void> {
-        std::mem::ManuallyDrop::new(self).0.cast()
+        mem::ManuallyDrop::new(self).0.cast()
     }
 
     /// The same tensor in today's struct.
@@ -90,9 +114,9 @@ impl Exported {
         self.managed().tensor.code = BOOL;
     }
 
-    /// Calls it a copy, which its consumer may write.
-    pub fn mark_copied(&mut self) {
-        self.managed().flags = IS_COPIED;
+    /// Lets its consumer write it, and says whether it is a copy that was made for that consumer.
+    pub fn mark_writable(&mut self, is_copied: bool) {
+        self.managed().flags = if is_copied { IS_COPIED } else { 0 };
     }
 
     /// Where its values start.
