@@ -69,7 +69,8 @@ class Tall:
             actual, expected = to_tensors(result), to_tensors(self.batch)
         else:
             if isinstance(result, pinframe.Table):
-                result = [result[name] for name in result.column_names]
+                columns = map(result.__getitem__, result.column_names)
+                result = [torch.from_dlpack(column, copy=False) for column in columns]
             actual, expected = [torch.from_dlpack(column) for column in result], self.tensors
         pairs = zip(actual, expected, strict=True)
         return all(left.dtype == right.dtype and torch.equal(left, right) for left, right in pairs)

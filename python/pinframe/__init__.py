@@ -5,12 +5,11 @@
 >>> table.filter([True, False]).to_arrow().to_pydict()
 {'delay': [11]}
 
-Start at `upload` or `load`. A call that waits for the device releases the GIL meanwhile.
+Start at `upload` or `load`. A call that waits releases the GIL meanwhile, and Ctrl-C cancels it.
 """
 
-import atexit
-
-from . import _native
+from . import _exit, _native
+from ._batches import Batches
 from ._column import Column
 from ._device import Device, DeviceInfo, default_device, list_devices, set_default_device
 from ._errors import (
@@ -24,10 +23,11 @@ from ._errors import (
     NoSuchFileError,
     OutOfBoundsError,
     OutOfMemoryError,
+    SourceError,
     TensorError,
     WrongTypeError,
 )
-from ._load import Batches, load, load_batches
+from ._load import load, load_batches
 from ._sparse import SparseMatrix
 from ._statistics import MemoryUsage, Statistics, Traffic
 from ._table import Table
@@ -52,6 +52,7 @@ __all__ = [
     "NoSuchFileError",
     "OutOfBoundsError",
     "OutOfMemoryError",
+    "SourceError",
     "SparseMatrix",
     "Statistics",
     "Table",
@@ -72,4 +73,4 @@ __all__ = [
 for _name in __all__:
     globals()[_name].__module__ = __name__
 
-atexit.register(_native.shut_down)
+_exit.register()

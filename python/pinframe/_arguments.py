@@ -6,11 +6,20 @@ import importlib
 import inspect
 import itertools
 import numbers
+import sys
 import traceback
 import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from ._errors import InputError
+from ._errors import InputError, WrongTypeError
+
+TENSOR = "arrow.fixed_shape_tensor"
+
+# pyarrow and pandas raise these for values that they cannot convert. pyarrow's SystemError is for a
+# null scalar among fixed-size lists.
+REFUSALS = (ArithmeticError, LookupError, NotImplementedError, SystemError, TypeError, ValueError)
 
 _Count = TypeVar("_Count", int, "int | None")
 
@@ -29,6 +38,38 @@ def needed(module: str) -> Any:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         error.msg = f"this call of pinframe needs {module}: {error.msg}"
+        raise
+
+
+def is_instance(given: object, module: str, *classes: str) -> bool:
+    """Whether it has one of a library's classes, which it cannot unless that is imported."""
+    library = sys.modules.get(module)
+    return library is not None and isinstance(given, tuple(getattr(library, it) for it in classes))
+
+
+def extension_of(field: Any, *, only_unknown: bool = False) -> str | None:
+    """The name of a pyarrow field's extension type. One that pyarrow does not know is metadata."""
+    if not only_unknown and (name := getattr(field.type, "extension_name", None)):
+        return str(name)
+    return (field.metadata or {}).get(b"ARROW:extension:name", b"").decode() or None
+
+
+def check_names(names: Iterable[str]) -> None:
+    """Arrow's C interface would end a name at its first NUL."""
+    for name in names:
+        if not isinstance(name, str):
+            raise WrongTypeError(f"a column's name is a string, and not {name!r}")
+        if "\0" in name:
+            raise InputError(f"the name {name!r} has a NUL character, which Arrow cannot pass on")
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Says whose values an error is about."""
+    try:
+        yield
+    except (InputError, WrongTypeError) as error:
+        error.args = (f"{subject}: {error}",)
         raise
 
 

@@ -44,6 +44,12 @@ class NoSuchFileError(BadFileError, FileNotFoundError):
     """A file does not exist."""
 
 
+class SourceError(Error, OSError):
+    """A reader of batches failed in a way that may pass, such as a timeout."""
+
+    can_retry = True
+
+
 class DeviceError(Error, RuntimeError):
     """The driver or the operating system refused."""
 

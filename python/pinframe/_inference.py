@@ -1,10 +1,13 @@
-"""Finding the values that pyarrow would change, without a word, as it converts them."""
+"""Finding the values that pyarrow would change, without a word, as it converts them.
+
+The rule is that each value, at any depth, must read back from its Arrow type as equal.
+"""
 
 from __future__ import annotations
 
 import datetime
+import decimal
 import functools
-import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, ValuesView
 from typing import Any
@@ -19,6 +22,7 @@ _SAFE_CLASSES = {
     "string": str,
     "binary": bytes,
     "date32[day]": datetime.date,
+    "decimal128": decimal.Decimal,
 }
 _ROWS = (list, tuple, set, range, ValuesView)
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -43,7 +47,7 @@ def changed_in(stored: Any, given: Any) -> Iterator[Any]:
 
 def misfits(values: Iterable[Any], kind: Any) -> Iterator[Any]:
     """The values, at any depth, that an array of this Arrow type would not hold as they are."""
-    pyarrow, safe = needed("pyarrow"), _SAFE_CLASSES.get(str(kind))
+    pyarrow, safe = needed("pyarrow"), _SAFE_CLASSES.get(str(kind).partition("(")[0])
     rest = [value for value in values if value is not None and type(value) is not safe]
     if not rest:
         return
@@ -128,15 +132,21 @@ def _in_leaves(values: list[Any], kind: Any) -> Iterator[Any]:
                 yield value
             else:
                 plain.append(value.tolist())
-    stored = pyarrow.array(plain, kind)
+    # So pandas' marks of a missing value read back as None, and do not fail the others.
+    stored = pyarrow.array(plain, kind, from_pandas=True)
     if pyarrow.types.is_timestamp(kind):
         # Python cannot show every instant, nor compare those of the hour that a zone repeats.
         unit, is_zoned = _NANOSECONDS[kind.unit], kind.tz is not None
         pairs = zip(stored.cast("int64").to_pylist(), plain, strict=True)
-        yield from (it for count, it in pairs if count * unit != _instant(it, is_zoned=is_zoned))
+        yield from (
+            it for at, it in pairs if at is None or at * unit != _instant(it, is_zoned=is_zoned)
+        )
     else:
-        pairs = zip(stored.to_pylist(), plain, strict=True)
-        yield from (it for back, it in pairs if not _is_same(back, it))
+        pairs, is_float = (
+            zip(stored.to_pylist(), plain, strict=True),
+            pyarrow.types.is_floating(kind),
+        )
+        yield from (it for back, it in pairs if not _is_same(back, it, is_float=is_float))
 
 
 def _matcher(kind: Any) -> Callable[[Any], bool]:
@@ -160,11 +170,12 @@ def _instant(given: Any, *, is_zoned: bool) -> int | None:
     return microseconds * 1000 + getattr(since, "nanoseconds", 0)
 
 
-def _is_same(stored: Any, given: Any) -> bool:
-    if isinstance(given, float) and math.isnan(given):
-        return isinstance(stored, float)
-    # A time of day can equal one without its zone.
-    return bool(stored == given) and _is_zoned(stored) == _is_zoned(given)
+def _is_same(stored: Any, given: Any, *, is_float: bool) -> bool:
+    if stored is None:
+        return is_float and isinstance(given, float)
+    # True equals 1, and a time of day can equal one without its zone.
+    is_alike = isinstance(stored, bool) == isinstance(given, bool)
+    return is_alike and _is_zoned(stored) == _is_zoned(given) and bool(stored == given)
 
 
 def _is_zoned(value: Any) -> bool:

@@ -1,20 +1,110 @@
-"""pandas' metadata in an Arrow schema, and how it follows each call."""
+"""What pandas knows of a frame beyond its Arrow columns, and the metadata that carries it."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Hashable
-from typing import Any, TypeVar
+import re
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
 
-from ._native import Dataset, Resident, Stream
-
-Described = TypeVar("Described", Resident, Stream)
+from ._arguments import REFUSALS, needed, warn
 
 KEY = "pandas"
 UNTYPED = {"pandas_type": "object", "numpy_type": "object", "metadata": None}
 
+# The metadata as a whole, or one column's entry in it.
+Metadata: TypeAlias = dict[str, Any]
+Entry: TypeAlias = dict[str, Any]
 
-def read(text: str | bytes | None) -> dict[str, Any] | None:
+
+class Note(NamedTuple):
+    """What pandas knows of one column."""
+
+    entry: Entry | None = None
+    # The position of its label among the frame's. Without one, its name is its label.
+    label: int | None = None
+    # The level of the index that it shows, if it is no ordinary column.
+    level: int | None = None
+
+    def named(self, name: str) -> Note:
+        """An ordinary column of the same dtype."""
+        return Note(self.entry and self.entry | {"name": name, "field_name": name})
+
+    def retyped(self) -> Note:
+        return self._replace(entry=self.entry and self.entry | UNTYPED)
+
+
+class Original(NamedTuple):
+    """What a frame itself tells better than its metadata, in which labels are text."""
+
+    labels: Any
+    index_names: tuple[Hashable, ...]
+    freq: Any
+    attrs: dict[Hashable, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    """What all tables that come of one frame have in common."""
+
+    metadata: Metadata
+    original: Original | None = None
+    _parsed: list[Any] = field(default_factory=list)
+
+    @property
+    def attrs(self) -> dict[Hashable, Any]:
+        attrs = self.original.attrs if self.original else self.metadata.get("attributes")
+        return attrs if isinstance(attrs, dict) else {}
+
+    @property
+    def column_entries(self) -> list[Entry]:
+        """Those of the frame's columns, in the order of its labels."""
+        index = set(stored_levels(self.metadata))
+        return [entry for entry in self.metadata["columns"] if field_of(entry) not in index]
+
+    @property
+    def has_text_labels(self) -> bool:
+        levels = self.metadata.get("column_indexes", [])
+        return len(levels) < 2 and all(it.get("pandas_type") == "unicode" for it in levels)
+
+    def labels(self) -> Any:
+        """The frame's labels of its columns, as a pandas index."""
+        if self.original:
+            return self.original.labels
+        if not self._parsed:
+            levels = self.metadata.get("column_indexes", [])
+            self._parsed.append(_parsed_labels(self.column_entries, levels))
+        return self._parsed[0]
+
+
+def _parsed_labels(entries: list[Entry], levels: list[dict[str, Any]]) -> Any:
+    """pyarrow reads the labels of a table without rows."""
+    pandas, pyarrow = needed("pandas"), needed("pyarrow")
+    names = [str(field_of(entry)) for entry in entries]
+    # pyarrow would take the text "False" for True, and refuses categories and tuples as names.
+    text = {"pandas_type": "unicode", "numpy_type": "object", "metadata": None}
+    kinds = [level.get("pandas_type") for level in levels]
+    readable = [
+        level | {"name": None} | (text if kind in ("bool", "categorical") else {})
+        for level, kind in zip(levels, kinds, strict=True)
+    ]
+    columns = [{"name": it.get("name"), "field_name": field_of(it)} | UNTYPED for it in entries]
+    metadata = {"index_columns": [], "column_indexes": readable, "columns": columns}
+    schema = pyarrow.schema(dict.fromkeys(names, pyarrow.null()), {KEY: json.dumps(metadata)})
+    try:
+        labels = schema.empty_table().to_pandas().columns
+    except (AssertionError, AttributeError, SyntaxError, *REFUSALS) as error:
+        warn(f"pandas cannot restore the labels of the columns: {error!r}", UserWarning)
+        return pandas.Index(names)
+    if "bool" in kinds:
+        arrays = [labels.get_level_values(at) for at in range(len(kinds))]
+        arrays = [it == "True" if kinds[at] == "bool" else it for at, it in enumerate(arrays)]
+        labels = pandas.MultiIndex.from_arrays(arrays) if kinds[1:] else pandas.Index(arrays[0])
+    return labels.set_names([hashable(it.get("name")) for it in levels]) if levels else labels
+
+
+def read(text: str | bytes | None) -> Metadata | None:
     """Metadata that pandas did not write is left alone."""
     try:
         metadata = json.loads(text or "")
@@ -25,8 +115,14 @@ def read(text: str | bytes | None) -> dict[str, Any] | None:
         and _is_list_of(_is_level, metadata.get("index_columns"))
         and _is_list_of(_is_entry, metadata.get("columns"))
         and _is_list_of(lambda it: isinstance(it, dict), metadata.get("column_indexes", []))
+        and len({field_of(it) for it in metadata["columns"]}) == len(metadata["columns"])
     )
     return metadata if is_sound else None
+
+
+def header_of(text: str | None) -> Header | None:
+    metadata = read(text)
+    return None if metadata is None else Header(metadata)
 
 
 def _is_list_of(is_item: Callable[[Any], bool], items: Any) -> bool:
@@ -34,9 +130,12 @@ def _is_list_of(is_item: Callable[[Any], bool], items: Any) -> bool:
 
 
 def _is_level(level: Any) -> bool:
-    """A column's name, or a range."""
+    """A level is a column's name, or a range of int64."""
+    if isinstance(level, str):
+        return True
     try:
-        return isinstance(level, str) or len(range_of(level)) >= 0
+        numbers = range_of(level)
+        return len(numbers) >= 0 and max(map(abs, (numbers.start, numbers.stop))) < 1 << 63
     except (KeyError, OverflowError, TypeError, ValueError):
         return False
 
@@ -45,121 +144,50 @@ def _is_entry(entry: Any) -> bool:
     return isinstance(entry, dict) and isinstance(field_of(entry), Hashable)
 
 
-def _edited(resident: Described, edit: Callable[[dict[str, Any]], dict[str, Any]]) -> Described:
-    metadata = read(resident.metadata(KEY))
-    if metadata is None:
-        return resident
-    return resident.with_metadata(KEY, json.dumps(metadata | edit(metadata)))
-
-
-def field_of(entry: dict[str, Any]) -> Any:
+def field_of(entry: Entry) -> Any:
     return entry.get("field_name", entry.get("name"))
-
-
-def index_columns(source: Resident | Dataset) -> set[str]:
-    metadata = read(source.metadata(KEY))
-    return {it for it in metadata["index_columns"] if isinstance(it, str)} if metadata else set()
 
 
 def range_of(level: dict[str, Any]) -> range:
     return range(level["start"], level["stop"], level["step"])
 
 
-def range_index(dataset: Dataset) -> range | None:
-    levels = (read(dataset.metadata(KEY)) or {}).get("index_columns", [])
-    return next((range_of(level) for level in levels if isinstance(level, dict)), None)
+def range_level(numbers: range, name: object) -> dict[str, Any]:
+    bounds = {"start": numbers.start, "stop": numbers.stop, "step": numbers.step}
+    return {"kind": "range", "name": name} | bounds
 
 
-def _with_range(resident: Described, choose: Callable[[range], range | None]) -> Described:
-    """A RangeIndex has no column, and is only in the metadata."""
-
-    def follow(level: Any) -> list[Any]:
-        if not isinstance(level, dict):
-            return [level]
-        kept = choose(range_of(level))
-        if kept is None:
-            return []
-        return [level | {"start": kept.start, "stop": kept.stop, "step": kept.step}]
-
-    def edit(metadata: dict[str, Any]) -> dict[str, Any]:
-        return {"index_columns": [new for old in metadata["index_columns"] for new in follow(old)]}
-
-    return _edited(resident, edit)
+def stored_levels(metadata: Metadata) -> list[str]:
+    """The columns that hold levels of the index."""
+    return [level for level in metadata["index_columns"] if isinstance(level, str)]
 
 
-def without_range(resident: Resident) -> Resident:
-    return with_labels(resident, None)
+def level_name(entry: Entry) -> Hashable:
+    """Older writers give an unnamed level the name of its column."""
+    name = hashable(entry.get("name"))
+    is_made_up = name == field_of(entry) and re.fullmatch(r"__index_level_\d+__", str(name))
+    return None if is_made_up else name
 
 
-def sliced(resident: Resident, offset: int, rows_before: int) -> Resident:
-    """A RangeIndex follows a slice, unless it was that of other rows to begin with."""
-    rows = slice(offset, offset + resident.num_rows())
-    return _with_range(
-        resident, lambda labels: labels[rows] if len(labels) == rows_before else None
-    )
+def level_field(name: str | None, level: int, taken: list[str]) -> str:
+    """The name of the column that holds a level of the index, as pyarrow chooses it."""
+    while name is None or name in taken:
+        name, level = f"__index_level_{level}__", level + 1
+    return name
 
 
-def with_labels(resident: Described, labels: range | None) -> Described:
-    """Another RangeIndex, or none, in place of one that it has."""
-    return _with_range(resident, lambda _: labels)
+def hashable(name: Any) -> Hashable:
+    """JSON makes lists of tuples."""
+    if isinstance(name, list):
+        return tuple(map(hashable, name))
+    return name if isinstance(name, Hashable) else str(name)
 
 
-def pruned(resident: Resident) -> Resident:
-    """Forget the columns that are gone, so that a new one of the same name inherits nothing."""
-    names = set(resident.names())
-
-    def edit(metadata: dict[str, Any]) -> dict[str, Any]:
-        levels = metadata["index_columns"]
-        return {
-            "columns": [it for it in metadata["columns"] if field_of(it) in names],
-            "index_columns": [it for it in levels if isinstance(it, dict) or it in names],
-        }
-
-    return _edited(resident, edit)
-
-
-def without_index(resident: Resident) -> Resident:
-    """An index's columns become ordinary ones. A RangeIndex stays."""
-    chosen = index_columns(resident).intersection(resident.names())
-
-    def edit(metadata: dict[str, Any]) -> dict[str, Any]:
-        return {"index_columns": [it for it in metadata["index_columns"] if isinstance(it, dict)]}
-
-    resident = _edited(resident, edit)
-    return renamed(resident, {name: name for name in chosen}) if chosen else resident
-
-
-def retyped(resident: Described, names: Collection[str] | None = None) -> Described:
-    """Forget the dtypes of these columns, or of all, which pyarrow would cast them back to."""
-
-    def forget(entry: dict[str, Any]) -> dict[str, Any]:
-        if names is not None and field_of(entry) not in names:
-            return entry
-        return entry | UNTYPED
-
-    return _edited(resident, lambda metadata: {"columns": list(map(forget, metadata["columns"]))})
-
-
-def renamed(resident: Resident, names: dict[str, str]) -> Resident:
-    def rename(entry: dict[str, Any]) -> dict[str, Any]:
-        new = names.get(field_of(entry))
-        return entry if new is None else entry | {"name": new, "field_name": new}
-
-    def edit(metadata: dict[str, Any]) -> dict[str, Any]:
-        index = [
-            names.get(it, it) if isinstance(it, str) else it for it in metadata["index_columns"]
-        ]
-        return {"columns": list(map(rename, metadata["columns"])), "index_columns": index}
-
-    return relabelled(_edited(resident, edit))
-
-
-def relabelled(resident: Resident) -> Resident:
-    """Labels that were numbers or tuples become text, since a new one is."""
-
-    def edit(metadata: dict[str, Any]) -> dict[str, Any]:
-        levels = metadata.get("column_indexes", [])
-        is_text = len(levels) == 1 and levels[0].get("pandas_type") == "unicode"
-        return {} if is_text else {"column_indexes": []}
-
-    return _edited(resident, edit)
+def text_of(label: object) -> str:
+    """A label as pyarrow names its column."""
+    match label:
+        case bytes():
+            return label.decode(errors="replace")
+        case tuple():
+            return str(tuple(map(text_of, label)))
+    return str(label)

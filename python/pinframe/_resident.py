@@ -3,32 +3,19 @@
 from __future__ import annotations
 
 import operator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from . import _frames, _native, _pandas
-from ._arguments import needed
+from . import _native
+from ._arguments import about
 from ._device import Device, resolve
-from ._errors import InputError, OutOfBoundsError, OutOfMemoryError, WrongTypeError
-from ._sources import column_on
+from ._errors import OutOfBoundsError, WrongTypeError
+from ._labelled import Labelled
+from ._sources import aligned_column, column_on
+from ._tensor import OnDevice
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-
-class _HostStream:
-    def __init__(self, host: _native.Host) -> None:
-        self._host = host
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._host.stream()
-
-
-class _HostArray:
-    def __init__(self, capsules: tuple[object, object]) -> None:
-        self._capsules = capsules
-
-    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
-        return self._capsules
 
 
 def refuse_keywords(keywords: dict[str, object]) -> None:
@@ -37,22 +24,32 @@ def refuse_keywords(keywords: dict[str, object]) -> None:
         raise NotImplementedError(f"unsupported keywords: {', '.join(used)}")
 
 
-class Resident:
+def _plain(column: Labelled) -> _native.Resident:
+    """The device would take an extension type for what it is stored as."""
+    if name := column.handle.extensions()[0][0]:
+        raise WrongTypeError(f"expected plain values, and not the extension type {name}")
+    return column.handle
+
+
+class Resident(OnDevice):
     """Rows on a device. They never change: each call gives new ones, and shares what it can."""
 
-    __slots__ = ("__weakref__", "_handle")
-    _handle: _native.Resident
+    __slots__ = ("__weakref__", "_rows")
+    _rows: Labelled
     _IS_COLUMN: ClassVar[bool]
-    __iter__ = None
 
     def __init__(self) -> None:
         raise TypeError(f"a {type(self).__name__} comes from upload, from_columns or load")
 
     @classmethod
-    def _of(cls, native: _native.Resident) -> Self:
+    def _of(cls, rows: Labelled) -> Self:
         resident = cls.__new__(cls)
-        resident._handle = native
+        resident._rows = rows
         return resident
+
+    @property
+    def _handle(self) -> _native.Resident:
+        return self._rows.handle
 
     @property
     def device(self) -> Device:
@@ -61,8 +58,17 @@ class Resident:
 
     @property
     def nbytes(self) -> int:
-        """The size of its buffers. A slice counts all that it keeps alive."""
+        """The size of its rows' buffers. One that several columns or chunks share counts once."""
         return self._handle.nbytes()
+
+    @property
+    def retained_bytes(self) -> int:
+        """The device memory that it keeps alive, with that of its labels.
+
+        A slice keeps all that it was cut from, and small columns share allocations with their
+        neighbours. `contiguous` gives a copy that keeps only about its own size.
+        """
+        return self._rows.with_labels().retained_bytes()
 
     @property
     def num_chunks(self) -> int:
@@ -81,8 +87,7 @@ class Resident:
         length = rows - offset if length is None else operator.index(length)
         if not 0 <= offset <= offset + length <= rows:
             raise OutOfBoundsError(f"the slice at row {offset} does not lie within {rows} rows")
-        native = self._handle.slice(offset, length)
-        return self._of(_pandas.sliced(native, offset, rows))
+        return self._of(self._rows.slice(offset, length))
 
     def _sliced(self, rows: Any) -> Self:
         start, stop, step = rows.indices(len(self))
@@ -93,75 +98,61 @@ class Resident:
     def take(self, indices: Any) -> Self:
         """Copy the rows that integers name, from any source of a column. A null gives a null row.
 
-        It blocks until the indices are checked.
+        They are positions, and none may be negative. It blocks until they are checked.
         """
-        native = self._handle.take(column_on(self._handle.device, indices))
-        return self._of(_pandas.without_range(native))
+        with about("the indices"):
+            positions = _plain(column_on(self._handle.device, indices))
+        return self._of(self._rows.chosen(lambda rows: rows.take(positions), lambda: positions))
 
     def filter(self, mask: Any) -> Self:
         """Copy the rows where Booleans are true, from any source of a column.
 
-        It blocks until they are counted. A chunk that keeps every row is shared.
+        A pandas Series is aligned with the rows' labels. It blocks until the rows are counted. A
+        chunk that keeps every row is shared.
         """
-        native = self._handle.filter(column_on(self._handle.device, mask, if_empty="bool"))
-        return self._of(_pandas.without_range(native))
+        with about("the mask"):
+            kept = _plain(aligned_column(self._rows, mask, if_empty="bool"))
+        return self._of(self._rows.chosen(lambda rows: rows.filter(kept), kept.positions_of_true))
 
     def contiguous(self) -> Self:
-        """Copy chunks into one, or a slice into memory of its own. It may block.
+        """Copy chunks into one, and rows into memory of their own. It may block.
 
-        A column that is whole and in one piece is shared; `copy_to` always copies.
+        What is in one piece and keeps little else alive is shared; `copy_to` always copies.
         """
-        return self._of(self._handle.contiguous())
+        return self._of(self._rows.moved(_native.Resident.contiguous))
 
     def for_cudf(self) -> Self:
         """The same values in the types that cuDF imports. It copies what differs, and blocks."""
-        return self._of(self._handle.for_cudf())
+        return self._of(replace(self._rows, handle=self._handle.for_cudf()))
 
     def copy_to(self, device: Device) -> Self:
         """Copy it to a device, which may be its own. It blocks."""
-        return self._of(self._handle.copy_to(resolve(device)))
+        target = resolve(device)
+        return self._of(self._rows.moved(lambda rows: rows.copy_to(target)))
 
-    def _download(self, *, pinned: bool = True, merge: bool = False) -> _native.Host:
-        return self._handle.download(self._IS_COLUMN, merge, pinned)
+    def _exported(self, requested_schema: object = None) -> _native.Resident:
+        """What Arrow's interfaces pass. A lone column has no place for pandas' metadata."""
+        self._handle.check_request(requested_schema, self._IS_COLUMN)
+        return self._handle if self._IS_COLUMN else self._rows.described()
 
-    def _host_stream(self, *, pinned: bool) -> _HostStream:
-        return _HostStream(self._download(pinned=pinned))
-
-    def _to_polars(self, constructor: str, *, pinned: bool) -> Any:
-        polars = needed("polars")
-        arrays = self._download(pinned=pinned).arrays(is_for_polars=True)
-        chunks = [getattr(polars, constructor)(_HostArray(capsules)) for capsules in arrays]
-        return chunks[0] if len(chunks) == 1 else polars.concat(chunks, rechunk=False)
-
-    def _to_frame(self, *, pinned: bool) -> Any:
-        needed("pandas")
-        pyarrow, native = needed("pyarrow"), self._handle
-        try:
-            # pandas needs each column in one piece, which the device makes faster.
-            host = native.download(False, True, pinned)
-        except (InputError, OutOfMemoryError):
-            if self.num_chunks == 1:
-                raise
-            host = native.download(False, False, pinned)
-        return _frames.to_frame(pyarrow.table(_HostStream(host)))
+    def _download(self, *, pinned: bool) -> _native.Host:
+        return self._exported().download(self._IS_COLUMN, False, pinned)
 
     def __arrow_c_schema__(self) -> object:
-        return self._handle.schema(self._IS_COLUMN)
+        return self._exported().schema(self._IS_COLUMN)
 
     def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
         """A download, in one piece."""
-        self._handle.check_request(requested_schema, self._IS_COLUMN)
-        return self._download(merge=True).arrays(is_for_polars=False)[0]
+        host = self._exported(requested_schema).download(self._IS_COLUMN, True, True)
+        return host.arrays(is_for_polars=False)[0]
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """A download."""
-        self._handle.check_request(requested_schema, self._IS_COLUMN)
-        return self._download().stream()
+        """Downloads in pieces, each as it is asked for."""
+        return self._exported(requested_schema).host_stream(self._IS_COLUMN, None)
 
     def __arrow_c_device_array__(
         self, requested_schema: object = None, **keywords: object
     ) -> tuple[object, object]:
         """The device's own memory. Only chunks are copied, into one."""
         refuse_keywords(keywords)
-        self._handle.check_request(requested_schema, self._IS_COLUMN)
-        return self._handle.device_array(self._IS_COLUMN)
+        return self._exported(requested_schema).device_array(self._IS_COLUMN)

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import array
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from . import _native
-from ._arguments import needed
-from ._categories import stream_of
-from ._errors import InputError, WrongTypeError
-from ._tensor import DLPACK_CPU, TYPE_STRINGS, place_of
+from ._arguments import is_instance, needed
+from ._errors import Error, InputError, WrongTypeError
+from ._labelled import Labelled, arrived
+from ._labels import Labels, positions_in
+from ._readers import Reader, check_exportable
+from ._tensor import DLPACK_CPU, LEGACY_STREAM, TYPE_STRINGS, place_of
 from ._values import arrow_array
 
 ARROW_CPU = 1
@@ -18,7 +23,7 @@ DLPACK_PINNED = 3
 DLPACK_VERSION = (1, 0)
 
 # The rows, and whether they are a lone column.
-Imported = tuple[_native.Resident, bool]
+Imported = tuple[Labelled, bool]
 
 
 def device_of(data: object) -> _native.Device | None:
@@ -33,54 +38,92 @@ def check_device(device: _native.Device, data: object) -> None:
         raise InputError(f"the {type(data).__name__} belongs to another Device{remedy}")
 
 
-def column_on(device: _native.Device, data: Any, *, if_empty: str = "int64") -> _native.Resident:
-    """Whatever is on the device already is shared, and the rest is uploaded."""
+def column_on(
+    device: _native.Device,
+    data: Any,
+    *,
+    copy: bool = True,
+    if_empty: str = "int64",
+    keeps_index: bool = False,
+) -> Labelled:
+    """One column. That of a `Column` keeps its chunks, and a Series its index only on request."""
     if isinstance(data, list | tuple | range) and not data:
-        return _native.Importer(device, True).host_tensor(data, 0, if_empty, [0])
-    native, is_column = bring(device, data, merge=True)
+        importer = _native.Importer(device, True, copy)
+        return Labelled.plain(importer.host_tensor(data, 0, if_empty, [0]))
+    if is_instance(data, "pandas", "Series") and not keeps_index:
+        data = _without_index(data)
+    column, is_column = bring(device, data, merge=device_of(data) is None, copy=copy)
     if not is_column:
         raise WrongTypeError(f"expected one column, and not a {type(data).__name__}")
-    return native
+    return column
 
 
-def bring(device: _native.Device, data: Any, *, merge: bool) -> Imported:
+def _without_index(values: Any) -> Any:
+    series = needed("pandas").Series(values, dtype=values.dtype, copy=False).copy(deep=False)
+    series.index = needed("pandas").RangeIndex(len(series))
+    return series
+
+
+def other_index(labels: Labels, data: Any) -> Any:
+    """The index of a source that must be compared with these labels, or else None.
+
+    Columns of one upload, and those of files, are cut by position and so meet by position.
+    """
+    if is_instance(data, "pandas", "Series"):
+        return data.index
+    own = data._rows.labels if device_of(data) and hasattr(data, "_rows") else None
+    return own.to_index() if own and own.origin is not labels.origin else None
+
+
+def aligned_column(
+    table: Labelled, data: Any, *, copy: bool = True, if_empty: str = "int64"
+) -> Labelled:
+    """One column, in the order of the table's labels if it has labels of its own."""
+    device, labels = table.handle.device, table.labels
+    column = column_on(device, data, copy=copy, if_empty=if_empty)
+    if labels is None or (index := other_index(labels, data)) is None:
+        return column
+    if (positions := positions_in(index, labels.to_index())) is None:
+        return column
+    return replace(column, handle=column.handle.take(column_on(device, positions).handle))
+
+
+def bring(device: _native.Device, data: Any, *, merge: bool, copy: bool) -> Imported:
     # The class is asked, since a frame answers for its columns' names too.
-    kind, importer = type(data), _native.Importer(device, merge)
+    kind, importer = type(data), _native.Importer(device, merge, copy)
     if device_of(data) is not None:
         check_device(device, data)
         match data._handle:
             case _native.Resident():
-                return importer.own_table(data._handle), kind._IS_COLUMN
+                return replace(
+                    data._rows, handle=importer.stacked(data._handle, [])
+                ), kind._IS_COLUMN
             case _native.Stream():
                 return data._collect(importer), False
             case _native.Tensor() if not data._handle.is_row_major():
                 raise InputError("a column's rows are contiguous, and this matrix has order='F'")
-    refuse_polars_objects(data)
-    if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.Series | pandas.Index):
-        # Only a frame's export says which of pandas' dtypes it is.
-        name = "" if data.name is None else str(data.name)
-        frame = pandas.Series(data, copy=False).reset_index(drop=True).to_frame(name)
-        return importer.host_stream(stream_of(frame), False)[0], True
+    if is_instance(data, "pandas", "Series"):
+        return _by_stream(importer, data, is_column=False)[0].project([0]), True
+    if is_instance(data, "pandas", "Index") or is_instance(
+        data, "pandas.api.extensions", "ExtensionArray"
+    ):
+        column = _by_stream(importer, _without_index(data), is_column=False)[0]
+        return replace(column, labels=None), True
     if (imported := _by_arrow(importer, data)) is not None:
         return imported
     if hasattr(kind, "__dlpack__"):
-        return _by_dlpack(importer, data), True
-    if (interface := getattr(data, "__cuda_array_interface__", None)) is not None:
-        return _by_cuda_interface(importer, place_of(device), data, interface), True
-    if isinstance(data, list | tuple | range):
-        return _of_values(importer, data), True
-    raise WrongTypeError(
-        f"a {kind.__module__}.{kind.__qualname__} has no Arrow capsule and is no tensor or list"
-    )
-
-
-def refuse_polars_objects(data: object) -> None:
-    """Polars would export their addresses."""
-    polars = sys.modules.get("polars")
-    if polars and isinstance(data, polars.DataFrame | polars.Series):
-        schema = data.schema if isinstance(data, polars.DataFrame) else {data.name: data.dtype}
-        if names := [name for name, dtype in schema.items() if dtype == polars.Object]:
-            raise WrongTypeError(f"the column {names[0]!r} holds Python objects")
+        native = _by_dlpack(
+            importer, data, shares_host=not copy and place_of(device)[0] == DLPACK_CPU
+        )
+    elif (interface := getattr(data, "__cuda_array_interface__", None)) is not None:
+        native = _by_cuda_interface(importer, place_of(device), data, interface)
+    elif isinstance(data, list | tuple | range):
+        native = _of_values(importer, data)
+    else:
+        raise WrongTypeError(
+            f"a {kind.__module__}.{kind.__qualname__} has no Arrow capsule and is no tensor or list"
+        )
+    return Labelled.plain(native), True
 
 
 def _by_arrow(importer: _native.Importer, data: Any) -> Imported | None:
@@ -92,49 +135,79 @@ def _by_arrow(importer: _native.Importer, data: Any) -> Imported | None:
     if hasattr(kind, "__arrow_c_device_array__"):
         schema, array = data.__arrow_c_device_array__()
         if _native.device_type_of(array) != ARROW_CPU or not (has_host_array or has_host_stream):
-            return importer.device_array(schema, array, is_column)
+            native, is_column = importer.device_array(schema, array, is_column)
+            return arrived(native), is_column
     if has_host_array:
+        check_exportable(data)
         schema, array = data.__arrow_c_array__()
-        return importer.host_array(schema, array, is_column)
-    if not has_host_stream:
-        if hasattr(kind, "__arrow_c_device_stream__"):
-            return importer.device_stream(data.__arrow_c_device_stream__()), False
-        return None
-    return importer.host_stream(stream_of(data), is_column)
+        native, is_column = importer.host_array(schema, array, is_column)
+        return arrived(native), is_column
+    if has_host_stream:
+        return _by_stream(importer, data, is_column=is_column)
+    if hasattr(kind, "__arrow_c_device_stream__"):
+        return arrived(importer.device_stream(data.__arrow_c_device_stream__())), False
+    return None
 
 
-def _by_dlpack(importer: _native.Importer, data: Any) -> _native.Resident:
+def _by_stream(importer: _native.Importer, data: Any, *, is_column: bool) -> Imported:
+    reader = Reader(data, is_column=is_column)
+    with reader.reading():
+        native = importer.host_stream(reader.source)
+    return arrived(native, reader.header), reader.source.is_column
+
+
+def _by_dlpack(importer: _native.Importer, data: Any, *, shares_host: bool) -> _native.Resident:
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     is_torch = torch is not None and isinstance(data, torch.Tensor)
     if is_torch:
         data = data.detach().resolve_neg()
-    if data.__dlpack_device__()[0] in (DLPACK_CPU, DLPACK_PINNED):
-        return _by_numpy(importer, data)
+    with _exporting(data):
+        is_on_host = data.__dlpack_device__()[0] in (DLPACK_CPU, DLPACK_PINNED)
+    if is_on_host:
+        return _by_numpy(importer, data, shares=shares_host)
     # Both export from the current GPU's current stream.
     if torch and is_torch:
         with torch.cuda.device(data.device):
-            return share_tensor(importer, data.contiguous())
+            return _by_capsule(importer, data.contiguous())
     if cupy and isinstance(data, cupy.ndarray):
         with data.device:
-            return share_tensor(importer, data if data.flags.c_contiguous else data.copy("C"))
-    return share_tensor(importer, data)
+            return _by_capsule(importer, data if data.flags.c_contiguous else data.copy("C"))
+    return _by_capsule(importer, data)
 
 
-def _by_numpy(importer: _native.Importer, data: Any) -> _native.Resident:
+@contextmanager
+def _exporting(tensor: Any) -> Iterator[None]:
+    """Each library has its own exception for a tensor that it cannot pass on."""
+    try:
+        yield
+    except Error:
+        raise
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        dtype = getattr(tensor, "dtype", "an unknown type")
+        raise WrongTypeError(f"a tensor of {dtype} cannot become a column: {error}") from error
+
+
+def _by_numpy(importer: _native.Importer, data: Any, *, shares: bool) -> _native.Resident:
     numpy = needed("numpy")
-    values = data if isinstance(data, numpy.ndarray) else numpy.from_dlpack(data)
+    with _exporting(data):
+        values = data if isinstance(data, numpy.ndarray) else numpy.from_dlpack(data)
+    if not values.dtype.isnative:
+        values = values.astype(values.dtype.newbyteorder("="))
     if not _is_plain(values):
         return _by_pyarrow(importer, values)
-    values = numpy.require(values, values.dtype.newbyteorder("="), ["C", "A"])
+    values = numpy.require(values, requirements=["C", "A"])
+    if shares:
+        return _by_capsule(importer, values)
     return importer.host_tensor(values, values.ctypes.data, values.dtype.name, list(values.shape))
 
 
-def share_tensor(importer: _native.Importer, data: Any) -> _native.Resident:
+def _by_capsule(importer: _native.Importer, data: Any) -> _native.Resident:
     def export(stream: int | None) -> object:
-        try:
-            return data.__dlpack__(stream=stream, max_version=DLPACK_VERSION)
-        except TypeError:
-            return data.__dlpack__(stream=stream)
+        with _exporting(data):
+            try:
+                return data.__dlpack__(stream=stream, max_version=DLPACK_VERSION)
+            except TypeError:
+                return data.__dlpack__(stream=stream)
 
     return importer.tensor(export)
 
@@ -159,9 +232,9 @@ def _by_cuda_interface(
         raise InputError("the CUDA array interface forbids the stream 0")
     dimensions = (list(interface["shape"]), strides and [stride // size for stride in strides])
     start = (interface["data"][0] or 0, place[1])
-    return importer.cuda_array(
-        owner, start, names[typestr[1:]], dimensions, interface.get("stream")
-    )
+    # cuDF and Numba name no stream for their work on the legacy default stream.
+    stream = interface.get("stream") or LEGACY_STREAM
+    return importer.cuda_array(owner, start, names[typestr[1:]], dimensions, stream)
 
 
 def _of_values(importer: _native.Importer, values: Any) -> _native.Resident:
@@ -180,4 +253,4 @@ def _of_values(importer: _native.Importer, values: Any) -> _native.Resident:
 def _by_pyarrow(importer: _native.Importer, values: Any) -> _native.Resident:
     pyarrow, converted = needed("pyarrow"), arrow_array(values)
     chunks = converted if hasattr(converted, "chunks") else pyarrow.chunked_array([converted])
-    return importer.host_stream(chunks.__arrow_c_stream__(), True)[0]
+    return _by_stream(importer, chunks, is_column=True)[0].handle

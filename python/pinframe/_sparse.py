@@ -9,22 +9,25 @@ from ._arguments import needed
 from ._column import Column
 from ._device import Device
 from ._errors import InputError, OutOfBoundsError, TensorError
+from ._labelled import Labelled
 from ._sources import bring
 
 
 class SparseMatrix:
     """A CSR or CSC matrix on a device, from `upload` of SciPy's or CuPy's."""
 
-    __slots__ = ("_handle",)
+    __slots__ = ("_handle", "_kind")
     _handle: _native.Sparse
+    # SciPy has both, and `*` is the matrix product only for a "matrix".
+    _kind: Literal["array", "matrix"]
 
     def __init__(self) -> None:
         raise TypeError("a SparseMatrix comes from upload")
 
     @classmethod
-    def _of(cls, native: _native.Sparse) -> SparseMatrix:
+    def _of(cls, native: _native.Sparse, kind: Literal["array", "matrix"]) -> SparseMatrix:
         matrix = cls.__new__(cls)
-        matrix._handle = native
+        matrix._handle, matrix._kind = native, kind
         return matrix
 
     @property
@@ -50,47 +53,40 @@ class SparseMatrix:
     @property
     def indptr(self) -> Column:
         """Where the values of each row start, or for CSC of each column."""
-        return Column._of(self._handle.parts()[0])
+        return Column._of(Labelled.plain(self._handle.parts()[0]))
 
     @property
     def indices(self) -> Column:
         """The column of each value, or for CSC the row."""
-        return Column._of(self._handle.parts()[1])
+        return Column._of(Labelled.plain(self._handle.parts()[1]))
 
     @property
     def data(self) -> Column:
         """The stored values."""
-        return Column._of(self._handle.parts()[2])
+        return Column._of(Labelled.plain(self._handle.parts()[2]))
 
     def slice(self, offset: int, length: int | None = None) -> SparseMatrix:
         """Copy some rows, or for CSC some columns, by default up to the end. It blocks."""
         length = len(self.indptr) - 1 - offset if length is None else length
         if offset < 0 or length < 0:
             raise OutOfBoundsError("the slice does not lie within the matrix")
-        return self._of(self._handle.slice(offset, length))
+        return self._of(self._handle.slice(offset, length), self._kind)
 
     def to_scipy(self, *, pinned: bool = True) -> Any:
-        """Download it as a `csr_array` or `csc_array`. It blocks."""
-        kind = getattr(needed("scipy.sparse"), f"{self.format}_array")
+        """Download it as a sparse array, or as a sparse matrix if it came from one. It blocks."""
+        kind = getattr(needed("scipy.sparse"), f"{self.format}_{self._kind}")
         parts = [part.to_numpy(pinned=pinned) for part in (self.data, self.indices, self.indptr)]
         return kind(tuple(parts), shape=self.shape, copy=False)
 
     def to_cupy(self) -> Any:
-        """A `csr_matrix` or `csc_matrix` of the same memory, or a copy if CuPy narrows indices.
-
-        Multiply with `@`: on these `*` is the matrix product, and on `to_scipy`'s it is not.
-        """
+        """Copy it on the device into a `csr_matrix` or `csc_matrix` of CuPy."""
         if not self.device.is_gpu:
             raise TensorError("CuPy cannot read the host device")
         cupy = needed("cupy")
         kind = getattr(needed("cupyx.scipy.sparse"), f"{self.format}_matrix")
         with cupy.cuda.Device(self.device.info.ordinal):
             parts = [cupy.from_dlpack(part) for part in (self.data, self.indices, self.indptr)]
-            matrix = kind(tuple(parts), shape=self.shape, copy=False)
-            # Sorting indices of its own would reorder our values under ours.
-            if matrix.indices.dtype != parts[1].dtype:
-                matrix.data = matrix.data.copy()
-            return matrix
+            return kind(tuple(parts), shape=self.shape, copy=False)
 
     def __repr__(self) -> str:
         return (
@@ -99,11 +95,14 @@ class SparseMatrix:
         )
 
 
-def bring_sparse(device: _native.Device, matrix: Any) -> SparseMatrix:
+def bring_sparse(device: _native.Device, matrix: Any, *, copy: bool) -> SparseMatrix:
     if len(matrix.shape) != 2:
         raise InputError(f"a sparse matrix has two dimensions, and not {len(matrix.shape)}")
     if matrix.format not in ("csr", "csc"):
         matrix = matrix.tocsr()
     arrays = (matrix.indptr, matrix.indices[: matrix.nnz], matrix.data[: matrix.nnz])
-    parts = [bring(device, array, merge=True)[0] for array in arrays]
-    return SparseMatrix._of(_native.Sparse(device, matrix.format == "csr", matrix.shape, parts))
+    parts = [bring(device, array, merge=True, copy=copy)[0].handle for array in arrays]
+    native = _native.Sparse(device, matrix.format == "csr", matrix.shape, parts)
+    # SciPy and CuPy each have a base class of this name.
+    is_matrix = any(base.__name__ == "spmatrix" for base in type(matrix).__mro__)
+    return SparseMatrix._of(native, "matrix" if is_matrix else "array")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 from . import _native
 from ._arguments import needed
 from ._device import Device
-from ._errors import InputError, TensorError
+from ._errors import InputError, TensorError, WrongTypeError
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
 LEGACY_STREAM = 1
@@ -40,11 +40,26 @@ def place_of(device: _native.Device) -> tuple[int, int]:
     return (DLPACK_CPU, 0) if ordinal is None else (DLPACK_CUDA, ordinal)
 
 
-class Tensor:
+class OnDevice:
+    """Refuses what Python would otherwise do with the object itself, in place of its values."""
+
+    __slots__ = ()
+
+    def __iter__(self) -> NoReturn:
+        # pandas takes an object without this method for a scalar, and puts it in every row.
+        raise WrongTypeError(f"a {type(self).__name__} is on a device; download it for its values")
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise WrongTypeError(f"a {type(self).__name__} has no == or !=; download it to compare it")
+
+    __hash__ = object.__hash__
+
+
+class Tensor(OnDevice):
     """Numbers without nulls on a device, from `Column.tensor` or `Table.matrix`.
 
-    `torch.from_dlpack`, `cupy.from_dlpack` and `jax.dlpack.from_dlpack` take it without a copy.
-    Treat what they give as read-only: a write shows in every column that shares the memory.
+    `torch.from_dlpack`, `cupy.from_dlpack` and `jax.dlpack.from_dlpack` take it as it is. You may
+    write what they give, unless it comes of `tensor(copy=False)`, which is a column's own memory.
     """
 
     __slots__ = ("_handle",)
@@ -117,6 +132,18 @@ class Tensor:
         copy: bool | None = None,
     ) -> object:
         """The consumer's stream waits for the values, and this thread does not."""
+        return self._dlpack(stream, max_version, dl_device, copy, is_new=False)
+
+    def _dlpack(
+        self,
+        stream: int | None,
+        max_version: tuple[int, int] | None,
+        dl_device: tuple[int, int] | None,
+        copy: bool | None,
+        *,
+        is_new: bool,
+    ) -> object:
+        """A tensor that `is_new` was made for this consumer, and serves as its copy."""
         place = self.__dlpack_device__()
         if dl_device is not None and tuple(dl_device) != place:
             if tuple(dl_device) != (DLPACK_CPU, 0) or copy is False:
@@ -132,7 +159,8 @@ class Tensor:
         elif stream == 0 or stream < -1:
             raise TensorError(f"{stream} is no stream; DLPack calls the legacy default stream 1")
         is_versioned = max_version is not None and max_version[0] >= 1
-        return self._handle.dlpack(stream, is_versioned, bool(copy))
+        handle = self._handle.copied() if copy and not is_new else self._handle
+        return handle.dlpack(stream, is_versioned, bool(copy))
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from typing import Any, Protocol, overload
 
 from . import _native
+from ._arguments import about, check_names, is_instance
 from ._column import Column
 from ._device import Device, resolve
-from ._errors import WrongTypeError
-from ._sources import bring, check_device, column_on, device_of
+from ._errors import InputError, WrongTypeError
+from ._labelled import Labelled
+from ._labels import BY_POSITION, Labels
+from ._sources import bring, check_device, column_on, device_of, other_index
 from ._sparse import SparseMatrix, bring_sparse
 from ._table import Table
 
@@ -20,51 +23,79 @@ class _Frame(Protocol):
 
 
 @overload
-def upload(data: _Frame, *, device: Device | None = None, merge: bool = True) -> Table: ...
-@overload
-def upload(data: object, *, device: Device | None = None, merge: bool = True) -> Any: ...
 def upload(
-    data: object, *, device: Device | None = None, merge: bool = True
+    data: _Frame, *, device: Device | None = None, merge: bool = True, copy: bool = True
+) -> Table: ...
+@overload
+def upload(
+    data: object, *, device: Device | None = None, merge: bool = True, copy: bool = True
+) -> Any: ...
+def upload(
+    data: object, *, device: Device | None = None, merge: bool = True, copy: bool = True
 ) -> Table | Column | SparseMatrix:
     """Copy data to a device, and block until it is there.
 
-    What is on the GPU already is shared and kept alive, unless its chunks are merged. So do not
-    write to it afterwards.
+    Later writes to the source do not show in the result. Arrow data that is on the GPU already
+    never changes, so it is shared and kept alive, unless its chunks are merged.
 
     Args:
         data: Anything with an Arrow capsule, a tensor, a list, or a sparse matrix. A frame, a
             table or a reader gives a `Table`, and a series or an array a `Column`.
         device: By default that of pinframe's own objects, and else `default_device()`.
         merge: Whether chunks land in one piece, so that a column is one tensor. Where their type
-            cannot hold them all, as with over 2 GiB of plain strings, they stay apart.
+            cannot hold them all, as with over 2 GiB of plain strings, they stay apart. So do
+            those of a reader, if the budget has no room to join them.
+        copy: `False` shares a tensor that is on the device already, which you must then not write.
     """
     target = _device_for([data], device)
     if isinstance(data, SparseMatrix):
         check_device(target, data)
         return data
     if hasattr(type(data), "tocsr"):
-        return bring_sparse(target, data)
+        return bring_sparse(target, data, copy=copy)
     if isinstance(data, Mapping):
         raise WrongTypeError("a mapping of columns goes to `from_columns`")
-    native, is_column = bring(target, data, merge=merge)
-    return Column._of(native) if is_column else Table._of(native)
+    rows, is_column = bring(target, data, merge=merge, copy=copy)
+    return Column._of(rows) if is_column else Table._of(rows)
 
 
-def from_columns(columns: Mapping[str, Any], *, device: Device | None = None) -> Table:
+def from_columns(
+    columns: Mapping[str, Any], *, device: Device | None = None, copy: bool = True
+) -> Table:
     """A table of tensors, columns, arrays and lists. Each further dimension is a fixed-size list.
 
-    What is on the GPU is shared and kept alive, so do not write to it afterwards. Its current
-    stream may still be computing it. The rest is uploaded, which blocks.
+    It shares each `Column`, copies the rest, and blocks until that is done. The rows get the labels
+    of the first column that has any. A pandas Series must have just those labels.
 
     Args:
         columns: By name.
         device: By default that of the first `Column` or `Tensor`, else `default_device()`.
+        copy: `False` shares the tensors that are on the device already, which you must then not
+            write. Their current stream may still be computing them.
     """
     if not isinstance(columns, Mapping) or not all(isinstance(name, str) for name in columns):
         raise WrongTypeError("from_columns takes a mapping whose keys are strings")
+    check_names(columns)
     target = _device_for(list(columns.values()), device)
-    brought = [(name, column_on(target, values)) for name, values in columns.items()]
-    return Table._of(_native.join(target, brought))
+    brought: list[Labelled] = []
+    labels: Labels | None = None
+    own_index = None
+    for name, values in columns.items():
+        with about(f"the column {name!r}"):
+            column = column_on(target, values, copy=copy, keeps_index=labels is None)
+            if labels is None:
+                labels = column.labels
+                own_index = values.index if is_instance(values, "pandas", "Series") else None
+            elif (index := other_index(labels, values)) is not None:
+                own_index = labels.to_index() if own_index is None else own_index
+                if not index.equals(own_index):
+                    raise InputError(
+                        f"its index is not that of the columns before it; {BY_POSITION}"
+                    )
+        brought.append(column.renamed({0: name}))
+    native = _native.side_by_side(target, [column.handle for column in brought])
+    notes = tuple(column.notes[0] for column in brought)
+    return Table._of(Labelled(native.without_metadata(), notes, labels=labels))
 
 
 def _device_for(sources: list[Any], device: Device | None) -> _native.Device:

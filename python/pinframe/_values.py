@@ -7,9 +7,10 @@ import datetime
 import decimal
 import itertools
 import numbers
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from ._arguments import ArrowType, needed
+from ._arguments import REFUSALS, TENSOR, ArrowType, about, extension_of, needed
 from ._errors import InputError, WrongTypeError
 from ._inference import changed_in, dtype_kind, misfits
 
@@ -18,24 +19,38 @@ FillValue: TypeAlias = Any
 
 # These have no one Arrow type, so they take the column's.
 _UNTYPED = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, list, tuple, dict)
-# pyarrow raises SystemError for a null scalar among fixed-size lists.
-_REFUSALS = (ValueError, TypeError, NotImplementedError, ArithmeticError, LookupError, SystemError)
 
 
 def arrow_array(values: Any) -> Any:
     """An array, or for much text a chunked one, of the type that pyarrow infers."""
-    pyarrow = needed("pyarrow")
     try:
-        converted = pyarrow.array(values)
-        changed = list(itertools.islice(changed_in(converted, values), 1))
-    except _REFUSALS as error:
+        converted = needed("pyarrow").array(values)
+    except REFUSALS as error:
         raise WrongTypeError(f"Arrow has no type for the values: {error}") from error
-    if changed:
-        raise InputError(
-            f"as {converted.type}, the value {changed[0]!r:.100} could change; "
-            "pass a pyarrow array of the type that you mean"
-        )
+    _refuse_any(changed_in(converted, values), converted.type)
     return converted
+
+
+def check_objects(values: Any, kind: Any, name: str) -> None:
+    """The same check for a series or an index of pandas, whose missing values arrive as null."""
+    pandas = needed("pandas")
+    if values.dtype != object or pandas.api.types.infer_dtype(values) == "string":
+        return
+    changed = misfits(values.dropna().tolist(), kind)
+    with about(f"the column {name!r}"):
+        _refuse_any((it for it in changed if pandas.isna(it) is not True), kind)
+
+
+def _refuse_any(changed: Iterator[Any], kind: Any) -> None:
+    try:
+        found = list(itertools.islice(changed, 1))
+    except REFUSALS as error:
+        raise WrongTypeError(f"Arrow has no type for the values: {error}") from error
+    if found:
+        raise InputError(
+            f"as {kind}, the value {found[0]!r:.100} could change; "
+            "give the values one type, or pass a pyarrow array of the type that you mean"
+        )
 
 
 def fill_value(given: FillValue) -> object:
@@ -62,19 +77,33 @@ def fill_value(given: FillValue) -> object:
 
 def fill_value_for(column: ArrowType, given: FillValue) -> object:
     """The same, with a time, a decimal, a list or a dict in the column's own type."""
-    if not isinstance(given, _UNTYPED) and not getattr(given, "ndim", 0):
-        return fill_value(given)
+    is_untyped = isinstance(given, _UNTYPED) or bool(getattr(given, "ndim", None))
+    value = None if is_untyped else fill_value(given)
+    if not is_untyped and not hasattr(value, "type"):
+        return value
     pyarrow = needed("pyarrow")
     field = pyarrow.field(column)
-    kind = _decoded(field.type)
-    described = f"{field.type} in column {field.name!r}" if field.name else field.type
+    extension, kind = extension_of(field), _decoded(field.type)
+    described = f"{extension or field.type}" + (f" in column {field.name!r}" if field.name else "")
+    if pyarrow.types.is_null(kind):
+        return fill_value(given)
+    if not is_untyped:
+        own = getattr(value, "type", None)
+        # The device sees only what an extension type is stored as.
+        if own != field.type and (extension or isinstance(own, pyarrow.BaseExtensionType)):
+            raise InputError(f"a value of {own} cannot fill {described}")
+        return value
+    if extension not in (None, TENSOR):
+        raise InputError(
+            f"{given!r:.100} is no value of {described}; fill it with a pyarrow scalar"
+        )
     try:
         pyarrow.array([], kind)
     except NotImplementedError as error:
         raise InputError(
             f"pyarrow makes no {described} of Python's values; fill it with a pyarrow scalar"
         ) from error
-    with contextlib.suppress(pyarrow.ArrowException, *_REFUSALS):
+    with contextlib.suppress(pyarrow.ArrowException, *REFUSALS):
         row = [_flat_tensor(given, field.type)]
         # The check comes first, since pyarrow aborts the process on some misfits.
         if not any(True for _ in misfits(row, kind)):

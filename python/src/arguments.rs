@@ -1,9 +1,8 @@
 //! Number types and fill values, as Python passes them.
 
-use pinframe::FillValue;
-use pinframe::arrow_array::types::Float16Type;
-use pinframe::arrow_array::{ArrowPrimitiveType, Scalar};
+use pinframe::arrow_array::Scalar;
 use pinframe::arrow_schema::DataType;
+use pinframe::{FillValue, bindings};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyString};
 use pyo3_arrow::{PyArray, PyDataType};
@@ -52,7 +51,7 @@ pub(crate) fn default_fill(data_type: &DataType) -> Option<FillValue> {
 /// Python has one kind of float, so 0.1 stands for the nearest value of a narrower one.
 fn nearest(value: f64, data_type: &DataType) -> f64 {
     let rounded = match data_type {
-        DataType::Float16 => <Float16Type as ArrowPrimitiveType>::Native::from_f64(value).into(),
+        DataType::Float16 => bindings::nearest_f16(value),
         DataType::Float32 => (value as f32).into(),
         DataType::FixedSizeList(items, _) | DataType::RunEndEncoded(_, items) => {
             nearest(value, items.data_type())

@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::failure::{Failure, Outcome};
+use crate::gil::adopt;
 
 pub(crate) type Capsule<'py> = Bound<'py, PyCapsule>;
 
@@ -102,6 +103,7 @@ unsafe extern "C" fn delete_unused(capsule: *mut ffi::PyObject) {
     }
 }
 
+/// The tensor is released under the GIL.
 pub(crate) fn take_tensor(capsule: &Capsule<'_>) -> PyResult<DlpackTensor> {
     let (name, used) = match capsule.is_valid_checked(Some(LEGACY_TENSOR)) {
         true => (LEGACY_TENSOR, c"used_dltensor"),
@@ -111,7 +113,7 @@ pub(crate) fn take_tensor(capsule: &Capsule<'_>) -> PyResult<DlpackTensor> {
     // SAFETY: the new name is static, and with it the capsule gives its tensor up.
     unsafe {
         match ffi::PyCapsule_SetName(capsule.as_ptr(), used.as_ptr()) {
-            0 => Ok(own(tensor, name)),
+            0 => Ok(adopt(own(tensor, name))),
             _ => Err(PyErr::fetch(capsule.py())),
         }
     }

@@ -12,14 +12,14 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 use crate::failure::{Failure, Outcome};
-use crate::gil::Blocking;
+use crate::gil::Guarded;
 
 type Figures = HashMap<&'static str, u64>;
 
 /// All handles share one of the library's, so that the last of them closes it without the GIL.
 #[pyclass(frozen, eq, hash, module = "pinframe._native")]
 #[derive(Clone)]
-pub(crate) struct Device(Arc<Blocking<pinframe::Device>>);
+pub(crate) struct Device(Arc<Guarded<pinframe::Device>>);
 
 impl Deref for Device {
     type Target = pinframe::Device;
@@ -99,7 +99,7 @@ impl Device {
             }
         };
         let device = py.detach(|| builder.build().map(|device| device.when_short(when_short)))?;
-        Ok(Self(Arc::new(Blocking::new(device))))
+        Ok(Self(Arc::new(Guarded::without_gil(device))))
     }
 
     fn describe(&self) -> Info {

@@ -4,8 +4,6 @@ use pinframe::arrow_schema::ArrowError;
 use pinframe::{Error, ErrorKind, FileFault};
 use pyo3::prelude::*;
 
-use crate::exit::keep_if_exiting;
-
 pub(crate) type Outcome<T> = Result<T, Failure>;
 
 pub(crate) enum Failure {
@@ -43,6 +41,7 @@ fn class_of(error: &Error) -> &'static str {
         (Error::WrongType { .. }, _) => "WrongTypeError",
         (Error::BadFile { fault: FileFault::NotFound, .. }, _) => "NoSuchFileError",
         (Error::BadFile { .. }, _) => "BadFileError",
+        (Error::Arrow(_), ErrorKind::Retry) => "SourceError",
         (_, ErrorKind::BadInput) => "InputError",
         (_, ErrorKind::Unavailable) => "DeviceUnavailableError",
         (_, ErrorKind::DeviceLost) => "DeviceLostError",
@@ -52,8 +51,6 @@ fn class_of(error: &Error) -> &'static str {
 
 impl From<Failure> for PyErr {
     fn from(failure: Failure) -> Self {
-        // The exit ends a load through its source of batches.
-        let may_be_the_exits = matches!(failure, Failure::Call(Error::Arrow(_)));
         let (class, message, can_retry) = match failure {
             Failure::Python(error) => return error,
             Failure::Input(reason) => ("InputError", reason, false),
@@ -65,9 +62,6 @@ impl From<Failure> for PyErr {
         let exception = |py: Python<'_>| {
             let exception = py.import("pinframe._errors")?.getattr(class)?.call1((message,))?;
             exception.setattr("can_retry", can_retry)?;
-            if may_be_the_exits {
-                keep_if_exiting(&exception);
-            }
             Ok(Self::from_value(exception))
         };
         Python::attach(exception).unwrap_or_else(|error| error)

@@ -1,26 +1,80 @@
-//! Waiting without the GIL. pinframe's threads run producers' callbacks, which may need it.
+//! Waiting without the GIL, and taking it for what belongs to Python.
 
-use std::ops::Deref;
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+use std::rc::Rc;
 
+use pinframe::bindings::{Foreign, interruptible};
+use pyo3::ffi;
 use pyo3::prelude::*;
+
+use crate::exit::unless_exiting;
+use crate::failure::{Failure, Outcome};
+
+/// Makes a call that may wait, without the GIL. Python's signal handlers run meanwhile. If one raises,
+/// as for Ctrl-C, the call is cancelled and that exception is its outcome.
+pub(crate) fn wait<T: Send, E: Into<Failure>>(
+    py: Python<'_>,
+    call: impl FnOnce() -> Result<T, E> + Send,
+) -> Outcome<T> {
+    py.detach(|| {
+        let raised = Rc::new(Cell::new(None));
+        let noted = raised.clone();
+        let should_stop = move || {
+            let handled = unless_exiting(|| Python::try_attach(|py| py.check_signals())).flatten();
+            handled.and_then(Result::err).map(|exception| noted.set(Some(exception))).is_some()
+        };
+        let outcome = interruptible(should_stop, call);
+        match raised.take() {
+            Some(exception) => Err(Failure::Python(exception)),
+            None => outcome.map_err(Into::into),
+        }
+    })
+}
 
 /// For code that a consumer calls, which may or may not hold the GIL.
 pub(crate) fn without_gil<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    // SAFETY: it only reads a thread-local, and needs no GIL.
+    if unsafe { ffi::PyGILState_GetThisThreadState() }.is_null() {
+        // A thread that Python does not know cannot hold the GIL, and must not wait for it here.
+        return work();
+    }
     let mut work = Some(work);
     let mut run = || work.take().expect("it runs once")();
     Python::try_attach(|py| py.detach(&mut run)).unwrap_or_else(run)
 }
 
-/// A value whose drop blocks.
-pub(crate) struct Blocking<T: Send>(Option<T>);
+/// Drops what a Python producer gave, on any thread. Some producers, such as pylibcudf, count
+/// references there without taking the GIL. During the exit it is leaked instead.
+fn release<T>(produced: T) {
+    let produced = ManuallyDrop::new(produced);
+    unless_exiting(|| Python::try_attach(|_| drop(ManuallyDrop::into_inner(produced))));
+}
 
-impl<T: Send> Blocking<T> {
-    pub(crate) fn new(value: T) -> Self {
-        Self(Some(value))
+/// The same struct of a producer's, whose consumers release it by [`release`].
+pub(crate) fn adopt<T: Foreign>(produced: T) -> T {
+    produced.released_by(release)
+}
+
+/// A value that is dropped by a function of its own.
+pub(crate) struct Guarded<T>(Option<T>, fn(T));
+
+impl<T> Guarded<T> {
+    /// For a value of Python's; see [`release`].
+    pub(crate) fn with_gil(value: T) -> Self {
+        Self(Some(value), release)
     }
 }
 
-impl<T: Send> Deref for Blocking<T> {
+impl<T: Send> Guarded<T> {
+    /// For a value whose drop waits for pinframe's threads, which may need the GIL.
+    pub(crate) fn without_gil(value: T) -> Self {
+        Self(Some(value), |value| without_gil(|| drop(value)))
+    }
+}
+
+impl<T> Deref for Guarded<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -28,24 +82,14 @@ impl<T: Send> Deref for Blocking<T> {
     }
 }
 
-impl<T: Send> Drop for Blocking<T> {
-    fn drop(&mut self) {
-        let value = self.0.take();
-        without_gil(|| drop(value));
+impl<T> DerefMut for Guarded<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.0.as_mut().expect("only a drop takes it")
     }
 }
 
-/// An object that is released at once on any thread. PyO3 would leave that to its next call.
-pub(crate) struct Owner(Option<Py<PyAny>>);
-
-impl Owner {
-    pub(crate) fn new(object: Py<PyAny>) -> Self {
-        Self(Some(object))
-    }
-}
-
-impl Drop for Owner {
+impl<T> Drop for Guarded<T> {
     fn drop(&mut self) {
-        Python::try_attach(|_| self.0 = None);
+        self.0.take().map(self.1);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pinframe::arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema};
 use pinframe::arrow_array::{ArrayIterator, ArrayRef, RecordBatch, StructArray};
 use pinframe::arrow_buffer::Buffer;
-use pinframe::arrow_schema::{DataType, Field, Schema};
+use pinframe::arrow_schema::{ArrowError, DataType, Field, Schema};
 use pinframe::{Result, bindings};
 use pyo3::prelude::*;
 use pyo3_arrow::ffi::to_stream_pycapsule;
@@ -26,12 +26,23 @@ fn root_array(batch: RecordBatch, is_column: bool) -> ArrayRef {
     if is_column { batch.column(0).clone() } else { Arc::new(StructArray::from(batch)) }
 }
 
-pub(crate) fn host_stream<'py>(
+/// A failure stands, so that a consumer that asks again does not take the stream for complete.
+pub(crate) fn stream_capsule<'py>(
     py: Python<'py>,
     (schema, is_column): (&Schema, bool),
-    batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
+    mut batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
 ) -> PyResult<Capsule<'py>> {
-    let arrays = batches.map(move |batch| Ok(root_array(batch?, is_column)));
+    let mut failure = None;
+    let arrays = std::iter::from_fn(move || {
+        if failure.is_none() {
+            match batches.next()? {
+                Ok(batch) => return Some(Ok(root_array(batch, is_column))),
+                // The text becomes a C string.
+                Err(error) => failure = Some(error.to_string().replace('\0', "\\0")),
+            }
+        }
+        failure.clone().map(|text| Err(ArrowError::ExternalError(text.into())))
+    });
     let reader = ArrayIterator::new(arrays, root_field(schema, is_column).into());
     Ok(to_stream_pycapsule(py, Box::new(reader), None)?)
 }
@@ -51,9 +62,18 @@ impl Host {
 
 #[pymethods]
 impl Host {
+    /// Consumers keep all of an exported struct alive for any column of it, so each goes alone.
+    fn columns(&self) -> Outcome<Vec<Self>> {
+        let column = |position| {
+            let chunks = self.batches.iter().map(|batch| batch.project(&[position]));
+            Ok(Self::new(chunks.collect::<Result<_, _>>()?, true))
+        };
+        (0..self.batches[0].num_columns()).map(column).collect()
+    }
+
     fn stream<'py>(&self, py: Python<'py>) -> PyResult<Capsule<'py>> {
         let batches = self.batches.clone().into_iter().map(Ok);
-        host_stream(py, (self.batches[0].schema_ref(), self.is_column), batches)
+        stream_capsule(py, (self.batches[0].schema_ref(), self.is_column), batches)
     }
 
     fn arrays<'py>(

@@ -6,11 +6,10 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use pinframe::arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema};
-use pinframe::arrow_array::ffi_stream::FFI_ArrowArrayStream;
-use pinframe::arrow_array::{RecordBatch, make_array};
+use pinframe::arrow_array::{Int64Array, make_array};
 use pinframe::arrow_buffer::Buffer;
 use pinframe::arrow_data::ArrayData;
-use pinframe::arrow_schema::{DataType, Field, SchemaRef};
+use pinframe::arrow_schema::{DataType, Field};
 use pinframe::bindings::{self, ImportStream, Root};
 use pinframe::{
     ArrowDeviceArray, ArrowDeviceArrayStream, DeviceBatch, DeviceColumn, DeviceTable, DlpackTensor,
@@ -21,10 +20,11 @@ use pyo3::prelude::*;
 use crate::arguments::data_type;
 use crate::capsules::{Capsule, Encapsulated, take_tensor};
 use crate::device::Device;
+use crate::exit::or_stop_at_exit;
 use crate::failure::{Failure, Outcome};
-use crate::gil::Owner;
-use crate::load::Stream;
+use crate::gil::{Guarded, adopt, wait};
 use crate::resident::Resident;
+use crate::source::{Batches, Source};
 
 /// The result, and whether it is a lone column.
 type Imported = Outcome<(Resident, bool)>;
@@ -34,13 +34,15 @@ type Imported = Outcome<(Resident, bool)>;
 pub(crate) struct Importer {
     device: Device,
     merges: bool,
+    /// Whether a tensor that is on the device already is copied, so that its owner may write it.
+    copies: bool,
 }
 
 #[pymethods]
 impl Importer {
     #[new]
-    fn new(device: &Device, merges: bool) -> Self {
-        Self { device: device.clone(), merges }
+    fn new(device: &Device, merges: bool, copies: bool) -> Self {
+        Self { device: device.clone(), merges, copies }
     }
 
     fn host_array(
@@ -53,30 +55,26 @@ impl Importer {
         let (schema, array) = (FFI_ArrowSchema::take(&schema)?, FFI_ArrowArray::take(&array)?);
         let root = bindings::root_of(&schema, is_column);
         // SAFETY: the producer's promise.
-        let batch = unsafe { bindings::read_array(array, &schema, root)? };
-        let table = py.detach(|| self.device.upload(&batch))?.into();
+        let batch = unsafe { bindings::read_array(adopt(array), &schema, root)? };
+        let table = wait(py, || self.device.upload(&batch))?.into();
         Ok((Resident::new(&self.device, table), root == Root::Column))
     }
 
-    fn host_stream(&self, py: Python<'_>, stream: Capsule<'_>, is_column: bool) -> Imported {
-        let (stream, mut root) = (FFI_ArrowArrayStream::take(&stream)?, Root::Batch);
-        let table = py.detach(|| {
-            let root_of = |schema: &FFI_ArrowSchema| {
-                root = bindings::root_of(schema, is_column);
-                root
-            };
-            // SAFETY: the producer's promise.
-            let (schema, batches) = unsafe { bindings::read_stream(stream, root_of)? };
-            let batches = batches.collect::<Result<Vec<_>>>()?;
-            match (&batches[..], self.merges) {
-                ([], _) => self.empty(schema),
-                (batches, true) => {
-                    merged_or(self.device.upload_merged(batches), || self.device.upload(batches))
-                }
-                (batches, false) => self.device.upload(batches),
-            }
-        })?;
-        Ok((Resident::new(&self.device, table), root == Root::Column))
+    fn host_stream(&self, py: Python<'_>, source: &Source) -> Outcome<Resident> {
+        let (device, schema) = (&self.device, source.schema.clone());
+        match source.take()? {
+            Batches::InMemory(batches) => wait(py, || {
+                let table = match (&batches[..], self.merges) {
+                    ([], _) => return Resident::empty(device, schema),
+                    (all, true) => merged_or(device.upload_merged(all), || device.upload(all))?,
+                    (all, false) => device.upload(all)?,
+                };
+                Ok(Resident::new(device, table))
+            }),
+            Batches::Reader(batches) => wait(py, || {
+                self.with_a_batch(bindings::upload_reader(device, schema, batches, self.merges)?)
+            }),
+        }
     }
 
     fn device_array(
@@ -88,35 +86,52 @@ impl Importer {
     ) -> Imported {
         let (schema, array) = (FFI_ArrowSchema::take(&schema)?, ArrowDeviceArray::take(&array)?);
         let root = bindings::root_of(&schema, is_column);
+        let (array, columns) = (adopt(array), bindings::schema_of(&schema, root)?);
+        let schema = Guarded::with_gil(schema);
         // SAFETY: the producer's promise.
-        let batch = py.detach(move || unsafe {
-            if root == Root::Batch {
-                return self.device.import_batch(array, &schema);
+        let batch = wait(py, move || unsafe {
+            match root {
+                Root::Batch => self.device.import_batch(array, &schema),
+                Root::Column => {
+                    DeviceBatch::try_new(columns, vec![self.device.import_column(array, &schema)?])
+                }
             }
-            let column = self.device.import_column(array, &schema)?;
-            DeviceBatch::try_new(bindings::schema_of(&schema, root)?, vec![column])
         })?;
         Ok((Resident::new(&self.device, batch.into()), root == Root::Column))
     }
 
     fn device_stream(&self, py: Python<'_>, stream: Capsule<'_>) -> Outcome<Resident> {
-        let stream = ArrowDeviceArrayStream::take(&stream)?;
-        let table = py.detach(|| {
+        let stream = Guarded::with_gil(ArrowDeviceArrayStream::take(&stream)?);
+        wait(py, || {
             // SAFETY: the producer's promise.
-            let batches = unsafe { self.device.import_stream(stream)? };
-            self.collect(batches.schema().clone(), batches)
-        })?;
-        Ok(Resident::new(&self.device, table))
+            let open = || unsafe { bindings::import_stream(&self.device, stream, adopt) };
+            let mut batches = or_stop_at_exit(open)?;
+            let schema = batches.schema().clone();
+            let batches = std::iter::from_fn(|| or_stop_at_exit(|| batches.next()));
+            self.arranged(DeviceTable::try_new(schema, batches.collect::<Result<_>>()?)?)
+        })
     }
 
-    fn own_table(&self, py: Python<'_>, resident: &Resident) -> Outcome<Resident> {
-        Ok(Resident::new(&self.device, py.detach(|| self.arranged(resident.table.clone()))?))
+    /// The rows of this device's own tables, which have one schema, below each other.
+    fn stacked(
+        &self,
+        py: Python<'_>,
+        first: &Resident,
+        rest: Vec<Py<Resident>>,
+    ) -> Outcome<Resident> {
+        let tables = std::iter::once(first).chain(rest.iter().map(Py::get));
+        let batches = tables.flat_map(|it| it.table.batches()).cloned().collect();
+        let table = DeviceTable::try_new(first.table.schema().clone(), batches)?;
+        wait(py, || self.arranged(table))
     }
 
-    /// A C stream would turn their errors into text.
-    fn own_stream(&self, py: Python<'_>, stream: &Stream) -> Outcome<Resident> {
-        let batches = std::iter::from_fn(|| stream.next_batch());
-        Ok(Resident::new(&self.device, py.detach(|| self.collect(stream.schema.clone(), batches))?))
+    /// A column of the `len` numbers from `start` on. They must fit Int64.
+    fn range(&self, py: Python<'_>, start: i64, step: i64, len: i64) -> Outcome<Resident> {
+        wait(py, || {
+            let numbers = (0..len).map(|index| start.wrapping_add(step.wrapping_mul(index)));
+            let column = self.device.upload(&Int64Array::from_iter_values(numbers))?;
+            Resident::of_column(&self.device, column)
+        })
     }
 
     /// `export` gives a DLPack capsule that is ready on the stream that it is called with.
@@ -125,7 +140,7 @@ impl Importer {
         let handle = stream.as_ref().map(|stream| stream.handle().addr());
         let capsule = export.call1((handle,))?.cast_into().map_err(PyErr::from)?;
         let tensor = take_tensor(&capsule)?;
-        py.detach(|| {
+        wait(py, || {
             let imported = self.import_tensor(tensor, handle);
             drop(stream);
             imported
@@ -144,9 +159,9 @@ impl Importer {
     ) -> Outcome<Resident> {
         const CUDA: i32 = 2;
         let (py, place, owner) =
-            (owner.py(), (start.0, (CUDA, start.1)), Owner::new(owner.unbind()));
+            (owner.py(), (start.0, (CUDA, start.1)), Guarded::with_gil(owner.unbind()));
         let tensor = bindings::tensor_of_parts(place, &data_type(&dtype)?, dimensions, owner)?;
-        py.detach(|| self.import_tensor(tensor, ready_on))
+        wait(py, || self.import_tensor(tensor, ready_on))
     }
 
     /// Uploads an aligned, row-major NumPy array.
@@ -173,7 +188,7 @@ impl Importer {
             .add_buffer(values)
             .align_buffers(true)
             .build()?;
-        py.detach(|| {
+        wait(py, || {
             let values = self.device.upload(&make_array(values))?;
             self.shaped(if is_boolean { self.device.to_boolean(&values)? } else { values }, &shape)
         })
@@ -181,25 +196,19 @@ impl Importer {
 }
 
 impl Importer {
-    fn empty(&self, schema: SchemaRef) -> Result<DeviceTable> {
-        self.device.upload(&RecordBatch::new_empty(schema)).map(Into::into)
-    }
-
-    fn collect(
-        &self,
-        schema: SchemaRef,
-        batches: impl Iterator<Item = Result<DeviceBatch>>,
-    ) -> Result<DeviceTable> {
-        self.arranged(DeviceTable::try_new(schema, batches.collect::<Result<_>>()?)?)
-    }
-
-    /// With at least one batch, and merged if that was asked for and its types allow it.
-    fn arranged(&self, table: DeviceTable) -> Result<DeviceTable> {
-        match (table.batches(), self.merges) {
-            ([], _) => self.empty(table.schema().clone()),
-            ([_, _, ..], true) => merged_or(self.device.contiguous(&table), || Ok(table)),
-            _ => Ok(table),
+    fn with_a_batch(&self, table: DeviceTable) -> Result<Resident> {
+        match table.batches() {
+            [] => Resident::empty(&self.device, table.schema().clone()),
+            _ => Ok(Resident::new(&self.device, table)),
         }
+    }
+
+    /// The table is merged if that was asked for and its types allow it.
+    fn arranged(&self, table: DeviceTable) -> Result<Resident> {
+        self.with_a_batch(match (table.batches(), self.merges) {
+            ([_, _, ..], true) => merged_or(bindings::joined(&self.device, &table), || Ok(table))?,
+            _ => table,
+        })
     }
 
     fn import_tensor(&self, tensor: DlpackTensor, ready_on: Option<usize>) -> Outcome<Resident> {
@@ -207,7 +216,7 @@ impl Importer {
         // SAFETY: the producer's promise, for the tensor and for any stream that it has named.
         let mut column =
             unsafe { self.device.import_dlpack(tensor, ready_on.map(|it| it as *mut c_void))? };
-        if !is_boolean {
+        if !is_boolean && !self.copies {
             return Resident::of_column(&self.device, column);
         }
         let mut shape = vec![column.len()];
@@ -217,7 +226,15 @@ impl Importer {
             shape.push(size as usize);
             column = items;
         }
-        self.shaped(self.device.to_boolean(&column)?, &shape)
+        let values = match is_boolean {
+            true => self.device.to_boolean(&column)?,
+            false => bindings::copy_numbers(&self.device, &column)?,
+        };
+        if self.copies {
+            // The owner may write its tensor once this call returns, on a stream that is unknown here.
+            self.device.wait_for(&values)?;
+        }
+        self.shaped(values, &shape)
     }
 
     /// Each dimension after the first is a level of fixed-size lists.

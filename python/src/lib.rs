@@ -5,12 +5,14 @@ mod arguments;
 mod capsules;
 mod device;
 mod exit;
+mod export;
 mod failure;
 mod gil;
 mod host;
 mod import;
 mod load;
 mod resident;
+mod source;
 mod sparse;
 mod tensor;
 
@@ -25,7 +27,8 @@ mod _native {
         host::{Host, HostBuffer},
         import::{Importer, device_type_of},
         load::{Dataset, Stream, open_dataset},
-        resident::{Resident, join},
+        resident::{Resident, side_by_side},
+        source::Source,
         sparse::Sparse,
         tensor::Tensor,
     };

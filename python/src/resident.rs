@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use pinframe::arrow_array::RecordBatch;
 use pinframe::arrow_array::ffi::FFI_ArrowSchema;
-use pinframe::arrow_schema::{DataType, Field, FieldRef, Schema};
+use pinframe::arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use pinframe::{
     DeviceBatch, DeviceColumn, DeviceTable, DownloadOptions, MatrixOptions, MatrixOrder, Result,
     bindings,
@@ -14,9 +15,11 @@ use pyo3::prelude::*;
 use crate::arguments::{data_type, default_fill, fill_value, name_of};
 use crate::capsules::{Capsule, Encapsulated, check_request};
 use crate::device::Device;
+use crate::export::{Tables, device_stream, host_stream, tables_of};
 use crate::failure::{Failure, Outcome};
+use crate::gil::wait;
 use crate::host::{Host, root_field};
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, refuse_extension};
 
 #[pyclass(frozen, module = "pinframe._native")]
 pub(crate) struct Resident {
@@ -35,6 +38,10 @@ impl Resident {
         Ok(Self::new(device, DeviceBatch::from_columns([("", column)])?.into()))
     }
 
+    pub(crate) fn empty(device: &Device, schema: SchemaRef) -> Result<Self> {
+        Ok(Self::new(device, device.upload(&RecordBatch::new_empty(schema))?.into()))
+    }
+
     /// Its first column in one piece, for which it may block.
     pub(crate) fn column(&self) -> Result<DeviceColumn> {
         Ok(self.batch()?.columns()[0].clone())
@@ -43,7 +50,7 @@ impl Resident {
     fn batch(&self) -> Result<DeviceBatch> {
         match self.table.batches() {
             [only] => Ok(only.clone()),
-            _ => self.device.contiguous(&self.table),
+            _ => bindings::joined(&self.device, &self.table),
         }
     }
 
@@ -51,8 +58,9 @@ impl Resident {
         self.table.schema().field(0).data_type()
     }
 
-    fn field_named(&self, name: &str) -> Field {
-        self.table.schema().field(0).clone().with_name(name)
+    /// The tables that `next` gives, or without it this one.
+    fn tables(&self, next: Option<Py<PyAny>>) -> Tables {
+        next.map_or_else(|| Box::new([Ok(self.table.clone())].into_iter()) as _, tables_of)
     }
 
     /// Other fields, and for each batch by its number, other columns.
@@ -81,7 +89,7 @@ impl Resident {
         py: Python<'_>,
         work: impl FnOnce(&pinframe::Device, &DeviceTable) -> Result<R> + Send,
     ) -> Outcome<Self> {
-        let table = py.detach(|| work(&self.device, &self.table).map(Into::into))?;
+        let table = wait(py, || work(&self.device, &self.table).map(Into::into))?;
         Ok(Self::new(&self.device, table))
     }
 }
@@ -103,6 +111,10 @@ impl Resident {
         both.map(|(name, text)| (name.unwrap_or_default(), text.unwrap_or_default())).collect()
     }
 
+    fn num_columns(&self) -> usize {
+        self.table.schema().fields().len()
+    }
+
     fn num_rows(&self) -> usize {
         self.table.num_rows()
     }
@@ -115,34 +127,35 @@ impl Resident {
         self.table.bytes()
     }
 
+    fn retained_bytes(&self) -> usize {
+        self.table.retained_bytes()
+    }
+
     fn metadata(&self, key: &str) -> Option<&String> {
         self.table.schema().metadata().get(key)
     }
 
-    fn with_metadata(&self, key: String, text: String) -> Self {
-        let entries =
-            self.table.schema().metadata().iter().map(|(key, text)| (key.clone(), text.clone()));
-        let metadata: HashMap<_, _> = entries.chain([(key, text)]).collect();
+    /// Without a text, the key is removed.
+    fn with_metadata(&self, key: String, text: Option<String>) -> Self {
+        let mut metadata: HashMap<_, _> = self.table.schema().metadata().clone().into();
+        match text {
+            Some(text) => metadata.insert(key, text),
+            None => metadata.remove(&key),
+        };
         Self::new(&self.device, bindings::with_metadata(&self.table, metadata))
     }
 
-    fn null_count(&self, py: Python<'_>) -> Outcome<usize> {
-        let chunks = self.table.batches().iter().flat_map(DeviceBatch::columns);
-        Ok(py.detach(|| chunks.map(|chunk| self.device.null_count(chunk)).sum::<Result<_>>())?)
+    fn without_metadata(&self) -> Self {
+        Self::new(&self.device, bindings::with_metadata(&self.table, HashMap::new()))
     }
 
-    fn that_have_nulls(&self, py: Python<'_>, positions: Vec<usize>) -> Outcome<Vec<usize>> {
-        py.detach(|| {
-            let mut found = Vec::new();
-            for position in positions {
-                let chunks = self.table.batches().iter().map(|batch| &batch.columns()[position]);
-                let mut answers = chunks.map(|chunk| has_nulls(&self.device, chunk));
-                if answers.find(|it| !matches!(it, Ok(false))).transpose()?.is_some() {
-                    found.push(position);
-                }
-            }
-            Ok(found)
-        })
+    /// That of each column.
+    fn null_counts(&self, py: Python<'_>) -> Outcome<Vec<usize>> {
+        let count = |position: usize| {
+            let chunks = self.table.batches().iter().map(|batch| &batch.columns()[position]);
+            chunks.map(|chunk| self.device.null_count(chunk)).sum::<Result<usize>>()
+        };
+        wait(py, || (0..self.num_columns()).map(count).collect::<Result<_>>())
     }
 
     fn project(&self, positions: Vec<usize>) -> Outcome<Self> {
@@ -182,16 +195,18 @@ impl Resident {
         Ok(Self::new(&self.device, slice))
     }
 
-    fn with_column(&self, py: Python<'_>, name: &str, column: &Self) -> Outcome<Self> {
-        self.derive(py, |_, table| table.with_field(column.field_named(name), column.column()?))
-    }
-
     fn take(&self, py: Python<'_>, indices: &Self) -> Outcome<Self> {
         self.derive(py, |device, table| device.take(table, &indices.column()?))
     }
 
     fn filter(&self, py: Python<'_>, mask: &Self) -> Outcome<Self> {
         self.derive(py, |device, table| device.filter(table, &mask.column()?))
+    }
+
+    /// The positions of the rows that a filter by this column keeps.
+    fn positions_of_true(&self, py: Python<'_>) -> Outcome<Self> {
+        let positions = wait(py, || bindings::positions_of_true(&self.device, &self.column()?))?;
+        Self::of_column(&self.device, positions)
     }
 
     fn cast(&self, py: Python<'_>, dtype: Bound<'_, PyAny>, lossy: bool) -> Outcome<Self> {
@@ -211,7 +226,13 @@ impl Resident {
     }
 
     fn is_valid(&self, py: Python<'_>) -> Outcome<Self> {
-        Self::of_column(&self.device, py.detach(|| self.device.all_valid(&[&self.column()?]))?)
+        self.derive(py, |device, table| {
+            let mask = |batch: &DeviceBatch| {
+                DeviceBatch::from_columns([("", device.all_valid(&[&batch.columns()[0]])?)])
+            };
+            let masks = table.batches().iter().map(mask).collect::<Result<Vec<_>>>()?;
+            DeviceTable::try_new(masks[0].schema().clone(), masks)
+        })
     }
 
     fn contiguous(&self, py: Python<'_>) -> Outcome<Self> {
@@ -223,7 +244,7 @@ impl Resident {
     }
 
     fn copy_to(&self, py: Python<'_>, target: &Device) -> Outcome<Self> {
-        Ok(Self::new(target, py.detach(|| self.device.copy_to(&self.table, target))?))
+        Ok(Self::new(target, wait(py, || self.device.copy_to(&self.table, target))?))
     }
 
     fn matrix(
@@ -241,7 +262,7 @@ impl Resident {
             .fold(MatrixOptions::new(to).order(order).lossy(lossy), MatrixOptions::fill);
         Tensor::of_matrix(
             &self.device,
-            dtype.py().detach(|| self.device.matrix(&self.table, &options))?,
+            wait(dtype.py(), || self.device.matrix(&self.table, &options))?,
         )
     }
 
@@ -252,13 +273,14 @@ impl Resident {
         may_copy: bool,
     ) -> Outcome<Tensor> {
         let fill = fill.map(|it| fill_value(&it, self.first_type())).transpose()?;
-        let is_joined = self.num_chunks() > 1;
-        if is_joined && !may_copy {
+        refuse_extension(self.table.schema().field(0))?;
+        if self.num_chunks() > 1 && !may_copy {
             return Err(Failure::NoTensor(
                 "a column of several chunks needs a copy; use `contiguous`".into(),
             ));
         }
-        py.detach(|| Tensor::of_column(&self.device, self.column()?, fill, may_copy))
+        let is_copied = self.table.batches().iter().filter(|it| it.num_rows() > 0).count() > 1;
+        wait(py, || Tensor::of_column(&self.device, self.column()?, is_copied, fill, may_copy))
     }
 
     fn download(
@@ -269,7 +291,7 @@ impl Resident {
         pinned: bool,
     ) -> Outcome<Host> {
         let options = DownloadOptions::new().pinned(pinned);
-        let batches = py.detach(|| match merges {
+        let batches = wait(py, || match merges {
             true => self.device.download_with(&self.batch()?, &options).map(|batch| vec![batch]),
             false => self.device.download_with(&self.table, &options),
         })?;
@@ -290,51 +312,36 @@ impl Resident {
         py: Python<'py>,
         is_column: bool,
     ) -> Outcome<(Capsule<'py>, Capsule<'py>)> {
-        let (array, _) = py.detach(|| match is_column {
+        let (array, _) = wait(py, || match is_column {
             true => self.device.export_column(&self.column()?),
             false => self.device.export_batch(&self.batch()?),
         })?;
         Ok((self.schema(py, is_column)?, array.into_capsule(py)?))
     }
 
-    fn device_stream<'py>(&self, py: Python<'py>) -> PyResult<Capsule<'py>> {
-        let batches = self.table.batches().to_vec().into_iter().map(Ok);
-        export_stream(&self.device, self.table.schema().clone(), batches).into_capsule(py)
+    /// A stream of this table, or of the tables of this schema that `next` gives.
+    fn host_stream<'py>(
+        &self,
+        py: Python<'py>,
+        is_column: bool,
+        next: Option<Py<PyAny>>,
+    ) -> PyResult<Capsule<'py>> {
+        host_stream(py, &self.device, (self.table.schema(), is_column), self.tables(next))
+    }
+
+    /// The same, in the device's own memory.
+    fn device_stream<'py>(
+        &self,
+        py: Python<'py>,
+        next: Option<Py<PyAny>>,
+    ) -> PyResult<Capsule<'py>> {
+        device_stream(py, &self.device, self.table.schema(), self.tables(next))
     }
 }
 
-/// Among its rows, or the values that they are encoded with. It may block to count them.
-fn has_nulls(device: &Device, column: &DeviceColumn) -> Result<bool> {
-    let in_values = match column.data_type() {
-        DataType::Null | DataType::Union(..) => true,
-        DataType::Dictionary(..) => has_nulls(device, &column.children()[0])?,
-        DataType::RunEndEncoded(..) => has_nulls(device, &column.children()[1])?,
-        _ => false,
-    };
-    Ok(in_values || device.null_count(column)? > 0)
-}
-
-pub(crate) fn export_stream(
-    device: &Device,
-    schema: Arc<Schema>,
-    batches: impl Iterator<Item = Result<DeviceBatch>> + Send + 'static,
-) -> pinframe::ArrowDeviceArrayStream {
-    // With this handle in it, releasing the stream closes the device only without the GIL.
-    let handle = device.clone();
-    device.export_stream(schema, batches.inspect(move |_| _ = &handle))
-}
-
-/// A table of these columns, which keep their fields but for the names.
+/// The columns of all these tables, with the first one's metadata. It copies nothing.
 #[pyfunction]
-pub(crate) fn join(
-    py: Python<'_>,
-    device: &Device,
-    columns: Vec<(String, Py<Resident>)>,
-) -> Outcome<Resident> {
-    let batch = py.detach(|| {
-        let fields: Vec<_> = columns.iter().map(|(name, it)| it.get().field_named(name)).collect();
-        let columns = columns.iter().map(|(_, it)| it.get().column()).collect::<Result<_>>()?;
-        DeviceBatch::try_new(Arc::new(Schema::new(fields)), columns)
-    })?;
-    Ok(Resident::new(device, batch.into()))
+pub(crate) fn side_by_side(device: &Device, tables: Vec<Py<Resident>>) -> Outcome<Resident> {
+    let tables: Vec<_> = tables.iter().map(|it| &it.get().table).collect();
+    Ok(Resident::new(device, bindings::side_by_side(device, &tables)?))
 }

@@ -5,6 +5,7 @@ use pyo3::prelude::*;
 
 use crate::device::Device;
 use crate::failure::Outcome;
+use crate::gil::wait;
 use crate::resident::Resident;
 
 #[pyclass(frozen, module = "pinframe._native")]
@@ -26,7 +27,7 @@ impl Sparse {
         parts: [Py<Resident>; 3],
     ) -> Outcome<Self> {
         let format = if is_csr { SparseFormat::Csr } else { SparseFormat::Csc };
-        let matrix = py.detach(|| {
+        let matrix = wait(py, || {
             let [pointers, indices, values] = parts.each_ref().map(|part| part.get().column());
             device.sparse_from_parts(format, shape, &pointers?, &indices?, &values?)
         })?;
@@ -47,7 +48,7 @@ impl Sparse {
     }
 
     fn slice(&self, py: Python<'_>, offset: usize, len: usize) -> Outcome<Self> {
-        let matrix = py.detach(|| self.device.slice_sparse(&self.matrix, offset, len))?;
+        let matrix = wait(py, || self.device.slice_sparse(&self.matrix, offset, len))?;
         Ok(Self { matrix, device: self.device.clone() })
     }
 }

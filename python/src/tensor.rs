@@ -1,7 +1,7 @@
 //! Numbers without nulls, in a shape.
 
-use pinframe::arrow_schema::DataType;
-use pinframe::bindings::{Consumer, Exported, Shaped};
+use pinframe::arrow_schema::{DataType, Field};
+use pinframe::bindings::{self, Consumer, Exported, Shaped};
 use pinframe::{DeviceColumn, DeviceMatrix, DownloadOptions, FillValue, MatrixOrder};
 use pyo3::prelude::*;
 
@@ -9,6 +9,7 @@ use crate::arguments::{default_fill, name_of};
 use crate::capsules::tensor_capsule;
 use crate::device::Device;
 use crate::failure::{Failure, Outcome};
+use crate::gil::wait;
 use crate::host::HostBuffer;
 
 #[pyclass(frozen, module = "pinframe._native")]
@@ -16,6 +17,9 @@ pub(crate) struct Tensor {
     shaped: Shaped,
     /// Its values are then bytes.
     is_boolean: bool,
+    /// Whether no column has its memory, so that a consumer may write it.
+    #[pyo3(get)]
+    is_own: bool,
     #[pyo3(get)]
     device: Device,
 }
@@ -24,31 +28,52 @@ fn refuse<T>(reason: impl Into<String>) -> Outcome<T> {
     Err(Failure::NoTensor(reason.into()))
 }
 
+/// The numbers that an extension type is stored as are not its values.
+pub(crate) fn refuse_extension(field: &Field) -> Outcome<()> {
+    match field.extension_type_name() {
+        None | Some("arrow.fixed_shape_tensor") => Ok(()),
+        Some(name) => refuse(format!(
+            "a tensor has plain numbers, and {:?} has the extension type {name}",
+            field.name()
+        )),
+    }
+}
+
 impl Tensor {
     pub(crate) fn of_matrix(device: &Device, matrix: DeviceMatrix) -> Outcome<Self> {
         let (shape, order) = (vec![matrix.num_rows(), matrix.num_columns()], matrix.order());
         let shaped = Shaped::new(matrix.into_values(), shape, order)?;
-        Ok(Self { shaped, is_boolean: false, device: device.clone() })
+        Ok(Self { shaped, is_boolean: false, is_own: true, device: device.clone() })
     }
 
-    /// A float's nulls become NaN, unless there is a fill value. It may block.
+    /// A float's nulls become NaN, unless there is a fill value. It shares the column's memory where
+    /// it can, and may block. `is_own` says that the column is a new copy already.
     pub(crate) fn of_column(
         device: &Device,
         mut column: DeviceColumn,
+        is_own: bool,
         fill: Option<FillValue>,
         may_copy: bool,
     ) -> Outcome<Self> {
         let mut shape = vec![column.len()];
-        while let (&DataType::FixedSizeList(_, size), Some(items)) =
+        while let (DataType::FixedSizeList(item, size), Some(items)) =
             (column.data_type(), column.sliced_child(0))
         {
+            refuse_extension(item)?;
             if device.null_count(&column)? > 0 {
                 return refuse(
                     "a tensor has no null rows; `filter` them out, or `fill_null` with a list",
                 );
             }
-            shape.push(size as usize);
+            shape.push(*size as usize);
             column = items;
+        }
+        if *column.data_type() == DataType::Null {
+            if !may_copy {
+                return refuse("a column of the Null type has no memory to share");
+            }
+            let filled = device.fill_null(&column, fill.unwrap_or(f64::NAN.into()))?;
+            return Self::of_column(device, filled, true, None, true)?.reshape(shape);
         }
         let data_type = column.data_type().clone();
         let is_boolean = data_type == DataType::Boolean;
@@ -59,7 +84,12 @@ impl Tensor {
         }
         let nulls = device.null_count(&column)?;
         if nulls > 0 {
-            let Some(fill) = fill.or_else(|| default_fill(&data_type)).filter(|_| may_copy) else {
+            if !may_copy {
+                return refuse(format!(
+                    "a tensor has no nulls, and replacing this column's {nulls} takes a copy"
+                ));
+            }
+            let Some(fill) = fill.or_else(|| default_fill(&data_type)) else {
                 return refuse(format!(
                     "a tensor has no nulls, and this column has {nulls}; ask for `column.tensor(fill=0)`, \
                      or `filter` them out"
@@ -75,13 +105,14 @@ impl Tensor {
         Ok(Self {
             shaped: Shaped::new(column, shape, MatrixOrder::RowMajor)?,
             is_boolean,
+            is_own: is_own || is_boolean || nulls > 0,
             device: device.clone(),
         })
     }
 
     fn with(&self, values: DeviceColumn, shape: Vec<usize>) -> Outcome<Self> {
         let shaped = Shaped::new(values, shape, self.shaped.order())?;
-        Ok(Self { shaped, is_boolean: self.is_boolean, device: self.device.clone() })
+        Ok(Self { shaped, device: self.device.clone(), ..*self })
     }
 
     fn export(&self, consumer: Consumer) -> Outcome<Exported> {
@@ -112,40 +143,42 @@ impl Tensor {
         self.with(self.shaped.values().clone(), shape)
     }
 
-    /// Without a stream this thread waits, and with -1 nobody does.
+    /// Queues a copy on the device.
+    fn copied(&self, py: Python<'_>) -> Outcome<Self> {
+        let values = wait(py, || bindings::copy_numbers(&self.device, self.shaped.values()))?;
+        Ok(Self { is_own: true, ..self.with(values, self.shape())? })
+    }
+
+    /// Without a stream this thread waits, and with -1 nobody does. `is_copied` says that the tensor
+    /// was made for this consumer alone.
     fn dlpack<'py>(
         &self,
         py: Python<'py>,
         stream: Option<isize>,
         is_versioned: bool,
-        copies: bool,
+        is_copied: bool,
     ) -> Outcome<Bound<'py, PyAny>> {
         let consumer = match stream.map(usize::try_from) {
             None => Consumer::Thread,
             Some(Ok(stream)) => Consumer::Stream(stream),
             Some(Err(_)) => Consumer::Unordered,
         };
-        let tensor = py.detach(|| {
-            if !copies {
-                return self.export(consumer);
-            }
-            let values = self.device.copy_to(self.shaped.values(), &self.device)?;
-            let mut tensor = self.with(values, self.shape())?.export(consumer)?;
-            tensor.mark_copied();
-            Ok(tensor)
-        })?;
+        let mut tensor = wait(py, || self.export(consumer))?;
+        if self.is_own {
+            tensor.mark_writable(is_copied);
+        }
         Ok(tensor_capsule(py, tensor, is_versioned)?)
     }
 
     /// Waits until the values are ready. They count as exported from here on.
     fn address(&self, py: Python<'_>) -> Outcome<usize> {
-        py.detach(|| Ok(self.export(Consumer::Thread)?.address()))
+        Ok(wait(py, || self.export(Consumer::Thread))?.address())
     }
 
     fn download(&self, py: Python<'_>, pinned: bool) -> Outcome<HostBuffer> {
         let options = DownloadOptions::new().pinned(pinned);
         let values =
-            py.detach(|| self.device.download_with(self.shaped.values(), &options))?.to_data();
+            wait(py, || self.device.download_with(self.shaped.values(), &options))?.to_data();
         let width = values.data_type().primitive_width().unwrap_or(0);
         Ok(HostBuffer(values.buffers()[0].slice(values.offset() * width)))
     }

@@ -208,3 +208,27 @@ def test_lists_and_other_arrays_are_columns():
 def test_what_is_no_data_is_a_type_error(data):
     with pytest.raises(pinframe.WrongTypeError):
         pinframe.upload(data)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: pinframe.upload(pa.table({"a\0b": [1]})),
+        lambda: pinframe.upload(pa.record_batch({"a\0b": [1]})),
+        lambda: pinframe.upload(pa.array([{"a\0b": 1}])),
+        lambda: pinframe.load(pa.table({"a\0b": [1]}).to_reader()),
+        lambda: pinframe.from_columns({"a\0b": [1]}),
+        lambda: pinframe.from_columns({"x": [1]}).with_column("a\0b", [1]),
+        lambda: pinframe.from_columns({"x": [1]}).rename({"x": "a\0b"}),
+    ],
+)
+def test_a_name_is_not_cut_at_a_nul(call):
+    with pytest.raises(pinframe.InputError, match="NUL"):
+        call()
+
+
+def test_pandas_metadata_comes_back_as_it_went():
+    pandas = pytest.importorskip("pandas")
+    for index in (range(5, 7), pandas.Index(["a", "b"], name="key")):
+        source = pa.table(pandas.DataFrame({"x": [1, 2]}, index))
+        assert pinframe.upload(source).to_arrow().equals(source, check_metadata=True)

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import time
 
 import numpy as np
 import pandas as pd
@@ -106,7 +107,8 @@ def library(request):
 
 
 def address_of(column):
-    return column.__cuda_array_interface__["data"][0]
+    """That of the column's own memory."""
+    return column.tensor(copy=False).__cuda_array_interface__["data"][0]
 
 
 def pending():
@@ -117,7 +119,7 @@ def pending():
     pinframe.upload(values).cast("float64").to_numpy()
     pinframe.upload(np.zeros(ROWS))
     with producer.stream():
-        column = pinframe.upload(producer.slowly(values)).cast("float64", lossy=True)
+        column = pinframe.upload(producer.slowly(values), copy=False).cast("float64", lossy=True)
         assert not producer.torch.cuda.current_stream().query()
     return column, values
 
@@ -135,7 +137,7 @@ def test_the_whole_way_on_real_data(library, root):
 def test_they_read_our_memory_after_we_are_gone(library):
     column = pinframe.upload(VALUES, device=pinframe.Device())
     with library.stream():
-        tensor = library.read(column)
+        tensor = library.read(column.tensor(copy=False))
         assert library.address(tensor) == address_of(column)
         del column
         gc.collect()
@@ -143,29 +145,31 @@ def test_they_read_our_memory_after_we_are_gone(library):
         np.testing.assert_array_equal(library.to_numpy(tensor + 1), VALUES + 1)
 
 
-def test_their_stream_waits_for_our_kernel(library):
+@pytest.mark.parametrize("copy", [True, False])
+def test_their_stream_waits_for_our_kernel(library, copy):
     with library.stream():
         library.to_numpy(library.read(pinframe.upload(np.zeros(ROWS))) + 0)
         column, values = pending()
-        tensor = library.read(column)
+        tensor = library.read(column if copy else column.tensor(copy=False))
         del column
         np.testing.assert_array_equal(library.to_numpy(tensor + 0), values)
 
 
-def test_we_wait_for_their_kernel(library):
+@pytest.mark.parametrize("copy", [True, False])
+def test_we_wait_for_their_kernel(library, copy):
     with library.stream():
         # The first calls compile and load, which waits.
         pinframe.upload(library.slowly(-VALUES)).to_numpy()
         tensor = library.slowly(VALUES)
         assert library.is_busy(tensor)
-        column = pinframe.upload(tensor)
+        column = pinframe.upload(tensor, copy=copy)
     np.testing.assert_array_equal(column.to_numpy(), VALUES)
 
 
 def test_we_keep_their_memory(library):
     with library.stream():
         tensor = library.slowly(VALUES)
-        table = pinframe.from_columns({"x": tensor})
+        table = pinframe.from_columns({"x": tensor}, copy=False)
         address = library.address(tensor)
         del tensor
         others = [library.read(pinframe.upload(VALUES)) * 0 for _ in range(3)]
@@ -205,9 +209,6 @@ def test_they_read_a_matrix(library, order):
 
 def test_they_read_a_slice(library):
     column = pinframe.upload(VALUES)[3:6]
-    if isinstance(library, Jax):
-        # It shares only aligned memory.
-        column = column.contiguous()
     assert library.to_numpy(library.read(column)).tolist() == [3, 4, 5]
 
 
@@ -229,8 +230,9 @@ def test_pytorchs_other_tensors():
     )
     assert table.cast(torch.int8).to_arrow().to_pydict() == {"a": [2, 2], "b": [1, 1], "c": [1, 1]}
     assert pinframe.upload(torch._neg_view(tracked)).to_numpy().tolist() == [-2, -2]
-    with pytest.raises(pinframe.Error):
-        pinframe.upload(tracked.bfloat16())
+    for refused in (tracked.bfloat16(), tracked.cpu().bfloat16(), tracked.cpu().to_sparse()):
+        with pytest.raises(pinframe.Error):
+            pinframe.upload(refused)
     with pytest.raises(pinframe.Error):
         pinframe.upload(tracked, device=pinframe.Device("host"))
 
@@ -241,7 +243,7 @@ def test_the_cuda_array_interface_is_ready_when_it_is_read():
         column, values = pending()
         with cupy.cuda.Stream(non_blocking=True):
             array = cupy.from_dlpack(read(column))
-            assert array.data.ptr == address_of(column)
+            assert array.data.ptr == column.__cuda_array_interface__["data"][0]
             del column
             np.testing.assert_array_equal(array.get(), values)
     filled = cupy.asarray(pinframe.upload(pa.array([1.0, None])))
@@ -251,13 +253,23 @@ def test_the_cuda_array_interface_is_ready_when_it_is_read():
     assert cupy.asarray(matrix).get().tolist() == [[1, 4], [2, 5], [3, 6]]
 
 
+class Interfaced:
+    def __init__(self, array, **changes):
+        self.array, self.__cuda_array_interface__ = array, array.__cuda_array_interface__ | changes
+
+
+@pytest.mark.parametrize("copy", [True, False])
+def test_a_cuda_array_interface_without_a_stream_is_on_the_default_stream(copy):
+    producer = CuPy()
+    pinframe.upload(producer.slowly(-VALUES)).to_numpy()
+    array = producer.slowly(VALUES)
+    assert producer.is_busy(array)
+    column = pinframe.upload(Interfaced(array, stream=None), **({} if copy else {"copy": False}))
+    np.testing.assert_array_equal(column.to_numpy(), VALUES)
+
+
 def test_we_wait_for_the_stream_of_a_cuda_array_interface():
     producer = CuPy()
-
-    class Interfaced:
-        def __init__(self, array):
-            self.array, self.__cuda_array_interface__ = array, array.__cuda_array_interface__
-
     with producer.stream():
         column = pinframe.upload(Interfaced(producer.slowly(VALUES)))
         np.testing.assert_array_equal(column.to_numpy(), VALUES)
@@ -291,22 +303,24 @@ def test_sparse_matrices_go_to_and_from_cupy(form):
     with library.stream():
         matrix = pinframe.upload(source)
         theirs = matrix.to_cupy()
-        assert theirs.data.data.ptr == address_of(matrix.data)
+        assert theirs.data.data.ptr != address_of(matrix.data)
         del matrix
         np.testing.assert_allclose((theirs @ library.cupy.ones(200)).get(), source @ np.ones(200))
         doubled = theirs * 2
-        ours = pinframe.upload(doubled)
+        ours = pinframe.upload(doubled, copy=False)
         assert address_of(ours.data) == doubled.data.data.ptr
         del doubled, theirs
     np.testing.assert_array_equal(ours.to_scipy().toarray(), source.toarray() * 2)
 
 
-def test_cupy_cannot_reorder_our_values_under_our_indices():
+@pytest.mark.parametrize("width", ["i4", "i8"])
+def test_cupy_cannot_change_our_matrix(width):
     _, scipy = CuPy(), pytest.importorskip("scipy.sparse")
     source = scipy.csr_array(([1.0, 2.0], [1, 0], [0, 2]))
-    source.indptr, source.indices = source.indptr.astype("i8"), source.indices.astype("i8")
+    source.indptr, source.indices = source.indptr.astype(width), source.indices.astype(width)
     matrix = pinframe.upload(source)
     matrix.to_cupy().sort_indices()
+    matrix.to_cupy().data[:] = 0
     assert matrix.to_scipy().toarray().tolist() == [[2, 1]]
 
 
@@ -314,8 +328,58 @@ def test_exit_is_clean_with_memory_shared_both_ways(run_python):
     Torch(), CuPy()
     run_python("""
         import cupy, pinframe, torch
-        ours = pinframe.from_columns({"x": torch.ones(9, device="cuda"), "y": cupy.ones(9)})
-        theirs = torch.from_dlpack(ours["y"]), cupy.from_dlpack(pinframe.upload([1]))
+        tensors = {"x": torch.ones(9, device="cuda"), "y": cupy.ones(9)}
+        ours = pinframe.from_columns(tensors, copy=False)
+        theirs = torch.from_dlpack(ours["y"], copy=False), cupy.from_dlpack(pinframe.upload([1]))
         torch.cuda._sleep(400_000_000)
-        pinframe.upload(torch.ones(9, device="cuda")).cast("float64")
+        pinframe.upload(tensors["x"] * 2, copy=False).cast("float64")
     """)
+
+
+def test_their_writes_do_not_reach_our_tables():
+    torch, cupy = Torch().torch, CuPy().cupy
+    table = pinframe.from_columns({"x": VALUES})
+    other = table.rename({"x": "y"})
+    readers = [torch.from_dlpack, cupy.from_dlpack, cupy.asarray]
+    for read in [*readers, lambda column: torch.as_tensor(column, device="cuda")]:
+        for source in (table["x"], table["x"].tensor(), table["x"].tensor(fill=0)):
+            tensor = read(source)
+            tensor -= 100
+            assert float(tensor[0]) == -100
+    np.testing.assert_array_equal(other["y"].to_numpy(), VALUES)
+    assert torch.from_dlpack(table["x"], copy=False).data_ptr() == address_of(table["x"])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "?"])
+@pytest.mark.parametrize("kind", [Torch, CuPy])
+def test_a_buffer_that_its_owner_reuses_is_not_followed(kind, dtype):
+    library, values = kind(), VALUES.astype(dtype)
+    table = pinframe.from_columns({"n": values})
+    uploads = [
+        pinframe.upload,
+        lambda tensor: pinframe.upload(Interfaced(tensor)) if kind is CuPy else table["n"],
+        lambda tensor: pinframe.from_columns({"x": tensor})["x"],
+        lambda tensor: table.with_column("x", tensor)["x"],
+    ]
+    with library.stream():
+        for upload in uploads:
+            buffer = library.slowly(values)
+            column = upload(buffer)
+            buffer[:] = 0
+            np.testing.assert_array_equal(column.to_numpy(), values)
+
+
+def test_a_graph_is_captured_right_after_a_tensor_is_dropped():
+    torch = Torch().torch
+    column, x = pinframe.upload(VALUES), torch.zeros(8, device="cuda")
+    for _ in range(10):
+        graph, tensor = torch.cuda.CUDAGraph(), torch.from_dlpack(column)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            x += 0
+            del tensor
+            graph.capture_begin()
+            x += 1
+            time.sleep(0.05)
+            graph.capture_end()
+        graph.replay()
+    assert x.tolist() == [10] * 8

@@ -181,8 +181,10 @@ def test_labels_follow_their_rows_whoever_takes_the_batches():
     frame = pd.DataFrame({"x": np.arange(1 << 20)})
     batches = pinframe.load_batches(frame, batch_bytes=1 << 14, prefetch=8)
     skipped = len(pa.RecordBatchReader.from_stream(batches).read_next_batch())
+    # Each starts its pass before any can reach the end.
+    takers = [(table for table in batches) for _ in range(4)]
     with ThreadPoolExecutor(4) as threads:
-        tables = [table for share in threads.map(list, [batches] * 4) for table in share]
+        tables = [table for share in threads.map(list, takers) for table in share]
     taken = pd.concat(table.to_pandas() for table in tables).sort_values("x")
     pd.testing.assert_frame_equal(taken, frame[skipped:])
 
@@ -248,5 +250,5 @@ def test_a_table_that_was_shared_and_dropped_leaves_its_room_at_once(tmp_path):
     for _ in range(4):
         table = pinframe.load(tmp_path / "values.npy", device=device)
         assert table.shape == (6 << 20, 1)
-        capsule = table["values"].__dlpack__()
+        capsule = table["values"].__dlpack__(copy=False)
         del table, capsule

@@ -2,6 +2,7 @@
 
 import decimal
 import json
+import operator
 
 import numpy as np
 import pandas as pd
@@ -64,14 +65,6 @@ def test_dtypes_and_the_index_come_back_and_follow_a_slice(index):
     assert_frame_equal(table.drop("int").to_pandas(), frame.drop(columns="int"))
 
 
-def test_chosen_rows_keep_an_index_and_reset_a_range():
-    frame, order = every_dtype().set_axis(INDEXES[3]), [3, 2, 1, 0]
-    assert_frame_equal(pinframe.upload(frame).take(order).to_pandas(), frame.iloc[order])
-    frame = frame.set_axis(INDEXES[1])
-    expected = frame.iloc[order].reset_index(drop=True)
-    assert_frame_equal(pinframe.upload(frame).take(order).to_pandas(), expected)
-
-
 @pytest.mark.parametrize(
     "labels", [pd.Index([3, 1]), pd.Index(["a", "b"], name="n"), INDEXES[-1][:2]], ids=str
 )
@@ -79,12 +72,13 @@ def test_labels_come_back_and_take_a_new_one(labels):
     frame = pd.DataFrame(np.eye(2), columns=labels)
     table = pinframe.upload(frame)
     assert_frame_equal(table.to_pandas(), frame)
-    assert table.with_column("new", [1, 2]).to_pandas()["new"].tolist() == [1, 2]
+    longer = frame.copy()
+    longer[("new", "") if labels.nlevels > 1 else "new"] = [1, 2]
+    assert_frame_equal(table.with_column("new", [1, 2]).to_pandas(), longer)
     assert table.rename({table.column_names[0]: "new"}).to_pandas()["new"].tolist() == [1, 0]
 
 
 def test_attrs_come_back():
-    pytest.importorskip("pyarrow", minversion="22")
     frame = pd.DataFrame({"x": [1]})
     frame.attrs["unit"] = "m"
     assert through(frame).attrs == {"unit": "m"}
@@ -215,15 +209,36 @@ ENTRY = {"name": "x", "field_name": "x", "pandas_type": "int64", "numpy_type": "
         {"index_columns": [{"start": 0, "stop": 2, "step": 1}]},
     ],
 )
+@pytest.mark.filterwarnings("ignore:pandas")
 def test_metadata_that_pyarrow_cannot_apply_costs_no_data(damage):
     text = json.dumps({"index_columns": [], "columns": []} | damage)
     table = pinframe.upload(
         pa.table({"x": [1, 2], "y": [2**53 + 1, None]}, metadata={"pandas": text})
     )
-    with pytest.warns(UserWarning, match="cannot restore the frame"):
-        frame = table.to_pandas()
+    frame = table.to_pandas()
+    frame = frame.reset_index(drop="x" in frame)
     expected = pd.DataFrame({"x": [1, 2], "y": pd.array([2**53 + 1, None], "Int64")})
     assert_frame_equal(frame, expected, check_exact=True)
+
+
+def test_an_unknown_dtype_warns_and_costs_nothing_else():
+    frame = pd.DataFrame({"x": [1, 2], "n": pd.array([1, 2], "Int8")}, pd.Index([7, 5], name="k"))
+    source = pa.table(frame)
+    metadata = source.schema.pandas_metadata
+    metadata["columns"][0]["numpy_type"] = "bears"
+    table = pinframe.upload(source.replace_schema_metadata({"pandas": json.dumps(metadata)}))
+    with pytest.warns(UserWarning, match="'bears' of the column 'x'"):
+        assert_frame_equal(table.to_pandas(), frame)
+
+
+def test_a_bug_of_pinframe_is_no_warning(monkeypatch):
+    def broken(*_):
+        raise KeyError("a bug")
+
+    table = pinframe.upload(pd.DataFrame({"x": [[1]]}, pd.Index([7], name="k")))
+    monkeypatch.setattr("pinframe._exact._without_views", broken)
+    with pytest.raises(KeyError, match="a bug"):
+        table.to_pandas()
 
 
 def test_metadata_that_pandas_did_not_write_is_left_alone():
@@ -237,7 +252,8 @@ def test_a_new_column_inherits_nothing_from_one_that_is_gone():
     frame = pd.DataFrame({"x": [0.1], "n": pd.array([1], "Float32")}, pd.Index([7], name="id"))
     table = pinframe.upload(frame)
     for narrowed in (table[["x"]], pinframe.upload(pa.table(frame).select(["x"]))):
-        assert_frame_equal(narrowed.rename({"x": "n"}).to_pandas(), pd.DataFrame({"n": [0.1]}))
+        back = narrowed.rename({"x": "n"}).to_pandas().reset_index(drop=True)
+        assert_frame_equal(back, pd.DataFrame({"n": [0.1]}))
     again = table.drop(["id", "n"]).with_column("id", [2.0])
     assert again.matrix("float64").to_numpy().tolist() == [[0.1, 2]]
 
@@ -294,12 +310,13 @@ def test_a_replaced_column_or_index_is_not_cast_to_the_dtype_that_it_had(dtype, 
     assert (pa.array(frame.x), pa.array(frame.index)) == (new, new)
 
 
-def test_a_level_that_was_replaced_by_lists_costs_no_data():
+def test_a_level_that_pandas_cannot_hold_is_refused():
     keys = {"k": pd.array([1, 2], "int64[pyarrow]"), "j": ["a", "b"]}
     source = pa.table(pd.DataFrame({"x": [1, 2]} | keys).set_index(["k", "j"]))
     table = pinframe.upload(source.set_column(1, "k", pa.array([[1], [2]])))
-    with pytest.warns(UserWarning, match="cannot restore the frame"):
-        assert [list(it) for it in table.to_pandas().k] == [[1], [2]]
+    with pytest.raises(pinframe.InputError, match="'k', 'j'"):
+        table.to_pandas()
+    assert table.to_arrow()["k"].to_pylist() == [[1], [2]]
 
 
 @pytest.mark.parametrize(("dtype", "since"), [("Int64", "18"), ("int64[pyarrow]", "23")])
@@ -370,7 +387,7 @@ def test_a_dictionary_of_structs_gives_its_values(text):
 def test_levels_whose_names_are_positions_keep_their_own_categories(other):
     index = pd.MultiIndex.from_arrays([other, pd.cut([1, 9, 5], 3)], names=[1, 0])
     frame = pd.DataFrame({"x": [1, 2, 3]}, index)
-    assert_frame_equal(through(frame), frame.rename_axis(["1", "0"]))
+    assert_frame_equal(through(frame), frame)
 
 
 @pytest.mark.parametrize("keys", [pd.cut([1, 9, 5], 3), [9, 1, 5]])
@@ -380,7 +397,8 @@ def test_levels_whose_names_are_positions_keep_their_own_categories(other):
 def test_an_index_may_be_named_after_a_column_whose_label_is_no_text(labels, text, keys):
     frame = pd.DataFrame([[1.5, 2.5], [3.5, 4.5], [5.5, 6.5]], columns=pd.Index(labels))
     frame.index = pd.Index(keys, name=labels[1])
-    assert_frame_equal(through(frame), frame.rename_axis(text))
+    assert_frame_equal(through(frame), frame)
+    assert pinframe.upload(frame).column_names[1:] == [text, "__index_level_0__"]
     assert frame.index.name == labels[1]
 
 
@@ -447,17 +465,122 @@ def test_boolean_labels_come_back_from_levels_that_have_numbers_for_names(names)
     assert_frame_equal(through(frame), frame)
 
 
-def test_a_selected_index_is_labelled_by_its_name():
-    table = pinframe.upload(pd.DataFrame({0: [1, 2]}, [5, 3]))
-    frame = table[["__index_level_0__"]].to_pandas()
-    assert frame.to_dict("list") == {"__index_level_0__": [5, 3]}
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.CategoricalIndex(["a", "b"]),
+        pd.period_range("2020", periods=2, freq="M"),
+        pd.Index([0, "a"]),
+        pd.MultiIndex.from_arrays([["a", "b"]]),
+    ],
+    ids=lambda labels: type(labels).__name__,
+)
+def test_labels_that_arrow_does_not_carry_come_back(labels):
+    frame = pd.DataFrame([[1, 2]], columns=labels)
+    assert_frame_equal(through(frame), frame)
 
 
-def test_categorical_labels_become_text():
-    frame = pd.DataFrame([[1, 2]], columns=pd.CategoricalIndex(["a", "b"]))
-    assert through(frame).to_dict("list") == {"a": [1], "b": [2]}
+@pytest.mark.parametrize("labels", [[3, 1], [True, False], [("a", True), ("a", False)]])
+def test_a_files_labels_come_back(labels, tmp_path):
+    frame = pd.DataFrame([[1, 2]], columns=pd.Index(labels))
+    frame.to_parquet(tmp_path / "x.parquet")
+    table = pinframe.load(tmp_path / "x.parquet")
+    assert_frame_equal(table.to_pandas(), frame)
+    assert_frame_equal(table[table.column_names[1:]].to_pandas(), frame.iloc[:, 1:])
 
 
 def test_a_slice_ignores_the_range_of_other_rows():
     stale = pa.table(pd.DataFrame({"x": range(10)}, range(100, 110)))[3:6]
     assert pinframe.upload(stale)[1:].to_pandas().x.to_dict() == {0: 4, 1: 5}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(12.0).reshape(2, 2, 3)),
+        lambda: pa.array(["{}", None], pa.json_()),
+        lambda: pa.RunEndEncodedArray.from_arrays([2], [7]),
+    ],
+    ids=["tensor", "json", "runs"],
+)
+def test_other_types_convert_as_in_pyarrow(make):
+    pytest.importorskip("pyarrow", minversion="19")
+    table = pinframe.upload(pa.table({"x": make(), "y": [1, 2]}))
+    assert_frame_equal(table.to_pandas(), table.to_arrow().to_pandas())
+    assert_series_equal(table["x"].to_pandas(), table.to_arrow().to_pandas()["x"])
+
+
+def test_a_matrix_of_a_file_converts(tmp_path):
+    np.save(tmp_path / "x.npy", np.arange(6).reshape(3, 2))
+    rows = pinframe.load(tmp_path / "x.npy").to_pandas()["values"]
+    assert [list(row) for row in rows] == [[0, 1], [2, 3], [4, 5]]
+
+
+def test_a_value_that_pandas_cannot_hold_is_refused_by_column():
+    table = pinframe.upload(pa.table({"x": [1], "at": pa.array([1], pa.time64("ns"))}))
+    with pytest.raises(pinframe.InputError, match="'at'"):
+        table.to_pandas()
+
+
+@pytest.mark.parametrize("name", every_dtype().columns)
+def test_pandas_own_arrays_are_columns(name):
+    series = every_dtype()[name]
+    for values in (series.array, pd.Index(series.array)):
+        column = pinframe.upload(values)
+        assert_series_equal(column.to_pandas(), series.rename(None))
+
+
+@pytest.mark.parametrize("name", every_dtype().columns)
+def test_a_column_takes_its_dtype_to_another_table(name):
+    series, table = every_dtype()[name], pinframe.from_columns({"n": [1, 2, 3, 4]})
+    for values in (series, pinframe.upload(every_dtype())[name]):
+        assert_series_equal(table.with_column("x", values).to_pandas()["x"], series.rename("x"))
+
+
+def test_big_endian_numbers_arrive():
+    frame = pd.DataFrame({"n": np.array([1, 256], ">i4"), "x": np.array([0.5, np.nan], ">f8")})
+    assert_frame_equal(through(frame), frame.astype({"n": "i4", "x": "f8"}))
+    assert pinframe.upload(frame["n"]).to_numpy().tolist() == [1, 256]
+    times = np.array(["2020-01-01"], ">M8[s]")
+    assert pinframe.upload(times).to_arrow().to_pylist() == times.tolist()
+
+
+@pytest.mark.parametrize("call", [pinframe.upload, pinframe.load, pinframe.load_batches])
+@pytest.mark.parametrize(
+    ("frame", "words"),
+    [
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "'a'"),
+        (pd.DataFrame([[1, 2]], columns=[1, "1"]), "'1'"),
+        (pd.DataFrame({"a\0b": [1]}), "NUL"),
+        (pd.DataFrame({"a": [{"b\0c": 1}]}), "NUL"),
+        (pd.DataFrame({"a": [1], "z": [1j]}), "'z'"),
+        (pd.DataFrame({"a": [1], "z": pd.arrays.SparseArray([1])}), "'z'"),
+        (pd.DataFrame({"a": [1], "z": [2**70]}), "'z'"),
+        (pd.DataFrame({"a": [1, 2]}, pd.Index([1, "x"], name="z")), "'z'"),
+    ],
+)
+def test_a_frame_that_arrow_cannot_hold_is_refused_by_column(call, frame, words):
+    with pytest.raises(pinframe.Error, match=words):
+        call(frame)
+
+
+def test_a_frames_means_fill_its_nulls():
+    frame = pd.DataFrame({0: [1.0, np.nan, 2], "n": [1, 2, 4], "b": [True, False, True]})
+    frame["none"] = np.nan
+    table, means = pinframe.upload(frame), frame.mean()
+    assert_frame_equal(table.fill_null(means).to_pandas(), frame.fillna(means))
+    assert table.fill_null({"n": 2.5})["n"].to_numpy().tolist() == [1, 2, 4]
+
+
+def test_a_column_is_not_taken_for_one_value():
+    frame = pd.DataFrame({"x": [1, 2], "text": ["a", "b"], "n": pd.array([1, None])})
+    table = pinframe.upload(frame)
+    for values in (table["x"], table["x"].tensor()):
+        assert frame.assign(p=values)["p"].tolist() == [1, 2]
+    for values in (table["text"], table["n"], table):
+        with pytest.raises(TypeError):
+            frame["p"] = values
+    for compare in (operator.eq, operator.ne, operator.lt):
+        with pytest.raises(TypeError):
+            compare(table["x"], 2)
+    assert len({table, table}) == 1

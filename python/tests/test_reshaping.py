@@ -121,7 +121,7 @@ def test_a_matrix(table, flights, order):
         (lambda table: table.slice(4999, 2), IndexError, "5000 rows"),
         (lambda table: table.slice(-1), IndexError, "5000 rows"),
         (lambda table: table.take([5000]), IndexError, "5000"),
-        (lambda table: table.take([-1]), IndexError, "position 0"),
+        (lambda table: table.take([-1]), IndexError, "position 0.*negative"),
         (lambda table: table.take(table), TypeError, "one column"),
         (lambda table: table.filter([True]), ValueError, "5000"),
         (lambda table: table.filter(table["day"]), TypeError, "Boolean"),

@@ -9,13 +9,20 @@ sparse = pytest.importorskip("scipy.sparse")
 DENSE = np.array([[0, 2, 0, 1], [0, 0, 0, 0], [3, 0, 0, 4]])
 
 
-@pytest.mark.parametrize("kind", ["csr_array", "csc_array", "csr_matrix", "coo_array"])
-@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+@pytest.mark.parametrize(
+    "kind", ["csr_array", "csc_array", "csr_matrix", "csc_matrix", "coo_array"]
+)
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8", "?"])
 def test_a_matrix_comes_back(kind, dtype):
     matrix = pinframe.upload(getattr(sparse, kind)(DENSE.astype(dtype)))
     assert (matrix.shape, matrix.nnz) == ((3, 4), 4)
     back = matrix.to_scipy()
-    assert back.format == matrix.format == ("csc" if kind == "csc_array" else "csr")
+    assert back.format == matrix.format == ("csc" if "csc" in kind else "csr")
+    assert (
+        type(back).__name__
+        == type(matrix.slice(1).to_scipy()).__name__
+        == kind.replace("coo", "csr")
+    )
     np.testing.assert_array_equal(back.toarray(), DENSE.astype(dtype), strict=True)
 
 

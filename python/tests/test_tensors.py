@@ -9,7 +9,6 @@ import pyarrow as pa
 import pytest
 
 import pinframe
-from pinframe import _native, _sources
 
 DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
 
@@ -20,9 +19,7 @@ def host():
 
 
 def share(tensor, host):
-    """The way that a GPU's tensor takes."""
-    importer = _native.Importer(host._handle, True)
-    return pinframe.Column._of(_sources.share_tensor(importer, tensor))
+    return pinframe.upload(tensor, device=host, copy=False)
 
 
 def name_of(capsule):
@@ -61,7 +58,7 @@ def test_an_upload_is_a_copy_also_on_the_host_device(host):
 
 def test_a_consumer_shares_the_memory_and_outlives_the_producer():
     column = pinframe.upload(np.arange(100), device=pinframe.Device("host"))
-    whole, part = np.from_dlpack(column), np.from_dlpack(column[3:5])
+    whole, part = (np.from_dlpack(it.tensor(copy=False)) for it in (column, column[3:5]))
     assert np.shares_memory(whole, part)
     assert not whole.flags.writeable
     del column
@@ -74,7 +71,7 @@ def test_an_import_keeps_its_producer_until_it_is_dropped(host, eventually):
     table = pinframe.from_columns({"x": share(array, host)})
     del array
     assert alive() is not None
-    assert np.from_dlpack(table["x"]).ctypes.data == address
+    assert np.from_dlpack(table["x"].tensor(copy=False)).ctypes.data == address
     del table
     eventually(lambda: alive() is None)
 
@@ -211,3 +208,85 @@ def test_readers_that_overlap_get_the_one_copy_that_the_column_keeps(host, monke
     read()
     read()
     assert addresses == addresses[:1] * 3
+
+
+def address_of(tensor):
+    return np.from_dlpack(tensor).ctypes.data
+
+
+def write_through(source):
+    """As PyTorch does, whatever the read-only flag says."""
+    array = np.from_dlpack(source)
+    ctypes.memset(array.ctypes.data, 0, array.nbytes)
+    return array
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(1, 3)])
+@pytest.mark.parametrize("values", [np.arange(1, 5), np.arange(1.0, 9).reshape(4, 2)])
+def test_a_consumers_write_does_not_reach_the_table(host, values, rows):
+    table = pinframe.from_columns({"x": values}, device=host)
+    for source in (table["x"][rows], table["x"][rows].tensor(), table["x"][rows].tensor(fill=0)):
+        assert not write_through(source).any()
+        np.testing.assert_array_equal(table["x"].to_numpy(), values)
+
+
+def test_each_consumer_of_a_column_may_write_its_own_copy(host):
+    pytest.importorskip("numpy", minversion="2.2")
+    column = pinframe.upload([1, 2], device=host)
+    first, second = np.from_dlpack(column), np.from_dlpack(column)
+    first -= 100
+    assert (first.tolist(), second.tolist()) == ([-99, -98], [1, 2])
+    assert np.from_dlpack(column, copy=False).ctypes.data == address_of(column.tensor(copy=False))
+
+
+def test_a_copy_that_was_just_made_is_not_copied_again():
+    device = pinframe.Device("host")
+    values = pa.array(np.ones(1 << 20), mask=np.arange(1 << 20) == 0)
+    table = pinframe.from_columns({"x": values}, device=device)
+    for make in (lambda: table.matrix("float64"), lambda: table["x"].tensor(fill=0)):
+        tensor = make()
+        assert address_of(tensor) == address_of(tensor)
+        del tensor
+    device = pinframe.Device("host", device_budget=17 << 20)
+    assert np.isnan(np.from_dlpack(table["x"].copy_to(device))[0])
+
+
+def test_a_download_makes_no_copy_on_the_device():
+    column = pinframe.upload(np.ones(1 << 20), device=pinframe.Device(device_budget=9 << 20))
+    assert column.to_numpy().sum() == np.asarray(column).sum() == 1 << 20
+
+
+def test_sharing_is_refused_where_it_takes_a_copy():
+    chunks = pinframe.upload(pa.chunked_array([[1], [2]]), merge=False)
+    for column in (pinframe.upload([1.0, None]), pinframe.upload([True]), chunks):
+        with pytest.raises(pinframe.TensorError, match="copy"):
+            column.tensor(copy=False)
+
+
+@pytest.mark.parametrize("copy", [True, False])
+def test_a_table_follows_its_tensor_only_on_request(host, copy):
+    tensor = pinframe.from_columns({"x": [1, 2]}, device=host)["x"].tensor()
+    columns = [
+        pinframe.upload(tensor, copy=copy),
+        pinframe.from_columns({"y": tensor}, copy=copy)["y"],
+        pinframe.from_columns({"x": [0, 0]}, device=host).with_column("y", tensor, copy=copy)["y"],
+    ]
+    write_through(tensor)
+    assert [it.to_numpy().tolist() for it in columns] == [[1, 2] if copy else [0, 0]] * 3
+
+
+def test_a_tensor_of_a_type_that_arrow_lacks_is_refused():
+    jax = pytest.importorskip("jax")
+    tensor = jax.numpy.ones(2, "bfloat16")
+    for source in (tensor, np.asarray(tensor)):
+        with pytest.raises(pinframe.Error, match="'x'"):
+            pinframe.from_columns({"x": source})
+
+
+def test_a_float16_fill_is_rounded_once():
+    value = 1 + 2**-11 + 2**-40
+    table = pinframe.from_columns({"x": pa.nulls(1, pa.float16())})
+    cast = pinframe.upload([value]).cast("float16", lossy=True).to_numpy()[0]
+    fills = table.fill_null(value)["x"], table["x"].tensor(fill=value)
+    for filled in (*fills, table.matrix("float16", fill=value)):
+        assert filled.to_numpy().item() == cast == 1 + 2**-10

@@ -29,7 +29,6 @@ JUST_PAST_NOON = pd.Timestamp(NOON) + pd.Timedelta(1, "ns")
         (pa.duration("s"), datetime.timedelta(1), datetime.timedelta(milliseconds=1)),
         (pa.decimal128(5, 2), Decimal("1.5"), Decimal("1.555")),
         (pa.dictionary(pa.int8(), pa.timestamp("s")), NOON, Decimal(1)),
-        (pa.opaque(pa.timestamp("s"), "moment", "test"), NOON, JUST_PAST_NOON),
     ],
     ids=str,
 )
@@ -245,3 +244,58 @@ def test_a_masked_fill_is_none():
     np.testing.assert_array_equal(column.to_numpy(fill=np.ma.masked), [1.5, np.nan])
     with pytest.raises(pinframe.InputError, match="None"):
         column.fill_null(np.ma.masked)
+
+
+MIXED = [
+    [NOON.date(), NOON],
+    [NOON, 5],
+    ["a", b"b"],
+    [pd.Timedelta(1500, "ns")],
+    [JUST_PAST_NOON],
+    [NOON, ZONED],
+    [1.5, True],
+    [[NOON.date()], [NOON]],
+    [{"at": "a"}, {"at": b"b"}],
+]
+
+
+@pytest.mark.parametrize("values", MIXED, ids=str)
+def test_one_rule_refuses_lists_and_object_columns_by_name(values):
+    series = pd.Series(values, dtype=object, name="mixed")
+    frame = pd.DataFrame({"n": 1, "mixed": series})
+    calls = [
+        lambda: pinframe.from_columns({"mixed": values}),
+        lambda: pinframe.from_columns({"n": frame["n"]}).with_column("mixed", values),
+        lambda: pinframe.upload(series),
+        lambda: pinframe.upload(frame),
+        lambda: pinframe.load(frame),
+        lambda: pinframe.upload(frame[["n"]].set_axis(pd.Index(series, dtype=object))),
+    ]
+    for call in calls:
+        with pytest.raises(pinframe.Error, match="'mixed'"):
+            call()
+
+
+def test_categories_of_objects_follow_the_same_rule():
+    kinds = pd.Categorical.from_codes([0, 1], pd.Index(["a", b"b"], object))
+    with pytest.raises(pinframe.InputError, match="'kind'"):
+        pinframe.upload(pd.DataFrame({"kind": kinds}))
+
+
+@pytest.mark.parametrize("missing", [None, np.nan, pd.NA, pd.NaT], ids=str)
+@pytest.mark.parametrize(
+    "value", ["a", b"a", 1, 1.5, True, NOON, NOON.date(), Decimal("1.5"), datetime.timedelta(1)]
+)
+def test_an_object_columns_missing_values_are_nulls_at_any_depth(value, missing):
+    columns = {"flat": [value, missing], "nested": [[value, missing], missing]}
+    back = pinframe.upload(pd.DataFrame(columns, dtype=object)).to_arrow()
+    assert back.to_pydict() == {"flat": [value, None], "nested": [[value, None], None]}
+
+
+@pytest.mark.parametrize("kind", [pa.decimal128(5, 2), pa.decimal256(50, 2)])
+def test_a_number_fills_decimals(kind):
+    table = pinframe.from_columns({"x": pa.nulls(1, kind)})
+    for fill in (0, 7, 1.5):
+        assert table.fill_null(fill)["x"].to_arrow().to_pylist() == [Decimal(str(fill))]
+    with pytest.raises(pinframe.InputError, match='"x"'):
+        table.fill_null(0.001)

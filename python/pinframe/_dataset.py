@@ -1,0 +1,172 @@
+"""A load's source once it is open, and the labels that its rows have if pandas wrote it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Collection
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from . import _native, _pandas
+from ._arguments import is_instance, warn
+from ._errors import BadFileError, NoSuchColumnError
+from ._from_pandas import snapshot
+from ._labelled import Labelled, arrived
+from ._labels import Labels
+from ._pandas import KEY, Header
+from ._readers import Reader
+
+Bounds = tuple[int, int]
+ALL_ROWS = (0, sys.maxsize)
+
+
+class Dataset:
+    """Chosen columns and rows of a source. `native` is loaded once, and the methods finish that."""
+
+    def __init__(
+        self,
+        source: Any,
+        columns: list[str] | None,
+        rows: Bounds,
+        hdf5: tuple[str | None, list[Bounds] | None],
+    ) -> None:
+        self._columns, self._rows, self._hdf5 = columns, rows, hdf5
+        self._reader: Reader | None = None
+        self._header: Header | None = None
+        # The whole source has this many rows, if that is known.
+        self._all_rows: int | None = None
+        self._snapshot = None
+        self.cast_names: Collection[str] = ()
+        if hasattr(type(source), "__arrow_c_stream__"):
+            self.native = self._open_stream(source)
+        else:
+            is_one = isinstance(source, str | bytes | os.PathLike)
+            self.native = self._open_files(list(map(os.fsdecode, [source] if is_one else source)))
+        self.num_rows = self.native.num_rows
+        for warning in self.native.warnings:
+            warn(warning, UserWarning)
+
+    def _open_stream(self, source: Any) -> _native.Dataset:
+        if is_instance(source, "pandas", "DataFrame"):
+            # Arrow shares the frame's numbers, and later batches are read after the call.
+            source = self._snapshot = snapshot(source)
+        if is_instance(source, "pandas", "DataFrame") or is_instance(
+            source, "pyarrow", "Table", "RecordBatch"
+        ):
+            self._all_rows = len(source)
+        self._reader = reader = Reader(source)
+        self._header = reader.header
+        levels = set(reader.source.names()).intersection(self.index_columns)
+        return self._open(reader.source, levels)
+
+    def _open_files(self, paths: list[str]) -> _native.Dataset:
+        # A choice of columns or rows needs the first file's header. A pipe opens only once.
+        is_chosen = self._columns is not None or self._rows != ALL_ROWS
+        if is_chosen and paths and Path(paths[0]).is_file():
+            with suppress(BadFileError):
+                first = _native.open_dataset(paths[:1], [], ALL_ROWS, *self._hdf5)
+                self._header = _pandas.header_of(first.metadata(KEY))
+                self._all_rows = first.num_rows if len(paths) == 1 else None
+        opened = None
+        if self._columns is not None and self.index_columns:
+            # The other files may not have that index.
+            with suppress(BadFileError):
+                opened = self._open(paths, self.index_columns)
+        opened = opened or self._open(paths, ())
+        self._header = self._header or _pandas.header_of(opened.metadata(KEY))
+        if self._rows == ALL_ROWS:
+            self._all_rows = opened.num_rows
+        return opened
+
+    def _open(self, source: object, levels: Collection[str]) -> _native.Dataset:
+        """The index's levels are read beside any columns. A range is made later."""
+        names = self._columns
+        if names is not None:
+            made = self._range_column
+            names = [it for it in names if it != made] + [it for it in levels if it not in names]
+        return _native.open_dataset(source, names, self._rows, *self._hdf5)
+
+    @property
+    def index_columns(self) -> list[str]:
+        return _pandas.stored_levels(self._header.metadata) if self._header else []
+
+    @property
+    def _range(self) -> dict[str, Any] | None:
+        levels = self._header.metadata["index_columns"] if self._header else []
+        return next((level for level in levels if not isinstance(level, str)), None)
+
+    @property
+    def _range_column(self) -> str | None:
+        """The name of a range that arrives as a column."""
+        if not self._header or not self._range or self._range.get("name") is None:
+            return None
+        name = _pandas.text_of(_pandas.hashable(self._range["name"]))
+        return None if name in map(_pandas.field_of, self._header.metadata["columns"]) else name
+
+    def reading(self) -> AbstractContextManager[None]:
+        return self._reader.reading() if self._reader else nullcontext()
+
+    def release(self) -> None:
+        """Let go of the source."""
+        self._snapshot = None
+
+    def batch(self, native: _native.Resident, first_row: int) -> Labelled:
+        """Some of the chosen rows."""
+        return self._labelled(native, self._range_of(first_row, native.num_rows(), self._all_rows))
+
+    def rest(self, native: _native.Resident, first_row: int) -> Labelled:
+        """The chosen rows from this one to the last, which tells a whole reader's length."""
+        rows = native.num_rows()
+        all_rows = first_row + rows if self._rows == ALL_ROWS else self._all_rows
+        return self._labelled(native, self._range_of(first_row, rows, all_rows))
+
+    def template(self, empty: _native.Resident, first_row: int) -> Labelled:
+        """A table without rows that has the range of all that remain, if that can be told."""
+        table, all_rows = self.batch(empty, first_row), self._all_rows
+        if not self._range or not table.labels or table.labels.stored:
+            return table
+        if all_rows is None and self._rows == ALL_ROWS:
+            # A consumer takes the range only if it gets that many rows.
+            all_rows = len(_pandas.range_of(self._range))
+        start, stop = self._rows
+        end = self.num_rows if all_rows is None else max(min(stop, all_rows) - start, 0)
+        if end is None and stop == sys.maxsize:
+            return replace(table, labels=None)
+        level = self._range_of(
+            first_row, (stop - start if end is None else end) - first_row, all_rows
+        )
+        labels = level and Labels((_pandas.hashable(level["name"]),), _pandas.range_of(level))
+        return replace(table, labels=labels or None)
+
+    def _range_of(self, first_row: int, rows: int, all_rows: int | None) -> dict[str, Any] | None:
+        """The level of the index for these of the chosen rows, if the source has a range."""
+        if (level := self._range) is None:
+            return None
+        numbers, name = _pandas.range_of(level), level.get("name")
+        if len(numbers) != all_rows:
+            # A table that was sliced, or a file that was written in parts, has other rows' range.
+            numbers, name = range(sys.maxsize), None
+        return _pandas.range_level(numbers[self._rows[0] + first_row :][: max(rows, 0)], name)
+
+    def _labelled(self, native: _native.Resident, numbers: dict[str, Any] | None) -> Labelled:
+        if self._header is None:
+            return Labelled.plain(native)
+        levels = [
+            it if isinstance(it, str) else numbers for it in self._header.metadata["index_columns"]
+        ]
+        table = arrived(native, self._header, levels=levels, shown=self._columns or ())
+        names = table.handle.names()
+        pairs = zip(table.notes, names, strict=True)
+        notes = tuple(note.retyped() if name in self.cast_names else note for note, name in pairs)
+        table = replace(table, notes=notes)
+        if self._columns is None:
+            return table
+        positions = {name: position for position, name in enumerate(names)}
+        if missing := [name for name in self._columns if name not in positions]:
+            raise NoSuchColumnError(
+                f"{missing[0]!r} is a RangeIndex of pandas, which is not known to fit these rows"
+            )
+        return table.project([positions[name] for name in self._columns])

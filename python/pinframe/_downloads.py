@@ -1,0 +1,67 @@
+"""Downloads as the tables of pyarrow and Polars, in which each column keeps only its own memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from . import _native
+from ._arguments import needed
+from ._errors import InputError, OutOfMemoryError
+
+
+class _Stream:
+    def __init__(self, host: _native.Host) -> None:
+        self._host = host
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._host.stream()
+
+
+class _Array:
+    def __init__(self, capsules: tuple[object, object]) -> None:
+        self._capsules = capsules
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
+        return self._capsules
+
+
+def arrow_column(host: _native.Host) -> Any:
+    return needed("pyarrow").chunked_array(_Stream(host))
+
+
+def arrow_table(host: _native.Host) -> Any:
+    pyarrow = needed("pyarrow")
+    reader = pyarrow.RecordBatchReader.from_stream(_Stream(host))
+    if not (columns := host.columns()):
+        return reader.read_all()
+    return pyarrow.Table.from_arrays(list(map(arrow_column, columns)), schema=reader.schema)
+
+
+def download_joined(native: _native.Resident, *, pinned: bool) -> Any:
+    """pandas needs each column in one piece, which the device makes faster than pyarrow."""
+    try:
+        host = native.download(False, True, pinned)
+    except (InputError, OutOfMemoryError):
+        if native.num_chunks() == 1:
+            raise
+        host = native.download(False, False, pinned)
+    return arrow_table(host)
+
+
+def _polars(constructor: str, host: _native.Host) -> Any:
+    polars = needed("polars")
+    chunks = [getattr(polars, constructor)(_Array(it)) for it in host.arrays(is_for_polars=True)]
+    return chunks[0] if len(chunks) == 1 else polars.concat(chunks, rechunk=False)
+
+
+def polars_series(host: _native.Host) -> Any:
+    return _polars("Series", host)
+
+
+def polars_frame(host: _native.Host) -> Any:
+    columns = list(map(polars_series, host.columns()))
+    named = {series.name: series for series in columns}
+    if len(named) < len(columns):
+        twice = next(series.name for series in columns if named[series.name] is not series)
+        raise InputError(f"Polars has no frame with two columns called {twice!r}")
+    return needed("polars").DataFrame(named) if columns else _polars("DataFrame", host)

@@ -1,0 +1,81 @@
+//! Arrow's streams of resident tables, for other libraries to read.
+
+use std::iter;
+
+use pinframe::arrow_schema::{ArrowError, Schema, SchemaRef};
+use pinframe::{DeviceTable, Error, Result, bindings};
+use pyo3::exceptions::PyKeyboardInterrupt;
+use pyo3::ffi;
+use pyo3::prelude::*;
+
+use crate::capsules::{Capsule, Encapsulated};
+use crate::device::Device;
+use crate::exit::unless_exiting;
+use crate::gil::{Guarded, without_gil};
+use crate::host::stream_capsule;
+use crate::resident::Resident;
+
+pub(crate) type Tables = Box<dyn Iterator<Item = Result<DeviceTable>> + Send>;
+
+/// The tables that a Python function gives, until it gives `None`.
+pub(crate) fn tables_of(next: Py<PyAny>) -> Tables {
+    let next = Guarded::with_gil(next);
+    let call = move |py: Python<'_>| {
+        let table = next.call0(py).and_then(|it| Ok(it.extract::<Option<Py<Resident>>>(py)?));
+        match table {
+            Ok(table) => table.map(|table| Ok(table.get().table.clone())),
+            Err(exception) => {
+                // The interface passes only text, so Ctrl-C is raised again once the consumer returns.
+                if exception.is_instance_of::<PyKeyboardInterrupt>(py) {
+                    // SAFETY: it only sets a flag.
+                    unsafe { ffi::PyErr_SetInterrupt() };
+                }
+                Some(Err(failure(exception.to_string())))
+            }
+        }
+    };
+    Box::new(iter::from_fn(move || {
+        let answer = unless_exiting(|| Python::try_attach(&call)).flatten();
+        answer.unwrap_or_else(|| Some(Err(failure("the interpreter is exiting".into()))))
+    }))
+}
+
+fn failure(reason: String) -> Error {
+    ArrowError::ExternalError(reason.into()).into()
+}
+
+/// Downloads the tables piece by piece, as the consumer asks.
+pub(crate) fn host_stream<'py>(
+    py: Python<'py>,
+    device: &Device,
+    root: (&Schema, bool),
+    tables: Tables,
+) -> PyResult<Capsule<'py>> {
+    let device = device.clone();
+    let download = move |table: Result<DeviceTable>| {
+        let (table, failure) = (table.as_ref().ok().cloned(), table.err());
+        let pieces = table.map(|table| device.download_stream(bindings::pieces(&device, table)));
+        pieces.into_iter().flatten().chain(failure.map(Err))
+    };
+    let mut batches = Guarded::without_gil(tables.flat_map(download));
+    stream_capsule(py, root, iter::from_fn(move || without_gil(|| batches.next())))
+}
+
+/// Shares the tables' own memory.
+pub(crate) fn device_stream<'py>(
+    py: Python<'py>,
+    device: &Device,
+    schema: &SchemaRef,
+    tables: Tables,
+) -> PyResult<Capsule<'py>> {
+    // With this handle in it, releasing the stream closes the device only without the GIL.
+    let (handle, metadata) = (device.clone(), schema.metadata().clone());
+    let batches = tables.flat_map(move |table| {
+        let _ = &handle;
+        match table.map(|table| bindings::with_metadata(&table, metadata.clone().into())) {
+            Ok(table) => table.into_batches().into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        }
+    });
+    device.export_stream(schema.clone(), batches).into_capsule(py)
+}

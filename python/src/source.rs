@@ -1,0 +1,74 @@
+//! A producer's stream of host batches, which an upload or a load reads.
+
+use parking_lot::Mutex;
+use pinframe::Result;
+use pinframe::arrow_array::RecordBatch;
+use pinframe::arrow_array::ffi::FFI_ArrowSchema;
+use pinframe::arrow_array::ffi_stream::FFI_ArrowArrayStream;
+use pinframe::arrow_schema::SchemaRef;
+use pinframe::bindings::{self, Root};
+use pyo3::prelude::*;
+
+use crate::capsules::{Capsule, Encapsulated};
+use crate::exit::or_stop_at_exit;
+use crate::failure::{Failure, Outcome};
+use crate::gil::{Guarded, adopt, wait};
+
+pub(crate) enum Batches {
+    /// All of a frame or a table.
+    InMemory(Vec<RecordBatch>),
+    /// It runs its user's code, so only the user's thread may pull it.
+    Reader(Box<dyn Iterator<Item = Result<RecordBatch>> + Send>),
+}
+
+#[pyclass(frozen, module = "pinframe._native")]
+pub(crate) struct Source {
+    pub(crate) schema: SchemaRef,
+    #[pyo3(get)]
+    is_column: bool,
+    batches: Mutex<Option<Batches>>,
+}
+
+impl Source {
+    pub(crate) fn take(&self) -> Outcome<Batches> {
+        self.batches.lock().take().ok_or_else(|| Failure::Input("it is read already".into()))
+    }
+}
+
+#[pymethods]
+impl Source {
+    /// A struct is taken for a table, unless the caller knows that it `is_column`.
+    #[new]
+    fn new(
+        py: Python<'_>,
+        stream: Capsule<'_>,
+        is_column: bool,
+        is_in_memory: bool,
+    ) -> Outcome<Self> {
+        let stream = Guarded::with_gil(FFI_ArrowArrayStream::take(&stream)?);
+        wait(py, || -> Result<Self> {
+            let mut root = Root::Batch;
+            let root_of = |schema: &FFI_ArrowSchema| {
+                root = bindings::root_of(schema, is_column);
+                root
+            };
+            // SAFETY: the producer's promise.
+            let open = || unsafe { bindings::read_stream(stream, root_of, adopt) };
+            let (schema, mut batches) = or_stop_at_exit(open)?;
+            let batches = std::iter::from_fn(move || or_stop_at_exit(|| batches.next()));
+            let batches = match is_in_memory {
+                true => Batches::InMemory(batches.collect::<Result<_>>()?),
+                false => Batches::Reader(Box::new(batches)),
+            };
+            Ok(Self { schema, is_column: root == Root::Column, batches: Some(batches).into() })
+        })
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.schema.fields().iter().map(|field| field.name().as_str()).collect()
+    }
+
+    fn metadata(&self, key: &str) -> Option<&String> {
+        self.schema.metadata().get(key)
+    }
+}
