@@ -238,6 +238,8 @@ fn try_everything(
     judge("download", Ok(column.clone()));
     judge("slice", Ok(slice.clone()));
     judge("contiguous", device.contiguous(&slice));
+    judge("contiguous", device.contiguous(column));
+    judge("all_valid", device.all_valid(&[column]));
     judge("take", device.take(column, &indices));
     judge("filter", device.filter(column, &mask));
     judge("concat", device.concat(&[good, slice.clone(), column.clone()]));
@@ -253,8 +255,8 @@ fn try_everything(
     if let Some(row) = (0..rows).find(|&row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)))
     {
         match device.fill_null(column, Scalar::new(decoded(sound.slice(row, 1)))) {
-            // For unions, which have no nulls of their own to fill, and for a full dictionary.
-            Err(Error::WrongType { .. } | Error::CannotMerge { .. }) => {}
+            // The dictionary may be full.
+            Err(Error::CannotMerge { .. }) => {}
             result => judge("fill_null", result),
         }
     }

@@ -55,7 +55,7 @@ fn check(device: &Device, batches: &[RecordBatch]) {
     let _note = on_failure(format!("with {}", field.data_type()));
     match device.download_polars(&device.upload(batches).unwrap()) {
         Ok(frame) => {
-            assert!(polars_holds(field.data_type()));
+            assert!(polars_takes(field));
             assert_same_table(&frame, batches);
             let series = frame.columns()[0].as_materialized_series();
             let mask: BooleanChunked = (0..series.len()).map(|row| row % 2 == 0).collect();
@@ -65,11 +65,15 @@ fn check(device: &Device, batches: &[RecordBatch]) {
             assert_same_table(&frame, &[again]);
         }
         Err(Error::CannotConvert { column, reason, .. }) => {
-            assert!(!polars_holds(field.data_type()), "{reason}");
+            assert!(!polars_takes(field), "{reason}");
             assert_eq!(&column, field.name());
         }
         Err(error) => panic!("{error}"),
     }
+}
+
+fn polars_takes(field: &arrow_schema::Field) -> bool {
+    field.extension_type_name().is_none() && polars_holds(field.data_type())
 }
 
 fn polars_holds(data_type: &Arrow) -> bool {
@@ -84,10 +88,10 @@ fn polars_holds(data_type: &Arrow) -> bool {
         | Arrow::LargeListView(child)
         | Arrow::FixedSizeList(child, _)
         | Arrow::Map(child, _)
-        | Arrow::RunEndEncoded(_, child) => polars_holds(child.data_type()),
+        | Arrow::RunEndEncoded(_, child) => polars_takes(child),
         Arrow::Dictionary(_, values) => polars_holds(values),
         Arrow::Struct(fields) => fields.iter().enumerate().all(|(index, field)| {
-            fields.find(field.name()).unwrap().0 == index && polars_holds(field.data_type())
+            fields.find(field.name()).unwrap().0 == index && polars_takes(field)
         }),
         _ => true,
     }
