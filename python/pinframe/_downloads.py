@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 from . import _native
@@ -58,10 +59,9 @@ def polars_series(host: _native.Host) -> Any:
     return _polars("Series", host)
 
 
-def polars_frame(host: _native.Host) -> Any:
-    columns = list(map(polars_series, host.columns()))
-    named = {series.name: series for series in columns}
-    if len(named) < len(columns):
-        twice = next(series.name for series in columns if named[series.name] is not series)
-        raise InputError(f"Polars has no frame with two columns called {twice!r}")
-    return needed("polars").DataFrame(named) if columns else _polars("DataFrame", host)
+def polars_frame(native: _native.Resident, *, pinned: bool) -> Any:
+    if twice := [name for name, count in Counter(native.names()).items() if count > 1]:
+        raise InputError(f"Polars has no frame with two columns called {twice[0]!r}")
+    host = native.download(False, False, pinned)
+    columns = {series.name: series for series in map(polars_series, host.columns())}
+    return needed("polars").DataFrame(columns) if columns else _polars("DataFrame", host)

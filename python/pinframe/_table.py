@@ -199,7 +199,7 @@ class Table(Resident):
 
     def to_polars(self, *, pinned: bool = True) -> Any:
         """The same as a `polars.DataFrame`. Polars copies only the types that it lacks."""
-        return _downloads.polars_frame(self._handle.download(False, False, pinned))
+        return _downloads.polars_frame(self._handle, pinned=pinned)
 
     def to_pandas(self, *, pinned: bool = True) -> Any:
         """The same as a `pandas.DataFrame`, with its rows' labels and the dtypes that it came with.

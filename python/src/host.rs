@@ -52,21 +52,30 @@ pub(crate) struct Host {
     /// At least one.
     batches: Vec<RecordBatch>,
     is_column: bool,
+    is_small: bool,
 }
 
 impl Host {
-    pub(crate) fn new(batches: Vec<RecordBatch>, is_column: bool) -> Self {
-        Self { batches, is_column }
+    pub(crate) fn new(batches: Vec<RecordBatch>, is_column: bool, bytes: usize) -> Self {
+        Self { batches, is_column, is_small: bytes < 1 << 20 }
     }
 }
 
 #[pymethods]
 impl Host {
-    /// Consumers keep all of an exported struct alive for any column of it, so each goes alone.
+    /// Consumers keep all of an exported struct alive for any column of it, so each should go alone.
+    /// The columns of a small download share one block in any case, and for those this gives none.
     fn columns(&self) -> Outcome<Vec<Self>> {
+        if self.is_small {
+            return Ok(Vec::new());
+        }
         let column = |position| {
             let chunks = self.batches.iter().map(|batch| batch.project(&[position]));
-            Ok(Self::new(chunks.collect::<Result<_, _>>()?, true))
+            Ok(Self {
+                batches: chunks.collect::<Result<_, _>>()?,
+                is_column: true,
+                is_small: false,
+            })
         };
         (0..self.batches[0].num_columns()).map(column).collect()
     }

@@ -295,7 +295,7 @@ impl Resident {
             true => self.device.download_with(&self.batch()?, &options).map(|batch| vec![batch]),
             false => self.device.download_with(&self.table, &options),
         })?;
-        Ok(Host::new(batches, is_column))
+        Ok(Host::new(batches, is_column, self.table.bytes()))
     }
 
     fn schema<'py>(&self, py: Python<'py>, is_column: bool) -> Outcome<Capsule<'py>> {

@@ -59,6 +59,14 @@ def test_an_array_is_a_column_even_if_it_is_a_struct(name):
         assert column.to_arrow().equals(chunks)
 
 
+def test_a_large_table_comes_back_column_by_column():
+    source = every_type().append_column("wide", pa.array([bytes(1 << 20)] * 5))
+    table = pinframe.upload(source)
+    assert table.to_arrow().equals(source, check_metadata=True)
+    pieces = pa.table(pinframe.upload(source, device=pinframe.Device(host_budget=256 << 20)))
+    assert (pieces[0].num_chunks > 1, pieces.to_pylist()) == (True, source.to_pylist())
+
+
 def test_floats_keep_their_bits():
     bits = np.array([0x7FF8_0000_0000_0ABC, 0xFFF0_0000_0000_0001, 1 << 63], np.uint64)
     back = pinframe.upload(pa.array(bits.view("f8"))).to_arrow()

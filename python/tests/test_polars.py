@@ -57,6 +57,15 @@ def test_a_series_is_a_column(name):
     assert_series_equal(pinframe.upload(series).to_polars(), series)
 
 
+def test_a_large_frame_comes_back_column_by_column():
+    frame = every_dtype().select(pl.all().gather([0, 1, 2] * 10_000)).rename({"int": ""})
+    table = pinframe.upload(frame)
+    assert_frame_equal(table.to_polars(), frame)
+    assert_frame_equal(pinframe.upload(table.to_arrow()).to_polars(), frame)
+    with pytest.raises(pinframe.InputError, match="two columns called 'text'"):
+        table[["text", "text"]].to_polars()
+
+
 def test_dtypes_survive_reshaping():
     frame = every_dtype()
     table = pinframe.upload(frame)
