@@ -162,8 +162,10 @@ def _by_dlpack(importer: _native.Importer, data: Any, *, shares_host: bool) -> _
     if is_torch:
         data = data.detach().resolve_neg()
     with _exporting(data):
-        is_on_host = data.__dlpack_device__()[0] in (DLPACK_CPU, DLPACK_PINNED)
-    if is_on_host:
+        place = data.__dlpack_device__()[0]
+        if shares_host and place == DLPACK_CPU and not is_instance(data, "numpy", "ndarray"):
+            return _by_capsule(importer, data.contiguous() if is_torch else data)
+    if place in (DLPACK_CPU, DLPACK_PINNED):
         return _by_numpy(importer, data, shares=shares_host)
     # Both export from the current GPU's current stream.
     if torch and is_torch:

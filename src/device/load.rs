@@ -30,7 +30,7 @@ impl Device {
     /// asked for, on this handle's terms.
     ///
     /// # Errors
-    /// [`Error::WrongType`] for a cast of other than numbers. Each item can be an error of
+    /// [`Error::InvalidArgument`] for a cast of other than numbers. Each item can be an error of
     /// [`Device::upload`], [`Error::BadFile`] or [`Error::LossyCast`].
     pub fn load_batches(&self, dataset: Dataset, options: &LoadOptions) -> Result<LoadBatches> {
         LoadBatches::of_batches(&self.compute, dataset, options)

@@ -62,7 +62,9 @@ impl LoadOptions {
     pub(super) fn schema_after_casts(&self, schema: &SchemaRef) -> Result<SchemaRef> {
         let types = self.casts.iter().flat_map(|(from, to, _)| [from, to]);
         if let Some(other) = types.into_iter().find(|it| !it.is_integer() && !it.is_floating()) {
-            return Err(Error::wrong_type("", other, "integers or floats"));
+            let reason =
+                format!("a load casts only between integer and float types, and not {other}");
+            return Err(Error::invalid_argument(reason));
         }
         let cast = |field: &Arc<Field>| match self.uncast.contains(field.name()) {
             true => Field::clone(field),

@@ -19,7 +19,7 @@ use super::flight::Underway;
 use crate::column::{
     DeviceBatch, DeviceColumn, DeviceTable, Resident, check_chunk_types, check_schemas,
 };
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// What [`Device::upload`](crate::Device::upload) takes. The trait is sealed.
 ///
@@ -149,9 +149,11 @@ impl UploadMerged for RecordBatch {
 
 impl Merges<DeviceBatch> for RecordBatch {
     fn merge(batches: &[Self], Via(engine): Via<'_>) -> Result<Started<DeviceBatch>> {
-        let nothing = [Self::new_empty(Arc::new(Schema::empty()))];
-        let batches = if batches.is_empty() { &nothing } else { batches };
-        check_schemas(batches[0].schema_ref(), batches.iter().map(Self::schema_ref))?;
+        let first = batches.first().ok_or_else(|| Error::CannotMerge {
+            column: String::new(),
+            reason: "without a batch it has no schema".into(),
+        })?;
+        check_schemas(first.schema_ref(), batches.iter().map(Self::schema_ref))?;
         Ok(Started(engine.upload_batches([batches].into_iter(), None)?.map(only)))
     }
 }

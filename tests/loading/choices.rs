@@ -192,7 +192,8 @@ fn casts_narrow_on_the_way_and_name_the_row_that_would_change() {
             "{error}"
         );
         let error = device.load(open(), &options.cast(Utf8, Int32)).unwrap_err();
-        assert!(matches!(error, Error::WrongType { .. }), "{error}");
+        assert!(matches!(error, Error::InvalidArgument { .. }), "{error}");
+        assert!(error.to_string().ends_with("and not Utf8"), "{error}");
     });
 }
 

@@ -125,7 +125,8 @@ fn batches_without_columns_add_up_their_rows() {
     };
     with_device(standard(), |device, _| {
         assert_eq!(device.upload_merged(&[rows(2), rows(0), rows(3)]).unwrap().num_rows(), 5);
-        assert_eq!(device.upload_merged::<RecordBatch>(&[]).unwrap().num_rows(), 0);
+        let without_schema = device.upload_merged::<RecordBatch>(&[]);
+        assert!(matches!(without_schema, Err(Error::CannotMerge { .. })), "{without_schema:?}");
     });
 }
 
