@@ -232,11 +232,12 @@ def test_an_unknown_dtype_warns_and_costs_nothing_else():
 
 
 def test_a_bug_of_pinframe_is_no_warning(monkeypatch):
-    def broken(*_):
+    def broken_once(*_):
+        monkeypatch.undo()
         raise KeyError("a bug")
 
     table = pinframe.upload(pd.DataFrame({"x": [[1]]}, pd.Index([7], name="k")))
-    monkeypatch.setattr("pinframe._exact._without_views", broken)
+    monkeypatch.setattr("pinframe._exact._without_views", broken_once)
     with pytest.raises(KeyError, match="a bug"):
         table.to_pandas()
 
