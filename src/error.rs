@@ -33,7 +33,7 @@ pub enum ErrorKind {
     DeviceLost,
     /// Nobody wants the answer any more. Stop.
     Cancelled,
-    /// The device cannot be opened on this machine.
+    /// This machine lacks a driver, a GPU or a feature of one that the call needs.
     Unavailable,
     /// A bug ended the call. Others may still work.
     Bug,
@@ -68,6 +68,14 @@ pub enum Error {
     NoDriver {
         /// Which of those it is.
         reason: String,
+        /// Whether there is a driver. The host device stands in only where there is none.
+        is_installed: bool,
+    },
+    /// The GPU is older than Volta, so it runs none of pinframe's kernels. Transfers still work.
+    #[non_exhaustive]
+    GpuTooOld {
+        /// Its compute capability, as major and minor.
+        compute_capability: (u32, u32),
     },
     /// The driver has no GPU with this number.
     #[non_exhaustive]
@@ -304,7 +312,9 @@ impl Error {
             Self::DoesNotFit { needed, budget, .. } if needed <= budget => ErrorKind::Retry,
             Self::Cancelled => ErrorKind::Cancelled,
             Self::DeviceLost { .. } | Self::Forked => ErrorKind::DeviceLost,
-            Self::NoDriver { .. } | Self::NoSuchDevice { .. } => ErrorKind::Unavailable,
+            Self::NoDriver { .. } | Self::NoSuchDevice { .. } | Self::GpuTooOld { .. } => {
+                ErrorKind::Unavailable
+            }
             Self::Internal { .. } => ErrorKind::Bug,
             Self::OutOfMemory { can_fit: false, .. }
             | Self::NestingTooDeep { .. }
@@ -369,7 +379,12 @@ impl fmt::Display for MemoryKind {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NoDriver { reason } => write!(f, "no usable NVIDIA driver: {reason}"),
+            Self::NoDriver { reason, .. } => write!(f, "no usable NVIDIA driver: {reason}"),
+            Self::GpuTooOld { compute_capability: (major, minor) } => write!(
+                f,
+                "this GPU has compute capability {major}.{minor}, and pinframe's kernels need 7.0 \
+                 (Volta); only transfers work on it"
+            ),
             Self::NoSuchDevice { ordinal, count } => {
                 write!(f, "no device cuda:{ordinal}: the driver sees {count} GPU(s)")
             }

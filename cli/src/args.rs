@@ -53,7 +53,7 @@ pub(crate) enum Command {
 pub(crate) struct Options {
     /// auto, cuda:N or host; auto is $PINFRAME_DEVICE, else cuda:0, else host
     #[arg(long, global = true, default_value = "auto")]
-    device: DeviceSelector,
+    pub(crate) device: DeviceSelector,
     /// Threads that stage ordinary memory [default: from the CPU quota]
     #[arg(long, global = true, value_name = "N", value_parser = count)]
     threads: Option<NonZeroUsize>,

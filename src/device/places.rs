@@ -12,7 +12,8 @@ impl Device {
     /// block for some tenths of a second, and opens none of them.
     ///
     /// # Errors
-    /// [`Error::Forked`], or a driver's failure.
+    /// [`Error::NoDriver`] for one that is installed and does not start, [`Error::Forked`], or a
+    /// driver's failure.
     pub fn list() -> Result<Vec<DeviceInfo>> {
         driver::list()
     }

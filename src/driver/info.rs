@@ -12,7 +12,8 @@ const DEVICE_VARIABLE: &str = "PINFRAME_DEVICE";
 #[non_exhaustive]
 pub enum DeviceSelector {
     /// The device that the environment variable `PINFRAME_DEVICE` names. Where that is unset,
-    /// the first GPU, or the host device on a machine without one.
+    /// the first GPU, or the host device on a machine with no driver or no GPU. A driver that is
+    /// installed and does not start is an error.
     #[default]
     Auto,
     /// The NVIDIA GPU with this ordinal. Never falls back.

@@ -82,7 +82,7 @@ impl EventId {
 /// What another driver needs to know in order to read this one's memory.
 pub(crate) enum Peer {
     Host,
-    Cuda { ordinal: u32, context: usize, pool: usize },
+    Cuda { ordinal: u32, context: usize },
 }
 
 /// The memory that a driver is to allocate.
@@ -118,6 +118,10 @@ pub(crate) trait Driver: Send + Sync {
     fn record(&self, event: &EventId, stream: &StreamId) -> Result<()>;
     /// Makes it stand for the work now queued by anyone, or else waits for that.
     fn record_all(&self, event: &EventId) -> Result<()>;
+    /// Whether [`Driver::record_all`] returns without waiting.
+    fn can_record_all(&self) -> bool {
+        true
+    }
     /// Names an event of the application's.
     ///
     /// # Safety
@@ -148,7 +152,7 @@ pub(crate) trait Driver: Send + Sync {
     }
 
     fn as_peer(&self) -> Peer;
-    /// Whether it can copy straight from the peer's memory, having arranged that where it can.
+    /// Whether the driver offers copies straight from the peer's memory.
     fn reach(&self, peer: &Peer) -> bool;
     /// Queues a copy from a peer that it reaches, which may be itself.
     ///
@@ -222,16 +226,19 @@ pub(crate) trait Driver: Send + Sync {
     fn note_crossing(&self, _span: Span, _stream: &StreamId) {}
 }
 
-/// Opens the selected device. Only `Auto` falls back to the host, and only where no driver starts
-/// or it sees no GPU. A GPU that it sees but cannot open is an error. A GPU's pool gets a limit to
-/// suit the budget, if there is one.
+/// Opens the selected device. Only `Auto` falls back to the host, and only where there is no
+/// driver or no GPU. A driver that does not start is an error, as is a GPU that cannot be opened. A
+/// GPU's pool gets a limit to suit the budget, if there is one.
 pub(crate) fn open(selector: DeviceSelector, supply: Supply) -> Result<SharedDriver> {
     check_first_process()?;
     Ok(match selector.or_environment()? {
         DeviceSelector::Cuda(ordinal) => Arc::new(cuda::Cuda::open(ordinal, supply)?),
         DeviceSelector::Host => Arc::new(host::Host::new(None, supply)),
         DeviceSelector::Auto => match cuda::Cuda::open(0, supply) {
-            Err(reason @ (Error::NoDriver { .. } | Error::NoSuchDevice { .. })) => {
+            Err(
+                reason @ (Error::NoDriver { is_installed: false, .. } | Error::NoSuchDevice { .. }),
+            ) => {
+                tracing::warn!(target: "pinframe", %reason, "using the host device in place of a GPU");
                 Arc::new(host::Host::new(Some(reason), supply))
             }
             opened => Arc::new(opened?),
@@ -242,7 +249,7 @@ pub(crate) fn open(selector: DeviceSelector, supply: Supply) -> Result<SharedDri
 pub(crate) fn list() -> Result<Vec<DeviceInfo>> {
     check_first_process()?;
     match cuda::list() {
-        Err(Error::NoDriver { .. }) => Ok(Vec::new()),
+        Err(Error::NoDriver { is_installed: false, .. }) => Ok(Vec::new()),
         listed => listed,
     }
 }

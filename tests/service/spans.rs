@@ -200,8 +200,11 @@ fn a_lost_device_warns_once() {
     with_log("spans::a_lost_device_warns_once", |log| {
         let strict = Strict::new();
         let (device, column) = (standard().strict(&strict).build().unwrap(), integers(1, KIB));
+        // Opening it may have warned that there is no GPU.
+        let opened = log.0.lock().len();
         let is_warning = |entry: &&Entry| *entry.metadata.level() == Level::WARN;
-        let warnings = || log.0.lock().iter().filter(is_warning).cloned().collect::<Vec<_>>();
+        let warnings =
+            || log.0.lock()[opened..].iter().filter(is_warning).cloned().collect::<Vec<_>>();
         device.upload(&column).unwrap();
         assert!(warnings().is_empty());
 

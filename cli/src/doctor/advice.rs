@@ -11,6 +11,10 @@ const GB_PER_S_PER_THREAD: f64 = 7.0;
 /// Packet headers leave a healthy link about 0.8 of its peak.
 const HEALTHY_SHARE_OF_PEAK: f64 = 0.6;
 
+pub(super) const BROKEN_DRIVER: &str = "The NVIDIA driver is installed but cannot be used, so pinframe \
+    fails unless it is told to take the host device, as by PINFRAME_DEVICE=host. Check `nvidia-smi`; \
+    after an update of the driver, restart the machine.";
+
 pub(super) fn on_fallback(reason: &Error) -> &'static str {
     match reason {
         Error::NoDriver { .. } => {

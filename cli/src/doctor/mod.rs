@@ -3,9 +3,10 @@
 mod advice;
 mod system;
 
+use std::env;
 use std::fmt::Display;
 
-use pinframe::Device;
+use pinframe::{Device, DeviceSelector, Error};
 use serde_json::{Value, json};
 
 use self::system::{Memlock, System};
@@ -17,10 +18,10 @@ use crate::report::{self, fact};
 pub(crate) fn run(options: &Options) -> Result<(), Failure> {
     let progress = console::progress(2);
     progress.set_message("opening the device");
-    let device = options.device_builder().build()?;
+    let (device, driver_error) = open(options)?;
     progress.inc(1);
     progress.set_message("measuring the ceilings");
-    let findings = Findings::gather(device);
+    let findings = Findings::gather(device, driver_error);
     drop(progress);
 
     if options.json {
@@ -30,8 +31,26 @@ pub(crate) fn run(options: &Options) -> Result<(), Failure> {
     }
 }
 
+/// A driver that does not start is a finding, unless a GPU was asked for by name. The host device then
+/// serves for the other findings.
+fn open(options: &Options) -> pinframe::Result<(Device, Option<Error>)> {
+    let by_variable = env::var("PINFRAME_DEVICE").ok().and_then(|name| name.parse().ok());
+    let is_named = [Some(options.device), by_variable]
+        .into_iter()
+        .flatten()
+        .any(|it| it != DeviceSelector::Auto);
+    match options.device_builder().build() {
+        Err(error @ Error::NoDriver { .. }) if !is_named => {
+            Ok((options.device_builder().device(DeviceSelector::Host).build()?, Some(error)))
+        }
+        opened => Ok((opened?, None)),
+    }
+}
+
 struct Findings {
     device: Device,
+    /// Why the driver that is installed does not start.
+    driver_error: Option<Error>,
     system: System,
     ceilings: pinframe::Result<Ceilings>,
     driver_version: Option<String>,
@@ -42,7 +61,7 @@ struct Findings {
 }
 
 impl Findings {
-    fn gather(device: Device) -> Self {
+    fn gather(device: Device, driver_error: Option<Error>) -> Self {
         let system = System::read();
         let opened = link::card(device.info());
         let card = opened.as_ref().ok();
@@ -53,6 +72,7 @@ impl Findings {
             driver_version: card.and_then(|card| card.driver_version().ok()),
             best_link: opened.and_then(|card| card.best_link()),
             device,
+            driver_error,
             system,
             ceilings,
         }
@@ -72,6 +92,7 @@ impl Findings {
     fn advice(&self) -> Vec<String> {
         let (info, settings) = (self.device.info(), self.device.settings());
         let mut all: Vec<String> = Vec::new();
+        all.extend(self.driver_error.as_ref().map(|_| advice::BROKEN_DRIVER.into()));
         all.extend(info.fallback_reason().map(advice::on_fallback).map(Into::into));
         all.extend(advice::on_huge_pages(&self.system).map(Into::into));
         all.extend(advice::on_memory(&self.system, settings.host_budget));
@@ -98,6 +119,7 @@ impl Findings {
         let ceilings = self.ceilings.as_ref();
         let findings = json!({
             "driver_version": self.driver_version,
+            "driver_error": self.driver_error.as_ref().map(ToString::to_string),
             "cuda_version": self.cuda_version(),
             "pci_bus_id": info.pci_bus_id(),
             "device_memory": info.total_memory(),
@@ -147,6 +169,8 @@ impl Findings {
             let (driver, cuda) = (known(self.driver_version.as_ref()), known(self.cuda_version()));
             lines.push(fact("GPU", format_args!("{memory}, on bus {bus}")));
             lines.push(fact("driver", format_args!("{driver}, for CUDA {cuda}")));
+        } else if let Some(error) = &self.driver_error {
+            lines.push(fact("driver", error));
         } else {
             lines.push(fact("driver", "none in use"));
         }

@@ -27,3 +27,22 @@ fn without_a_gpu_it_says_why_and_what_to_do() {
     }
     assert!(advice.contains("GPU"), "{advice}");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_broken_driver_is_a_finding_here_and_a_failure_elsewhere() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("libcuda.so.1"), "cut short").unwrap();
+    let run = |arguments: &[&str]| {
+        let mut command = pinframe();
+        command.args(arguments).env_remove("PINFRAME_DEVICE").env("LD_LIBRARY_PATH", folder.path());
+        command
+    };
+    let report = run(&["doctor"]).json();
+    assert!(report["driver_error"].as_str().unwrap().contains("libcuda.so.1"), "{report}");
+    assert!(report["fallback_reason"].is_null(), "{report}");
+    assert!(report["advice"][0].as_str().unwrap().contains("installed but"), "{report}");
+    for arguments in [&["doctor", "--device", "cuda:0"], &["bench", "export", "--scale=0.001"]] {
+        assert!(run(arguments).exits_with(1).1.contains("no usable NVIDIA driver"));
+    }
+}

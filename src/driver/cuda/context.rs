@@ -1,21 +1,23 @@
-//! Loading the driver, and borrowing a GPU's primary context as a guest in someone's process.
+//! Starting the driver, and borrowing a GPU's primary context as a guest in someone's process.
 
 use std::ffi::{CStr, c_char, c_int};
+use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
-use std::{mem, ptr, thread};
+use std::{ptr, thread};
 
 use cudarc::driver::sys;
 
+use super::library::{self, DEINITIALIZED, call, call_raw};
 use crate::driver::{DeviceInfo, DeviceSelector};
 use crate::error::{Error, Result};
 use crate::system::check_first_process;
 
-/// Every function that pinframe calls exists from here on. cudarc panics on a missing one.
+/// Every function that pinframe needs exists from here on.
 const OLDEST_DRIVER: c_int = 11_040;
 
-const DEINITIALIZED: i32 = 4;
+const STUB_LIBRARY: i32 = 34;
 const NO_DEVICE: i32 = 100;
 
 /// Set at exit, when the driver may be half torn down and a call could crash.
@@ -45,38 +47,6 @@ fn visit<T>(calls: impl FnOnce() -> T) -> Option<T> {
     result
 }
 
-/// Calls a driver function, and names it in the error.
-macro_rules! call {
-    ($function:ident($($argument:expr),* $(,)?)) => {
-        $crate::driver::cuda::context::check(stringify!($function), sys::$function($($argument),*))
-    };
-}
-pub(super) use call;
-
-pub(super) fn check(call: &'static str, result: sys::CUresult) -> Result<()> {
-    let code = result as i32;
-    if code == 0 {
-        return Ok(());
-    }
-    let mut text = ptr::null();
-    // SAFETY: the driver stores null or a pointer to a static C string.
-    let name = unsafe {
-        sys::cuGetErrorName(result, &mut text);
-        if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
-    };
-    let name = name.to_string_lossy().into_owned();
-    Err(if ruins_context(code) {
-        Error::DeviceLost { call, code, name }
-    } else {
-        Error::Driver { call, code, name }
-    })
-}
-
-/// Any call can return these, and every later call will too.
-fn ruins_context(code: i32) -> bool {
-    matches!(code, DEINITIALIZED | 214 | 226 | 700 | 702 | 709 | 710 | 714..=719 | 721 | 810 | 911)
-}
-
 /// Starts the driver once, and gives its version and its number of GPUs.
 fn start() -> Result<(c_int, u32)> {
     static STARTED: OnceLock<(c_int, u32)> = OnceLock::new();
@@ -84,33 +54,39 @@ fn start() -> Result<(c_int, u32)> {
     if let Some(&started) = STARTED.get() {
         return Ok(started);
     }
-    // cudarc panics on a missing library, and its own probe is absent where an application links
-    // CUDA at build time.
-    if library().is_none() {
-        return Err(Error::NoDriver { reason: "libcuda.so.1 cannot be loaded".into() });
-    }
+    library::load()?;
 
-    let no_driver = |error: Error| Error::NoDriver { reason: error.to_string() };
+    let broken = |error: Error| Error::NoDriver { reason: error.to_string(), is_installed: true };
     let (mut version, mut count) = (0, 0);
-    // SAFETY: the library is there, every version has these functions, and the pointers are locals.
+    // SAFETY: the pointers are to locals.
     unsafe {
         match call!(cuInit(0)) {
             Err(Error::Driver { code: NO_DEVICE, .. }) => return Ok((version, 0)),
-            started => started.map_err(no_driver)?,
+            Err(Error::Driver { code: STUB_LIBRARY, .. }) => return Err(only_a_stub()),
+            started => started.map_err(broken)?,
         }
-        call!(cuDriverGetVersion(&mut version)).map_err(no_driver)?;
-        call!(cuDeviceGetCount(&mut count)).map_err(no_driver)?;
+        call!(cuDriverGetVersion(&mut version)).map_err(broken)?;
+        call!(cuDeviceGetCount(&mut count)).map_err(broken)?;
     }
     if version < OLDEST_DRIVER {
         let (major, minor) = split_version(version);
         let reason = format!("it supports CUDA {major}.{minor}, and pinframe needs 11.4");
-        return Err(Error::NoDriver { reason });
+        return Err(Error::NoDriver { reason, is_installed: true });
     }
     Ok(*STARTED.get_or_init(|| {
         // SAFETY: the handler calls no driver. Registered after the driver's, it runs before it.
         unsafe { libc::atexit(note_exit) };
         (version, count as u32)
     }))
+}
+
+/// The toolkit's stub is no driver. But under the driver's own name it hides one that is installed,
+/// which the device file of its kernel module gives away.
+fn only_a_stub() -> Error {
+    let reason = "the libcuda that was found is the CUDA toolkit's stub; \
+                  take its folder off LD_LIBRARY_PATH";
+    let is_installed = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|file| Path::new(file).exists());
+    Error::NoDriver { reason: reason.into(), is_installed }
 }
 
 fn split_version(version: c_int) -> (u32, u32) {
@@ -146,29 +122,6 @@ fn describe(ordinal: u32, version: c_int) -> Result<(sys::CUdevice, DeviceInfo)>
     Ok((device, info))
 }
 
-/// A function of the started driver that not every driver or version of the bindings has.
-///
-/// # Safety
-/// `F` must be a pointer to a function with its signature.
-pub(super) unsafe fn symbol<F: Copy>(name: &CStr) -> Option<F> {
-    // SAFETY: C strings, and the caller's promise.
-    unsafe {
-        let function = libc::dlsym(library()? as *mut _, name.as_ptr());
-        (!function.is_null()).then(|| mem::transmute_copy(&function))
-    }
-}
-
-fn library() -> Option<usize> {
-    static LIBRARY: OnceLock<usize> = OnceLock::new();
-
-    LIBRARY.get().copied().or_else(|| {
-        // SAFETY: a C string. The handle is never closed, since cudarc is about to load it too.
-        let load = |name: &CStr| unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY) } as usize;
-        let handle = [c"libcuda.so.1", c"libcuda.so"].into_iter().map(load).find(|&it| it != 0)?;
-        Some(*LIBRARY.get_or_init(|| handle))
-    })
-}
-
 /// A share of a GPU's primary context, the one that the CUDA runtime and other libraries use.
 pub(super) struct Context {
     device: sys::CUdevice,
@@ -191,6 +144,24 @@ impl Context {
         self.handle as sys::CUcontext
     }
 
+    pub(super) fn device(&self) -> sys::CUdevice {
+        self.device
+    }
+
+    pub(super) fn attribute(&self, attribute: sys::CUdevice_attribute) -> Result<c_int> {
+        let mut value = 0;
+        // SAFETY: writes a local.
+        self.with(|| unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, self.device)) })?;
+        Ok(value)
+    }
+
+    pub(super) fn free_bytes(&self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: writes two locals.
+        self.with(|| unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) })?;
+        Ok(free)
+    }
+
     /// Runs `calls` with the context current, then restores whatever the thread had.
     pub(super) fn with<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
         check_first_process()?;
@@ -200,10 +171,10 @@ impl Context {
         // two. They fail only where `calls` has failed too.
         let result = visit(|| unsafe {
             call!(cuCtxPushCurrent_v2(self.handle()))?;
-            sys::cuThreadExchangeStreamCaptureMode(&mut capture_mode);
+            call_raw!(cuThreadExchangeStreamCaptureMode(&mut capture_mode));
             let result = calls();
-            sys::cuThreadExchangeStreamCaptureMode(&mut capture_mode);
-            sys::cuCtxPopCurrent_v2(&mut ptr::null_mut());
+            call_raw!(cuThreadExchangeStreamCaptureMode(&mut capture_mode));
+            call_raw!(cuCtxPopCurrent_v2(&mut ptr::null_mut()));
             result
         });
         result.unwrap_or_else(|| {
@@ -217,6 +188,6 @@ impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: balances the retain in `open`.
         let _ = check_first_process()
-            .map(|()| visit(|| unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) }));
+            .map(|()| visit(|| unsafe { call_raw!(cuDevicePrimaryCtxRelease_v2(self.device)) }));
     }
 }

@@ -1,38 +1,43 @@
-//! NVIDIA GPUs, through cudarc's raw bindings: its safe layer changes the thread's context.
+//! NVIDIA GPUs, through the driver's C interface: cudarc's safe layer changes the thread's context.
 //!
-//! An application may build cudarc for any CUDA version, so this uses only what all of them share.
+//! An application may build cudarc for any CUDA version, so this uses only types that all of them share.
 
+mod block_cache;
 mod context;
+mod library;
 mod modules;
-mod unified;
+mod pool;
 
 use std::ffi::{CStr, c_int, c_void};
-use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
 use cudarc::driver::sys;
 
+use self::block_cache::BlockCache;
+use self::context::Context;
 pub(super) use self::context::list;
-use self::context::{Context, call, check, symbol};
+use self::library::{call, call_raw, check};
 use self::modules::Modules;
-use self::unified::Unified;
+use self::pool::Pool;
 use super::{
     DeviceInfo, Direction, Driver, EventId, Launch, Module, Peer, Span, StreamId, Supply, THREADS,
 };
 use crate::error::{Error, Result};
 
-/// What a pool grows by.
-const POOL_STEP: usize = 32 << 20;
+const NOT_READY: c_int = 600;
 
 pub(super) struct Cuda {
     modules: Arc<Modules>,
     ordinal: u32,
-    pool: usize,
-    /// Where it is, it serves every allocation in the pool's place.
-    unified: Option<Unified>,
+    allocator: Allocator,
     info: DeviceInfo,
+}
+
+enum Allocator {
+    Pool(Pool),
+    Cache(BlockCache),
 }
 
 impl StreamId {
@@ -49,30 +54,27 @@ impl EventId {
 
 impl Cuda {
     pub(super) fn open(ordinal: u32, supply: Supply) -> Result<Self> {
+        use sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED as HAS_POOLS;
         let (context, mut info) = Context::open(ordinal)?;
         info.is_unified = supply.is_unified;
-        let budget = supply
-            .budget
-            .filter(|&budget| budget < info.total_memory && info.cuda_version >= Some((12, 2)));
-        // One step to spare, since small allocations do not share theirs with large ones.
-        let limit = budget.map_or(0, |budget| budget.next_multiple_of(POOL_STEP) + POOL_STEP);
-        let pool = context.with(|| create_pool(ordinal, limit))? as usize;
-        let mut cuda = Self { modules: Modules::of(context), ordinal, pool, unified: None, info };
-        if supply.is_unified {
-            cuda.unified = Some(Unified::new(&cuda, ordinal, supply.budget)?);
-        }
-        // By default the pool would empty itself at every wait. `trim` decides that instead.
-        let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-        let mut never = u64::MAX;
-        // SAFETY: the pool is live, and this attribute is a `u64`.
-        cuda.with(|| unsafe {
-            call!(cuMemPoolSetAttribute(cuda.pool(), threshold, (&raw mut never).cast()))
-        })?;
-        Ok(cuda)
+        let allocator = if supply.is_unified {
+            Allocator::Cache(BlockCache::unified(&context, supply.budget)?)
+        } else if context.attribute(HAS_POOLS)? == 0 {
+            Allocator::Cache(BlockCache::plain())
+        } else {
+            let can_limit = info.cuda_version >= Some((12, 2));
+            let budget = supply.budget.filter(|&budget| can_limit && budget < info.total_memory);
+            Allocator::Pool(Pool::new(&context, budget)?)
+        };
+        Ok(Self { modules: Modules::of(context), ordinal, allocator, info })
+    }
+
+    fn context(&self) -> &Context {
+        &self.modules.context
     }
 
     fn with<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.modules.context.with(calls)
+        self.context().with(calls)
     }
 
     /// Whether this GPU's kernels can read the byte under this very address.
@@ -99,36 +101,15 @@ impl Cuda {
         })?;
         Ok((mapped, kind, ordinal))
     }
-
-    fn pool(&self) -> sys::CUmemoryPool {
-        self.pool as sys::CUmemoryPool
-    }
-}
-
-/// A limit of zero is none, and the only one that a driver before CUDA 12.2 takes.
-fn create_pool(ordinal: u32, limit: usize) -> Result<sys::CUmemoryPool> {
-    let mut properties = MaybeUninit::<sys::CUmemPoolProps>::zeroed();
-    let mut pool = ptr::null_mut();
-    // SAFETY: zero is the default of every other property. A location is a type and an `int`
-    // in every version, though newer bindings wrap the `int` in a union. The limit follows the
-    // security attributes, where older bindings have reserved bytes.
-    unsafe {
-        let fields = properties.as_mut_ptr();
-        let on_device = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as c_int;
-        (&raw mut (*fields).allocType)
-            .write(sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED);
-        (&raw mut (*fields).location).cast::<[c_int; 2]>().write([on_device, ordinal as c_int]);
-        (&raw mut (*fields).win32SecurityAttributes).add(1).cast::<usize>().write(limit);
-        call!(cuMemPoolCreate(&mut pool, fields))?;
-    }
-    Ok(pool)
 }
 
 impl Drop for Cuda {
     fn drop(&mut self) {
-        let _ = self.unified.as_ref().map(|unified| unified.trim(self, 0));
-        // SAFETY: the pool is live, and the driver keeps it until its last free has run.
-        let _ = self.with(|| unsafe { call!(cuMemPoolDestroy(self.pool())) });
+        match &self.allocator {
+            // SAFETY: the pool goes with this value.
+            Allocator::Pool(pool) => unsafe { pool.destroy(self.context()) },
+            Allocator::Cache(cache) => _ = cache.trim(self.context(), 0),
+        }
     }
 }
 
@@ -164,7 +145,7 @@ impl Driver for Cuda {
         }
         // SAFETY: as above.
         self.with(|| unsafe { call!(cuStreamGetCtx(stream.raw(), &mut context)) })?;
-        if context != self.modules.context.handle() {
+        if context != self.context().handle() {
             return Err(Error::invalid_argument("the stream is not of this GPU's primary context"));
         }
         Ok(stream)
@@ -194,16 +175,18 @@ impl Driver for Cuda {
     }
 
     fn record_all(&self, event: &EventId) -> Result<()> {
-        type Record = unsafe extern "C" fn(sys::CUcontext, sys::CUevent) -> sys::CUresult;
-        // SAFETY: that is its signature since it came with CUDA 12.5, and both are live.
+        // SAFETY: the context and the event are live.
         self.with(|| unsafe {
-            match symbol::<Record>(c"cuCtxRecordEvent") {
-                Some(it) => {
-                    check("cuCtxRecordEvent", it(self.modules.context.handle(), event.raw()))
-                }
-                None => call!(cuCtxSynchronize()),
+            match self.can_record_all() {
+                true => call!(cuCtxRecordEvent(self.context().handle(), event.raw())),
+                false => call!(cuCtxSynchronize()),
             }
         })
+    }
+
+    /// The function came with CUDA 12.5.
+    fn can_record_all(&self) -> bool {
+        library::loaded().is_some_and(|functions| functions.cuCtxRecordEvent.is_some())
     }
 
     unsafe fn borrow_event(&self, handle: usize) -> Result<EventId> {
@@ -214,30 +197,24 @@ impl Driver for Cuda {
     }
 
     fn prefetch(&self, address: u64, len: usize, to: Direction, stream: &StreamId) -> Result<()> {
-        self.unified.as_ref().map_or(Ok(()), |it| it.prefetch(self, address, len, to, stream))
+        match &self.allocator {
+            Allocator::Pool(_) => Ok(()),
+            Allocator::Cache(cache) => cache.prefetch(self.context(), address, len, to, stream),
+        }
     }
 
     fn as_peer(&self) -> Peer {
-        let context = self.modules.context.handle() as usize;
-        Peer::Cuda { ordinal: self.ordinal, context, pool: self.pool }
+        Peer::Cuda { ordinal: self.ordinal, context: self.context().handle() as usize }
     }
 
-    /// Opening the peer's pool, rather than its context, changes nothing for the rest of the process.
+    /// The peer's pool is not opened to this GPU. A peer copy does not need that, and after
+    /// `cuMemPoolSetAccess` some drivers' peer copies succeed and write nothing (NVIDIA's bug 6098762).
     fn reach(&self, peer: &Peer) -> bool {
-        let &Peer::Cuda { ordinal, pool, .. } = peer else { return false };
+        let &Peer::Cuda { ordinal, .. } = peer else { return false };
         let (own, mut can) = (self.ordinal as c_int, 0);
-        // A location and its rights, which every version lays out as three `int`s.
-        let access = [
-            sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as c_int,
-            own,
-            sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE as c_int,
-        ];
-        // SAFETY: the peer's pool is live, and each pointer is to a local.
-        let open = || unsafe {
-            call!(cuDeviceCanAccessPeer(&mut can, own, ordinal as c_int))?;
-            Ok(can != 0 && call!(cuMemPoolSetAccess(pool as _, access.as_ptr().cast(), 1)).is_ok())
-        };
-        ordinal == self.ordinal || self.with(open).unwrap_or(false)
+        // SAFETY: writes a local.
+        let ask = || unsafe { call!(cuDeviceCanAccessPeer(&mut can, own, ordinal as c_int)) };
+        ordinal == self.ordinal || (self.with(ask).is_ok() && can != 0)
     }
 
     unsafe fn copy_from_peer(
@@ -248,7 +225,7 @@ impl Driver for Cuda {
         len: usize,
         stream: &StreamId,
     ) -> Result<()> {
-        let (own, stream) = (self.modules.context.handle(), stream.raw());
+        let (own, stream) = (self.context().handle(), stream.raw());
         // SAFETY: the caller's promise.
         self.with(|| unsafe {
             match *peer {
@@ -276,58 +253,47 @@ impl Driver for Cuda {
 
     fn has_passed(&self, event: &EventId) -> Result<bool> {
         // SAFETY: the event is live.
-        self.with(|| match unsafe { sys::cuEventQuery(event.raw()) } {
-            sys::CUresult::CUDA_ERROR_NOT_READY => Ok(false),
-            result => check("cuEventQuery", result).map(|()| true),
+        self.with(|| match unsafe { call_raw!(cuEventQuery(event.raw())) } {
+            Some(NOT_READY) => Ok(false),
+            code => check("cuEventQuery", code).map(|()| true),
         })
     }
 
     fn allocate(&self, len: usize, stream: &StreamId) -> Result<u64> {
-        if let Some(unified) = &self.unified {
-            return unified.allocate(self, len, stream);
+        match &self.allocator {
+            Allocator::Pool(pool) => pool.allocate(self.context(), len, stream),
+            Allocator::Cache(cache) => cache.allocate(self.context(), len, stream),
         }
-        let mut address = 0;
-        // SAFETY: the pool and the stream are live, and it writes a local.
-        self.with(|| unsafe {
-            call!(cuMemAllocFromPoolAsync(&mut address, len, self.pool(), stream.raw()))
-        })?;
-        Ok(address)
     }
 
     unsafe fn free(&self, address: u64, len: usize, stream: &StreamId) -> Result<()> {
-        if let Some(unified) = &self.unified {
-            return self.synchronize(stream).map(|()| unified.give_back(address, len));
+        match &self.allocator {
+            Allocator::Pool(_) => {
+                // SAFETY: the caller's promise.
+                self.with(|| unsafe { call!(cuMemFreeAsync(address, stream.raw())) })
+            }
+            Allocator::Cache(cache) => {
+                self.synchronize(stream).map(|()| cache.give_back(address, len))
+            }
         }
-        // SAFETY: the caller's promise.
-        self.with(|| unsafe { call!(cuMemFreeAsync(address, stream.raw())) })
     }
 
     fn trim(&self, keep: usize) -> Result<()> {
-        if let Some(unified) = &self.unified {
-            return unified.trim(self, keep);
+        match &self.allocator {
+            Allocator::Pool(pool) => pool.trim(self.context(), keep),
+            Allocator::Cache(cache) => cache.trim(self.context(), keep),
         }
-        // SAFETY: the pool is live, and only unused memory goes.
-        self.with(|| unsafe { call!(cuMemPoolTrimTo(self.pool(), keep)) })
     }
 
     fn pool_bytes(&self) -> Result<usize> {
-        if let Some(unified) = &self.unified {
-            return Ok(unified.bytes());
+        match &self.allocator {
+            Allocator::Pool(pool) => pool.bytes(self.context()),
+            Allocator::Cache(cache) => Ok(cache.bytes()),
         }
-        let reserved = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
-        let mut bytes = 0_u64;
-        // SAFETY: the pool is live, and this attribute is a `u64`.
-        self.with(|| unsafe {
-            call!(cuMemPoolGetAttribute(self.pool(), reserved, (&raw mut bytes).cast()))
-        })?;
-        Ok(bytes as usize)
     }
 
     fn free_bytes(&self) -> Result<usize> {
-        let (mut free, mut total) = (0, 0);
-        // SAFETY: writes two locals.
-        self.with(|| unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) })?;
-        Ok(free)
+        self.context().free_bytes()
     }
 
     fn admit_foreign(&self, memory: Range<u64>) -> Result<()> {

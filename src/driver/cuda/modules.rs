@@ -9,11 +9,15 @@ use std::sync::{Arc, Weak};
 use cudarc::driver::sys;
 use parking_lot::{Mutex, RwLock};
 
-use super::context::{Context, call};
+use super::context::Context;
+use super::library::call;
 use crate::driver::Module;
 use crate::error::{Error, Result};
 
 const UNSUPPORTED_PTX_VERSION: i32 = 222;
+
+/// The kernels' PTX is for Volta.
+const OLDEST_ARCHITECTURE: i32 = 7;
 
 /// A context with its kernels. Loading and unloading wait for all work in the context, so every
 /// device on a GPU shares one.
@@ -56,6 +60,7 @@ impl Modules {
     }
 
     fn load(&self, module: &Module) -> Result<usize> {
+        self.check_architecture()?;
         let ptx = CString::new(module.ptx)
             .map_err(|_| Error::Internal { reason: "a module's PTX holds a zero byte" })?;
         let mut handle = ptr::null_mut();
@@ -63,10 +68,21 @@ impl Modules {
         let load = || unsafe { call!(cuModuleLoadData(&mut handle, ptx.as_ptr().cast())) };
         match self.context.with(load) {
             Err(Error::Driver { code: UNSUPPORTED_PTX_VERSION, .. }) => {
-                Err(Error::NoDriver { reason: "pinframe's kernels need CUDA 12.0".into() })
+                let reason = "pinframe's kernels need CUDA 12.0".into();
+                Err(Error::NoDriver { reason, is_installed: true })
             }
             loaded => loaded.map(|()| handle as usize),
         }
+    }
+
+    fn check_architecture(&self) -> Result<()> {
+        use sys::CUdevice_attribute::*;
+        let major = self.context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        if major >= OLDEST_ARCHITECTURE {
+            return Ok(());
+        }
+        let minor = self.context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        Err(Error::GpuTooOld { compute_capability: (major as u32, minor as u32) })
     }
 }
 

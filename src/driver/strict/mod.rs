@@ -55,7 +55,7 @@ pub enum Call {
     QueryEvent,
     /// Loading a kernel as a device opens.
     Load,
-    /// Arranging to copy straight from another device.
+    /// Asking whether it can copy straight from another device.
     ReachPeer,
     /// Queueing a copy from another device.
     CopyFromPeer,

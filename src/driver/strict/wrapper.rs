@@ -116,6 +116,10 @@ impl Driver for Wrapper {
         self.driver.record_all(event)
     }
 
+    fn can_record_all(&self) -> bool {
+        self.driver.can_record_all()
+    }
+
     unsafe fn borrow_event(&self, handle: usize) -> Result<EventId> {
         // SAFETY: the caller's promise.
         unsafe { self.driver.borrow_event(handle) }

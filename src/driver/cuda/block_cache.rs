@@ -1,21 +1,28 @@
-//! Unified memory, which the driver has no stream-ordered pool for before CUDA 13.
+//! Allocations that no stream-ordered pool serves: unified memory, and all memory of a GPU that has no
+//! such pools, as a fractional vGPU has not.
 
 use std::collections::BTreeMap;
 
 use cudarc::driver::sys;
 use parking_lot::Mutex;
 
-use super::Cuda;
-use super::context::{call, check, symbol};
-use crate::driver::{Direction, Driver, StreamId, out_of_memory};
+use super::context::Context;
+use super::library::call;
+use crate::driver::{Direction, StreamId, out_of_memory};
 use crate::error::{Error, Result};
 
 /// Freeing waits for the whole device, so freed blocks are kept for the next of their size.
-pub(super) struct Unified {
-    ordinal: u32,
-    /// Unless the budget asks for more. Past the GPU's memory, pages thrash or the GPU hangs.
-    keeps_to_free_memory: bool,
+pub(super) struct BlockCache {
+    kind: Kind,
     state: Mutex<State>,
+}
+
+enum Kind {
+    Plain,
+    Unified {
+        /// Past the GPU's memory, pages thrash or the GPU hangs. Only a higher budget allows that.
+        keeps_to_free_memory: bool,
+    },
 }
 
 #[derive(Default)]
@@ -30,43 +37,48 @@ fn size_class(len: usize) -> Option<usize> {
     len.checked_next_multiple_of((len.checked_next_power_of_two()? / 32).max(512))
 }
 
-impl Unified {
-    pub(super) fn new(cuda: &Cuda, ordinal: u32, budget: Option<usize>) -> Result<Self> {
+impl BlockCache {
+    pub(super) fn plain() -> Self {
+        Self { kind: Kind::Plain, state: Mutex::default() }
+    }
+
+    pub(super) fn unified(context: &Context, budget: Option<usize>) -> Result<Self> {
         use sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS as CONCURRENT;
-        let mut is_concurrent = 0;
-        // SAFETY: writes a local.
-        cuda.with(|| unsafe {
-            call!(cuDeviceGetAttribute(&mut is_concurrent, CONCURRENT, ordinal as _))
-        })?;
-        if is_concurrent == 0 {
+        if context.attribute(CONCURRENT)? == 0 {
             let reason = "this GPU cannot share memory with the host while it runs".into();
             return Err(Error::InvalidSetting { setting: "unified", reason });
         }
-        let free = cuda.free_bytes()?;
+        let free = context.free_bytes()?;
         let keeps_to_free_memory = budget.is_none_or(|budget| budget <= free);
-        Ok(Self { ordinal, keeps_to_free_memory, state: Mutex::default() })
+        Ok(Self { kind: Kind::Unified { keeps_to_free_memory }, state: Mutex::default() })
     }
 
     pub(super) fn bytes(&self) -> usize {
         self.state.lock().bytes
     }
 
-    /// New pages start on the GPU, where they count as no longer free.
-    pub(super) fn allocate(&self, cuda: &Cuda, len: usize, stream: &StreamId) -> Result<u64> {
-        const CALL: &str = "cuMemAllocManaged";
-        let len = size_class(len).ok_or_else(|| out_of_memory(CALL))?;
+    /// New unified pages start on the GPU, where they count as no longer free.
+    pub(super) fn allocate(&self, context: &Context, len: usize, stream: &StreamId) -> Result<u64> {
+        let len = size_class(len).ok_or_else(|| out_of_memory("cuMemAlloc"))?;
         if let Some(address) = self.state.lock().idle.get_mut(&len).and_then(Vec::pop) {
             return Ok(address);
         }
-        let fits = || Ok::<_, Error>(!self.keeps_to_free_memory || len <= cuda.free_bytes()?);
-        if !fits()? && !self.trim(cuda, 0).and_then(|()| fits())? {
-            return Err(out_of_memory(CALL));
+        let mut address = 0;
+        match self.kind {
+            // SAFETY: writes a local.
+            Kind::Plain => context.with(|| unsafe { call!(cuMemAlloc_v2(&mut address, len)) })?,
+            Kind::Unified { keeps_to_free_memory } => {
+                let fits = || Ok::<_, Error>(!keeps_to_free_memory || len <= context.free_bytes()?);
+                if !fits()? && !self.trim(context, 0).and_then(|()| fits())? {
+                    return Err(out_of_memory("cuMemAllocManaged"));
+                }
+                let flags = sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32;
+                // SAFETY: writes a local.
+                context.with(|| unsafe { call!(cuMemAllocManaged(&mut address, len, flags)) })?;
+            }
         }
-        let (mut address, flags) = (0, sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32);
-        // SAFETY: writes a local.
-        cuda.with(|| unsafe { call!(cuMemAllocManaged(&mut address, len, flags)) })?;
         self.state.lock().bytes += len;
-        self.prefetch(cuda, address, len, Direction::Upload, stream)
+        self.prefetch(context, address, len, Direction::Upload, stream)
             .inspect_err(|_| self.give_back(address, len))
             .map(|()| address)
     }
@@ -76,7 +88,7 @@ impl Unified {
         self.state.lock().idle.entry(size_class(len).unwrap_or(len)).or_default().push(address);
     }
 
-    pub(super) fn trim(&self, cuda: &Cuda, keep: usize) -> Result<()> {
+    pub(super) fn trim(&self, context: &Context, keep: usize) -> Result<()> {
         loop {
             let mut state = self.state.lock();
             let is_oversized = state.bytes > keep;
@@ -90,30 +102,26 @@ impl Unified {
             state.bytes -= len;
             drop(state);
             // SAFETY: the block is idle, and no longer listed.
-            cuda.with(|| unsafe { call!(cuMemFree_v2(address)) })?;
+            context.with(|| unsafe { call!(cuMemFree_v2(address)) })?;
         }
     }
 
+    /// Plain memory stays where it is.
     pub(super) fn prefetch(
         &self,
-        cuda: &Cuda,
+        context: &Context,
         address: u64,
         len: usize,
         direction: Direction,
         stream: &StreamId,
     ) -> Result<()> {
-        type Prefetch =
-            unsafe extern "C" fn(u64, usize, sys::CUdevice, sys::CUstream) -> sys::CUresult;
         const CPU: sys::CUdevice = -1;
-        let to = if direction == Direction::Upload { self.ordinal as _ } else { CPU };
-        // SAFETY: every driver has it with this signature, though CUDA 13's bindings do not. It
-        // changes no contents.
-        cuda.with(|| unsafe {
-            let prefetch = symbol::<Prefetch>(c"cuMemPrefetchAsync");
-            prefetch.map_or(Ok(()), |it| {
-                check("cuMemPrefetchAsync", it(address, len, to, stream.raw()))
-            })
-        })
+        if matches!(self.kind, Kind::Plain) {
+            return Ok(());
+        }
+        let to = if direction == Direction::Upload { context.device() } else { CPU };
+        // SAFETY: the stream is live, and it changes no contents.
+        context.with(|| unsafe { call!(cuMemPrefetchAsync(address, len, to, stream.raw())) })
     }
 }
 
