@@ -1,8 +1,9 @@
 //! What can go wrong, with the numbers that matter.
 
+use std::error::Error as StdError;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::{fmt, io};
+use std::{fmt, io, iter};
 
 use arrow_schema::{ArrowError, DataType, SchemaRef};
 
@@ -237,7 +238,7 @@ pub enum Error {
         /// What it must be.
         reason: String,
     },
-    /// A driver call failed. The device is still usable.
+    /// A driver call failed. The device is still usable, and the code decides the [kind](Error::kind).
     #[non_exhaustive]
     Driver {
         /// The driver function.
@@ -284,9 +285,10 @@ pub enum Error {
         /// The device's budget.
         budget: usize,
     },
-    /// A source of batches failed, or arrow-rs refused a C struct or a name with a zero byte.
+    /// A source of batches failed, or arrow-rs refused a C struct or a name with a zero byte. Its
+    /// [kind](Error::kind) is `Retry` where a cause is an I/O error that may pass, such as a timeout.
     Arrow(Arc<ArrowError>),
-    /// The operating system refused something, such as a thread.
+    /// The operating system refused something, such as a thread, a descriptor or a temporary file.
     #[non_exhaustive]
     System {
         /// What was tried.
@@ -306,9 +308,9 @@ impl Error {
     /// What to do about it.
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::OutOfMemory { can_fit: true, .. } | Self::Driver { .. } | Self::System { .. } => {
-                ErrorKind::Retry
-            }
+            Self::OutOfMemory { can_fit: true, .. } | Self::System { .. } => ErrorKind::Retry,
+            Self::Driver { code, .. } => kind_of_driver_code(*code),
+            Self::Arrow(error) => kind_of_foreign(&**error),
             Self::DoesNotFit { needed, budget, .. } if needed <= budget => ErrorKind::Retry,
             Self::Cancelled => ErrorKind::Cancelled,
             Self::DeviceLost { .. } | Self::Forked => ErrorKind::DeviceLost,
@@ -335,10 +337,10 @@ impl Error {
             | Self::WrongDevice
             | Self::InvalidSetting { .. }
             | Self::BadFile { .. }
-            | Self::DoesNotFit { .. }
-            | Self::Arrow(_) => ErrorKind::BadInput,
+            | Self::DoesNotFit { .. } => ErrorKind::BadInput,
         }
     }
+
     pub(crate) fn invalid_argument(reason: impl Into<String>) -> Self {
         Self::InvalidArgument { reason: reason.into() }
     }
@@ -364,6 +366,65 @@ impl Error {
     pub(crate) fn no_thread(source: io::Error) -> Self {
         Self::System { action: "start a thread", source: Arc::new(source) }
     }
+}
+
+fn kind_of_driver_code(code: i32) -> ErrorKind {
+    match code {
+        // Memory is short, the GPU or the system is busy, a wait timed out, or the cause is unknown.
+        2 | 46 | 304 | 600 | 802 | 909 | 999 => ErrorKind::Retry,
+        // The MPS server is away or full, or the application is capturing a graph.
+        805..=809 | 900..=908 => ErrorKind::Retry,
+        // The driver or the GPU is missing, unlicensed or mismatched, or lacks a function.
+        3 | 34..=36 | 100..=102 | 500 | 800 | 801 | 803 | 804 => ErrorKind::Unavailable,
+        // The driver cannot compile the kernels for this GPU.
+        209 | 221..=223 => ErrorKind::Unavailable,
+        // The rest say that the call itself was wrong, as an invalid value or handle does.
+        _ => ErrorKind::Bug,
+    }
+}
+
+/// The first of the causes that tells anything decides. A source may have wrapped it many times.
+fn kind_of_foreign(error: &(dyn StdError + 'static)) -> ErrorKind {
+    // An `io::Error` leaves the error that it wraps out of its sources.
+    let causes = iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
+        Some(error) => error.get_ref().map(|wrapped| wrapped as _),
+        None => error.source(),
+    });
+    for cause in causes {
+        if let Some(ours) = cause.downcast_ref::<Error>() {
+            return ours.kind();
+        }
+        if cause.downcast_ref().is_some_and(is_transient) {
+            return ErrorKind::Retry;
+        }
+    }
+    ErrorKind::BadInput
+}
+
+/// Whether the process or the machine has run out of something, whatever was being read.
+pub(crate) fn is_exhaustion(error: &io::Error) -> bool {
+    use io::ErrorKind::*;
+    matches!(error.kind(), OutOfMemory | StorageFull | QuotaExceeded)
+        || matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS))
+}
+
+fn is_transient(error: &io::Error) -> bool {
+    use io::ErrorKind::*;
+    let is_busy = matches!(error.kind(), TimedOut | Interrupted | WouldBlock | ResourceBusy);
+    let is_disconnected = matches!(
+        error.kind(),
+        BrokenPipe
+            | ConnectionAborted
+            | ConnectionRefused
+            | ConnectionReset
+            | HostUnreachable
+            | NetworkDown
+            | NetworkUnreachable
+            | NotConnected
+            | StaleNetworkFileHandle
+    );
+    // Arrow's C streams give `EIO` for every failure of input or output, a timeout too.
+    is_busy || is_disconnected || is_exhaustion(error) || error.raw_os_error() == Some(libc::EIO)
 }
 
 impl fmt::Display for MemoryKind {
@@ -426,9 +487,11 @@ impl fmt::Display for Error {
             Self::SliceOutOfBounds { offset, len, rows } => {
                 write!(f, "no {len} rows start at row {offset} of {rows}")
             }
-            Self::IndexOutOfBounds { position, rows } => {
-                write!(f, "the index at position {position} names none of the {rows} rows")
-            }
+            Self::IndexOutOfBounds { position, rows } => write!(
+                f,
+                "the index at position {position} names none of the {rows} rows; indices count from \
+                 0, and negative ones are refused"
+            ),
             Self::TooLarge { column, reason } => {
                 write!(f, "{} would be too large: {reason}", subject(column))
             }
@@ -481,8 +544,16 @@ fn describe_mismatch(
     }
 }
 
-// Every message already holds its cause's text, so `source` would print it twice.
-impl std::error::Error for Error {}
+/// A message holds its cause's text too, so that it can be printed alone.
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        match self {
+            Self::Arrow(error) => Some(&**error),
+            Self::System { source, .. } => Some(&**source),
+            _ => None,
+        }
+    }
+}
 
 /// One of pinframe's errors that was wrapped for Arrow comes back as itself.
 impl From<ArrowError> for Error {

@@ -1,9 +1,10 @@
 //! Errors say what to do, and a lost device leaves nobody waiting.
 
+use std::error::Error as _;
 use std::{io, panic, thread};
 
-use arrow_array::RecordBatch;
-use arrow_schema::DataType;
+use arrow_array::{Int64Array, RecordBatch};
+use arrow_schema::{ArrowError, DataType};
 use pinframe::testing::{Call, Fault};
 use pinframe::{Device, DeviceColumn, Error, ErrorKind, MemoryKind, Result};
 
@@ -42,6 +43,44 @@ fn mistakes_are_bad_input_and_leave_the_device_healthy() {
         let broken: [Result<RecordBatch, _>; 1] = [Err(io::Error::other("truncated"))];
         assert_kind(device.upload_stream(broken).next().unwrap(), bad);
         device.health().unwrap();
+    });
+}
+
+#[test]
+fn a_source_that_may_recover_says_retry_and_shows_its_cause() {
+    on_device(standard(), |device, _| {
+        let failure = |error: ArrowError| {
+            device.upload_stream([Err::<RecordBatch, _>(error)]).next().unwrap().unwrap_err()
+        };
+        let wrappings: [fn(io::Error) -> ArrowError; 4] = [
+            ArrowError::from,
+            |cause| ArrowError::ExternalError(Box::new(cause)),
+            |cause| ArrowError::ExternalError(Box::new(ArrowError::from(cause))),
+            |cause| io::Error::other(cause).into(),
+        ];
+        let (retry, bad) = (ErrorKind::Retry, ErrorKind::BadInput);
+        let passing = [libc::ETIMEDOUT, libc::ECONNRESET, libc::EAGAIN, libc::EIO, libc::EMFILE];
+        let codes = passing.map(|code| (code, retry));
+        for (code, kind) in codes.into_iter().chain([(libc::EINVAL, bad), (libc::ENOENT, bad)]) {
+            for wrap in wrappings {
+                let error = failure(wrap(io::Error::from_raw_os_error(code)));
+                assert_eq!(error.kind(), kind, "{error:?}");
+                assert!(error.source().is_some_and(|source| source.is::<ArrowError>()));
+            }
+        }
+        let timeout =
+            failure(ArrowError::ExternalError(Box::new(io::Error::from(io::ErrorKind::TimedOut))));
+        let cause = timeout.source().and_then(|arrow| arrow.source()?.downcast_ref::<io::Error>());
+        assert_eq!(cause.map(io::Error::kind), Some(io::ErrorKind::TimedOut));
+    });
+}
+
+#[test]
+fn a_negative_index_is_said_to_be_refused() {
+    on_device(standard(), |device, _| {
+        let column = device.upload(&Int64Array::from(vec![-1])).unwrap();
+        let message = device.take(&column, &column).unwrap_err().to_string();
+        assert!(message.contains("negative"), "{message}");
     });
 }
 

@@ -128,7 +128,8 @@ impl Producer {
                 let code = match (&error, error.kind()) {
                     (Error::OutOfMemory { .. }, _) => libc::ENOMEM,
                     (_, ErrorKind::BadInput) => libc::EINVAL,
-                    _ => libc::EIO,
+                    (_, ErrorKind::Retry) => libc::EIO,
+                    _ => libc::ENOTRECOVERABLE,
                 };
                 let text = CString::new(error.to_string().replace('\0', "\\0")).unwrap_or_default();
                 producer.failure.insert((code, text)).0

@@ -1,7 +1,7 @@
 //! An open file, which any thread reads with `pread`. A mapping would crash when the file shrinks.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -28,30 +28,19 @@ pub(super) struct Input {
 
 impl Input {
     pub(super) fn open(path: PathBuf) -> Result<Self> {
-        let open = || -> io::Result<_> {
-            let mut file = File::open(&path)?;
-            if file.metadata()?.is_file() {
-                return Ok((file.metadata()?.len(), file, None));
+        let open = || -> Outcome<_> {
+            let file = File::open(&path)?;
+            let metadata = file.metadata()?;
+            if metadata.is_file() {
+                return Ok((metadata.len(), file, None));
             }
-            let mut copy = NamedTempFile::new()?;
-            // An endless device such as /dev/zero is told by its start, and must not fill the disk.
-            let head = io::copy(
-                &mut io::Read::take(&mut file, super::format::HEAD_BYTES as u64),
-                &mut copy,
-            )?;
-            let mut start = vec![0; head as usize];
-            copy.as_file().read_exact_at(&mut start, 0)?;
-            let rest = if super::format::by_signature(&start).is_ok() {
-                io::copy(&mut file, &mut copy)?
-            } else {
-                0
-            };
+            let (len, copy) = copy_to_temporary_file(file)?;
             let (file, path) = copy.into_parts();
-            Ok((head + rest, file, Some(path)))
+            Ok((len, file, Some(path)))
         };
         match open() {
             Ok((len, file, copy)) => Ok(Self { path, file, len: len as usize, copy }),
-            Err(error) => Err(bad_file(&path, error.into())),
+            Err(problem) => Err(problem.into_error(&path)),
         }
     }
 
@@ -102,7 +91,7 @@ impl Input {
     }
 
     pub(super) fn error(&self, problem: Problem) -> Error {
-        bad_file(&self.path, problem)
+        problem.into_error(&self.path)
     }
 
     /// Runs a decoder. Those of other crates panic at some damaged files.
@@ -120,9 +109,18 @@ impl Input {
     }
 }
 
-fn bad_file(path: &Path, problem: Problem) -> Error {
-    let (fault, reason) = problem.describe();
-    Error::BadFile { path: path.into(), fault, reason }
+/// Gives the bytes that a pipe or a device had, and their copy.
+fn copy_to_temporary_file(mut source: File) -> Outcome<(u64, NamedTempFile)> {
+    let mut head = Vec::new();
+    (&mut source).take(super::format::HEAD_BYTES as u64).read_to_end(&mut head)?;
+    let mut copy = NamedTempFile::new().map_err(|error| {
+        let action = "make a temporary copy of a pipe (TMPDIR names the folder)";
+        Problem::Named(Error::System { action, source: Arc::new(error) })
+    })?;
+    // An endless device such as /dev/zero is told by its start, and must not fill the disk.
+    let rest = if super::format::by_signature(&head).is_ok() { u64::MAX } else { 0 };
+    let len = io::copy(&mut head.chain(source.take(rest)), copy.as_file_mut())?;
+    Ok((len, copy))
 }
 
 /// Values that lie end to end in a file.

@@ -1,11 +1,13 @@
 //! What is wrong with a file, before it has that file's name.
 
+use std::path::Path;
+use std::sync::Arc;
 use std::{fmt, io};
 
 use arrow_schema::ArrowError;
 
 use crate::column::MAX_NESTING;
-use crate::error::{Error, FileFault};
+use crate::error::{Error, FileFault, is_exhaustion};
 
 pub(super) type Outcome<T> = Result<T, Problem>;
 
@@ -20,7 +22,7 @@ pub(super) enum Problem {
     /// These many bytes would have to be decoded at once.
     TooLarge(usize),
     Mismatch(String),
-    /// One that has its file's name already.
+    /// One that has its file's name already, or that is no fault of the file.
     Named(Error),
 }
 
@@ -36,6 +38,20 @@ impl Problem {
 
     pub(super) fn too_deep() -> Self {
         Self::Unsupported(format!("a column nests deeper than the limit of {MAX_NESTING} levels"))
+    }
+
+    pub(super) fn into_error(self, path: &Path) -> Error {
+        match self {
+            Self::Io(error) if is_exhaustion(&error) => {
+                let action = "get the descriptors, memory or temporary space to read a file";
+                Error::System { action, source: Arc::new(error) }
+            }
+            Self::Named(error @ Error::System { .. }) => error,
+            problem => {
+                let (fault, reason) = problem.describe();
+                Error::BadFile { path: path.into(), fault, reason }
+            }
+        }
     }
 
     pub(super) fn describe(self) -> (FileFault, String) {
