@@ -1,13 +1,24 @@
 //! Copying columns from one device to another, buffer by buffer.
 
+use std::sync::Arc;
+
+use ahash::RandomState;
+use arrow_array::cast::AsArray;
+use arrow_array::types::UInt8Type;
+use arrow_array::{ArrayRef, UInt64Array};
+
 use super::Compute;
 use crate::column::{DeviceBuffer, DeviceTable, Parcel, Tabular};
+use crate::completion::Role;
 use crate::error::Result;
 use crate::system::MIB;
 use crate::transfer::DownloadOptions;
 
 /// About this much passes through the host at a time, or one buffer if that is larger.
 const THROUGH_HOST: usize = 256 * MIB;
+
+/// The bytes with which a route between two GPUs is checked.
+const PATTERN: usize = MIB;
 
 impl Compute {
     /// Blocks until the copy is done, since the two devices share no fences.
@@ -16,12 +27,47 @@ impl Compute {
         let written = self.after_writes(table.all_columns())?;
         written.map_or(Ok(()), |written| self.engine.terms.wait_for(&written))?;
         let (parcel, parts) = Parcel::of(table);
-        let copies = match target.engine.driver().reach(&self.engine.driver().as_peer()) {
+        let copies = match target.can_fetch_from(self) {
             true => target.fetch_from_peer(self, &parts)?,
             false => self.send_through_host(&parts, target)?,
         };
         // SAFETY: they are the target's new buffers.
         Ok(unsafe { parcel.assemble(&copies, target.engine.id) })
+    }
+
+    /// A driver's bug or an IOMMU can make copies between two GPUs succeed with the wrong bytes. So each
+    /// such route carries a pattern first. A check that cannot be made counts as failed for this once.
+    fn can_fetch_from(&self, source: &Self) -> bool {
+        let (driver, from) = (self.engine.driver(), source.engine.driver().info());
+        if !driver.reach(&source.engine.driver().as_peer()) {
+            return false;
+        }
+        if from.selector() == driver.info().selector() {
+            return true;
+        }
+        let route = (from.selector(), from.is_unified());
+        if let Some(&is_sound) = self.engine.peer_routes.lock().get(&route) {
+            return is_sound;
+        }
+        let Ok(is_sound) = self.receives_a_pattern_from(source) else { return false };
+        if !is_sound {
+            let to = driver.info();
+            tracing::warn!(target: "pinframe", %from, %to, "peer copies change their bytes, so copies go through the host");
+        }
+        self.engine.peer_routes.lock().insert(route, is_sound);
+        is_sound
+    }
+
+    fn receives_a_pattern_from(&self, source: &Self) -> Result<bool> {
+        let [source, target] =
+            [source, self].map(|side| side.on_terms(side.engine.terms.impatient(Role::Errand)));
+        // The pattern is new each time, so that no earlier one can pass for it in reused memory.
+        let hasher = RandomState::new();
+        let pattern = UInt64Array::from_iter_values((0..PATTERN / 8).map(|at| hasher.hash_one(at)));
+        let sent = source.engine.upload_bytes(&[Arc::new(pattern.clone()) as ArrayRef])?;
+        let copies = target.fetch_from_peer(&source, &sent)?;
+        let back = target.engine.download_bytes(&copies, &DownloadOptions::new().pinned(false))?;
+        Ok(back[0].as_primitive::<UInt8Type>().values().inner() == pattern.values().inner())
     }
 
     fn fetch_from_peer(&self, source: &Self, parts: &[DeviceBuffer]) -> Result<Vec<DeviceBuffer>> {

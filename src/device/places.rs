@@ -20,8 +20,9 @@ impl Device {
 
     /// Copies a column, a batch or a table of this device to another, and blocks until it is there.
     ///
-    /// It allocates there what the rows reach. The bytes go peer to peer where the two GPUs allow
-    /// that, and otherwise through this device's pinned pool, 256 MiB or one buffer at a time.
+    /// It allocates there what the rows reach. The driver copies the bytes where the two GPUs are peers,
+    /// and a pattern of 1 MiB, sent before the first copy, has arrived intact. Otherwise they go through
+    /// this device's pinned pool, 256 MiB or one buffer at a time.
     ///
     /// # Errors
     /// [`Error::WrongDevice`], [`Error::OutOfMemory`], or a driver's failure.

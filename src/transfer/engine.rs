@@ -1,5 +1,6 @@
 //! What all of a device's calls share, and a handle to it with one caller's terms.
 
+use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use super::shelf::Shelf;
 use super::traffic::{Counters, Totals};
 use crate::column::{DeviceBuffer, DeviceColumn, DeviceId};
 use crate::completion::{Health, Terms};
-use crate::driver::{Direction, SharedDriver, Stream};
+use crate::driver::{DeviceSelector, Direction, SharedDriver, Stream};
 use crate::error::{Error, Result};
 use crate::memory::{Accountant, MemoryUsage, Pools, Room};
 use crate::settings::{Settings, Sizes};
@@ -39,6 +40,8 @@ pub(crate) struct Core {
     pub(super) packer: Option<Packer>,
     pub(crate) threads: usize,
     pub(super) shelf: Shelf,
+    /// Whether peer copies arrive intact, by the GPU that they come from and whether its memory is unified.
+    pub(crate) peer_routes: Mutex<HashMap<(DeviceSelector, bool), bool>>,
     equipment: Equipment,
     /// Last, so that the ring is back in its pool before the pools close.
     pub(crate) pools: Pools,
@@ -98,6 +101,7 @@ impl Engine {
             packer,
             threads: settings.threads,
             shelf: Shelf::default(),
+            peer_routes: Mutex::default(),
             equipment,
             pools,
         };
