@@ -166,7 +166,7 @@ impl Device {
             };
             match has_landed {
                 true => finish(underway),
-                // Without a thread for it, the sender's has to do.
+                // Where no thread can be started for it, a worker has to do.
                 false => underway
                     .when_landed(move |underway| callers.end(Box::new(|_| finish(underway)))),
             }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::spawn_thread;
+use super::{run_users_code, spawn_thread};
 use crate::error::Result;
 
 const MOST_WORKING: usize = 256;
@@ -109,9 +109,12 @@ impl Shared {
         // Those that only wait may be waiting for these very calls.
         if state.threads <= state.aside {
             let stranded = [mem::take(&mut state.ends), mem::take(&mut state.starts)];
-            MutexGuard::unlocked(state, || {
-                stranded.into_iter().flatten().for_each(|call| call(Err(error.clone())))
-            });
+            let fail = move || {
+                for call in stranded.into_iter().flatten() {
+                    call(Err(error.clone()));
+                }
+            };
+            MutexGuard::unlocked(state, || run_users_code(fail));
         }
     }
 

@@ -21,7 +21,7 @@ pub(crate) use fork::{Birth, LeakedByChild, check_first_process};
 pub(crate) use heap::Heap;
 pub(crate) use limits::{last_level_cache, memory_limit};
 pub(crate) use mapping::{HUGE_PAGE, Mapping, page_size};
-pub(crate) use workers::{Touching, Workers, spawn_thread};
+pub(crate) use workers::{Touching, Workers, run_users_code, spawn_thread};
 
 pub(crate) const KIB: usize = 1 << 10;
 pub(crate) const MIB: usize = 1 << 20;

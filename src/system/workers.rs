@@ -1,5 +1,6 @@
 //! The threads that copy and touch memory for one device.
 
+use std::cell::OnceCell;
 use std::convert::Infallible;
 use std::sync::{Arc, mpsc};
 use std::{io, thread};
@@ -8,6 +9,19 @@ use super::{HUGE_PAGE, Mapping};
 use crate::error::{Error, Result};
 
 const TOUCHED_PER_JOB: usize = 2 * HUGE_PAGE;
+
+thread_local! {
+    static DELEGATES: OnceCell<Arc<Workers>> = const { OnceCell::new() };
+}
+
+/// Runs a job that may run a user's code, such as a destructor, which can block or panic. A thread that
+/// has called [`Workers::take_users_code`] hands it over, and any other runs it at once.
+pub(crate) fn run_users_code(job: impl FnOnce() + Send + 'static) {
+    match DELEGATES.try_with(|workers| workers.get().cloned()) {
+        Ok(Some(workers)) => workers.spawn(job),
+        _ => job(),
+    }
+}
 
 pub(crate) fn spawn_thread(
     name: &str,
@@ -33,6 +47,11 @@ impl Workers {
 
     pub(crate) fn spawn(&self, job: impl FnOnce() + Send + 'static) {
         self.0.spawn(job);
+    }
+
+    /// From now on, these workers run what the current thread passes to [`run_users_code`].
+    pub(crate) fn take_users_code(self: &Arc<Self>) {
+        DELEGATES.with(|workers| _ = workers.set(self.clone()));
     }
 
     /// Starts faulting in a mapping's pages on every thread.

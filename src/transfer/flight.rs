@@ -32,6 +32,8 @@ pub(super) struct Flight<'engine> {
     gpu_has_room: Option<bool>,
     /// Where the caller is to go on once the driver has every piece, these tell when.
     receipts: Option<(Receipt, mpsc::Receiver<Infallible>)>,
+    /// What the caller drops as it takes the result.
+    callers_share: Vec<Arc<dyn Send + Sync>>,
     tally: Tally,
 }
 
@@ -138,11 +140,12 @@ impl Engine {
             bytes,
             gpu_has_room: None,
             receipts: (self.terms.role == Role::Enqueuer).then(mpsc::channel),
+            callers_share: Vec::new(),
             tally,
         };
 
         let boarded = board(&mut flight);
-        let Flight { ticket, lane, mut tally, .. } = flight;
+        let Flight { ticket, lane, mut tally, callers_share, .. } = flight;
         self.lanes.lock().extend(lane);
         tally.fell_back |= tally.staged_bytes > 0 && !self.ring_is_pinned;
         ticket.end(boarded.as_ref().map(drop).map_err(Clone::clone));
@@ -151,7 +154,10 @@ impl Engine {
                 completion,
                 tally,
                 operation: None,
-                finish: Box::new(|| Ok(finish())),
+                finish: Box::new(|| {
+                    drop(callers_share);
+                    Ok(finish())
+                }),
             }),
             Err(error) => Err(completion.wait().err().unwrap_or(error)),
         }
@@ -182,6 +188,15 @@ impl<'engine> Flight<'engine> {
     /// Keeps memory alive until the device is done with this transfer, whatever the caller drops.
     pub(super) fn hold(&self, memory: Arc<dyn Send + Sync>) {
         self.ticket.hold(memory);
+    }
+
+    /// Makes the caller the last owner of a source, so that it is released when the call returns. A sender
+    /// would hand it to a worker, who releases it a little later. That suits a batch that is read ahead,
+    /// whose caller may be long in coming.
+    pub(super) fn leave_to_caller(&mut self, source: Arc<dyn Send + Sync>) {
+        if self.engine.terms.role != Role::ReadAhead {
+            self.callers_share.push(source);
+        }
     }
 
     /// The stream that a small transfer has to itself. [`Flight::send`] drains it.

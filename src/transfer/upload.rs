@@ -1,6 +1,8 @@
 //! From a description to columns on the device.
 
+use std::mem;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,7 +18,7 @@ use crate::column::{DeviceBuffer, DeviceColumn};
 use crate::driver::{Direction, Span};
 use crate::error::{Error, MemoryKind, Result};
 use crate::memory::{ALIGNMENT, Grant, footprint};
-use crate::system::Stores;
+use crate::system::{Stores, run_users_code};
 
 const SLOW_DESCRIPTION: Duration = Duration::from_millis(1);
 
@@ -29,6 +31,19 @@ struct Cargo {
     extent: Extent,
     sources: Vec<Source>,
     stores: Stores,
+}
+
+/// A source's last owner runs its user's destructor. That must neither hold a sender up, nor fail an
+/// upload that has read its bytes.
+impl Drop for Cargo {
+    fn drop(&mut self) {
+        let sources = mem::take(&mut self.sources);
+        run_users_code(|| {
+            for source in sources {
+                let _ = catch_unwind(AssertUnwindSafe(|| drop(source)));
+            }
+        });
+    }
 }
 
 fn footprint_of(extents: &[Extent]) -> usize {
@@ -171,6 +186,10 @@ impl Engine {
         let pinned = self.pinned_prefix(&cargo);
         if !pinned.is_empty() {
             flight.hold(cargo.clone());
+        }
+        // Only the workers are done with a source that is plainly staged. The sender is with the others.
+        if !pinned.is_empty() || !stretches.is_empty() {
+            flight.leave_to_caller(cargo.clone());
         }
         let span = |host, range: &Range<usize>| {
             vec![Span { host, device: device + range.start as u64, len: range.len() }]

@@ -15,6 +15,7 @@ mod fairness;
 mod futures;
 mod packing;
 mod processes;
+mod senders;
 mod soak;
 mod spilling;
 mod statistics;

@@ -8,7 +8,7 @@ mod track;
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use self::job::{Job, Message};
 use self::pump::Pump;
@@ -125,9 +125,6 @@ impl Sender {
 impl Drop for Sender {
     fn drop(&mut self) {
         let _ = self.inbox.send(Message::Stop);
-        // Where no other thread could be had, this one finishes futures, and may drop the last handle.
-        let other =
-            self.thread.take().filter(|sender| sender.thread().id() != thread::current().id());
-        let _ = other.map(JoinHandle::join);
+        let _ = self.thread.take().map(JoinHandle::join);
     }
 }

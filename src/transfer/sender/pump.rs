@@ -9,6 +9,7 @@
 
 use std::collections::VecDeque;
 use std::hint;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -38,6 +39,9 @@ const LATE: Duration = Duration::from_millis(2);
 
 /// After this long without news, polling pauses between its questions.
 const SPIN_FOR: Duration = Duration::from_micros(500);
+
+/// CUDA's code for a failure that has no other.
+const UNKNOWN_ERROR: i32 = 999;
 
 /// What a job can be waiting for, before it is ready for the device.
 #[derive(Clone, Copy)]
@@ -111,7 +115,20 @@ impl Pump {
         })
     }
 
+    /// After a panic, the jobs fail as they are dropped, which releases their memory. So the device must
+    /// be done with them first.
     pub(super) fn run(mut self, messages: &mpsc::Receiver<Message>) {
+        self.equipment.workers.take_users_code();
+        if catch_unwind(AssertUnwindSafe(|| self.serve(messages))).is_err() {
+            self.copies.drain();
+            self.kernels.drain();
+            let name = "it panicked".into();
+            let loss = Error::DeviceLost { call: "a sender thread", code: UNKNOWN_ERROR, name };
+            self.equipment.health.note(&loss);
+        }
+    }
+
+    fn serve(&mut self, messages: &mpsc::Receiver<Message>) {
         let mut stopping = false;
         // A job that is in none of these places waits for one that is.
         while !(stopping && self.is_device_idle() && self.with_workers == 0) {

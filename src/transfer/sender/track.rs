@@ -79,7 +79,7 @@ impl Track {
     }
 
     /// After an error, nothing of the job is left on a stream.
-    pub(super) fn enqueue(&mut self, mut job: Box<Job>) -> Result<(), (Box<Job>, Error)> {
+    pub(super) fn enqueue(&mut self, job: Box<Job>) -> Result<(), (Box<Job>, Error)> {
         let done =
             match self.spare_events.pop().map_or_else(|| Event::new(&self.equipment.driver), Ok) {
                 Ok(done) => done,
@@ -87,27 +87,43 @@ impl Track {
             };
         let stream = self.next_stream;
         self.next_stream = (stream + 1) % self.streams.len();
-        let outcome = self.hand_to_driver(&job, stream, &done);
-        job.receipt = None;
-        if let Err(error) = outcome {
+        // The job is listed before the driver has it, so that a panic cannot drop it in flight.
+        let queued = self.in_flight.push_back_mut(Queued { job, stream, done, at: Instant::now() });
+        let outcome = Self::hand_to_driver(
+            queued,
+            &mut self.streams[stream],
+            self.direction,
+            &self.equipment,
+        );
+        (queued.job.receipt, queued.at) = (None, Instant::now());
+        outcome.map_err(|error| {
+            let Queued { job, done, .. } = self.in_flight.pop_back().expect("it was just listed");
             self.spare_events.push(done);
-            return Err((job, error));
-        }
-        self.in_flight.push_back(Queued { job, stream, done, at: Instant::now() });
-        Ok(())
+            (job, error)
+        })
     }
 
-    fn hand_to_driver(&mut self, job: &Job, stream: usize, done: &Event) -> Result<()> {
-        let Equipment { driver, device_pool, health, .. } = &self.equipment;
-        let OrderedStream { stream, order, allocations_seen } = &mut self.streams[stream];
+    fn hand_to_driver(
+        Queued { job, done, .. }: &Queued,
+        OrderedStream { stream, order, allocations_seen }: &mut OrderedStream,
+        direction: Direction,
+        Equipment { driver, device_pool, health, .. }: &Equipment,
+    ) -> Result<()> {
         job.ticket.status().and(health.check())?;
-        if self.direction == Direction::Upload {
+        if direction == Direction::Upload {
             device_pool.order_after_allocations(stream, order, allocations_seen)?;
         }
         // SAFETY: the job keeps its slot until it is retired, or the stream is drained here.
-        unsafe { job.piece.enqueue(&**driver, self.direction, job.slot.as_ref(), stream) }
+        unsafe { job.piece.enqueue(&**driver, direction, job.slot.as_ref(), stream) }
             .and_then(|()| driver.record(done, stream))
             .inspect_err(|_| health.drain(&**driver, stream))
+    }
+
+    /// Blocks until nothing is left on its streams.
+    pub(super) fn drain(&self) {
+        for OrderedStream { stream, .. } in &self.streams {
+            self.equipment.health.drain(&*self.equipment.driver, stream);
+        }
     }
 
     pub(super) fn fence(&self) -> Result<Arc<Fence>> {
