@@ -111,7 +111,7 @@ impl DeviceBuilder {
     }
 
     /// The most unused device memory that the pool keeps, since other programs need the rest. More
-    /// stays for at most two seconds after its last use. The default is 64 MiB.
+    /// stays for at most two seconds after its last use, or four after an export. The default is 64 MiB.
     pub fn device_cache(self, bytes: usize) -> Self {
         Self { device_cache: Some(bytes), ..self }
     }

@@ -44,7 +44,7 @@ use crate::transfer::{
 macro_rules! observe {
     ($device:ident, $name:literal) => {
         // In a forked child, even a subscriber's locks may be held for ever.
-        $device.engine.check_process()?;
+        $device.engine.begin_call()?;
         let _operation = $crate::observe::operation!($name, device = %$device.info().selector()).entered();
     };
 }

@@ -35,7 +35,7 @@ impl Device {
     /// pinning.
     pub fn statistics(&self) -> Statistics {
         let engine = &self.engine;
-        if engine.check_process().is_err() {
+        if engine.begin_call().is_err() {
             return Statistics::default();
         }
         let (pools, totals) = (&engine.pools, engine.totals());

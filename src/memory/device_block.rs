@@ -122,7 +122,7 @@ impl Drop for DeviceBlock {
         let leftover = Leftover { address, len, owner, is_reusable: self.is_reusable, fences };
         match self.pool.birth.is_inherited() {
             true => mem::forget(leftover),
-            false if self.was_exported() => self.pool.update(|books| books.hold_exported(leftover)),
+            false if self.was_exported() => self.pool.hold_exported(leftover),
             false => self.pool.update(|books| books.take_back(leftover)),
         }
     }

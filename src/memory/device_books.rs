@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -12,11 +13,18 @@ use super::{Gauge, footprint};
 use crate::completion::Fence;
 use crate::error::MemoryKind;
 use crate::system::Birth;
+use crate::system::sync::atomic::{AtomicBool, Ordering};
+
+/// Fencing all the device's work spoils a graph that the application is capturing, as it may well be just
+/// after it has dropped a tensor. So the janitor leaves that to the next call for this long.
+const LEFT_TO_A_CALL: Duration = Duration::from_secs(2);
 
 /// The part of the pool that its blocks share.
 pub(super) struct Shared {
     pub(super) books: Mutex<Books>,
     pub(super) budget: usize,
+    /// Whether `Books::exported` may have any, so that a call can ask without the lock.
+    pub(super) has_exported: AtomicBool,
     pub(super) line: Line,
     pub(super) accounting: Arc<Accounting>,
     pub(super) bell: Arc<Bell>,
@@ -33,6 +41,15 @@ impl Shared {
         }
         books.used.now += bytes;
         Ok(())
+    }
+
+    /// Keeps a dropped block until it has a fence for other libraries' work.
+    pub(super) fn hold_exported(&self, block: Leftover) {
+        self.update(|books| {
+            books.unfenced += block.footprint();
+            books.list_exported([block]);
+            self.has_exported.store(true, Ordering::Relaxed);
+        });
     }
 
     /// Makes a change that may free memory, and tells those who care.
@@ -62,6 +79,10 @@ pub(super) struct Books {
     /// Dropped blocks that another library's work may still use, and that have no fence for it yet.
     /// They count as used.
     pub(super) exported: Vec<Leftover>,
+    /// When the janitor fences those, unless a call has done so.
+    pub(super) exported_due: Option<Instant>,
+    /// When any were last fenced.
+    pub(super) exported_fenced: Option<Instant>,
     /// What those take of the budget, with any that are just getting their fence.
     unfenced: usize,
     /// Dropped blocks that queued work may still use, under the fence that each waits for next.
@@ -107,9 +128,9 @@ impl Books {
         }
     }
 
-    pub(super) fn hold_exported(&mut self, block: Leftover) {
-        self.unfenced += block.footprint();
-        self.exported.push(block);
+    pub(super) fn list_exported(&mut self, blocks: impl IntoIterator<Item = Leftover>) {
+        self.exported.extend(blocks);
+        self.exported_due.get_or_insert_with(|| Instant::now() + LEFT_TO_A_CALL);
     }
 
     /// For a block that was taken out of `exported`.
@@ -124,7 +145,7 @@ impl Books {
     }
 
     pub(super) fn has_lingering(&self) -> bool {
-        !self.lingering.is_empty() || !self.exported.is_empty()
+        !self.lingering.is_empty()
     }
 
     /// The oldest first.

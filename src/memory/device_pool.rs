@@ -3,6 +3,7 @@
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, ReentrantMutex};
 
@@ -16,7 +17,10 @@ use crate::driver::{Event, SharedDriver, Stream, StreamId};
 use crate::error::{Error, MemoryKind, Result};
 use crate::settings::{Settings, Sizes};
 use crate::system::Birth;
-use crate::system::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use crate::system::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+
+/// A loop that drops an export in each round shares one fence among the rounds of this long.
+const BETWEEN_EXPORT_FENCES: Duration = Duration::from_millis(10);
 
 pub(crate) struct DevicePool {
     driver: SharedDriver,
@@ -56,6 +60,7 @@ impl DevicePool {
         let shared = Shared {
             books: Mutex::default(),
             budget: settings.device_budget,
+            has_exported: AtomicBool::new(false),
             line: Line::default(),
             accounting: accounting.clone(),
             bell: bell.clone(),
@@ -144,6 +149,12 @@ impl DevicePool {
     }
 
     pub(crate) fn trim(&self) -> Result<()> {
+        self.fence_exported();
+        self.trim_fenced()
+    }
+
+    /// The same, except that dropped exports are left until they have their fence.
+    pub(super) fn trim_fenced(&self) -> Result<()> {
         self.shared.books.lock().floor = 0;
         let shrunk = self.shrink_to(0);
         // An owner may have held blocks of the pool.
@@ -180,20 +191,58 @@ impl DevicePool {
     /// Asks which dropped blocks' work is done. Before CUDA 12.5 it can wait for the whole device.
     pub(crate) fn collect(&self) {
         self.fence_exported();
+        self.collect_fenced();
+    }
+
+    /// The same, except that dropped exports are left until they have their fence.
+    pub(super) fn collect_fenced(&self) {
         self.collect_oldest(usize::MAX);
     }
 
+    /// Hears of a call that a user makes, which is the safest moment to fence dropped exports. It does not
+    /// wait for the device: where the driver would, the janitor is told to.
+    pub(crate) fn note_call(&self) {
+        if !self.shared.has_exported.load(Ordering::Relaxed) {
+            return;
+        }
+        let mut books = self.shared.books.lock();
+        if !self.driver.can_record_all() {
+            books.exported_due = books.exported_due.map(|_| Instant::now());
+            drop(books);
+            self.shared.bell.ring();
+        } else if books.exported_fenced.is_none_or(|at| at.elapsed() >= BETWEEN_EXPORT_FENCES) {
+            drop(books);
+            self.fence_exported();
+        }
+    }
+
+    /// When dropped exports are to be fenced in the background, if there are any.
+    pub(super) fn exported_due(&self) -> Option<Instant> {
+        self.shared.books.lock().exported_due
+    }
+
     /// A consumer sends no event back, so its blocks wait for all the work that the device has now.
-    fn fence_exported(&self) {
+    pub(super) fn fence_exported(&self) {
         let _fencing = self.fencing.lock();
-        let mut blocks = mem::take(&mut self.shared.books.lock().exported);
+        let mut books = self.shared.books.lock();
+        let mut blocks = mem::take(&mut books.exported);
+        if books.exported_due.take().is_some() {
+            books.exported_fenced = Some(Instant::now());
+        }
+        self.shared.has_exported.store(false, Ordering::Relaxed);
+        drop(books);
         if blocks.is_empty() {
             return;
         }
         match Fence::record_all(&self.driver) {
             Ok(fence) => blocks.iter_mut().for_each(|block| block.fences.push(fence.clone())),
             Err(Error::DeviceLost { .. }) => {}
-            Err(_) => return self.shared.books.lock().exported.append(&mut blocks),
+            Err(_) => {
+                return self.shared.update(|books| {
+                    books.list_exported(blocks);
+                    self.shared.has_exported.store(true, Ordering::Relaxed);
+                });
+            }
         }
         self.shared.update(|books| blocks.into_iter().for_each(|it| books.take_back_fenced(it)));
     }
@@ -257,13 +306,13 @@ impl DevicePool {
     }
 
     pub(crate) fn usage(&self) -> MemoryUsage {
-        self.collect_oldest(usize::MAX);
+        self.collect_fenced();
         let held = self.driver.pool_bytes().unwrap_or(0);
         self.shared.books.lock().used.usage(held, self.shared.budget)
     }
 
     fn shrink_to(&self, keep: usize) -> Result<()> {
-        self.collect();
+        self.collect_fenced();
         self.free_returned()?;
         // The driver releases only memory whose free the host has seen finish.
         self.driver.synchronize(&self.stream)?;

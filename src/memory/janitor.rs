@@ -61,7 +61,8 @@ impl Rounds {
         let (mut decay, mut pin, mut release) = (None, None, None);
         while !self.bell.is_closed() {
             let was_rung = self.sleep([decay, pin, release].into_iter().flatten().min());
-            self.device.collect();
+            self.fence_overdue_exports();
+            self.device.collect_fenced();
             self.device.recycle();
             self.device.drop_owners();
             let now = Instant::now();
@@ -99,11 +100,19 @@ impl Rounds {
     /// clock. True if the bell rang.
     fn sleep(&self, deadline: Option<Instant>) -> bool {
         let soon = self.device.has_lingering().then(|| Instant::now() + LINGER);
-        self.bell.wait(deadline.into_iter().chain(soon).min(), LINGER)
+        let deadlines = [deadline, soon, self.device.exported_due()];
+        self.bell.wait(deadlines.into_iter().flatten().min(), LINGER)
+    }
+
+    fn fence_overdue_exports(&self) {
+        if self.device.exported_due().is_some_and(|due| due <= Instant::now()) {
+            self.device.fence_exported();
+        }
     }
 
     fn trim(&self) -> bool {
-        self.device.trim().is_ok() & self.host.trim().is_ok()
+        self.fence_overdue_exports();
+        self.device.trim_fenced().is_ok() & self.host.trim().is_ok()
     }
 
     fn all_returned(&self) -> bool {

@@ -72,6 +72,9 @@ impl Pools {
                 })?;
                 if is_first && now.elapsed() >= LOOK_AGAIN {
                     self.device.probe(health);
+                    if memory == MemoryKind::Device {
+                        self.device.note_call();
+                    }
                 }
                 health.check()?;
             }

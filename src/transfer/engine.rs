@@ -13,7 +13,7 @@ use super::sender::{Equipment, Sender};
 use super::shelf::Shelf;
 use super::traffic::{Counters, Totals};
 use crate::column::{DeviceBuffer, DeviceColumn, DeviceId};
-use crate::completion::{Health, Terms};
+use crate::completion::{Health, Role, Terms};
 use crate::driver::{DeviceSelector, Direction, SharedDriver, Stream};
 use crate::error::{Error, Result};
 use crate::memory::{Accountant, MemoryUsage, Pools, Room};
@@ -115,6 +115,16 @@ impl Engine {
     /// Fails in a forked child, where not even a lock may be taken.
     pub(crate) fn check_process(&self) -> Result<()> {
         self.core.birth.check()
+    }
+
+    /// Starts a call on the device, and fails like [`Self::check_process`]. Work that runs ahead of its user
+    /// does not count as a call, since the user cannot know when it runs.
+    pub(crate) fn begin_call(&self) -> Result<()> {
+        self.check_process()?;
+        if self.terms.role != Role::ReadAhead {
+            self.pools.device.note_call();
+        }
+        Ok(())
     }
 
     /// Runs `attempt`, and again whenever memory that it lacked may be there, as the terms allow. Any

@@ -84,7 +84,7 @@ impl Engine {
         direction: Direction,
         launch: impl FnMut() -> Result<Underway<T>>,
     ) -> Result<Underway<T>> {
-        self.check_process()?;
+        self.begin_call()?;
         self.observed(direction, || self.patiently(launch))
             .inspect_err(|error| self.note_failure(direction, error))
     }

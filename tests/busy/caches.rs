@@ -1,8 +1,10 @@
 //! Memory that nobody uses goes back, unless it was reserved.
 
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use pinframe::MemoryKind;
+use pinframe::testing::Call;
 
 use crate::support::MIB;
 use crate::support::rig::standard;
@@ -104,4 +106,28 @@ fn a_small_block_that_is_taken_over_shows_nothing_of_its_last_tenant() {
         assert_eq!(*device.download(&zeros).unwrap(), arrow_array::Int64Array::from(vec![0; 128]));
     }
     assert_eq!(device.statistics().device.used, 0);
+}
+
+#[test]
+fn a_dropped_export_is_fenced_by_the_next_call_or_else_after_two_seconds() {
+    on_device(standard(), |device, strict| {
+        let drop_an_export = || {
+            let tensor = device.export_dlpack(&device.upload(&integers(1, MIB)).unwrap()).unwrap();
+            strict.reset_counts();
+            let dropped = Instant::now();
+            drop(tensor);
+            dropped
+        };
+        let dropped = drop_an_export();
+        eventually("the background fences it", || strict.count(Call::Record) > 0);
+        assert!(dropped.elapsed() >= Duration::from_secs(2), "{:?}", dropped.elapsed());
+        eventually("it is freed", || strict.live().allocations == 0);
+
+        // Calls that follow each other closely share a fence.
+        thread::sleep(Duration::from_millis(20));
+        drop_an_export();
+        device.statistics();
+        let has_a_quick_fence = device.info().cuda_version().is_none_or(|cuda| cuda >= (12, 5));
+        assert!(strict.count(Call::Record) == 1 || !has_a_quick_fence);
+    });
 }

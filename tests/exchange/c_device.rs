@@ -132,8 +132,14 @@ fn released_memory_waits_for_the_work_that_the_device_has() {
         strict.reset_counts();
         drop(exported);
         assert_eq!(strict.own_calls(), 0);
-        eventually("the janitor has asked", || strict.count(Call::QueryEvent) > 1);
-        assert_eq!(device.statistics().device.used, 2 * MIB);
+        // Each call fences it, or asks about the fence.
+        let is_held_while = |what, is_done: &dyn Fn() -> bool| {
+            eventually(what, || {
+                assert_eq!(device.statistics().device.used, 2 * MIB);
+                is_done()
+            })
+        };
+        is_held_while("the fence is asked about", &|| strict.count(Call::QueryEvent) > 1);
         drop(held);
         // To its user that memory is free.
         (0..20).for_each(|_| drop(export()));
@@ -141,8 +147,7 @@ fn released_memory_waits_for_the_work_that_the_device_has() {
         let exported = export();
         strict.fail_every(Call::Record, Fault::Transient);
         drop(exported);
-        eventually("the janitor has tried again", || strict.faults_injected() > 1);
-        assert_eq!(device.statistics().device.used, 2 * MIB);
+        is_held_while("the fence is tried again", &|| strict.faults_injected() > 1);
         strict.clear_faults();
         eventually("it is free", || device.statistics().device.used == 0);
     });

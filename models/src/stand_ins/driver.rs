@@ -166,6 +166,10 @@ impl dyn Driver + '_ {
         self.fake().call().map(drop)
     }
 
+    pub(crate) fn can_record_all(&self) -> bool {
+        true
+    }
+
     pub(crate) fn stream_wait(&self, _: &StreamId, _: &EventId) -> Result<()> {
         unreachable!("no model orders streams")
     }

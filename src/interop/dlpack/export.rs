@@ -59,6 +59,7 @@ pub(crate) fn export_tensor(
     source: &impl AsTensor,
     waiter: Waiter<'_>,
 ) -> Result<DlpackTensor> {
+    compute.engine.begin_call()?;
     let (column, mut shape, order) = source.dimensions();
     let column = innermost(compute, column.clone(), &mut shape)?;
     let found = TYPES.iter().find(|(data_type, ..)| data_type == column.data_type());
