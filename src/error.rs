@@ -99,6 +99,11 @@ pub enum Error {
         budget: usize,
         /// Whether the call could have its memory if nothing but its own inputs held any.
         can_fit: bool,
+        /// The calls that were waiting for this memory when this one gave up, itself included. It is
+        /// zero for a call that did not wait.
+        waiters: usize,
+        /// Whether they were waiting for each other: their own inputs left the first of them too little.
+        is_deadlock: bool,
     },
     /// A column's type nests deeper than [`MAX_NESTING`](crate::MAX_NESTING).
     #[non_exhaustive]
@@ -341,6 +346,16 @@ impl Error {
         }
     }
 
+    pub(crate) fn out_of_memory(
+        memory: MemoryKind,
+        asked: usize,
+        free: usize,
+        budget: usize,
+        can_fit: bool,
+    ) -> Self {
+        Self::OutOfMemory { memory, asked, free, budget, can_fit, waiters: 0, is_deadlock: false }
+    }
+
     pub(crate) fn invalid_argument(reason: impl Into<String>) -> Self {
         Self::InvalidArgument { reason: reason.into() }
     }
@@ -449,12 +464,25 @@ impl fmt::Display for Error {
             Self::NoSuchDevice { ordinal, count } => {
                 write!(f, "no device cuda:{ordinal}: the driver sees {count} GPU(s)")
             }
-            Self::OutOfMemory { memory, asked, free, budget, can_fit } => {
+            Self::OutOfMemory { memory, asked, free, budget, can_fit, waiters, is_deadlock } => {
                 write!(
                     f,
                     "out of {memory} memory: asked for {asked} bytes, {free} free, budget {budget}"
                 )?;
-                f.write_str(if *can_fit { "" } else { "; it can never fit" })
+                match waiters {
+                    _ if !can_fit => f.write_str("; it can never fit"),
+                    0 | 1 => Ok(()),
+                    _ if *is_deadlock => write!(
+                        f,
+                        "; {waiters} calls were waiting for each other, since their inputs hold that \
+                         memory: run fewer at once"
+                    ),
+                    _ => write!(
+                        f,
+                        "; {waiters} calls were waiting, and callers that hold memory meanwhile can \
+                         be waiting for each other"
+                    ),
+                }
             }
             Self::NestingTooDeep { column, limit } => {
                 write!(f, "{} nests deeper than the limit of {limit} levels", subject(column))

@@ -30,7 +30,6 @@ mod value;
 mod views;
 mod writable;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(crate) use cast::Exactness;
@@ -47,6 +46,7 @@ use self::streams::Streams;
 use crate::column::DeviceColumn;
 use crate::completion::Terms;
 use crate::error::{Error, MemoryKind, Result};
+use crate::memory::Inputs;
 use crate::system::LeakedByChild;
 use crate::transfer::Engine;
 
@@ -73,8 +73,8 @@ impl Compute {
         mut work: impl FnMut(&mut Job<'_>) -> Result<T>,
     ) -> Result<T> {
         let inputs: Vec<_> = inputs.into_iter().collect();
-        self.engine
-            .patiently(|| self.attempt(&inputs, &mut work).map_err(|error| beside(&inputs, error)))
+        let attempt = || self.attempt(&inputs, &mut work).map_err(|error| beside(&inputs, error));
+        self.engine.patiently_holding(Some(&|| blocks_of(&inputs)), attempt)
     }
 
     fn attempt<T>(
@@ -105,13 +105,18 @@ fn beside(inputs: &[&DeviceColumn], mut error: Error) -> Error {
     if let Error::OutOfMemory { memory: MemoryKind::Device, asked, budget, can_fit, .. } =
         &mut error
     {
-        let mut blocks = HashMap::new();
-        for column in inputs {
-            column.for_each_buffer(&mut |buffer| {
-                blocks.extend(buffer.block().map(|block| (Arc::as_ptr(block), block.footprint())))
-            });
-        }
-        *can_fit &= asked.saturating_add(blocks.values().sum()) <= *budget;
+        *can_fit &= asked.saturating_add(blocks_of(inputs).values().sum()) <= *budget;
     }
     error
+}
+
+fn blocks_of(inputs: &[&DeviceColumn]) -> Inputs {
+    let mut blocks = Inputs::new();
+    for column in inputs {
+        column.for_each_buffer(&mut |buffer| {
+            let own = buffer.block().filter(|block| !block.is_foreign());
+            blocks.extend(own.map(|block| (block.address(), block.footprint())));
+        });
+    }
+    blocks
 }

@@ -61,7 +61,7 @@ impl DevicePool {
             books: Mutex::default(),
             budget: settings.device_budget,
             has_exported: AtomicBool::new(false),
-            line: Line::default(),
+            line: Line::new(settings.device_budget),
             accounting: accounting.clone(),
             bell: bell.clone(),
             birth: Birth::here(),
@@ -430,6 +430,6 @@ impl DevicePool {
 
     pub(crate) fn out_of_memory(&self, asked: usize, free: usize) -> Error {
         let (budget, can_fit) = (self.shared.budget, self.can_ever_hold(asked));
-        Error::OutOfMemory { memory: MemoryKind::Device, asked, free, budget, can_fit }
+        Error::out_of_memory(MemoryKind::Device, asked, free, budget, can_fit)
     }
 }

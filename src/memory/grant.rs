@@ -52,7 +52,7 @@ impl<'pool> Grant<'pool> {
         }
         pool.shared.books.lock().note_peak();
         if joins_line {
-            pool.line().leave();
+            pool.line().note_served();
         }
 
         (self.total, self.left) = (self.total + more, self.left + more);

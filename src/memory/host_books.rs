@@ -166,15 +166,10 @@ impl Books {
     /// `taken` bytes of the request are already counted as used.
     pub(super) fn out_of_memory(&self, asked: usize, taken: usize, pinned: bool) -> Error {
         let Account { budget, fixed, .. } = *if pinned { &self.pinned } else { &self.all };
-        Error::OutOfMemory {
-            memory: if pinned { MemoryKind::Pinned } else { MemoryKind::Host },
-            asked,
-            free: taken + self.obtainable(pinned),
-            budget,
-            can_fit: asked
-                .checked_next_multiple_of(page_size())
-                .is_some_and(|len| len <= budget - fixed),
-        }
+        let memory = if pinned { MemoryKind::Pinned } else { MemoryKind::Host };
+        let can_fit =
+            asked.checked_next_multiple_of(page_size()).is_some_and(|len| len <= budget - fixed);
+        Error::out_of_memory(memory, asked, taken + self.obtainable(pinned), budget, can_fit)
     }
 }
 

@@ -95,7 +95,7 @@ impl HostPool {
         let books = Mutex::new(Books::new(settings.pinned_budget, settings.host_budget));
         let shared = Arc::new(Shared {
             books,
-            line: Line::default(),
+            line: Line::new(settings.host_budget),
             bell: bell.clone(),
             birth: Birth::here(),
         });
@@ -165,7 +165,7 @@ impl HostPool {
             let taken = asked - total(&missing);
             return Err(self.shared.books.lock().out_of_memory(asked, taken, false));
         }
-        self.line().leave();
+        self.line().note_served();
         let is_spared = |(region, requests): &(NewRegion<'_>, Vec<Request>)| {
             region.is_fresh && requests.iter().all(|&(index, _)| spared(index))
         };

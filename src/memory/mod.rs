@@ -26,6 +26,7 @@ pub(crate) use device_pool::{DevicePool, Room};
 pub(crate) use grant::{Grant, footprint};
 pub(crate) use host_books::HostBlock;
 pub(crate) use host_pool::{HostPool, Pinning};
+pub(crate) use line::Inputs;
 pub use pinned_buffer::PinnedBuffer;
 
 use self::accounting::Accounting;

@@ -1,11 +1,11 @@
 //! Waiting for memory. A call that runs short lets go of all that it took, waits its turn, and starts
-//! again. No waiter holds anything, so none can keep another waiting.
+//! again.
 
+use std::mem;
 use std::time::{Duration, Instant};
-use std::{mem, ptr};
 
 use super::Pools;
-use super::line::{Line, Place};
+use super::line::{Demand, Inputs, Line, Place};
 use crate::completion::{Health, Terms};
 use crate::error::{Error, MemoryKind, Result};
 use crate::observe::operation;
@@ -22,13 +22,18 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(160);
 
 impl Pools {
     /// Runs `attempt` until it has its memory, fails otherwise, or the terms' deadline has come.
+    ///
+    /// A job gives its `inputs`. It allocates in steps and through nested transfers, so once it has waited
+    /// it keeps its turn until it has ended.
     pub(crate) fn patiently<T>(
         &self,
         terms: &Terms,
         health: &Health,
+        inputs: Option<&dyn Fn() -> Inputs>,
         mut attempt: impl FnMut() -> Result<T>,
     ) -> Result<T> {
-        let (deadline, mut place) = (terms.deadline(), None::<Place<'_>>);
+        let deadline = terms.deadline();
+        let (mut for_device, mut for_host) = (None::<Place<'_>>, None::<Place<'_>>);
         let (mut asked_before, mut pause) = (0, Duration::ZERO);
         loop {
             health.check().and(terms.check())?;
@@ -45,10 +50,20 @@ impl Pools {
                 return outcome.inspect_err(|error| health.note(error));
             };
             let line = self.line(memory);
-            let kept = place.take().filter(|place| ptr::eq(place.line, line));
-            place = Some(
-                kept.inspect(|place| place.go_first(asked)).unwrap_or_else(|| line.join(asked)),
-            );
+            let mut demand =
+                Demand { bytes: asked, keeps_turn: inputs.is_some(), ..Demand::default() };
+            // A job may need its turn in both lines at once. It gets them in one order, the device's first.
+            let place = if memory == MemoryKind::Device {
+                for_host = None;
+                demand.inputs = inputs.map(|inputs| inputs()).unwrap_or_default();
+                &mut for_device
+            } else {
+                &mut for_host
+            };
+            match place {
+                Some(place) => place.go_first(demand),
+                None => *place = Some(line.join(demand)),
+            }
             if asked <= mem::replace(&mut asked_before, asked) {
                 pause = (2 * pause).clamp(LOOK_AGAIN, LONGEST_PAUSE);
             }
@@ -60,6 +75,9 @@ impl Pools {
             loop {
                 let (now, is_first) = (Instant::now(), line.my_turn().is_some());
                 if now >= deadline {
+                    if let Err(Error::OutOfMemory { waiters, is_deadlock, .. }) = &mut outcome {
+                        (*waiters, *is_deadlock) = (line.len(), line.is_deadlocked());
+                    }
                     return outcome;
                 }
                 if is_first && now >= earliest && self.unused(memory) >= asked {

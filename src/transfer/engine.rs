@@ -16,7 +16,7 @@ use crate::column::{DeviceBuffer, DeviceColumn, DeviceId};
 use crate::completion::{Health, Role, Terms};
 use crate::driver::{DeviceSelector, Direction, SharedDriver, Stream};
 use crate::error::{Error, Result};
-use crate::memory::{Accountant, MemoryUsage, Pools, Room};
+use crate::memory::{Accountant, Inputs, MemoryUsage, Pools, Room};
 use crate::settings::{Settings, Sizes};
 use crate::system::{Callers, LeakedByChild, Stores, Workers, last_level_cache};
 
@@ -129,7 +129,16 @@ impl Engine {
 
     /// Runs `attempt`, and again whenever memory that it lacked may be there, as the terms allow. Any
     /// call within it must be impatient.
-    pub(crate) fn patiently<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    pub(crate) fn patiently<T>(&self, attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        self.patiently_holding(None, attempt)
+    }
+
+    /// The same for a job, which holds its `inputs` while it waits, and whose nested transfers share its turn.
+    pub(crate) fn patiently_holding<T>(
+        &self,
+        inputs: Option<&dyn Fn() -> Inputs>,
+        mut attempt: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
         let spilling = || loop {
             let moves = self.shelf.moves();
             match attempt() {
@@ -137,7 +146,7 @@ impl Engine {
                 outcome => return outcome,
             }
         };
-        self.pools.patiently(&self.terms, self.health(), spilling)
+        self.pools.patiently(&self.terms, self.health(), inputs, spilling)
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! No verdict depends on timing. A test stalls the link with `Strict::hold_copies`, or waits for a
 //! state under a generous watchdog. The variables of the `suite` target apply here too, and
-//! `PINFRAME_SOAK_SECONDS` and `PINFRAME_SOAK_MAX_BYTES` scale the soak.
+//! `PINFRAME_SOAK_SECONDS`, `PINFRAME_SOAK_MAX_BYTES` and `PINFRAME_SOAK_WAIT_SECONDS` scale the soaks.
 
 mod support;
 
@@ -21,3 +21,4 @@ mod spilling;
 mod statistics;
 mod streams;
 mod stress;
+mod waiters;

@@ -54,19 +54,25 @@ fn assert_not_on_a_sender(dropped_on: &mpsc::Receiver<String>) {
 
 #[test]
 fn a_destructor_that_panics_after_an_async_upload_harms_nobody() {
-    let packing = || standard().miniature_packing(Eagerness::Always);
-    for (builder, is_pinned) in [(standard(), true), (standard(), false), (packing(), false)] {
+    for (is_pinned, is_packed) in [(true, false), (false, false), (false, true)] {
         for is_cancelled in [false, true] {
-            on_device(builder.clone(), move |device, strict| {
+            let builder = if is_packed {
+                standard().miniature_packing(Eagerness::Always)
+            } else {
+                standard()
+            };
+            on_device(builder, move |device, strict| {
                 let values = integers(1, 8 * MIB);
                 let bytes = if is_pinned { pinned(device, &values) } else { values.clone() };
                 let (source, dropped_on) = with_a_bad_owner(&bytes);
                 let held = strict.hold_copies();
                 let upload = device.upload_async(&source);
                 drop(source);
-                Route::StagedUpload.await_queued(device, 8 * MIB);
                 let neighbour = device.upload_async(&values);
-                Route::StagedUpload.await_queued(device, 16 * MIB);
+                // A packed upload first waits for a trial kernel, which is held too.
+                if !is_packed {
+                    Route::StagedUpload.await_queued(device, 16 * MIB);
+                }
                 let upload = (!is_cancelled).then_some(upload);
                 drop(held);
 

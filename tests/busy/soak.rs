@@ -43,11 +43,11 @@ struct Peaks {
     waiting: usize,
 }
 
-fn setting(name: &str, default: usize) -> usize {
+pub(crate) fn setting(name: &str, default: usize) -> usize {
     env::var(name).map_or(default, |text| text.parse().expect("a whole number"))
 }
 
-fn log_uniform(random: &mut Random, least: usize, most: usize) -> usize {
+pub(crate) fn log_uniform(random: &mut Random, least: usize, most: usize) -> usize {
     (least as f64 * (most as f64 / least as f64).powf(random.random())) as usize
 }
 

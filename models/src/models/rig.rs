@@ -88,7 +88,7 @@ impl Rig {
         terms: &Terms,
         attempt: impl FnMut() -> Result<T>,
     ) -> Result<T> {
-        self.pools.patiently(terms, &self.health, attempt)
+        self.pools.patiently(terms, &self.health, None, attempt)
     }
 
     pub(super) fn on_device(&self, len: usize, terms: &Terms) -> Result<Held<DeviceBlock>> {
