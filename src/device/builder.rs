@@ -10,7 +10,7 @@ use super::Device;
 use crate::compute::Compute;
 use crate::driver::{self, DeviceSelector, SharedDriver, Supply};
 use crate::error::{Error, Result};
-use crate::memory::Accountant;
+use crate::memory::{Accountant, Process, ProcessBudgets};
 use crate::settings::{Settings, Sizes};
 use crate::system::{MIB, memory_limit};
 use crate::transfer::{Engine, RingShape};
@@ -93,13 +93,15 @@ impl DeviceBuilder {
 
     /// The most pinned memory that results, the cache and the ring may hold together. Past it,
     /// transfers complete with ordinary memory. The default is half of
-    /// [`Settings::memory_limit`], and it is never more than the host budget.
+    /// [`Settings::memory_limit`], and it is never more than the host budget. What the process's other
+    /// devices hold counts against the default, and not against a budget that you set.
     pub fn pinned_budget(self, bytes: usize) -> Self {
         Self { pinned_budget: Some(bytes), ..self }
     }
 
     /// The same for all host memory, pinned or not. Past it, a download fails. The default is
     /// three quarters of [`Settings::memory_limit`], or the pinned budget where that is set higher.
+    /// That too is for all the process's devices together.
     pub fn host_budget(self, bytes: usize) -> Self {
         Self { host_budget: Some(bytes), ..self }
     }
@@ -194,7 +196,13 @@ impl DeviceBuilder {
             idle_time: self.idle_time.unwrap_or(Duration::from_secs(60)),
             memory_limit,
         };
-        let engine = Engine::new(driver, &mut settings, sizes, ring, self.accountant)?;
+        // A default budget bounds all the devices of the process together, and one that is set only this one.
+        let budgets = ProcessBudgets {
+            process: Process::this().clone(),
+            host: self.host_budget.map_or(default_host_budget, |_| usize::MAX),
+            pinned: self.pinned_budget.map_or(memory_limit / 2, |_| usize::MAX),
+        };
+        let engine = Engine::new(driver, &mut settings, sizes, ring, &budgets, self.accountant)?;
         Ok(Device { compute: Compute::new(engine.clone()), engine, settings: Arc::new(settings) })
     }
 

@@ -53,8 +53,9 @@ use observe;
 /// A GPU, or the host device, with the pools, streams and threads that serve it.
 ///
 /// Open one and share it: a clone is a handle to the same device, and any number of threads may
-/// transfer at once. Columns and results may outlive it. Dropping the last handle blocks while
-/// its transfers and kernels end and, if nothing outlives it, until all its memory is released.
+/// transfer at once. Columns and results may outlive it, and results are then unpinned. Dropping the
+/// last handle blocks while its transfers and kernels end and, if no column outlives it, until all its
+/// other memory is released.
 #[derive(Clone)]
 pub struct Device {
     pub(crate) compute: Compute,
@@ -212,8 +213,9 @@ impl Device {
         })
     }
 
-    /// Gives cached and reserved memory back, except gaps beside memory that is in use. It blocks,
-    /// and unpinning stalls every CUDA call in the process meanwhile.
+    /// Gives cached and reserved memory back. Results in host regions that are over half empty are
+    /// unpinned, so that the gaps beside them go too. It blocks, and unpinning stalls every CUDA call in
+    /// the process meanwhile.
     pub fn trim(&self) -> Result<()> {
         observe!(self, "trim");
         let pools = &self.engine.pools;

@@ -20,6 +20,9 @@ use crate::system::{HUGE_PAGE, Heap, Mapping, memory_limit, spawn_thread};
 /// What CUDA gives its allocations.
 const ALIGNMENT: usize = 256;
 
+/// The bytes of all host devices' pools. They share one capacity, as devices on one GPU do.
+static ALL_POOLS: AtomicUsize = AtomicUsize::new(0);
+
 type Task = Box<dyn FnOnce() + Send>;
 
 type Queue = mpsc::Sender<Task>;
@@ -52,11 +55,11 @@ impl Pool {
         }
         let region_len = len.checked_next_multiple_of(HUGE_PAGE)?;
         let room = capacity.checked_sub(region_len)?;
-        self.trim(room);
-        if self.bytes > room {
-            return None;
-        }
+        let others = ALL_POOLS.load(Ordering::Relaxed) - self.bytes;
+        self.trim(room.saturating_sub(others));
         let region = Arc::new(Mapping::new(region_len).ok()?);
+        let grown = |all: usize| (all <= room).then_some(all + region_len);
+        ALL_POOLS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, grown).ok()?;
         let address = region.address();
         self.bytes += region_len;
         self.heap.add(region, len);
@@ -68,7 +71,14 @@ impl Pool {
             && let Some(region) = self.heap.remove_idle(0, usize::MAX)
         {
             self.bytes -= region.len();
+            ALL_POOLS.fetch_sub(region.len(), Ordering::Relaxed);
         }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        ALL_POOLS.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }
 
@@ -222,7 +232,7 @@ impl Driver for Host {
     unsafe fn free(&self, address: u64, len: usize, stream: &StreamId) -> Result<()> {
         self.pool.lock().freeing_stream = Some(stream.0);
         let (pool, len) = (self.pool.clone(), len.next_multiple_of(ALIGNMENT));
-        self.enqueue(stream, move || pool.lock().heap.give_back(address as usize, len))
+        self.enqueue(stream, move || _ = pool.lock().heap.give_back(address as usize, len))
     }
 
     fn trim(&self, keep: usize) -> Result<()> {
@@ -235,7 +245,7 @@ impl Driver for Host {
     }
 
     fn free_bytes(&self) -> Result<usize> {
-        Ok(self.info.total_memory - self.pool.lock().bytes)
+        Ok(self.info.total_memory.saturating_sub(ALL_POOLS.load(Ordering::Relaxed)))
     }
 
     unsafe fn pin(&self, address: usize, len: usize) -> Result<()> {

@@ -97,7 +97,7 @@ impl DeviceInfo {
         &self.name
     }
 
-    /// The device's memory in bytes. The host device has a quarter of what the process may use.
+    /// The device's memory in bytes. All host devices share a quarter of what the process may use.
     pub fn total_memory(&self) -> usize {
         self.total_memory
     }

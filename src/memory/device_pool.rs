@@ -11,7 +11,7 @@ use super::accounting::Accounting;
 use super::bell::Bell;
 use super::device_books::{Leftover, Shared};
 use super::line::Line;
-use super::{DeviceBlock, Grant, MemoryUsage};
+use super::{DeviceBlock, Grant, MemoryUsage, Pinned, Process};
 use crate::completion::{Fence, Health, Terms, WhenShort};
 use crate::driver::{Event, SharedDriver, Stream, StreamId};
 use crate::error::{Error, MemoryKind, Result};
@@ -39,6 +39,7 @@ pub(crate) struct DevicePool {
     pub(crate) spillable: AtomicUsize,
     cache: usize,
     reused_block: usize,
+    process: Arc<Process>,
     pub(super) shared: Arc<Shared>,
 }
 
@@ -54,6 +55,7 @@ impl DevicePool {
         driver: &SharedDriver,
         settings: &Settings,
         sizes: &Sizes,
+        process: &Arc<Process>,
         bell: &Arc<Bell>,
         accounting: &Arc<Accounting>,
     ) -> Result<Self> {
@@ -77,6 +79,7 @@ impl DevicePool {
             spillable: AtomicUsize::new(0),
             cache: settings.device_cache,
             reused_block: sizes.reused_block,
+            process: process.clone(),
             shared: Arc::new(shared),
         })
     }
@@ -109,6 +112,11 @@ impl DevicePool {
         let end = address.checked_add(len as u64).filter(|&end| address > 0 && end < 1 << 60);
         let refusal =
             || Error::invalid_argument(format!("no memory has {len} bytes at {address:#x}"));
+        // It may be a download's result, which kernels can read only while it is pinned.
+        let owner = match self.process.lease(address as usize) {
+            Pinned::While(lease) => Box::new((lease, owner)),
+            Pinned::ByOthers | Pinned::NoLonger => owner,
+        };
         self.driver.admit_foreign(address..end.ok_or_else(refusal)?)?;
         self.shared.books.lock().foreign += 1;
         Ok(self.block(address, len, Some(owner), false))

@@ -1,40 +1,60 @@
 //! The host pool's bookkeeping: what is mapped, pinned and handed out, and what the budgets allow.
 
+use std::collections::BTreeMap;
+use std::mem;
 use std::panic::RefUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
+use super::accounting::Accounting;
 use super::bell::Bell;
 use super::line::Line;
+use super::process::{Pinned, Process, ProcessBudgets};
+use super::retirement::FreePages;
 use super::{Gauge, MemoryUsage};
 use crate::error::{Error, MemoryKind};
+use crate::settings::Settings;
 use crate::system::{Birth, Heap, Mapping, page_size};
+
+/// A hold on a pinned region, which the pool does not unpin meanwhile. Whatever has the device use a block
+/// needs one.
+pub(crate) type Lease = Arc<Mapping>;
 
 /// The part of the pool that its blocks share.
 pub(super) struct Shared {
     pub(super) books: Mutex<Books>,
     pub(super) line: Line,
+    pub(super) accounting: Arc<Accounting>,
     pub(super) bell: Arc<Bell>,
     pub(super) birth: Birth,
 }
 
-#[derive(Default)]
 pub(super) struct Books {
-    pinned_heap: Heap,
-    ordinary_heap: Heap,
+    pub(super) pinned_heap: Heap,
+    pub(super) ordinary_heap: Heap,
+    /// Regions that only take blocks back.
+    pub(super) retired_heap: Heap,
+    /// The retired regions that still have all their pages, each with whether it is pinned.
+    pub(super) untrimmed: BTreeMap<usize, bool>,
+    /// The address of the staging ring's region.
+    pub(super) ring: Option<usize>,
     pinned: Account,
     /// Pinned and ordinary together.
     all: Account,
     /// Ordinary bytes that would be pinned, but for the transfers that it would have stalled.
     pub(super) deferred: usize,
+    process: Arc<Process>,
 }
 
-#[derive(Default)]
 struct Account {
     budget: usize,
-    /// Whole regions, those still being made or released included.
+    /// Whole regions, those still being made or released included, and what is left of trimmed ones.
     held: usize,
+    /// The same two for all the pools of the process together.
+    process_budget: usize,
+    process_held: Arc<AtomicUsize>,
     used: Gauge,
     /// What is never given back: the staging ring.
     fixed: usize,
@@ -43,12 +63,41 @@ struct Account {
 }
 
 impl Account {
+    fn new(budget: usize, process_budget: usize, process_held: &Arc<AtomicUsize>) -> Self {
+        let (process_held, used) = (process_held.clone(), Gauge::default());
+        Self { budget, held: 0, process_budget, process_held, used, fixed: 0, floor: 0 }
+    }
+
     fn room(&self) -> usize {
+        self.own_room().min(self.process_room())
+    }
+
+    fn own_room(&self) -> usize {
         self.budget - self.held
+    }
+
+    fn process_room(&self) -> usize {
+        self.process_budget.saturating_sub(self.process_held.load(Ordering::Relaxed))
+    }
+
+    fn hold(&mut self, len: usize) {
+        self.held += len;
+        self.process_held.fetch_add(len, Ordering::Relaxed);
+    }
+
+    fn forget(&mut self, len: usize) {
+        self.held -= len;
+        self.process_held.fetch_sub(len, Ordering::Relaxed);
     }
 
     fn usage(&self) -> MemoryUsage {
         self.used.usage(self.held, self.budget)
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.forget(self.held);
     }
 }
 
@@ -68,9 +117,19 @@ pub(super) enum Admission {
 }
 
 impl Books {
-    pub(super) fn new(pinned_budget: usize, host_budget: usize) -> Self {
-        let account = |budget| Account { budget, ..Account::default() };
-        Self { pinned: account(pinned_budget), all: account(host_budget), ..Self::default() }
+    pub(super) fn new(settings: &Settings, shared: &ProcessBudgets) -> Self {
+        let ProcessBudgets { process, host, pinned } = shared;
+        Self {
+            pinned_heap: Heap::default(),
+            ordinary_heap: Heap::default(),
+            retired_heap: Heap::default(),
+            untrimmed: BTreeMap::new(),
+            ring: None,
+            pinned: Account::new(settings.pinned_budget, *pinned, &process.pinned),
+            all: Account::new(settings.host_budget, *host, &process.held),
+            deferred: 0,
+            process: process.clone(),
+        }
     }
 
     pub(super) fn heap(&mut self, pinned: bool) -> &mut Heap {
@@ -83,9 +142,13 @@ impl Books {
 
     /// Grants a region of `ideal` bytes, or at least of `needed`, if releasing the cache allows it.
     pub(super) fn admit(&mut self, needed: usize, ideal: usize, pinned: bool) -> Admission {
+        let process = self.process.clone();
+        let _growing = process.growing.lock();
         let room = self.room(pinned);
         if let Some(len) = [ideal, needed].into_iter().find(|&len| len <= room) {
-            self.accounts(pinned).for_each(|account| account.held += len);
+            for account in self.accounts(pinned) {
+                account.hold(len);
+            }
             return Admission::Granted(len);
         }
         if needed > self.obtainable(pinned) {
@@ -114,9 +177,10 @@ impl Books {
 
     /// Takes an idle ordinary region of about the right size, and counts it as pinned.
     pub(super) fn promote(&mut self, needed: usize, ideal: usize) -> Option<Arc<Mapping>> {
+        let _growing = self.process.growing.lock();
         let longest = ideal.saturating_mul(2).min(self.pinned.room());
         let mapping = self.ordinary_heap.remove_idle(needed, longest)?;
-        self.pinned.held += mapping.len();
+        self.pinned.hold(mapping.len());
         Some(mapping)
     }
 
@@ -128,7 +192,15 @@ impl Books {
         Some(mapping)
     }
 
-    pub(super) fn fix(&mut self, len: usize, pinned: bool) {
+    /// Whether other pools hold some of the room that this many bytes need, in the pinned budget alone or
+    /// in that of all host memory.
+    pub(super) fn is_crowded_out(&self, bytes: usize, pinned: bool) -> bool {
+        let account = if pinned { &self.pinned } else { &self.all };
+        bytes <= account.budget && account.process_room() < bytes.min(account.own_room())
+    }
+
+    pub(super) fn note_ring(&mut self, address: usize, len: usize, pinned: bool) {
+        self.ring = Some(address);
         self.accounts(pinned).for_each(|account| account.fixed += len);
     }
 
@@ -147,7 +219,46 @@ impl Books {
 
     /// Counts a region as ordinary after all.
     pub(super) fn demote(&mut self, len: usize) {
-        self.pinned.held -= len;
+        self.pinned.forget(len);
+    }
+
+    /// The same for one with `used` bytes handed out.
+    pub(super) fn note_unpinned(&mut self, len: usize, used: usize) {
+        self.demote(len);
+        self.pinned.used.now -= used;
+    }
+
+    pub(super) fn note_unused(&mut self, len: usize, pinned: bool) {
+        for account in self.accounts(pinned) {
+            account.used.now -= len;
+        }
+    }
+
+    /// `None` for an address in none of the pool's pinned or retired regions.
+    pub(super) fn lease(&self, address: usize) -> Option<Pinned> {
+        match self.pinned_heap.region_at(address) {
+            Some(region) => Some(Pinned::While(region.clone())),
+            None => self.retired_heap.region_at(address).map(|_| Pinned::NoLonger),
+        }
+    }
+
+    /// Takes back a block that was handed out as pinned or not, and gives any pages that are to be discarded.
+    fn take_back(&mut self, address: usize, len: usize, pinned: bool) -> Option<FreePages> {
+        if let Some(region) = self.retired_heap.region_at(address) {
+            return self.take_back_retired(region.clone(), address..address + len);
+        }
+        self.heap(pinned).give_back(address, len);
+        self.note_unused(len, pinned);
+        None
+    }
+
+    /// A child that is being forked must be able to read the block that is handed out at this address.
+    fn retire_if_forking(&mut self, address: usize, pinned: bool) {
+        if self.process.is_forking()
+            && let Some(region) = self.heap(pinned).region_at(address).map(|it| it.address())
+        {
+            self.retire(region, pinned);
+        }
     }
 
     pub(super) fn remove_idle(&mut self, pinned: bool) -> Option<Region> {
@@ -156,7 +267,9 @@ impl Books {
 
     /// Stops counting a region.
     pub(super) fn forget(&mut self, len: usize, pinned: bool) {
-        self.accounts(pinned).for_each(|account| account.held -= len);
+        for account in self.accounts(pinned) {
+            account.forget(len);
+        }
     }
 
     pub(super) fn usage(&self, pinned: bool) -> MemoryUsage {
@@ -186,7 +299,9 @@ impl Shared {
             return None;
         }
         let address = books.heap(pinned).take(len)?;
-        Some(self.hand_out(&mut books, address, len, pinned))
+        let block = self.hand_out(&mut books, address, len, pinned);
+        books.retire_if_forking(address, pinned);
+        Some(block)
     }
 
     /// Puts a region into its heap, and hands out blocks of these lengths from its start.
@@ -198,7 +313,11 @@ impl Shared {
             address += len;
             self.hand_out(&mut books, address - len, len, region.pinned)
         });
-        blocks.collect()
+        let blocks: Vec<_> = blocks.collect();
+        if let Some(block) = blocks.first() {
+            books.retire_if_forking(block.address, block.pinned);
+        }
+        blocks
     }
 
     fn hand_out(
@@ -209,7 +328,8 @@ impl Shared {
         pinned: bool,
     ) -> HostBlock {
         books.accounts(pinned).for_each(|account| account.used.add(len));
-        HostBlock { address, len, pinned, pool: self.clone() }
+        let lease = if pinned { books.pinned_heap.region_at(address).cloned() } else { None };
+        HostBlock { address, len, pinned, lease, pool: self.clone() }
     }
 }
 
@@ -219,6 +339,7 @@ pub(crate) struct HostBlock {
     address: usize,
     len: usize,
     pinned: bool,
+    lease: Option<Lease>,
     pool: Arc<Shared>,
 }
 
@@ -230,21 +351,29 @@ impl HostBlock {
         self.address
     }
 
+    /// Whether it was pinned when it was handed out. It stays so for as long as its lease lives.
     pub(crate) fn is_pinned(&self) -> bool {
         self.pinned
+    }
+
+    /// A pinned block starts with a lease. A result keeps none, so that it does not keep its region pinned.
+    pub(crate) fn take_lease(&mut self) -> Option<Lease> {
+        self.lease.take()
     }
 }
 
 impl Drop for HostBlock {
     fn drop(&mut self) {
         if self.pool.birth.is_inherited() {
-            return;
+            // The books list regions that a child has not got, whose addresses it may be using.
+            return mem::forget(self.pool.clone());
         }
-        let mut books = self.pool.books.lock();
-        books.heap(self.pinned).give_back(self.address, self.len);
-        books.accounts(self.pinned).for_each(|account| account.used.now -= self.len);
-        drop(books);
-        self.pool.line.wake_first();
+        self.lease = None;
+        let free = self.pool.books.lock().take_back(self.address, self.len, self.pinned);
+        match free {
+            Some(free) => self.pool.discard(free),
+            None => self.pool.line.wake_first(),
+        }
         self.pool.bell.ring();
     }
 }

@@ -15,6 +15,7 @@ use super::accounting::Accounting;
 use super::bell::Bell;
 use super::host_books::{Admission, Books, HostBlock, Region, Shared};
 use super::line::Line;
+use super::process::{Process, ProcessBudgets};
 use super::{Activity, MemoryUsage};
 use crate::driver::SharedDriver;
 use crate::error::{Error, MemoryKind, Result};
@@ -39,16 +40,16 @@ pub(crate) enum Pinning {
 }
 
 pub(crate) struct HostPool {
-    driver: SharedDriver,
-    shared: Arc<Shared>,
-    accounting: Arc<Accounting>,
-    activity: Arc<Activity>,
+    pub(super) driver: SharedDriver,
+    pub(super) shared: Arc<Shared>,
+    pub(super) activity: Arc<Activity>,
+    process: Arc<Process>,
     disruptive_pin: usize,
     last_refusal: Mutex<Option<Instant>>,
     /// The longest region that `reserve` has made for blocks of any size.
     reserved: AtomicUsize,
     /// Held while regions are released, so that nobody is refused room that is about to be free.
-    releasing: Mutex<()>,
+    pub(super) releasing: Mutex<()>,
 }
 
 /// Memory for a whole request, already within the budgets. New regions are pinned one at a time,
@@ -88,22 +89,24 @@ impl HostPool {
         driver: &SharedDriver,
         settings: &Settings,
         sizes: &Sizes,
+        budgets: &ProcessBudgets,
         bell: &Arc<Bell>,
         accounting: &Arc<Accounting>,
         activity: &Arc<Activity>,
     ) -> Self {
-        let books = Mutex::new(Books::new(settings.pinned_budget, settings.host_budget));
+        let books = Mutex::new(Books::new(settings, budgets));
         let shared = Arc::new(Shared {
             books,
             line: Line::new(settings.host_budget),
+            accounting: accounting.clone(),
             bell: bell.clone(),
             birth: Birth::here(),
         });
         Self {
             driver: driver.clone(),
             shared,
-            accounting: accounting.clone(),
             activity: activity.clone(),
+            process: budgets.process.clone(),
             disruptive_pin: sizes.disruptive_pin,
             last_refusal: Mutex::default(),
             reserved: AtomicUsize::new(0),
@@ -114,7 +117,7 @@ impl HostPool {
     /// Finds memory for blocks of these lengths, each a non-zero multiple of the alignment.
     pub(crate) fn claim(
         &self,
-        lens: impl Iterator<Item = usize>,
+        lens: impl Iterator<Item = usize> + Clone,
         pinning: Pinning,
         workers: &Workers,
     ) -> Result<Claim<'_>> {
@@ -124,6 +127,45 @@ impl HostPool {
     /// The same, except that fresh memory for the blocks at `spared` positions is left to be pinned in
     /// a lull, or by the next claim.
     pub(crate) fn claim_sparing(
+        &self,
+        lens: impl Iterator<Item = usize> + Clone,
+        pinning: Pinning,
+        spared: &dyn Fn(usize) -> bool,
+        workers: &Workers,
+    ) -> Result<Claim<'_>> {
+        let pinning = if self.process.is_forking() { Pinning::Never } else { pinning };
+        match self.try_claim(lens.clone(), pinning, spared, workers) {
+            Err(Error::OutOfMemory { asked, can_fit: true, .. }) if self.make_room(asked) => {
+                self.try_claim(lens, pinning, spared, workers)
+            }
+            claim => claim,
+        }
+    }
+
+    /// As a last resort, gives back the gaps between results, if that makes room for `bytes`.
+    fn make_room(&self, bytes: usize) -> bool {
+        if self.line().my_turn().is_none() {
+            return false;
+        }
+        // Each region of a claim is rounded up.
+        let rounded = bytes.saturating_add(bytes / SHARED_REGION * HUGE_PAGE + page_size());
+        let room = self.shared.books.lock().obtainable(false);
+        let missing = bytes.saturating_sub(room)..=rounded.saturating_sub(room);
+        let release = |pool: &Self| pool.release_gaps(missing.clone());
+        release(self) || self.pools_in_the_way(bytes, false).iter().any(|pool| release(pool))
+    }
+
+    /// The process's other pools, if they hold room that this many bytes need.
+    fn pools_in_the_way(&self, bytes: usize, pinned: bool) -> Vec<Arc<Self>> {
+        if !self.shared.books.lock().is_crowded_out(bytes, pinned) {
+            return Vec::new();
+        }
+        let mut pools = self.process.pools();
+        pools.retain(|pool| !Arc::ptr_eq(&pool.shared, &self.shared));
+        pools
+    }
+
+    fn try_claim(
         &self,
         lens: impl Iterator<Item = usize>,
         pinning: Pinning,
@@ -157,7 +199,7 @@ impl HostPool {
             is_deferred = total(&missing) > quiet_growth;
         }
         missing = self.serve(missing, false, widest, usize::MAX, &mut claim);
-        // Gaps in regions that are in use cannot be released, but they can serve.
+        // Gaps in regions that are in use may serve, however wide those are.
         for pinned in [false, true] {
             claim.ready.extend(self.take_cached(&mut missing, pinned, usize::MAX));
         }
@@ -186,7 +228,7 @@ impl HostPool {
         Ok(claim)
     }
 
-    /// A block in a region of its own with no slack, pinned if that can be had.
+    /// The ring's block, in a region of its own with no slack, and pinned if that can be had.
     pub(crate) fn dedicated(&self, len: usize, workers: &Workers) -> Result<HostBlock> {
         let region = self.new_region(len, page_size(), true);
         let region = region.or_else(|| self.new_region(len, page_size(), false));
@@ -194,7 +236,7 @@ impl HostPool {
         region.touch(workers);
         let whole = region.mapping.len();
         let (mut blocks, _) = region.settle(&[whole]);
-        self.shared.books.lock().fix(whole, blocks[0].is_pinned());
+        self.shared.books.lock().note_ring(blocks[0].address(), whole, blocks[0].is_pinned());
         Ok(blocks.remove(0))
     }
 
@@ -212,24 +254,37 @@ impl HostPool {
             self.reserved.fetch_max(cached, Ordering::Relaxed);
             return Ok(());
         }
-        let region = self.line().my_turn().and_then(|_| self.new_region(len, HUGE_PAGE, pinned));
+        let grow = || self.line().my_turn().and_then(|_| self.new_region(len, HUGE_PAGE, pinned));
+        let region = grow().or_else(|| self.make_room(len).then(grow)?);
         let mut region = region.ok_or_else(|| self.out_of_memory(len, pinned))?;
         self.reserved.fetch_max(region.mapping.len(), Ordering::Relaxed);
         region.touch(workers);
         region.settle(&[]).1
     }
 
-    /// Releases every region that has no block in use.
+    /// Releases every region that has no block in use, and the gaps of those that have few.
     pub(crate) fn trim(&self) -> Result<()> {
         self.reserved.store(0, Ordering::Relaxed);
         [false, true].into_iter().for_each(|pinned| *self.shared.books.lock().floor(pinned) = 0);
-        self.release_cache(false).map(drop)
+        self.release_cache(false).and(self.release_sparse_regions())
     }
 
-    /// The same without ending the reservations, whose memory it may keep. True if it released any.
+    /// The same for an idle device, which keeps what was reserved. That may be those very gaps.
+    pub(super) fn release_unreserved(&self) -> Result<()> {
+        self.release_cache(true)?;
+        let floors = [false, true].map(|pinned| *self.shared.books.lock().floor(pinned));
+        if floors == [0, 0] { self.release_sparse_regions() } else { Ok(()) }
+    }
+
+    /// Releases the regions that have no block in use, but may keep the reserved. True if it released any.
     pub(super) fn release_cache(&self, keeps_reserved: bool) -> Result<bool> {
+        self.release_idle(&[false, true], keeps_reserved)
+    }
+
+    /// The same for the ordinary regions, the pinned, or both.
+    fn release_idle(&self, kinds: &[bool], keeps_reserved: bool) -> Result<bool> {
         let (_releasing, mut has_released) = (self.releasing.lock(), false);
-        for pinned in [false, true] {
+        for &pinned in kinds {
             let next_spare = || self.shared.books.lock().remove_spare(pinned, keeps_reserved);
             for region in std::iter::from_fn(next_spare) {
                 self.release(region)?;
@@ -261,15 +316,11 @@ impl HostPool {
 
     /// Stops counting a region.
     fn forget(&self, len: usize, pinned: bool) {
-        self.accounting.release(MemoryKind::Host, || {
+        self.shared.accounting.release(MemoryKind::Host, || {
             self.shared.books.lock().forget(len, pinned);
             len
         });
         self.shared.line.wake_first();
-    }
-
-    pub(super) fn is_unused(&self) -> bool {
-        self.usage(false).used == 0
     }
 
     /// The pinned memory alone, or all of it.
@@ -353,18 +404,39 @@ impl HostPool {
             Some(mapping) => mapping,
             None => {
                 let len = self.admit(needed, ideal, to_pin)?;
-                Arc::new(Mapping::new(len).inspect_err(|_| self.forget(len, to_pin)).ok()?)
+                Arc::new(
+                    Mapping::for_this_process(len)
+                        .inspect_err(|_| self.forget(len, to_pin))
+                        .ok()?,
+                )
             }
         };
         Some(NewRegion { is_fresh, ..NewRegion::new(self, mapping, to_pin) })
     }
 
+    /// The caches of the process's other devices make way after this pool's own. What those have reserved
+    /// does so only where ordinary memory is asked for, since there is nothing else to fall back to.
     fn admit(&self, needed: usize, ideal: usize, pinned: bool) -> Option<usize> {
+        self.admit_alone(needed, ideal, pinned).or_else(|| {
+            let (mut others, mut kinds) =
+                (self.pools_in_the_way(needed, false), &[false, true][..]);
+            if others.is_empty() && pinned {
+                (others, kinds) = (self.pools_in_the_way(needed, true), &[true]);
+            }
+            let has_made_way =
+                |pool: &&Arc<Self>| pool.release_idle(kinds, pinned).unwrap_or(false);
+            others.iter().filter(has_made_way).find_map(|_| self.admit_alone(needed, ideal, pinned))
+        })
+    }
+
+    fn admit_alone(&self, needed: usize, ideal: usize, pinned: bool) -> Option<usize> {
         let _releasing = self.releasing.lock();
         loop {
             let admission = self.shared.books.lock().admit(needed, ideal, pinned);
             match admission {
-                Admission::Granted(len) if self.accounting.try_grow(MemoryKind::Host, len) => {
+                Admission::Granted(len)
+                    if self.shared.accounting.try_grow(MemoryKind::Host, len) =>
+                {
                     return Some(len);
                 }
                 Admission::Granted(len) => {
@@ -397,6 +469,7 @@ impl HostPool {
 
 impl Drop for HostPool {
     fn drop(&mut self) {
+        self.abandon_untrimmed();
         let next_idle = || self.shared.books.lock().remove_idle(true);
         while let Some(region) = next_idle() {
             self.forget(region.mapping.len(), true);

@@ -41,6 +41,7 @@ impl Janitor {
 
 impl Drop for Janitor {
     fn drop(&mut self) {
+        self.rounds.host.close();
         self.rounds.bell.close();
         self.rounds.device.collect();
         self.rounds.device.drop_owners();
@@ -58,9 +59,12 @@ impl Drop for Janitor {
 impl Rounds {
     fn run(self) {
         // With none of these due, the thread sleeps until the bell rings.
-        let (mut decay, mut pin, mut release) = (None, None, None);
+        let (mut decay, mut pin, mut release, mut retry) = (None, None, None, None);
         while !self.bell.is_closed() {
-            let was_rung = self.sleep([decay, pin, release].into_iter().flatten().min());
+            let was_rung = self.sleep([decay, pin, release, retry].into_iter().flatten().min());
+            // The end of a lease rings no bell.
+            let is_left = self.host.has_untrimmed() && !self.trim_retired();
+            retry = is_left.then(|| Instant::now() + DECAY_PERIOD);
             self.fence_overdue_exports();
             self.device.collect_fenced();
             self.device.recycle();
@@ -81,10 +85,10 @@ impl Rounds {
                 pin = Some(now);
             }
             if release.take_if(is_due).is_some() && !self.activity.is_busy() {
-                let _ = (self.device.release_cache(), self.host.release_cache(true));
+                let _ = (self.device.release_cache(), self.host.release_unreserved());
             }
         }
-        // Results may outlive their device. The thread stays until the last is dropped.
+        // Columns and pinned buffers may outlive their device. The thread stays until the last is dropped.
         while !self.all_returned() {
             let retry = (!self.trim()).then(|| Instant::now() + DECAY_PERIOD);
             if !self.all_returned() {
@@ -112,10 +116,15 @@ impl Rounds {
 
     fn trim(&self) -> bool {
         self.fence_overdue_exports();
-        self.device.trim_fenced().is_ok() & self.host.trim().is_ok()
+        self.device.trim_fenced().is_ok() & self.host.trim().is_ok() & self.trim_retired()
+    }
+
+    /// True if none is left to trim.
+    fn trim_retired(&self) -> bool {
+        self.host.trim_retired().is_ok() && !self.host.has_untrimmed()
     }
 
     fn all_returned(&self) -> bool {
-        self.device.is_unused() && self.host.is_unused()
+        self.device.is_unused() && !self.host.has_leased_retired()
     }
 }

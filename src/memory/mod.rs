@@ -16,6 +16,8 @@ mod janitor;
 mod line;
 mod patience;
 mod pinned_buffer;
+mod process;
+mod retirement;
 
 use std::sync::Arc;
 
@@ -28,6 +30,7 @@ pub(crate) use host_books::HostBlock;
 pub(crate) use host_pool::{HostPool, Pinning};
 pub(crate) use line::Inputs;
 pub use pinned_buffer::PinnedBuffer;
+pub(crate) use process::{Pinned, Process, ProcessBudgets};
 
 use self::accounting::Accounting;
 use self::janitor::{Janitor, Rounds};
@@ -79,12 +82,13 @@ impl Gauge {
     }
 }
 
-/// A device's pools. Dropping this empties their caches; blocks still in use are released in the
-/// background as they come back.
+/// A device's pools. Dropping this empties their caches, and leaves host blocks that are still in use only
+/// their own pages. Device blocks are released in the background as they come back.
 pub(crate) struct Pools {
     pub(crate) device: Arc<DevicePool>,
     pub(crate) host: Arc<HostPool>,
     pub(crate) activity: Arc<Activity>,
+    pub(crate) process: Arc<Process>,
     accounting: Arc<Accounting>,
     _janitor: Janitor,
 }
@@ -94,13 +98,17 @@ impl Pools {
         driver: &SharedDriver,
         settings: &Settings,
         sizes: &Sizes,
+        budgets: &ProcessBudgets,
         accountant: Option<Arc<dyn Accountant>>,
     ) -> Result<Self> {
         let (bell, accounting) =
             (Arc::new(bell::Bell::default()), Arc::new(Accounting::new(accountant)));
         let activity = Arc::new(Activity::new(&bell));
-        let device = Arc::new(DevicePool::new(driver, settings, sizes, &bell, &accounting)?);
-        let host = Arc::new(HostPool::new(driver, settings, sizes, &bell, &accounting, &activity));
+        let process = budgets.process.clone();
+        let device = DevicePool::new(driver, settings, sizes, &process, &bell, &accounting)?;
+        let host = HostPool::new(driver, settings, sizes, budgets, &bell, &accounting, &activity);
+        let (device, host) = (Arc::new(device), Arc::new(host));
+        process.register(&host);
         let rounds = Rounds {
             device: device.clone(),
             host: host.clone(),
@@ -108,6 +116,6 @@ impl Pools {
             bell,
             idle_time: settings.idle_time,
         };
-        Ok(Self { _janitor: Janitor::start(rounds)?, device, host, activity, accounting })
+        Ok(Self { _janitor: Janitor::start(rounds)?, device, host, activity, process, accounting })
     }
 }

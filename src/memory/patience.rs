@@ -38,9 +38,10 @@ impl Pools {
         loop {
             health.check().and(terms.check())?;
             let mut outcome = attempt();
-            let is_short = matches!(outcome, Err(Error::OutOfMemory { .. }));
-            if let Some(memory) = self.accounting.take_refusal().filter(|_| is_short)
-                && self.host.release_cache(memory == MemoryKind::Device)?
+            if let Some(memory) = self.accounting.take_refusal()
+                && let Err(Error::OutOfMemory { asked, .. }) = outcome
+                && (self.host.release_cache(memory == MemoryKind::Device)?
+                    || (memory == MemoryKind::Host && self.host.release_gaps(asked..=asked)))
             {
                 outcome = attempt();
             }

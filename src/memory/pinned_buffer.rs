@@ -18,6 +18,9 @@ use crate::system::Workers;
 /// is dropped. From 1 MiB on, an upload that does not merge it sends it as it is. Smaller buffers are staged all the same,
 /// since they are faster in one copy with their neighbours.
 ///
+/// It stays pinned for as long as it has this type. As an Arrow buffer it is like a download's result,
+/// which the pool may unpin.
+///
 /// ```
 /// use pinframe::arrow_array::Float32Array;
 ///
@@ -76,7 +79,8 @@ impl<T: ArrowNativeType> DerefMut for PinnedBuffer<T> {
 }
 
 impl<T: ArrowNativeType> From<PinnedBuffer<T>> for Buffer {
-    fn from(values: PinnedBuffer<T>) -> Self {
+    fn from(mut values: PinnedBuffer<T>) -> Self {
+        drop(values.block.take_lease());
         let (start, bytes) = (values.block.address() as *mut u8, size_of_val(&*values));
         // SAFETY: the block holds those bytes, and nothing can write them any more.
         unsafe {

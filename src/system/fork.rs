@@ -52,6 +52,12 @@ pub(crate) fn check_first_process() -> Result<()> {
     Ok(())
 }
 
+/// Has the thread that forks call `before` just before each fork, and `after` in the parent just after.
+pub(crate) fn around_forks(before: extern "C" fn(), after: extern "C" fn()) {
+    // SAFETY: both run in the parent, where any code may.
+    unsafe { libc::pthread_atfork(Some(before), Some(after), None) };
+}
+
 /// A value that a forked child leaks, and does not drop.
 #[derive(Clone)]
 pub(crate) struct LeakedByChild<T> {

@@ -1,6 +1,7 @@
 //! Best-fit allocation inside a set of mappings.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Mapping;
@@ -34,8 +35,8 @@ impl Heap {
         self.regions.get(&address).is_some_and(|region| region.len() == found).then_some(found)
     }
 
-    /// Takes back a range that was handed out, and joins it to its free neighbours.
-    pub(crate) fn give_back(&mut self, mut address: usize, mut len: usize) {
+    /// Takes back a range that was handed out, and gives the free range that it makes with its neighbours.
+    pub(crate) fn give_back(&mut self, mut address: usize, mut len: usize) -> Range<usize> {
         let end = address + len;
         if !self.regions.contains_key(&end) {
             len += self.remove_free(end).unwrap_or(0);
@@ -48,6 +49,43 @@ impl Heap {
             (address, len) = (before, before_len + len);
         }
         self.insert_free(address, len);
+        address..address + len
+    }
+
+    pub(crate) fn regions(&self) -> impl Iterator<Item = &Arc<Mapping>> {
+        self.regions.values()
+    }
+
+    /// The region that this address lies in.
+    pub(crate) fn region_at(&self, address: usize) -> Option<&Arc<Mapping>> {
+        let (&start, region) = self.regions.range(..=address).next_back()?;
+        (address < start + region.len()).then_some(region)
+    }
+
+    pub(crate) fn free_ranges(&self, region: &Mapping) -> impl Iterator<Item = Range<usize>> {
+        let within = self.free_by_address.range(region.address()..region.address() + region.len());
+        within.map(|(&address, &len)| address..address + len)
+    }
+
+    pub(crate) fn is_idle(&self, region: &Mapping) -> bool {
+        self.free_by_address.get(&region.address()) == Some(&region.len())
+    }
+
+    /// Moves the region that starts here to another heap, which is to take back what it has handed out.
+    pub(crate) fn move_region(&mut self, address: usize, to: &mut Self) {
+        let Some(region) = self.regions.remove(&address) else { return };
+        for range in self.free_ranges(&region).collect::<Vec<_>>() {
+            self.remove_free(range.start);
+            to.insert_free(range.start, range.len());
+        }
+        to.regions.insert(address, region);
+    }
+
+    pub(crate) fn remove_if_idle(&mut self, region: &Mapping) {
+        if self.is_idle(region) {
+            self.remove_free(region.address());
+            self.regions.remove(&region.address());
+        }
     }
 
     pub(crate) fn largest_free(&self) -> usize {
@@ -124,7 +162,9 @@ mod tests {
         for order in [[first, second], [second, first]] {
             let mut heap = Heap::default();
             heap.regions.extend([(first, region.clone()), (second, region.clone())]);
-            order.into_iter().for_each(|address| heap.give_back(address, HUGE_PAGE));
+            for address in order {
+                heap.give_back(address, HUGE_PAGE);
+            }
             assert_eq!(heap.largest_free(), HUGE_PAGE);
         }
     }

@@ -51,6 +51,38 @@ impl Mapping {
         Ok(Self { address, len })
     }
 
+    /// Maps memory that a forked child does not get, until [`Self::retire`]. A fork would copy every pinned
+    /// page, or before Linux 5.9 let the parent's part from the ones that the device sees.
+    pub(crate) fn for_this_process(len: usize) -> io::Result<Self> {
+        let mapping = Self::new(len)?;
+        #[cfg(target_os = "linux")]
+        // SAFETY: advice changes no contents. After a refusal, a child only gets more than it needs.
+        unsafe {
+            libc::madvise(mapping.address as *mut _, mapping.len, libc::MADV_DONTFORK)
+        };
+        Ok(mapping)
+    }
+
+    /// Lets forked children have it, and stops the kernel from filling discarded pages in again to make
+    /// huge ones.
+    pub(crate) fn retire(&self) {
+        #[cfg(target_os = "linux")]
+        for advice in [libc::MADV_DOFORK, libc::MADV_NOHUGEPAGE] {
+            // SAFETY: this advice changes no contents.
+            unsafe { libc::madvise(self.address as *mut _, self.len, advice) };
+        }
+    }
+
+    /// Gives the whole pages at these addresses back to the kernel.
+    ///
+    /// # Safety
+    /// Nothing may rely on their contents.
+    pub(crate) unsafe fn discard(&self, pages: Range<usize>) {
+        assert!(self.address <= pages.start && pages.end <= self.address + self.len);
+        // SAFETY: the pages are this value's own by the assertion, and unused by the caller's promise.
+        unsafe { libc::madvise(pages.start as *mut _, pages.len(), libc::MADV_DONTNEED) };
+    }
+
     pub(crate) fn address(&self) -> usize {
         self.address
     }
@@ -66,7 +98,7 @@ impl Mapping {
     /// Nothing may rely on the contents.
     pub(crate) unsafe fn abandon(self: Arc<Self>) {
         // SAFETY: the caller's promise.
-        unsafe { libc::madvise(self.address as *mut _, self.len, libc::MADV_DONTNEED) };
+        unsafe { self.discard(self.address..self.address + self.len) };
         mem::forget(self);
     }
 

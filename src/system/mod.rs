@@ -17,7 +17,7 @@ pub(crate) use callers::{Callers, stepping_aside};
 pub(crate) use clock::process_time;
 pub(crate) use clock::thread_time;
 pub(crate) use copy::{Stores, prefetch, prefetch_to_write};
-pub(crate) use fork::{Birth, LeakedByChild, check_first_process};
+pub(crate) use fork::{Birth, LeakedByChild, around_forks, check_first_process};
 pub(crate) use heap::Heap;
 pub(crate) use limits::{last_level_cache, memory_limit};
 pub(crate) use mapping::{HUGE_PAGE, Mapping, page_size};

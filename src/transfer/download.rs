@@ -166,7 +166,10 @@ impl Engine {
             let stalls_next = claim.will_pin();
             let direct_len = if stalls_next { usize::MAX } else { self.sizes.direct_piece };
             let mut pieces = Vec::new();
-            for (index, block) in blocks {
+            for (index, mut block) in blocks {
+                if let Some(lease) = block.take_lease() {
+                    flight.hold(lease);
+                }
                 let (extent, block) = (&extents[index], Arc::new(block));
                 if matches!(pinning, Pinning::Beside(_))
                     && !block.is_pinned()

@@ -16,7 +16,7 @@ use crate::column::{DeviceBuffer, DeviceColumn, DeviceId};
 use crate::completion::{Health, Role, Terms};
 use crate::driver::{DeviceSelector, Direction, SharedDriver, Stream};
 use crate::error::{Error, Result};
-use crate::memory::{Accountant, Inputs, MemoryUsage, Pools, Room};
+use crate::memory::{Accountant, Inputs, MemoryUsage, Pools, ProcessBudgets, Room};
 use crate::settings::{Settings, Sizes};
 use crate::system::{Callers, LeakedByChild, Stores, Workers, last_level_cache};
 
@@ -62,9 +62,10 @@ impl Engine {
         settings: &mut Settings,
         sizes: Sizes,
         ring: RingShape,
+        budgets: &ProcessBudgets,
         accountant: Option<Arc<dyn Accountant>>,
     ) -> Result<Self> {
-        let pools = Pools::new(&driver, settings, &sizes, accountant)?;
+        let pools = Pools::new(&driver, settings, &sizes, budgets, accountant)?;
         let workers = Arc::new(Workers::new(settings.threads)?);
         let block = pools.host.dedicated(ring.bytes(), &workers)?;
         let ring_is_pinned = block.is_pinned();

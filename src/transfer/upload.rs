@@ -17,7 +17,7 @@ use crate::codec::{self, Shape};
 use crate::column::{DeviceBuffer, DeviceColumn};
 use crate::driver::{Direction, Span};
 use crate::error::{Error, MemoryKind, Result};
-use crate::memory::{ALIGNMENT, Grant, footprint};
+use crate::memory::{ALIGNMENT, Grant, Pinned, footprint};
 use crate::system::{Stores, run_users_code};
 
 const SLOW_DESCRIPTION: Duration = Duration::from_millis(1);
@@ -183,7 +183,7 @@ impl Engine {
         stretches: &[Stretch],
         flight: &mut Flight<'_>,
     ) -> Vec<Piece> {
-        let pinned = self.pinned_prefix(&cargo);
+        let pinned = self.pinned_prefix(&cargo, flight);
         if !pinned.is_empty() {
             flight.hold(cargo.clone());
         }
@@ -224,18 +224,22 @@ impl Engine {
     }
 
     /// The leading bytes of a large buffer that need no staging. An unaligned tail does need it,
-    /// for the zeros that follow.
-    fn pinned_prefix<'a>(&self, cargo: &'a Cargo) -> &'a [u8] {
+    /// for the zeros that follow. The flight keeps them pinned, if a pool could unpin them.
+    fn pinned_prefix<'a>(&self, cargo: &'a Cargo, flight: &Flight<'_>) -> &'a [u8] {
         let [only] = &cargo.sources[..] else { return &[] };
         let bytes = only.verbatim();
         let bytes = &bytes[..bytes.len() - bytes.len() % ALIGNMENT];
         let start = bytes.as_ptr() as usize;
         let worth_asking = cargo.extent.len >= self.sizes.large_buffer && !bytes.is_empty();
-        if worth_asking && self.driver().is_pinned(start..start + bytes.len()) {
-            bytes
-        } else {
-            &[]
+        if !worth_asking || !self.driver().is_pinned(start..start + bytes.len()) {
+            return &[];
         }
+        match self.pools.process.lease(start) {
+            Pinned::ByOthers => {}
+            Pinned::While(lease) => flight.hold(lease),
+            Pinned::NoLonger => return &[],
+        }
+        bytes
     }
 
     fn resident(&self, outline: Outline, buffers: &[DeviceBuffer]) -> DeviceColumn {

@@ -12,6 +12,7 @@ mod caches;
 mod cancellation;
 mod errors;
 mod fairness;
+mod fragments;
 mod futures;
 mod packing;
 mod processes;

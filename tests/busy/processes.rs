@@ -2,18 +2,20 @@
 //!
 //! Each test runs again in a process of its own, where no other test's threads get in the way.
 
+use std::io::{self, Read, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::process::{self, Command};
-use std::{env, mem, thread};
+use std::{env, fs, iter, mem, thread};
 
+use arrow_array::Int64Array;
 use futures::FutureExt;
-use pinframe::testing::Strict;
-use pinframe::{Device, DeviceSelector, Error, ErrorKind, MemoryKind, Result, Statistics};
+use pinframe::testing::{Resources, Strict};
+use pinframe::{Device, DeviceSelector, Error, ErrorKind, Loader, MemoryKind, Result, Statistics};
 
 use crate::support::oracle::assert_same_array;
 use crate::support::rig::standard;
 use crate::support::routes::Route;
-use crate::support::samples::{batch_of, integers, round_trip};
+use crate::support::samples::{batch_of, integers, round_trip, to_ordinary_memory};
 use crate::support::watch::{WATCHDOG, await_waiters, eventually};
 use crate::support::{KIB, MIB, PATIENTLY};
 
@@ -150,6 +152,131 @@ fn a_fork_with_transfers_in_flight_disturbs_none_of_them() {
     });
 }
 
+/// The process's mapped and resident bytes.
+#[cfg(target_os = "linux")]
+fn mapped_and_resident() -> [usize; 2] {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    ["VmSize:", "VmRSS:"].map(|key| {
+        let line = status.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+        line.trim_end_matches("kB").trim().parse::<usize>().unwrap() * KIB
+    })
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_child_reads_results_and_inherits_neither_ring_nor_cache() {
+    in_own_process("a_child_reads_results_and_inherits_neither_ring_nor_cache", || {
+        let (strict, source) = (Strict::new(), integers(1, 3 * MIB + 8));
+        let device = standard().staging_bytes(32 * MIB).strict(&strict).build().unwrap();
+        let (ring, column) = (device.statistics().pinned.used, device.upload(&source).unwrap());
+        // A second fork finds the first one's results, and new ones.
+        let mut results = Vec::new();
+        for _ in 0..2 {
+            device.trim().unwrap();
+            results.push(device.download(&column).unwrap());
+            results.push(device.download_with(&column, &to_ordinary_memory()).unwrap());
+            device.reserve(MemoryKind::Pinned, 128 * MIB).unwrap();
+            let (mut from_child, mut to_parent) = io::pipe().unwrap();
+            results = in_a_fork(results, |results| {
+                to_parent.write_all(&mapped_and_resident()[0].to_le_bytes()).unwrap();
+                for result in results {
+                    assert_same_array(&result, &source);
+                }
+            });
+            let mut in_child = [0; 8];
+            from_child.read_exact(&mut in_child).unwrap();
+            let left_out = mapped_and_resident()[0].saturating_sub(usize::from_le_bytes(in_child));
+            assert!(left_out >= ring + 127 * MIB, "the child lacks only {left_out} bytes");
+
+            // The results are unpinned, and the cache is not.
+            let pinned = device.statistics().pinned;
+            assert_eq!((pinned.used, pinned.cached), (ring, 128 * MIB));
+            assert_eq!(strict.live().pinned_regions, 2);
+        }
+        for result in results {
+            round_trip(&device, &strict, &result);
+            assert_same_array(&result, &source);
+        }
+        device.trim().unwrap();
+        assert_eq!((device.statistics().host.used, device.statistics().host.cached), (ring, 0));
+        assert_eq!(strict.violations(), Vec::<String>::new());
+    });
+}
+
+#[test]
+fn a_pinned_buffer_stays_pinned_over_a_fork_and_is_then_staged() {
+    in_own_process("a_pinned_buffer_stays_pinned_over_a_fork_and_is_then_staged", || {
+        let device = standard().build().unwrap();
+        let ring = device.statistics().pinned.used;
+        let mut buffer = device.allocate_pinned::<i64>(MIB / 4).unwrap();
+        buffer.fill(1);
+        let mut buffer =
+            in_a_fork(buffer, |buffer| assert!(buffer.iter().all(|&value| value == 1)));
+        assert_eq!(device.statistics().pinned.used, ring + 2 * MIB);
+        // Before Linux 5.9, this write goes to other pages than the device would read.
+        buffer.fill(2);
+        let source = Int64Array::new(buffer.into(), None);
+        let resident = device.upload(&source).unwrap();
+        assert_eq!(device.statistics().uploads.direct_bytes, 0);
+        eventually("it is unpinned", || device.statistics().pinned.used == ring);
+        assert_same_array(&device.download(&resident).unwrap(), &source);
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_result_of_a_dropped_device_keeps_only_its_memory() {
+    in_own_process("a_result_of_a_dropped_device_keeps_only_its_memory", || {
+        let (builder, source) = (standard(), integers(1, KIB));
+        let from_a_new_device = |_| {
+            let strict = Strict::new();
+            let device = builder.clone().strict(&strict).build().unwrap();
+            let result = device.download(&device.upload(&source).unwrap()).unwrap();
+            drop(device);
+            assert_eq!(strict.live(), Resources::default());
+            result
+        };
+        // The first few make whatever the process keeps for good.
+        let _first: Vec<_> = (0..4).map(from_a_new_device).collect();
+        let (threads, [_, resident]) = (thread_activity().len(), mapped_and_resident());
+        let results: Vec<_> = (0..100).map(from_a_new_device).collect();
+        eventually("the threads end", || thread_activity().len() <= threads);
+        let grown = mapped_and_resident()[1].saturating_sub(resident);
+        assert!(grown < 50 * MIB, "100 results of 1 KiB hold {grown} bytes");
+        for result in results {
+            assert_same_array(&result, &source);
+        }
+    });
+}
+
+#[track_caller]
+fn assert_not_the_files_fault(file: &str, cause: &str) {
+    let error = Loader::file(file).open().unwrap_err();
+    assert!(matches!(error, Error::System { .. }), "{error:?}");
+    assert!(error.to_string().contains(cause), "{error}");
+    assert!(std::error::Error::source(&error).is_some_and(|source| source.is::<io::Error>()));
+}
+
+#[test]
+fn a_missing_temporary_folder_is_not_blamed_on_the_file() {
+    in_own_process("a_missing_temporary_folder_is_not_blamed_on_the_file", || {
+        // SAFETY: this process runs no other test, and the harness's thread only waits.
+        unsafe { env::set_var("TMPDIR", "/no/such/folder") };
+        assert_not_the_files_fault("/dev/null", "/no/such/folder");
+    });
+}
+
+#[test]
+fn a_lack_of_descriptors_is_not_blamed_on_the_file() {
+    in_own_process("a_lack_of_descriptors_is_not_blamed_on_the_file", || {
+        let few = libc::rlimit { rlim_cur: 64, rlim_max: 64 };
+        // SAFETY: it reads a local.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &few) }, 0);
+        let _all: Vec<_> = iter::from_fn(|| fs::File::open("/dev/null").ok()).collect();
+        assert_not_the_files_fault("/dev/null", "Too many open files");
+    });
+}
+
 /// Leaves transfers on the link, and threads that keep starting more.
 fn leave_transfers_in_flight() {
     let (device, source) = (standard().build().unwrap(), integers(1, 16 * MIB));
@@ -181,7 +308,6 @@ fn the_process_may_exit_with_transfers_in_flight() {
 /// The name of each of pinframe's threads, with its CPU time and its context switches.
 #[cfg(target_os = "linux")]
 fn thread_activity() -> Vec<(String, String)> {
-    use std::fs;
     let activity = |task: fs::DirEntry| {
         let read = |file| fs::read_to_string(task.path().join(file)).ok();
         let (name, stat, status) = (read("comm")?, read("stat")?, read("status")?);

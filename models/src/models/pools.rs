@@ -3,7 +3,7 @@
 
 use std::{clock, thread};
 
-use super::rig::{Rig, unless_short};
+use super::rig::{Landed, Rig, unless_short};
 use super::{maybe, one_of};
 use crate::completion::Terms;
 use crate::driver::Direction;
@@ -86,6 +86,30 @@ pub fn host() {
 pub fn host_with_an_abandoned_claim() {
     host_beside(|rig| {
         unless_short(rig.pools.host.claim([2 * PAGE].into_iter(), Pinning::Beside(0), &Workers));
+    });
+}
+
+/// Two threads keep results between larger claims, while a third retires their regions as a fork does.
+/// No result loses a page, and nothing that the device uses is unpinned.
+pub fn host_with_retired_regions() {
+    clock::passing(|| {
+        let rig = Rig::new(6);
+        let download = || {
+            let lens: &[usize] = one_of(&[&[64, 64][..], &[PAGE, 64], &[PAGE + 64], &[4 * PAGE]]);
+            let pinning = one_of(&[Pinning::Never, Pinning::Beside(0), Pinning::Beside(0)]);
+            let blocks = unless_short(rig.on_host(lens, pinning)).unwrap_or_default();
+            thread::yield_now();
+            blocks.into_iter().map(Landed::from).filter(|_| maybe()).collect::<Vec<_>>()
+        };
+        let late = download();
+        thread::scope(|scope| {
+            for _ in 0..2 {
+                scope.spawn(|| drop([download(), download()]));
+            }
+            rig.pools.host.retire_regions_in_use();
+            rig.pools.host.trim_retired().unwrap();
+        });
+        rig.end_at_zero(late);
     });
 }
 

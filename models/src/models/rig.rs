@@ -1,5 +1,6 @@
 //! The pools with their janitor on the fake driver, and blocks that enter its ledgers.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
@@ -9,7 +10,7 @@ use super::ledger::{Entry, Ledger};
 use crate::completion::{Fence, Health, Terms};
 use crate::driver::{Fake, SharedDriver};
 use crate::error::{Error, MemoryKind, Result};
-use crate::memory::{Accountant, DeviceBlock, HostBlock, Pinning, Pools};
+use crate::memory::{Accountant, DeviceBlock, HostBlock, Pinning, Pools, ProcessBudgets};
 use crate::settings::{Settings, Sizes};
 use crate::system::{MAPPED, PAGE, Workers};
 
@@ -79,7 +80,9 @@ impl Rig {
         MAPPED.set(Ledger::new("mapped memory", budget));
         let driver: SharedDriver = Arc::new(Fake::new(&settings));
         let balance = Arc::new(Balance::new(budget));
-        let pools = Pools::new(&driver, &settings, &sizes, Some(balance.clone())).unwrap();
+        let budgets = ProcessBudgets { process: Arc::default(), host: budget, pinned: budget / 2 };
+        let pools =
+            Pools::new(&driver, &settings, &sizes, &budgets, Some(balance.clone())).unwrap();
         Self { pools, driver, health: Health::new(), balance }
     }
 
@@ -159,9 +162,36 @@ impl Held<HostBlock> {
     /// The block is mapped, and pinned if and only if it says so.
     pub(super) fn check(&self, driver: &SharedDriver) {
         let range = &self.entry.range;
-        assert!(MAPPED.with_borrow(|mapped| mapped.covers(range)), "a live block is not mapped");
+        assert_mapped(range);
         assert_eq!(driver.fake().pinned.covers(range), self.block.is_pinned());
     }
+}
+
+/// A host block that the device is done with, so that its region may be unpinned.
+pub(super) struct Landed {
+    range: Range<usize>,
+    _block: HostBlock,
+}
+
+impl From<Held<HostBlock>> for Landed {
+    fn from(Held { entry, mut block }: Held<HostBlock>) -> Self {
+        let range = entry.range.clone();
+        drop(entry);
+        drop(block.take_lease());
+        Self { range, _block: block }
+    }
+}
+
+impl Drop for Landed {
+    fn drop(&mut self) {
+        assert_mapped(&self.range);
+    }
+}
+
+fn assert_mapped(range: &Range<usize>) {
+    let is_mapped = |byte: usize| MAPPED.with_borrow(|mapped| mapped.covers(&(byte..byte + 1)));
+    let mut bytes = range.clone().step_by(PAGE).chain([range.end - 1]);
+    assert!(bytes.all(is_mapped), "a live block is not mapped");
 }
 
 /// What a call got, unless memory was short, which is the only failure allowed.

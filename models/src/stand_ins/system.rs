@@ -6,10 +6,11 @@ mod fork;
 mod heap;
 
 use std::cell::RefCell;
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
-pub(crate) use fork::{Birth, LeakedByChild};
+pub(crate) use fork::{Birth, LeakedByChild, around_forks, check_first_process};
 pub(crate) use heap::Heap;
 
 use crate::error::Result;
@@ -39,23 +40,39 @@ pub(crate) fn page_size() -> usize {
 }
 
 thread_local! {
-    /// The mappings of the current execution.
+    static ADDRESSES: Ledger = Ledger::new("addresses", usize::MAX);
+    /// The pages of the current execution's mappings, but for those that are discarded.
     pub(crate) static MAPPED: RefCell<Ledger> = RefCell::new(Ledger::new("mapped memory", 0));
 }
 
-pub(crate) struct Mapping(Entry);
+pub(crate) struct Mapping {
+    addresses: Entry,
+    pages: Mutex<Vec<Entry>>,
+}
 
 impl Mapping {
-    pub(crate) fn new(len: usize) -> io::Result<Self> {
-        Ok(Self(MAPPED.with_borrow(|mapped| mapped.enter_anywhere(len))))
+    pub(crate) fn for_this_process(len: usize) -> io::Result<Self> {
+        let addresses = ADDRESSES.with(|addresses| addresses.enter_anywhere(len));
+        let enter = |page| MAPPED.with_borrow(|mapped| mapped.enter(page..page + PAGE));
+        let pages = Mutex::new(addresses.range.clone().step_by(PAGE).map(enter).collect());
+        Ok(Self { addresses, pages })
     }
 
     pub(crate) fn address(&self) -> usize {
-        self.0.range.start
+        self.addresses.range.start
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.0.range.len()
+        self.addresses.range.len()
+    }
+
+    pub(crate) fn retire(&self) {}
+
+    pub(crate) unsafe fn discard(&self, range: Range<usize>) {
+        let mut pages = self.pages.lock().unwrap();
+        let before = pages.len();
+        pages.retain(|page| !range.contains(&page.range.start));
+        assert_eq!((before - pages.len()) * PAGE, range.len(), "a page is discarded twice");
     }
 
     pub(crate) unsafe fn abandon(self: Arc<Self>) {}
