@@ -8,6 +8,9 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 export CARGO_TARGET_DIR=$root/target/consumers CARGO_PROFILE_DEV_DEBUG=false CARGO_INCREMENTAL=0
 export MATURIN_PEP517_ARGS="--profile dev" PIP_DISABLE_PIP_VERSION_CHECK=1
+# Both must build whatever CUDA toolkit is installed.
+export CUDA_HOME=$root/scripts/unknown-toolkit
+export PATH=$CUDA_HOME:$PATH
 flights=$root/datasets/flights.parquet
 
 # install_command NAME CARGO_INSTALL_ARGUMENTS...
