@@ -1,10 +1,12 @@
 //! Small results do not keep the memory around them.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use arrow_array::ArrayRef;
 use pinframe::testing::Call;
-use pinframe::{Device, DownloadOptions, MemoryKind};
+use pinframe::{Accountant, Device, DownloadOptions, MemoryKind};
 
 use crate::support::oracle::assert_same_array;
 use crate::support::rig::standard;
@@ -49,6 +51,36 @@ fn a_large_download_fits_between_scattered_results() {
             assert_eq!((statistics.pinned.used, statistics.pinned.cached), (ring, 0));
         });
     }
+}
+
+/// Grants 40 MiB of host memory.
+#[derive(Default)]
+struct HostLimit(AtomicUsize);
+
+impl Accountant for HostLimit {
+    fn try_grow(&self, memory: MemoryKind, bytes: usize) -> bool {
+        let grown = |held: usize| Some(held + bytes).filter(|&held| held <= 40 * MIB);
+        memory == MemoryKind::Device || self.0.fetch_update(Relaxed, Relaxed, grown).is_ok()
+    }
+
+    fn shrink(&self, memory: MemoryKind, bytes: usize) {
+        if memory == MemoryKind::Host {
+            self.0.fetch_sub(bytes, Relaxed);
+        }
+    }
+}
+
+#[test]
+fn an_accountant_gets_the_gaps_back_too_and_ends_at_zero() {
+    let accountant = Arc::new(HostLimit::default());
+    let device = standard().accountant(accountant.clone()).build().unwrap();
+    let kept = one_in_32(fill(&device, &integers(1, 64 * KIB), &DownloadOptions::new()));
+    let source = integers(2, 20 * MIB);
+    assert_same_array(&device.download(&device.upload(&source).unwrap()).unwrap(), &source);
+    drop(device);
+    assert_eq!(accountant.0.load(Relaxed), kept.len() * 64 * KIB);
+    drop(kept);
+    assert_eq!(accountant.0.load(Relaxed), 0);
 }
 
 #[test]

@@ -5,6 +5,8 @@
 use std::io::{self, Read, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::process::{self, Command};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fs, iter, mem, thread};
 
 use arrow_array::Int64Array;
@@ -200,6 +202,47 @@ fn a_child_reads_results_and_inherits_neither_ring_nor_cache() {
         device.trim().unwrap();
         assert_eq!((device.statistics().host.used, device.statistics().host.cached), (ring, 0));
         assert_eq!(strict.violations(), Vec::<String>::new());
+    });
+}
+
+#[test]
+fn a_child_reads_the_results_that_other_threads_have_just_made() {
+    in_own_process("a_child_reads_the_results_that_other_threads_have_just_made", || {
+        let (device, is_over) = (standard().build().unwrap(), AtomicBool::new(false));
+        let ring = device.statistics().host.used;
+        let sources = [KIB, 256 * KIB, 3 * MIB].map(|bytes| integers(1, bytes));
+        let latest = sources.each_ref().map(|source| Mutex::new(source.clone()));
+        thread::scope(|scope| {
+            for latest in &latest {
+                scope.spawn(|| {
+                    while !is_over.load(Ordering::Relaxed) {
+                        let last = latest.lock().unwrap().clone();
+                        let next = device.download(&device.upload(&last).unwrap()).unwrap();
+                        let _last = mem::replace(&mut *latest.lock().unwrap(), next);
+                    }
+                });
+            }
+            let forks = panic::catch_unwind(AssertUnwindSafe(|| {
+                for _ in 0..30 {
+                    in_a_fork((), |()| {
+                        // A thread that held its lock at the fork holds it for ever.
+                        for (latest, source) in latest.iter().zip(&sources) {
+                            assert!(latest.try_lock().map_or(true, |result| **result == **source));
+                        }
+                    });
+                }
+            }));
+            is_over.store(true, Ordering::Relaxed);
+            forks.unwrap();
+        });
+        for (latest, source) in latest.into_iter().zip(&sources) {
+            assert_same_array(&latest.into_inner().unwrap(), source);
+        }
+        eventually("only the ring is left", || {
+            device.trim().unwrap();
+            let host = device.statistics().host;
+            host.used + host.cached == ring
+        });
     });
 }
 
