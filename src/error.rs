@@ -99,8 +99,8 @@ pub enum Error {
         budget: usize,
         /// Whether the call could have its memory if nothing but its own inputs held any.
         can_fit: bool,
-        /// The calls that were waiting for this memory when this one gave up, itself included. It is
-        /// zero for a call that did not wait.
+        /// The calls that were waiting for this memory when this one gave up, which it may be among.
+        /// It is zero for a call that did not wait.
         waiters: usize,
         /// Whether they were waiting for each other: their own inputs left the first of them too little.
         is_deadlock: bool,

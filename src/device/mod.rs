@@ -101,7 +101,7 @@ impl Device {
     /// new device fail at once.
     ///
     /// Callers that wait for one kind of memory are served in the order in which they ran short, and
-    /// hold none meanwhile but their inputs. Only where those inputs leave the first too little does a
+    /// hold none meanwhile but their inputs. Only where those inputs may be what the first lacks does a
     /// later one go before it. While any waits, later calls that need that kind count as short too. At
     /// its deadline a call fails with [`OutOfMemory`](crate::Error::OutOfMemory), as one that can
     /// never fit does at once.

@@ -3,6 +3,9 @@
 //! A waiter holds none of what it has taken, but it does hold its inputs. Where the waiters' inputs leave the
 //! first in line too little, keeping to the order would stop them all. Then a later one goes first, if it
 //! fits and has inputs that its caller may drop afterwards.
+//!
+//! The budget is not always what is short: the GPU may be full, or the driver's pool at its limit with gaps
+//! in it. Then nobody knows what fits, so each time that the first is refused, one such waiter gets a try.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -15,12 +18,13 @@ use crate::system::sync::thread::{self, Thread, ThreadId};
 pub(crate) type Inputs = HashMap<u64, usize>;
 
 /// What a call waits for.
-#[derive(Default)]
 pub(super) struct Demand {
     pub(super) bytes: usize,
     pub(super) inputs: Inputs,
     /// Whether it allocates in steps, or through nested calls, and so stays first until it has ended.
     pub(super) keeps_turn: bool,
+    /// Whether it was refused in its turn although the budget had room.
+    pub(super) is_refused_with_room: bool,
 }
 
 pub(super) struct Line {
@@ -53,9 +57,12 @@ impl Line {
         self.len.load(Ordering::SeqCst)
     }
 
-    /// Whether nobody can be served until a waiter gives up.
+    /// Whether the waiters' own inputs keep them from being served. Where the budget has room, those are
+    /// blamed only if they take most of it.
     pub(super) fn is_deadlocked(&self) -> bool {
-        self.state.lock().is_first_blocked(self.budget)
+        let state = self.state.lock();
+        let is_refused = state.waiters.front().is_some_and(|(_, first)| first.is_refused_with_room);
+        state.is_first_blocked(self.budget) || (is_refused && state.held > self.budget / 2)
     }
 
     /// The bytes that this thread must take at once so as not to lose them, unless somebody is ahead of it.
@@ -148,10 +155,20 @@ impl State {
         if self.is_first_blocked(budget) {
             let room = budget.saturating_sub(self.held);
             let can_go = |(_, it): &(Thread, Demand)| !it.inputs.is_empty() && it.bytes <= room;
-            let position = self.waiters.iter().position(can_go);
-            if let Some(waiter) = position.and_then(|at| self.waiters.remove(at)) {
-                self.waiters.push_front(waiter);
-            }
+            self.move_to_front(self.waiters.iter().position(can_go));
+        }
+    }
+
+    /// Gives a try to the waiter with inputs that asks for least, if that is less than `bytes`.
+    fn let_smallest_holder_pass(&mut self, bytes: usize) {
+        let demands = self.waiters.iter().map(|(_, demand)| demand).enumerate();
+        let smaller = demands.filter(|(_, it)| !it.inputs.is_empty() && it.bytes < bytes);
+        self.move_to_front(smaller.min_by_key(|(_, it)| it.bytes).map(|(position, _)| position));
+    }
+
+    fn move_to_front(&mut self, position: Option<usize>) {
+        if let Some(waiter) = position.and_then(|at| self.waiters.remove(at)) {
+            self.waiters.push_front(waiter);
         }
     }
 }
@@ -160,8 +177,12 @@ impl Place<'_> {
     /// For a call that has had its turn, and needs more than it knew.
     pub(super) fn go_first(&self, demand: Demand) {
         self.line.change(|state| {
+            let Demand { bytes, is_refused_with_room, .. } = demand;
             state.remove_me_if(|_| true);
             state.insert_me(0, demand);
+            if is_refused_with_room {
+                state.let_smallest_holder_pass(bytes);
+            }
         });
     }
 }

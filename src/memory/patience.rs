@@ -48,11 +48,17 @@ impl Pools {
             let (&Err(Error::OutOfMemory { memory, asked, can_fit: true, .. }), Some(deadline)) =
                 (&outcome, deadline.filter(|&deadline| Instant::now() < deadline))
             else {
-                return outcome.inspect_err(|error| health.note(error));
+                let has_waited = for_device.is_some() || for_host.is_some();
+                return outcome
+                    .inspect_err(|error| health.note(error))
+                    .map_err(|error| if has_waited { self.with_waiters(error) } else { error });
             };
             let line = self.line(memory);
+            // It was tried again only once the budget had room for what it asked before.
+            let is_refused_with_room = asked <= mem::replace(&mut asked_before, asked);
+            let keeps_turn = inputs.is_some();
             let mut demand =
-                Demand { bytes: asked, keeps_turn: inputs.is_some(), ..Demand::default() };
+                Demand { bytes: asked, inputs: Inputs::new(), keeps_turn, is_refused_with_room };
             // A job may need its turn in both lines at once. It gets them in one order, the device's first.
             let place = if memory == MemoryKind::Device {
                 for_host = None;
@@ -65,7 +71,7 @@ impl Pools {
                 Some(place) => place.go_first(demand),
                 None => *place = Some(line.join(demand)),
             }
-            if asked <= mem::replace(&mut asked_before, asked) {
+            if is_refused_with_room {
                 pause = (2 * pause).clamp(LOOK_AGAIN, LONGEST_PAUSE);
             }
 
@@ -76,10 +82,7 @@ impl Pools {
             loop {
                 let (now, is_first) = (Instant::now(), line.my_turn().is_some());
                 if now >= deadline {
-                    if let Err(Error::OutOfMemory { waiters, is_deadlock, .. }) = &mut outcome {
-                        (*waiters, *is_deadlock) = (line.len(), line.is_deadlocked());
-                    }
-                    return outcome;
+                    return outcome.map_err(|error| self.with_waiters(error));
                 }
                 if is_first && now >= earliest && self.unused(memory) >= asked {
                     break;
@@ -98,6 +101,15 @@ impl Pools {
                 health.check()?;
             }
         }
+    }
+
+    /// Adds the state of the line to the error of a call that has waited in it.
+    fn with_waiters(&self, mut error: Error) -> Error {
+        if let Error::OutOfMemory { memory, waiters, is_deadlock, .. } = &mut error {
+            let line = self.line(*memory);
+            (*waiters, *is_deadlock) = (line.len(), line.is_deadlocked());
+        }
+        error
     }
 
     pub(crate) fn waiters(&self) -> usize {

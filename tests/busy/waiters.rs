@@ -1,5 +1,6 @@
 //! Calls that wait for memory while they hold some: jobs with nested transfers, and holders of inputs.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -11,7 +12,7 @@ use arrow_array::{
 };
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;
-use pinframe::{Device, DeviceTable, Error, Result, WhenShort};
+use pinframe::{Accountant, Device, DeviceTable, Error, MemoryKind, Result, WhenShort};
 
 use crate::soak::{log_uniform, setting};
 use crate::support::arrays::noise;
@@ -108,9 +109,34 @@ fn a_job_keeps_its_turn_for_device_memory_while_it_waits_for_host_memory() {
     });
 }
 
+/// Refuses device memory past 16 MiB.
+#[derive(Default)]
+struct DeviceLimit(AtomicUsize);
+
+impl Accountant for DeviceLimit {
+    fn try_grow(&self, memory: MemoryKind, bytes: usize) -> bool {
+        let grown = |held: usize| Some(held + bytes).filter(|&held| held <= 16 * MIB);
+        memory != MemoryKind::Device || self.0.fetch_update(Relaxed, Relaxed, grown).is_ok()
+    }
+
+    fn shrink(&self, memory: MemoryKind, bytes: usize) {
+        if memory == MemoryKind::Device {
+            self.0.fetch_sub(bytes, Relaxed);
+        }
+    }
+}
+
+/// There are 16 MiB by the budget, and then by a limit that the line cannot see, as the driver's is.
+fn under_each_limit(test: fn(&Device)) {
+    let unseen = standard().device_budget(22 * MIB).accountant(Arc::new(DeviceLimit::default()));
+    for builder in [standard().device_budget(16 * MIB), unseen] {
+        on_device(builder, move |device, _| test(device));
+    }
+}
+
 #[test]
 fn a_holder_passes_a_waiter_that_needs_its_input_gone() {
-    on_device(standard().device_budget(16 * MIB), |device, _| {
+    under_each_limit(|device| {
         let (patient, column) = (device.when_short(PATIENTLY), integers(1, 6 * MIB));
         let held = device.upload(&column).unwrap();
         let first = patient.upload_async(&integers(2, 12 * MIB));
@@ -130,14 +156,17 @@ fn a_holder_passes_a_waiter_that_needs_its_input_gone() {
 
 #[test]
 fn holders_that_wait_for_each_other_are_told_so() {
-    on_device(standard().device_budget(16 * MIB), |device, _| {
+    under_each_limit(|device| {
         let [ours, theirs] = [1, 2].map(|seed| device.upload(&integers(seed, 6 * MIB)).unwrap());
         let cast = move |device: &Device| device.cast_lossy(&theirs, &DataType::Float64);
         let _other = device.when_short(PATIENTLY).spawn(cast);
         await_waiters(device, 1);
         let brief = device.when_short(WhenShort::WaitFor(Duration::from_millis(20)));
-        let message = brief.cast_lossy(&ours, &DataType::Float64).unwrap_err().to_string();
-        assert!(message.contains("2 calls were waiting for each other"), "{message}");
+        // An unseen limit shows only once the first in line has been refused twice.
+        eventually("the error says so", || {
+            let error = brief.cast_lossy(&ours, &DataType::Float64).unwrap_err();
+            error.to_string().contains("2 calls were waiting for each other")
+        });
     });
 }
 
