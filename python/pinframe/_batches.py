@@ -130,6 +130,9 @@ class Batches:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _hides_labels(self) -> bool:
+        return self._dataset.batch(self._handle.empty(), self._taken_rows).hides_labels
+
     def _template(self, requested_schema: object = None) -> _native.Resident:
         """A table without rows, whose schema is that of the remaining batches."""
         template = self._dataset.template(self._handle.empty(), self._taken_rows).described()

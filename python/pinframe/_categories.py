@@ -46,6 +46,11 @@ def _stored(categories: Any) -> tuple[Any, dict[str, str]]:
     return pyarrow.array(pandas.Series(categories)), {}
 
 
+def are_periods(entry: Entry | None) -> bool:
+    details = entry and entry.get("metadata")
+    return isinstance(details, dict) and "freq" in (details.get(NOTE) or ())
+
+
 def as_noted(column: Any, entry: Entry) -> Any:
     """A dictionary as a Categorical of periods or intervals, or None if it is of another kind."""
     numpy, pandas, pyarrow = needed("numpy"), needed("pandas"), needed("pyarrow")

@@ -70,7 +70,7 @@ class Column(Resident):
 
     def fill_null(self, value: FillValue) -> Column:
         """A copy with a value in place of nulls, or the same memory if it has none. It blocks."""
-        filled = self._handle.fill_null(fill_value_for(self, value))
+        filled = self._rows.without_periods().fill_null(fill_value_for(self, value))
         return self._of(self._rows.replaced([([0], filled)]))
 
     def tensor(self, *, fill: FillValue = None, copy: bool = True) -> Tensor:
@@ -105,7 +105,7 @@ class Column(Resident):
 
     def to_polars(self, *, pinned: bool = True) -> Any:
         """Download it as a `polars.Series`. See `Table.to_polars`."""
-        return _downloads.polars_series(self._download(pinned=pinned))
+        return _downloads.polars_series(self._rows.without_periods().download(True, False, pinned))
 
     def to_pandas(self, *, pinned: bool = True) -> Any:
         """Download it as a `pandas.Series`, with its rows' labels. See `Table.to_pandas`."""

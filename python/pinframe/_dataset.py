@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
 import os
 import sys
 from collections.abc import Collection
@@ -14,10 +16,11 @@ from . import _native, _pandas
 from ._arguments import is_instance, warn
 from ._errors import BadFileError, NoSuchColumnError
 from ._from_pandas import snapshot
-from ._labelled import Labelled, arrived
+from ._labelled import Labelled, arrived, with_ranges
 from ._labels import Labels
 from ._pandas import KEY, Header
 from ._readers import Reader
+from ._table import Table
 
 Bounds = tuple[int, int]
 ALL_ROWS = (0, sys.maxsize)
@@ -39,6 +42,10 @@ class Dataset:
         # The whole source has this many rows, if that is known.
         self._all_rows: int | None = None
         self._snapshot = None
+        # The source, if it is a table of pinframe's own. Arrow does not carry all of its labels.
+        self._own: Labelled | None = None
+        # Each file's first row and own range, where several files have a named RangeIndex.
+        self._file_ranges: list[tuple[int, range]] = []
         self.cast_names: Collection[str] = ()
         if hasattr(type(source), "__arrow_c_stream__"):
             self.native = self._open_stream(source)
@@ -50,12 +57,12 @@ class Dataset:
             warn(warning, UserWarning)
 
     def _open_stream(self, source: Any) -> _native.Dataset:
-        if is_instance(source, "pandas", "DataFrame"):
+        if is_pandas := is_instance(source, "pandas", "DataFrame", "Series"):
             # Arrow shares the frame's numbers, and later batches are read after the call.
             source = self._snapshot = snapshot(source)
-        if is_instance(source, "pandas", "DataFrame") or is_instance(
-            source, "pyarrow", "Table", "RecordBatch"
-        ):
+        if isinstance(source, Table):
+            self._own = source._rows
+        if is_pandas or self._own or is_instance(source, "pyarrow", "Table", "RecordBatch"):
             self._all_rows = len(source)
         self._reader = reader = Reader(source)
         self._header = reader.header
@@ -65,11 +72,9 @@ class Dataset:
     def _open_files(self, paths: list[str]) -> _native.Dataset:
         # A choice of columns or rows needs the first file's header. A pipe opens only once.
         is_chosen = self._columns is not None or self._rows != ALL_ROWS
-        if is_chosen and paths and Path(paths[0]).is_file():
-            with suppress(BadFileError):
-                first = _native.open_dataset(paths[:1], [], ALL_ROWS, *self._hdf5)
-                self._header = _pandas.header_of(first.metadata(KEY))
-                self._all_rows = first.num_rows if len(paths) == 1 else None
+        if is_chosen and paths:
+            self._header, rows = self._peek(paths[0])
+            self._all_rows = rows if len(paths) == 1 else None
         opened = None
         if self._columns is not None and self.index_columns:
             # The other files may not have that index.
@@ -79,7 +84,29 @@ class Dataset:
         self._header = self._header or _pandas.header_of(opened.metadata(KEY))
         if self._rows == ALL_ROWS:
             self._all_rows = opened.num_rows
+        if len(paths) > 1 and self._range_column is not None:
+            self._file_ranges = self._ranges_of(paths)
         return opened
+
+    def _peek(self, path: str) -> tuple[Header | None, int | None]:
+        """A file's header and its rows. The load itself reports a bad file."""
+        with suppress(BadFileError):
+            if Path(path).is_file():
+                opened = _native.open_dataset([path], [], ALL_ROWS, *self._hdf5)
+                return _pandas.header_of(opened.metadata(KEY)), opened.num_rows
+        return None, None
+
+    def _ranges_of(self, paths: list[str]) -> list[tuple[int, range]]:
+        """This is empty unless each file has a range of that name, which is as long as the file."""
+        ranges = []
+        for header, rows in map(self._peek, paths):
+            level = _range_in(header)
+            if not level or _column_of_range(header) != self._range_column:
+                return []
+            if len(numbers := _pandas.range_of(level)) != rows:
+                return []
+            ranges.append(numbers)
+        return list(zip(itertools.accumulate(map(len, ranges), initial=0), ranges, strict=False))
 
     def _open(self, source: object, levels: Collection[str]) -> _native.Dataset:
         """The index's levels are read beside any columns. A range is made later."""
@@ -95,16 +122,20 @@ class Dataset:
 
     @property
     def _range(self) -> dict[str, Any] | None:
-        levels = self._header.metadata["index_columns"] if self._header else []
-        return next((level for level in levels if not isinstance(level, str)), None)
+        return _range_in(self._header)
 
     @property
     def _range_column(self) -> str | None:
-        """The name of a range that arrives as a column."""
-        if not self._header or not self._range or self._range.get("name") is None:
-            return None
-        name = _pandas.text_of(_pandas.hashable(self._range["name"]))
-        return None if name in map(_pandas.field_of, self._header.metadata["columns"]) else name
+        return _column_of_range(self._header)
+
+    def warn_of_lost_range(self) -> None:
+        """Batches come before the end of a reader, which alone could confirm its range."""
+        if self._range_column is not None and self._all_rows is None and not self._file_ranges:
+            warn(
+                f"the index {self._range_column!r} is left out: pandas stored it as a range, "
+                "which is not known to fit these rows",
+                UserWarning,
+            )
 
     def reading(self) -> AbstractContextManager[None]:
         return self._reader.reading() if self._reader else nullcontext()
@@ -115,13 +146,14 @@ class Dataset:
 
     def batch(self, native: _native.Resident, first_row: int) -> Labelled:
         """Some of the chosen rows."""
-        return self._labelled(native, self._range_of(first_row, native.num_rows(), self._all_rows))
+        return self._finished(native, first_row, self._all_rows)
 
     def rest(self, native: _native.Resident, first_row: int) -> Labelled:
         """The chosen rows from this one to the last, which tells a whole reader's length."""
-        rows = native.num_rows()
-        all_rows = first_row + rows if self._rows == ALL_ROWS else self._all_rows
-        return self._labelled(native, self._range_of(first_row, rows, all_rows))
+        is_whole = self._rows == ALL_ROWS
+        return self._finished(
+            native, first_row, first_row + native.num_rows() if is_whole else self._all_rows
+        )
 
     def template(self, empty: _native.Resident, first_row: int) -> Labelled:
         """A table without rows that has the range of all that remain, if that can be told."""
@@ -151,13 +183,30 @@ class Dataset:
             numbers, name = range(sys.maxsize), None
         return _pandas.range_level(numbers[self._rows[0] + first_row :][: max(rows, 0)], name)
 
-    def _labelled(self, native: _native.Resident, numbers: dict[str, Any] | None) -> Labelled:
+    def _with_labels(
+        self, native: _native.Resident, first_row: int, all_rows: int | None
+    ) -> Labelled | None:
+        start, rows = self._rows[0] + first_row, native.num_rows()
+        if (own := self._own) is not None:
+            notes = dict(zip(own.handle.names(), own.notes, strict=True))
+            labels = own.labels and own.labels.slice(min(start, own.handle.num_rows()), rows)
+            if labels and labels.stored and labels.stored.device != native.device:
+                labels = replace(labels, stored=labels.stored.copy_to(native.device))
+            native = native.with_metadata(KEY, None) if self._header else native
+            return Labelled(native, tuple(notes[it] for it in native.names()), own.header, labels)
         if self._header is None:
-            return Labelled.plain(native)
+            return None
+        made: object = self._range_of(first_row, rows, all_rows)
+        if self._file_ranges and (name := self._range_column) is not None:
+            native, made = with_ranges(native, name, _cut(self._file_ranges, start, rows)), name
         levels = [
-            it if isinstance(it, str) else numbers for it in self._header.metadata["index_columns"]
+            it if isinstance(it, str) else made for it in self._header.metadata["index_columns"]
         ]
-        table = arrived(native, self._header, levels=levels, shown=self._columns or ())
+        return arrived(native, self._header, levels=levels, shown=self._columns or ())
+
+    def _finished(self, native: _native.Resident, first_row: int, all_rows: int | None) -> Labelled:
+        if (table := self._with_labels(native, first_row, all_rows)) is None:
+            return Labelled.plain(native)
         names = table.handle.names()
         pairs = zip(table.notes, names, strict=True)
         notes = tuple(note.retyped() if name in self.cast_names else note for note, name in pairs)
@@ -170,3 +219,23 @@ class Dataset:
                 f"{missing[0]!r} is a RangeIndex of pandas, which is not known to fit these rows"
             )
         return table.project([positions[name] for name in self._columns])
+
+
+def _range_in(header: Header | None) -> dict[str, Any] | None:
+    levels = header.metadata["index_columns"] if header else []
+    return next((level for level in levels if not isinstance(level, str)), None)
+
+
+def _column_of_range(header: Header | None) -> str | None:
+    """The name of a range that arrives as a column."""
+    if not header or not (level := _range_in(header)) or level.get("name") is None:
+        return None
+    name = _pandas.text_of(_pandas.hashable(level["name"]))
+    return None if name in map(_pandas.field_of, header.metadata["columns"]) else name
+
+
+def _cut(ranges: list[tuple[int, range]], start: int, rows: int) -> list[range]:
+    """The numbers of some rows, from ranges that each have their first row."""
+    first = bisect.bisect_right(ranges, start, key=lambda it: it[0]) - 1
+    last = bisect.bisect_left(ranges, start + rows, key=lambda it: it[0])
+    return [it[max(start - at, 0) : start + rows - at] for at, it in ranges[first:last]]

@@ -44,10 +44,8 @@ class NoSuchFileError(BadFileError, FileNotFoundError):
     """A file does not exist."""
 
 
-class SourceError(Error, OSError):
-    """A reader of batches failed in a way that may pass, such as a timeout."""
-
-    can_retry = True
+class SourceError(InputError, OSError):
+    """A reader of batches met an I/O error, such as a timeout. Another try may succeed."""
 
 
 class DeviceError(Error, RuntimeError):

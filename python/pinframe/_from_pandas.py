@@ -6,7 +6,7 @@ import copy
 from typing import Any
 
 from . import _categories, _pandas
-from ._arguments import REFUSALS, needed
+from ._arguments import REFUSALS, about, needed
 from ._errors import InputError, WrongTypeError
 from ._pandas import Header, Metadata, Original
 from ._values import check_objects
@@ -32,7 +32,8 @@ def frame_to_arrow(frame: Any) -> tuple[Any, Header]:
         for level, text in enumerate(texts):
             fields.append(_pandas.level_field(text, level, fields))
         metadata["index_columns"] = fields[table.num_columns :]
-        levels, described = _converted(_frame_of_levels(index, metadata["index_columns"]))
+        with about("the index, which `reset_index(drop=True)` leaves out"):
+            levels, described = _converted(_frame_of_levels(index, metadata["index_columns"]))
         entries = zip(described["columns"], texts, strict=True)
         metadata["columns"] += [entry | {"name": text} for entry, text in entries]
         table = pyarrow.table(table.columns + levels.columns, fields)
@@ -42,14 +43,9 @@ def frame_to_arrow(frame: Any) -> tuple[Any, Header]:
     return table, Header(metadata, original)
 
 
-def series_to_arrow(series: Any) -> tuple[Any, Header]:
-    """The same for one column. Only a frame's export says which of pandas' dtypes it has."""
-    name = "" if series.name is None else _pandas.text_of(series.name)
-    table, header = frame_to_arrow(series.to_frame(name))
-    label = needed("pandas").Index([series.name], object, tupleize_cols=False)
-    return table, Header(
-        header.metadata, header.original and header.original._replace(labels=label)
-    )
+def frame_of(series: Any) -> Any:
+    """Only a frame's export says which of pandas' dtypes a column has."""
+    return series.to_frame("" if series.name is None else _pandas.text_of(series.name))
 
 
 def snapshot(frame: Any) -> Any:

@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from . import _native, _pandas
+from . import _categories, _native, _pandas
+from ._errors import WrongTypeError
 from ._labels import Labels
 from ._pandas import KEY, Header, Note
 
@@ -101,6 +102,24 @@ class Labelled:
         stored = stored if levels is None else stored.project(levels)
         return _native.side_by_side(self.handle.device, [self.handle, stored])
 
+    @property
+    def hides_labels(self) -> bool:
+        """Whether it has labels that Arrow's interfaces cannot carry."""
+        labels = self.labels
+        if labels is None or labels.as_range is not None:
+            return False
+        return len(self._shown_levels()) < len(labels.names)
+
+    def without_periods(self) -> _native.Resident:
+        """The columns, for a call that would take categories of periods for their ordinals."""
+        for position, note in enumerate(self.notes):
+            if _categories.are_periods(note.entry):
+                name = self.handle.names()[position]
+                raise WrongTypeError(
+                    f"the column {name!r} has categories of periods, which only pandas can read"
+                )
+        return self.handle
+
     def _shown_levels(self) -> dict[int, int]:
         return {note.level: at for at, note in enumerate(self.notes) if note.level is not None}
 
@@ -112,9 +131,9 @@ class Labelled:
         names, shown = self.handle.names(), self._shown_levels()
         index: list[Any] = [names[shown[level]] for level in sorted(shown)]
         labels = self.labels
-        if not shown and labels and labels.stored is None and labels.numbers is not None:
+        if not shown and labels and (numbers := labels.as_range) is not None:
             name = labels.names[0]
-            index = [_pandas.range_level(labels.numbers, name if isinstance(name, str) else None)]
+            index = [_pandas.range_level(numbers, name if isinstance(name, str) else None)]
         # A column that is there twice has one entry.
         columns = list({_pandas.field_of(entry): entry for entry in entries}.values())
         metadata = self.header.metadata if self.header else {}
@@ -174,7 +193,7 @@ def arrived(
             text = None if level_names[-1] is None else _pandas.text_of(level_names[-1])
             names.append(_pandas.level_field(text, rank, names))
             entry = {"name": text, "field_name": names[-1]} | _pandas.UNTYPED
-            handle = _with_range(handle, names[-1], _pandas.range_of(level))
+            handle = with_ranges(handle, names[-1], [_pandas.range_of(level)])
             notes.append(Note())
         notes[position] = Note(entry, level=rank)
         positions.append(position)
@@ -193,11 +212,12 @@ def arrived(
 
 def _labels_of(header: Header, names: list[Any], numbers: range | None) -> Labels:
     if (original := header.original) is None:
-        return Labels(tuple(names), numbers)
-    return Labels(original.index_names, numbers, origin=original, freq=original.freq)
+        return Labels(tuple(names), numbers, origin=header)
+    return Labels(original.index_names, numbers, origin=header, freq=original.freq)
 
 
-def _with_range(handle: _native.Resident, name: str, numbers: range) -> _native.Resident:
-    importer = _native.Importer(handle.device, True, False)
-    column = importer.range(numbers.start, numbers.step if numbers[1:] else 0, len(numbers))
+def with_ranges(handle: _native.Resident, name: str, ranges: list[range]) -> _native.Resident:
+    """With one more column, which has the numbers of these ranges in turn."""
+    parts = [(it.start, it.step if it[1:] else 0, len(it)) for it in ranges if it]
+    column = _native.Importer(handle.device, True, False).ranges(parts)
     return _native.side_by_side(handle.device, [handle, column.with_names([name])])

@@ -13,7 +13,7 @@ from ._errors import InputError
 from ._exact import to_arrays
 from ._pandas import Entry
 
-BY_POSITION = "to match rows by position, reset its index or pass its values"
+BY_POSITION = "to match rows by position, pass its `to_numpy()` or `to_arrow()`"
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,19 @@ class Labels:
     # With `numbers` this holds positions among those, and otherwise the levels.
     stored: _native.Resident | None = None
     entries: tuple[Entry | None, ...] = (None,)
-    # Labels that came from one object of pandas have the same origin. Those of files have none.
+    # The labels of one upload or load have the same origin.
     origin: object = None
     freq: Any = None
+    # A Series' index is no column, so it stays on the host, and `numbers` are positions in it.
+    on_host: Any = None
+
+    @classmethod
+    def of_series(cls, index: Any) -> Labels:
+        return cls(tuple(index.names), range(len(index)), origin=object(), on_host=index.copy())
+
+    @property
+    def as_range(self) -> range | None:
+        return self.numbers if self.stored is None and self.on_host is None else None
 
     def slice(self, offset: int, length: int) -> Labels:
         if self.stored is None and self.numbers is not None:
@@ -47,7 +57,7 @@ class Labels:
         """Download them."""
         pandas, numbers = needed("pandas"), self.numbers
         if self.stored is None:
-            return pandas.RangeIndex(numbers, name=self.names[0])
+            return self._looked_up(pandas.RangeIndex(numbers, name=self.names[0]))
         table = download_joined(self.stored, pinned=pinned)
         if numbers is not None:
             table = needed("pyarrow").table([table[0].cast("int64")], ["positions"])
@@ -64,7 +74,17 @@ class Labels:
             ) from error
         if self.freq is not None:
             index.freq = self.freq
-        return index
+        return self._looked_up(index)
+
+    def _looked_up(self, positions: Any) -> Any:
+        if self.on_host is None:
+            return positions
+        if isinstance(positions, needed("pandas").RangeIndex):
+            return self.on_host[positions.start : positions.stop].copy()
+        if not positions.hasnans:
+            return self.on_host.take(positions.to_numpy("int64"))
+        labels = self.on_host.to_flat_index().astype(object)
+        return labels.take(positions.to_numpy("int64", na_value=-1), fill_value=float("nan"))
 
 
 def _with(items: tuple[Any, ...], position: int, item: Any) -> tuple[Any, ...]:

@@ -90,6 +90,7 @@ def load_batches(
         target, (casts, opened.index_columns), lossy, batch_bytes, prefetch
     )
     opened.cast_names = set(cast_names)
+    opened.warn_of_lost_range()
     return Batches._of(native, opened)
 
 
@@ -115,6 +116,8 @@ def _open(
     dataset: str | None,
     block: Sequence[slice | range] | None,
 ) -> Dataset:
+    if isinstance(source, Batches) and source._hides_labels():
+        raise InputError("a load would lose the labels of these batches; use `upload`")
     names = [columns] if isinstance(columns, str) else None if columns is None else list(columns)
     bounds = _bounds(slice(None) if rows is None else rows)
     return Dataset(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,11 +10,14 @@ from typing import Any
 
 from . import _native, _pandas
 from ._arguments import check_names, is_instance, needed
-from ._errors import Error, InputError, SourceError, WrongTypeError
-from ._from_pandas import frame_to_arrow, series_to_arrow
+from ._errors import InputError, WrongTypeError
+from ._from_pandas import frame_of, frame_to_arrow
 
-# The source may give its rows on another try.
-PASSING_FAILURES = (BlockingIOError, ConnectionError, InterruptedError, TimeoutError)
+# These libraries' batches may be released without the GIL.
+THREAD_SAFE = {"_duckdb", "duckdb", "pinframe", "polars", "pyarrow"}
+
+# Of a Python reader's exception, Arrow's interface passes only the traceback as text.
+INTERRUPT = re.compile(r"^(KeyboardInterrupt|SystemExit)(?:: (.*))?\s*\Z", re.MULTILINE)
 
 
 class Reader:
@@ -24,57 +28,35 @@ class Reader:
         if is_instance(data, "pandas", "DataFrame"):
             data, header = frame_to_arrow(data)
         elif is_instance(data, "pandas", "Series"):
-            (data, header), is_column = series_to_arrow(data), False
+            (data, header), is_column = frame_to_arrow(frame_of(data)), False
         check_exportable(data)
         is_in_memory = is_instance(data, "polars", "DataFrame", "Series") or is_instance(
             data, "pyarrow", "Table", "RecordBatch", "ChunkedArray"
         )
-        self._raised: list[BaseException] = []
-        if is_instance(data, "pyarrow", "RecordBatchReader"):
-            data = needed("pyarrow").RecordBatchReader.from_batches(
-                data.schema, _watched(data, self._raised)
-            )
-        elif is_instance(data, "pyarrow", "Table") and not data.num_rows:
+        if is_instance(data, "pyarrow", "Table") and not data.num_rows:
             data = _with_a_batch(data)
-        self.source = _native.Source(data.__arrow_c_stream__(), is_column, is_in_memory)
+        is_thread_safe = type(data).__module__.partition(".")[0] in THREAD_SAFE
+        stream = data.__arrow_c_stream__()
+        self.source = _native.Source(stream, is_column, is_in_memory, is_thread_safe)
         self.header = header or _pandas.header_of(self.source.metadata(_pandas.KEY))
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Gives back what the reader raised meanwhile, since Arrow passes only text."""
+        """Raises Ctrl-C or an exit again that has ended the reader meanwhile."""
         try:
             yield
-        except Error as error:
-            if self._raised:
-                raise _reported(self._raised[0]) from self._raised.pop()
-            if str(error).rstrip().endswith("\nKeyboardInterrupt"):
-                # A reader that pinframe could not watch has printed this traceback.
-                raise KeyboardInterrupt from None
+        except InputError:
+            self._raise_interrupt()
             raise
         # A failure comes after the rows before it, but Ctrl-C does not wait for its turn.
-        if self._raised and not isinstance(self._raised[0], Exception):
-            raise self._raised.pop()
+        self._raise_interrupt()
 
-
-def _watched(reader: Any, raised: list[BaseException]) -> Iterator[Any]:
-    while True:
-        try:
-            batch = reader.read_next_batch()
-        except StopIteration:
-            return
-        except BaseException as error:
-            raised.append(error)
-            raise
-        yield batch
-        del batch
-
-
-def _reported(error: BaseException) -> BaseException:
-    if isinstance(error, Error) or not isinstance(error, Exception):
-        return error
-    if isinstance(error, PASSING_FAILURES):
-        return SourceError(f"the reader failed: {error!r}")
-    return InputError(f"the reader failed: {error!r}")
+    def _raise_interrupt(self) -> None:
+        if found := INTERRUPT.search(self.source.failure() or ""):
+            kind, code = found.groups()
+            if kind == "KeyboardInterrupt":
+                raise KeyboardInterrupt from None
+            raise SystemExit(int(code) if code and code.isdecimal() else code) from None
 
 
 def _with_a_batch(table: Any) -> Any:

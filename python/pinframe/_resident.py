@@ -123,7 +123,7 @@ class Resident(OnDevice):
 
     def for_cudf(self) -> Self:
         """The same values in the types that cuDF imports. It copies what differs, and blocks."""
-        return self._of(replace(self._rows, handle=self._handle.for_cudf()))
+        return self._of(replace(self._rows, handle=self._rows.without_periods().for_cudf()))
 
     def copy_to(self, device: Device) -> Self:
         """Copy it to a device, which may be its own. It blocks."""

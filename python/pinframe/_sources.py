@@ -39,40 +39,25 @@ def check_device(device: _native.Device, data: object) -> None:
 
 
 def column_on(
-    device: _native.Device,
-    data: Any,
-    *,
-    copy: bool = True,
-    if_empty: str = "int64",
-    keeps_index: bool = False,
+    device: _native.Device, data: Any, *, copy: bool = True, if_empty: str = "int64"
 ) -> Labelled:
-    """One column. That of a `Column` keeps its chunks, and a Series its index only on request."""
+    """One column. That of a `Column` keeps its chunks."""
     if isinstance(data, list | tuple | range) and not data:
         importer = _native.Importer(device, True, copy)
         return Labelled.plain(importer.host_tensor(data, 0, if_empty, [0]))
-    if is_instance(data, "pandas", "Series") and not keeps_index:
-        data = _without_index(data)
     column, is_column = bring(device, data, merge=device_of(data) is None, copy=copy)
     if not is_column:
         raise WrongTypeError(f"expected one column, and not a {type(data).__name__}")
     return column
 
 
-def _without_index(values: Any) -> Any:
-    series = needed("pandas").Series(values, dtype=values.dtype, copy=False).copy(deep=False)
-    series.index = needed("pandas").RangeIndex(len(series))
-    return series
+def are_aligned(first: Labels, second: Labels) -> bool:
+    """Whether rows are known to meet by position, without a look at their labels.
 
-
-def other_index(labels: Labels, data: Any) -> Any:
-    """The index of a source that must be compared with these labels, or else None.
-
-    Columns of one upload, and those of files, are cut by position and so meet by position.
+    The columns of one upload do, since only the user's own slices and takes can have moved them.
     """
-    if is_instance(data, "pandas", "Series"):
-        return data.index
-    own = data._rows.labels if device_of(data) and hasattr(data, "_rows") else None
-    return own.to_index() if own and own.origin is not labels.origin else None
+    are_equal = first.as_range is not None and first.as_range == second.as_range
+    return are_equal or first.origin is second.origin
 
 
 def aligned_column(
@@ -81,9 +66,9 @@ def aligned_column(
     """One column, in the order of the table's labels if it has labels of its own."""
     device, labels = table.handle.device, table.labels
     column = column_on(device, data, copy=copy, if_empty=if_empty)
-    if labels is None or (index := other_index(labels, data)) is None:
+    if labels is None or column.labels is None or are_aligned(labels, column.labels):
         return column
-    if (positions := positions_in(index, labels.to_index())) is None:
+    if (positions := positions_in(column.labels.to_index(), labels.to_index())) is None:
         return column
     return replace(column, handle=column.handle.take(column_on(device, positions).handle))
 
@@ -102,13 +87,10 @@ def bring(device: _native.Device, data: Any, *, merge: bool, copy: bool) -> Impo
                 return data._collect(importer), False
             case _native.Tensor() if not data._handle.is_row_major():
                 raise InputError("a column's rows are contiguous, and this matrix has order='F'")
-    if is_instance(data, "pandas", "Series"):
-        return _by_stream(importer, data, is_column=False)[0].project([0]), True
-    if is_instance(data, "pandas", "Index") or is_instance(
+    if is_instance(data, "pandas", "Series", "Index") or is_instance(
         data, "pandas.api.extensions", "ExtensionArray"
     ):
-        column = _by_stream(importer, _without_index(data), is_column=False)[0]
-        return replace(column, labels=None), True
+        return _of_pandas(importer, data), True
     if (imported := _by_arrow(importer, data)) is not None:
         return imported
     if hasattr(kind, "__dlpack__"):
@@ -124,6 +106,21 @@ def bring(device: _native.Device, data: Any, *, merge: bool, copy: bool) -> Impo
             f"a {kind.__module__}.{kind.__qualname__} has no Arrow capsule and is no tensor or list"
         )
     return Labelled.plain(native), True
+
+
+def _of_pandas(importer: _native.Importer, values: Any) -> Labelled:
+    """A Series, an Index or one of pandas' own arrays."""
+    pandas = needed("pandas")
+    if isinstance(values, pandas.MultiIndex):
+        raise WrongTypeError("a MultiIndex is several columns; pass its `to_frame(index=False)`")
+    series = pandas.Series(values, dtype=values.dtype, copy=False).copy(deep=False)
+    labels = Labels.of_series(values.index) if isinstance(values, pandas.Series) else None
+    series.index = pandas.RangeIndex(len(series))
+    column = _by_stream(importer, series, is_column=False)[0]
+    if (header := column.header) and header.original:
+        label = pandas.Index([series.name], object, tupleize_cols=False)
+        header = replace(header, original=header.original._replace(labels=label))
+    return replace(column, header=header, labels=labels)
 
 
 def _by_arrow(importer: _native.Importer, data: Any) -> Imported | None:

@@ -162,7 +162,9 @@ class Table(Resident):
             ):
                 positions = list(alike)
                 own_fill = fill_value_for(Column._of(self._rows.project(positions[:1])), fill)
-                filled.append((positions, native.project(positions).fill_null(own_fill)))
+                filled.append(
+                    (positions, self._rows.project(positions).without_periods().fill_null(own_fill))
+                )
         return self._of(self._rows.replaced(filled))
 
     def matrix(
@@ -199,7 +201,7 @@ class Table(Resident):
 
     def to_polars(self, *, pinned: bool = True) -> Any:
         """The same as a `polars.DataFrame`. Polars copies only the types that it lacks."""
-        return _downloads.polars_frame(self._handle, pinned=pinned)
+        return _downloads.polars_frame(self._rows.without_periods(), pinned=pinned)
 
     def to_pandas(self, *, pinned: bool = True) -> Any:
         """The same as a `pandas.DataFrame`, with its rows' labels and the dtypes that it came with.

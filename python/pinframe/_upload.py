@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any, Protocol, overload
 
 from . import _native
-from ._arguments import about, check_names, is_instance
+from ._arguments import about, check_names
 from ._column import Column
 from ._device import Device, resolve
 from ._errors import InputError, WrongTypeError
 from ._labelled import Labelled
 from ._labels import BY_POSITION, Labels
-from ._sources import bring, check_device, column_on, device_of, other_index
+from ._sources import are_aligned, bring, check_device, column_on, device_of
 from ._sparse import SparseMatrix, bring_sparse
 from ._table import Table
 
@@ -36,7 +36,7 @@ def upload(
     """Copy data to a device, and block until it is there.
 
     Later writes to the source do not show in the result. Arrow data that is on the GPU already
-    never changes, so it is shared and kept alive, unless its chunks are merged.
+    must not be written, so it is shared and kept alive, unless its chunks are merged.
 
     Args:
         data: Anything with an Arrow capsule, a tensor, a list, or a sparse matrix. A frame, a
@@ -79,23 +79,20 @@ def from_columns(
     target = _device_for(list(columns.values()), device)
     brought: list[Labelled] = []
     labels: Labels | None = None
-    own_index = None
     for name, values in columns.items():
         with about(f"the column {name!r}"):
-            column = column_on(target, values, copy=copy, keeps_index=labels is None)
-            if labels is None:
-                labels = column.labels
-                own_index = values.index if is_instance(values, "pandas", "Series") else None
-            elif (index := other_index(labels, values)) is not None:
-                own_index = labels.to_index() if own_index is None else own_index
-                if not index.equals(own_index):
-                    raise InputError(
-                        f"its index is not that of the columns before it; {BY_POSITION}"
-                    )
+            column = column_on(target, values, copy=copy)
+            labels = labels or column.labels
+            if labels and column.labels and not _are_same(labels, column.labels):
+                raise InputError(f"its index is not that of the columns before it; {BY_POSITION}")
         brought.append(column.renamed({0: name}))
     native = _native.side_by_side(target, [column.handle for column in brought])
     notes = tuple(column.notes[0] for column in brought)
     return Table._of(Labelled(native.without_metadata(), notes, labels=labels))
+
+
+def _are_same(first: Labels, second: Labels) -> bool:
+    return are_aligned(first, second) or bool(first.to_index().equals(second.to_index()))
 
 
 def _device_for(sources: list[Any], device: Device | None) -> _native.Device:

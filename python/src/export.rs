@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use crate::capsules::{Capsule, Encapsulated};
 use crate::device::Device;
 use crate::exit::unless_exiting;
-use crate::gil::{Guarded, without_gil};
+use crate::gil::{Guarded, handling_signals, without_gil};
 use crate::host::stream_capsule;
 use crate::resident::Resident;
 
@@ -24,20 +24,24 @@ pub(crate) fn tables_of(next: Py<PyAny>) -> Tables {
         let table = next.call0(py).and_then(|it| Ok(it.extract::<Option<Py<Resident>>>(py)?));
         match table {
             Ok(table) => table.map(|table| Ok(table.get().table.clone())),
-            Err(exception) => {
-                // The interface passes only text, so Ctrl-C is raised again once the consumer returns.
-                if exception.is_instance_of::<PyKeyboardInterrupt>(py) {
-                    // SAFETY: it only sets a flag.
-                    unsafe { ffi::PyErr_SetInterrupt() };
-                }
-                Some(Err(failure(exception.to_string())))
-            }
+            Err(exception) => Some(Err(for_consumer(py, &exception))),
         }
     };
     Box::new(iter::from_fn(move || {
         let answer = unless_exiting(|| Python::try_attach(&call)).flatten();
         answer.unwrap_or_else(|| Some(Err(failure("the interpreter is exiting".into()))))
     }))
+}
+
+/// The interface passes only text, so Ctrl-C is raised again once the consumer returns.
+fn for_consumer(py: Python<'_>, exception: &PyErr) -> Error {
+    // This comes first, since making the text would handle a signal that is pending.
+    let error = failure(exception.to_string());
+    if exception.is_instance_of::<PyKeyboardInterrupt>(py) {
+        // SAFETY: it only sets a flag.
+        unsafe { ffi::PyErr_SetInterrupt() };
+    }
+    error
 }
 
 fn failure(reason: String) -> Error {
@@ -58,7 +62,11 @@ pub(crate) fn host_stream<'py>(
         pieces.into_iter().flatten().chain(failure.map(Err))
     };
     let mut batches = Guarded::without_gil(tables.flat_map(download));
-    stream_capsule(py, root, iter::from_fn(move || without_gil(|| batches.next())))
+    let next = move || {
+        without_gil(|| handling_signals(|| batches.next()))
+            .unwrap_or_else(|raised| Some(Err(Python::attach(|py| for_consumer(py, &raised)))))
+    };
+    stream_capsule(py, root, iter::from_fn(next))
 }
 
 /// Shares the tables' own memory.

@@ -18,26 +18,33 @@ pub(crate) fn wait<T: Send, E: Into<Failure>>(
     py: Python<'_>,
     call: impl FnOnce() -> Result<T, E> + Send,
 ) -> Outcome<T> {
-    py.detach(|| {
-        let raised = Rc::new(Cell::new(None));
-        let noted = raised.clone();
-        let should_stop = move || {
-            let handled = unless_exiting(|| Python::try_attach(|py| py.check_signals())).flatten();
-            handled.and_then(Result::err).map(|exception| noted.set(Some(exception))).is_some()
-        };
-        let outcome = interruptible(should_stop, call);
-        match raised.take() {
-            Some(exception) => Err(Failure::Python(exception)),
-            None => outcome.map_err(Into::into),
-        }
-    })
+    py.detach(|| handling_signals(call)?.map_err(Into::into))
+}
+
+/// The same for a thread that does not hold the GIL.
+pub(crate) fn handling_signals<T>(call: impl FnOnce() -> T) -> PyResult<T> {
+    if !is_python_thread() {
+        return Ok(call());
+    }
+    let raised = Rc::new(Cell::new(None));
+    let noted = raised.clone();
+    let should_stop = move || {
+        let handled = unless_exiting(|| Python::try_attach(|py| py.check_signals())).flatten();
+        handled.and_then(Result::err).map(|exception| noted.set(Some(exception))).is_some()
+    };
+    let outcome = interruptible(should_stop, call);
+    raised.take().map_or(Ok(outcome), Err)
+}
+
+/// Any other thread holds no GIL and handles no signals, so it need not wait for the GIL.
+fn is_python_thread() -> bool {
+    // SAFETY: it only reads a thread-local, and needs no GIL.
+    !unsafe { ffi::PyGILState_GetThisThreadState() }.is_null()
 }
 
 /// For code that a consumer calls, which may or may not hold the GIL.
 pub(crate) fn without_gil<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    // SAFETY: it only reads a thread-local, and needs no GIL.
-    if unsafe { ffi::PyGILState_GetThisThreadState() }.is_null() {
-        // A thread that Python does not know cannot hold the GIL, and must not wait for it here.
+    if !is_python_thread() {
         return work();
     }
     let mut work = Some(work);
@@ -55,6 +62,15 @@ fn release<T>(produced: T) {
 /// The same struct of a producer's, whose consumers release it by [`release`].
 pub(crate) fn adopt<T: Foreign>(produced: T) -> T {
     produced.released_by(release)
+}
+
+/// The same for a producer that takes the GIL itself where it needs it. Beside a busy Python thread,
+/// taking it for each batch would cost milliseconds.
+pub(crate) fn adopt_thread_safe<T: Foreign>(produced: T) -> T {
+    produced.released_by(|produced| {
+        let produced = ManuallyDrop::new(produced);
+        unless_exiting(|| drop(ManuallyDrop::into_inner(produced)));
+    })
 }
 
 /// A value that is dropped by a function of its own.

@@ -125,12 +125,14 @@ impl Importer {
         wait(py, || self.arranged(table))
     }
 
-    /// A column of the `len` numbers from `start` on. They must fit Int64.
-    fn range(&self, py: Python<'_>, start: i64, step: i64, len: i64) -> Outcome<Resident> {
+    /// A column of the numbers of these ranges, each a start, a step and a length. They must fit Int64.
+    fn ranges(&self, py: Python<'_>, ranges: Vec<(i64, i64, i64)>) -> Outcome<Resident> {
+        let numbers = |(start, step, len): (i64, i64, i64)| {
+            (0..len).map(move |index| start.wrapping_add(step.wrapping_mul(index)))
+        };
         wait(py, || {
-            let numbers = (0..len).map(|index| start.wrapping_add(step.wrapping_mul(index)));
-            let column = self.device.upload(&Int64Array::from_iter_values(numbers))?;
-            Resident::of_column(&self.device, column)
+            let numbers = Int64Array::from_iter_values(ranges.into_iter().flat_map(numbers));
+            Resident::of_column(&self.device, self.device.upload(&numbers)?)
         })
     }
 

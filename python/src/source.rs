@@ -1,5 +1,7 @@
 //! A producer's stream of host batches, which an upload or a load reads.
 
+use std::sync::{Arc, OnceLock};
+
 use parking_lot::Mutex;
 use pinframe::Result;
 use pinframe::arrow_array::RecordBatch;
@@ -12,7 +14,7 @@ use pyo3::prelude::*;
 use crate::capsules::{Capsule, Encapsulated};
 use crate::exit::or_stop_at_exit;
 use crate::failure::{Failure, Outcome};
-use crate::gil::{Guarded, adopt, wait};
+use crate::gil::{Guarded, adopt, adopt_thread_safe, wait};
 
 pub(crate) enum Batches {
     /// All of a frame or a table.
@@ -27,6 +29,7 @@ pub(crate) struct Source {
     #[pyo3(get)]
     is_column: bool,
     batches: Mutex<Option<Batches>>,
+    failure: Arc<OnceLock<String>>,
 }
 
 impl Source {
@@ -44,10 +47,12 @@ impl Source {
         stream: Capsule<'_>,
         is_column: bool,
         is_in_memory: bool,
+        is_thread_safe: bool,
     ) -> Outcome<Self> {
         let stream = Guarded::with_gil(FFI_ArrowArrayStream::take(&stream)?);
         wait(py, || -> Result<Self> {
-            let mut root = Root::Batch;
+            let (mut root, failure) = (Root::Batch, Arc::new(OnceLock::new()));
+            let adopt = if is_thread_safe { adopt_thread_safe } else { adopt };
             let root_of = |schema: &FFI_ArrowSchema| {
                 root = bindings::root_of(schema, is_column);
                 root
@@ -56,12 +61,28 @@ impl Source {
             let open = || unsafe { bindings::read_stream(stream, root_of, adopt) };
             let (schema, mut batches) = or_stop_at_exit(open)?;
             let batches = std::iter::from_fn(move || or_stop_at_exit(|| batches.next()));
+            let noted = failure.clone();
+            let batches = batches.inspect(move |batch| {
+                if let Err(error) = batch {
+                    noted.get_or_init(|| error.to_string());
+                }
+            });
             let batches = match is_in_memory {
                 true => Batches::InMemory(batches.collect::<Result<_>>()?),
                 false => Batches::Reader(Box::new(batches)),
             };
-            Ok(Self { schema, is_column: root == Root::Column, batches: Some(batches).into() })
+            Ok(Self {
+                schema,
+                is_column: root == Root::Column,
+                batches: Some(batches).into(),
+                failure,
+            })
         })
+    }
+
+    /// What the producer has failed with. A load tells that only after the rows before it.
+    fn failure(&self) -> Option<&String> {
+        self.failure.get()
     }
 
     fn names(&self) -> Vec<&str> {

@@ -229,3 +229,60 @@ def test_choosing_a_column_does_not_read_or_write_the_frames_metadata(monkeypatc
     for name in ("loads", "dumps"):
         monkeypatch.setattr(json, name, None)
     assert [len(table[name][1:]) for name in table.column_names] == [49] * 50
+
+
+def test_columns_of_two_files_are_aligned(frame, tmp_path):
+    frame.to_parquet(tmp_path / "a.parquet")
+    frame.iloc[::-1].to_parquet(tmp_path / "b.parquet")
+    first, second = (pinframe.load(tmp_path / f"{name}.parquet") for name in "ab")
+    assert_same(first.with_column("z", second["x"]), frame.assign(z=frame["x"]))
+    with pytest.raises(pinframe.InputError, match="'z'"):
+        pinframe.from_columns({"x": first["x"], "z": second["x"]})
+
+
+def test_a_load_of_a_resident_table_keeps_its_labels(frame):
+    table, expected = pinframe.upload(frame).take([4, 2, 0, 1]), frame.iloc[[4, 2, 0, 1]]
+    assert_same(pinframe.load(table, device=pinframe.Device("host")), expected)
+    assert_same(pinframe.load(table, columns=["y"], rows=slice(1, 3)), expected[["y"]].iloc[1:3])
+    parts = [batch.to_pandas() for batch in pinframe.load_batches(table, batch_bytes=32)]
+    assert_frame_equal(pd.concat(parts), expected, check_freq=False)
+
+
+def test_a_load_of_batches_that_would_lose_their_labels_is_refused():
+    batches = pinframe.load_batches(pd.DataFrame({"x": range(5)}, INDEXES["row numbers"]))
+    with pytest.raises(pinframe.InputError, match="upload"):
+        pinframe.load(batches)
+    assert pinframe.upload(batches).to_pandas().index.equals(INDEXES["row numbers"])
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(2, 5), slice(3, 4), slice(9, None)])
+def test_each_files_own_range_of_ids_arrives(tmp_path, rows):
+    ranges = [range(101, 104), range(0), range(209, 200, -3)]
+    frames = [pd.DataFrame({"x": np.array(it, int)}, pd.RangeIndex(it, name="id")) for it in ranges]
+    paths = [tmp_path / f"{number}.parquet" for number in range(3)]
+    for frame, path in zip(frames, paths, strict=True):
+        frame.to_parquet(path)
+    ids = [number for numbers in ranges for number in numbers][rows]
+    table = pinframe.load(paths, rows=rows)
+    assert table.to_arrow().to_pydict() == {"x": ids, "id": ids}
+    assert table.to_pandas().index.tolist() == ids
+    batches = pinframe.load_batches(paths, columns=["id", "x"], rows=rows, batch_bytes=16)
+    assert pa.table(batches).to_pydict() == {"id": ids, "x": ids}
+
+
+def test_a_readers_range_of_ids_is_not_dropped_in_silence():
+    source = pa.table(pd.DataFrame({"x": range(5)}, INDEXES["named range"]))
+    with pytest.warns(UserWarning, match="'id' is left out"):
+        pinframe.load_batches(source.to_reader())
+
+
+def test_a_series_keeps_an_index_that_arrow_cannot_hold():
+    series = pd.Series([3, 4, 7], [1, 2, "All"], name="n")
+    column = pinframe.upload(series)
+    assert_same(column[1:], series.iloc[1:])
+    assert_same(pinframe.from_columns({"n": series}).take([2, 0]), series.to_frame().iloc[[2, 0]])
+    assert column.take([2, None]).to_pandas().index.fillna("none").tolist() == ["All", "none"]
+    with pytest.raises(pinframe.WrongTypeError, match="the index"):
+        pinframe.upload(series.to_frame())
+    with pytest.raises(pinframe.WrongTypeError, match="MultiIndex"):
+        pinframe.upload(INDEXES["levels"])

@@ -197,6 +197,7 @@ def test_chosen_rows_of_a_file_keep_the_default_index(tmp_path, rows):
         pd.testing.assert_frame_equal(table.to_pandas(), frame[rows])
 
 
+@pytest.mark.filterwarnings("ignore:the index 'id' is left out")
 @pytest.mark.parametrize("rows", [None, slice(None)])
 @pytest.mark.parametrize("kept", [slice(None), slice(3, 6)])
 def test_a_whole_reader_gets_the_index_that_pyarrow_gives(rows, kept):

@@ -63,6 +63,16 @@ def test_periods_are_not_their_ordinals(call):
         call(pinframe.upload(periods().to_frame()))
 
 
+@pytest.mark.parametrize(
+    ("call", "arguments"), [("for_cudf", []), ("to_polars", []), ("fill_null", [0])]
+)
+def test_categories_of_periods_are_not_their_ordinals(call, arguments):
+    table = pinframe.upload(periods().astype("category").to_frame())
+    for rows in (table, table["month"]):
+        with pytest.raises(pinframe.WrongTypeError, match="'month'"):
+            getattr(rows, call)(*arguments)
+
+
 def test_a_period_fills_only_periods():
     pytest.importorskip("pyarrow", minversion="21")
     march = pa.array(periods())[0]

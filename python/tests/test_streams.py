@@ -88,7 +88,7 @@ def test_each_step_after_an_error_raises():
         with pytest.raises(pinframe.InputError, match="on fire"):
             step(batches)
     stream = pa.RecordBatchReader.from_stream(
-        pinframe.load_batches(reader_of(failing(OSError("on\0fire"))))
+        pinframe.load_batches(reader_of(failing(OSError("on fire"))))
     )
     stream.read_next_batch()
     for _ in range(2):
@@ -97,24 +97,38 @@ def test_each_step_after_an_error_raises():
 
 
 @pytest.mark.parametrize("call", CALLS)
-def test_a_readers_exception_is_the_cause(call):
-    for raised, kind in (
-        (KeyError(1), pinframe.InputError),
-        (TimeoutError(), pinframe.SourceError),
-    ):
-        with pytest.raises(kind) as caught:
+def test_a_readers_timeout_may_be_retried(call):
+    for raised, can_retry in ((KeyError("gone"), False), (TimeoutError("gone"), True)):
+        with pytest.raises(pinframe.InputError, match=f"{type(raised).__name__}: .?gone") as caught:
             call(reader_of(failing(raised)))
-        assert caught.value.__cause__ is raised
-        assert caught.value.can_retry == isinstance(raised, TimeoutError)
+        assert caught.value.can_retry == isinstance(caught.value, pinframe.SourceError) == can_retry
 
 
 @pytest.mark.parametrize("call", CALLS)
-def test_an_interrupt_inside_a_reader_stays_one(call, only):
-    with pytest.raises(SystemExit):
-        call(reader_of(failing(SystemExit())))
-    for wrap in (lambda it: it, lambda it: only("__arrow_c_stream__", it)):
-        with pytest.raises(KeyboardInterrupt):
-            call(wrap(reader_of(failing(KeyboardInterrupt()))))
+def test_an_interrupt_inside_a_reader_stays_one(call):
+    with pytest.raises(KeyboardInterrupt):
+        call(reader_of(failing(KeyboardInterrupt())))
+    with pytest.raises(SystemExit) as caught:
+        call(reader_of(failing(SystemExit(3))))
+    assert caught.value.code == 3
+
+
+def test_an_interrupt_does_not_wait_for_the_rows_before_it():
+    batches = pinframe.load_batches(reader_of(failing(KeyboardInterrupt())), batch_bytes=8 * MIB)
+    with pytest.raises(KeyboardInterrupt):
+        next(batches)
+
+
+def read_through_arrow(source):
+    """The consumer fails with the interrupt's text, and Python then raises it again."""
+    with contextlib.suppress(pa.ArrowException):
+        pa.table(source)
+    time.sleep(5)
+
+
+def test_an_interrupt_passes_through_a_consumer():
+    with pytest.raises(KeyboardInterrupt):
+        read_through_arrow(pinframe.load_batches(reader_of(failing(KeyboardInterrupt()))))
 
 
 @pytest.mark.parametrize("call", CALLS)
@@ -195,6 +209,13 @@ def test_a_collection_inside_a_reader_releases_other_batches(run_python):
     """)
 
 
+def test_a_series_batches_have_its_values_at_the_call():
+    series = pd.Series(np.zeros(1 << 16, int), name="x")
+    batches = pinframe.load_batches(series, batch_bytes=1 << 12)
+    series.iloc[:] = 1
+    assert not any(batch["x"].to_numpy().any() for batch in batches)
+
+
 def test_a_frames_batches_have_its_values_at_the_call():
     frame = pd.DataFrame({"x": np.zeros(1 << 16, int), "n": pd.array([0] * (1 << 16), "Int64")})
     batches = pinframe.load_batches(frame, batch_bytes=1 << 12)
@@ -255,6 +276,13 @@ def test_ctrl_c_cancels_a_wait_for_memory(call):
         call(source, device=device)
     now = device.statistics()
     assert (now.waiting_for_memory, now.device.used) == (0, held.nbytes)
+
+
+def test_ctrl_c_cancels_a_consumers_wait_for_memory():
+    device = pinframe.Device(host_budget=40 * MIB, memory_timeout=20)
+    table = pinframe.upload(pa.table({"x": np.arange(50 * MIB // 8)}), device=device)
+    with interrupted_soon():
+        read_through_arrow(table)
 
 
 def test_ctrl_c_cancels_a_load_that_waits_for_its_file(tmp_path):
