@@ -47,7 +47,7 @@ class Dataset:
         # Each file's first row and own range, where several files have a named RangeIndex.
         self._file_ranges: list[tuple[int, range]] = []
         self.cast_names: Collection[str] = ()
-        if hasattr(type(source), "__arrow_c_stream__"):
+        if hasattr(type(source), "__arrow_c_stream__") or is_instance(source, "pandas", "Series"):
             self.native = self._open_stream(source)
         else:
             is_one = isinstance(source, str | bytes | os.PathLike)
