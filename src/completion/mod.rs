@@ -10,6 +10,7 @@ use std::mem;
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -126,9 +127,15 @@ fn block_on<F: Future>(future: F, cancel: impl Fn()) -> F::Output {
     loop {
         match future.as_mut().poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(output) => return output,
-            Poll::Pending => match interrupt::check().inspect_err(|_| cancel()) {
+            // A signal handler that waits too can use up the wake-up, so an interruptible thread never
+            // parks for good.
+            Poll::Pending => match interrupt::check() {
+                Ok(None) => thread::park(),
                 Ok(Some(interval)) => thread::park_timeout(interval),
-                _ => thread::park(),
+                Err(_) => {
+                    cancel();
+                    thread::park_timeout(Duration::from_millis(1));
+                }
             },
         }
     }

@@ -115,7 +115,12 @@ impl DevicePool {
         // It may be a download's result, which kernels can read only while it is pinned.
         let owner = match self.process.lease(address as usize) {
             Pinned::While(lease) => Box::new((lease, owner)),
-            Pinned::ByOthers | Pinned::NoLonger => owner,
+            Pinned::ByOthers => owner,
+            Pinned::NoLonger => {
+                return Err(Error::invalid_argument(format!(
+                    "the memory at {address:#x} is being unpinned"
+                )));
+            }
         };
         self.driver.admit_foreign(address..end.ok_or_else(refusal)?)?;
         self.shared.books.lock().foreign += 1;

@@ -234,11 +234,14 @@ impl Books {
         }
     }
 
-    /// `None` for an address in none of the pool's pinned or retired regions.
+    /// `None` for an address that the pool does not have pinned.
     pub(super) fn lease(&self, address: usize) -> Option<Pinned> {
         match self.pinned_heap.region_at(address) {
             Some(region) => Some(Pinned::While(region.clone())),
-            None => self.retired_heap.region_at(address).map(|_| Pinned::NoLonger),
+            None => {
+                let region = self.retired_heap.region_at(address)?;
+                (self.untrimmed.get(&region.address()) == Some(&true)).then_some(Pinned::NoLonger)
+            }
         }
     }
 

@@ -43,7 +43,7 @@ pub(crate) struct HostPool {
     pub(super) driver: SharedDriver,
     pub(super) shared: Arc<Shared>,
     pub(super) activity: Arc<Activity>,
-    process: Arc<Process>,
+    pub(super) process: Arc<Process>,
     disruptive_pin: usize,
     last_refusal: Mutex<Option<Instant>>,
     /// The longest region that `reserve` has made for blocks of any size.
@@ -134,11 +134,14 @@ impl HostPool {
         workers: &Workers,
     ) -> Result<Claim<'_>> {
         let pinning = if self.process.is_forking() { Pinning::Never } else { pinning };
-        match self.try_claim(lens.clone(), pinning, spared, workers) {
-            Err(Error::OutOfMemory { asked, can_fit: true, .. }) if self.make_room(asked) => {
-                self.try_claim(lens, pinning, spared, workers)
+        loop {
+            // Another caller may give back the gaps that this one needs, or take the room that it made.
+            let trimmed = self.process.trimmed_regions();
+            match self.try_claim(lens.clone(), pinning, spared, workers) {
+                Err(Error::OutOfMemory { asked, can_fit: true, .. })
+                    if self.make_room(asked) || self.process.trimmed_regions() != trimmed => {}
+                claim => return claim,
             }
-            claim => claim,
         }
     }
 

@@ -21,10 +21,27 @@ pub(crate) type Inputs = HashMap<u64, usize>;
 pub(super) struct Demand {
     pub(super) bytes: usize,
     pub(super) inputs: Inputs,
-    /// Whether it allocates in steps, or through nested calls, and so stays first until it has ended.
-    pub(super) keeps_turn: bool,
+    pub(super) once_served: OnceServed,
     /// Whether it was refused in its turn although the budget had room.
     pub(super) is_refused_with_room: bool,
+}
+
+/// What becomes of a call's place when it has its first memory.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum OnceServed {
+    /// A transfer has taken all that it needs, and leaves.
+    Leaves,
+    /// A job that only queued behind others leaves too, but its nested calls pass the line. If it stayed,
+    /// the jobs that come meanwhile would queue in turn, and the line would never empty.
+    Passes,
+    /// A job that was short of memory stays first until it has ended, since it allocates in steps.
+    Stays,
+}
+
+struct Waiter {
+    thread: Thread,
+    arrival: u64,
+    demand: Demand,
 }
 
 pub(super) struct Line {
@@ -36,7 +53,10 @@ pub(super) struct Line {
 
 #[derive(Default)]
 struct State {
-    waiters: VecDeque<(Thread, Demand)>,
+    waiters: VecDeque<Waiter>,
+    /// The jobs that have left, and whose nested calls pass.
+    passing: Vec<ThreadId>,
+    arrivals: u64,
     /// How many waiters hold each block.
     holders: HashMap<u64, usize>,
     /// The footprint of those blocks.
@@ -46,6 +66,7 @@ struct State {
 /// This thread's place, which it keeps until it drops this, though not in the line once served.
 pub(super) struct Place<'a> {
     line: &'a Line,
+    arrival: u64,
 }
 
 impl Line {
@@ -61,7 +82,8 @@ impl Line {
     /// blamed only if they take most of it.
     pub(super) fn is_deadlocked(&self) -> bool {
         let state = self.state.lock();
-        let is_refused = state.waiters.front().is_some_and(|(_, first)| first.is_refused_with_room);
+        let is_refused =
+            state.waiters.front().is_some_and(|first| first.demand.is_refused_with_room);
         state.is_first_blocked(self.budget) || (is_refused && state.held > self.budget / 2)
     }
 
@@ -70,9 +92,13 @@ impl Line {
         if self.len() == 0 {
             return Some(0);
         }
-        match self.state.lock().waiters.front() {
-            Some((first, _)) if first.id() != thread::current().id() => None,
-            Some((_, demand)) if !demand.keeps_turn => Some(demand.bytes),
+        let (state, me) = (self.state.lock(), thread::current().id());
+        match state.waiters.front() {
+            _ if state.passing.contains(&me) => Some(0),
+            Some(first) if first.thread.id() != me => None,
+            Some(first) if first.demand.once_served != OnceServed::Stays => {
+                Some(first.demand.bytes)
+            }
             _ => Some(0),
         }
     }
@@ -80,7 +106,7 @@ impl Line {
     /// The bytes that this other thread is waiting for.
     pub(super) fn asked_by(&self, thread: ThreadId) -> Option<usize> {
         let state = self.state.lock();
-        state.position(thread).map(|position| state.waiters[position].1.bytes)
+        state.position(thread).map(|position| state.waiters[position].demand.bytes)
     }
 
     /// Call it once memory is free, so that a thread that joins meanwhile sees that or is woken.
@@ -91,15 +117,31 @@ impl Line {
     }
 
     pub(super) fn join(&self, demand: Demand) -> Place<'_> {
-        self.change(|state| state.insert_me(state.waiters.len(), demand));
-        Place { line: self }
+        let mut arrival = 0;
+        self.change(|state| {
+            state.arrivals += 1;
+            arrival = state.arrivals;
+            state.insert_me(arrival, demand);
+        });
+        Place { line: self, arrival }
     }
 
-    /// This thread has its memory. Unless it keeps its turn, it holds nobody up while it uses it.
+    /// This thread has its memory; see [`OnceServed`].
     pub(super) fn note_served(&self) {
-        if self.len() > 0 {
-            self.change(|state| state.remove_me_if(|demand| !demand.keeps_turn));
+        if self.len() == 0 {
+            return;
         }
+        self.change(|state| {
+            let me = thread::current().id();
+            match state.position(me).map(|position| state.waiters[position].demand.once_served) {
+                Some(OnceServed::Leaves) => state.remove_me(),
+                Some(OnceServed::Passes) => {
+                    state.remove_me();
+                    state.passing.push(me);
+                }
+                Some(OnceServed::Stays) | None => {}
+            }
+        });
     }
 
     fn change(&self, change: impl FnOnce(&mut State)) {
@@ -113,16 +155,17 @@ impl Line {
 
 impl State {
     fn position(&self, thread: ThreadId) -> Option<usize> {
-        self.waiters.iter().position(|(waiter, _)| waiter.id() == thread)
+        self.waiters.iter().position(|waiter| waiter.thread.id() == thread)
     }
 
     fn wake_first(&self) {
-        if let Some((first, _)) = self.waiters.front() {
-            first.unpark();
+        if let Some(first) = self.waiters.front() {
+            first.thread.unpark();
         }
     }
 
-    fn insert_me(&mut self, position: usize, demand: Demand) {
+    /// It goes before the first waiter that arrived later.
+    fn insert_me(&mut self, arrival: u64, demand: Demand) {
         for (&block, &bytes) in &demand.inputs {
             let holders = self.holders.entry(block).or_default();
             *holders += 1;
@@ -130,14 +173,16 @@ impl State {
                 self.held += bytes;
             }
         }
-        self.waiters.insert(position, (thread::current(), demand));
+        let later = self.waiters.iter().position(|waiter| waiter.arrival > arrival);
+        let waiter = Waiter { thread: thread::current(), arrival, demand };
+        self.waiters.insert(later.unwrap_or(self.waiters.len()), waiter);
     }
 
-    fn remove_me_if(&mut self, condition: impl FnOnce(&Demand) -> bool) {
-        let position = self.position(thread::current().id());
-        let position = position.filter(|&position| condition(&self.waiters[position].1));
-        let Some((_, demand)) = position.and_then(|at| self.waiters.remove(at)) else { return };
-        for (block, bytes) in demand.inputs {
+    fn remove_me(&mut self) {
+        let me = thread::current().id();
+        self.passing.retain(|&thread| thread != me);
+        let Some(waiter) = self.position(me).and_then(|at| self.waiters.remove(at)) else { return };
+        for (block, bytes) in waiter.demand.inputs {
             match self.holders.remove(&block) {
                 Some(holders @ 2..) => _ = self.holders.insert(block, holders - 1),
                 _ => self.held -= bytes,
@@ -148,20 +193,20 @@ impl State {
     fn is_first_blocked(&self, budget: usize) -> bool {
         self.waiters
             .front()
-            .is_some_and(|(_, first)| first.bytes > budget.saturating_sub(self.held))
+            .is_some_and(|first| first.demand.bytes > budget.saturating_sub(self.held))
     }
 
     fn break_deadlock(&mut self, budget: usize) {
         if self.is_first_blocked(budget) {
             let room = budget.saturating_sub(self.held);
-            let can_go = |(_, it): &(Thread, Demand)| !it.inputs.is_empty() && it.bytes <= room;
+            let can_go = |it: &Waiter| !it.demand.inputs.is_empty() && it.demand.bytes <= room;
             self.move_to_front(self.waiters.iter().position(can_go));
         }
     }
 
     /// Gives a try to the waiter with inputs that asks for least, if that is less than `bytes`.
     fn let_smallest_holder_pass(&mut self, bytes: usize) {
-        let demands = self.waiters.iter().map(|(_, demand)| demand).enumerate();
+        let demands = self.waiters.iter().map(|waiter| &waiter.demand).enumerate();
         let smaller = demands.filter(|(_, it)| !it.inputs.is_empty() && it.bytes < bytes);
         self.move_to_front(smaller.min_by_key(|(_, it)| it.bytes).map(|(position, _)| position));
     }
@@ -174,12 +219,13 @@ impl State {
 }
 
 impl Place<'_> {
-    /// For a call that has had its turn, and needs more than it knew.
-    pub(super) fn go_first(&self, demand: Demand) {
+    /// For a call that has had its turn, and needs more than it knew. It gets the place of its arrival
+    /// back, which is the first unless it had passed others.
+    pub(super) fn rejoin(&self, demand: Demand) {
         self.line.change(|state| {
             let Demand { bytes, is_refused_with_room, .. } = demand;
-            state.remove_me_if(|_| true);
-            state.insert_me(0, demand);
+            state.remove_me();
+            state.insert_me(self.arrival, demand);
             if is_refused_with_room {
                 state.let_smallest_holder_pass(bytes);
             }
@@ -189,8 +235,6 @@ impl Place<'_> {
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        if self.line.len() > 0 {
-            self.line.change(|state| state.remove_me_if(|_| true));
-        }
+        self.line.change(State::remove_me);
     }
 }

@@ -5,7 +5,7 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use super::Pools;
-use super::line::{Demand, Inputs, Line, Place};
+use super::line::{Demand, Inputs, Line, OnceServed, Place};
 use crate::completion::{Health, Terms};
 use crate::error::{Error, MemoryKind, Result};
 use crate::observe::operation;
@@ -23,8 +23,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(160);
 impl Pools {
     /// Runs `attempt` until it has its memory, fails otherwise, or the terms' deadline has come.
     ///
-    /// A job gives its `inputs`. It allocates in steps and through nested transfers, so once it has waited
-    /// it keeps its turn until it has ended.
+    /// A job gives its `inputs`. It allocates in steps and through nested transfers, so once it is
+    /// served it does not queue again; see [`OnceServed`].
     pub(crate) fn patiently<T>(
         &self,
         terms: &Terms,
@@ -56,9 +56,14 @@ impl Pools {
             let line = self.line(memory);
             // It was tried again only once the budget had room for what it asked before.
             let is_refused_with_room = asked <= mem::replace(&mut asked_before, asked);
-            let keeps_turn = inputs.is_some();
+            let was_short = line.my_turn().is_some() || asked > self.unused(memory);
+            let once_served = match inputs {
+                None => OnceServed::Leaves,
+                Some(_) if was_short => OnceServed::Stays,
+                Some(_) => OnceServed::Passes,
+            };
             let mut demand =
-                Demand { bytes: asked, inputs: Inputs::new(), keeps_turn, is_refused_with_room };
+                Demand { bytes: asked, inputs: Inputs::new(), once_served, is_refused_with_room };
             // A job may need its turn in both lines at once. It gets them in one order, the device's first.
             let place = if memory == MemoryKind::Device {
                 for_host = None;
@@ -68,7 +73,7 @@ impl Pools {
                 &mut for_host
             };
             match place {
-                Some(place) => place.go_first(demand),
+                Some(place) => place.rejoin(demand),
                 None => *place = Some(line.join(demand)),
             }
             if is_refused_with_room {

@@ -29,6 +29,8 @@ pub(crate) struct Process {
     pub(super) pinned: Arc<AtomicUsize>,
     /// Held while a pool finds room in those and takes it. No other lock is taken under it.
     pub(super) growing: Mutex<()>,
+    /// How many retired regions have given their gaps back.
+    pub(super) trimmed: AtomicUsize,
     forks_under_way: AtomicUsize,
 }
 
@@ -42,10 +44,10 @@ pub(crate) struct ProcessBudgets {
 
 /// What becomes of the pinning of some host memory.
 pub(crate) enum Pinned {
-    /// No pool has pinned it, so it is its owner's to keep pinned.
+    /// No pool has it pinned, so it is its owner's to keep pinned.
     ByOthers,
     While(Lease),
-    /// A pool has unpinned it, or is about to.
+    /// A pool is about to unpin it.
     NoLonger,
 }
 
@@ -71,6 +73,10 @@ impl Process {
     pub(crate) fn lease(&self, address: usize) -> Pinned {
         let found = self.pools().iter().find_map(|pool| pool.shared.books.lock().lease(address));
         found.unwrap_or(Pinned::ByOthers)
+    }
+
+    pub(super) fn trimmed_regions(&self) -> usize {
+        self.trimmed.load(Ordering::SeqCst)
     }
 
     pub(super) fn is_forking(&self) -> bool {

@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::mem;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::HostPool;
@@ -239,6 +240,7 @@ impl HostPool {
         let free = self.shared.books.lock().trim(address);
         if let Some(free) = free {
             self.shared.discard(free);
+            self.process.trimmed.fetch_add(1, Ordering::SeqCst);
         }
     }
 }

@@ -231,13 +231,20 @@ impl Engine {
         let bytes = &bytes[..bytes.len() - bytes.len() % ALIGNMENT];
         let start = bytes.as_ptr() as usize;
         let worth_asking = cargo.extent.len >= self.sizes.large_buffer && !bytes.is_empty();
-        if !worth_asking || !self.driver().is_pinned(start..start + bytes.len()) {
+        if !worth_asking {
             return &[];
         }
-        match self.pools.process.lease(start) {
-            Pinned::ByOthers => {}
-            Pinned::While(lease) => flight.hold(lease),
+        // The lease comes first, so that the driver's answer stays true.
+        let lease = match self.pools.process.lease(start) {
+            Pinned::ByOthers => None,
+            Pinned::While(lease) => Some(lease),
             Pinned::NoLonger => return &[],
+        };
+        if !self.driver().is_pinned(start..start + bytes.len()) {
+            return &[];
+        }
+        if let Some(lease) = lease {
+            flight.hold(lease);
         }
         bytes
     }

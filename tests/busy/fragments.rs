@@ -1,7 +1,8 @@
 //! Small results do not keep the memory around them.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Barrier};
+use std::thread;
 use std::time::Duration;
 
 use arrow_array::ArrayRef;
@@ -49,6 +50,25 @@ fn a_large_download_fits_between_scattered_results() {
             let statistics = device.statistics();
             assert_eq!((footprint(device), statistics.host.used), (ring, ring));
             assert_eq!((statistics.pinned.used, statistics.pinned.cached), (ring, 0));
+        });
+    }
+}
+
+#[test]
+fn downloads_at_once_all_fit_between_scattered_results() {
+    for _ in 0..10 {
+        on_device(standard().host_budget(200 * MIB), |device, _| {
+            let _kept = one_in_32(fill(device, &integers(1, 64 * KIB), &DownloadOptions::new()));
+            let (large, together) =
+                (device.upload(&integers(2, 20 * MIB)).unwrap(), Barrier::new(4));
+            let download = || {
+                together.wait();
+                device.download(&large)
+            };
+            thread::scope(|scope| {
+                let downloads = [(); 4].map(|()| scope.spawn(download));
+                let _results = downloads.map(|it| it.join().unwrap().unwrap());
+            });
         });
     }
 }

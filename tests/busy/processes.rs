@@ -267,6 +267,21 @@ fn a_pinned_buffer_stays_pinned_over_a_fork_and_is_then_staged() {
 }
 
 #[test]
+fn a_result_that_is_about_to_be_unpinned_is_not_adopted() {
+    in_own_process("a_result_that_is_about_to_be_unpinned_is_not_adopted", || {
+        let device = standard().build().unwrap();
+        // It shares the result's region, and keeps that pinned over the fork.
+        let _buffer = device.allocate_pinned::<u8>(64).unwrap();
+        let result = device.download(&device.upload(&integers(1, KIB)).unwrap()).unwrap();
+        let result = in_a_fork(result, |result| assert_eq!(result.len(), KIB / 8));
+        let address = result.to_data().buffers()[0].as_ptr() as u64;
+        // SAFETY: the result owns these bytes, and nothing writes them.
+        let adopted = unsafe { device.adopt_raw(address, KIB, None, result) };
+        assert!(adopted.unwrap_err().to_string().contains("unpinned"));
+    });
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn a_result_of_a_dropped_device_keeps_only_its_memory() {
     in_own_process("a_result_of_a_dropped_device_keeps_only_its_memory", || {

@@ -1,6 +1,6 @@
 //! Calls that wait for memory while they hold some: jobs with nested transfers, and holders of inputs.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -168,6 +168,62 @@ fn holders_that_wait_for_each_other_are_told_so() {
             error.to_string().contains("2 calls were waiting for each other")
         });
     });
+}
+
+#[test]
+fn a_holder_that_was_given_a_try_goes_back_to_its_place() {
+    on_device(standard().accountant(Arc::new(DeviceLimit::default())), |device, _| {
+        let patient = device.when_short(PATIENTLY);
+        let column = device.upload(&integers(1, 6 * MIB)).unwrap();
+        let mask: BooleanArray = (0..column.len()).map(|row| Some(row % 64 != 0)).collect();
+        let mask = device.upload(&mask).unwrap();
+        let [_kept, dropped] = [5, 4].map(|mib| device.allocate::<u8>(mib * MIB).unwrap());
+        let first = patient.upload_async(&integers(2, 2 * MIB));
+        await_waiters(device, 1);
+        let later = patient.filter_async(&column, &mask);
+        await_waiters(device, 2);
+        // Meanwhile the first is refused again, and the filter's first small request passes it.
+        thread::sleep(Duration::from_millis(600));
+        drop(dropped);
+        eventually("the first is served", || first.is_finished());
+        assert!(first.wait().is_ok() && !later.is_finished());
+    });
+}
+
+#[test]
+fn the_line_empties_after_a_shortage_while_jobs_keep_coming() {
+    let jobs: [Job; 2] = [
+        |device, table| device.cast_lossy(table, &DataType::Float32).map(drop),
+        |device, table| device.fill_null(table, 0).map(drop),
+    ];
+    for job in jobs {
+        on_device(standard().device_budget(256 * MIB), move |device, _| {
+            let (patient, is_over) =
+                (device.when_short(PATIENTLY), Arc::new(AtomicBool::new(false)));
+            let table = device.upload(&[nullable_integers(1, 32 * KIB)]).unwrap();
+            let start = |_| {
+                let (table, is_over) = (table.clone(), is_over.clone());
+                patient.spawn(move |device| {
+                    while !is_over.load(Relaxed) {
+                        job(device, &table)?;
+                    }
+                    Ok(())
+                })
+            };
+            let workers: Vec<_> = (0..4).map(start).collect();
+            let held = device.allocate::<u8>(200 * MIB).unwrap();
+            let short = patient.spawn(|device| device.allocate::<u8>(100 * MIB).map(drop));
+            await_waiters(device, 5);
+            drop(held);
+            short.wait().unwrap();
+            let is_served = || device.upload(&Int64Array::from(vec![1])).is_ok();
+            eventually("impatient calls are served", || (0..100).all(|_| is_served()));
+            is_over.store(true, Relaxed);
+            for worker in workers {
+                worker.wait().unwrap();
+            }
+        });
+    }
 }
 
 /// Each thread uploads a table with its mask, filters it, and downloads the rest, again and again.

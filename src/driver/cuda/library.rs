@@ -135,8 +135,8 @@ fn open(name: &CStr) -> Result<NonNull<c_void>> {
     NonNull::new(unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY) }).ok_or_else(|| {
         // SAFETY: after a failure, `dlerror` gives a C string that lasts until this thread's next call.
         let reason = unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy().into_owned();
-        // The loader gives a whole path only for a file that it has found.
-        Error::NoDriver { is_installed: reason.starts_with('/'), reason }
+        // Only for a library that it cannot find does the loader start with that bare name.
+        Error::NoDriver { is_installed: !reason.starts_with(&*name.to_string_lossy()), reason }
     })
 }
 
