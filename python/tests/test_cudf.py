@@ -39,8 +39,12 @@ def test_a_null_structs_fields_are_null(plc, start):
     inner = pa.StructArray.from_arrays([pa.array([1, 2, 3])], ["x"])
     structs = pa.StructArray.from_arrays([pa.array([4, 5, 6]), inner], ["y", "s"], mask=mask)
     column = plc.Column.from_arrow(pinframe.upload(structs)[start:].for_cudf())
-    assert column.child(0).to_arrow().to_pylist() == [4, None, 6][start:]
-    assert column.child(1).child(0).to_arrow().to_pylist() == [1, None, 3][start:]
+    # A child is whole, even where its parent is a slice.
+    y, x = (it.to_arrow().to_pylist() for it in (column.child(0), column.child(1).child(0)))
+    assert (y[column.offset() :], x[column.offset() :]) == (
+        [4, None, 6][start:],
+        [1, None, 3][start:],
+    )
 
 
 @pytest.mark.parametrize("array", [LISTS, LISTS.cast(pa.large_list(pa.int64())), TEXT], ids=str)

@@ -296,9 +296,9 @@ def test_ctrl_c_cancels_a_load_that_waits_for_its_file(tmp_path):
     os.close(writer)
 
 
-def test_ctrl_c_cancels_a_load_that_decodes(root):
+def test_ctrl_c_cancels_a_load_that_decodes(root, eventually):
     device = pinframe.Device()
     with interrupted_soon():
         while True:
             pinframe.load([root / "datasets/flights.parquet"] * 40, device=device)
-    assert device.statistics().uploads.queued_bytes == 0
+    eventually(lambda: device.statistics().device.used == 0)
