@@ -315,12 +315,13 @@ def test_sparse_matrices_go_to_and_from_cupy(form):
 
 @pytest.mark.parametrize("width", ["i4", "i8"])
 def test_cupy_cannot_change_our_matrix(width):
-    _, scipy = CuPy(), pytest.importorskip("scipy.sparse")
+    cupy, scipy = CuPy().cupy, pytest.importorskip("scipy.sparse")
     source = scipy.csr_array(([1.0, 2.0], [1, 0], [0, 2]))
     source.indptr, source.indices = source.indptr.astype(width), source.indices.astype(width)
     matrix = pinframe.upload(source)
     matrix.to_cupy().sort_indices()
     matrix.to_cupy().data[:] = 0
+    cupy.cuda.runtime.deviceSynchronize()
     assert matrix.to_scipy().toarray().tolist() == [[2, 1]]
 
 
@@ -371,9 +372,9 @@ def test_a_buffer_that_its_owner_reuses_is_not_followed(kind, dtype):
 
 def test_a_graph_is_captured_right_after_a_tensor_is_dropped():
     torch = Torch().torch
-    column, x = pinframe.upload(VALUES), torch.zeros(8, device="cuda")
+    x = torch.zeros(8, device="cuda")
     for _ in range(10):
-        graph, tensor = torch.cuda.CUDAGraph(), torch.from_dlpack(column)
+        graph, tensor = torch.cuda.CUDAGraph(), torch.from_dlpack(pinframe.upload(VALUES))
         with torch.cuda.stream(torch.cuda.Stream()):
             x += 0
             del tensor
