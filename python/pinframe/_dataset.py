@@ -128,9 +128,12 @@ class Dataset:
     def _range_column(self) -> str | None:
         return _column_of_range(self._header)
 
-    def warn_of_lost_range(self) -> None:
-        """Batches come before the end of a reader, which alone could confirm its range."""
-        if self._range_column is not None and self._all_rows is None and not self._file_ranges:
+    def warn_of_lost_range(self, loaded_rows: int | None = None) -> None:
+        """A reader's length is known only once all of its rows are loaded."""
+        if self._range is None or self._range_column is None or self._file_ranges or self._own:
+            return
+        is_counted = loaded_rows is not None and self._rows == ALL_ROWS
+        if len(_pandas.range_of(self._range)) != (loaded_rows if is_counted else self._all_rows):
             warn(
                 f"the index {self._range_column!r} is left out: pandas stored it as a range, "
                 "which is not known to fit these rows",

@@ -56,7 +56,9 @@ def load(
     with opened.reading():
         native, cast_names = opened.native.load(target, (casts, opened.index_columns), lossy)
     opened.cast_names = set(cast_names)
-    return Table._of(opened.rest(native, 0))
+    table = Table._of(opened.rest(native, 0))
+    opened.warn_of_lost_range(native.num_rows())
+    return table
 
 
 def load_batches(

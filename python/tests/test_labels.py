@@ -209,6 +209,7 @@ def test_files_whose_indexes_differ_still_give_their_columns(tmp_path):
     assert pinframe.load(paths, columns=["x"]).to_arrow().to_pydict() == {"x": [1, 2, 3, 4]}
 
 
+@pytest.mark.filterwarnings("ignore:the index 'id' is left out")
 def test_a_range_of_other_rows_is_no_column():
     stale = pa.table(pd.DataFrame({"x": range(5)}, INDEXES["named range"]))[2:]
     for table in (pinframe.upload(stale), pinframe.load(stale), *pinframe.load_batches(stale)):
@@ -274,6 +275,18 @@ def test_a_readers_range_of_ids_is_not_dropped_in_silence():
     source = pa.table(pd.DataFrame({"x": range(5)}, INDEXES["named range"]))
     with pytest.warns(UserWarning, match="'id' is left out"):
         pinframe.load_batches(source.to_reader())
+    with pytest.warns(UserWarning, match="'id' is left out"):
+        pinframe.load(source.to_reader(), rows=slice(1, 3))
+
+
+@pytest.mark.parametrize("load", [pinframe.load, pinframe.load_batches])
+@pytest.mark.parametrize("rows", [None, slice(1, 4)])
+def test_ids_that_only_the_first_file_has_are_not_dropped_in_silence(tmp_path, load, rows):
+    paths = [tmp_path / "named.parquet", tmp_path / "unnamed.parquet"]
+    pd.DataFrame({"x": [1, 2, 3]}, pd.RangeIndex(7, 10, name="id")).to_parquet(paths[0])
+    pd.DataFrame({"x": [4, 5]}).to_parquet(paths[1])
+    with pytest.warns(UserWarning, match="'id' is left out"):
+        assert pa.table(load(paths, rows=rows)).column_names == ["x"]
 
 
 def test_a_series_keeps_an_index_that_arrow_cannot_hold():
