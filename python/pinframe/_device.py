@@ -35,7 +35,7 @@ class Device:
             the first GPU, else the host device.
         device_budget: The most bytes on the device. By default all of its memory.
         host_budget: The most bytes in the host's pools, pinned included. By default three
-            quarters of the machine's or the container's memory.
+            quarters of the machine's or the container's memory, for all devices together.
         pinned_budget: Past this, transfers use ordinary memory. By default half of that memory.
         device_cache: The unused bytes that are kept on the device. By default 64 MiB.
         threads: Those that stage and pack. By default the CPU quota less an eighth, at most 14.
