@@ -11,7 +11,7 @@ extern crate virtual_std as std;
 
 #[path = "../../src/completion/mod.rs"]
 mod completion;
-#[path = "../../src/error.rs"]
+#[path = "../../src/error/mod.rs"]
 mod error;
 #[path = "../../src/memory/mod.rs"]
 mod memory;

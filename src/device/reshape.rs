@@ -26,10 +26,7 @@ impl Joins for DeviceColumn {
 
 impl Joins for DeviceBatch {
     fn as_batches(batches: &[Self]) -> Result<DeviceTable> {
-        let Some(first) = batches.first() else {
-            let reason = "without a batch it has no schema".into();
-            return Err(Error::CannotMerge { column: String::new(), reason });
-        };
+        let first = batches.first().ok_or_else(Error::no_batches)?;
         DeviceTable::try_new(first.schema().clone(), batches.to_vec())
     }
 }

@@ -149,10 +149,7 @@ impl UploadMerged for RecordBatch {
 
 impl Merges<DeviceBatch> for RecordBatch {
     fn merge(batches: &[Self], Via(engine): Via<'_>) -> Result<Started<DeviceBatch>> {
-        let first = batches.first().ok_or_else(|| Error::CannotMerge {
-            column: String::new(),
-            reason: "without a batch it has no schema".into(),
-        })?;
+        let first = batches.first().ok_or_else(Error::no_batches)?;
         check_schemas(first.schema_ref(), batches.iter().map(Self::schema_ref))?;
         Ok(Started(engine.upload_batches([batches].into_iter(), None)?.map(only)))
     }

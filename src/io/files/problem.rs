@@ -7,7 +7,8 @@ use std::{fmt, io};
 use arrow_schema::ArrowError;
 
 use crate::column::MAX_NESTING;
-use crate::error::{Error, FileFault, is_exhaustion};
+use crate::error::kind::is_exhaustion;
+use crate::error::{Error, FileFault};
 
 pub(super) type Outcome<T> = Result<T, Problem>;
 
