@@ -128,12 +128,14 @@ class Dataset:
     def _range_column(self) -> str | None:
         return _column_of_range(self._header)
 
+    def _length(self, end: int | None) -> int | None:
+        """That of the whole source. A reader tells it only by where its rows `end`."""
+        return end if end is not None and self._rows == ALL_ROWS else self._all_rows
+
     def warn_of_lost_range(self, loaded_rows: int | None = None) -> None:
-        """A reader's length is known only once all of its rows are loaded."""
         if self._range is None or self._range_column is None or self._file_ranges or self._own:
             return
-        is_counted = loaded_rows is not None and self._rows == ALL_ROWS
-        if len(_pandas.range_of(self._range)) != (loaded_rows if is_counted else self._all_rows):
+        if len(_pandas.range_of(self._range)) != self._length(loaded_rows):
             warn(
                 f"the index {self._range_column!r} is left out: pandas stored it as a range, "
                 "which is not known to fit these rows",
@@ -152,11 +154,8 @@ class Dataset:
         return self._finished(native, first_row, self._all_rows)
 
     def rest(self, native: _native.Resident, first_row: int) -> Labelled:
-        """The chosen rows from this one to the last, which tells a whole reader's length."""
-        is_whole = self._rows == ALL_ROWS
-        return self._finished(
-            native, first_row, first_row + native.num_rows() if is_whole else self._all_rows
-        )
+        """The chosen rows from this one to the last."""
+        return self._finished(native, first_row, self._length(first_row + native.num_rows()))
 
     def template(self, empty: _native.Resident, first_row: int) -> Labelled:
         """A table without rows that has the range of all that remain, if that can be told."""

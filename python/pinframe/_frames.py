@@ -27,10 +27,10 @@ def to_frame(table: Labelled, *, pinned: bool) -> Any:
 def to_series(column: Labelled, *, pinned: bool) -> Any:
     [series] = _series(column, needed("pandas").RangeIndex(column.handle.num_rows()), pinned)
     [note], [name] = column.notes, column.handle.names()
-    has_label = column.header and note.label is not None
-    series.name = (
-        column.header.labels()[note.label] if column.header and has_label else name or None
-    )
+    if column.header and note.label is not None:
+        series.name = column.header.labels[note.label]
+    else:
+        series.name = name or None
     return _labelled(series, column, pinned)
 
 
@@ -47,7 +47,7 @@ def _column_labels(table: Labelled) -> Any:
     pandas, names = needed("pandas"), table.handle.names()
     if table.header is None:
         return pandas.Index(names, dtype=str)
-    own, places = table.header.labels(), [note.label for note in table.notes]
+    own, places = table.header.labels, [note.label for note in table.notes]
     if None not in places:
         return own.copy() if places == list(range(len(own))) else own.take(places)
     is_multi = isinstance(own, pandas.MultiIndex) and len(own) > 0

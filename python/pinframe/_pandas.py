@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from ._arguments import REFUSALS, needed, warn
@@ -50,7 +51,6 @@ class Header:
 
     metadata: Metadata
     original: Original | None = None
-    _parsed: list[Any] = field(default_factory=list)
 
     @property
     def attrs(self) -> dict[Hashable, Any]:
@@ -68,14 +68,12 @@ class Header:
         levels = self.metadata.get("column_indexes", [])
         return len(levels) < 2 and all(it.get("pandas_type") == "unicode" for it in levels)
 
+    @cached_property
     def labels(self) -> Any:
         """The frame's labels of its columns, as a pandas index."""
         if self.original:
             return self.original.labels
-        if not self._parsed:
-            levels = self.metadata.get("column_indexes", [])
-            self._parsed.append(_parsed_labels(self.column_entries, levels))
-        return self._parsed[0]
+        return _parsed_labels(self.column_entries, self.metadata.get("column_indexes", []))
 
 
 def _parsed_labels(entries: list[Entry], levels: list[dict[str, Any]]) -> Any:
@@ -104,7 +102,7 @@ def _parsed_labels(entries: list[Entry], levels: list[dict[str, Any]]) -> Any:
     return labels.set_names([hashable(it.get("name")) for it in levels]) if levels else labels
 
 
-def read(text: str | bytes | None) -> Metadata | None:
+def header_of(text: str | None) -> Header | None:
     """Metadata that pandas did not write is left alone."""
     try:
         metadata = json.loads(text or "")
@@ -117,12 +115,7 @@ def read(text: str | bytes | None) -> Metadata | None:
         and _is_list_of(lambda it: isinstance(it, dict), metadata.get("column_indexes", []))
         and len({field_of(it) for it in metadata["columns"]}) == len(metadata["columns"])
     )
-    return metadata if is_sound else None
-
-
-def header_of(text: str | None) -> Header | None:
-    metadata = read(text)
-    return None if metadata is None else Header(metadata)
+    return Header(metadata) if is_sound else None
 
 
 def _is_list_of(is_item: Callable[[Any], bool], items: Any) -> bool:

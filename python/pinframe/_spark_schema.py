@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ._arguments import needed
+from ._arguments import extension_of, needed
 from ._errors import InputError, WrongTypeError
 
 # A value is only converted between two types of one kind. Each name is that of a `pyarrow.types`
@@ -202,9 +202,9 @@ def _is(arrow_type: Any, *names: str) -> bool:
 
 def _unsupported_part(field: Any) -> str | None:
     """The name of a type, at any depth, that must not reach the conversion."""
-    # pyarrow gives an extension that it does not know as its storage, and names it here.
-    if extension := (field.metadata or {}).get(b"ARROW:extension:name"):
-        return f"extension<{extension.decode()}>"
+    # pyarrow gives an extension that it does not know as its storage.
+    if extension := extension_of(field, only_unknown=True):
+        return f"extension<{extension}>"
     storage = getattr(field.type, "storage_type", field.type)
     # Spark has no unions, and pyarrow aborts when it flattens a struct of one.
     if _is(storage, "union"):
