@@ -75,7 +75,7 @@ pub use device::{
     ColumnBuilder, Concat, Device, DeviceBuilder, InUse, Spillable, Statistics, TransferStream,
 };
 pub use driver::{DeviceInfo, DeviceSelector};
-pub use error::{Error, ErrorKind, FileFault, MemoryKind, Result};
+pub use error::{Error, ErrorKind, FileFault, MemoryKind, Remedy, Result};
 pub use interop::c_device::{ArrowDeviceArray, ArrowDeviceArrayStream, ImportedStream};
 pub use interop::dlpack::{AsTensor, DlpackTensor};
 #[cfg(feature = "polars")]

@@ -1,5 +1,6 @@
 //! What can go wrong, with the numbers that matter.
 
+mod file;
 pub(crate) mod kind;
 
 use std::error::Error as StdError;
@@ -9,6 +10,7 @@ use std::{fmt, io};
 
 use arrow_schema::{ArrowError, DataType, SchemaRef};
 
+pub use self::file::{FileFault, Remedy};
 pub use self::kind::ErrorKind;
 
 /// The result of a pinframe call.
@@ -24,26 +26,6 @@ pub enum MemoryKind {
     Pinned,
     /// Host memory, pinned or not.
     Host,
-}
-
-/// What is wrong with the file of an [`Error::BadFile`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum FileFault {
-    /// There is none at that path.
-    NotFound,
-    /// The operating system would not read it.
-    Unreadable,
-    /// It ends too soon.
-    CutOff,
-    /// Its contents break its format's rules.
-    Corrupt,
-    /// It is another kind of file, or uses what pinframe does not read.
-    Unsupported,
-    /// A part of it claims more than a quarter of the memory that the process may use.
-    TooLarge,
-    /// It lacks what was chosen of it, or differs from the other files.
-    Mismatch,
 }
 
 /// Why a call failed. A failed call leaks nothing and leaves its input as it was.
@@ -265,6 +247,8 @@ pub enum Error {
         fault: FileFault,
         /// The cause in words.
         reason: String,
+        /// Another way to load it, if one is known.
+        remedy: Option<Remedy>,
     },
     /// A dataset is too large to load whole. It can still be loaded in batches.
     #[non_exhaustive]
@@ -441,7 +425,10 @@ impl fmt::Display for Error {
                 "a forked child can use no device once its parent has opened one; fork earlier, or spawn",
             ),
             Self::Cancelled => f.write_str("the call was cancelled"),
-            Self::BadFile { path, reason, .. } => write!(f, "{}: {reason}", path.display()),
+            Self::BadFile { path, reason, remedy, .. } => {
+                write!(f, "{}: {reason}", path.display())?;
+                remedy.map_or(Ok(()), |remedy| write!(f, "; {remedy}"))
+            }
             Self::DoesNotFit { needed, free, budget } => write!(
                 f,
                 "the dataset does not fit the device: it needs at least {needed} bytes, {free} free, \

@@ -67,7 +67,11 @@ pub(super) struct Chunk {
 }
 
 /// Work for one thread. It gives chunks that follow each other.
-pub(super) type Part = Box<dyn FnOnce() -> Result<Vec<Chunk>> + Send>;
+pub(super) struct Part {
+    /// How many columns each chunk has.
+    pub(super) columns: usize,
+    pub(super) decode: Box<dyn FnOnce() -> Result<Vec<Chunk>> + Send>,
+}
 
 /// Some rows to decode.
 pub(super) struct Unit {

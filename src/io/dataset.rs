@@ -1,6 +1,7 @@
 //! A source that is open, and whose rows are yet to be read.
 
 use std::num::NonZero;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::{fmt, iter, thread};
 
@@ -59,6 +60,7 @@ pub struct Dataset {
     pub(super) text_bytes: Vec<usize>,
     /// Whether all of it is known to go from its files straight into the staging ring.
     pub(super) is_stored: bool,
+    pub(super) files: Vec<PathBuf>,
     pub(super) format: Option<FileFormat>,
     pub(super) warnings: Vec<String>,
     pub(super) feed: Feed,
@@ -104,6 +106,7 @@ impl Dataset {
             rows: None,
             text_bytes,
             is_stored: false,
+            files: Vec::new(),
             format: None,
             warnings: Vec::new(),
             feed,
@@ -124,6 +127,11 @@ impl Dataset {
     /// The least that those rows take in memory. It is exact for columns of fixed size without nulls.
     pub fn least_bytes(&self) -> usize {
         self.least_bytes_as(&self.schema).fold(0, usize::saturating_add)
+    }
+
+    /// Its files, in the order of their rows.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
     }
 
     /// The format of its first file.

@@ -87,7 +87,7 @@ impl Decoding {
             let ((sender, decoded), is_abandoned) = (mpsc::channel(), self.is_abandoned.clone());
             let decode = move || {
                 if !is_abandoned.load(Ordering::Relaxed) {
-                    let _ = sender.send(part());
+                    let _ = sender.send((part.decode)());
                 }
             };
             match self.pool.as_ref().filter(|_| !is_quick) {

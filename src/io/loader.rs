@@ -42,10 +42,27 @@ enum Source {
 
 #[derive(Clone, Debug)]
 pub(super) struct Choice {
-    columns: Option<Vec<String>>,
+    pub(super) columns: Option<Vec<String>>,
     pub(super) rows: Range<usize>,
     pub(super) dataset: Option<String>,
     pub(super) block: Option<Vec<Range<usize>>>,
+    pub(super) has_partitions: bool,
+    pub(super) int96_nanoseconds: bool,
+    pub(super) allows_unterminated: bool,
+}
+
+impl Default for Choice {
+    fn default() -> Self {
+        Self {
+            columns: None,
+            rows: range_of(..),
+            dataset: None,
+            block: None,
+            has_partitions: true,
+            int96_nanoseconds: false,
+            allows_unterminated: false,
+        }
+    }
 }
 
 impl Choice {
@@ -93,10 +110,7 @@ impl Loader {
     }
 
     fn of(source: Source) -> Self {
-        Self {
-            source,
-            choice: Choice { columns: None, rows: range_of(..), dataset: None, block: None },
-        }
+        Self { source, choice: Choice::default() }
     }
 
     /// Only these columns, in this order.
@@ -111,9 +125,33 @@ impl Loader {
         self
     }
 
+    /// Whether `key=value` folders become columns, as they do by default.
+    #[cfg(feature = "files")]
+    pub fn partitions(mut self, are_columns: bool) -> Self {
+        self.choice.has_partitions = are_columns;
+        self
+    }
+
+    /// Whether Parquet's INT96 times, which Spark and Hive write, are read in nanoseconds. Those hold
+    /// only the years 1678 to 2261. By default they are read in microseconds. Either way, a time that
+    /// the unit cannot hold is an error.
+    #[cfg(feature = "parquet")]
+    pub fn int96_nanoseconds(mut self, is_on: bool) -> Self {
+        self.choice.int96_nanoseconds = is_on;
+        self
+    }
+
+    /// Whether an IPC stream may lack its end marker. By default that is an error, since a stream that
+    /// was cut off between two batches looks just so.
+    #[cfg(feature = "ipc")]
+    pub fn allow_unterminated(mut self, is_allowed: bool) -> Self {
+        self.choice.allows_unterminated = is_allowed;
+        self
+    }
+
     /// The HDF5 dataset at this path, or the group whose equally long datasets are the columns. Without
-    /// it, a file must have only one dataset.
-    #[cfg(feature = "hdf5")]
+    /// it, a file must have only one dataset. In an `.npz` it names an array, and `/` names them all.
+    #[cfg(any(feature = "hdf5", feature = "npy"))]
     pub fn dataset(mut self, path: impl Into<String>) -> Self {
         self.choice.dataset = Some(path.into());
         self

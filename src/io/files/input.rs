@@ -49,8 +49,8 @@ impl Input {
     }
 
     /// Where a library that opens files itself finds the same bytes.
-    pub(super) fn place(&self) -> &Path {
-        self.copy.as_deref().unwrap_or(&self.path)
+    pub(super) fn place(&self) -> Outcome<&Path> {
+        Ok(self.copy.as_deref().unwrap_or(&self.path))
     }
 
     /// For a library that reads zeros past a file's end.
@@ -62,7 +62,7 @@ impl Input {
     /// For a library that has just opened [`Self::place`].
     pub(super) fn check_not_replaced(&self) -> Outcome<()> {
         let identity = |file: fs::Metadata| (file.dev(), file.ino());
-        let is_same = identity(fs::metadata(self.place())?) == identity(self.file.metadata()?);
+        let is_same = identity(fs::metadata(self.place()?)?) == identity(self.file.metadata()?);
         if is_same { Ok(()) } else { Err(Problem::changed()) }
     }
 
@@ -102,10 +102,11 @@ impl Input {
 
     pub(super) fn part(
         self: &Arc<Self>,
+        columns: usize,
         decode: impl FnOnce(&Arc<Self>) -> Outcome<Vec<Chunk>> + Send + 'static,
     ) -> Part {
         let input = self.clone();
-        Box::new(move || input.guard(|| decode(&input)))
+        Part { columns, decode: Box::new(move || input.guard(|| decode(&input))) }
     }
 }
 

@@ -13,16 +13,18 @@ mod npy;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod problem;
+mod reader;
 
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::{iter, thread};
 
-use arrow_schema::{Field, Schema, SchemaRef};
+use arrow_schema::{Field, Schema};
 
 use self::input::Input;
 use self::problem::{Outcome, Problem};
+use self::reader::{Reader, Units, reader_of};
 use super::chunk::{Unit, next_rows};
 use super::dataset::{AllUnits, Dataset, Feed, FileFormat};
 use super::loader::Choice;
@@ -35,36 +37,6 @@ const MOST_KEPT_OPEN: usize = 16;
 
 /// Parquet's footer is parsed by recursion, before its depth can be checked.
 const STACK_BYTES: usize = 256 * MIB;
-
-type Units = Box<dyn Iterator<Item = Outcome<Unit>> + Send>;
-
-/// One file, whose headers are read and checked.
-trait Reader: Send {
-    fn schema(&self) -> SchemaRef;
-    fn rows(&self) -> usize;
-
-    /// Refuses a column that is listed, and cannot be read.
-    fn check(&self, _column: usize) -> Outcome<()> {
-        Ok(())
-    }
-
-    /// The bytes of a column's text, where its headers tell them.
-    fn text_bytes(&self, _column: usize) -> usize {
-        0
-    }
-
-    /// Whether a column needs no decoding.
-    fn is_stored(&self, _column: usize) -> bool {
-        false
-    }
-
-    fn warning(&self) -> Option<&'static str> {
-        None
-    }
-
-    /// `columns` ascend, and the rows exist. `window` is how many bytes are decoded ahead.
-    fn units(self: Box<Self>, columns: Vec<usize>, rows: Range<usize>, window: usize) -> Units;
-}
 
 /// A reader, and the chosen columns in it.
 struct Opened {
@@ -80,10 +52,6 @@ impl Opened {
         let input = Arc::new(Input::open(path)?);
         input.guard(|| {
             let format = format::recognise(&input)?;
-            if format != FileFormat::Hdf5 && (choice.dataset.is_some() || choice.block.is_some()) {
-                let reason = format!("it is {format}, and only HDF5 has datasets and blocks");
-                return Err(Problem::Mismatch(reason));
-            }
             let reader = reader_of(format, &input, choice)?;
             let (all, mismatch) =
                 (reader.schema(), |error: Error| Problem::Mismatch(error.to_string()));
@@ -141,26 +109,6 @@ impl Opened {
             Some(unit.transpose()?.map(|unit| Unit { order: Some(order.clone()), ..unit }))
         })
     }
-}
-
-fn reader_of(format: FileFormat, input: &Arc<Input>, choice: &Choice) -> Outcome<Box<dyn Reader>> {
-    Ok(match format {
-        #[cfg(feature = "ipc")]
-        FileFormat::ArrowFile => Box::new(ipc::Ipc::open_file(input)?),
-        #[cfg(feature = "ipc")]
-        FileFormat::ArrowStream => Box::new(ipc::Ipc::open_stream(input)?),
-        #[cfg(feature = "parquet")]
-        FileFormat::Parquet => Box::new(parquet::Parquet::open(input)?),
-        #[cfg(feature = "npy")]
-        FileFormat::Npy => Box::new(npy::Npy::open(input)?),
-        #[cfg(feature = "hdf5")]
-        FileFormat::Hdf5 => Box::new(hdf5::Hdf5::open(input, choice)?),
-        #[allow(unreachable_patterns)]
-        other => {
-            let reason = format!("it is {other}, and pinframe was built without that feature");
-            return Err(Problem::Unsupported(reason));
-        }
-    })
 }
 
 /// An interrupted caller does not wait for the work, which may be reading a pipe. It interrupts the
@@ -222,6 +170,7 @@ fn survey(paths: Vec<PathBuf>, choice: &Choice) -> Result<(Dataset, Vec<Member>)
             rows: Some(0),
             text_bytes: vec![0; positions.len()],
             is_stored: true,
+            files: Vec::new(),
             format: Some(opened.format),
             warnings: Vec::new(),
             feed: Feed::Chunks(Box::new(iter::empty())),
@@ -250,6 +199,7 @@ fn survey(paths: Vec<PathBuf>, choice: &Choice) -> Result<(Dataset, Vec<Member>)
         dataset
             .warnings
             .extend(reader.warning().map(|it| format!("{}: warning: {it}", path.display())));
+        dataset.files.push(path.clone());
         let stays_open = members.len() < MOST_KEPT_OPEN || input.is_copy();
         members.push(Member { path, kept: stays_open.then_some(opened), all_rows, rows });
     }

@@ -131,7 +131,7 @@ impl Reader for Npy {
         {
             let stored = Stored { flat: self.flat(*is_swapped), plain, first_row: 0, nulls: None };
             let chunk = Chunk { rows: self.rows, columns: vec![Values::Stored(stored)] };
-            let unit = Unit::new(vec![Box::new(|| Ok(vec![chunk]))], rows, 0);
+            let unit = Unit::new(vec![self.input.part(1, |_| Ok(vec![chunk]))], rows, 0);
             return Box::new([Ok(Unit { is_quick: true, ..unit })].into_iter());
         }
         let elements = self.row_shape.iter().product::<usize>();
@@ -140,8 +140,11 @@ impl Reader for Npy {
         Box::new(crate::transfer::cut(rows, (UNIT_BYTES / row_bytes.max(1)).max(1)).map(
             move |rows| {
                 let (shared, len) = (shared.clone(), rows.len());
-                let part = move || Ok(vec![shared.0.decode(&shared.1, rows)?]);
-                Ok(Unit::new(vec![Box::new(part)], 0..len, row_bytes.saturating_mul(2 * len)))
+                let (input, columns) = (shared.0.input.clone(), shared.1.len());
+                let part = input.part(columns, move |_| {
+                    Ok(vec![shared.0.decode(&shared.1, rows).map_err(Problem::Named)?])
+                });
+                Ok(Unit::new(vec![part], 0..len, row_bytes.saturating_mul(2 * len)))
             },
         ))
     }

@@ -8,7 +8,7 @@ use arrow_schema::ArrowError;
 
 use crate::column::MAX_NESTING;
 use crate::error::kind::is_exhaustion;
-use crate::error::{Error, FileFault};
+use crate::error::{Error, FileFault, Remedy};
 
 pub(super) type Outcome<T> = Result<T, Problem>;
 
@@ -25,12 +25,17 @@ pub(super) enum Problem {
     Mismatch(String),
     /// One that has its file's name already, or that is no fault of the file.
     Named(Error),
+    Remediable(Box<Problem>, Remedy),
 }
 
 impl Problem {
     pub(super) fn corrupt(detail: impl fmt::Display) -> Self {
         // Decoders quote the damaged data, which can run to megabytes.
         Self::Corrupt(format!("{:.300}", detail.to_string()))
+    }
+
+    pub(super) fn with_remedy(self, remedy: Remedy) -> Self {
+        Self::Remediable(self.into(), remedy)
     }
 
     pub(super) fn changed() -> Self {
@@ -49,8 +54,13 @@ impl Problem {
             }
             Self::Named(error @ Error::System { .. }) => error,
             problem => {
+                let remedy = match &problem {
+                    Self::Remediable(_, remedy) => Some(*remedy),
+                    Self::Named(Error::BadFile { remedy, .. }) => *remedy,
+                    _ => None,
+                };
                 let (fault, reason) = problem.describe();
-                Error::BadFile { path: path.into(), fault, reason }
+                Error::BadFile { path: path.into(), fault, reason, remedy }
             }
         }
     }
@@ -86,6 +96,7 @@ impl Problem {
                 ),
             ),
             Self::Mismatch(detail) => (FileFault::Mismatch, detail),
+            Self::Remediable(problem, _) => problem.describe(),
             Self::Named(Error::BadFile { fault, reason, .. }) => (fault, reason),
             Self::Named(other) => Self::corrupt(other).describe(),
         }

@@ -206,7 +206,7 @@ impl Array {
         let spare = self.raw_readers.lock().pop();
         let open = || {
             let reader =
-                SwmrFileReader::open_with_locking(self.input.place(), FileLocking::Disabled)?;
+                SwmrFileReader::open_with_locking(self.input.place()?, FileLocking::Disabled)?;
             self.input.check_not_replaced().map(|()| reader)
         };
         let mut reader = spare.map_or_else(open, Ok)?;

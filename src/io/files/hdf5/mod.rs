@@ -38,7 +38,7 @@ impl Hdf5 {
         if input.len < SHORTEST_FILE {
             return Err(Problem::CutOff("it ends inside its superblock".into()));
         }
-        let file = H5File::options().best_effort_locking().open(input.place())?;
+        let file = H5File::options().best_effort_locking().open(input.place()?)?;
         let paths = chosen_paths(&file, choice.dataset.as_deref())?;
         let block = choice.block.as_deref().unwrap_or_default();
         let open =
@@ -153,7 +153,7 @@ impl Reader for Hdf5 {
             rest.start = rows.end;
             let part = |(array, members): &Wanted| {
                 let (array, members, rows) = (array.clone(), members.clone(), rows.clone());
-                input.part(move |_| {
+                input.part(members.len(), move |_| {
                     Ok(vec![Chunk { rows: len, columns: array.read(&members, rows)? }])
                 })
             };

@@ -125,7 +125,7 @@ impl Ipc {
             bytes < Input::check_size(if decoded.is_empty() { 0 } else { frame.body.len() })? / 2;
         let is_quick = decoded.is_empty() && !columns.iter().any(|&it| body.has_nulls(it));
         let (schema, columns, known) = (self.schema.clone(), columns.to_vec(), known.clone());
-        let part = self.input.part(move |input| {
+        let part = self.input.part(columns.len(), move |input| {
             let mut arrays = Vec::new().into_iter();
             if !decoded.is_empty() {
                 let (message, bytes) = (frame.message()?, body.read(input, &decoded)?);

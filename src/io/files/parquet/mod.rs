@@ -134,7 +134,7 @@ impl Parquet {
         Box::new(cut(0..wanted.len(), unit_rows).map(move |rows| {
             let part = |decoder: &Arc<Mutex<Decoder>>| {
                 let (decoder, start) = (decoder.clone(), rows.start);
-                input.part(move |_| decoder.lock().unit_at(start))
+                input.part(1, move |_| decoder.lock().unit_at(start))
             };
             Ok(Unit::new(
                 decoders.iter().map(part).collect(),

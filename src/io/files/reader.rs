@@ -1,0 +1,100 @@
+//! What each format's reader must do.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_schema::SchemaRef;
+
+use super::input::Input;
+use super::{Outcome, Problem};
+use crate::io::FileFormat;
+use crate::io::chunk::Unit;
+use crate::io::loader::Choice;
+
+/// A reader gives a field of times this key in its metadata where the file does not say whether they are
+/// instants or local times. They then take the zone of the other files' times, and the key is removed.
+pub(super) const ZONE_UNKNOWN: &str = "pinframe:zone_unknown";
+
+pub(super) type Units = Box<dyn Iterator<Item = Outcome<Unit>> + Send>;
+
+/// One dictionary in a file. Their sum tells how wide the keys of a column must be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct DictionarySize {
+    /// A hash of its bytes in the file, so that equal dictionaries count once.
+    pub(super) fingerprint: u64,
+    /// It has at most this many values.
+    pub(super) len: usize,
+}
+
+/// One file, whose headers are read and checked.
+pub(super) trait Reader: Send {
+    /// It lists the columns that cannot be read too. Decoded arrays have exactly these types.
+    fn schema(&self) -> SchemaRef;
+    fn rows(&self) -> usize;
+
+    /// The rows of each part that can be read without the others.
+    fn row_groups(&self) -> Vec<usize> {
+        vec![self.rows()]
+    }
+
+    /// Refuses a column that is listed, and cannot be read.
+    fn check(&self, _column: usize) -> Outcome<()> {
+        Ok(())
+    }
+
+    /// The bytes of a column's text, where its headers tell them.
+    fn text_bytes(&self, _column: usize) -> usize {
+        0
+    }
+
+    /// Whether the headers say that each of a column's rows is null.
+    fn has_only_nulls(&self, _column: usize) -> bool {
+        false
+    }
+
+    /// Each dictionary that a column's rows use, at any depth. Only those with keys of 8 or 16 bits
+    /// need be told.
+    fn dictionaries(&self, _column: usize) -> Outcome<Vec<DictionarySize>> {
+        Ok(Vec::new())
+    }
+
+    /// Whether a column needs no decoding.
+    fn is_stored(&self, _column: usize) -> bool {
+        false
+    }
+
+    fn warning(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// `columns` ascend, and the rows exist. `window` is how many bytes are decoded ahead.
+    fn units(self: Box<Self>, columns: Vec<usize>, rows: Range<usize>, window: usize) -> Units;
+}
+
+pub(super) fn reader_of(
+    format: FileFormat,
+    input: &Arc<Input>,
+    choice: &Choice,
+) -> Outcome<Box<dyn Reader>> {
+    if format != FileFormat::Hdf5 && (choice.dataset.is_some() || choice.block.is_some()) {
+        let reason = format!("it is {format}, and only HDF5 has datasets and blocks");
+        return Err(Problem::Mismatch(reason));
+    }
+    Ok(match format {
+        #[cfg(feature = "ipc")]
+        FileFormat::ArrowFile => Box::new(super::ipc::Ipc::open_file(input)?),
+        #[cfg(feature = "ipc")]
+        FileFormat::ArrowStream => Box::new(super::ipc::Ipc::open_stream(input)?),
+        #[cfg(feature = "parquet")]
+        FileFormat::Parquet => Box::new(super::parquet::Parquet::open(input)?),
+        #[cfg(feature = "npy")]
+        FileFormat::Npy => Box::new(super::npy::Npy::open(input)?),
+        #[cfg(feature = "hdf5")]
+        FileFormat::Hdf5 => Box::new(super::hdf5::Hdf5::open(input, choice)?),
+        #[allow(unreachable_patterns)]
+        other => {
+            let reason = format!("it is {other}, and pinframe was built without that feature");
+            return Err(Problem::Unsupported(reason));
+        }
+    })
+}
