@@ -10,7 +10,7 @@ use clap::builder::PossibleValuesParser;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use pinframe::arrow_schema::DataType;
-use pinframe::{Device, DeviceBuilder, DeviceSelector};
+use pinframe::{Device, DeviceBuilder, DeviceSelector, Loader};
 
 /// Moves Arrow columns to a GPU and back, and measures how fast.
 #[derive(Parser)]
@@ -81,13 +81,38 @@ impl Options {
     }
 }
 
+/// How `load` and `roundtrip` read a file.
+#[derive(clap::Args)]
+pub(crate) struct ReadArgs {
+    /// The HDF5 dataset or group, or the array in an .npz; / is all of them [default: the only one]
+    #[arg(long, value_name = "PATH")]
+    dataset: Option<String>,
+    /// Read Parquet's INT96 times in nanoseconds, which hold only the years 1678 to 2261
+    #[arg(long)]
+    int96_nanoseconds: bool,
+    /// Accept an IPC stream that has no end marker, and so may have been cut off
+    #[arg(long)]
+    allow_unterminated: bool,
+}
+
+impl ReadArgs {
+    pub(crate) fn apply_to(&self, loader: Loader) -> Loader {
+        let loader = loader
+            .int96_nanoseconds(self.int96_nanoseconds)
+            .allow_unterminated(self.allow_unterminated);
+        match &self.dataset {
+            Some(path) => loader.dataset(path),
+            None => loader,
+        }
+    }
+}
+
 #[derive(clap::Args)]
 pub(crate) struct RoundtripArgs {
-    /// An Arrow IPC, Parquet, NumPy or HDF5 file
+    /// An Arrow IPC, Parquet, NumPy or HDF5 file, or a folder or glob of them
     pub(crate) file: PathBuf,
-    /// The HDF5 dataset, or a group of equally long ones [default: the only one]
-    #[arg(long, value_name = "PATH")]
-    pub(crate) dataset: Option<String>,
+    #[command(flatten)]
+    pub(crate) reading: ReadArgs,
     /// Write what came back as an Arrow IPC file, or a stream if OUT ends in .arrows
     #[arg(long, short, value_name = "OUT")]
     pub(crate) output: Option<PathBuf>,
@@ -104,15 +129,17 @@ pub(crate) enum Via {
 
 #[derive(clap::Args)]
 pub(crate) struct LoadArgs {
-    /// Arrow IPC, Parquet, NumPy or HDF5 files, whose rows follow each other
-    #[arg(value_name = "FILE", required = true)]
-    pub(crate) files: Vec<PathBuf>,
+    /// Arrow IPC, Parquet, NumPy or HDF5 files, folders or globs, whose rows follow each other
+    #[arg(value_name = "SOURCE", required = true)]
+    pub(crate) sources: Vec<PathBuf>,
+    /// Make no columns of key=value folders
+    #[arg(long)]
+    pub(crate) no_partitions: bool,
     /// The most device memory to use, such as 1GiB or 500MB [default: all of it]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub(crate) budget: Option<usize>,
-    /// The HDF5 dataset, or a group of equally long ones [default: the only one]
-    #[arg(long, value_name = "PATH")]
-    pub(crate) dataset: Option<String>,
+    #[command(flatten)]
+    pub(crate) reading: ReadArgs,
     /// Only this column; repeat it for more
     #[arg(long = "column", value_name = "NAME")]
     pub(crate) columns: Option<Vec<String>>,

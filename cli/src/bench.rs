@@ -23,7 +23,8 @@ pub(crate) fn run(args: &BenchArgs, options: &Options) -> Result<(), Failure> {
         Some(scale) => scale,
         None => bench::fitting_scale(&builder.clone().build()?),
     };
-    let mut suite = Suite::new(builder, scale, args.runs.get())?;
+    let mut suite = Suite::new(builder, scale, args.runs.get())
+        .map_err(|failure| Failure::Message(failure.to_string()))?;
     if let Some(folder) = &args.files {
         suite.keep_files_in(folder);
     }

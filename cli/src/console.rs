@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use pinframe::{Error, Remedy};
 
 /// Why a command stopped early.
 #[derive(Debug)]
@@ -21,9 +22,27 @@ impl Failure {
     }
 }
 
-impl<E: std::error::Error> From<E> for Failure {
-    fn from(error: E) -> Self {
-        Self::Message(error.to_string())
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::BadFile { path, reason, remedy: Some(remedy), .. } => {
+                Self::of_file(&path, format_args!("{reason}; {}", advice(remedy)))
+            }
+            other => Self::Message(other.to_string()),
+        }
+    }
+}
+
+/// The library words a remedy for Rust, and this words it for a shell.
+fn advice(remedy: Remedy) -> String {
+    match remedy {
+        Remedy::ReadCsv { .. } | Remedy::ReadJsonLines | Remedy::ReadJsonArray => {
+            "convert it to Parquet or Arrow IPC first".into()
+        }
+        Remedy::Int96Nanoseconds => "--int96-nanoseconds keeps nanoseconds".into(),
+        Remedy::AllowUnterminated => "--allow-unterminated accepts such a stream".into(),
+        Remedy::NoPartitions => "`load --no-partitions` leaves the folders' names out".into(),
+        other => other.to_string(),
     }
 }
 

@@ -4,8 +4,10 @@ use std::path::Path;
 
 use pinframe::{FileFormat, Loader};
 
+use crate::args::ReadArgs;
 use crate::console::{self, Failure};
 use crate::contain;
+use crate::output::Destination;
 use crate::table::Table;
 
 pub(crate) struct Input {
@@ -18,12 +20,15 @@ pub(crate) struct Input {
 /// Reads `path`, which may be a pipe, into ordinary memory.
 pub(crate) fn read(
     path: &Path,
-    hdf5_dataset: Option<&str>,
+    reading: &ReadArgs,
+    destination: Option<&Destination>,
     memory_limit: usize,
 ) -> Result<Input, Failure> {
     contained(&[path], memory_limit, || {
-        let loader = hdf5_dataset.into_iter().fold(Loader::file(path), Loader::dataset);
-        let dataset = loader.open()?;
+        let dataset = reading.apply_to(Loader::file(path)).open()?;
+        if let Some(destination) = destination {
+            destination.check_against(&dataset)?;
+        }
         if dataset.least_bytes() > memory_limit {
             return Err(Failure::of_file(path, TOO_LARGE));
         }

@@ -21,15 +21,18 @@ struct Totals {
 
 pub(crate) fn run(args: &LoadArgs, options: &Options) -> Result<(), Failure> {
     let output = args.output.as_deref();
-    let destination = output.map(|path| Destination::check(path, &args.files)).transpose()?;
+    let destination = output.map(Destination::check).transpose()?;
     let builder = options.device_builder();
     let device =
         args.budget.into_iter().fold(builder, |it, bytes| it.device_budget(bytes)).build()?;
 
     let start = Instant::now();
     let (totals, columns, warnings) =
-        input::contained(&args.files, device.settings().memory_limit, || {
+        input::contained(&args.sources, device.settings().memory_limit, || {
             let dataset = loader(args).open()?;
+            if let Some(destination) = &destination {
+                destination.check_against(&dataset)?;
+            }
             let progress = console::progress(dataset.num_rows().unwrap_or(0));
             let (columns, warnings) =
                 (dataset.schema().fields().len(), dataset.warnings().to_vec());
@@ -70,7 +73,11 @@ pub(crate) fn run(args: &LoadArgs, options: &Options) -> Result<(), Failure> {
 }
 
 fn loader(args: &LoadArgs) -> Loader {
-    let loader = args.dataset.iter().fold(Loader::files(&args.files), Loader::dataset);
+    let loader = match args.sources.as_slice() {
+        [only] => Loader::file(only),
+        several => Loader::files(several),
+    };
+    let loader = args.reading.apply_to(loader).partitions(!args.no_partitions);
     let loader = args.columns.iter().fold(loader, Loader::columns);
     let loader = args.rows.clone().into_iter().fold(loader, Loader::rows);
     args.block.clone().into_iter().fold(loader, Loader::block)

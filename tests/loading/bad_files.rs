@@ -16,9 +16,13 @@ use crate::{load, with_device};
 
 /// The rows and whether there is a warning, or the fault of an error that names the file.
 fn read(bytes: &[u8]) -> Result<(usize, bool), FileFault> {
+    read_with(bytes, |loader| loader)
+}
+
+fn read_with(bytes: &[u8], choose: fn(Loader) -> Loader) -> Result<(usize, bool), FileFault> {
     let path = file(bytes);
     let count = || {
-        let dataset = Loader::file(&path).open()?;
+        let dataset = choose(Loader::file(&path)).open()?;
         let (promised, has_warning) = (dataset.num_rows(), !dataset.warnings().is_empty());
         let rows = dataset.read().map(|batch| Ok(batch?.num_rows())).sum::<Result<_, Error>>()?;
         assert_eq!(Some(rows), promised);
@@ -47,7 +51,9 @@ fn no_cut_of_a_stream_goes_unnoticed() {
             let whole_batches = ends.iter().position(|&end| end == length);
             let expected =
                 whole_batches.map(|batches| (2 * batches, true)).ok_or(FileFault::CutOff);
-            assert_eq!(read(&bytes[..length]), expected, "at {length}");
+            let cut = &bytes[..length];
+            assert_eq!(read(cut), Err(FileFault::CutOff), "at {length}");
+            assert_eq!(read_with(cut, |it| it.allow_unterminated(true)), expected, "at {length}");
         }
     }
 }

@@ -8,6 +8,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use arrow_ipc::writer::{FileWriter, StreamWriter};
+use pinframe::Dataset;
 use pinframe::arrow_array::RecordBatch;
 use pinframe::arrow_schema::{ArrowError, Schema};
 use tempfile::NamedTempFile;
@@ -25,20 +26,16 @@ pub(crate) struct Destination<'a> {
 }
 
 impl<'a> Destination<'a> {
-    /// Refuses a path that cannot be written, or must not be, before any long work.
-    pub(crate) fn check(name: &'a Path, inputs: &[impl AsRef<Path>]) -> Result<Self, Failure> {
+    /// Refuses a path that cannot be written, before any long work.
+    pub(crate) fn check(name: &'a Path) -> Result<Self, Failure> {
         let refuse = |cause| Err(Failure::of_file(name, cause));
         let existing = fs::metadata(name).ok();
         if let Some(existing) = &existing {
-            let identity = |file: &fs::Metadata| (file.dev(), file.ino());
             if !existing.is_file() {
                 return refuse("cannot write it: it is not a regular file");
             }
             if existing.permissions().readonly() {
                 return refuse("cannot write it: it is read-only");
-            }
-            if inputs.iter().flat_map(fs::metadata).any(|it| identity(&it) == identity(existing)) {
-                return refuse("the output would overwrite the input");
             }
         }
         let destination = Self {
@@ -51,6 +48,16 @@ impl<'a> Destination<'a> {
             Err(io::ErrorKind::NotFound) => refuse("cannot write it: no such directory"),
             Err(cause) => Err(destination.failure(cause)),
         }
+    }
+
+    /// Refuses to replace one of the dataset's own files.
+    pub(crate) fn check_against(&self, dataset: &Dataset) -> Result<(), Failure> {
+        let identity = |path: &PathBuf| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+        let existing = identity(&self.target);
+        if existing.is_some() && dataset.files().iter().any(|file| identity(file) == existing) {
+            return Err(Failure::of_file(self.name, "the output would overwrite the input"));
+        }
+        Ok(())
     }
 
     /// Unlike a [`Draft`], it joins the dictionaries of the batches where a file needs that.

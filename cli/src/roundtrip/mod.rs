@@ -28,13 +28,13 @@ pub(crate) fn run(args: &RoundtripArgs, options: &Options) -> Result<(), Failure
     }
     let file = args.file.as_path();
     let output = args.output.as_deref();
-    let destination = output.map(|path| Destination::check(path, &[file])).transpose()?;
+    let destination = output.map(Destination::check).transpose()?;
     let device = options.device_builder().build()?;
 
     let progress = console::progress(WARM_RUNS + 3);
     progress.set_message(format!("reading {}", file.display()));
     let memory_limit = device.settings().memory_limit;
-    let input = input::read(file, args.dataset.as_deref(), memory_limit)?;
+    let input = input::read(file, &args.reading, destination.as_ref(), memory_limit)?;
     let trips = Trips { device: &device, file, destination, progress: &progress };
     let Measured { bytes, upload, download } = match args.via {
         Via::Arrow => trips.measure(&input.table)?,

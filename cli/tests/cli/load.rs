@@ -80,10 +80,29 @@ fn a_failure_after_some_batches_leaves_the_old_output() {
 }
 
 #[test]
+fn a_stream_cut_between_batches_fails_and_leaves_the_old_output_unless_it_is_allowed() {
+    let (scratch, table) = (Scratch::new(), counting(5));
+    let whole = table.as_stream(None);
+    let file = scratch.file("in", &whole[..whole.len() - 8]);
+    let output = scratch.file("out", "old");
+    for name in ["load", "roundtrip"] {
+        std::fs::write(&output, "old").unwrap();
+        let mut command = pinframe();
+        command.arg(name).arg(&file).arg("-o").arg(&output);
+        command.fails_on(&file, "--allow-unterminated");
+        assert_eq!(std::fs::read(&output).unwrap(), b"old");
+
+        let (_, warning) = command.arg("--allow-unterminated").exits_with(0);
+        assert!(warning.contains("no end marker"), "{warning}");
+        assert_eq!(Table::read_file(&output), table);
+    }
+}
+
+#[test]
 fn csv_is_told_its_way_in() {
     let scratch = Scratch::new();
     let file = scratch.file("data.parquet", "year,month\n2013,1\n");
-    load().arg(&file).fails_on(&file, "Loader::reader");
+    load().arg(&file).fails_on(&file, "CSV; convert it");
 }
 
 #[test]

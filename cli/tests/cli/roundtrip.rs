@@ -151,13 +151,3 @@ fn a_pipe_is_read_like_a_file() {
     assert_eq!(roundtrip("/dev/stdin").stdin(reader).json()["rows"], 100);
     feeder.join().unwrap().unwrap();
 }
-
-#[test]
-fn a_stream_without_its_end_marker_is_read_with_a_warning() {
-    let (scratch, stream) = (Scratch::new(), Table::sample().as_stream(None));
-    assert_eq!(roundtrip(scratch.file("whole", &stream)).exits_with(0).1, "");
-    let unmarked = scratch.file("unmarked", &stream[..stream.len() - 8]);
-    let (stdout, stderr) = roundtrip(unmarked).exits_with(0);
-    assert!(stdout.contains("100 rows"), "{stdout}");
-    assert!(stderr.contains("may have been cut off"), "{stderr}");
-}

@@ -84,7 +84,7 @@ pub(super) fn reader_of(
         #[cfg(feature = "ipc")]
         FileFormat::ArrowFile => Box::new(super::ipc::Ipc::open_file(input)?),
         #[cfg(feature = "ipc")]
-        FileFormat::ArrowStream => Box::new(super::ipc::Ipc::open_stream(input)?),
+        FileFormat::ArrowStream => Box::new(super::ipc::Ipc::open_stream(input, choice)?),
         #[cfg(feature = "parquet")]
         FileFormat::Parquet => Box::new(super::parquet::Parquet::open(input)?),
         #[cfg(feature = "npy")]

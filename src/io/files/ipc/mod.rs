@@ -20,7 +20,9 @@ use self::body::Body;
 use self::frames::{Frame, unreadable, walk_file, walk_stream};
 use super::input::Input;
 use super::{Outcome, Problem, Reader, Units};
+use crate::error::Remedy;
 use crate::io::chunk::{Chunk, Unit, Values, next_rows};
+use crate::io::loader::Choice;
 
 const NO_END_MARKER: &str =
     "the stream has no end marker, so it may have been cut off between two batches";
@@ -79,10 +81,14 @@ impl Ipc {
         Ok(Self { input: input.clone(), schema, index, has_its_end: true })
     }
 
-    pub(super) fn open_stream(input: &Arc<Input>) -> Outcome<Self> {
+    pub(super) fn open_stream(input: &Arc<Input>, choice: &Choice) -> Outcome<Self> {
         let mut index = Index::default();
         let (schema, has_its_end) =
             walk_stream(input, &mut |schema, frame| index.add(schema, frame))?;
+        if !has_its_end && !choice.allows_unterminated {
+            let cause = "the stream has no end marker, so batches may be missing";
+            return Err(Problem::CutOff(cause.into()).with_remedy(Remedy::AllowUnterminated));
+        }
         Ok(Self { input: input.clone(), schema: schema.into(), index, has_its_end })
     }
 
