@@ -11,6 +11,7 @@ mod bad_files;
 mod batches;
 mod choices;
 mod files;
+mod memory;
 mod spilling;
 
 use pinframe::arrow_array::RecordBatch;
