@@ -64,6 +64,7 @@ pub(crate) fn key_of(format: FileFormat) -> String {
         FileFormat::ArrowFile => "arrow-file".into(),
         FileFormat::ArrowStream => "arrow-stream".into(),
         FileFormat::Npy => "npy".into(),
+        FileFormat::Npz => "npz".into(),
         other => other.to_string().to_lowercase(),
     }
 }

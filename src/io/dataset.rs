@@ -37,6 +37,8 @@ pub enum FileFormat {
     Npy,
     /// `hdf5`.
     Hdf5,
+    /// A ZIP archive of NumPy arrays: `npy`.
+    Npz,
 }
 
 impl fmt::Display for FileFormat {
@@ -47,6 +49,7 @@ impl fmt::Display for FileFormat {
             Self::Parquet => "Parquet",
             Self::Npy => "NumPy",
             Self::Hdf5 => "HDF5",
+            Self::Npz => "NumPy archive",
         })
     }
 }
