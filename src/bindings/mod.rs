@@ -17,6 +17,8 @@ pub use crate::interop::c_device::release::Foreign;
 pub use crate::interop::dlpack::foreign::{Exported, LegacyTensor, is_boolean, tensor_of_parts};
 use crate::interop::dlpack::{self, Dimensions, Waiter};
 use crate::interop::{self, wide_integers};
+#[cfg(feature = "files")]
+pub use crate::io::Source;
 pub use crate::system::interrupt::interruptible;
 use crate::{
     ArrowDeviceArray, ArrowDeviceArrayStream, AsTensor, Dataset, Device, DeviceColumn,
@@ -88,6 +90,18 @@ pub unsafe fn import_stream(
 pub fn read_by_caller(mut dataset: Dataset) -> Dataset {
     dataset.is_read_by_caller = true;
     dataset
+}
+
+/// A loader of paths and contents, which reads a pandas index beside the chosen columns. A chosen
+/// name that is a lone file's RangeIndex gives no column.
+#[cfg(feature = "files")]
+pub fn loader_with_index(sources: Vec<Source>, is_list: bool) -> crate::Loader {
+    crate::Loader::with_index(sources, is_list)
+}
+
+/// The rows of all the dataset's files, chosen or not.
+pub fn all_rows(dataset: &Dataset) -> Option<usize> {
+    dataset.all_rows
 }
 
 /// A schema as Polars reads it, which no other consumer does.

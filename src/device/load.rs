@@ -14,10 +14,13 @@ impl Device {
     /// cast arrive in batches, and joining those needs room for the largest column once more. Decoding
     /// takes up to about 1 GiB of ordinary memory, outside the budgets.
     ///
+    /// A column that its type cannot hold in one piece gets a roomier one: 64-bit offsets for over 2 GiB
+    /// of text, wider keys for more categories, and no order for categories whose orders differ.
+    ///
     /// # Errors
     /// [`Error::DoesNotFit`], before any row is read where the headers tell the size;
-    /// [`Error::BadFile`]; [`Error::LossyCast`]; and [`Error::CannotMerge`], as for over 2 GiB of text
-    /// behind 32-bit offsets.
+    /// [`Error::BadFile`]; [`Error::LossyCast`]; and [`Error::CannotMerge`] where no such type exists,
+    /// as for a map with over 2³¹ entries.
     pub fn load(&self, dataset: Dataset, options: &LoadOptions) -> Result<DeviceBatch> {
         observe!(self, "load");
         load_whole(&self.compute, dataset, options)

@@ -2,16 +2,17 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::iter::FusedIterator;
+use std::iter::{FusedIterator, zip};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use arrow_schema::SchemaRef;
+use arrow_schema::{DataType, SchemaRef};
 
-use super::chunk::{Chunk, Groups};
-use super::dataset::{Chunks, WINDOW, least_bytes};
+use super::chunk::Chunk;
+use super::dataset::{Chunks, WINDOW};
+use super::groups::Groups;
 use super::{Dataset, LoadOptions, upload};
-use crate::column::DeviceBatch;
+use crate::column::{DeviceBatch, Layout};
 use crate::completion::{Role, Terms};
 use crate::compute::Compute;
 use crate::driver::Direction;
@@ -90,7 +91,9 @@ impl LoadBatches {
         engine.health().check()?;
         let schema = options.schema_after_casts(&source_schema)?;
         let share = engine.device_room() / (options.prefetch + BATCHES_BESIDE_PREFETCH);
-        let share = share / widening(&source_schema, &schema);
+        let fields = zip(source_schema.fields(), schema.fields());
+        let share =
+            share / fields.map(|(a, b)| widening(a.data_type(), b.data_type())).fold(1, usize::max);
         let batch_bytes = options.batch_bytes.unwrap_or(share.clamp(1 << 16, LARGEST_BATCH));
         let is_read_by_caller = dataset.is_read_by_caller;
         let chunks = dataset.into_chunks(engine.threads, window);
@@ -203,11 +206,15 @@ impl ReadThread {
     }
 }
 
-/// How many times larger casts make the column that they widen most.
-fn widening(before: &SchemaRef, after: &SchemaRef) -> usize {
-    let [before, after] = [before, after]
-        .map(|schema| schema.fields().iter().map(|it| least_bytes(it.data_type(), 1).max(1)));
-    before.zip(after).map(|(before, after)| after.div_ceil(before)).max().unwrap_or(1)
+/// How many times larger casts make the numbers that they widen most.
+fn widening(before: &DataType, after: &DataType) -> usize {
+    let children = |data_type| Layout::of(data_type).map(|it| it.children()).unwrap_or_default();
+    match before.primitive_width().zip(after.primitive_width()) {
+        Some((before, after)) => after.div_ceil(before),
+        None => {
+            zip(children(before), children(after)).map(|(a, b)| widening(a, b)).fold(1, usize::max)
+        }
+    }
 }
 
 fn read_ahead(

@@ -1,6 +1,5 @@
 //! Some rows of a dataset, decoded or still in their file.
 
-use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,16 +11,16 @@ use arrow_schema::{DataType, SchemaRef};
 use crate::error::Result;
 use crate::transfer::{Description, Dictionaries};
 
-/// A group keeps its stored columns' files open.
-const MOST_FILES: usize = 64;
-
 /// Values of one width, of which any thread can read any range.
 pub(super) trait Flat: Send + Sync {
     /// Fills `out` with the values from this position on, in the host's byte order.
     fn read(&self, first: usize, out: &mut [u8]) -> Result<()>;
+}
 
-    /// Tells the file that it keeps open from any other.
-    fn file(&self) -> Option<usize>;
+/// A file that some columns are yet to be read from.
+pub(super) trait OpenFile: Send + Sync {
+    /// Fails if the file was written since it was opened, so that what was read may be of two versions.
+    fn check_unchanged(&self) -> Result<()>;
 }
 
 /// The layout of numbers, or of fixed-size lists of them: any bytes are valid, and need no decoding.
@@ -54,16 +53,27 @@ pub(super) struct Stored {
     pub(super) nulls: Option<NullBuffer>,
 }
 
+/// A column that is made only for the rows of one batch, since a chunk can be larger than memory.
+#[derive(Clone)]
+pub(super) struct Deferred {
+    pub(super) make: Arc<dyn Fn(Range<usize>) -> Result<ArrayRef> + Send + Sync>,
+    pub(super) first_row: usize,
+    pub(super) row_bytes: usize,
+}
+
 #[derive(Clone)]
 pub(super) enum Values {
     Decoded(ArrayRef),
     Stored(Stored),
+    Deferred(Deferred),
 }
 
 #[derive(Clone)]
 pub(super) struct Chunk {
     pub(super) rows: usize,
     pub(super) columns: Vec<Values>,
+    /// It is kept open for the columns that are not decoded.
+    pub(super) file: Option<Arc<dyn OpenFile>>,
 }
 
 /// Work for one thread. It gives chunks that follow each other.
@@ -83,13 +93,17 @@ pub(super) struct Unit {
     pub(super) bytes: usize,
     /// Whether the parts only note places in the file, which is quicker than waking a thread.
     pub(super) is_quick: bool,
-    /// The positions among those columns of the ones that are wanted, unless it is all in their order.
-    pub(super) order: Option<Arc<[usize]>>,
+    /// Its file's position in the dataset.
+    pub(super) file: usize,
+    pub(super) arrange: Arrange,
 }
+
+/// Turns the columns that were read into those of the dataset, for each of a unit's chunks in turn.
+pub(super) type Arrange = Box<dyn FnMut(Chunk) -> Chunk + Send>;
 
 impl Unit {
     pub(super) fn new(parts: Vec<Part>, rows: Range<usize>, bytes: usize) -> Self {
-        Self { parts, rows, bytes, is_quick: false, order: None }
+        Self { parts, rows, bytes, is_quick: false, file: 0, arrange: Box::new(|chunk| chunk) }
     }
 }
 
@@ -101,9 +115,28 @@ pub(super) fn next_rows(rest: &mut Range<usize>, len: usize) -> Range<usize> {
 }
 
 impl Values {
+    pub(super) fn slice(&self, rows: Range<usize>) -> Self {
+        let (start, len) = (rows.start, rows.len());
+        match self {
+            Self::Decoded(array) => Self::Decoded(array.slice(start, len)),
+            Self::Stored(stored) => Self::Stored(Stored {
+                first_row: stored.first_row + start,
+                nulls: stored.nulls.as_ref().map(|nulls| nulls.slice(start, len)),
+                ..stored.clone()
+            }),
+            Self::Deferred(deferred) => Self::Deferred(Deferred {
+                first_row: deferred.first_row + start,
+                ..deferred.clone()
+            }),
+        }
+    }
+
     pub(super) fn to_array(&self, data_type: &DataType, rows: usize) -> Result<ArrayRef> {
         let Stored { flat, plain, first_row, nulls } = match self {
             Self::Decoded(array) => return Ok(array.clone()),
+            Self::Deferred(Deferred { make, first_row, .. }) => {
+                return make(*first_row..first_row + rows);
+            }
             Self::Stored(stored) => stored,
         };
         let read = |bytes: &mut [u8]| flat.read(first_row * plain.values_a_row, bytes);
@@ -134,121 +167,53 @@ pub(super) fn filled<E>(
 }
 
 impl Chunk {
+    pub(super) fn new(rows: usize, columns: Vec<Values>) -> Self {
+        Self { rows, columns, file: None }
+    }
+
     pub(super) fn of(rows: usize, arrays: impl IntoIterator<Item = ArrayRef>) -> Self {
-        Self { rows, columns: arrays.into_iter().map(Values::Decoded).collect() }
+        Self::new(rows, arrays.into_iter().map(Values::Decoded).collect())
     }
 
     pub(super) fn slice(&self, rows: Range<usize>) -> Self {
-        let (start, len) = (rows.start, rows.len());
-        let slice = |values: &Values| match values {
-            _ if len == self.rows => values.clone(),
-            Values::Decoded(array) => Values::Decoded(array.slice(start, len)),
-            Values::Stored(stored) => Values::Stored(Stored {
-                first_row: stored.first_row + start,
-                nulls: stored.nulls.as_ref().map(|nulls| nulls.slice(start, len)),
-                ..stored.clone()
-            }),
-        };
-        Self { rows: len, columns: self.columns.iter().map(slice).collect() }
+        if rows.len() == self.rows {
+            return self.clone();
+        }
+        let columns = self.columns.iter().map(|values| values.slice(rows.clone())).collect();
+        Self { rows: rows.len(), columns, file: self.file.clone() }
+    }
+
+    pub(super) fn has_decoded(&self) -> bool {
+        self.columns.iter().any(|values| matches!(values, Values::Decoded(_)))
     }
 
     /// About what its decoded columns take, without the dictionaries of the chunk before.
     pub(super) fn decoded_bytes(&self, counted: &mut Dictionaries) -> usize {
         let arrays = self.columns.iter().filter_map(|values| match values {
             Values::Decoded(array) => Some(array),
-            Values::Stored(_) => None,
+            _ => None,
         });
         Description::size_of(arrays, counted)
     }
 
-    pub(super) fn stored_bytes(&self) -> usize {
-        self.stored().map(|it| self.rows * it.plain.row_bytes()).fold(0, usize::saturating_add)
-    }
-
-    fn stored(&self) -> impl Iterator<Item = &Stored> {
-        self.columns.iter().filter_map(|values| match values {
-            Values::Decoded(_) => None,
-            Values::Stored(stored) => Some(stored),
-        })
+    /// What its deferred columns will take, and its stored ones if they count.
+    pub(super) fn unread_bytes(&self, counts_stored: bool) -> usize {
+        let row_bytes = self.columns.iter().map(|values| match values {
+            Values::Stored(stored) if counts_stored => stored.plain.row_bytes(),
+            Values::Deferred(deferred) => deferred.row_bytes,
+            _ => 0,
+        });
+        row_bytes.fold(0, usize::saturating_add).saturating_mul(self.rows)
     }
 
     pub(super) fn to_batch(&self, schema: &SchemaRef) -> Result<RecordBatch> {
         let columns = self.columns.iter().zip(schema.fields());
         let arrays = columns.map(|(values, field)| values.to_array(field.data_type(), self.rows));
-        let options = RecordBatchOptions::new().with_row_count(Some(self.rows));
-        Ok(RecordBatch::try_new_with_options(
-            schema.clone(),
-            arrays.collect::<Result<_>>()?,
-            &options,
-        )?)
-    }
-}
-
-/// Cuts and gathers chunks into groups of about `limit` bytes. A group has at least one row.
-pub(super) struct Groups<I> {
-    chunks: I,
-    limit: usize,
-    counts_stored: bool,
-    joins: bool,
-    counted: Dictionaries,
-    /// What is left of a chunk, and its bytes a row.
-    rest: Option<Result<(Chunk, f64)>>,
-}
-
-impl<I> Groups<I> {
-    pub(super) fn new(chunks: I, limit: usize, counts_stored: bool) -> Self {
-        let counted = Dictionaries::default();
-        Self { chunks, limit, counts_stored, joins: true, counted, rest: None }
-    }
-
-    /// Whether a group may take rows of several chunks.
-    pub(super) fn joining(self, joins: bool) -> Self {
-        Self { joins, ..self }
-    }
-}
-
-impl<I: Iterator<Item = Result<Chunk>>> Iterator for Groups<I> {
-    type Item = Result<Vec<Chunk>>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let (mut group, mut room) = (Vec::new(), self.limit as f64);
-        let mut files = HashSet::new();
-        let mut weighed = |chunk: Chunk| {
-            let stored = if self.counts_stored { chunk.stored_bytes() } else { 0 };
-            let bytes = chunk.decoded_bytes(&mut self.counted).saturating_add(stored);
-            let row_bytes = bytes as f64 / chunk.rows.max(1) as f64;
-            (chunk, row_bytes)
-        };
-        while let Some(next) =
-            self.rest.take().or_else(|| Some(self.chunks.next()?.map(&mut weighed)))
-        {
-            let (chunk, row_bytes) = match next {
-                Ok(next) => next,
-                Err(error) if group.is_empty() => return Some(Err(error)),
-                // The rows before it come first.
-                failure => {
-                    self.rest = Some(failure);
-                    break;
-                }
-            };
-            files.extend(chunk.stored().next().and_then(|stored| stored.flat.file()));
-            let fitting = match row_bytes {
-                _ if files.len() > MOST_FILES => 0,
-                0.0 => chunk.rows,
-                _ => (room / row_bytes) as usize,
-            };
-            let taken = fitting.max(usize::from(group.is_empty())).min(chunk.rows);
-            room -= taken as f64 * row_bytes;
-            group.extend((taken > 0).then(|| chunk.slice(0..taken)));
-            if taken < chunk.rows {
-                self.rest = Some(Ok((chunk.slice(taken..chunk.rows), row_bytes)));
-                break;
-            }
-            // The next chunk may be long in coming, so a finished group does not wait for it.
-            if !group.is_empty() && (room < row_bytes || !self.joins) {
-                break;
-            }
+        let arrays = arrays.collect::<Result<_>>()?;
+        if let Some(file) = &self.file {
+            file.check_unchanged()?;
         }
-        (!group.is_empty()).then_some(Ok(group))
+        let options = RecordBatchOptions::new().with_row_count(Some(self.rows));
+        Ok(RecordBatch::try_new_with_options(schema.clone(), arrays, &options)?)
     }
 }

@@ -8,8 +8,9 @@ use std::{fmt, iter, thread};
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{DataType, SchemaRef};
 
-use super::chunk::{Chunk, Groups, Unit, next_rows};
+use super::chunk::{Chunk, Unit, next_rows};
 use super::decoding::Decoding;
+use super::groups::Groups;
 use super::loader::Choice;
 use crate::column::Layout;
 use crate::error::{Error, Result};
@@ -59,10 +60,15 @@ impl fmt::Display for FileFormat {
 pub struct Dataset {
     pub(super) schema: SchemaRef,
     pub(super) rows: Option<usize>,
+    /// The rows of all its files, chosen or not.
+    #[cfg_attr(not(feature = "bindings"), expect(dead_code))]
+    pub(crate) all_rows: Option<usize>,
     /// The bytes of each column's text, as far as the headers tell.
     pub(super) text_bytes: Vec<usize>,
     /// Whether all of it is known to go from its files straight into the staging ring.
     pub(super) is_stored: bool,
+    /// Whether every file holds every column, with the schema's type.
+    pub(super) is_uniform: bool,
     pub(super) files: Vec<PathBuf>,
     pub(super) format: Option<FileFormat>,
     pub(super) warnings: Vec<String>,
@@ -72,8 +78,9 @@ pub struct Dataset {
 }
 
 pub(super) enum Feed {
-    /// Given how many bytes are decoded ahead.
-    Units(Box<dyn FnOnce(usize) -> AllUnits + Send>),
+    /// With the files that are still open, by their positions.
+    #[cfg(feature = "files")]
+    Files(super::files::Plan, std::collections::HashMap<usize, super::files::Opened>),
     Chunks(Chunks),
 }
 
@@ -107,6 +114,8 @@ impl Dataset {
         Ok(Self {
             schema,
             rows: None,
+            all_rows: None,
+            is_uniform: true,
             text_bytes,
             is_stored: false,
             files: Vec::new(),
@@ -158,7 +167,7 @@ impl Dataset {
             self.into_chunks(thread::available_parallelism().map_or(1, NonZero::get), WINDOW);
         let cut = |chunk: Result<Chunk>| -> Chunks {
             match chunk {
-                Ok(it) if it.stored_bytes() > HOST_BATCH => Box::new(
+                Ok(it) if it.unread_bytes(true) > HOST_BATCH => Box::new(
                     Groups::new(iter::once(Ok(it)), HOST_BATCH, true).flatten().flatten().map(Ok),
                 ),
                 whole => Box::new(iter::once(whole)),
@@ -179,7 +188,10 @@ impl Dataset {
     pub(super) fn into_chunks(self, threads: usize, window: usize) -> Chunks {
         match self.feed {
             Feed::Chunks(chunks) => chunks,
-            Feed::Units(units) => Box::new(Decoding::new(units(window), threads, window)),
+            #[cfg(feature = "files")]
+            Feed::Files(plan, kept) => {
+                Box::new(Decoding::new(plan.units(kept, window), threads, window))
+            }
         }
     }
 }

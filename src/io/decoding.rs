@@ -1,13 +1,14 @@
 //! Decoding units on several threads, a bounded way ahead, and handing their chunks out in order.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::{io, vec};
 
-use super::chunk::{Chunk, Part, Unit, next_rows};
+use super::chunk::{Arrange, Chunk, Part, Unit, next_rows};
 use super::dataset::AllUnits;
+use super::groups::most_open_files;
 use crate::error::{Error, Result};
 use crate::system::{MIB, interrupt};
 use crate::transfer::Dictionaries;
@@ -27,6 +28,7 @@ pub(super) struct Decoding {
     /// Gone once they have ended or failed.
     units: Option<AllUnits>,
     window: usize,
+    most_files: usize,
     /// How many times their estimate units have lately taken. Headers can hide the size of text.
     underestimate: f64,
     counted: Dictionaries,
@@ -42,20 +44,34 @@ struct Pending {
     parts: Vec<Decoded>,
     rows: Range<usize>,
     bytes: usize,
-    order: Option<Arc<[usize]>>,
+    file: usize,
+    arrange: Arrange,
 }
 
 impl Decoding {
     pub(super) fn new(units: AllUnits, threads: usize, window: usize) -> Self {
         let (pending, ready, is_abandoned, counted, pool) = Default::default();
-        let (units, underestimate) = (Some(units), FIRST_DOUBT);
-        Self { units, window, underestimate, counted, pending, ready, is_abandoned, threads, pool }
+        let (units, underestimate, most_files) = (Some(units), FIRST_DOUBT, most_open_files());
+        Self {
+            units,
+            window,
+            most_files,
+            underestimate,
+            counted,
+            pending,
+            ready,
+            is_abandoned,
+            threads,
+            pool,
+        }
     }
 
     fn start_more(&mut self) {
         let mut bytes = self.pending.iter().flatten().map(|unit| unit.bytes).sum::<usize>();
+        let mut files: HashSet<_> = self.pending.iter().flatten().map(|unit| unit.file).collect();
         while bytes as f64 * self.underestimate < self.window as f64
             && self.pending.len() < MOST_UNITS
+            && files.len() <= self.most_files
         {
             let Some(unit) = self.units.as_mut().and_then(Iterator::next) else {
                 self.units = None;
@@ -63,6 +79,7 @@ impl Decoding {
             };
             let unit = unit.and_then(|unit| self.start(unit)).inspect_err(|_| self.units = None);
             bytes += unit.as_ref().map_or(0, |unit| unit.bytes);
+            files.extend(unit.iter().map(|unit| unit.file));
             self.pending.push_back(unit);
             // With nothing to overlap, planning ahead would only delay the first rows.
             if self.pool.is_none() {
@@ -79,7 +96,8 @@ impl Decoding {
         Ok(chunks)
     }
 
-    fn start(&mut self, Unit { parts, rows, bytes, is_quick, order }: Unit) -> Result<Pending> {
+    fn start(&mut self, unit: Unit) -> Result<Pending> {
+        let Unit { parts, rows, bytes, is_quick, file, arrange } = unit;
         if !is_quick && self.pool.is_none() {
             self.pool = Some(pool_of(self.threads)?);
         }
@@ -96,11 +114,11 @@ impl Decoding {
             }
             decoded
         };
-        Ok(Pending { parts: parts.into_iter().map(start).collect(), rows, bytes, order })
+        Ok(Pending { parts: parts.into_iter().map(start).collect(), rows, bytes, file, arrange })
     }
 }
 
-fn pool_of(threads: usize) -> Result<rayon::ThreadPool> {
+pub(super) fn pool_of(threads: usize) -> Result<rayon::ThreadPool> {
     rayon::ThreadPoolBuilder::new()
         .num_threads(threads)
         .stack_size(STACK_BYTES)
@@ -127,13 +145,8 @@ impl Pending {
                 .zip(part)
                 .for_each(|(chunk, more)| chunk.columns.extend(more.columns));
         }
-        let mut rest = self.rows;
-        let wanted = |mut chunk: Chunk| {
-            if let Some(order) = &self.order {
-                chunk.columns = order.iter().map(|&at| chunk.columns[at].clone()).collect();
-            }
-            chunk.slice(next_rows(&mut rest, chunk.rows))
-        };
+        let (mut rest, mut arrange) = (self.rows, self.arrange);
+        let wanted = |chunk: Chunk| arrange(chunk.slice(next_rows(&mut rest, chunk.rows)));
         let chunks = chunks.into_iter().map(wanted).collect();
         if rest.end == 0 { Ok(chunks) } else { Err(lost) }
     }

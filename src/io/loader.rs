@@ -3,12 +3,14 @@
 use std::fmt;
 use std::ops::{Bound, Range, RangeBounds};
 #[cfg(feature = "files")]
-use std::path::{Path, PathBuf};
+use std::{path::Path, sync::Arc};
 
 use arrow_array::RecordBatchReader;
 use arrow_schema::Schema;
 
 use super::Dataset;
+#[cfg(feature = "files")]
+use super::files;
 use crate::column::positions_of;
 use crate::error::{Error, Result};
 
@@ -36,7 +38,10 @@ pub struct Loader {
 
 enum Source {
     #[cfg(feature = "files")]
-    Files(Vec<PathBuf>),
+    Files {
+        sources: Vec<files::Source>,
+        is_list: bool,
+    },
     Reader(Box<dyn RecordBatchReader + Send>),
 }
 
@@ -49,6 +54,8 @@ pub(super) struct Choice {
     pub(super) has_partitions: bool,
     pub(super) int96_nanoseconds: bool,
     pub(super) allows_unterminated: bool,
+    /// Whether the columns of a pandas index follow the chosen ones.
+    pub(super) reads_index: bool,
 }
 
 impl Default for Choice {
@@ -61,6 +68,7 @@ impl Default for Choice {
             has_partitions: true,
             int96_nanoseconds: false,
             allows_unterminated: false,
+            reads_index: false,
         }
     }
 }
@@ -92,16 +100,38 @@ fn range_of(bounds: impl RangeBounds<usize>) -> Range<usize> {
 }
 
 impl Loader {
-    /// One file, whose format is told from its content. A pipe is first copied to a temporary file.
+    /// A file, a folder or a glob. Each file's format is told from its content, and a pipe is first copied
+    /// to a temporary file.
+    ///
+    /// A folder is searched in depth, and its `key=value` folders become columns. Files come in sorted
+    /// order, without those whose names begin with `_` or `.`. They get one schema: columns are matched
+    /// by name, a file that lacks one has nulls there, and types widen to what holds all the values.
     #[cfg(feature = "files")]
     pub fn file(path: impl AsRef<Path>) -> Self {
-        Self::files([path])
+        let sources = vec![files::Source::Path(path.as_ref().into())];
+        Self::of(Source::Files { sources, is_list: false })
     }
 
-    /// Files whose rows follow each other. The chosen columns must have the same names and types in each.
+    /// Files, folders and globs, whose rows follow each other in this order. The `key=value` folders
+    /// right above each file become columns.
     #[cfg(feature = "files")]
     pub fn files(paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
-        Self::of(Source::Files(paths.into_iter().map(|path| path.as_ref().into()).collect()))
+        let sources = paths.into_iter().map(|path| files::Source::Path(path.as_ref().into()));
+        Self::of(Source::Files { sources: sources.collect(), is_list: true })
+    }
+
+    /// The contents of one file. They are not copied, except that HDF5 is read from a temporary file.
+    #[cfg(feature = "files")]
+    pub fn bytes(contents: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        let sources = vec![files::Source::Bytes("<bytes>".into(), Arc::new(contents))];
+        Self::of(Source::Files { sources, is_list: false })
+    }
+
+    /// Paths and contents in any mix. A pandas index is read beside the chosen columns.
+    #[cfg(all(feature = "bindings", feature = "files"))]
+    pub(crate) fn with_index(sources: Vec<files::Source>, is_list: bool) -> Self {
+        let choice = Choice { reads_index: true, ..Choice::default() };
+        Self { source: Source::Files { sources, is_list }, choice }
     }
 
     /// Any other source of batches, such as arrow-rs's readers of CSV and JSON.
@@ -165,10 +195,11 @@ impl Loader {
         self
     }
 
-    /// Reads and checks each file's headers, and none of its rows.
+    /// Finds the files, and reads and checks their headers, several at once. It reads no row.
     ///
     /// # Errors
-    /// [`Error::BadFile`] names a file and what is wrong with it, or with the choice for it.
+    /// [`Error::BadFile`] names a file and what is wrong with it, or with the choice for it. It
+    /// also names a folder or a glob without files, and two files whose types conflict.
     /// [`Error::InvalidArgument`] is for a range that ends before it starts, or no file at all.
     pub fn open(self) -> Result<Dataset> {
         let Self { source, choice } = self;
@@ -180,7 +211,7 @@ impl Loader {
         }
         match source {
             #[cfg(feature = "files")]
-            Source::Files(paths) => super::files::open_all(paths, choice),
+            Source::Files { sources, is_list } => files::open_all(sources, is_list, choice),
             Source::Reader(reader) => Dataset::of_reader(reader, &choice),
         }
     }

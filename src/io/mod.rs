@@ -12,10 +12,13 @@ mod chunk;
 mod collect;
 mod dataset;
 mod decoding;
+mod fields;
 #[cfg(feature = "files")]
 mod files;
+mod groups;
 mod loader;
 mod options;
+mod retype;
 mod upload;
 mod whole;
 
@@ -24,6 +27,8 @@ pub use self::batches::LoadBatches;
 pub(crate) use self::collect::join_if_possible;
 pub(crate) use self::collect::upload_all;
 pub use self::dataset::{Dataset, FileFormat};
+#[cfg(all(feature = "bindings", feature = "files"))]
+pub use self::files::Source;
 pub use self::loader::Loader;
 pub use self::options::LoadOptions;
 pub(crate) use self::whole::load_whole;

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
-use crate::column::{DeviceBatch, DeviceColumn, Node};
+use super::fields::map_children;
+use super::retype::Retype;
+use crate::column::{DeviceBatch, DeviceColumn};
 use crate::compute::{Compute, Exactness};
 use crate::error::{Error, Result};
 
@@ -33,8 +35,8 @@ impl LoadOptions {
     }
 
     /// Turns each column of one integer or float type into another, on the device and batch by batch,
-    /// checked like [`Device::cast`](crate::Device::cast). It also reaches the values of tensors and
-    /// fixed-size lists. Of several casts from one type, the last holds.
+    /// checked like [`Device::cast`](crate::Device::cast). It reaches numbers at any depth, but not
+    /// the storage of an extension type other than a tensor. Of several casts from one type, the last holds.
     pub fn cast(mut self, from: DataType, to: DataType) -> Self {
         self.casts.insert(0, (from, to, Exactness::Checked));
         self
@@ -81,14 +83,11 @@ impl LoadOptions {
 
     /// A tensor may have any values. Other extension types are of their storage alone.
     fn cast_field(&self, field: &Field) -> Field {
-        let data_type = match (field.data_type(), field.extension_type_name()) {
-            (DataType::FixedSizeList(item, size), None | Some("arrow.fixed_shape_tensor")) => {
-                DataType::FixedSizeList(self.cast_field(item).into(), *size)
-            }
-            (own, None) => self.cast_of(own).map_or(own, |(to, _)| to).clone(),
-            (own, Some(_)) => own.clone(),
-        };
-        field.clone().with_data_type(data_type)
+        match (self.cast_of(field.data_type()), field.extension_type_name()) {
+            (Some((to, _)), None) => field.clone().with_data_type(to.clone()),
+            (_, Some(name)) if name != "arrow.fixed_shape_tensor" => field.clone(),
+            _ => map_children(field, |child| self.cast_field(child)),
+        }
     }
 
     /// `schema` must be that of the batch after its casts, and `first_row` names rows in an error.
@@ -99,8 +98,13 @@ impl LoadOptions {
         schema: &SchemaRef,
         first_row: usize,
     ) -> Result<DeviceBatch> {
-        let cast = |(column, field): (_, &Arc<Field>)| {
-            self.cast_column(compute, column, field.data_type()).map_err(|error| match error {
+        let exactness = |from: &DataType| self.cast_of(from).map_or(Exactness::Checked, |it| it.1);
+        let retype = Retype { compute, exactness: &exactness };
+        let cast = |(column, field): (&DeviceColumn, &Arc<Field>)| {
+            if column.data_type() == field.data_type() {
+                return Ok(column.clone());
+            }
+            retype.column(column, field.data_type()).map_err(|error| match error {
                 Error::LossyCast { row, to, .. } => {
                     Error::LossyCast { column: field.name().clone(), row: first_row + row, to }
                 }
@@ -111,32 +115,5 @@ impl LoadOptions {
             batch.columns().iter().zip(schema.fields()).map(cast).collect::<Result<_>>()?;
         // SAFETY: each column has its field's type now, and its rows and nulls as before.
         Ok(unsafe { DeviceBatch::new(schema.clone(), columns, batch.num_rows()) })
-    }
-
-    fn cast_column(
-        &self,
-        compute: &Compute,
-        column: &DeviceColumn,
-        to: &DataType,
-    ) -> Result<DeviceColumn> {
-        match (to, self.cast_of(column.data_type())) {
-            _ if column.data_type() == to => Ok(column.clone()),
-            (DataType::FixedSizeList(item, size), _) => {
-                let items = self.cast_column(compute, &column.children()[0], item.data_type());
-                let items = items.map_err(|mut error| {
-                    if let Error::LossyCast { row, .. } = &mut error {
-                        *row /= *size as usize;
-                    }
-                    error
-                })?;
-                let node =
-                    Node { data_type: to.clone(), children: vec![items], ..column.to_node() };
-                // SAFETY: only the type of its numbers has changed.
-                Ok(unsafe { DeviceColumn::new(node, compute.engine.id, column.is_trusted()) })
-            }
-            (_, cast) => {
-                compute.cast_column(column, to, cast.map_or(Exactness::Checked, |it| it.1))
-            }
-        }
     }
 }

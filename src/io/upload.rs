@@ -43,10 +43,6 @@ impl Flat for InMemory {
         out.copy_from_slice(&self.0[first * self.1..][..out.len()]);
         Ok(())
     }
-
-    fn file(&self) -> Option<usize> {
-        None
-    }
 }
 
 /// The chunks must have the schema's types. `sent` are the dictionaries of the batch before.
@@ -58,7 +54,14 @@ pub(super) fn start(
 ) -> Result<Underway<DeviceBatch>> {
     let (failure, rows) = (Failure::default(), group.iter().map(|chunk| chunk.rows).sum());
     let describe = |description: &mut Description, (index, field): (usize, &Arc<Field>)| {
-        let column = || group.iter().map(move |chunk| (&chunk.columns[index], chunk.rows));
+        let made = |chunk: &Chunk| match &chunk.columns[index] {
+            values @ Values::Deferred(_) => {
+                values.to_array(field.data_type(), chunk.rows).map(Values::Decoded)
+            }
+            values => Ok(values.clone()),
+        };
+        let parts = group.iter().map(made).collect::<Result<Vec<_>>>()?;
+        let column = || parts.iter().zip(group.iter().map(|chunk| chunk.rows));
         let is_any_stored = column().any(|(values, _)| matches!(values, Values::Stored(_)));
         let part = |(values, rows): (&Values, usize)| {
             let stored = as_stored(values)?;
@@ -79,10 +82,15 @@ pub(super) fn start(
     };
     let underway = engine.upload(schema.fields().iter().enumerate(), sent, describe)?;
     let schema = schema.clone();
-    Ok(underway.and_then(move |columns| match failure.get() {
-        Some(error) => Err(error.clone()),
+    let mut files: Vec<_> = group.iter().filter_map(|chunk| chunk.file.clone()).collect();
+    files.dedup_by(|one, other| Arc::ptr_eq(one, other));
+    Ok(underway.and_then(move |columns| {
+        if let Some(error) = failure.get() {
+            return Err(error.clone());
+        }
+        files.iter().try_for_each(|file| file.check_unchanged())?;
         // SAFETY: each column has all the rows, and its field's type.
-        None => Ok(unsafe { DeviceBatch::new(schema, columns.into(), rows) }),
+        Ok(unsafe { DeviceBatch::new(schema, columns.into(), rows) })
     }))
 }
 
@@ -91,6 +99,7 @@ fn as_stored(values: &Values) -> Option<Stored> {
     let array = match values {
         Values::Stored(stored) => return Some(stored.clone()),
         Values::Decoded(array) => array,
+        Values::Deferred(_) => return None,
     };
     let plain = Plain::of(array.data_type())?;
     let leaf = match array.as_fixed_size_list_opt() {

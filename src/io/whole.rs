@@ -1,13 +1,17 @@
 //! A whole dataset as one batch.
 
-use std::mem;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, FieldRef, Schema};
 
 use super::collect::join_column;
 use super::dataset::WINDOW;
+use super::fields::{map_all, with_keys_for};
+use super::retype::Retype;
 use super::{Dataset, LoadBatches, LoadOptions};
 use crate::column::{DeviceBatch, DeviceColumn};
 use crate::completion::WhenShort;
-use crate::compute::Compute;
+use crate::compute::{Compute, Exactness};
 use crate::error::{Error, MemoryKind, Result};
 use crate::system::{MIB, memory_limit};
 
@@ -40,16 +44,62 @@ pub(crate) fn load_whole(
         }
         other => other,
     };
-    for batch in LoadBatches::start(compute, dataset, options, window, is_cast, true)? {
+    // Stored values are read into memory where they share a batch with values of another layout.
+    let cuts_stored = is_cast || !dataset.is_uniform;
+    for batch in LoadBatches::start(compute, dataset, options, window, cuts_stored, true)? {
         let batch = batch.map_err(|error| ran_out(held, error))?;
         (rows, held) = (rows.saturating_add(batch.num_rows()), held + batch.bytes());
         columns.iter_mut().zip(batch.columns()).for_each(|(all, chunk)| all.push(chunk.clone()));
     }
-    let join = |(field, chunks)| {
-        join_column(compute, field, &mem::take::<Vec<_>>(chunks))
-            .map_err(|error| ran_out(held, error))
-    };
-    let columns = schema.fields().iter().zip(&mut columns).map(join).collect::<Result<_>>()?;
+    let join =
+        |(field, chunks)| join_with_room(compute, field, chunks).map_err(|it| ran_out(held, it));
+    let (fields, columns): (Vec<_>, Vec<_>) =
+        schema.fields().iter().zip(columns).map(join).collect::<Result<_>>()?;
+    let schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
     // SAFETY: each column has all the rows, and its field's type.
-    Ok(unsafe { DeviceBatch::new(schema, columns, rows) })
+    Ok(unsafe { DeviceBatch::new(schema, columns.into(), rows) })
+}
+
+/// Joins a column's chunks. Headers need not tell how much text or which categories it has, so a type
+/// that cannot hold all the chunks together gives way to the nearest one that can.
+fn join_with_room(
+    compute: &Compute,
+    field: &FieldRef,
+    chunks: Vec<DeviceColumn>,
+) -> Result<(FieldRef, DeviceColumn)> {
+    let refusal = match join_column(compute, field, &chunks) {
+        Err(refusal @ Error::CannotMerge { .. }) => refusal,
+        joined => return Ok((field.clone(), joined?)),
+    };
+    let retype = Retype { compute, exactness: &|_| Exactness::Checked };
+    let with_all = |field| with_large_offsets(with_wide_keys(without_order(field)));
+    let changes: [&dyn Fn(Field) -> Field; 4] =
+        [&without_order, &with_wide_keys, &with_large_offsets, &with_all];
+    for change in changes {
+        let field = Arc::new(map_all(field, &change));
+        let chunks = chunks.iter().map(|chunk| retype.column(chunk, field.data_type()));
+        match join_column(compute, &field, &chunks.collect::<Result<Vec<_>>>()?) {
+            Err(Error::CannotMerge { .. }) => {}
+            joined => return Ok((field, joined?)),
+        }
+    }
+    Err(refusal)
+}
+
+fn without_order(field: Field) -> Field {
+    field.with_dict_is_ordered(false)
+}
+
+fn with_wide_keys(field: Field) -> Field {
+    with_keys_for(field, usize::MAX)
+}
+
+fn with_large_offsets(field: Field) -> Field {
+    let large = match field.data_type() {
+        DataType::Utf8 => DataType::LargeUtf8,
+        DataType::Binary => DataType::LargeBinary,
+        DataType::List(item) => DataType::LargeList(item.clone()),
+        _ => return field,
+    };
+    field.with_data_type(large)
 }

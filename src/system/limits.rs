@@ -1,4 +1,4 @@
-//! How much memory this process may use, and how much of it the processor caches.
+//! How much memory and how many files this process may use, and how much the processor caches.
 
 use std::fs;
 use std::path::Path;
@@ -13,6 +13,12 @@ pub(crate) fn memory_limit() -> usize {
     let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let limit = cgroup_limit(&membership, |path| fs::read_to_string(path).ok());
     limit.map_or(physical, |limit| limit.min(physical))
+}
+
+/// How many files this process may have open.
+pub(crate) fn descriptor_limit() -> usize {
+    // SAFETY: `sysconf` has no preconditions.
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_OPEN_MAX) }).unwrap_or(usize::MAX)
 }
 
 /// The bytes of the cache that the first core shares with its neighbours, or zero if unknown.

@@ -1,73 +1,159 @@
 //! An open file, which any thread reads with `pread`. A mapping would crash when the file shrinks.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::path::{self, Path, PathBuf};
+use std::sync::{Arc, LazyLock, OnceLock};
 
-use tempfile::{NamedTempFile, TempPath};
+use tempfile::NamedTempFile;
 
+use super::stamp::Stamp;
 use super::{Outcome, Problem};
 use crate::error::{Error, Result};
-use crate::io::chunk::{Chunk, Flat, Part, Unit};
+use crate::io::chunk::{Chunk, Flat, OpenFile, Part, Unit};
 use crate::system::memory_limit;
 
 /// The most that is decoded at once.
 static LARGEST_PART: LazyLock<usize> = LazyLock::new(|| memory_limit() / 4);
 
-pub(super) struct Input {
-    path: PathBuf,
-    file: File,
-    pub(super) len: usize,
-    /// What a pipe was copied to.
-    copy: Option<TempPath>,
+type Contents = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+/// Where a loader finds files.
+#[derive(Clone)]
+pub enum Source {
+    /// A file, a folder or a glob.
+    Path(PathBuf),
+    /// The name that errors give a file, and its contents.
+    Bytes(PathBuf, Contents),
 }
 
-impl Input {
-    pub(super) fn open(path: PathBuf) -> Result<Self> {
-        let open = || -> Outcome<_> {
-            let file = File::open(&path)?;
-            let metadata = file.metadata()?;
-            if metadata.is_file() {
-                return Ok((metadata.len(), file, None));
-            }
-            let (len, copy) = copy_to_temporary_file(file)?;
-            let (file, path) = copy.into_parts();
-            Ok((len, file, Some(path)))
-        };
-        match open() {
-            Ok((len, file, copy)) => Ok(Self { path, file, len: len as usize, copy }),
-            Err(problem) => Err(problem.into_error(&path)),
+pub(super) struct Input {
+    /// The path as it was given.
+    name: PathBuf,
+    storage: Storage,
+    pub(super) len: usize,
+}
+
+enum Storage {
+    /// The path is absolute, so that it outlasts a change of directory.
+    File { file: File, path: PathBuf, stamp: Stamp },
+    /// What a pipe was copied to.
+    Copy(NamedTempFile),
+    /// The copy is made only for a library that needs a path.
+    Memory { contents: Contents, copy: OnceLock<NamedTempFile> },
+}
+
+/// What it takes to open the same file again. It holds no descriptor where a path will do.
+#[derive(Clone)]
+pub(super) enum Bookmark {
+    Closed { name: PathBuf, path: PathBuf, stamp: Stamp },
+    Open(Arc<Input>),
+}
+
+impl Bookmark {
+    pub(super) fn name(&self) -> &Path {
+        match self {
+            Self::Closed { name, .. } => name,
+            Self::Open(input) => &input.name,
         }
     }
 
-    pub(super) fn is_copy(&self) -> bool {
-        self.copy.is_some()
+    pub(super) fn open(&self) -> Result<Arc<Input>> {
+        let (name, path, earlier) = match self {
+            Self::Closed { name, path, stamp } => (name, path, stamp),
+            Self::Open(input) => return Ok(input.clone()),
+        };
+        let input = Input::at(name, path)?;
+        match &input.storage {
+            Storage::File { stamp, .. } if stamp.is_same_file_as(earlier) => Ok(Arc::new(input)),
+            _ => Err(input.error(Problem::changed())),
+        }
+    }
+}
+
+impl Input {
+    pub(super) fn open(source: Source) -> Result<Self> {
+        match source {
+            Source::Path(name) => Self::at(&name, &name),
+            Source::Bytes(name, contents) => {
+                let len = (*contents).as_ref().len();
+                Ok(Self { name, storage: Storage::Memory { contents, copy: OnceLock::new() }, len })
+            }
+        }
+    }
+
+    fn at(name: &Path, path: &Path) -> Result<Self> {
+        let open = || -> Outcome<_> {
+            let file = File::open(path)?;
+            let metadata = file.metadata()?;
+            if !metadata.is_file() {
+                let (len, copy) = copy_to_temporary_file(file)?;
+                return Ok((len, Storage::Copy(copy)));
+            }
+            let (path, stamp) = (path::absolute(path)?, Stamp::of(&metadata));
+            Ok((metadata.len(), Storage::File { file, path, stamp }))
+        };
+        let (len, storage) = open().map_err(|problem| problem.into_error(name))?;
+        Ok(Self { name: name.into(), storage, len: len as usize })
+    }
+
+    pub(super) fn bookmark(self: &Arc<Self>) -> Bookmark {
+        match &self.storage {
+            Storage::File { path, stamp, .. } => {
+                Bookmark::Closed { name: self.name.clone(), path: path.clone(), stamp: *stamp }
+            }
+            _ => Bookmark::Open(self.clone()),
+        }
     }
 
     /// Where a library that opens files itself finds the same bytes.
     pub(super) fn place(&self) -> Outcome<&Path> {
-        Ok(self.copy.as_deref().unwrap_or(&self.path))
-    }
-
-    /// For a library that reads zeros past a file's end.
-    pub(super) fn check_not_shrunk(&self) -> Outcome<()> {
-        let is_whole = self.file.metadata()?.len() >= self.len as u64;
-        if is_whole { Ok(()) } else { Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()) }
+        Ok(match &self.storage {
+            Storage::File { path, .. } => path,
+            Storage::Copy(copy) => copy.path(),
+            Storage::Memory { contents, copy } => match copy.get() {
+                Some(copy) => copy.path(),
+                None => {
+                    let mut made = temporary_file()?;
+                    made.write_all((**contents).as_ref())?;
+                    copy.get_or_init(|| made).path()
+                }
+            },
+        })
     }
 
     /// For a library that has just opened [`Self::place`].
     pub(super) fn check_not_replaced(&self) -> Outcome<()> {
-        let identity = |file: fs::Metadata| (file.dev(), file.ino());
-        let is_same = identity(fs::metadata(self.place()?)?) == identity(self.file.metadata()?);
+        let Storage::File { path, stamp, .. } = &self.storage else { return Ok(()) };
+        let is_same = Stamp::of(&fs::metadata(path)?).is_same_file_as(stamp);
         if is_same { Ok(()) } else { Err(Problem::changed()) }
     }
 
+    /// For a library that reads zeros past a file's end.
+    pub(super) fn check_not_shrunk(&self) -> Outcome<()> {
+        self.check_not_written()
+    }
+
+    fn check_not_written(&self) -> Outcome<()> {
+        let Storage::File { file, stamp, .. } = &self.storage else { return Ok(()) };
+        let metadata = file.metadata()?;
+        if metadata.len() < self.len as u64 {
+            return Err(Problem::CutOff("it has changed, and shrunk, since it was opened".into()));
+        }
+        if Stamp::of(&metadata).has_contents_of(stamp) { Ok(()) } else { Err(Problem::changed()) }
+    }
+
     pub(super) fn read_into(&self, offset: usize, out: &mut [u8]) -> io::Result<()> {
-        self.file.read_exact_at(out, offset as u64)
+        match &self.storage {
+            Storage::File { file, .. } => file.read_exact_at(out, offset as u64),
+            Storage::Copy(copy) => copy.as_file().read_exact_at(out, offset as u64),
+            Storage::Memory { contents, .. } => {
+                (**contents).as_ref().get(offset..).unwrap_or_default().read_exact(out)
+            }
+        }
     }
 
     /// Allocates only for bytes that the file has.
@@ -91,13 +177,15 @@ impl Input {
     }
 
     pub(super) fn error(&self, problem: Problem) -> Error {
-        problem.into_error(&self.path)
+        problem.into_error(&self.name)
     }
 
     /// Runs a decoder. Those of other crates panic at some damaged files.
     pub(super) fn guard<T>(&self, decode: impl FnOnce() -> Outcome<T>) -> Result<T> {
         let panicked = |_| Err(Problem::corrupt("its contents contradict each other"));
-        catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(panicked).map_err(|it| self.error(it))
+        let outcome = catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(panicked);
+        // A file that is being saved over only seems damaged.
+        outcome.map_err(|problem| self.error(self.check_not_written().err().unwrap_or(problem)))
     }
 
     pub(super) fn part(
@@ -106,18 +194,36 @@ impl Input {
         decode: impl FnOnce(&Arc<Self>) -> Outcome<Vec<Chunk>> + Send + 'static,
     ) -> Part {
         let input = self.clone();
-        Part { columns, decode: Box::new(move || input.guard(|| decode(&input))) }
+        let decode = move || {
+            let chunks = input.guard(|| decode(&input))?;
+            // Stored values are checked once they are read.
+            if chunks.iter().any(Chunk::has_decoded) {
+                input.check_unchanged()?;
+            }
+            Ok(chunks)
+        };
+        Part { columns, decode: Box::new(decode) }
     }
+}
+
+impl OpenFile for Input {
+    fn check_unchanged(&self) -> Result<()> {
+        self.check_not_written().map_err(|problem| self.error(problem))
+    }
+}
+
+fn temporary_file() -> Outcome<NamedTempFile> {
+    NamedTempFile::new().map_err(|error| {
+        let action = "make a temporary copy of the input (TMPDIR names the folder)";
+        Problem::Named(Error::System { action, source: Arc::new(error) })
+    })
 }
 
 /// Gives the bytes that a pipe or a device had, and their copy.
 fn copy_to_temporary_file(mut source: File) -> Outcome<(u64, NamedTempFile)> {
     let mut head = Vec::new();
     (&mut source).take(super::format::HEAD_BYTES as u64).read_to_end(&mut head)?;
-    let mut copy = NamedTempFile::new().map_err(|error| {
-        let action = "make a temporary copy of a pipe (TMPDIR names the folder)";
-        Problem::Named(Error::System { action, source: Arc::new(error) })
-    })?;
+    let mut copy = temporary_file()?;
     // An endless device such as /dev/zero is told by its start, and must not fill the disk.
     let rest = if super::format::by_signature(&head).is_ok() { u64::MAX } else { 0 };
     let len = io::copy(&mut head.chain(source.take(rest)), copy.as_file_mut())?;
@@ -139,10 +245,6 @@ impl Flat for Contiguous {
             swap(out, self.width);
         }
         Ok(())
-    }
-
-    fn file(&self) -> Option<usize> {
-        Some(Arc::as_ptr(&self.input).addr())
     }
 }
 

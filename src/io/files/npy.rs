@@ -130,7 +130,7 @@ impl Reader for Npy {
                 Plain::of(self.schema.field(0).data_type()).filter(|_| self.is_stored(0))
         {
             let stored = Stored { flat: self.flat(*is_swapped), plain, first_row: 0, nulls: None };
-            let chunk = Chunk { rows: self.rows, columns: vec![Values::Stored(stored)] };
+            let chunk = Chunk::new(self.rows, vec![Values::Stored(stored)]);
             let unit = Unit::new(vec![self.input.part(1, |_| Ok(vec![chunk]))], rows, 0);
             return Box::new([Ok(Unit { is_quick: true, ..unit })].into_iter());
         }
@@ -253,10 +253,6 @@ struct Fortran {
 }
 
 impl Flat for Fortran {
-    fn file(&self) -> Option<usize> {
-        self.stored.file()
-    }
-
     /// Each position in a row has its values in one run of the file.
     fn read(&self, first: usize, out: &mut [u8]) -> Result<()> {
         let Self { stored: Contiguous { input, start, width, is_swapped }, rows, row_shape } = self;

@@ -15,6 +15,8 @@ pub(super) type Outcome<T> = Result<T, Problem>;
 #[derive(Debug)]
 pub(super) enum Problem {
     Io(io::Error),
+    /// A folder or a glob has no files.
+    Missing(String),
     /// Another kind of file, with a guess at which.
     Foreign(Option<&'static str>),
     CutOff(String),
@@ -70,9 +72,6 @@ impl Problem {
         match self {
             Self::Io(error) => match error.kind() {
                 io::ErrorKind::NotFound => (FileFault::NotFound, "no such file".into()),
-                io::ErrorKind::IsADirectory => {
-                    (FileFault::Unsupported, "is a directory; name the files in it".into())
-                }
                 io::ErrorKind::UnexpectedEof => (
                     FileFault::CutOff,
                     "cut off: it ends sooner than it did, or than it says".into(),
@@ -83,6 +82,7 @@ impl Problem {
             Self::Foreign(Some(guess)) => {
                 (FileFault::Unsupported, format!("{FOREIGN}: it looks like {guess}"))
             }
+            Self::Missing(detail) => (FileFault::NotFound, detail),
             Self::CutOff(detail) => (FileFault::CutOff, format!("cut off: {detail}")),
             Self::Corrupt(detail) => (FileFault::Corrupt, format!("corrupt: {detail}")),
             Self::Unsupported(detail) => {

@@ -265,8 +265,4 @@ impl Flat for Array {
             self.input.check_not_shrunk().and(read)
         })
     }
-
-    fn file(&self) -> Option<usize> {
-        Some(Arc::as_ptr(&self.input).addr())
-    }
 }

@@ -154,7 +154,7 @@ impl Reader for Hdf5 {
             let part = |(array, members): &Wanted| {
                 let (array, members, rows) = (array.clone(), members.clone(), rows.clone());
                 input.part(members.len(), move |_| {
-                    Ok(vec![Chunk { rows: len, columns: array.read(&members, rows)? }])
+                    Ok(vec![Chunk::new(len, array.read(&members, rows)?)])
                 })
             };
             let bytes = len.saturating_mul(row_bytes).saturating_add(chunk_bytes);

@@ -149,10 +149,7 @@ impl Ipc {
                 Some(stored) => Ok(Values::Stored(stored)),
                 None => arrays.next().map(Values::Decoded).ok_or_else(|| unreadable(start)),
             };
-            Ok(vec![Chunk {
-                rows: body.rows,
-                columns: columns.iter().map(values).collect::<Outcome<_>>()?,
-            }])
+            Ok(vec![Chunk::new(body.rows, columns.iter().map(values).collect::<Outcome<_>>()?)])
         });
         Ok(Unit { is_quick, ..Unit::new(vec![part], rows, bytes) })
     }

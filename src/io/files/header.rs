@@ -1,0 +1,97 @@
+//! What one file's headers say of the columns that are chosen.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, Metadata};
+
+use super::input::Bookmark;
+use super::opening::Opened;
+use super::pandas::{Frame, NamedRange};
+use super::schema::ColumnHeader;
+use super::{Outcome, Problem};
+use crate::column::check_nesting;
+use crate::error::Error;
+use crate::io::FileFormat;
+use crate::io::loader::Choice;
+
+pub(super) struct Header {
+    pub(super) bookmark: Bookmark,
+    pub(super) format: FileFormat,
+    pub(super) metadata: Metadata,
+    pub(super) row_groups: Vec<usize>,
+    pub(super) columns: Vec<ColumnHeader>,
+    /// The bytes of text in each of those that has any, by its name.
+    pub(super) text_bytes: Vec<(String, usize)>,
+    /// Whether none of those needs decoding.
+    pub(super) is_stored: bool,
+    pub(super) frame: Option<Frame>,
+    /// The range that is the last of the columns.
+    pub(super) range: Option<NamedRange>,
+    pub(super) warning: Option<&'static str>,
+}
+
+impl Header {
+    /// A lone file's metadata describes the whole dataset, so its range needs no column.
+    pub(super) fn of(opened: &Opened, choice: &Choice, is_lone: bool) -> Outcome<Self> {
+        let Opened { input, format, reader } = opened;
+        let (schema, rows) = (reader.schema(), reader.rows());
+        let mut frame = (!is_lone || choice.reads_index).then(|| Frame::of(&schema)).flatten();
+        let levels = frame.iter().flat_map(|it| &it.levels).filter(|_| choice.reads_index);
+        let chosen: Option<HashSet<&String>> =
+            choice.columns.as_ref().map(|names| names.iter().chain(levels).collect());
+        let is_chosen = |name: &String| chosen.as_ref().is_none_or(|names| names.contains(name));
+
+        let (mut columns, mut text_bytes, mut is_stored) = (Vec::new(), Vec::new(), true);
+        let mut seen = HashSet::new();
+        for (position, field) in schema.fields().iter().enumerate() {
+            let name = field.name();
+            if !is_chosen(name) {
+                continue;
+            }
+            if chosen.is_some() && !seen.insert(name) {
+                let error = Error::AmbiguousColumn { column: name.clone() };
+                return Err(Problem::Mismatch(error.to_string()));
+            }
+            reader.check(position)?;
+            check_nesting(field.data_type(), name)
+                .map_err(|error| Problem::Unsupported(error.to_string()))?;
+            columns.push(ColumnHeader {
+                field: field.clone(),
+                has_only_nulls: rows == 0 || !is_lone && reader.has_only_nulls(position),
+                dictionaries: reader.dictionaries(position)?,
+            });
+            let text = Some(reader.text_bytes(position)).filter(|&bytes| bytes > 0);
+            text_bytes.extend(text.map(|bytes| (name.clone(), bytes)));
+            is_stored &= reader.is_stored(position);
+        }
+
+        // A file that is one part of a frame may have the range of the whole.
+        let is_column = |range: &NamedRange| {
+            !is_lone && range.len == rows && (choice.reads_index || is_chosen(&range.name))
+        };
+        let range = frame.as_ref().and_then(|frame| frame.range.clone()).filter(is_column);
+        if let Some((frame, range)) = frame.as_mut().zip(range.as_ref()) {
+            frame.levels.push(range.name.clone());
+            let field = Arc::new(Field::new(&range.name, DataType::Int64, true));
+            columns.push(ColumnHeader {
+                field,
+                has_only_nulls: rows == 0,
+                dictionaries: Vec::new(),
+            });
+            is_stored = false;
+        }
+        Ok(Self {
+            bookmark: input.bookmark(),
+            format: *format,
+            metadata: schema.metadata().clone(),
+            row_groups: reader.row_groups(),
+            columns,
+            text_bytes,
+            is_stored,
+            frame,
+            range,
+            warning: reader.warning(),
+        })
+    }
+}

@@ -1,0 +1,176 @@
+//! Making the dataset's columns from one file: its own are converted, and those that it lacks are added.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::{iter, mem};
+
+use arrow_array::{ArrayRef, Int64Array, UInt8Array, new_null_array};
+use arrow_schema::{DataType, FieldRef, Schema};
+use arrow_select::take::take;
+
+use super::convert::{convert, is_alike};
+use super::input::Input;
+use super::opening::Opened;
+use super::pandas::NamedRange;
+use super::plan::PlannedFile;
+use super::schema::{Key, keys_of};
+use super::{Outcome, Problem};
+use crate::error::Result;
+use crate::io::chunk::{Chunk, Deferred, Part, Unit, Values, next_rows};
+use crate::io::dataset::{AllUnits, least_bytes};
+use crate::io::fields::unnamed;
+
+pub(super) struct Mapping {
+    input: Arc<Input>,
+    /// The columns that are read, in the file's order.
+    read: Vec<ReadColumn>,
+    /// There is one for each of the dataset's columns.
+    origins: Vec<Origin>,
+}
+
+struct ReadColumn {
+    position: usize,
+    /// The file's field and the dataset's, if they differ.
+    conversion: Option<(FieldRef, FieldRef)>,
+}
+
+enum Origin {
+    /// Its rank among the columns that are read.
+    Read(usize),
+    /// Its rows count from the start of the file.
+    Added(Deferred),
+}
+
+impl Mapping {
+    pub(super) fn new(
+        schema: &Schema,
+        keys: &[Key],
+        file: &PlannedFile,
+        opened: &Opened,
+    ) -> Result<Self> {
+        let (input, own) = (&opened.input, opened.reader.schema());
+        let positions: HashMap<Key, usize> = keys_of(own.fields()).into_iter().zip(0..).collect();
+        let mut read = Vec::new();
+        for (key, to) in keys.iter().zip(schema.fields()) {
+            if let Some(&position) = positions.get(key) {
+                let from = &own.fields()[position];
+                let conversion = (!is_alike(from, to)).then(|| (from.clone(), to.clone()));
+                read.push(ReadColumn { position, conversion });
+            }
+        }
+        read.sort_by_key(|column| column.position);
+        read.dedup_by_key(|column| column.position);
+        let origin = |(key, field): (&Key, &FieldRef)| match positions.get(key) {
+            Some(&position) => Ok(Origin::Read(read.partition_point(|it| it.position < position))),
+            None => added(input, file, key, field).map(Origin::Added),
+        };
+        let origins = input.guard(|| keys.iter().zip(schema.fields()).map(origin).collect())?;
+        Ok(Self { input: input.clone(), read, origins })
+    }
+
+    /// `file` is the file's position in the dataset.
+    pub(super) fn units(
+        self,
+        opened: Opened,
+        file: usize,
+        rows: Range<usize>,
+        window: usize,
+    ) -> AllUnits {
+        let positions = self.read.iter().map(|column| column.position).collect();
+        let (mapping, mut first_row) = (Arc::new(self), rows.start);
+        let mut units = opened.reader.units(positions, rows, window);
+        Box::new(iter::from_fn(move || {
+            let next = || units.next().map(|unit| unit.and_then(Input::admit)).transpose();
+            let unit = mapping.input.guard(next).transpose()?;
+            Some(unit.map(|unit| {
+                let (unit, mapping, mut row) =
+                    (mapping.converting(unit), mapping.clone(), first_row);
+                first_row += unit.rows.len();
+                let arrange = move |chunk: Chunk| {
+                    let rows = row..row + chunk.rows;
+                    row = rows.end;
+                    mapping.arranged(chunk, rows)
+                };
+                Unit { file, arrange: Box::new(arrange), ..unit }
+            }))
+        }))
+    }
+
+    /// The threads that decode also convert, and only the rows that are wanted.
+    fn converting(self: &Arc<Self>, mut unit: Unit) -> Unit {
+        if self.read.iter().all(|column| column.conversion.is_none()) {
+            return unit;
+        }
+        let mut first_column = 0;
+        for Part { columns, decode } in mem::take(&mut unit.parts) {
+            let (mapping, mut rest) = (self.clone(), unit.rows.clone());
+            let ranks = first_column..first_column + columns;
+            first_column = ranks.end;
+            let convert = move |chunk: Chunk| {
+                let Chunk { rows, columns, .. } = chunk.slice(next_rows(&mut rest, chunk.rows));
+                let pairs = columns.into_iter().zip(&mapping.read[ranks.clone()]);
+                let columns = pairs.map(|(values, column)| mapping.converted(values, column));
+                Ok(Chunk::new(rows, columns.collect::<Result<_>>()?))
+            };
+            let decode = move || decode()?.into_iter().map(convert).collect();
+            unit.parts.push(Part { columns, decode: Box::new(decode) });
+        }
+        Unit { rows: 0..unit.rows.len(), ..unit }
+    }
+
+    fn converted(&self, values: Values, column: &ReadColumn) -> Result<Values> {
+        let Some((from, to)) = column.conversion.clone() else { return Ok(values) };
+        if let Values::Decoded(array) = &values {
+            return self.input.guard(|| convert(array, &from, &to)).map(Values::Decoded);
+        }
+        let row_bytes = least_bytes(from.data_type(), 1).max(least_bytes(to.data_type(), 1));
+        let input = self.input.clone();
+        let make = move |rows: Range<usize>| {
+            let array = values.slice(rows.clone()).to_array(from.data_type(), rows.len())?;
+            input.guard(|| convert(&array, &from, &to))
+        };
+        Ok(Values::Deferred(Deferred { make: Arc::new(make), first_row: 0, row_bytes }))
+    }
+
+    /// `rows` are the chunk's in the file.
+    fn arranged(&self, chunk: Chunk, rows: Range<usize>) -> Chunk {
+        let is_decoded = chunk.columns.iter().all(|values| matches!(values, Values::Decoded(_)));
+        let column = |origin: &Origin| match origin {
+            Origin::Read(rank) => chunk.columns[*rank].clone(),
+            Origin::Added(added) => {
+                Values::Deferred(Deferred { first_row: rows.start, ..added.clone() })
+            }
+        };
+        let columns = self.origins.iter().map(column).collect();
+        Chunk { rows: rows.len(), columns, file: (!is_decoded).then(|| self.input.clone() as _) }
+    }
+}
+
+/// A column that the file lacks: a partition's value, the numbers of its range, or nulls.
+fn added(input: &Arc<Input>, file: &PlannedFile, key: &Key, field: &FieldRef) -> Outcome<Deferred> {
+    type Make = Box<dyn Fn(Range<usize>) -> Outcome<ArrayRef> + Send + Sync>;
+    let is_named = |name: &String| (name, 0) == (&key.0, key.1);
+    let range = file.range.clone().filter(|it| is_named(&it.name));
+    let partition = file.partitions.iter().find(|it| is_named(&it.key));
+    let (field, mut row_bytes) = (field.clone(), least_bytes(field.data_type(), 8).div_ceil(8));
+    let make: Make = match (range, partition) {
+        (Some(NamedRange { start, step, .. }), _) => Box::new(move |rows| {
+            // The product alone may overflow, but never the sum.
+            let numbers = rows.map(|row| start.wrapping_add(step.wrapping_mul(row as i64)));
+            let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(numbers));
+            convert(&numbers, &unnamed(&DataType::Int64), &field)
+        }),
+        (_, Some(partition)) => {
+            let value = partition.to_array(&field)?;
+            if !field.data_type().is_primitive() {
+                row_bytes += partition.value.as_ref().map_or(0, String::len);
+            }
+            Box::new(move |rows| Ok(take(&value, &UInt8Array::from_value(0, rows.len()), None)?))
+        }
+        _ => Box::new(move |rows| Ok(new_null_array(field.data_type(), rows.len()))),
+    };
+    let name = input.bookmark().name().to_owned();
+    let make = move |rows| make(rows).map_err(|problem: Problem| problem.into_error(&name));
+    Ok(Deferred { make: Arc::new(make), first_row: 0, row_bytes })
+}

@@ -1,0 +1,128 @@
+//! Opening files and reading their headers, several at once, since each mostly waits for storage.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, mpsc};
+
+use super::input::Input;
+use super::reader::{Reader, reader_of};
+use super::{Problem, format};
+use crate::error::{Error, Result};
+use crate::io::FileFormat;
+use crate::io::decoding::pool_of;
+use crate::io::groups::most_open_files;
+use crate::io::loader::Choice;
+use crate::system::interrupt;
+
+const MOST_THREADS: usize = 8;
+
+/// A file whose headers are read.
+pub(in crate::io) struct Opened {
+    pub(super) input: Arc<Input>,
+    pub(super) format: FileFormat,
+    pub(super) reader: Box<dyn Reader>,
+}
+
+impl Opened {
+    pub(super) fn of(input: Arc<Input>, choice: &Choice) -> Result<Self> {
+        input.guard(|| {
+            let format = format::recognise(&input)?;
+            let reader = reader_of(format, &input, choice)?;
+            if i64::try_from(reader.rows()).is_err() {
+                return Err(Problem::corrupt("it claims an impossible number of rows"));
+            }
+            Ok(Self { input: input.clone(), format, reader })
+        })
+    }
+}
+
+/// Runs jobs on threads of its own, a few ahead, and gives their results in order.
+///
+/// Dropping it does not wait for the jobs, one of which may be reading a pipe. It interrupts them.
+pub(super) struct InOrder<Jobs, T> {
+    jobs: Jobs,
+    ahead: usize,
+    pending: VecDeque<mpsc::Receiver<Result<T>>>,
+    /// It starts with the first job.
+    pool: Option<rayon::ThreadPool>,
+    is_wanted: Arc<()>,
+}
+
+impl<Jobs: ExactSizeIterator, T> InOrder<Jobs, T> {
+    pub(super) fn new(jobs: Jobs) -> Self {
+        let ahead = jobs.len().min(most_open_files()).min(2 * MOST_THREADS);
+        Self { jobs, ahead, pending: VecDeque::new(), pool: None, is_wanted: Arc::new(()) }
+    }
+}
+
+impl<Jobs, T> InOrder<Jobs, T>
+where
+    Jobs: Iterator<Item: FnOnce() -> Result<T> + Send + 'static>,
+    T: Send + 'static,
+{
+    fn next_result(&mut self) -> Result<Option<T>> {
+        while self.pending.len() < self.ahead
+            && let Some(job) = self.jobs.next()
+        {
+            let pool = match &mut self.pool {
+                Some(pool) => pool,
+                none => none.insert(pool_of(self.ahead.min(MOST_THREADS))?),
+            };
+            let ((sender, result), wanted) = (mpsc::channel(), Arc::downgrade(&self.is_wanted));
+            pool.spawn_fifo(move || {
+                if wanted.strong_count() > 0 {
+                    let is_unwanted = move || wanted.strong_count() == 0;
+                    let _ = sender.send(interrupt::interruptible(is_unwanted, job));
+                }
+            });
+            self.pending.push_back(result);
+        }
+        let Some(result) = self.pending.pop_front() else { return Ok(None) };
+        let panicked = Error::Internal { reason: "opening a file panicked" };
+        interrupt::receive(&result)?.unwrap_or(Err(panicked)).map(Some)
+    }
+}
+
+impl<Jobs, T> Iterator for InOrder<Jobs, T>
+where
+    Jobs: Iterator<Item: FnOnce() -> Result<T> + Send + 'static>,
+    T: Send + 'static,
+{
+    type Item = Result<T>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_result().transpose()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn jobs_run_side_by_side_and_only_a_few_ahead() {
+        // The first job cannot end before the second has run.
+        let ((signal, signalled), started) = (mpsc::channel(), Arc::new(AtomicUsize::new(0)));
+        let mut signalled = Some(signalled);
+        let jobs = (0..1000_usize).map(|index| {
+            let (signal, signalled, started) = (signal.clone(), signalled.take(), started.clone());
+            move || {
+                started.fetch_add(1, Ordering::Relaxed);
+                match signalled {
+                    Some(signalled) => signalled.recv_timeout(Duration::from_secs(60)).unwrap(),
+                    None => drop(signal.send(())),
+                }
+                Ok(index)
+            }
+        });
+        let mut count = 0;
+        for result in InOrder::new(jobs) {
+            assert_eq!(result.unwrap(), count);
+            assert!(started.load(Ordering::Relaxed) <= count + 2 * MOST_THREADS);
+            count += 1;
+        }
+        assert_eq!(count, 1000);
+    }
+}

@@ -1,0 +1,87 @@
+//! `key=value` folders as columns, spelled as Hive, Spark and pyarrow write them.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, StringArray};
+use arrow_schema::{DataType, Field};
+use percent_encoding::percent_decode;
+
+use super::convert::parse;
+use super::{Outcome, Problem};
+use crate::error::Remedy;
+
+const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Partition {
+    pub(super) key: String,
+    pub(super) value: Option<String>,
+}
+
+fn split(name: &OsStr) -> Option<(&[u8], &[u8])> {
+    let name = name.as_encoded_bytes();
+    let at = name.iter().position(|&byte| byte == b'=').filter(|&at| at > 0)?;
+    Some((&name[..at], &name[at + 1..]))
+}
+
+pub(super) fn is_partition(name: &OsStr) -> bool {
+    split(name).is_some()
+}
+
+/// The partitions among the `depth` folders above a file, from the outermost on. With `counts_adjacent`,
+/// an unbroken run of them right above it counts too, however long.
+pub(super) fn partitions_of(
+    file: &Path,
+    depth: usize,
+    counts_adjacent: bool,
+) -> Outcome<Vec<Partition>> {
+    let folders = || file.iter().rev().skip(1);
+    let adjacent = folders().take_while(|name| counts_adjacent && is_partition(name)).count();
+    let refuse = |reason| Problem::Mismatch(reason).with_remedy(Remedy::NoPartitions);
+    let decode = |escaped: &[u8]| match percent_decode(escaped).decode_utf8() {
+        Ok(text) => Ok(text.into_owned()),
+        Err(_) => Err(refuse("the name of a folder above it is not UTF-8".into())),
+    };
+    let counted: Vec<_> = folders().take(depth.max(adjacent)).filter_map(split).collect();
+    let mut partitions = Vec::<Partition>::new();
+    for (key, value) in counted.into_iter().rev() {
+        let partition =
+            Partition { key: decode(key)?, value: Some(decode(value)?).filter(|it| it != NULL) };
+        match partitions.iter().find(|outer| outer.key == partition.key) {
+            None => partitions.push(partition),
+            Some(outer) if *outer == partition => {}
+            Some(Partition { key, .. }) => {
+                return Err(refuse(format!("the folders above it give {key:?} two values")));
+            }
+        }
+    }
+    Ok(partitions)
+}
+
+impl Partition {
+    /// It is an integer only if it would be written the same again.
+    pub(super) fn data_type(&self) -> DataType {
+        match &self.value {
+            None => DataType::Null,
+            Some(text) if text.parse::<i64>().is_ok_and(|it| it.to_string() == *text) => {
+                DataType::Int64
+            }
+            Some(_) => DataType::Utf8,
+        }
+    }
+
+    /// The value as one row of its column, which has another type where some files hold it too.
+    pub(super) fn to_array(&self, field: &Field) -> Outcome<ArrayRef> {
+        let text: ArrayRef = Arc::new(StringArray::from(vec![self.value.as_deref()]));
+        parse(&text, field).ok_or_else(|| {
+            let (key, value) = (&self.key, self.value.as_deref().unwrap_or(NULL));
+            let reason = format!(
+                "its folder gives {key:?} the value {value:?}, and other files hold that column as {}",
+                field.data_type()
+            );
+            Problem::Mismatch(reason).with_remedy(Remedy::NoPartitions)
+        })
+    }
+}

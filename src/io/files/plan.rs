@@ -1,0 +1,152 @@
+//! What a load of files is to read, as plain data. It holds no file open that a path can open again.
+
+use std::collections::HashMap;
+use std::iter;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_schema::SchemaRef;
+
+use super::input::Bookmark;
+use super::mapping::Mapping;
+use super::opening::{InOrder, Opened};
+use super::pandas::NamedRange;
+use super::partitions::Partition;
+use super::schema::Key;
+use crate::error::Result;
+use crate::io::dataset::AllUnits;
+use crate::io::loader::Choice;
+
+/// A clone is cheap but for its splits, and reads the same files again.
+#[derive(Clone)]
+pub(in crate::io) struct Plan {
+    shared: Arc<Shared>,
+    /// They are read in this order. Any may be left out, moved or repeated.
+    pub(super) splits: Vec<Split>,
+}
+
+struct Shared {
+    choice: Arc<Choice>,
+    schema: SchemaRef,
+    /// What each of the schema's columns is matched by.
+    keys: Vec<Key>,
+    files: Vec<PlannedFile>,
+}
+
+pub(super) struct PlannedFile {
+    pub(super) bookmark: Bookmark,
+    pub(super) partitions: Vec<Partition>,
+    pub(super) range: Option<NamedRange>,
+}
+
+/// The chosen rows of one row group. A file of another format than Parquet is one row group.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Split {
+    /// The file's position in the plan.
+    pub(super) file: usize,
+    pub(super) row_group: usize,
+    /// They count from the start of the file.
+    pub(super) rows: Range<usize>,
+}
+
+impl Plan {
+    pub(super) fn new(
+        choice: Arc<Choice>,
+        schema: SchemaRef,
+        keys: Vec<Key>,
+        files: Vec<PlannedFile>,
+        splits: Vec<Split>,
+    ) -> Self {
+        Self { shared: Arc::new(Shared { choice, schema, keys, files }), splits }
+    }
+
+    pub(super) fn files(&self) -> &[PlannedFile] {
+        &self.shared.files
+    }
+
+    /// `kept` has files that are open already, by their positions. `window` is how many bytes are
+    /// decoded ahead.
+    pub(in crate::io) fn units(&self, mut kept: HashMap<usize, Opened>, window: usize) -> AllUnits {
+        // Splits that follow each other in a file are read with one opening of it.
+        let follows =
+            |one: &Split, next: &Split| one.file == next.file && one.rows.end == next.rows.start;
+        let run = |splits: &[Split]| {
+            (splits[0].file, splits[0].rows.start..splits[splits.len() - 1].rows.end)
+        };
+        let runs: Vec<_> = self.splits.chunk_by(follows).map(run).collect();
+
+        let open: Vec<_> = runs.iter().map_while(|(file, _)| kept.remove(file)).map(Ok).collect();
+        let reopen = |&(file, _): &(usize, _)| {
+            let shared = self.shared.clone();
+            move || Opened::of(shared.files[file].bookmark.open()?, &shared.choice)
+        };
+        let closed: Vec<_> = runs[open.len()..].iter().map(reopen).collect();
+        let opened = open.into_iter().chain(InOrder::new(closed.into_iter()));
+
+        let shared = self.shared.clone();
+        let units_of = move |((file, rows), opened): ((usize, _), Result<Opened>)| -> AllUnits {
+            let Shared { schema, keys, files, .. } = &*shared;
+            let units = opened.and_then(|opened| {
+                let mapping = Mapping::new(schema, keys, &files[file], &opened)?;
+                Ok(mapping.units(opened, file, rows, window))
+            });
+            units.unwrap_or_else(|error| Box::new(iter::once(Err(error))))
+        };
+        Box::new(runs.into_iter().zip(opened).flat_map(units_of))
+    }
+}
+
+#[cfg(all(test, feature = "parquet"))]
+mod tests {
+    use std::fs::{self, File};
+
+    use arrow_array::cast::AsArray;
+    use arrow_array::types::Int64Type;
+    use arrow_array::{ArrayRef, Int64Array, RecordBatch};
+    use parquet::arrow::ArrowWriter;
+
+    use super::*;
+    use crate::io::Loader;
+    use crate::io::dataset::Feed;
+    use crate::io::decoding::Decoding;
+
+    /// The value and the partition of each row.
+    fn read(plan: &Plan) -> Vec<(i64, i64)> {
+        let mut rows = Vec::new();
+        for chunk in Decoding::new(plan.units(HashMap::new(), 1 << 20), 2, 1 << 20) {
+            let batch = chunk.unwrap().to_batch(&plan.shared.schema).unwrap();
+            let column = |at| batch.column(at).as_primitive::<Int64Type>().values().to_vec();
+            rows.extend(column(0).into_iter().zip(column(1)));
+        }
+        rows
+    }
+
+    #[test]
+    fn a_plan_can_be_listed_reordered_and_read_again() {
+        let folder = tempfile::tempdir().unwrap();
+        for (part, groups) in [(7, [[0, 1], [2, 3]]), (8, [[4, 5], [6, 7]])] {
+            let batches = groups.map(|values| {
+                let values: ArrayRef = Arc::new(Int64Array::from(values.to_vec()));
+                RecordBatch::try_from_iter([("x", values)]).unwrap()
+            });
+            let folder = folder.path().join(format!("part={part}"));
+            fs::create_dir(&folder).unwrap();
+            let file = File::create(folder.join("0.parquet")).unwrap();
+            let mut writer = ArrowWriter::try_new(file, batches[0].schema(), None).unwrap();
+            for batch in batches {
+                writer.write(&batch).and_then(|()| writer.flush()).unwrap();
+            }
+            writer.close().unwrap();
+        }
+        let dataset = Loader::file(folder.path()).rows(1..6).open().unwrap();
+        let Feed::Files(mut plan, _) = dataset.feed else { panic!("files have a plan") };
+
+        let split = |file, row_group, rows| Split { file, row_group, rows };
+        assert_eq!(plan.splits, [split(0, 0, 1..2), split(0, 1, 2..4), split(1, 0, 0..2)]);
+        assert_eq!(read(&plan), [(1, 7), (2, 7), (3, 7), (4, 8), (5, 8)]);
+        plan.splits.reverse();
+        for _ in 0..2 {
+            assert_eq!(read(&plan), [(4, 8), (5, 8), (2, 7), (3, 7), (1, 7)]);
+        }
+    }
+}

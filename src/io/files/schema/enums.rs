@@ -1,0 +1,46 @@
+//! Polars' Enums, which are dictionaries whose field lists every category in its order.
+
+use arrow_schema::{DataType, Field};
+
+/// Polars' keys for that list, the newer one first.
+const KEYS: [&str; 2] = ["_PL_ENUM_VALUES2", "_PL_ENUM_VALUES"];
+
+fn entry_of(field: &Field) -> Option<(&'static str, &String)> {
+    let is_text =
+        matches!(field.data_type(), DataType::Dictionary(_, values) if values.is_string());
+    KEYS.into_iter().filter(|_| is_text).find_map(|key| Some((key, field.metadata().get(key)?)))
+}
+
+/// Each category is stored as its length in bytes, a semicolon and its text.
+pub(in crate::io::files) fn categories_of(field: &Field) -> Option<Vec<&str>> {
+    let (mut rest, mut categories) = (entry_of(field)?.1.as_str(), Vec::new());
+    while !rest.is_empty() {
+        let (len, after) = rest.split_once(';')?;
+        let category;
+        (category, rest) = after.split_at_checked(len.parse().ok()?)?;
+        categories.push(category);
+    }
+    Some(categories)
+}
+
+/// Gives `common` the categories of whichever Enum has all the other's, in the same order. Any other
+/// two have no common order, and become unordered categories.
+pub(super) fn with_common_categories(mut common: Field, one: &Field, other: &Field) -> Field {
+    if entry_of(one) == entry_of(other) {
+        return common;
+    }
+    let (Some(ones), Some(others)) = (categories_of(one), categories_of(other)) else {
+        return common;
+    };
+    let includes = |longer: &[&str], shorter: &[&str]| {
+        let mut rest = longer.iter();
+        shorter.iter().all(|category| rest.any(|it| it == category))
+    };
+    let longer = match () {
+        _ if includes(&ones, &others) => one,
+        _ if includes(&others, &ones) => other,
+        _ => return common.with_dict_is_ordered(false),
+    };
+    common.metadata_mut().extend(entry_of(longer));
+    common
+}

@@ -1,0 +1,71 @@
+//! Telling from a file's metadata whether it is still the one that was opened.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// Files that are written within one tick of the system's clock get the same times.
+const SETTLED_AFTER_SECONDS: i64 = 2;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stamp {
+    len: u64,
+    modified: (i64, i64),
+    inode: (u64, u64),
+    inode_changed: (i64, i64),
+    /// Whether any file that takes its place later is sure to have another `inode_changed`.
+    is_settled: bool,
+}
+
+impl Stamp {
+    pub(super) fn of(file: &Metadata) -> Self {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
+        Self {
+            len: file.len(),
+            modified: (file.mtime(), file.mtime_nsec()),
+            inode: (file.dev(), file.ino()),
+            inode_changed: (file.ctime(), file.ctime_nsec()),
+            is_settled: file.ctime().saturating_add(SETTLED_AFTER_SECONDS) <= now,
+        }
+    }
+
+    /// Both stamps must be of one open file.
+    pub(super) fn has_contents_of(&self, earlier: &Self) -> bool {
+        (self.len, self.modified) == (earlier.len, earlier.modified)
+    }
+
+    /// Both stamps must be of one path. A mounted object store may number a closed file anew.
+    pub(super) fn is_same_file_as(&self, earlier: &Self) -> bool {
+        let is_untouched = earlier.is_settled && self.inode_changed == earlier.inode_changed;
+        self.has_contents_of(earlier) && (self.inode == earlier.inode || is_untouched)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_inode_is_a_new_file_unless_nothing_else_tells_of_a_change() {
+        let old = Stamp {
+            len: 9,
+            modified: (5, 0),
+            inode: (1, 1),
+            inode_changed: (5, 0),
+            is_settled: true,
+        };
+        let (fresh, renumbered) =
+            (Stamp { is_settled: false, ..old }, Stamp { inode: (1, 2), ..old });
+        let cases = [
+            (old, Stamp { inode_changed: (8, 0), ..old }, true),
+            (old, renumbered, true),
+            (fresh, renumbered, false),
+            (old, Stamp { inode_changed: (8, 0), ..renumbered }, false),
+            (old, Stamp { len: 10, ..old }, false),
+            (old, Stamp { modified: (5, 1), ..old }, false),
+        ];
+        for (earlier, later, is_same) in cases {
+            assert_eq!(later.is_same_file_as(&earlier), is_same, "{earlier:?} and {later:?}");
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! Reading every file's headers, and planning one dataset from them.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, FieldRef, Metadata, Schema};
+
+use super::Problem;
+use super::header::Header;
+use super::input::{Input, Source};
+use super::opening::{InOrder, Opened};
+use super::pandas::{self, Frames};
+use super::partitions::Partition;
+use super::plan::{Plan, PlannedFile, Split};
+use super::schema::{CommonSchema, Conflict, Key};
+use super::search::{Found, search};
+use crate::column::Layout;
+use crate::error::{Error, Result};
+use crate::io::FileFormat;
+use crate::io::chunk::next_rows;
+use crate::io::dataset::{Dataset, Feed};
+use crate::io::groups::most_open_files;
+use crate::io::loader::Choice;
+
+/// The first files stay open, so that their headers are read only once.
+const MOST_KEPT_OPEN: usize = 16;
+
+pub(in crate::io) fn open_all(
+    sources: Vec<Source>,
+    is_list: bool,
+    choice: Choice,
+) -> Result<Dataset> {
+    let found = search(sources, is_list, choice.has_partitions)?;
+    let is_lone = matches!(&found[..], [only] if only.partitions.is_empty());
+    let (choice, kept_open) = (Arc::new(choice), MOST_KEPT_OPEN.min(most_open_files()));
+    let (sources, partitions): (Vec<_>, Vec<_>) =
+        found.into_iter().map(|Found { source, partitions }| (source, partitions)).unzip();
+    let jobs = sources.into_iter().enumerate().map(|(position, source)| {
+        let choice = choice.clone();
+        move || {
+            let opened = Opened::of(Arc::new(Input::open(source)?), &choice)?;
+            let header = opened.input.guard(|| Header::of(&opened, &choice, is_lone))?;
+            Ok((header, (position < kept_open).then_some(opened)))
+        }
+    });
+    let mut survey = Survey::new(choice.clone(), is_lone);
+    for (result, partitions) in InOrder::new(jobs).zip(partitions) {
+        let (header, opened) = result?;
+        survey.kept.extend(opened.map(|opened| (survey.files.len(), opened)));
+        survey.add(header, partitions);
+    }
+    survey.finish()
+}
+
+/// What the files so far have told. It keeps little for each, however many columns they have.
+struct Survey {
+    choice: Arc<Choice>,
+    is_lone: bool,
+    /// The format and the metadata of the first file.
+    first: Option<(FileFormat, Metadata)>,
+    files: Vec<PlannedFile>,
+    kept: HashMap<usize, Opened>,
+    splits: Vec<Split>,
+    /// The chosen rows, counted from the next file on.
+    rest: Range<usize>,
+    all_rows: usize,
+    columns: CommonSchema,
+    /// The keys of the folders in order, with the type that holds their values.
+    partitions: Vec<(String, DataType)>,
+    frames: Frames,
+    /// The first named range that could not be a column, with its file's position.
+    lost_range: Option<(String, usize)>,
+    text_bytes: HashMap<String, usize>,
+    is_stored: bool,
+    warnings: Vec<String>,
+}
+
+impl Survey {
+    fn new(choice: Arc<Choice>, is_lone: bool) -> Self {
+        Self {
+            rest: choice.rows.clone(),
+            choice,
+            is_lone,
+            first: None,
+            files: Vec::new(),
+            kept: HashMap::new(),
+            splits: Vec::new(),
+            all_rows: 0,
+            columns: CommonSchema::default(),
+            partitions: Vec::new(),
+            frames: Frames::default(),
+            lost_range: None,
+            text_bytes: HashMap::new(),
+            is_stored: true,
+            warnings: Vec::new(),
+        }
+    }
+
+    fn add(&mut self, header: Header, partitions: Vec<Partition>) {
+        let (file, rows) = (self.files.len(), header.row_groups.iter().sum());
+        if self.add_splits(&header.row_groups, rows) == rows {
+            for (name, bytes) in header.text_bytes {
+                let sum = self.text_bytes.entry(name).or_default();
+                *sum = sum.saturating_add(bytes);
+            }
+        }
+        for partition in &partitions {
+            self.add_partition(partition);
+        }
+        let range = header.frame.as_ref().and_then(|frame| frame.range.as_ref());
+        if let Some(range) = range.filter(|it| self.is_lone || rows > 0 && it.len != rows) {
+            self.lost_range.get_or_insert((range.name.clone(), file));
+        }
+        self.frames.add(header.frame, header.columns.iter().map(|it| &it.field), rows);
+        self.columns.add_file(header.columns);
+        self.first.get_or_insert((header.format, header.metadata));
+        self.all_rows = self.all_rows.saturating_add(rows);
+        self.is_stored &= header.is_stored;
+        let name = header.bookmark.name().display();
+        self.warnings.extend(header.warning.map(|it| format!("{name}: warning: {it}")));
+        self.files.push(PlannedFile { bookmark: header.bookmark, partitions, range: header.range });
+    }
+
+    /// Gives how many of the next file's rows are chosen.
+    fn add_splits(&mut self, row_groups: &[usize], file_rows: usize) -> usize {
+        let (file, mut start, mut chosen) = (self.files.len(), 0, 0);
+        for (row_group, &len) in row_groups.iter().enumerate() {
+            let rows = next_rows(&mut self.rest, len);
+            // A file without rows may still have batches, which hold its dictionaries.
+            if !rows.is_empty() || file_rows == 0 {
+                self.splits.push(Split {
+                    file,
+                    row_group,
+                    rows: start + rows.start..start + rows.end,
+                });
+            }
+            (start, chosen) = (start + len, chosen + rows.len());
+        }
+        chosen
+    }
+
+    fn add_partition(&mut self, partition: &Partition) {
+        let own = partition.data_type();
+        match self.partitions.iter_mut().find(|(key, _)| *key == partition.key) {
+            Some((_, common)) if common.is_null() || own == DataType::Utf8 => *common = own,
+            Some(_) => {}
+            None => self.partitions.push((partition.key.clone(), own)),
+        }
+    }
+
+    fn error(&self, file: usize, problem: Problem) -> Error {
+        problem.into_error(self.files[file].bookmark.name())
+    }
+
+    /// A column's field, if any file or folder has it.
+    fn field(&self, key: &Key) -> Result<Option<Field>> {
+        let held = self.columns.field(key).map_err(|Conflict(earlier, later)| {
+            let reason = format!(
+                "column {:?} is {} here, and {} in {}; no type holds both, so leave it out or \
+                 convert it",
+                key.0,
+                describe(&later.field),
+                describe(&earlier.field),
+                self.files[earlier.file].bookmark.name().display()
+            );
+            self.error(later.file, Problem::Mismatch(reason))
+        })?;
+        let partition = self.partitions.iter().find(|(name, _)| (name, 0) == (&key.0, key.1));
+        Ok(match (held, partition) {
+            (Some(held), _) if !held.data_type().is_null() => Some(held),
+            (_, Some((name, DataType::Null))) => Some(Field::new(name, DataType::Utf8, true)),
+            (_, Some((name, data_type))) => Some(Field::new(name, data_type.clone(), true)),
+            (held, None) => held,
+        })
+    }
+
+    fn all_columns(&self) -> Result<Vec<(Key, FieldRef)>> {
+        let held: HashSet<&Key> = self.columns.keys().collect();
+        let added = self.partitions.iter().map(|(name, _)| (name.clone(), 0));
+        let mut columns = Vec::new();
+        for key in self.columns.keys().cloned().chain(added.filter(|key| !held.contains(key))) {
+            let field = self.field(&key)?;
+            let field = field.filter(|it| self.is_lone || !self.frames.is_stray_row_numbers(it));
+            columns.extend(field.map(|field| (key, Arc::new(field))));
+        }
+        Ok(columns)
+    }
+
+    fn chosen_columns(&self, names: &[String]) -> Result<Vec<(Key, FieldRef)>> {
+        let Choice { reads_index, .. } = *self.choice;
+        let levels = self.frames.levels().iter().filter(|it| reads_index && !names.contains(it));
+        let mut columns = Vec::new();
+        for (position, name) in names.iter().chain(levels).enumerate() {
+            let key = (name.clone(), 0);
+            // Whoever reads the index makes the column of a lone file's range.
+            let is_range = reads_index && self.lost_range.as_ref().is_some_and(|it| it.0 == *name);
+            match self.field(&key)? {
+                Some(field) => columns.push((key, Arc::new(field))),
+                None if position >= names.len() || is_range && self.is_lone => {}
+                None => {
+                    let reason = match self.files.len() {
+                        1 => format!("it has no column {name:?}"),
+                        count => format!(
+                            "none of the {count} files from this one on has a column {name:?}"
+                        ),
+                    };
+                    return Err(self.error(0, Problem::Mismatch(reason)));
+                }
+            }
+        }
+        Ok(columns)
+    }
+
+    fn finish(mut self) -> Result<Dataset> {
+        let Some((format, mut metadata)) = self.first.take() else {
+            return Err(Error::invalid_argument("there is no file to load"));
+        };
+        let columns = match &self.choice.columns {
+            Some(names) => self.chosen_columns(names)?,
+            None => self.all_columns()?,
+        };
+        let (keys, fields): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+        if !self.is_lone {
+            metadata
+                .extend(self.frames.describe(&fields, self.all_rows).map(|it| (pandas::KEY, it)));
+            if let Some((name, file)) = &self.lost_range {
+                self.warnings.push(format!(
+                    "{}: warning: the index {name:?} is left out: pandas stored it as a range, which \
+                     does not fit the file's rows",
+                    self.files[*file].bookmark.name().display()
+                ));
+            }
+        }
+        // Views hold short text in themselves, so theirs is not on top of the rows.
+        let text_of = |field: &FieldRef| match Layout::of(field.data_type()) {
+            Some(Layout::Bytes(_)) => self.text_bytes.get(field.name()).copied().unwrap_or(0),
+            _ => 0,
+        };
+        let text_bytes = fields.iter().map(text_of).collect();
+        let is_uniform =
+            self.partitions.is_empty() && keys.iter().all(|it| self.columns.is_uniform(it));
+        let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
+        let plan = Plan::new(self.choice, schema.clone(), keys, self.files, self.splits);
+        Ok(Dataset {
+            schema,
+            rows: Some(plan.splits.iter().map(|it| it.rows.len()).fold(0, usize::saturating_add)),
+            all_rows: Some(self.all_rows),
+            text_bytes,
+            is_stored: self.is_stored && is_uniform,
+            is_uniform,
+            files: plan.files().iter().map(|file| file.bookmark.name().into()).collect(),
+            format: Some(format),
+            warnings: self.warnings,
+            feed: Feed::Files(plan, self.kept),
+            is_read_by_caller: false,
+        })
+    }
+}
+
+fn describe(field: &Field) -> String {
+    let extension = field.extension_type_name().into_iter().chain(field.extension_type_metadata());
+    extension.fold(field.data_type().to_string(), |all, more| all + " " + more).trim_end().into()
+}
