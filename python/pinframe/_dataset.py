@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import bisect
-import itertools
-import os
 import sys
 from collections.abc import Collection
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _native, _pandas
 from ._arguments import is_instance, warn
-from ._errors import BadFileError, NoSuchColumnError
+from ._errors import NoSuchColumnError
 from ._from_pandas import snapshot
-from ._labelled import Labelled, arrived, with_ranges
+from ._inputs import Files, stream_or_files
+from ._labelled import Labelled, arrived
 from ._labels import Labels
 from ._pandas import KEY, Header
 from ._readers import Reader
@@ -24,6 +21,16 @@ from ._table import Table
 
 Bounds = tuple[int, int]
 ALL_ROWS = (0, sys.maxsize)
+
+
+class FileOptions(NamedTuple):
+    """The arguments of a load that concern only files."""
+
+    dataset: str | None
+    block: list[Bounds] | None
+    partitions: bool
+    int96_nanoseconds: bool
+    allow_unterminated: bool
 
 
 class Dataset:
@@ -34,9 +41,9 @@ class Dataset:
         source: Any,
         columns: list[str] | None,
         rows: Bounds,
-        hdf5: tuple[str | None, list[Bounds] | None],
+        options: FileOptions,
     ) -> None:
-        self._columns, self._rows, self._hdf5 = columns, rows, hdf5
+        self._columns, self._rows, self._options = columns, rows, options
         self._reader: Reader | None = None
         self._header: Header | None = None
         # The whole source has this many rows, if that is known.
@@ -44,14 +51,10 @@ class Dataset:
         self._snapshot = None
         # The source, if it is a table of pinframe's own. Arrow does not carry all of its labels.
         self._own: Labelled | None = None
-        # Each file's first row and own range, where several files have a named RangeIndex.
-        self._file_ranges: list[tuple[int, range]] = []
         self.cast_names: Collection[str] = ()
-        if hasattr(type(source), "__arrow_c_stream__") or is_instance(source, "pandas", "Series"):
-            self.native = self._open_stream(source)
-        else:
-            is_one = isinstance(source, str | bytes | os.PathLike)
-            self.native = self._open_files(list(map(os.fsdecode, [source] if is_one else source)))
+        source = stream_or_files(source, columns)
+        is_files = isinstance(source, Files)
+        self.native = self._open_files(source) if is_files else self._open_stream(source)
         self.num_rows = self.native.num_rows
         for warning in self.native.warnings:
             warn(warning, UserWarning)
@@ -66,55 +69,16 @@ class Dataset:
             self._all_rows = len(source)
         self._reader = reader = Reader(source)
         self._header = reader.header
-        levels = set(reader.source.names()).intersection(self.index_columns)
-        return self._open(reader.source, levels)
+        # The index's levels are read beside any columns. A range is made later.
+        if (names := self._columns) is not None:
+            levels = set(reader.source.names()).intersection(self.index_columns).difference(names)
+            names = [it for it in names if it != self._range_column] + sorted(levels)
+        return _native.open_dataset(reader.source, names, self._rows, self._options)
 
-    def _open_files(self, paths: list[str]) -> _native.Dataset:
-        # A choice of columns or rows needs the first file's header. A pipe opens only once.
-        is_chosen = self._columns is not None or self._rows != ALL_ROWS
-        if is_chosen and paths:
-            self._header, rows = self._peek(paths[0])
-            self._all_rows = rows if len(paths) == 1 else None
-        opened = None
-        if self._columns is not None and self.index_columns:
-            # The other files may not have that index.
-            with suppress(BadFileError):
-                opened = self._open(paths, self.index_columns)
-        opened = opened or self._open(paths, ())
-        self._header = self._header or _pandas.header_of(opened.metadata(KEY))
-        if self._rows == ALL_ROWS:
-            self._all_rows = opened.num_rows
-        if len(paths) > 1 and self._range_column is not None:
-            self._file_ranges = self._ranges_of(paths)
+    def _open_files(self, files: Files) -> _native.Dataset:
+        opened = _native.open_dataset(files, self._columns, self._rows, self._options)
+        self._header, self._all_rows = _pandas.header_of(opened.metadata(KEY)), opened.all_rows
         return opened
-
-    def _peek(self, path: str) -> tuple[Header | None, int | None]:
-        """A file's header and its rows. The load itself reports a bad file."""
-        with suppress(BadFileError):
-            if Path(path).is_file():
-                opened = _native.open_dataset([path], [], ALL_ROWS, *self._hdf5)
-                return _pandas.header_of(opened.metadata(KEY)), opened.num_rows
-        return None, None
-
-    def _ranges_of(self, paths: list[str]) -> list[tuple[int, range]]:
-        """This is empty unless each file has a range of that name, which is as long as the file."""
-        ranges = []
-        for header, rows in map(self._peek, paths):
-            level = _range_in(header)
-            if not level or _column_of_range(header) != self._range_column:
-                return []
-            if len(numbers := _pandas.range_of(level)) != rows:
-                return []
-            ranges.append(numbers)
-        return list(zip(itertools.accumulate(map(len, ranges), initial=0), ranges, strict=False))
-
-    def _open(self, source: object, levels: Collection[str]) -> _native.Dataset:
-        """The index's levels are read beside any columns. A range is made later."""
-        names = self._columns
-        if names is not None:
-            made = self._range_column
-            names = [it for it in names if it != made] + [it for it in levels if it not in names]
-        return _native.open_dataset(source, names, self._rows, *self._hdf5)
 
     @property
     def index_columns(self) -> list[str]:
@@ -133,7 +97,7 @@ class Dataset:
         return end if end is not None and self._rows == ALL_ROWS else self._all_rows
 
     def warn_of_lost_range(self, loaded_rows: int | None = None) -> None:
-        if self._range is None or self._range_column is None or self._file_ranges or self._own:
+        if self._range is None or self._range_column is None or self._own:
             return
         if len(_pandas.range_of(self._range)) != self._length(loaded_rows):
             warn(
@@ -198,9 +162,7 @@ class Dataset:
             return Labelled(native, tuple(notes[it] for it in native.names()), own.header, labels)
         if self._header is None:
             return None
-        made: object = self._range_of(first_row, rows, all_rows)
-        if self._file_ranges and (name := self._range_column) is not None:
-            native, made = with_ranges(native, name, _cut(self._file_ranges, start, rows)), name
+        made = self._range_of(first_row, rows, all_rows)
         levels = [
             it if isinstance(it, str) else made for it in self._header.metadata["index_columns"]
         ]
@@ -234,10 +196,3 @@ def _column_of_range(header: Header | None) -> str | None:
         return None
     name = _pandas.text_of(_pandas.hashable(level["name"]))
     return None if name in map(_pandas.field_of, header.metadata["columns"]) else name
-
-
-def _cut(ranges: list[tuple[int, range]], start: int, rows: int) -> list[range]:
-    """The numbers of some rows, from ranges that each have their first row."""
-    first = bisect.bisect_right(ranges, start, key=lambda it: it[0]) - 1
-    last = bisect.bisect_left(ranges, start + rows, key=lambda it: it[0])
-    return [it[max(start - at, 0) : start + rows - at] for at, it in ranges[first:last]]

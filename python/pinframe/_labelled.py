@@ -193,7 +193,7 @@ def arrived(
             text = None if level_names[-1] is None else _pandas.text_of(level_names[-1])
             names.append(_pandas.level_field(text, rank, names))
             entry = {"name": text, "field_name": names[-1]} | _pandas.UNTYPED
-            handle = with_ranges(handle, names[-1], [_pandas.range_of(level)])
+            handle = _with_range(handle, names[-1], _pandas.range_of(level))
             notes.append(Note())
         notes[position] = Note(entry, level=rank)
         positions.append(position)
@@ -216,8 +216,8 @@ def _labels_of(header: Header, names: list[Any], numbers: range | None) -> Label
     return Labels(original.index_names, numbers, origin=header, freq=original.freq)
 
 
-def with_ranges(handle: _native.Resident, name: str, ranges: list[range]) -> _native.Resident:
-    """With one more column, which has the numbers of these ranges in turn."""
-    parts = [(it.start, it.step if it[1:] else 0, len(it)) for it in ranges if it]
-    column = _native.Importer(handle.device, True, False).ranges(parts)
+def _with_range(handle: _native.Resident, name: str, numbers: range) -> _native.Resident:
+    """With one more column, which has these numbers."""
+    start, step = numbers.start, numbers.step if numbers[1:] else 0
+    column = _native.Importer(handle.device, True, False).range(start, step, len(numbers))
     return _native.side_by_side(handle.device, [handle, column.with_names([name])])

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import IO, Any, Protocol, TypeAlias
 
 from ._arguments import NumberType, count, number_type
 from ._batches import Batches
-from ._dataset import Dataset
+from ._dataset import Dataset, FileOptions
 from ._device import Device, resolve
 from ._errors import InputError, WrongTypeError
 from ._table import Table
@@ -19,8 +19,16 @@ class _Reader(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
 
-_Path: TypeAlias = "str | os.PathLike[str]"
-_Source: TypeAlias = "_Path | Iterable[_Path] | _Reader"
+class _Lazy(Protocol):
+    def collect_batches(self) -> Any: ...
+
+
+class _Scannable(Protocol):
+    def to_batches(self) -> Any: ...
+
+
+_File: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]"
+_Source: TypeAlias = "_File | Iterable[_File] | _Reader | Iterable[_Reader] | _Lazy | _Scannable"
 _Casts: TypeAlias = "Mapping[NumberType, NumberType] | None"
 
 
@@ -31,6 +39,9 @@ def load(
     rows: slice | range | None = None,
     dataset: str | None = None,
     block: Sequence[slice | range] | None = None,
+    partitions: bool = True,
+    int96_nanoseconds: bool = False,
+    allow_unterminated: bool = False,
     cast_types: _Casts = None,
     lossy: bool = False,
     device: Device | None = None,
@@ -40,19 +51,26 @@ def load(
     One that cannot fit raises `OutOfMemoryError`, before it is read where its size is known.
 
     Args:
-        source: One or several files of Arrow IPC, Parquet, NumPy or HDF5, or anything with
-            `__arrow_c_stream__`, such as pyarrow's reader of CSV.
+        source: A file of Arrow IPC, Parquet, NumPy or HDF5, a folder of them, a glob, a file's
+            bytes, an open file, or a list of any of those. An open file is read into memory whole.
+            Or else batches: anything with `__arrow_c_stream__`, a pyarrow Dataset or Scanner, a
+            LazyFrame, or an iterable of batches or frames.
         columns: Only these, in this order. A pandas index still labels the rows, and one that is
             chosen stays the index.
         rows: Only these, counted through all files, as far as there are any.
-        dataset: The dataset or the group of an HDF5 file that has several.
+        dataset: The dataset or the group of an HDF5 file that has several, or an `.npz`'s array.
         block: A range on each of an HDF5 dataset's first dimensions.
-        cast_types: Number types to change on the way, as in `{"float64": "float32"}`.
+        partitions: Whether `key=value` folders become columns.
+        int96_nanoseconds: Whether Spark's and Hive's INT96 times are read in nanoseconds, which
+            hold only the years 1678 to 2261, and not in microseconds.
+        allow_unterminated: Whether an IPC stream may lack its end marker, as one that was cut does.
+        cast_types: Number types to change at any depth, as in `{"float64": "float32"}`.
         lossy: As for `Column.cast`.
         device: By default, `default_device()`.
     """
     target, casts = resolve(device), _casts(cast_types)
-    opened = _open(source, columns, rows, dataset, block)
+    options = FileOptions(dataset, _block(block), partitions, int96_nanoseconds, allow_unterminated)
+    opened = _open(source, columns, rows, options)
     with opened.reading():
         native, cast_names = opened.native.load(target, (casts, opened.index_columns), lossy)
     opened.cast_names = set(cast_names)
@@ -68,6 +86,9 @@ def load_batches(
     rows: slice | range | None = None,
     dataset: str | None = None,
     block: Sequence[slice | range] | None = None,
+    partitions: bool = True,
+    int96_nanoseconds: bool = False,
+    allow_unterminated: bool = False,
     cast_types: _Casts = None,
     lossy: bool = False,
     batch_bytes: int | None = None,
@@ -87,7 +108,8 @@ def load_batches(
     """
     target, casts = resolve(device), _casts(cast_types)
     batch_bytes, prefetch = count("batch_bytes", batch_bytes), count("prefetch", prefetch)
-    opened = _open(source, columns, rows, dataset, block)
+    options = FileOptions(dataset, _block(block), partitions, int96_nanoseconds, allow_unterminated)
+    opened = _open(source, columns, rows, options)
     native, cast_names = opened.native.load_batches(
         target, (casts, opened.index_columns), lossy, batch_bytes, prefetch
     )
@@ -111,17 +133,15 @@ def _bounds(span: slice | range) -> tuple[int, int]:
     return start, max(start, stop)
 
 
+def _block(block: Sequence[slice | range] | None) -> list[tuple[int, int]] | None:
+    return None if block is None else list(map(_bounds, block))
+
+
 def _open(
-    source: Any,
-    columns: Iterable[str] | None,
-    rows: slice | range | None,
-    dataset: str | None,
-    block: Sequence[slice | range] | None,
+    source: Any, columns: Iterable[str] | None, rows: slice | range | None, options: FileOptions
 ) -> Dataset:
     if isinstance(source, Batches) and source._hides_labels():
         raise InputError("a load would lose the labels of these batches; use `upload`")
     names = [columns] if isinstance(columns, str) else None if columns is None else list(columns)
     bounds = _bounds(slice(None) if rows is None else rows)
-    return Dataset(
-        source, names, bounds, (dataset, None if block is None else list(map(_bounds, block)))
-    )
+    return Dataset(source, names, bounds, options)

@@ -1,7 +1,7 @@
 //! pinframe's errors as the exceptions of `pinframe/_errors.py`.
 
 use pinframe::arrow_schema::ArrowError;
-use pinframe::{Error, ErrorKind, FileFault};
+use pinframe::{Error, ErrorKind, FileFault, Remedy};
 use pyo3::prelude::*;
 
 pub(crate) type Outcome<T> = Result<T, Failure>;
@@ -49,6 +49,38 @@ fn class_of(error: &Error) -> &'static str {
     }
 }
 
+/// A remedy is worded for Python.
+fn message_of(error: &Error) -> String {
+    let Error::BadFile { path, reason, remedy: Some(remedy), .. } = error else {
+        return error.to_string();
+    };
+    // Bytes and open files have a name in angle brackets, and no path.
+    let file = match path.to_string_lossy() {
+        name if name.starts_with('<') => "file".into(),
+        name => format!("{name:?}"),
+    };
+    let through = |module: &str, call: String| {
+        format!("import {module}, and use `pinframe.load({module}.{call})`")
+    };
+    let advice = match remedy {
+        Remedy::ReadCsv { delimiter: ',', .. } => {
+            through("pyarrow.csv", format!("read_csv({file})"))
+        }
+        Remedy::ReadCsv { delimiter, .. } => {
+            let options =
+                format!("parse_options=pyarrow.csv.ParseOptions(delimiter={delimiter:?})");
+            through("pyarrow.csv", format!("read_csv({file}, {options})"))
+        }
+        Remedy::ReadJsonLines => through("pyarrow.json", format!("read_json({file})")),
+        Remedy::ReadJsonArray => through("polars", format!("read_json({file})")),
+        Remedy::Int96Nanoseconds => "`int96_nanoseconds=True` keeps nanoseconds".into(),
+        Remedy::AllowUnterminated => "`allow_unterminated=True` accepts such a stream".into(),
+        Remedy::NoPartitions => "`partitions=False` leaves the folders' names out".into(),
+        other => other.to_string(),
+    };
+    format!("{}: {reason}; {advice}", path.display())
+}
+
 impl From<Failure> for PyErr {
     fn from(failure: Failure) -> Self {
         let (class, message, can_retry) = match failure {
@@ -56,7 +88,7 @@ impl From<Failure> for PyErr {
             Failure::Input(reason) => ("InputError", reason, false),
             Failure::NoTensor(reason) => ("TensorError", reason, false),
             Failure::Call(error) => {
-                (class_of(&error), error.to_string(), error.kind() == ErrorKind::Retry)
+                (class_of(&error), message_of(&error), error.kind() == ErrorKind::Retry)
             }
         };
         let exception = |py: Python<'_>| {

@@ -125,13 +125,11 @@ impl Importer {
         wait(py, || self.arranged(table))
     }
 
-    /// A column of the numbers of these ranges, each a start, a step and a length. They must fit Int64.
-    fn ranges(&self, py: Python<'_>, ranges: Vec<(i64, i64, i64)>) -> Outcome<Resident> {
-        let numbers = |(start, step, len): (i64, i64, i64)| {
-            (0..len).map(move |index| start.wrapping_add(step.wrapping_mul(index)))
-        };
+    /// A column of the numbers of a range. They must fit Int64.
+    fn range(&self, py: Python<'_>, start: i64, step: i64, length: i64) -> Outcome<Resident> {
         wait(py, || {
-            let numbers = Int64Array::from_iter_values(ranges.into_iter().flat_map(numbers));
+            let numbers = (0..length).map(|index| start.wrapping_add(step.wrapping_mul(index)));
+            let numbers = Int64Array::from_iter_values(numbers);
             Resident::of_column(&self.device, self.device.upload(&numbers)?)
         })
     }

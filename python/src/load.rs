@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use pinframe::arrow_array::RecordBatchIterator;
 use pinframe::arrow_schema::{Schema, SchemaRef};
 use pinframe::{LoadBatches, LoadOptions, Loader, bindings};
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 
 use crate::arguments::data_type;
 use crate::device::Device;
@@ -25,19 +27,40 @@ pub(crate) struct Dataset {
     warnings: Vec<String>,
     #[pyo3(get)]
     num_rows: Option<usize>,
+    #[pyo3(get)]
+    all_rows: Option<usize>,
     schema: SchemaRef,
     unread: Mutex<Option<pinframe::Dataset>>,
 }
 
-/// `source` is a list of paths, or a [`Source`].
+/// The HDF5 dataset and its block, and then `partitions`, `int96_nanoseconds` and `allow_unterminated`.
+type FileOptions = (Option<String>, Option<Vec<(usize, usize)>>, bool, bool, bool);
+
+#[derive(FromPyObject)]
+enum File {
+    /// A name, and contents that are not copied.
+    Bytes(PathBuf, PyBackedBytes),
+    Path(PathBuf),
+}
+
+impl From<File> for bindings::Source {
+    fn from(file: File) -> Self {
+        match file {
+            File::Bytes(name, contents) => Self::Bytes(name, Arc::new(contents)),
+            File::Path(path) => Self::Path(path),
+        }
+    }
+}
+
+/// `source` is a [`Source`], or files and whether they were given as a list.
 #[pyfunction]
 pub(crate) fn open_dataset(
     source: Bound<'_, PyAny>,
     columns: Option<Vec<String>>,
     rows: (usize, usize),
-    dataset: Option<String>,
-    block: Option<Vec<(usize, usize)>>,
+    options: FileOptions,
 ) -> Outcome<Dataset> {
+    let (dataset, block, partitions, int96_nanoseconds, allow_unterminated) = options;
     let (py, range) = (source.py(), |(start, end)| Range { start, end });
     let mut is_reader = false;
     let loader = match source.cast::<Source>().map(Bound::get) {
@@ -52,8 +75,15 @@ pub(crate) fn open_dataset(
             let batches = batches.map(|batch| Ok(batch?));
             Loader::reader(RecordBatchIterator::new(batches, source.schema.clone()))
         }
-        Err(_) => Loader::files(source.extract::<Vec<PathBuf>>()?),
+        Err(_) => {
+            let (files, is_list): (Vec<File>, bool) = source.extract()?;
+            bindings::loader_with_index(files.into_iter().map(Into::into).collect(), is_list)
+        }
     };
+    let loader = loader
+        .partitions(partitions)
+        .int96_nanoseconds(int96_nanoseconds)
+        .allow_unterminated(allow_unterminated);
     let loader = columns.into_iter().fold(loader.rows(range(rows)), Loader::columns);
     let loader = dataset.into_iter().fold(loader, Loader::dataset);
     let loader =
@@ -63,6 +93,7 @@ pub(crate) fn open_dataset(
     Ok(Dataset {
         warnings: dataset.warnings().to_vec(),
         num_rows: dataset.num_rows(),
+        all_rows: bindings::all_rows(&dataset),
         schema: dataset.schema().clone(),
         unread: Some(dataset).into(),
     })

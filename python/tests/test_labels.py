@@ -279,16 +279,6 @@ def test_a_readers_range_of_ids_is_not_dropped_in_silence():
         pinframe.load(source.to_reader(), rows=slice(1, 3))
 
 
-@pytest.mark.parametrize("load", [pinframe.load, pinframe.load_batches])
-@pytest.mark.parametrize("rows", [None, slice(1, 4)])
-def test_ids_that_only_the_first_file_has_are_not_dropped_in_silence(tmp_path, load, rows):
-    paths = [tmp_path / "named.parquet", tmp_path / "unnamed.parquet"]
-    pd.DataFrame({"x": [1, 2, 3]}, pd.RangeIndex(7, 10, name="id")).to_parquet(paths[0])
-    pd.DataFrame({"x": [4, 5]}).to_parquet(paths[1])
-    with pytest.warns(UserWarning, match="'id' is left out"):
-        assert pa.table(load(paths, rows=rows)).column_names == ["x"]
-
-
 def test_a_series_keeps_an_index_that_arrow_cannot_hold():
     series = pd.Series([3, 4, 7], [1, 2, "All"], name="n")
     column = pinframe.upload(series)

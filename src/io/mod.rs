@@ -14,6 +14,7 @@ mod dataset;
 mod decoding;
 mod fields;
 #[cfg(feature = "files")]
+#[cfg_attr(not(feature = "bindings"), allow(unreachable_pub, reason = "only they export `Source`"))]
 mod files;
 mod groups;
 mod loader;

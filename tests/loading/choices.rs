@@ -123,16 +123,6 @@ fn more_files_than_stay_open() {
 }
 
 #[test]
-fn files_with_other_columns_are_refused_by_name() {
-    let [a, b] =
-        [table(3), table(3).project(&[0, 2]).unwrap()].map(|it| file(&in_each_format(&[it])[0]));
-    let Err(Error::BadFile { path, fault, .. }) = Loader::files([&a, &b]).open() else { panic!() };
-    assert_eq!((&*path, fault), (&*b, FileFault::Mismatch));
-    assert_eq!(Loader::files([&a, &b]).columns(["c2"]).open().unwrap().num_rows(), Some(6));
-    assert!(Loader::file(&a).columns(["c9"]).open().unwrap_err().to_string().contains("c9"));
-}
-
-#[test]
 fn a_matrix_is_the_same_in_any_order_and_format() {
     const ROWS: i32 = 5003;
     let c_order: Vec<i32> = (0..ROWS * 6).collect();

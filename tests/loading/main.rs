@@ -11,7 +11,10 @@ mod bad_files;
 mod batches;
 mod choices;
 mod files;
+mod folders;
 mod memory;
+mod scale;
+mod schemas;
 mod spilling;
 
 use pinframe::arrow_array::RecordBatch;

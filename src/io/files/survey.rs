@@ -69,8 +69,8 @@ struct Survey {
     /// The keys of the folders in order, with the type that holds their values.
     partitions: Vec<(String, DataType)>,
     frames: Frames,
-    /// The first named range that could not be a column, with its file's position.
-    lost_range: Option<(String, usize)>,
+    /// The first named range that is no column, with its file's position.
+    unread_range: Option<(String, usize)>,
     text_bytes: HashMap<String, usize>,
     is_stored: bool,
     warnings: Vec<String>,
@@ -90,7 +90,7 @@ impl Survey {
             columns: CommonSchema::default(),
             partitions: Vec::new(),
             frames: Frames::default(),
-            lost_range: None,
+            unread_range: None,
             text_bytes: HashMap::new(),
             is_stored: true,
             warnings: Vec::new(),
@@ -110,7 +110,7 @@ impl Survey {
         }
         let range = header.frame.as_ref().and_then(|frame| frame.range.as_ref());
         if let Some(range) = range.filter(|it| self.is_lone || rows > 0 && it.len != rows) {
-            self.lost_range.get_or_insert((range.name.clone(), file));
+            self.unread_range.get_or_insert((range.name.clone(), file));
         }
         self.frames.add(header.frame, header.columns.iter().map(|it| &it.field), rows);
         self.columns.add_file(header.columns);
@@ -194,7 +194,8 @@ impl Survey {
         for (position, name) in names.iter().chain(levels).enumerate() {
             let key = (name.clone(), 0);
             // Whoever reads the index makes the column of a lone file's range.
-            let is_range = reads_index && self.lost_range.as_ref().is_some_and(|it| it.0 == *name);
+            let is_range =
+                reads_index && self.unread_range.as_ref().is_some_and(|it| it.0 == *name);
             match self.field(&key)? {
                 Some(field) => columns.push((key, Arc::new(field))),
                 None if position >= names.len() || is_range && self.is_lone => {}
@@ -212,6 +213,23 @@ impl Survey {
         Ok(columns)
     }
 
+    /// A folder's value may not suit a column whose type comes from files that hold it.
+    fn check_partitions(&self, fields: &[FieldRef]) -> Result<()> {
+        let is_held = |field: &&FieldRef| {
+            let key = (field.name().clone(), 0);
+            self.partitions.iter().any(|(name, _)| *name == key.0)
+                && self.columns.is_in_some_files_only(&key)
+        };
+        for field in fields.iter().filter(is_held) {
+            for (position, file) in self.files.iter().enumerate() {
+                let partition = file.partitions.iter().find(|it| it.key == *field.name());
+                let parsed = partition.map(|partition| partition.to_array(field)).transpose();
+                parsed.map_err(|problem| self.error(position, problem))?;
+            }
+        }
+        Ok(())
+    }
+
     fn finish(mut self) -> Result<Dataset> {
         let Some((format, mut metadata)) = self.first.take() else {
             return Err(Error::invalid_argument("there is no file to load"));
@@ -224,7 +242,7 @@ impl Survey {
         if !self.is_lone {
             metadata
                 .extend(self.frames.describe(&fields, self.all_rows).map(|it| (pandas::KEY, it)));
-            if let Some((name, file)) = &self.lost_range {
+            if let Some((name, file)) = &self.unread_range {
                 self.warnings.push(format!(
                     "{}: warning: the index {name:?} is left out: pandas stored it as a range, which \
                      does not fit the file's rows",
@@ -232,6 +250,7 @@ impl Survey {
                 ));
             }
         }
+        self.check_partitions(&fields)?;
         // Views hold short text in themselves, so theirs is not on top of the rows.
         let text_of = |field: &FieldRef| match Layout::of(field.data_type()) {
             Some(Layout::Bytes(_)) => self.text_bytes.get(field.name()).copied().unwrap_or(0),

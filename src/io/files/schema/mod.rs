@@ -127,6 +127,10 @@ impl CommonSchema {
         self.column(key).is_some_and(|column| column.files == self.files && !column.do_types_differ)
     }
 
+    pub(super) fn is_in_some_files_only(&self, key: &Key) -> bool {
+        self.column(key).is_some_and(|column| column.files < self.files)
+    }
+
     fn column(&self, key: &Key) -> Option<&Column> {
         self.positions.get(key).map(|&position| &self.columns[position])
     }

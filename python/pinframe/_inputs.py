@@ -1,0 +1,126 @@
+"""What a load is given, as either an Arrow stream or files."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from . import _pandas
+from ._arguments import is_instance, needed
+from ._errors import InputError, WrongTypeError
+from ._from_pandas import frame_to_arrow
+from ._readers import check_exportable
+
+
+class Files(NamedTuple):
+    # Each is a path, or a name and contents.
+    sources: list[str | tuple[str, bytes]]
+    is_list: bool
+
+
+def stream_or_files(source: Any, columns: list[str] | None) -> Any:
+    """`Files`, or an object with an Arrow stream. A lazy source computes only the chosen columns."""
+    if _has_stream(source) or is_instance(source, "pandas", "Series"):
+        return source
+    if is_instance(source, "polars", "LazyFrame"):
+        names = _among(source.collect_schema().names(), columns)
+        query = source.select(needed("polars").selectors.by_name(names)) if names else source
+        check_exportable(needed("polars").DataFrame(schema=query.collect_schema()))
+        return query.collect_batches(lazy=True)
+    if is_instance(source, "pyarrow.dataset", "Dataset"):
+        header = _pandas.header_of((source.schema.metadata or {}).get(b"pandas", b"").decode())
+        levels = _pandas.stored_levels(header.metadata) if header else []
+        names = _among(source.schema.names, columns and columns + levels)
+        return source.scanner(columns=names or None).to_reader()
+    if is_instance(source, "pyarrow.dataset", "Scanner"):
+        return source.to_reader()
+    if _is_file(source):
+        return Files([_file(source)], is_list=False)
+    if isinstance(source, Mapping) or not isinstance(source, Iterable):
+        raise _refusal(source)
+    items = iter(source)
+    first = list(itertools.islice(items, 1))
+    if first and _is_batch(first[0]):
+        return _reader_of(itertools.chain(first, items))
+    return Files([_file(item) for item in itertools.chain(first, items)], is_list=True)
+
+
+def _among(names: list[str], chosen: list[str] | None) -> list[str]:
+    wanted = set(chosen or ())
+    return [name for name in names if name in wanted]
+
+
+def _has_stream(source: object) -> bool:
+    return hasattr(type(source), "__arrow_c_stream__")
+
+
+def _is_batch(item: object) -> bool:
+    return _has_stream(item) or is_instance(item, "pyarrow", "RecordBatch")
+
+
+def _is_contents(source: object) -> bool:
+    is_buffer = is_instance(source, "pyarrow", "Buffer")
+    return is_buffer or isinstance(source, bytes | bytearray | memoryview)
+
+
+def _is_file(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) or _is_contents(source) or hasattr(source, "read")
+
+
+def _file(source: Any) -> str | tuple[str, bytes]:
+    if _is_contents(source):
+        return "<bytes>", bytes(source)
+    if isinstance(source, str | os.PathLike):
+        return os.fsdecode(source)
+    if isinstance(source, io.TextIOBase):
+        raise WrongTypeError('a file is read as bytes, so open it with the mode "rb"')
+    if not hasattr(source, "read"):
+        raise _refusal(source)
+    name = getattr(source, "name", None)
+    return name if isinstance(name, str) else "<file>", _contents_of(source)
+
+
+def _contents_of(file: Any) -> bytes:
+    """All of a file that can seek, even if it was just written. Its position stays."""
+    if not (hasattr(file, "seekable") and file.seekable()):
+        return bytes(file.read())
+    position = file.tell()
+    file.seek(0)
+    contents = bytes(file.read())
+    file.seek(position)
+    return contents
+
+
+def _refusal(source: object) -> WrongTypeError:
+    return WrongTypeError(
+        "a load takes paths, bytes, open files, batches or an Arrow stream, "
+        f"and not {type(source).__name__}; `upload` takes arrays"
+    )
+
+
+def _reader_of(items: Iterator[Any]) -> Any:
+    """Tables, frames or batches in turn. The first gives the schema."""
+    pyarrow = needed("pyarrow")
+
+    def table_of(item: Any) -> Any:
+        if is_instance(item, "pandas", "DataFrame"):
+            item, _ = frame_to_arrow(item)
+        if not _is_batch(item):
+            raise WrongTypeError(f"a {type(item).__name__} stands among batches")
+        check_exportable(item)
+        return pyarrow.table(item)
+
+    tables = map(table_of, items)
+    first = next(tables)
+    schema = first.schema
+
+    def batches(tables: Iterator[Any]) -> Iterator[Any]:
+        for position, table in enumerate(tables):
+            if not table.schema.equals(schema):
+                raise InputError(f"batch {position} has other columns or types than the first")
+            yield from table.to_batches()
+
+    return pyarrow.RecordBatchReader.from_batches(schema, batches(itertools.chain([first], tables)))
