@@ -67,7 +67,12 @@ def _is_contents(source: object) -> bool:
 
 
 def _is_file(source: object) -> bool:
-    return isinstance(source, str | os.PathLike) or _is_contents(source) or hasattr(source, "read")
+    return isinstance(source, str | os.PathLike) or _is_contents(source) or _is_open_file(source)
+
+
+def _is_open_file(source: object) -> bool:
+    """pandas' readers of chunks have a method `read` too."""
+    return hasattr(source, "read") and not hasattr(source, "chunksize")
 
 
 def _file(source: Any) -> str | tuple[str, bytes]:
@@ -77,7 +82,7 @@ def _file(source: Any) -> str | tuple[str, bytes]:
         return os.fsdecode(source)
     if isinstance(source, io.TextIOBase):
         raise WrongTypeError('a file is read as bytes, so open it with the mode "rb"')
-    if not hasattr(source, "read"):
+    if not _is_open_file(source):
         raise _refusal(source)
     name = getattr(source, "name", None)
     return name if isinstance(name, str) else "<file>", _contents_of(source)

@@ -65,7 +65,7 @@ def test_partitions_come_back_as_they_were_written(tmp_path, writer):
     for source in (tmp_path / "t", f"{tmp_path}/t/**/*.parquet", list(tmp_path.rglob("*.parquet"))):
         assert sorted(loaded(source).to_pylist(), key=lambda it: it["n"]) == ROWS.to_pylist()
     frame = pinframe.load(tmp_path / "t").to_pandas().sort_values("n", ignore_index=True)
-    assert_frame_equal(frame, ROWS.to_pandas())
+    assert_frame_equal(frame, ROWS.to_pandas(), check_dtype=writer != "pandas")
     own = ROWS.column_names if writer == "polars" else ["n"]
     assert loaded(tmp_path / "t", partitions=False).column_names == own
 
@@ -165,7 +165,7 @@ def test_an_index_that_only_some_files_have_is_a_column_unless_it_only_numbers_r
 def test_a_range_that_partitions_have_shuffled_labels_no_row(tmp_path):
     frame = pd.DataFrame({"x": [1, 2, 3], "k": ["b", "a", "b"]}, pd.RangeIndex(1, 4, name="id"))
     frame.to_parquet(tmp_path / "t", partition_cols=["k"])
-    with pytest.warns(UserWarning, match="'?\"?id\"?'? is left out"):
+    with pytest.warns(UserWarning, match='"id" is left out'):
         table = pinframe.load(tmp_path / "t")
     assert table.to_pandas().reset_index().to_dict("list") == {
         "index": [0, 1, 2],

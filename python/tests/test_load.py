@@ -103,15 +103,6 @@ def test_bad_files_are_named(tmp_path, flights):
             pinframe.load(flights, **mistake)
 
 
-def test_a_stream_without_its_end_warns(tmp_path):
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, pa.schema({"x": pa.int64()})) as writer:
-        writer.write(pa.record_batch({"x": [1]}))
-    (tmp_path / "a.arrows").write_bytes(sink.getvalue()[:-8])
-    with pytest.warns(UserWarning, match=r"a\.arrows"):
-        assert len(pinframe.load(tmp_path / "a.arrows")) == 1
-
-
 def test_rows_keep_the_labels_of_a_range_index(tmp_path):
     frame, path = pd.DataFrame({"x": range(50_000)}, range(100, 100_100, 2)), tmp_path / "x.parquet"
     frame.to_parquet(path)

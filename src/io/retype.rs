@@ -26,13 +26,14 @@ impl Retype<'_> {
         outcome
     }
 
-    /// A kernel tells only the item. Halving finds the row that holds it, in any layout.
+    /// A kernel tells only the item. Trying copies of some rows finds the row, in any layout. The copies
+    /// are small, since a large one needs memory, and may keep the items of other rows.
     fn first_lossy_row(&self, column: &DeviceColumn, to: &DataType) -> Result<usize> {
         let mut rows = 0..column.len();
         while rows.len() > 1 {
-            let middle = rows.start.midpoint(rows.end);
-            let half = self.compute.copy_rows(&column.cut(rows.start..middle))?;
-            match self.try_rows(&half, to) {
+            let middle = rows.start + rows.len().div_ceil(8);
+            let part = self.compute.copy_rows(&column.cut(rows.start..middle))?;
+            match self.try_rows(&part, to) {
                 Ok(()) => rows.start = middle,
                 Err(Error::LossyCast { .. }) => rows.end = middle,
                 Err(other) => return Err(other),
@@ -65,7 +66,14 @@ impl Retype<'_> {
         }
         let mut node = Node { data_type: to.clone(), ..column.to_node() };
         for (child, to) in node.children.iter_mut().zip(layout.children()) {
-            *child = self.node(child, to)?;
+            *child = match self.node(child, to) {
+                // A dictionary may have values that only other batches use.
+                Err(Error::LossyCast { .. }) if matches!(from, DataType::Dictionary(..)) => {
+                    self.try_rows(column, &node.data_type)?;
+                    Retype { exactness: &|_| Exactness::Lossy, ..*self }.node(child, to)?
+                }
+                changed => changed?,
+            };
         }
         let widening = match (column.layout(), layout) {
             (Layout::Dictionary { keys, .. }, Layout::Dictionary { keys: wider, .. }) => {

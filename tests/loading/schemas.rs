@@ -269,7 +269,9 @@ fn casts_reach_any_depth_and_name_the_row_that_would_change() {
             assert_eq!(table.column(0), &as_type(&column, &expected));
 
             let checked = LoadOptions::new().cast(DataType::Float64, DataType::Float32);
-            let error = device.load(open(), &checked.batch_bytes(600)).unwrap_err();
+            let error = device
+                .load(open(), &checked.batch_bytes(40 * column.get_buffer_memory_size() / 100))
+                .unwrap_err();
             assert!(
                 matches!(&error, Error::LossyCast { column, row: 61, .. } if column == "x"),
                 "{error}"
