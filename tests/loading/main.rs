@@ -12,6 +12,7 @@ mod batches;
 mod choices;
 mod files;
 mod folders;
+mod ipc;
 mod memory;
 mod scale;
 mod schemas;

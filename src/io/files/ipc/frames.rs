@@ -6,11 +6,10 @@
 use std::ops::Range;
 use std::thread;
 
-use arrow_ipc::convert::try_fb_to_schema;
-use arrow_ipc::{Message, MessageHeader};
-use arrow_schema::Schema;
+use arrow_ipc::{Footer, Message, MessageHeader};
 
-use super::verified;
+use super::index::Index;
+use super::{schema, verified};
 use crate::io::files::format::{ARROW_MAGIC, CONTINUATION};
 use crate::io::files::input::Input;
 use crate::io::files::{Outcome, Problem};
@@ -35,6 +34,11 @@ impl Frame {
     /// The message at `start`, or `None` for an end marker.
     pub(super) fn at(input: &Input, start: usize) -> Outcome<Option<Self>> {
         Self::with_head(input, start, &read_head(input, start)?)
+    }
+
+    /// A message that an earlier walk has found.
+    pub(super) fn listed_at(input: &Input, start: usize) -> Outcome<Self> {
+        Self::at(input, start)?.ok_or_else(|| unreadable(start))
     }
 
     fn with_head(input: &Input, start: usize, head: &[u8]) -> Outcome<Option<Self>> {
@@ -98,29 +102,23 @@ fn parse(header: &[u8], start: usize) -> Outcome<Message<'_>> {
     verified::message(header, || unreadable(start))
 }
 
-fn schema_of(schema: Option<arrow_ipc::Schema<'_>>) -> Outcome<Schema> {
-    let schema = schema.ok_or_else(|| Problem::corrupt("it has no schema"))?;
-    if !schema.endianness().equals_to_target_endianness() {
-        return Err(Problem::Unsupported("its byte order is not this machine's".into()));
-    }
-    Ok(try_fb_to_schema(schema)?)
+fn parse_footer(footer: &[u8]) -> Outcome<Footer<'_>> {
+    verified::footer(footer, || Problem::corrupt("the footer cannot be read"))
 }
 
-/// Hears of each message after the schema, in the order in which they are to be read.
-pub(super) type Visit<'a> = &'a mut dyn FnMut(&Schema, &Frame) -> Outcome<()>;
-
 /// Also tells whether the stream has its end marker, which the format makes optional.
-pub(super) fn walk_stream(input: &Input, visit: Visit<'_>) -> Outcome<(Schema, bool)> {
-    let first = Frame::at(input, 0)?.ok_or_else(|| unreadable(0))?;
-    let (schema, mut offset) = (schema_of(first.message()?.header_as_schema())?, first.body.end);
+pub(super) fn walk_stream(input: &Input) -> Outcome<(Index, bool)> {
+    let first = Frame::listed_at(input, 0)?;
+    let schema = schema::read(&first.header, |header| Ok(parse(header, 0)?.header_as_schema()))?;
+    let (mut index, mut offset) = (Index::new(schema)?, first.body.end);
     while offset < input.len {
         let Some(frame) = Frame::at(input, offset)? else {
-            return check_end_marker(input, offset).map(|()| (schema, true));
+            return check_end_marker(input, offset).map(|()| (index, true));
         };
-        visit(&schema, &frame)?;
+        index.add(&frame)?;
         offset = frame.body.end;
     }
-    Ok((schema, false))
+    Ok((index, false))
 }
 
 fn check_end_marker(input: &Input, offset: usize) -> Outcome<()> {
@@ -139,7 +137,7 @@ fn check_end_marker(input: &Input, offset: usize) -> Outcome<()> {
     Ok(())
 }
 
-pub(super) fn walk_file(input: &Input, visit: Visit<'_>) -> Outcome<Schema> {
+pub(super) fn walk_file(input: &Input) -> Outcome<Index> {
     let no_footer =
         || Problem::CutOff("an Arrow IPC file ends with a footer, and this has none".into());
     let end = input.len.checked_sub(4 + ARROW_MAGIC.len()).ok_or_else(no_footer)?;
@@ -149,8 +147,8 @@ pub(super) fn walk_file(input: &Input, visit: Visit<'_>) -> Outcome<Schema> {
     let start =
         start.ok_or_else(|| Problem::corrupt("the footer claims to be longer than the file"))?;
     let footer = input.read(start..end)?;
-    let footer = verified::footer(&footer, || Problem::corrupt("the footer cannot be read"))?;
-    let (schema, mut indexed_end) = (schema_of(footer.schema())?, None);
+    let mut index = Index::new(schema::read(&footer, |it| Ok(parse_footer(it)?.schema()))?)?;
+    let (footer, mut indexed_end, mut listed_bytes) = (parse_footer(&footer)?, None, 0);
 
     let before_footer =
         |frame: Outcome<Option<Frame>>| frame.ok()?.filter(|it| it.body.end <= start);
@@ -170,7 +168,12 @@ pub(super) fn walk_file(input: &Input, visit: Visit<'_>) -> Outcome<Schema> {
                     "the footer lists a batch at byte {offset}, where none can be read"
                 ))
             })?;
-            visit(&schema, &frame)?;
+            // A footer that lists one batch many times would make a small file into endless work.
+            listed_bytes += frame.body.end - frame.start;
+            if listed_bytes > start {
+                return Err(Problem::corrupt("the footer lists batches that overlap"));
+            }
+            index.add(&frame)?;
             if kind == MessageHeader::RecordBatch {
                 indexed_end = indexed_end.max(Some(frame.body.end));
             }
@@ -189,5 +192,8 @@ pub(super) fn walk_file(input: &Input, visit: Visit<'_>) -> Outcome<Schema> {
         }
         unlisted = frame_at(frame.body.end);
     }
-    Ok(schema)
+    if index.dictionaries.has_replacements() {
+        return Err(Problem::corrupt("it replaces a dictionary, which only a stream may do"));
+    }
+    Ok(index)
 }

@@ -1,0 +1,68 @@
+//! What all the headers of a file or a stream say.
+
+use arrow_schema::{Schema, SchemaRef};
+
+use super::body::Body;
+use super::dictionaries::DictionaryIndex;
+use super::frames::Frame;
+use crate::io::files::{Outcome, Problem};
+
+pub(super) struct Index {
+    pub(super) schema: SchemaRef,
+    pub(super) batches: Vec<Batch>,
+    pub(super) dictionaries: DictionaryIndex,
+    pub(super) columns: Vec<Column>,
+    messages: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Batch {
+    /// How many batches and dictionaries are to be read before it.
+    pub(super) position: usize,
+    pub(super) start: usize,
+    pub(super) rows: usize,
+}
+
+/// One column through all batches.
+#[derive(Clone, Default)]
+pub(super) struct Column {
+    pub(super) text_bytes: usize,
+    pub(super) needs_decoding: bool,
+    pub(super) has_values: bool,
+}
+
+impl Index {
+    pub(super) fn new(schema: Schema) -> Outcome<Self> {
+        Ok(Self {
+            batches: Vec::new(),
+            dictionaries: DictionaryIndex::of(&schema)?,
+            columns: vec![Column::default(); schema.fields().len()],
+            schema: schema.into(),
+            messages: 0,
+        })
+    }
+
+    /// Takes each message after the schema, in the order in which they are to be read.
+    pub(super) fn add(&mut self, frame: &Frame) -> Outcome<()> {
+        let (message, position) = (frame.message()?, self.messages);
+        self.messages += 1;
+        if let Some(dictionary) = message.header_as_dictionary_batch() {
+            return self.dictionaries.add(position, frame, dictionary);
+        }
+        let Some(batch) = message.header_as_record_batch() else {
+            return Err(Problem::corrupt(format!(
+                "the message at byte {} is neither a batch nor a dictionary",
+                frame.start
+            )));
+        };
+        let body = Body::of(frame, batch, &self.schema)?;
+        self.batches.push(Batch { position, start: frame.start, rows: body.rows });
+        for (index, column) in self.columns.iter_mut().enumerate() {
+            let data_type = self.schema.field(index).data_type();
+            column.text_bytes = column.text_bytes.saturating_add(body.text_bytes(index, data_type));
+            column.needs_decoding |= body.plain(index, data_type).is_none();
+            column.has_values |= body.null_count(index) < body.rows;
+        }
+        Ok(())
+    }
+}
