@@ -113,7 +113,7 @@ pub(crate) struct RoundtripArgs {
     pub(crate) file: PathBuf,
     #[command(flatten)]
     pub(crate) reading: ReadArgs,
-    /// Write what came back as an Arrow IPC file, or a stream if OUT ends in .arrows
+    /// Write what came back: as Parquet (.parquet), an Arrow IPC stream (.arrows) or file (.arrow)
     #[arg(long, short, value_name = "OUT")]
     pub(crate) output: Option<PathBuf>,
     /// Send Arrow batches or a Polars frame, which needs the feature `polars`
@@ -155,7 +155,7 @@ pub(crate) struct LoadArgs {
     /// Change a number type, such as Float64=Float32, even where values change
     #[arg(long, value_name = "FROM=TO", value_parser = cast)]
     pub(crate) cast_lossy: Vec<(DataType, DataType)>,
-    /// Download each batch into an Arrow IPC file, or a stream if OUT ends in .arrows
+    /// Write the batches: as Parquet (.parquet), an Arrow IPC stream (.arrows) or file (.arrow)
     #[arg(long, short, value_name = "OUT")]
     pub(crate) output: Option<PathBuf>,
 }

@@ -62,7 +62,7 @@ pub(crate) fn complain(message: &str) {
 }
 
 /// File names and decoders' errors can hold line breaks and terminal escapes.
-pub(crate) fn complaint(message: &str) -> String {
+fn complaint(message: &str) -> String {
     let parts: Vec<_> =
         message.split(char::is_control).map(str::trim).filter(|part| !part.is_empty()).collect();
     format!("pinframe: {}\n", parts.join(" "))

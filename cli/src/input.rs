@@ -5,7 +5,7 @@ use std::path::Path;
 use pinframe::{FileFormat, Loader};
 
 use crate::args::ReadArgs;
-use crate::console::{self, Failure};
+use crate::console::Failure;
 use crate::contain;
 use crate::output::Destination;
 use crate::table::Table;
@@ -24,7 +24,7 @@ pub(crate) fn read(
     destination: Option<&Destination>,
     memory_limit: usize,
 ) -> Result<Input, Failure> {
-    contained(&[path], memory_limit, || {
+    contained(&[path], || {
         let dataset = reading.apply_to(Loader::file(path)).open()?;
         if let Some(destination) = destination {
             destination.check_against(&dataset)?;
@@ -42,19 +42,17 @@ pub(crate) fn read(
 const TOO_LARGE: &str =
     "corrupt or too large: reading it needs more memory than this process may use";
 
-/// Runs work that reads these files. No allocation may pass `memory_limit`, and a decoder's panic,
-/// which the loader turns into an error, prints nothing.
+/// Runs work that reads these files. A decoder's panic, which the loader turns into an error, prints
+/// nothing.
 pub(crate) fn contained<T>(
     paths: &[impl AsRef<Path>],
-    memory_limit: usize,
     work: impl FnOnce() -> Result<T, Failure>,
 ) -> Result<T, Failure> {
     let subject = match paths {
         [only] => only.as_ref(),
         _ => Path::new("one of the files"),
     };
-    let last_words = console::complaint(&format!("{}: {TOO_LARGE}", subject.display()));
-    contain::limit_allocations(memory_limit, last_words, || contain::catch_panic(work))
+    contain::catch_panic(work)
         .unwrap_or_else(|| Err(Failure::of_file(subject, "corrupt: reading it panicked")))
 }
 

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::args::{LoadArgs, Options};
 use crate::console::{self, Failure};
 use crate::input;
-use crate::output::{Destination, Draft};
+use crate::output::{Destination, Output};
 use crate::report::{self, fact};
 
 #[derive(Default)]
@@ -27,19 +27,17 @@ pub(crate) fn run(args: &LoadArgs, options: &Options) -> Result<(), Failure> {
         args.budget.into_iter().fold(builder, |it, bytes| it.device_budget(bytes)).build()?;
 
     let start = Instant::now();
-    let (totals, columns, warnings) =
-        input::contained(&args.sources, device.settings().memory_limit, || {
-            let dataset = loader(args).open()?;
-            if let Some(destination) = &destination {
-                destination.check_against(&dataset)?;
-            }
-            let progress = console::progress(dataset.num_rows().unwrap_or(0));
-            let (columns, warnings) =
-                (dataset.schema().fields().len(), dataset.warnings().to_vec());
-            let batches = device.load_batches(dataset, &load_options(args))?;
-            let draft = destination.as_ref().map(|it| it.begin(batches.schema())).transpose()?;
-            Ok((stream(&device, batches, draft, &progress)?, columns, warnings))
-        })?;
+    let (totals, columns, warnings) = input::contained(&args.sources, || {
+        let dataset = loader(args).open()?;
+        if let Some(destination) = &destination {
+            destination.check_against(&dataset)?;
+        }
+        let progress = console::progress(dataset.num_rows().unwrap_or(0));
+        let (columns, warnings) = (dataset.schema().fields().len(), dataset.warnings().to_vec());
+        let batches = device.load_batches(dataset, &load_options(args))?;
+        let output = destination.as_ref().map(|it| it.begin(batches.schema())).transpose()?;
+        Ok((stream(&device, batches, output, &progress)?, columns, warnings))
+    })?;
     let seconds = start.elapsed().as_secs_f64();
     warnings.iter().for_each(|warning| console::complain(warning));
 
@@ -91,14 +89,14 @@ fn load_options(args: &LoadArgs) -> LoadOptions {
 fn stream(
     device: &Device,
     batches: LoadBatches,
-    mut draft: Option<Draft>,
+    mut output: Option<Output>,
     progress: &ProgressBar,
 ) -> Result<Totals, Failure> {
     let mut totals = Totals::default();
     for batch in batches {
         let batch = batch?;
-        if let Some(draft) = &mut draft {
-            draft.write(&device.download(&batch)?)?;
+        if let Some(output) = &mut output {
+            output.write(&device.download(&batch)?)?;
         }
         totals.rows += batch.num_rows();
         totals.batches += 1;
@@ -106,5 +104,5 @@ fn stream(
         progress.inc(batch.num_rows() as u64);
         progress.set_message(format!("{} loaded", report::bytes(totals.bytes)));
     }
-    draft.map_or(Ok(()), Draft::finish).map(|()| totals)
+    output.map_or(Ok(()), Output::finish).map(|()| totals)
 }

@@ -22,9 +22,6 @@ use std::process::ExitCode;
 use crate::args::{Args, Command};
 use crate::console::Failure;
 
-#[global_allocator]
-static ALLOCATOR: contain::Allocator = contain::Allocator;
-
 fn main() -> ExitCode {
     let Args { command, options } = Args::read();
     let outcome = match command {

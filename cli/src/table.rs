@@ -1,7 +1,7 @@
 //! A table in host memory.
 
 use pinframe::arrow_array::RecordBatch;
-use pinframe::arrow_schema::{DataType, FieldRef, SchemaRef};
+use pinframe::arrow_schema::{DataType, Field, FieldRef, SchemaRef};
 
 /// Batches that share a schema, which the table keeps even when there are none.
 pub(crate) struct Table {
@@ -28,6 +28,26 @@ pub(crate) fn child_fields(data_type: &DataType) -> Vec<&FieldRef> {
         Union(fields, _) => fields.iter().map(|(_, field)| field).collect(),
         RunEndEncoded(run_ends, values) => vec![run_ends, values],
         _ => Vec::new(),
+    }
+}
+
+/// The same type with each of its [`child_fields`] changed.
+pub(crate) fn map_child_fields(data_type: &DataType, change: fn(&Field) -> Field) -> DataType {
+    use DataType::*;
+    let child = |field: &FieldRef| FieldRef::new(change(field));
+    match data_type {
+        List(item) => List(child(item)),
+        LargeList(item) => LargeList(child(item)),
+        ListView(item) => ListView(child(item)),
+        LargeListView(item) => LargeListView(child(item)),
+        FixedSizeList(item, size) => FixedSizeList(child(item), *size),
+        Map(entries, is_sorted) => Map(child(entries), *is_sorted),
+        Struct(fields) => Struct(fields.iter().map(child).collect()),
+        Union(fields, mode) => {
+            Union(fields.iter().map(|(id, it)| (id, child(it))).collect(), *mode)
+        }
+        RunEndEncoded(run_ends, values) => RunEndEncoded(child(run_ends), child(values)),
+        other => other.clone(),
     }
 }
 

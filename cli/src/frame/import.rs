@@ -4,25 +4,20 @@ use std::collections::HashSet;
 use std::error::Error;
 use std::mem::transmute;
 use std::path::Path;
-use std::sync::Arc;
 
 use pinframe::arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema};
 use pinframe::arrow_array::{ArrayRef, new_empty_array};
 use pinframe::arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
-use pinframe::arrow_schema::{DataType, Field, FieldRef};
+use pinframe::arrow_schema::{DataType, Field};
 use pinframe::polars::prelude::{DataFrame, IdxSize, Series};
 use polars_arrow::ffi::{ArrowArray, ArrowSchema, import_array_from_c, import_field_from_c};
 
-use crate::console::{self, Failure};
+use crate::console::Failure;
 use crate::contain;
-use crate::table::Table;
+use crate::table::{Table, map_child_fields};
 
-/// Makes a chunk of each batch. `memory_limit` bounds any one allocation.
-pub(crate) fn import(
-    table: &Table,
-    file: &Path,
-    memory_limit: usize,
-) -> Result<DataFrame, Failure> {
+/// Makes a chunk of each batch.
+pub(crate) fn import(table: &Table, file: &Path) -> Result<DataFrame, Failure> {
     let rows = table.rows();
     if IdxSize::try_from(rows).is_err() {
         return Err(Failure::of_file(file, format_args!("Polars cannot hold {rows} rows")));
@@ -39,11 +34,7 @@ pub(crate) fn import(
         if !names.insert(field.name()) {
             return Err(Failure::Message(refusal("another column has the same name")));
         }
-        let last_words = console::complaint(&refusal("it needs too much memory"));
-        let imported = contain::limit_allocations(memory_limit, last_words, || {
-            contain::catch_panic(|| series(field, &chunks(table, index)))
-        });
-        let reason = match imported {
+        let reason = match contain::catch_panic(|| series(field, &chunks(table, index))) {
             Some(Ok(series)) => {
                 columns.push(series.into());
                 continue;
@@ -95,16 +86,10 @@ fn storage_field(field: &Field) -> Field {
 }
 
 fn storage_type(data_type: &DataType) -> DataType {
-    use DataType::*;
-    let storage = |field: &FieldRef| Arc::new(storage_field(field));
     match data_type {
-        List(item) => List(storage(item)),
-        LargeList(item) => LargeList(storage(item)),
-        FixedSizeList(item, size) => FixedSizeList(storage(item), *size),
-        Map(entries, sorted) => Map(storage(entries), *sorted),
-        Struct(fields) => Struct(fields.iter().map(storage).collect()),
-        Dictionary(key, values) => Dictionary(key.clone(), Box::new(storage_type(values))),
-        // No children, or a type that Polars refuses.
-        other => other.clone(),
+        DataType::Dictionary(keys, values) => {
+            DataType::Dictionary(keys.clone(), Box::new(storage_type(values)))
+        }
+        other => map_child_fields(other, storage_field),
     }
 }

@@ -1,24 +1,57 @@
-//! Writes a table as Arrow IPC, whole or not at all.
+//! Writes batches as Arrow IPC or Parquet, whole or not at all.
 
-mod dictionaries;
+mod draft;
+mod ipc_file;
+mod merge;
+mod parquet;
 
+use std::fmt::Display;
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use arrow_ipc::writer::{FileWriter, StreamWriter};
+use arrow_ipc::writer::StreamWriter;
 use pinframe::Dataset;
 use pinframe::arrow_array::RecordBatch;
-use pinframe::arrow_schema::{ArrowError, Schema};
-use tempfile::NamedTempFile;
+use pinframe::arrow_schema::{ArrowError, SchemaRef};
 
+use self::draft::Draft;
+use self::ipc_file::IpcFileWriter;
+use self::parquet::ParquetWriter;
 use crate::console::Failure;
-use crate::table::Table;
+
+/// Whoever names a file so expects something else in it.
+const FOREIGN_SUFFIXES: &str = "7z avro br bz2 csv db ddb duckdb gz h5 hdf hdf5 he5 htm html json \
+    jsonl lance lz4 mat nc ndjson npy npz orc pickle pkl psv pt pth safetensors snappy sqlite tar \
+    tfrecord tgz tsv txt xls xlsx xml xz yaml yml zarr zip zst zstd";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    IpcFile,
+    IpcStream,
+    Parquet,
+}
+
+impl Format {
+    fn of(name: &Path) -> Result<Self, Failure> {
+        let suffix = name.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        match suffix.as_str() {
+            "parquet" | "parq" | "pq" => Ok(Self::Parquet),
+            "arrows" => Ok(Self::IpcStream),
+            _ if FOREIGN_SUFFIXES.split(' ').any(|foreign| foreign == suffix) => {
+                let advice = "end the name in .parquet, .arrow or .arrows";
+                Err(Failure::of_file(name, format_args!("cannot write .{suffix}; {advice}")))
+            }
+            _ => Ok(Self::IpcFile),
+        }
+    }
+}
 
 pub(crate) struct Destination<'a> {
     /// The path as the user gave it.
     name: &'a Path,
+    format: Format,
     /// Where it leads, so that a symbolic link is followed and not replaced.
     target: PathBuf,
     /// Those of the file that is being replaced.
@@ -29,7 +62,7 @@ impl<'a> Destination<'a> {
     /// Refuses a path that cannot be written, before any long work.
     pub(crate) fn check(name: &'a Path) -> Result<Self, Failure> {
         let refuse = |cause| Err(Failure::of_file(name, cause));
-        let existing = fs::metadata(name).ok();
+        let (format, existing) = (Format::of(name)?, fs::metadata(name).ok());
         if let Some(existing) = &existing {
             if !existing.is_file() {
                 return refuse("cannot write it: it is not a regular file");
@@ -40,9 +73,11 @@ impl<'a> Destination<'a> {
         }
         let destination = Self {
             name,
+            format,
             target: fs::canonicalize(name).unwrap_or_else(|_| name.to_owned()),
             permissions: existing.map(|file| file.permissions()),
         };
+        draft::remove_on_signal().map_err(|error| destination.failure(error))?;
         match destination.draft().map_err(|error| error.kind()) {
             Ok(_) => Ok(destination),
             Err(io::ErrorKind::NotFound) => refuse("cannot write it: no such directory"),
@@ -50,69 +85,48 @@ impl<'a> Destination<'a> {
         }
     }
 
-    /// Refuses to replace one of the dataset's own files.
+    /// Refuses to replace one of the dataset's own files, or to write what the format cannot hold.
     pub(crate) fn check_against(&self, dataset: &Dataset) -> Result<(), Failure> {
         let identity = |path: &PathBuf| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
         let existing = identity(&self.target);
         if existing.is_some() && dataset.files().iter().any(|file| identity(file) == existing) {
             return Err(Failure::of_file(self.name, "the output would overwrite the input"));
         }
+        if self.format == Format::Parquet {
+            parquet::stored_schema(dataset.schema()).map_err(|error| self.arrow_failure(error))?;
+        }
         Ok(())
     }
 
-    /// Unlike a [`Draft`], it joins the dictionaries of the batches where a file needs that.
-    pub(crate) fn write(&self, table: &Table) -> Result<(), Failure> {
-        let batches = match self.is_stream() {
-            true => table.batches.clone(),
-            false => dictionaries::unify(table).map_err(|error| self.arrow_failure(error))?,
-        };
-        let mut draft = self.begin(&table.schema)?;
-        batches.iter().try_for_each(|batch| draft.write(batch))?;
-        draft.finish()
-    }
-
-    pub(crate) fn begin(&self, schema: &Schema) -> Result<Draft<'_>, Failure> {
+    pub(crate) fn begin(&self, schema: &SchemaRef) -> Result<Output<'_>, Failure> {
         let begin = || -> Result<_, ArrowError> {
-            let file = self.draft()?;
-            let sink = BufWriter::new(file.as_file().try_clone()?);
-            let writer = match self.is_stream() {
-                true => Writer::Stream(StreamWriter::try_new(sink, schema)?),
-                false => Writer::File(FileWriter::try_new(sink, schema)?),
+            let draft = self.draft()?;
+            let sink = BufWriter::new(draft.file().try_clone()?);
+            let writer = match self.format {
+                Format::IpcFile => Writer::IpcFile(IpcFileWriter::new(sink, schema)?),
+                Format::IpcStream => Writer::IpcStream(StreamWriter::try_new(sink, schema)?),
+                Format::Parquet => Writer::Parquet(ParquetWriter::new(sink, schema)?),
             };
-            Ok(Draft { destination: self, file, writer })
+            Ok(Output { destination: self, draft, writer })
         };
         begin().map_err(|error| self.arrow_failure(error))
     }
 
-    fn is_stream(&self) -> bool {
-        self.name.extension().is_some_and(|extension| extension == "arrows")
-    }
-
-    /// A file beside the target, so that renaming it is atomic. It is removed when dropped.
-    fn draft(&self) -> io::Result<NamedTempFile> {
-        let draft = tempfile::Builder::new()
-            .prefix(".pinframe-")
-            // Narrowed by the umask, as for any new file. The default is private to the owner.
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(self.target.parent().unwrap_or(Path::new(".")))?;
+    fn draft(&self) -> io::Result<Draft> {
+        let draft = Draft::beside(&self.target)?;
         if let Some(permissions) = &self.permissions {
-            draft.as_file().set_permissions(permissions.clone())?;
+            draft.file().set_permissions(permissions.clone())?;
         }
         Ok(draft)
     }
 
-    fn failure(&self, cause: impl std::fmt::Display) -> Failure {
+    fn failure(&self, cause: impl Display) -> Failure {
         Failure::of_file(self.name, format_args!("cannot write it: {cause}"))
     }
 
     fn arrow_failure(&self, error: ArrowError) -> Failure {
         match error {
             ArrowError::IoError(_, error) => self.failure(error),
-            ArrowError::InvalidArgumentError(reason) if reason.contains("replacement") => self
-                .failure(
-                    "an IPC file has one dictionary a column, and the batches have several; \
-                 end the name in .arrows to write a stream",
-                ),
             ArrowError::InvalidArgumentError(reason) => self.failure(reason),
             other => self.failure(other),
         }
@@ -120,36 +134,38 @@ impl<'a> Destination<'a> {
 }
 
 /// An output that is being written. Unless it is finished, nothing is left of it.
-pub(crate) struct Draft<'a> {
+pub(crate) struct Output<'a> {
     destination: &'a Destination<'a>,
-    file: NamedTempFile,
+    draft: Draft,
     writer: Writer,
 }
 
 enum Writer {
-    File(FileWriter<BufWriter<File>>),
-    Stream(StreamWriter<BufWriter<File>>),
+    IpcFile(IpcFileWriter<BufWriter<File>>),
+    IpcStream(StreamWriter<BufWriter<File>>),
+    Parquet(ParquetWriter<BufWriter<File>>),
 }
 
-impl Draft<'_> {
+impl Output<'_> {
     pub(crate) fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
         let written = match &mut self.writer {
-            Writer::File(writer) => writer.write(batch),
-            Writer::Stream(writer) => writer.write(batch),
+            Writer::IpcFile(writer) => writer.write(batch),
+            Writer::IpcStream(writer) => writer.write(batch),
+            Writer::Parquet(writer) => writer.write(batch),
         };
         written.map_err(|error| self.destination.arrow_failure(error))
     }
 
     pub(crate) fn finish(self) -> Result<(), Failure> {
-        let Self { destination, file, writer } = self;
+        let Self { destination, draft, writer } = self;
         let finish = || -> Result<(), ArrowError> {
             let mut sink = match writer {
-                Writer::File(writer) => writer.into_inner()?,
-                Writer::Stream(writer) => writer.into_inner()?,
+                Writer::IpcFile(writer) => writer.finish()?,
+                Writer::IpcStream(writer) => writer.into_inner()?,
+                Writer::Parquet(writer) => writer.finish()?,
             };
             sink.flush()?;
-            file.as_file().sync_all()?;
-            Ok(file.persist(&destination.target).map(drop).map_err(io::Error::from)?)
+            Ok(draft.replace(&destination.target)?)
         };
         finish().map_err(|error| destination.arrow_failure(error))
     }

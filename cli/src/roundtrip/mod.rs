@@ -39,7 +39,7 @@ pub(crate) fn run(args: &RoundtripArgs, options: &Options) -> Result<(), Failure
     let Measured { bytes, upload, download } = match args.via {
         Via::Arrow => trips.measure(&input.table)?,
         #[cfg(feature = "polars")]
-        Via::Polars => trips.measure(&crate::frame::import(&input.table, file, memory_limit)?)?,
+        Via::Polars => trips.measure(&crate::frame::import(&input.table, file)?)?,
         #[cfg(not(feature = "polars"))]
         Via::Polars => unreachable!("it was refused before the file was read"),
     };
@@ -115,8 +115,12 @@ impl Trips<'_> {
         if let Some(destination) = &self.destination {
             self.progress.set_message("writing the output");
             let table = trip.returned.into_table(self.device);
-            destination
-                .write(&table.map_err(|error| self.failed("conversion to Arrow", error))?)?;
+            let table = table.map_err(|error| self.failed("conversion to Arrow", error))?;
+            let mut output = destination.begin(&table.schema)?;
+            for batch in &table.batches {
+                output.write(batch)?;
+            }
+            output.finish()?;
         }
         Ok(Measured {
             bytes: trip.bytes,

@@ -25,8 +25,7 @@ fn assert_refused(contents: &[u8], cause: &str) {
 #[test]
 fn missing_empty_and_directory() {
     let scratch = Scratch::new();
-    for (path, cause) in
-        [(scratch.path("absent"), "no such file"), (scratch.path("."), "directory")]
+    for (path, cause) in [(scratch.path("absent"), "no such file"), (scratch.path("."), "no files")]
     {
         roundtrip(&path).fails_on(&path, cause);
     }

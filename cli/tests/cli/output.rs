@@ -1,19 +1,24 @@
-//! `roundtrip --output`.
+//! `--output`.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
 use parquet::basic::Compression;
 use pinframe::arrow_array::cast::AsArray;
 use pinframe::arrow_array::types::Int8Type;
-use pinframe::arrow_array::{ArrayRef, DictionaryArray, ListArray, StringArray};
+use pinframe::arrow_array::{
+    ArrayRef, DictionaryArray, Int64Array, ListArray, RunArray, StringArray,
+};
 use pinframe::arrow_buffer::OffsetBuffer;
 use pinframe::arrow_schema::{DataType, Field};
 
-use crate::command::{Outcome, roundtrip};
+use crate::command::{Outcome, pinframe, roundtrip};
 use crate::files::{Scratch, Table};
 
 fn convert(input: &Path, output: &Path) -> Command {
@@ -90,22 +95,34 @@ fn nested_dictionaries_and_those_of_row_groups_are_joined_too() {
 }
 
 #[test]
-fn dictionaries_that_no_file_can_hold_leave_the_old_output_and_fit_a_stream() {
+fn dictionaries_that_outgrow_their_keys_get_wider_ones() {
     let hundred = |prefix| (0..100).map(|n| format!("{prefix}{n}")).collect::<Vec<_>>();
-    let too_many = ["a", "b"].map(|prefix| labels(&[Some(99)], &hundred(prefix)));
-    let ordered = labels_field().with_dict_is_ordered(true);
-    let opposed = [["low", "high"], ["high", "low"]].map(|order| labels(&[Some(0)], &order));
-    for table in [Table::of_chunks(labels_field(), too_many), Table::of_chunks(ordered, opposed)] {
-        let scratch = Scratch::new();
-        let input = scratch.file("in", table.as_stream(None));
-        let output = scratch.file("out.arrow", "precious");
-        convert(&input, &output).fails_on(&output, ".arrows");
-        assert_eq!(fs::read(&output).unwrap(), b"precious");
-        assert_eq!(scratch.names(), ["in", "out.arrow"]);
+    let chunks = ["a", "b"].map(|prefix| labels(&[Some(99)], &hundred(prefix)));
+    let (scratch, table) = (Scratch::new(), Table::of_chunks(labels_field(), chunks));
+    let output = scratch.path("out.arrow");
+    convert(&scratch.file("in", table.as_stream(None)), &output).text();
+    let words = arrow_cast::cast(Table::read_file(&output).whole().column(0), &DataType::Utf8);
+    assert_eq!(words.unwrap().as_string(), &StringArray::from(vec!["a99", "b99"]));
+}
 
-        convert(&input, &scratch.path("out.arrows")).text();
-        assert_eq!(Table::read_stream(&scratch.path("out.arrows")), table);
-    }
+#[test]
+fn orders_that_are_opposed_or_unrelated_leave_the_old_file_and_fit_a_stream() {
+    assert_needs_a_stream([["low", "high"], ["high", "low"]]);
+    assert_needs_a_stream([["high", "highest"], ["lowest", "low"]]);
+}
+
+fn assert_needs_a_stream(orders: [[&str; 2]; 2]) {
+    let ordered = labels_field().with_dict_is_ordered(true);
+    let chunks = orders.map(|order| labels(&[Some(0)], &order));
+    let (scratch, table) = (Scratch::new(), Table::of_chunks(ordered, chunks));
+    let input = scratch.file("in", table.as_stream(None));
+    let output = scratch.file("out.arrow", "precious");
+    convert(&input, &output).fails_on(&output, ".arrows");
+    assert_eq!(fs::read(&output).unwrap(), b"precious");
+    assert_eq!(scratch.names(), ["in", "out.arrow"]);
+
+    convert(&input, &scratch.path("out.arrows")).text();
+    assert_eq!(Table::read_stream(&scratch.path("out.arrows")), table);
 }
 
 #[test]
@@ -137,4 +154,76 @@ fn an_output_that_cannot_or_must_not_be_written_is_refused() {
         convert(&input, &output).fails_on(&output, cause);
     }
     assert_eq!(fs::read(&input).unwrap(), bytes);
+}
+
+#[test]
+fn the_suffix_of_another_format_is_refused_before_the_input_is_opened() {
+    let scratch = Scratch::new();
+    for name in ["x.csv", "x.JSON", "x.npy", "x.npz", "x.h5", "x.parquet.gz"] {
+        let output = scratch.path(name);
+        convert(&scratch.path("absent"), &output).fails_on(&output, "end the name in .parquet");
+    }
+    assert_eq!(scratch.names(), [""; 0]);
+}
+
+#[test]
+fn an_output_that_is_among_a_folders_files_is_refused() {
+    let (scratch, bytes) = (Scratch::new(), Table::sample().as_file(None));
+    let [_, output] = ["a.arrow", "b.arrow"].map(|name| scratch.file(name, &bytes));
+    let mut command = pinframe();
+    command.arg("load").arg(scratch.path(".")).arg("--output").arg(&output);
+    command.fails_on(&output, "overwrite the input");
+    assert_eq!(fs::read(&output).unwrap(), bytes);
+}
+
+/// Starts a load that would write for days, and waits until it has a draft.
+fn start_endless_load(scratch: &Scratch, mut command: Command) -> Child {
+    // Parquet gets each of the rows that these few runs stand for.
+    let (ends, value) = (Int64Array::from(vec![1 << 50]), Int64Array::from(vec![7]));
+    let runs: ArrayRef = Arc::new(RunArray::try_new(&ends, &value).unwrap());
+    let table = Table::of_chunks(Field::new("x", runs.data_type().clone(), true), [runs]);
+    let input = scratch.file("in", table.as_stream(None));
+    command.arg("load").arg(input).arg("--output").arg(scratch.file("out.parquet", "old"));
+    let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).spawn().unwrap();
+    let is_draft = |name: &String| name.starts_with('.');
+    while !scratch.names().iter().any(is_draft) {
+        assert_eq!(child.try_wait().unwrap(), None);
+        thread::sleep(Duration::from_millis(5));
+    }
+    child
+}
+
+fn send(child: &Child, signal: i32) {
+    // SAFETY: `kill` has no preconditions, and the child has not been waited for.
+    assert_eq!(unsafe { libc::kill(child.id() as i32, signal) }, 0);
+}
+
+#[test]
+fn a_signal_ends_the_command_and_leaves_no_draft() {
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+        let (scratch, mut command) = (Scratch::new(), pinframe());
+        // SAFETY: `signal` is safe to call between `fork` and `exec`.
+        unsafe {
+            // The tests may themselves have been started with this signal ignored.
+            command.pre_exec(move || {
+                libc::signal(signal, libc::SIG_DFL);
+                Ok(())
+            })
+        };
+        let mut child = start_endless_load(&scratch, command);
+        send(&child, signal);
+        assert_eq!(child.wait().unwrap().signal(), Some(signal));
+        assert_eq!(scratch.names(), ["in", "out.parquet"]);
+        assert_eq!(fs::read(scratch.path("out.parquet")).unwrap(), b"old");
+    }
+}
+
+#[test]
+fn a_hang_up_under_nohup_is_ignored() {
+    let (scratch, mut command) = (Scratch::new(), Command::new("nohup"));
+    command.arg(pinframe().get_program());
+    let mut child = start_endless_load(&scratch, command);
+    send(&child, libc::SIGHUP);
+    send(&child, libc::SIGTERM);
+    assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
 }
