@@ -1,10 +1,9 @@
 //! pandas' metadata for several files as one frame. Each file describes only its own index and dtypes.
 
-use std::collections::{HashMap, HashSet};
-use std::mem;
+use std::collections::HashMap;
 
 use arrow_schema::{DataType, Field, FieldRef, Schema};
-use serde_json::{Map, Value, json};
+use miniserde::json::{self, Number, Object, Value};
 
 pub(super) const KEY: &str = "pandas";
 
@@ -19,7 +18,7 @@ pub(super) struct NamedRange {
 
 /// One file's metadata.
 pub(super) struct Frame {
-    metadata: Map<String, Value>,
+    metadata: Object,
     /// The columns that hold the levels of its index.
     pub(super) levels: Vec<String>,
     /// Its name is none of the file's columns.
@@ -29,22 +28,31 @@ pub(super) struct Frame {
 impl Frame {
     /// Metadata that pandas did not write is left alone.
     pub(super) fn of(schema: &Schema) -> Option<Self> {
-        let metadata: Map<_, _> = serde_json::from_str(schema.metadata().get(KEY)?).ok()?;
-        let index = metadata.get("index_columns")?.as_array()?;
-        let levels = index.iter().filter_map(|level| Some(level.as_str()?.to_owned())).collect();
+        let metadata: Object = json::from_str(schema.metadata().get(KEY)?).ok()?;
+        let Value::Array(index) = metadata.get("index_columns")? else { return None };
+        let levels = index.iter().filter_map(text).map(str::to_owned).collect();
         let range =
             index.iter().find_map(named_range).filter(|it| schema.index_of(&it.name).is_err());
         Some(Self { metadata, levels, range })
     }
 }
 
+fn text(value: &Value) -> Option<&str> {
+    if let Value::String(text) = value { Some(text) } else { None }
+}
+
 fn named_range(level: &Value) -> Option<NamedRange> {
+    let Value::Object(level) = level else { return None };
     let name = match level.get("name")? {
         Value::Null => return None,
         Value::String(name) => name.clone(),
-        other => other.to_string(),
+        other => json::to_string(other),
     };
-    let [start, stop, step] = ["start", "stop", "step"].map(|key| level.get(key)?.as_i64());
+    let [start, stop, step] = ["start", "stop", "step"].map(|key| match level.get(key)? {
+        Value::Number(Number::I64(number)) => Some(*number),
+        Value::Number(Number::U64(number)) => i64::try_from(*number).ok(),
+        _ => None,
+    });
     let (start, step) = (start?, step.filter(|&step| step != 0)?);
     let span = (i128::from(stop?) - i128::from(start)) * i128::from(step.signum());
     let len = (span.max(0) as u128).div_ceil(step.unsigned_abs().into()).try_into().ok()?;
@@ -56,19 +64,24 @@ fn is_unnamed_level(name: &str) -> bool {
     name.starts_with("__index_level_") && name.ends_with("__")
 }
 
-fn field_name(entry: &Value) -> Option<&str> {
-    entry.get("field_name").or(entry.get("name"))?.as_str()
+fn dtype(entry: &Object) -> &str {
+    entry.get("numpy_type").and_then(text).unwrap_or_default()
+}
+
+/// Whether the dtype is one of pandas' own numbers or Booleans, which hold nulls.
+fn is_masked(entry: &Object) -> bool {
+    ["Int", "UInt", "Float", "boolean"].iter().any(|start| dtype(entry).starts_with(start))
 }
 
 /// The metadata of all the files that were added.
 #[derive(Default)]
 pub(super) struct Frames {
-    first: Option<Map<String, Value>>,
+    first: Option<Object>,
     /// Those of the first file with rows.
     levels: Option<Vec<String>>,
     do_levels_differ: bool,
     /// Each column's entry for each type that it has.
-    entries: HashMap<String, Vec<(DataType, Value)>>,
+    entries: HashMap<String, Vec<(DataType, Object)>>,
 }
 
 impl Frames {
@@ -86,16 +99,16 @@ impl Frames {
         let Some(Frame { mut metadata, .. }) = frame else { return };
         let types: HashMap<&str, _> =
             fields.map(|it| (it.name().as_str(), it.data_type())).collect();
-        let entries = metadata.get_mut("columns").and_then(Value::as_array_mut);
-        for entry in entries.map(mem::take).unwrap_or_default() {
-            let Some(name) = field_name(&entry) else { continue };
-            // A partition's column has an entry too, for a type that it no longer has.
+        let Some(Value::Array(entries)) = metadata.remove("columns") else { return };
+        for entry in entries {
+            let Value::Object(entry) = entry else { continue };
+            let Some(name) = entry.get("field_name").or(entry.get("name")).and_then(text) else {
+                continue;
+            };
+            // A partition's column has an entry too, although the file does not hold it.
             let data_type = types.get(name).copied().unwrap_or(&DataType::Null);
             let known = self.entries.entry(name.into()).or_default();
-            let is_same = |(kind, other): &(DataType, Value)| {
-                kind == data_type && other["numpy_type"] == entry["numpy_type"]
-            };
-            if !known.iter().any(is_same) {
+            if !known.iter().any(|(own, other)| own == data_type && dtype(other) == dtype(&entry)) {
                 known.push((data_type.clone(), entry));
             }
         }
@@ -117,47 +130,42 @@ impl Frames {
     }
 
     /// The metadata of a frame of these columns, if pandas wrote any of the files.
-    pub(super) fn describe(&self, fields: &[FieldRef], rows: usize) -> Option<String> {
-        let mut metadata = self.first.clone()?;
+    pub(super) fn describe(mut self, fields: &[FieldRef], rows: usize) -> Option<String> {
+        let mut metadata = self.first.take()?;
+        let numbers =
+            format!(r#"[{{"kind":"range","name":null,"start":0,"stop":{rows},"step":1}}]"#);
         let index = match self.levels() {
-            [] => json!([{"kind": "range", "name": null, "start": 0, "stop": rows, "step": 1}]),
-            levels => json!(levels),
+            [] => json::from_str(&numbers).ok()?,
+            levels => Value::Array(levels.iter().cloned().map(Value::String).collect()),
         };
-        let mut seen = HashSet::new();
-        let distinct = fields.iter().filter(|field| seen.insert(field.name()));
+        let entries = fields.iter().filter_map(|field| self.take_entry(field)).map(Value::Object);
+        metadata.insert("columns".into(), Value::Array(entries.collect()));
         metadata.insert("index_columns".into(), index);
-        metadata.insert("columns".into(), distinct.filter_map(|it| self.entry_of(it)).collect());
-        Some(Value::Object(metadata).to_string())
+        Some(json::to_string(&metadata))
     }
 
-    fn entry_of(&self, field: &Field) -> Option<Value> {
-        let (known, common) = (self.entries.get(field.name())?, field.data_type());
-        let is_same = |own: &DataType| match (own, common) {
+    /// The entry of a file whose type is the common one, or else one that asks for no other type.
+    fn take_entry(&mut self, field: &Field) -> Option<Object> {
+        let (mut known, common) = (self.entries.remove(field.name())?, field.data_type());
+        let is_common = |own: &DataType| match (own, common) {
             (DataType::Dictionary(_, own), DataType::Dictionary(_, common)) => own == common,
             _ => own == common,
         };
-        // Where one file has a dtype that holds nulls, the column does.
-        let is_masked = |entry: &Value| {
-            let dtype = entry["numpy_type"].as_str().unwrap_or_default();
-            ["Int", "UInt", "Float", "boolean"].iter().any(|start| dtype.starts_with(start))
-        };
         let wants_mask = known.iter().any(|(_, entry)| is_masked(entry));
         let fitting =
-            known.iter().find(|(own, entry)| is_same(own) && is_masked(entry) == wants_mask);
-        let mut entry = fitting.unwrap_or(known.first()?).1.as_object()?.clone();
+            known.iter().position(|(own, it)| is_common(own) && is_masked(it) == wants_mask);
+        let (_, mut entry) = known.swap_remove(fitting.unwrap_or(0));
         if fitting.is_none() {
-            let (pandas_type, numpy_type) =
-                match wants_mask && (common.is_integer() || common.is_floating()) {
-                    true => (common.to_string().to_lowercase(), common.to_string()),
-                    false => ("object".into(), "object".into()),
-                };
-            entry.insert("pandas_type".into(), pandas_type.into());
-            entry.insert("numpy_type".into(), numpy_type.into());
+            // Arrow and pandas have the same names for these.
+            let is_masked = wants_mask && (common.is_integer() || common.is_floating());
+            let dtype = if is_masked { common.to_string() } else { "object".into() };
+            entry.insert("pandas_type".into(), Value::String(dtype.to_lowercase()));
+            entry.insert("numpy_type".into(), Value::String(dtype));
             entry.insert("metadata".into(), Value::Null);
         }
         if is_unnamed_level(field.name()) && !self.levels().contains(field.name()) {
-            entry.insert("name".into(), field.name().as_str().into());
+            entry.insert("name".into(), Value::String(field.name().clone()));
         }
-        Some(entry.into())
+        Some(entry)
     }
 }

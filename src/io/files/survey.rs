@@ -1,6 +1,7 @@
 //! Reading every file's headers, and planning one dataset from them.
 
 use std::collections::{HashMap, HashSet};
+use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -240,8 +241,11 @@ impl Survey {
         };
         let (keys, fields): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
         if !self.is_lone {
-            metadata
-                .extend(self.frames.describe(&fields, self.all_rows).map(|it| (pandas::KEY, it)));
+            metadata.extend(
+                mem::take(&mut self.frames)
+                    .describe(&fields, self.all_rows)
+                    .map(|it| (pandas::KEY, it)),
+            );
             if let Some((name, file)) = &self.unread_range {
                 self.warnings.push(format!(
                     "{}: warning: the index {name:?} is left out: pandas stored it as a range, which \

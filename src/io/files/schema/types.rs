@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
 use arrow_schema::{DataType, Field, FieldRef, Fields, IntervalUnit, Metadata, TimeUnit};
-use serde_json::Value;
+use miniserde::json::{self, Object, Value};
 
 use super::enums::with_common_categories;
 use super::keys_of;
@@ -54,17 +54,18 @@ fn common_metadata(one: &Field, other: &Field) -> Option<Metadata> {
 }
 
 /// An extension type's parameters, however their JSON is spelled.
-fn parameters(field: &Field) -> Value {
+fn parameters(field: &Field) -> String {
     let text = field.extension_type_metadata().filter(|it| !it.is_empty()).unwrap_or("{}");
-    let mut parameters = serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
-    if let Some(parameters) = parameters.as_object_mut() {
+    let Ok(mut parameters) = json::from_str::<Object>(text) else { return text.into() };
+    parameters.retain(|key, value| match value {
+        Value::Null => false,
         // pyarrow lists a tensor's permutation even where it moves no axis.
-        let is_identity = |axes: &Vec<Value>| axes.iter().enumerate().all(|(at, axis)| *axis == at);
-        parameters.retain(|key, value| {
-            !(value.is_null() || key == "permutation" && value.as_array().is_some_and(is_identity))
-        });
-    }
-    parameters
+        Value::Array(axes) if key == "permutation" => {
+            json::to_string(axes) != json::to_string(&Vec::from_iter(0..axes.len()))
+        }
+        _ => true,
+    });
+    json::to_string(&parameters)
 }
 
 /// It takes fields, since only those tell whether a zone is known.
