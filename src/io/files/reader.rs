@@ -86,7 +86,7 @@ pub(super) fn reader_of(
         #[cfg(feature = "ipc")]
         FileFormat::ArrowStream => Box::new(super::ipc::Ipc::open_stream(input, choice)?),
         #[cfg(feature = "parquet")]
-        FileFormat::Parquet => Box::new(super::parquet::Parquet::open(input)?),
+        FileFormat::Parquet => Box::new(super::parquet::Parquet::open(input, choice)?),
         #[cfg(feature = "npy")]
         FileFormat::Npy => Box::new(super::npy::Npy::open(input)?),
         #[cfg(feature = "hdf5")]

@@ -1,0 +1,139 @@
+//! Decoding one column of one row group.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, make_array};
+use arrow_data::ArrayData;
+use arrow_schema::DataType::{BinaryView, Dictionary, Utf8View};
+use parking_lot::Mutex;
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelector};
+
+use super::Parquet;
+use super::check::check;
+use super::claims::Claims;
+use super::codec::Codec;
+use super::column::Leaf;
+use super::convert::convert;
+use super::pages::{self, Pages, Progress};
+use crate::io::chunk::Chunk;
+use crate::io::files::input::Input;
+use crate::io::files::{Outcome, Problem};
+use crate::transfer::cut;
+
+/// The rows of a row group that are wanted, and how they are cut. All its columns are cut alike.
+#[derive(Clone)]
+pub(super) struct Cuts {
+    pub(super) group: usize,
+    pub(super) wanted: Range<usize>,
+    pub(super) chunk_rows: usize,
+    pub(super) unit_rows: usize,
+}
+
+/// Its pages can be read only in order, whichever unit's thread comes first.
+pub(super) struct Decoder {
+    file: Arc<Parquet>,
+    column: usize,
+    cuts: Cuts,
+    reader: Option<ParquetRecordBatchReader>,
+    progress: Arc<Mutex<Progress>>,
+    done: usize,
+    decoded: BTreeMap<usize, Outcome<Vec<Chunk>>>,
+}
+
+impl Decoder {
+    pub(super) fn new(file: Arc<Parquet>, column: usize, cuts: Cuts) -> Self {
+        let (reader, progress, done, decoded) = Default::default();
+        Self { file, column, cuts, reader, progress, done, decoded }
+    }
+
+    /// The chunks of the unit that starts at this one of the wanted rows.
+    pub(super) fn unit_at(&mut self, start: usize) -> Outcome<Vec<Chunk>> {
+        while self.done <= start {
+            let end = self.cuts.wanted.len().min(self.done.saturating_add(self.cuts.unit_rows));
+            let rows = self.done..end;
+            self.done = end;
+            let chunks = self.decode_unit(rows.clone());
+            self.decoded.insert(rows.start, chunks);
+        }
+        self.decoded
+            .remove(&start)
+            .unwrap_or_else(|| Err(Problem::corrupt("a page cannot be read")))
+    }
+
+    fn decode_unit(&mut self, rows: Range<usize>) -> Outcome<Vec<Chunk>> {
+        if rows.start == 0 {
+            self.reader = Some(self.open()?);
+        }
+        let miscounted = || Problem::corrupt("its footer and its pages count different rows");
+        let mut reader = self.reader.take().ok_or_else(miscounted)?;
+        let (mut chunks, mut bytes) = (Vec::new(), 0);
+        for rows in cut(rows.clone(), self.cuts.chunk_rows) {
+            self.progress.lock().bytes = Input::check_size(bytes)?;
+            let array = self.next_array(&mut reader)?.filter(|it| it.len() == rows.len());
+            let array = array.ok_or_else(miscounted)?;
+            bytes += own_bytes(&array.to_data());
+            chunks.push(Chunk::of(rows.len(), [array]));
+        }
+        if rows.end < self.cuts.wanted.len() {
+            self.reader = Some(reader);
+        } else if self.next_array(&mut reader)?.is_some() {
+            return Err(miscounted());
+        }
+        Ok(chunks)
+    }
+
+    fn next_array(&self, reader: &mut ParquetRecordBatchReader) -> Outcome<Option<ArrayRef>> {
+        let batch = reader.next().transpose().map_err(|error| {
+            self.progress.lock().problem.take().unwrap_or_else(|| match Problem::from(error) {
+                Problem::Corrupt(detail) if detail.contains("overflow") => Problem::Unsupported(
+                    format!("a few rows have over 2 GiB of text, or it is corrupt: {detail}"),
+                ),
+                other => other,
+            })
+        })?;
+        let Some(array) = batch.and_then(|it| it.columns().first().cloned()) else {
+            return Ok(None);
+        };
+        check(&array)?;
+        let column = self.file.column(self.column)?;
+        let data_type = column.field.data_type();
+        if array.data_type() == data_type && column.leaves.iter().all(|it| it.conversion.is_none())
+        {
+            return Ok(Some(array));
+        }
+        Ok(Some(make_array(convert(array.to_data(), data_type, &mut column.leaves.iter(), None)?)))
+    }
+
+    fn open(&self) -> Outcome<ParquetRecordBatchReader> {
+        let (footer, column) = (&self.file.footer, self.file.column(self.column)?);
+        let Cuts { group, ref wanted, chunk_rows, .. } = self.cuts;
+        // The crate reserves memory for a whole batch.
+        let batch_rows = chunk_rows.min(wanted.len());
+        let pages_of = |leaf: &Leaf| {
+            Ok(Pages::new(
+                footer.headers(group, leaf.position)?,
+                Codec::new(footer.chunk(group, leaf.position).compression_codec()),
+                Claims::new(leaf, batch_rows, wanted.start),
+                self.progress.clone(),
+            ))
+        };
+        let pages = column.leaves.iter().map(pages_of).collect::<Outcome<_>>()?;
+        let selection = (wanted.len() < footer.rows_in(group)).then(|| {
+            vec![RowSelector::skip(wanted.start), RowSelector::select(wanted.len())].into()
+        });
+        pages::decode(&column.levels, &footer.metadata, pages, batch_rows, selection)
+    }
+}
+
+/// The memory of an array, without the dictionaries and the pages that it may share with other arrays.
+fn own_bytes(data: &ArrayData) -> usize {
+    match data.data_type() {
+        BinaryView | Utf8View | Dictionary(..) => data.buffers()[0].len(),
+        _ => {
+            let buffers = data.buffers().iter().map(|buffer| buffer.len());
+            buffers.chain(data.child_data().iter().map(own_bytes)).sum()
+        }
+    }
+}

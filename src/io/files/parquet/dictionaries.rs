@@ -1,0 +1,73 @@
+//! What the headers of a chunk's pages tell about its dictionary.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
+
+use arrow_schema::DataType;
+
+use super::footer::{Footer, is_dictionary, keeps_to_dictionary};
+use super::header::PageKind;
+use crate::io::files::Outcome;
+use crate::io::files::reader::DictionarySize;
+
+/// The dictionaries of a leaf's chunks. The values outside a chunk's dictionary count as a second one.
+/// Also gives the most values that one chunk has in both.
+pub(super) fn sizes(footer: &Footer, leaf: usize) -> Outcome<(Vec<DictionarySize>, usize)> {
+    let (mut sizes, mut most) = (Vec::new(), 0);
+    for group in footer.filled_groups() {
+        let mut headers = footer.headers(group, leaf)?;
+        let is_all_keys = keeps_to_dictionary(footer.chunk(group, leaf)) == Some(true);
+        let (mut inside, mut outside) = (0, 0);
+        while let Some(header) = headers.next()? {
+            if header.kind == PageKind::Dictionary {
+                let hasher = BuildHasherDefault::<DefaultHasher>::default();
+                let fingerprint = hasher.hash_one(headers.body(&header)?);
+                sizes.push(DictionarySize { fingerprint, len: header.values });
+                inside += header.values;
+                if is_all_keys {
+                    break;
+                }
+            } else if !is_dictionary(header.encoding) {
+                outside += header.values;
+            }
+        }
+        if outside > 0 {
+            // These values have not been read, so they must be taken to equal no others.
+            let fingerprint = RandomState::new().hash_one(group);
+            sizes.push(DictionarySize { fingerprint, len: outside });
+        }
+        most = most.max(inside + outside);
+    }
+    Ok((sizes, most))
+}
+
+/// The longest dictionary that the `parquet` crate decodes with these keys, if they have 8 or 16 bits.
+pub(super) fn capacity(keys: &DataType) -> Option<usize> {
+    match keys {
+        DataType::Int8 => Some(i8::MAX as usize),
+        DataType::UInt8 => Some(u8::MAX.into()),
+        DataType::Int16 => Some(i16::MAX as usize),
+        DataType::UInt16 => Some(u16::MAX.into()),
+        _ => None,
+    }
+}
+
+/// The narrowest keys of the same sign, and no narrower than these, for a dictionary of this length.
+pub(super) fn keys_for(keys: &DataType, len: usize) -> DataType {
+    let wider = match keys {
+        _ if capacity(keys).is_none_or(|capacity| len <= capacity) => return keys.clone(),
+        DataType::Int8 => DataType::Int16,
+        DataType::UInt8 => DataType::UInt16,
+        DataType::Int16 => DataType::Int32,
+        _ => DataType::UInt32,
+    };
+    keys_for(&wider, len)
+}
+
+/// About the text that a chunk's keys stand for, if each entry of its dictionary is used as often.
+pub(super) fn text_of_keys(footer: &Footer, group: usize, leaf: usize) -> Outcome<usize> {
+    let mut headers = footer.headers(group, leaf)?;
+    let values = headers.values_left();
+    let dictionary = headers.next()?.filter(|header| header.kind == PageKind::Dictionary);
+    let entry_bytes = dictionary.and_then(|it| it.uncompressed_len.checked_div(it.values));
+    Ok(values.saturating_mul(entry_bytes.unwrap_or(0)))
+}

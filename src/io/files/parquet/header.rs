@@ -1,0 +1,189 @@
+//! The headers of a column chunk's pages, as plain data.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parquet::basic::Encoding;
+
+use super::cursor::{Cursor, Malformed, Parsed};
+use super::thrift::{Kind, Shape};
+use crate::io::files::input::Input;
+use crate::io::files::{Outcome, Problem};
+
+/// A header does not tell its own length. Few are longer than this, and those are read again.
+const FIRST_READ_BYTES: usize = 1024;
+
+#[derive(Clone, Debug)]
+pub(super) struct PageHeader {
+    pub(super) kind: PageKind,
+    /// In a data page this counts nulls and empty lists too.
+    pub(super) values: usize,
+    pub(super) encoding: Encoding,
+    /// Where the page lies in the file. It is inside its chunk.
+    pub(super) body: Range<usize>,
+    /// This is only a claim.
+    pub(super) uncompressed_len: usize,
+    pub(super) crc: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum PageKind {
+    Dictionary,
+    /// It is compressed whole. These are the encodings of its levels.
+    DataV1 {
+        repetition: Encoding,
+        definition: Encoding,
+    },
+    /// Its levels come first, and are never compressed.
+    DataV2 {
+        rows: usize,
+        nulls: usize,
+        repetition_len: usize,
+        definition_len: usize,
+        is_compressed: bool,
+    },
+}
+
+/// Walks through a chunk's dictionary and data pages without reading their bodies.
+pub(super) struct Headers {
+    input: Arc<Input>,
+    rest: Range<usize>,
+    values_left: usize,
+}
+
+impl Headers {
+    /// The footer says that these bytes hold this many values.
+    pub(super) fn new(input: Arc<Input>, bytes: Range<usize>, values: usize) -> Self {
+        Self { input, rest: bytes, values_left: values }
+    }
+
+    pub(super) fn values_left(&self) -> usize {
+        self.values_left
+    }
+
+    /// Reads a page's body as it lies in the file.
+    pub(super) fn body(&self, header: &PageHeader) -> Outcome<Vec<u8>> {
+        let body = self.input.read(header.body.clone())?;
+        if header.crc.is_some_and(|crc| crc != crc32fast::hash(&body)) {
+            return Err(Problem::corrupt("a page does not match its checksum"));
+        }
+        Ok(body)
+    }
+
+    pub(super) fn next(&mut self) -> Outcome<Option<PageHeader>> {
+        while !self.rest.is_empty() {
+            let fields = self.read_fields()?;
+            let body_len = fields.page.count(3)?;
+            if body_len > self.rest.len() {
+                return Err(Malformed::TooShort.within("a page"));
+            }
+            let body = self.rest.start..self.rest.start + body_len;
+            self.rest.start = body.end;
+            let Some(header) = fields.into_header(body)? else { continue };
+            if header.kind == PageKind::Dictionary {
+                return Ok(Some(header));
+            }
+            self.values_left = (self.values_left.checked_sub(header.values))
+                .ok_or_else(|| Problem::corrupt("its pages count more values than its footer"))?;
+            // The decoder would take an empty page for the end of the chunk.
+            if header.values > 0 {
+                return Ok(Some(header));
+            }
+        }
+        Ok(None)
+    }
+
+    fn read_fields(&mut self) -> Outcome<Fields> {
+        let mut len = FIRST_READ_BYTES;
+        loop {
+            len = len.min(self.rest.len());
+            let bytes = self.input.read(self.rest.start..self.rest.start + len)?;
+            let mut cursor = Cursor::new(&bytes);
+            match Fields::parse(&mut cursor) {
+                Ok(fields) => {
+                    self.rest.start += len - cursor.rest().len();
+                    return Ok(fields);
+                }
+                Err(Malformed::TooShort) if len < self.rest.len() => len *= 8,
+                Err(malformed) => return Err(malformed.within("a page's header")),
+            }
+        }
+    }
+}
+
+/// The integers and Booleans of a Thrift struct, by the ids that parquet.thrift gives them.
+#[derive(Default)]
+struct Numbers([Option<i32>; 8]);
+
+impl Numbers {
+    fn read(&mut self, cursor: &mut Cursor, id: i16, kind: Kind) -> Parsed<()> {
+        match (self.0.get_mut(id as usize), kind) {
+            (Some(number), Kind::Integer) => *number = Some(cursor.integer(kind)?),
+            (Some(number), Kind::Bool(value)) => *number = Some(value.into()),
+            _ => _ = cursor.skip(kind, Shape::Any)?,
+        }
+        Ok(())
+    }
+
+    fn count(&self, id: usize) -> Outcome<usize> {
+        let count = self.0[id].and_then(|number| usize::try_from(number).ok());
+        count.ok_or_else(|| Malformed::Invalid.within("a page's header"))
+    }
+
+    fn encoding(&self, id: usize) -> Outcome<Encoding> {
+        let code = self.count(id)?;
+        let known = Encoding::VARIANTS.iter().find(|&&encoding| encoding as usize == code);
+        known.copied().ok_or_else(|| Problem::Unsupported(format!("Parquet's encoding {code}")))
+    }
+}
+
+/// Thrift's `PageHeader`, with the struct in it for each type of page.
+#[derive(Default)]
+struct Fields {
+    page: Numbers,
+    data_v1: Numbers,
+    dictionary: Numbers,
+    data_v2: Numbers,
+}
+
+impl Fields {
+    fn parse(cursor: &mut Cursor) -> Parsed<Self> {
+        let mut all = Self::default();
+        cursor.fields(Kind::Struct, |cursor, id, kind| {
+            let inner = match id {
+                5 => &mut all.data_v1,
+                7 => &mut all.dictionary,
+                8 => &mut all.data_v2,
+                _ => return all.page.read(cursor, id, kind),
+            };
+            cursor.fields(kind, |cursor, id, kind| inner.read(cursor, id, kind))
+        })?;
+        Ok(all)
+    }
+
+    /// An index page holds no values, and gives `None`.
+    fn into_header(self, body: Range<usize>) -> Outcome<Option<PageHeader>> {
+        let Self { page, data_v1: v1, dictionary, data_v2: v2 } = self;
+        let (kind, values, encoding) = match page.count(1)? {
+            0 => {
+                let (definition, repetition) = (v1.encoding(3)?, v1.encoding(4)?);
+                (PageKind::DataV1 { repetition, definition }, v1.count(1)?, v1.encoding(2)?)
+            }
+            1 => return Ok(None),
+            2 => (PageKind::Dictionary, dictionary.count(1)?, dictionary.encoding(2)?),
+            3 => {
+                let kind = PageKind::DataV2 {
+                    nulls: v2.count(2)?,
+                    rows: v2.count(3)?,
+                    definition_len: v2.count(5)?,
+                    repetition_len: v2.count(6)?,
+                    is_compressed: v2.0[7] != Some(0),
+                };
+                (kind, v2.count(1)?, v2.encoding(4)?)
+            }
+            _ => return Err(Malformed::Invalid.within("a page's header")),
+        };
+        let (uncompressed_len, crc) = (page.count(2)?, page.0[4].map(i32::cast_unsigned));
+        Ok(Some(PageHeader { kind, values, encoding, body, uncompressed_len, crc }))
+    }
+}

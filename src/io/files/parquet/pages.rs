@@ -1,0 +1,182 @@
+//! Hands a column chunk's pages to the `parquet` crate's decoders, each once it has been checked.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use parquet::arrow::FieldLevels;
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
+use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+
+use super::claims::Claims;
+use super::codec::Codec;
+use super::header::{Headers, PageHeader, PageKind};
+use crate::io::files::input::Input;
+use crate::io::files::{Outcome, Problem};
+
+/// What the pages of a column's leaves share with the decoder that asks for them.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// About the memory that the rows so far take, with those of the pages that have been handed out.
+    pub(super) bytes: usize,
+    /// Why a page was refused. The crate keeps only the text of an error.
+    pub(super) problem: Option<Problem>,
+}
+
+pub(super) struct Pages {
+    headers: Headers,
+    peeked: Option<PageHeader>,
+    codec: Codec,
+    claims: Claims,
+    progress: Arc<Mutex<Progress>>,
+}
+
+impl Pages {
+    pub(super) fn new(
+        headers: Headers,
+        codec: Codec,
+        claims: Claims,
+        progress: Arc<Mutex<Progress>>,
+    ) -> Self {
+        Self { headers, peeked: None, codec, claims, progress }
+    }
+
+    fn next_header(&mut self) -> Outcome<Option<PageHeader>> {
+        self.peeked.take().map_or_else(|| self.headers.next(), |header| Ok(Some(header)))
+    }
+
+    fn read(&mut self) -> Outcome<Option<Page>> {
+        let Some(header) = self.next_header()? else { return Ok(None) };
+        let page = self.codec.decompress(&header, self.headers.body(&header)?)?;
+        let bytes = self.claims.check(&header, &page)?;
+        let mut progress = self.progress.lock();
+        progress.bytes = Input::check_size(progress.bytes.saturating_add(bytes))?;
+        Ok(Some(page_of(&header, page.into())))
+    }
+
+    fn report<T>(&self, outcome: Outcome<T>) -> Result<T, ParquetError> {
+        outcome.map_err(|problem| {
+            self.progress.lock().problem = Some(problem);
+            ParquetError::General("a page was refused".into())
+        })
+    }
+}
+
+/// Every count came from a 32-bit integer.
+fn page_of(header: &PageHeader, buf: Bytes) -> Page {
+    let (num_values, encoding) = (header.values as u32, header.encoding);
+    match header.kind {
+        PageKind::Dictionary => {
+            Page::DictionaryPage { buf, num_values, encoding, is_sorted: false }
+        }
+        PageKind::DataV1 { repetition, definition } => Page::DataPage {
+            buf,
+            num_values,
+            encoding,
+            def_level_encoding: definition,
+            rep_level_encoding: repetition,
+            statistics: None,
+        },
+        PageKind::DataV2 { rows, nulls, repetition_len, definition_len, is_compressed } => {
+            Page::DataPageV2 {
+                buf,
+                num_values,
+                encoding,
+                num_nulls: nulls as u32,
+                num_rows: rows as u32,
+                def_levels_byte_len: definition_len as u32,
+                rep_levels_byte_len: repetition_len as u32,
+                is_compressed,
+                statistics: None,
+            }
+        }
+    }
+}
+
+impl PageReader for Pages {
+    fn get_next_page(&mut self) -> Result<Option<Page>, ParquetError> {
+        let page = self.read();
+        self.report(page)
+    }
+
+    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>, ParquetError> {
+        let header = self.next_header();
+        self.peeked = self.report(header)?;
+        Ok(self.peeked.as_ref().map(|header| match header.kind {
+            PageKind::Dictionary => {
+                PageMetadata { num_rows: None, num_levels: None, is_dict: true }
+            }
+            _ => PageMetadata {
+                num_rows: self.claims.rows_in(header),
+                num_levels: Some(header.values),
+                is_dict: false,
+            },
+        }))
+    }
+
+    fn skip_next_page(&mut self) -> Result<(), ParquetError> {
+        let header = self.next_header();
+        if let Some(header) = self.report(header)? {
+            self.claims.skip(&header);
+        }
+        Ok(())
+    }
+}
+
+impl Iterator for Pages {
+    type Item = Result<Page, ParquetError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.get_next_page().transpose()
+    }
+}
+
+/// Starts the crate's decoder on a schema of one column. `pages` has the chunk of each of its leaves.
+pub(super) fn decode(
+    levels: &FieldLevels,
+    metadata: &ParquetMetaData,
+    pages: Vec<Pages>,
+    batch_rows: usize,
+    selection: Option<RowSelection>,
+) -> Outcome<ParquetRecordBatchReader> {
+    let chunks = Chunks { metadata, pages: Mutex::new(pages.into_iter().map(Some).collect()) };
+    Ok(ParquetRecordBatchReader::try_new_with_row_groups(levels, &chunks, batch_rows, selection)?)
+}
+
+struct Chunks<'a> {
+    metadata: &'a ParquetMetaData,
+    pages: Mutex<Vec<Option<Pages>>>,
+}
+
+/// The crate asks for rows and row groups only where it decodes no leaf.
+impl RowGroups for Chunks<'_> {
+    fn num_rows(&self) -> usize {
+        0
+    }
+
+    fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>, ParquetError> {
+        Ok(Box::new(OneChunk(self.pages.lock().get_mut(leaf).and_then(Option::take))))
+    }
+
+    fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
+        Box::new(std::iter::empty())
+    }
+
+    fn metadata(&self) -> &ParquetMetaData {
+        self.metadata
+    }
+}
+
+struct OneChunk(Option<Pages>);
+
+impl Iterator for OneChunk {
+    type Item = Result<Box<dyn PageReader>, ParquetError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        Some(Ok(Box::new(self.0.take()?)))
+    }
+}
+
+impl PageIterator for OneChunk {}

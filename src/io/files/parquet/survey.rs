@@ -1,0 +1,143 @@
+//! A pass over a footer's bytes before the `parquet` crate parses them. The crate recurses through the
+//! schema, allocates for what each list claims, and does not tell which columns are encrypted.
+
+use std::collections::HashSet;
+
+use parquet::file::metadata::{ColumnChunkMetaData, KeyValue, RowGroupMetaData};
+
+use super::cursor::{Cursor, Malformed, Parsed};
+use super::thrift::Shape::{Any, List, Scalar, Struct};
+use super::thrift::{Kind, Shape};
+
+// The crate reads a field as the type that parquet.thrift gives it, whatever type the bytes give it.
+// The two must agree, or the crate would see another footer than the one that was checked. It does check
+// the type of a Boolean, and it skips the other fields that are `Any` here.
+const INTEGER: Shape = Scalar(Kind::Integer);
+const BINARY: Shape = Scalar(Kind::Binary);
+const EMPTY: Shape = Struct(&[]);
+const TIME: Shape = Struct(&[Any, Struct(&[EMPTY; 3])]);
+#[rustfmt::skip]
+const LOGICAL_TYPE: Shape = Struct(&[
+    EMPTY, EMPTY, EMPTY, EMPTY, Struct(&[INTEGER; 2]), EMPTY, TIME, TIME, Any,
+    Struct(&[Scalar(Kind::Byte)]), EMPTY, EMPTY, EMPTY, EMPTY, EMPTY,
+    Struct(&[Scalar(Kind::Byte)]), Struct(&[BINARY]), Struct(&[BINARY, INTEGER]), EMPTY,
+]);
+#[rustfmt::skip]
+const SCHEMA_ELEMENT: Shape = Struct(&[
+    INTEGER, INTEGER, INTEGER, BINARY, INTEGER, INTEGER, INTEGER, INTEGER, INTEGER, LOGICAL_TYPE,
+]);
+const STATISTICS: Shape =
+    Struct(&[BINARY, BINARY, INTEGER, INTEGER, BINARY, BINARY, Any, Any, INTEGER]);
+const SIZE_STATISTICS: Shape = Struct(&[INTEGER, List(&INTEGER), List(&INTEGER)]);
+const GEOSPATIAL_STATISTICS: Shape = Struct(&[Struct(&[Scalar(Kind::Double); 8]), List(&INTEGER)]);
+#[rustfmt::skip]
+const COLUMN_METADATA: Shape = Struct(&[
+    INTEGER, List(&INTEGER), Any, INTEGER, INTEGER, INTEGER, INTEGER, Any, INTEGER, INTEGER, INTEGER,
+    STATISTICS, List(&Struct(&[INTEGER; 3])), INTEGER, INTEGER, SIZE_STATISTICS, GEOSPATIAL_STATISTICS,
+]);
+const COLUMN_CHUNK: Shape =
+    Struct(&[BINARY, INTEGER, COLUMN_METADATA, INTEGER, INTEGER, INTEGER, INTEGER]);
+const ROW_GROUP: Shape =
+    Struct(&[Any, INTEGER, INTEGER, List(&Struct(&[INTEGER])), INTEGER, Any, INTEGER]);
+#[rustfmt::skip]
+const FILE_METADATA: Shape = Struct(&[
+    INTEGER, Any, INTEGER, Any, List(&Struct(&[BINARY; 2])), BINARY, List(&Struct(&[EMPTY; 3])),
+]);
+
+/// About what the crate and this reader keep for each node of the schema.
+const NODE_BYTES: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Survey {
+    /// The most names in the path of a node of the schema.
+    pub(super) depth: usize,
+    /// About what the footer takes once it is parsed.
+    pub(super) parsed_bytes: usize,
+    pub(super) encrypted_leaves: HashSet<usize>,
+}
+
+/// A group of the schema, some of whose children are still to come.
+struct OpenGroup {
+    children_left: usize,
+    path_bytes: usize,
+}
+
+impl Survey {
+    /// The schema is followed down to `max_depth`, and one level further.
+    pub(super) fn of(footer: &[u8], max_depth: usize) -> Parsed<Self> {
+        let mut survey = Self { parsed_bytes: footer.len(), ..Self::default() };
+        Cursor::new(footer).fields(Kind::Struct, |cursor, id, kind| {
+            let (count, bytes_each) = match id {
+                2 => (survey.schema(cursor, kind, max_depth)?, NODE_BYTES),
+                4 => {
+                    let groups = cursor.items(kind, |it, _, kind| survey.row_group(it, kind))?;
+                    (groups, size_of::<RowGroupMetaData>())
+                }
+                _ => (cursor.skip(kind, FILE_METADATA.of_field(id))?, size_of::<KeyValue>()),
+            };
+            survey.add(count, bytes_each);
+            Ok(())
+        })?;
+        Ok(survey)
+    }
+
+    fn add(&mut self, count: usize, bytes_each: usize) {
+        self.parsed_bytes = self.parsed_bytes.saturating_add(count.saturating_mul(bytes_each));
+    }
+
+    /// The schema is a list of nodes in depth-first order, each with its number of children.
+    fn schema(&mut self, cursor: &mut Cursor, kind: Kind, max_depth: usize) -> Parsed<usize> {
+        let mut ancestors = Vec::<OpenGroup>::new();
+        cursor.items(kind, |cursor, _, kind| {
+            let (mut name, mut children): (&[u8], _) = (&[], 0);
+            cursor.fields(kind, |cursor, id, kind| {
+                match id {
+                    4 => name = cursor.binary(kind)?,
+                    5 => children = cursor.integer(kind)?,
+                    _ => _ = cursor.skip(kind, SCHEMA_ELEMENT.of_field(id))?,
+                }
+                Ok(())
+            })?;
+            let children_left = usize::try_from(children).map_err(|_| Malformed::Invalid)?;
+            while ancestors.pop_if(|group| group.children_left == 0).is_some() {}
+            self.depth = self.depth.max(ancestors.len());
+
+            // Each leaf keeps its own copy of its ancestors' names.
+            let mut path_bytes = size_of::<String>() + name.len();
+            if let Some(parent) = ancestors.last_mut() {
+                parent.children_left -= 1;
+                path_bytes += parent.path_bytes;
+            }
+            self.add(1, path_bytes);
+            if self.depth <= max_depth {
+                ancestors.push(OpenGroup { children_left, path_bytes });
+            }
+            Ok(())
+        })
+    }
+
+    fn row_group(&mut self, cursor: &mut Cursor, kind: Kind) -> Parsed<()> {
+        cursor.fields(kind, |cursor, id, kind| {
+            let (count, bytes_each) = if id == 1 {
+                let chunks = cursor.items(kind, |it, leaf, kind| self.chunk(it, leaf, kind))?;
+                (chunks, size_of::<ColumnChunkMetaData>())
+            } else {
+                (cursor.skip(kind, ROW_GROUP.of_field(id))?, size_of::<i64>())
+            };
+            self.add(count, bytes_each);
+            Ok(())
+        })
+    }
+
+    fn chunk(&mut self, cursor: &mut Cursor, leaf: usize, kind: Kind) -> Parsed<()> {
+        const CRYPTO_METADATA: i16 = 8;
+        cursor.fields(kind, |cursor, id, kind| {
+            if id == CRYPTO_METADATA {
+                self.encrypted_leaves.insert(leaf);
+            }
+            let items = cursor.skip(kind, COLUMN_CHUNK.of_field(id))?;
+            self.add(items, size_of::<i64>());
+            Ok(())
+        })
+    }
+}
