@@ -110,8 +110,7 @@ fn an_array_that_claims_terabytes_or_holds_objects_is_refused() {
 /// `PINFRAME_TEST_CASES` makes it as long as you like.
 #[test]
 fn damage_at_random_gives_an_error_or_the_promised_rows() {
-    // Parquet's pages are another crate's to parse, which allocates what they claim.
-    let files: Vec<_> = small_files().into_iter().filter(|it| !it.starts_with(b"PAR1")).collect();
+    let files = small_files();
     let mut refusals = 0;
     for_each_seed(1500, |random| {
         let mut bytes = files[random.random_range(0..files.len())].clone();

@@ -14,6 +14,7 @@ mod files;
 mod folders;
 mod ipc;
 mod memory;
+mod parquet;
 mod scale;
 mod schemas;
 mod spilling;
