@@ -27,7 +27,8 @@ fn with_deltas() -> IpcWriteOptions {
 }
 
 fn read(bytes: &[u8]) -> Result<Vec<RecordBatch>> {
-    Loader::file(&file(bytes)).open()?.read().collect()
+    let path = file(bytes);
+    Loader::file(&path).open()?.read().collect()
 }
 
 #[track_caller]
