@@ -15,7 +15,13 @@ from pinframe import _native
 ROOT = Path(__file__).parents[2]
 EXAMPLES = [
     pytest.param(example, id=f"{page}-{number}")
-    for page in ("README.md", "docs/python.md", "docs/datasets.md", "docs/pandas.md", "docs/spark.md")
+    for page in (
+        "README.md",
+        "docs/python.md",
+        "docs/datasets.md",
+        "docs/pandas.md",
+        "docs/spark.md",
+    )
     for number, example in enumerate(
         re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
     )

@@ -1,18 +1,21 @@
 //! Columns past what 32 bits can count.
 
 use std::fs;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow_array::builder::make_view;
 use arrow_array::cast::AsArray;
 use arrow_array::{
-    Array, ArrayRef, BinaryViewArray, BooleanArray, Int8Array, LargeStringArray, StringViewArray,
+    Array, ArrayRef, BinaryViewArray, BooleanArray, Int8Array, LargeStringArray, RecordBatch,
+    StringArray, StringViewArray,
 };
 use arrow_buffer::bit_util::set_bit;
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use arrow_data::ByteView;
+use arrow_ipc::writer::FileWriter;
+use arrow_schema::DataType;
 use libtest_mimic::{Completion, Trial};
-use pinframe::Device;
+use pinframe::{Device, LoadOptions, Loader};
 
 use crate::oracle::assert_same_array;
 use crate::rig::{defaults, with_device};
@@ -32,6 +35,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         trial("two_billion_booleans", 3, all_booleans),
         trial("large_strings", 8, large_strings),
         trial("string_views", 8, string_views),
+        trial("files_with_over_2_gib_of_text", 8, files_of_text),
         trial("views_compacted_past_2_gib", 6, sparse_views),
     ]
 }
@@ -162,4 +166,20 @@ fn sparse_views(device: &Device) {
     assert_offsets_fit_i32(back.as_binary_view().views());
     let sent = device.statistics().uploads.bytes() as usize;
     assert!((VALUES * MIB..(VALUES + 1) * MIB).contains(&sent), "{sent}");
+}
+
+fn files_of_text(device: &Device) {
+    const FILES: usize = 33;
+    let words = (0..64 * MIB / STRING_BYTES).map(|row| format!("{row:0STRING_BYTES$}"));
+    let words: ArrayRef = Arc::new(StringArray::from_iter_values(words));
+    let rows = RecordBatch::try_from_iter([("text", words.clone())]).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut writer = FileWriter::try_new(file.as_file(), rows.schema_ref()).unwrap();
+    writer.write(&rows).and_then(|()| writer.finish()).unwrap();
+
+    let dataset = Loader::files([file.path(); FILES]).open().unwrap();
+    let table = device.load(dataset, &LoadOptions::new()).unwrap();
+    let last = table.columns()[0].slice((FILES - 1) * words.len(), words.len()).unwrap();
+    let expected = arrow_cast::cast(&words, &DataType::LargeUtf8).unwrap();
+    assert_same_array(&device.download(&last).unwrap(), &expected);
 }

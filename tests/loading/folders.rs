@@ -102,7 +102,7 @@ fn a_glob_matches_in_order_and_a_list_keeps_its_own() {
 fn no_match_and_a_stray_file_are_errors_by_name() {
     let folder = folder_of(&["data/a", "empty/_hidden", "loop/a", "socket/a"]);
     let at = |name: &str| folder.path().join(name);
-    for name in ["data/*.parquet", "nowhere/*", "empty", "data/[a", "data/b"] {
+    for name in ["data/*.parquet", "nowhere/*", "empty", "data/[a", "data/b", "s3://a/b"] {
         let (path, fault, _) = refusal(Loader::file(at(name)));
         assert_eq!((path, fault), (at(name), FileFault::NotFound));
     }

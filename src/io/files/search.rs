@@ -66,7 +66,9 @@ fn is_glob(path: &Path) -> bool {
 /// Each file in sorted order, with how many folders lie between it and the one that was searched.
 fn files_of(path: &Path, is_glob: bool) -> Result<BTreeMap<PathBuf, usize>> {
     let mut search = Search::default();
-    let lack = if is_glob {
+    let lack = if path.to_string_lossy().contains("://") && !exists(path) {
+        "it is a URL, and only local paths are opened; pass its bytes, or a reader of its batches"
+    } else if is_glob {
         let parts: Vec<&OsStr> = path.iter().collect();
         search.expand(Path::new(""), &parts, path)?;
         "no file matches it"
