@@ -22,7 +22,7 @@ class Files(NamedTuple):
 
 
 def stream_or_files(source: Any, columns: list[str] | None) -> Any:
-    """`Files`, or an object with an Arrow stream. A lazy source computes only the chosen columns."""
+    """`Files`, or an object with an Arrow stream. A lazy one computes only the chosen columns."""
     if _has_stream(source) or is_instance(source, "pandas", "Series"):
         return source
     if is_instance(source, "polars", "LazyFrame"):
