@@ -7,6 +7,7 @@ mod support;
 #[path = "../suite/support/lingering.rs"]
 mod lingering;
 
+mod arrays;
 mod bad_files;
 mod batches;
 mod choices;

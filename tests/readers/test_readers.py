@@ -8,6 +8,7 @@ PINFRAME_BIN names the command, and PINFRAME_TEST_DATA a folder of more files.
 import datetime
 import decimal
 import os
+import pickle
 import subprocess
 import tempfile
 import unittest
@@ -146,9 +147,15 @@ class NumPy(Case):
     def test_refusals(self):
         np.save(self.path, np.array([{}, None]))
         self.assert_refused("pickled")
-        with self.path.open("wb") as file:
-            np.savez(file, a=[1])
-        self.assert_refused(".npz")
+        np.save(self.path, np.zeros(2, [("a", "i4"), ("b", "O")]))
+        self.assert_refused("not supported: it holds pickled")
+        for protocol in range(pickle.HIGHEST_PROTOCOL + 1):
+            self.path.write_bytes(pickle.dumps(numbers(5), protocol))
+            self.assert_refused("a Python pickle")
+        for dtype in ["M8", "m8[10s]", "c8", "V3", np.longdouble, [(("title", "a"), "i4")]]:
+            with self.subTest(dtype):
+                np.save(self.path, np.zeros(2, dtype))
+                self.assert_refused("not supported")
 
 
 class Hdf5(Case):

@@ -13,10 +13,9 @@ use arrow_schema::{DataType, Field, Fields};
 use super::input::swap;
 use super::{Outcome, Problem};
 use crate::io::chunk::filled;
-use crate::system::MIB;
 
-/// About what one thread decodes at a time.
-pub(super) const UNIT_BYTES: usize = 4 * MIB;
+/// A guess, since no header tells how long the strings of variable length are.
+const VARIABLE_TEXT_BYTES: usize = 256;
 
 #[derive(Clone, Debug)]
 pub(super) enum Element {
@@ -143,11 +142,21 @@ pub(super) fn tensor_of(
 }
 
 impl Element {
-    /// A record's members are columns, and anything else is one.
-    pub(super) fn into_columns(self, name: &str) -> Vec<Member> {
+    /// About what one takes in a column. Even an empty string has an offset there.
+    pub(super) fn decoded_bytes(&self) -> usize {
         match self {
-            Self::Record(members) => members,
-            element => vec![Member { name: name.into(), offset: 0, element }],
+            Self::Number { data_type, .. } => data_type.primitive_width().unwrap_or(0),
+            Self::Time { .. } => 8,
+            Self::Boolean | Self::Unsupported(_) => 1,
+            Self::Utf8 { len, .. } => len.saturating_add(4),
+            Self::Utf32 { len, .. } => len.saturating_mul(4).saturating_add(4),
+            Self::VariableText => VARIABLE_TEXT_BYTES,
+            Self::Array { shape, item, .. } => {
+                shape.iter().copied().fold(item.decoded_bytes(), usize::saturating_mul)
+            }
+            Self::Record(members) => {
+                members.iter().map(|it| it.element.decoded_bytes()).fold(0, usize::saturating_add)
+            }
         }
     }
 
@@ -202,12 +211,12 @@ impl Element {
     pub(super) fn decode(&self, name: &str, places: Places<'_>) -> Outcome<ArrayRef> {
         let gather = |width: usize, is_swapped: bool| {
             filled::<Problem>(places.count * width, |out| {
-                match places.stride == width {
-                    true => out.copy_from_slice(&places.bytes[places.offset..][..out.len()]),
-                    false => out
-                        .chunks_mut(width.max(1))
-                        .zip(places.each(width))
-                        .for_each(|(to, from)| to.copy_from_slice(from)),
+                if places.stride == width && !out.is_empty() {
+                    out.copy_from_slice(&places.bytes[places.offset..][..out.len()]);
+                } else {
+                    for (to, from) in out.chunks_mut(width.max(1)).zip(places.each(width)) {
+                        to.copy_from_slice(from);
+                    }
                 }
                 if is_swapped {
                     swap(out, width);

@@ -2,10 +2,14 @@
 //! [`schema`] and a [`plan`], and each format's [`reader`] then gives units, which a [`mapping`] turns
 //! into the dataset's columns.
 
+#[cfg(any(feature = "hdf5", feature = "npy"))]
+mod array;
 mod convert;
 #[cfg(any(feature = "hdf5", feature = "npy"))]
 mod element;
 mod format;
+#[cfg(any(feature = "hdf5", feature = "npy"))]
+mod group;
 #[cfg(feature = "hdf5")]
 mod hdf5;
 mod header;

@@ -76,8 +76,13 @@ pub(super) fn reader_of(
     input: &Arc<Input>,
     choice: &Choice,
 ) -> Outcome<Box<dyn Reader>> {
-    if format != FileFormat::Hdf5 && (choice.dataset.is_some() || choice.block.is_some()) {
-        let reason = format!("it is {format}, and only HDF5 has datasets and blocks");
+    let has_datasets = matches!(format, FileFormat::Hdf5 | FileFormat::Npz);
+    if choice.dataset.is_some() && !has_datasets {
+        let reason = format!("it is {format}, and only HDF5 and .npz have datasets");
+        return Err(Problem::Mismatch(reason));
+    }
+    if choice.block.is_some() && format != FileFormat::Hdf5 {
+        let reason = format!("it is {format}, and only HDF5 has blocks");
         return Err(Problem::Mismatch(reason));
     }
     Ok(match format {
@@ -88,9 +93,11 @@ pub(super) fn reader_of(
         #[cfg(feature = "parquet")]
         FileFormat::Parquet => Box::new(super::parquet::Parquet::open(input, choice)?),
         #[cfg(feature = "npy")]
-        FileFormat::Npy => Box::new(super::npy::Npy::open(input)?),
+        FileFormat::Npy => Box::new(super::npy::open(input)?),
+        #[cfg(feature = "npy")]
+        FileFormat::Npz => Box::new(super::npy::open_archive(input, choice)?),
         #[cfg(feature = "hdf5")]
-        FileFormat::Hdf5 => Box::new(super::hdf5::Hdf5::open(input, choice)?),
+        FileFormat::Hdf5 => Box::new(super::hdf5::open(input, choice)?),
         #[allow(unreachable_patterns)]
         other => {
             let reason = format!("it is {other}, and pinframe was built without that feature");

@@ -1,178 +1,196 @@
 //! HDF5 files: one dataset, or a group of equally long ones, as a table.
 
-mod array;
+mod chunks;
+mod conventions;
+mod dataset;
+mod packing;
+mod raw;
+mod text;
 mod types;
 
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_schema::{Field, Schema, SchemaRef};
-use rust_hdf5::{H5File, Hdf5Error};
+use rust_hdf5::format::FormatError;
+use rust_hdf5::{H5Dataset, H5File, H5Group, Hdf5Error, LinkClass};
 
-use self::array::Array;
-use super::element::{UNIT_BYTES, tensor_field};
+use self::dataset::Dataset;
+use super::group::{Group, list, no_column};
 use super::input::Input;
-use super::{Outcome, Problem, Reader, Units};
-use crate::io::chunk::{Chunk, Unit};
+use super::{Outcome, Problem};
 use crate::io::loader::Choice;
-use crate::system::MIB;
-
-/// Where one row of chunks is larger, each chunk is decoded for several units.
-const LARGEST_UNIT: usize = 128 * MIB;
 
 /// No superblock is longer, and no file with a root group shorter.
 const SHORTEST_FILE: usize = 100;
 
-const MOST_LISTED: usize = 20;
+/// Hard links can form a cycle, which the crate does not reveal, so a search of the groups must stop.
+const MOST_GROUPS_SEARCHED: usize = 256;
 
-pub(super) struct Hdf5 {
-    input: Arc<Input>,
-    schema: SchemaRef,
-    arrays: Vec<Arc<Array>>,
-    /// Each column's array, and its member there.
-    columns: Vec<(usize, usize)>,
+pub(super) fn open(input: &Arc<Input>, choice: &Choice) -> Outcome<Group<Dataset>> {
+    if input.len < SHORTEST_FILE {
+        return Err(Problem::CutOff("it ends inside its superblock".into()));
+    }
+    let h5 = H5File::options().best_effort_locking().open(input.place()?)?;
+    input.check_not_replaced()?;
+    let file = File { input, h5, block: choice.block.as_deref().unwrap_or_default() };
+    let path = match &choice.dataset {
+        Some(path) => format!("/{}", path.trim_matches('/')),
+        None => file.only_dataset()?,
+    };
+    match file.object(&path)? {
+        Object::Dataset(dataset) => Group::of_one(input, file.open_dataset(dataset, &path)?),
+        Object::Group(group) => file.open_group(&group, &path, choice.columns.as_deref()),
+        Object::NoData(what) => Err(file.choose_another(&format!("{path} is {what}"))?),
+        Object::Dangling(why) => Err(file.choose_another(&format!("{path} {why}"))?),
+        Object::Missing => Err(file.choose_another(&format!("it has no {path}"))?),
+    }
 }
 
-impl Hdf5 {
-    pub(super) fn open(input: &Arc<Input>, choice: &Choice) -> Outcome<Self> {
-        if input.len < SHORTEST_FILE {
-            return Err(Problem::CutOff("it ends inside its superblock".into()));
+struct File<'a> {
+    input: &'a Arc<Input>,
+    h5: H5File,
+    block: &'a [Range<usize>],
+}
+
+/// What a path leads to, through any links.
+enum Object {
+    Dataset(H5Dataset),
+    Group(H5Group),
+    /// With what it is.
+    NoData(&'static str),
+    /// With what is wrong with the link.
+    Dangling(String),
+    Missing,
+}
+
+impl File<'_> {
+    fn object(&self, path: &str) -> Outcome<Object> {
+        if path == "/" {
+            return Ok(Object::Group(self.h5.root_group()));
         }
-        let file = H5File::options().best_effort_locking().open(input.place()?)?;
-        let paths = chosen_paths(&file, choice.dataset.as_deref())?;
-        let block = choice.block.as_deref().unwrap_or_default();
-        let open =
-            |path: &String| Ok(Arc::new(Array::open(input, file.dataset(path)?, path, block)?));
-        let arrays = paths.iter().map(open).collect::<Outcome<Vec<_>>>()?;
-        if arrays.iter().any(|array| array.rows != arrays[0].rows) {
-            let lens = paths
-                .iter()
-                .zip(&arrays)
-                .map(|(path, array)| format!("{path} ({} rows)", array.rows));
-            return Err(Problem::Mismatch(format!(
-                "the group's datasets differ in length; name one of {}",
-                list(lens)
-            )));
-        }
-        let (mut fields, mut columns) = (Vec::new(), Vec::new());
-        for (index, (array, path)) in arrays.iter().zip(&paths).enumerate() {
-            for (position, member) in array.members.iter().enumerate() {
-                let name = match array.is_record && arrays.len() > 1 {
-                    true => format!("{}.{}", path.rsplit('/').next().unwrap_or(path), member.name),
-                    false => member.name.clone(),
-                };
-                fields.push(tensor_field(member.element.field(&name)?, array.row_shape())?);
-                columns.push((index, position));
+        let error = match self.h5.dataset(path) {
+            Ok(dataset) if conventions::is_bare_dimension(&dataset) => {
+                return Ok(Object::NoData("a netCDF dimension without a variable"));
             }
+            Ok(dataset) => return Ok(Object::Dataset(dataset)),
+            Err(error) => error,
+        };
+        if let Ok(group) = self.h5.root_group().group(&path[1..]) {
+            return Ok(Object::Group(group));
         }
-        Ok(Self { input: input.clone(), schema: Arc::new(Schema::new(fields)), arrays, columns })
+        if self.h5.named_datatype(path).is_ok() {
+            return Ok(Object::NoData("a named datatype"));
+        }
+        match error {
+            Hdf5Error::NotFound(_) => Ok(Object::Missing),
+            Hdf5Error::DanglingLink { target, .. } => {
+                Ok(Object::Dangling(format!("is a link to {target}, which does not exist")))
+            }
+            Hdf5Error::ExternalFileNotFound { file, .. } => {
+                Ok(Object::Dangling(format!("is a link into {file}, which does not exist")))
+            }
+            other => Err(other.into()),
+        }
     }
-}
 
-fn chosen_paths(file: &H5File, chosen: Option<&str>) -> Outcome<Vec<String>> {
-    let refuse = |problem: String| {
-        let all = file.dataset_names()?;
-        let names = all.iter().map(|name| format!("/{}", name.trim_start_matches('/')));
-        Err(Problem::Mismatch(match all.len() {
-            0 => "it has no datasets".into(),
-            _ => format!("{problem}; choose a dataset or a group from {}", list(names)),
-        }))
-    };
-    let Some(chosen) = chosen else {
-        return match &file.dataset_names()?[..] {
-            [only] => Ok(vec![format!("/{}", only.trim_start_matches('/'))]),
-            all => refuse(format!("it has {} datasets", all.len())),
+    fn open_dataset(&self, dataset: H5Dataset, path: &str) -> Outcome<Dataset> {
+        Dataset::open(self.input, dataset, path, self.block)
+    }
+
+    fn open_group(
+        &self,
+        group: &H5Group,
+        path: &str,
+        columns: Option<&[String]>,
+    ) -> Outcome<Group<Dataset>> {
+        conventions::check_group(group, path)?;
+        let links = group.link_names()?;
+        if links.is_empty() {
+            return Err(self.choose_another(&format!("the group {path} is empty"))?);
+        }
+        Group::of_entries(self.input, &links, columns, |name| {
+            let path = join(path, name);
+            match self.object(&path)? {
+                Object::Dataset(dataset) => self.open_dataset(dataset, &path).map(Some),
+                Object::NoData(_) => Ok(None),
+                Object::Group(_) => Err(no_column(&path, "is a group")),
+                Object::Dangling(why) => Err(no_column(&path, &why)),
+                Object::Missing => Err(no_column(&path, "leads to no dataset")),
+            }
+        })
+    }
+
+    fn only_dataset(&self) -> Outcome<String> {
+        let all = self.dataset_paths()?;
+        let [only] = &all[..] else {
+            return Err(choose_from(&all, &format!("it has {} datasets", all.len())));
         };
-    };
-    let path = format!("/{}", chosen.trim_matches('/'));
-    let group =
-        if path == "/" { Ok(file.root_group()) } else { file.root_group().group(&path[1..]) };
-    match (group, file.dataset(&path)) {
-        (_, Ok(_)) => Ok(vec![path]),
-        (Ok(group), _) => match &group.dataset_names()?[..] {
-            [] => refuse(format!("the group {path} has no datasets of its own")),
-            names => Ok(names
-                .iter()
-                .map(|name| format!("{}/{name}", path.trim_end_matches('/')))
-                .collect()),
-        },
-        (_, Err(Hdf5Error::NotFound(_))) => refuse(format!("it has no {path}")),
-        (_, Err(error)) => Err(error.into()),
+        if let Some((parent, _)) = only.rsplit_once('/').filter(|(parent, _)| !parent.is_empty())
+            && let Object::Group(group) = self.object(parent)?
+        {
+            conventions::check_group(&group, parent)?;
+        }
+        Ok(only.clone())
+    }
+
+    fn choose_another(&self, reason: &str) -> Outcome<Problem> {
+        Ok(choose_from(&self.dataset_paths()?, reason))
+    }
+
+    /// One path to each dataset that has values. Where there is at most one, links into other files
+    /// count too, so that taking the only dataset leaves none of those out.
+    fn dataset_paths(&self) -> Outcome<Vec<String>> {
+        let mut paths: Vec<_> = self.h5.dataset_names()?.iter().map(|it| join("/", it)).collect();
+        paths.retain(|path| !matches!(self.object(path), Ok(Object::NoData(_))));
+        if paths.len() <= 1 {
+            paths.extend(self.external_links()?);
+        }
+        Ok(paths)
+    }
+
+    fn external_links(&self) -> Outcome<Vec<String>> {
+        let (mut links, mut groups) = (Vec::new(), vec![("/".to_owned(), self.h5.root_group())]);
+        let mut searched = 0;
+        while let Some((path, group)) = groups.get(searched) {
+            for name in group.link_names()? {
+                if matches!(group.link_class(&name)?, LinkClass::External { .. }) {
+                    links.push(join(path, &name));
+                }
+            }
+            let mut children = Vec::new();
+            for name in group.group_names()?.iter().take(MOST_GROUPS_SEARCHED - groups.len()) {
+                children.push((join(path, name), group.group(name)?));
+            }
+            groups.extend(children);
+            searched += 1;
+        }
+        Ok(links)
     }
 }
 
-fn list(names: impl ExactSizeIterator<Item = String>) -> String {
-    let more = (names.len() > MOST_LISTED).then(|| format!("{} more", names.len() - MOST_LISTED));
-    names.take(MOST_LISTED).chain(more).collect::<Vec<_>>().join(", ")
+fn join(group: &str, name: &str) -> String {
+    format!("{}/{}", group.trim_end_matches('/'), name.trim_start_matches('/'))
 }
 
-impl Reader for Hdf5 {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn rows(&self) -> usize {
-        self.arrays[0].rows
-    }
-
-    fn check(&self, column: usize) -> Outcome<()> {
-        let (array, member) = self.columns[column];
-        self.arrays[array].check(member)
-    }
-
-    fn is_stored(&self, column: usize) -> bool {
-        self.arrays[self.columns[column].0].is_stored()
-    }
-
-    fn units(self: Box<Self>, columns: Vec<usize>, mut rest: Range<usize>, _: usize) -> Units {
-        type Wanted = (Arc<Array>, Arc<[(usize, Arc<Field>)]>);
-        let of_one_array = columns.chunk_by(|&a, &b| self.columns[a].0 == self.columns[b].0);
-        let wanted = of_one_array.map(|columns| {
-            let members =
-                columns.iter().map(|&it| (self.columns[it].1, self.schema.fields()[it].clone()));
-            (self.arrays[self.columns[columns[0]].0].clone(), members.collect())
-        });
-        let wanted: Vec<Wanted> = wanted.collect();
-        let decoded = || wanted.iter().map(|(array, _)| array).filter(|array| !array.is_stored());
-        let row_bytes = decoded().map(|array| array.row_bytes()).fold(0, usize::saturating_add);
-        let chunk_bytes = decoded().map(|array| array.chunk_bytes()).fold(0, usize::saturating_add);
-        // Units end where the longest chunks do, so that those are decoded once.
-        let (chunk_rows, phase) =
-            decoded().filter_map(|it| it.chunk_rows()).max().unwrap_or((1, 0));
-        let unit_rows = match UNIT_BYTES.saturating_mul(wanted.len()).checked_div(row_bytes) {
-            Some(rows) => (rows / chunk_rows)
-                .max(1)
-                .saturating_mul(chunk_rows)
-                .min((LARGEST_UNIT / row_bytes).max(1)),
-            None => usize::MAX,
-        };
-        let (input, is_quick) = (self.input, decoded().next().is_none());
-        Box::new(std::iter::from_fn(move || {
-            let len = rest.len().min(unit_rows - (rest.start + phase) % unit_rows);
-            let rows = Some(rest.start..rest.start + len).filter(|rows| !rows.is_empty())?;
-            rest.start = rows.end;
-            let part = |(array, members): &Wanted| {
-                let (array, members, rows) = (array.clone(), members.clone(), rows.clone());
-                input.part(members.len(), move |_| {
-                    Ok(vec![Chunk::new(len, array.read(&members, rows)?)])
-                })
-            };
-            let bytes = len.saturating_mul(row_bytes).saturating_add(chunk_bytes);
-            Some(Ok(Unit {
-                is_quick,
-                ..Unit::new(wanted.iter().map(part).collect(), 0..len, bytes)
-            }))
-        }))
-    }
+fn choose_from(paths: &[String], reason: &str) -> Problem {
+    Problem::Mismatch(match paths {
+        [] => "it has no datasets".into(),
+        _ => format!("{reason}; choose a dataset or a group from {}", list(paths.iter().cloned())),
+    })
 }
 
 impl From<Hdf5Error> for Problem {
     fn from(error: Hdf5Error) -> Self {
         match error {
-            Hdf5Error::Io(error) => Self::Io(error),
-            Hdf5Error::Unsupported(detail) => Self::Unsupported(detail),
-            // The crate tells these only in words.
-            other if other.to_string().contains("truncated") => Self::CutOff(other.to_string()),
+            Hdf5Error::Io(error) => match error.kind() {
+                io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput => Self::corrupt(error),
+                _ => Self::Io(error),
+            },
+            Hdf5Error::Unsupported(detail)
+            | Hdf5Error::Format(FormatError::UnsupportedFeature(detail)) => {
+                Self::Unsupported(format!("{detail:.300}"))
+            }
             other => Self::corrupt(other),
         }
     }

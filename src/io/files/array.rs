@@ -1,0 +1,145 @@
+//! What NumPy's arrays and HDF5's datasets have in common.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::ArrayRef;
+use arrow_schema::{Field, FieldRef};
+
+use super::Outcome;
+use super::element::{Element, Member, Places, product, tensor_field, tensor_of};
+use crate::io::chunk::Values;
+
+/// Some members of an array's elements, each by its position and with its column's field.
+pub(super) type Members = Arc<[(usize, FieldRef)]>;
+
+/// Work for one thread, which gives a column for each of some [`Members`].
+pub(super) type Read = Box<dyn FnOnce() -> Outcome<Vec<Values>> + Send>;
+
+/// An array in a file. Its first dimension is its rows.
+pub(super) trait Array: Send + Sync + 'static {
+    /// What the reads of one file's arrays share. It is dropped after the last of them.
+    type Shared: Default + Send + Sync;
+
+    fn form(&self) -> &Form;
+
+    /// Refuses a member that cannot be read.
+    fn check(&self, member: usize) -> Outcome<()>;
+
+    /// Whether its values go from the file straight into the staging ring.
+    fn is_stored(&self) -> bool;
+
+    fn chunking(&self) -> Option<Chunking> {
+        None
+    }
+
+    /// Calls come in the order of their rows. The reads that they give may run in any order.
+    fn read(
+        self: Arc<Self>,
+        shared: Arc<Self::Shared>,
+        members: Members,
+        rows: Range<usize>,
+    ) -> Read;
+}
+
+/// How an array is cut into chunks, each of which is decoded whole.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Chunking {
+    pub(super) rows: usize,
+    /// How many rows of the first chunk lie before the array's first row.
+    pub(super) skipped_rows: usize,
+    pub(super) bytes: usize,
+}
+
+/// An array's name, shape and type.
+pub(super) struct Form {
+    pub(super) name: String,
+    /// A scalar's is empty.
+    pub(super) shape: Vec<usize>,
+    /// A record has one for each of its columns, and anything else has one.
+    pub(super) members: Vec<Member>,
+    pub(super) is_record: bool,
+    pub(super) element_bytes: usize,
+    /// Whether values may be null, although their type has no null.
+    pub(super) is_masked: bool,
+}
+
+impl Form {
+    pub(super) fn new(
+        name: &str,
+        shape: Vec<usize>,
+        element: Element,
+        element_bytes: usize,
+    ) -> Outcome<Self> {
+        let is_record = matches!(element, Element::Record(_));
+        let members = match element {
+            Element::Record(members) => members,
+            element => vec![Member { name: name.into(), offset: 0, element }],
+        };
+        let name = name.into();
+        let form = Self { name, shape, members, is_record, element_bytes, is_masked: false };
+        product(&[product(form.row_shape())?, element_bytes, form.rows()])?;
+        Ok(form)
+    }
+
+    /// A scalar is one row.
+    pub(super) fn rows(&self) -> usize {
+        self.shape.first().copied().unwrap_or(1)
+    }
+
+    pub(super) fn row_shape(&self) -> &[usize] {
+        self.shape.get(1..).unwrap_or_default()
+    }
+
+    pub(super) fn row_elements(&self) -> usize {
+        self.row_shape().iter().product()
+    }
+
+    /// About the memory that a row takes, as it lies in the file or once it is decoded.
+    pub(super) fn row_bytes(&self) -> usize {
+        let decoded = self.members.iter().map(|member| member.element.decoded_bytes());
+        let bytes = decoded.fold(0, usize::saturating_add).max(self.element_bytes);
+        self.row_elements().saturating_mul(bytes)
+    }
+
+    /// Its element, unless that is a record.
+    pub(super) fn plain_element(&self) -> Option<&Element> {
+        self.members.first().filter(|_| !self.is_record).map(|member| &member.element)
+    }
+
+    /// A field for each member, under that member's name.
+    pub(super) fn fields(&self) -> Outcome<Vec<Field>> {
+        let field = |member: &Member| {
+            let item = member.element.field(&member.name)?;
+            let is_nullable = item.is_nullable() || self.is_masked;
+            tensor_field(item.with_nullable(is_nullable), self.row_shape())
+        };
+        self.members.iter().map(field).collect()
+    }
+
+    pub(super) fn check(&self, member: usize) -> Outcome<()> {
+        let Member { name, offset, element } = &self.members[member];
+        element.check(name, self.element_bytes.saturating_sub(*offset))
+    }
+
+    /// Decodes rows whose elements lie end to end, in C order.
+    pub(super) fn decode(
+        &self,
+        members: &Members,
+        bytes: &[u8],
+        rows: usize,
+    ) -> Outcome<Vec<Values>> {
+        let count = rows * self.row_elements();
+        let places = Places { bytes, offset: 0, stride: self.element_bytes, count };
+        let decode = |(member, field): &(usize, FieldRef)| {
+            let Member { name, offset, element } = &self.members[*member];
+            self.column_of(element.decode(name, places.after(*offset))?, field, rows)
+        };
+        members.iter().map(decode).collect()
+    }
+
+    /// Gathers decoded elements into rows.
+    pub(super) fn column_of(&self, items: ArrayRef, field: &Field, rows: usize) -> Outcome<Values> {
+        tensor_of(items, field, self.row_shape(), rows).map(Values::Decoded)
+    }
+}

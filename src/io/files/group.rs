@@ -1,0 +1,248 @@
+//! Arrays as the columns of one table: an HDF5 group's datasets, or the arrays of an `.npz`.
+
+use std::collections::HashSet;
+use std::num::NonZero;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+use std::{iter, thread};
+
+use arrow_schema::{Field, Schema, SchemaRef};
+
+use super::array::{Array, Form, Members};
+use super::input::Input;
+use super::{Outcome, Problem, Reader, Units};
+use crate::io::chunk::{Chunk, Unit};
+use crate::system::MIB;
+
+/// About what one thread decodes at a time.
+const PART_BYTES: usize = 4 * MIB;
+
+/// Where one row of chunks is larger, each chunk is decoded for several units.
+const LARGEST_UNIT: usize = 128 * MIB;
+
+const MOST_LISTED: usize = 20;
+
+static CORES: LazyLock<usize> =
+    LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
+
+pub(super) struct Group<A> {
+    input: Arc<Input>,
+    schema: SchemaRef,
+    rows: usize,
+    arrays: Vec<Arc<A>>,
+    /// Each column's array, and its member there.
+    columns: Vec<(usize, usize)>,
+}
+
+impl<A: Array> Group<A> {
+    pub(super) fn of_one(input: &Arc<Input>, array: A) -> Outcome<Self> {
+        let (rows, fields) = (array.form().rows(), array.form().fields()?);
+        Ok(Self::new(input, rows, vec![(array, fields)]))
+    }
+
+    /// The table of the entries with these names. `open` gives an entry's array, or nothing if the
+    /// entry holds no data, or the reason that it cannot be a column.
+    ///
+    /// Only what is `chosen` must be a column, and as long as the others. A chosen name that the
+    /// group lacks is not listed, since another file may have it.
+    pub(super) fn of_entries(
+        input: &Arc<Input>,
+        names: &[String],
+        chosen: Option<&[String]>,
+        open: impl Fn(&str) -> Outcome<Option<A>>,
+    ) -> Outcome<Self> {
+        let chosen = chosen.map(Chosen::new);
+        let open = |name: &str| {
+            let with_fields = |array: A| array.form().fields().map(|fields| (array, fields));
+            open(name)?.map(with_fields).transpose()
+        };
+        let mut arrays = match chosen.as_ref().and_then(|it| it.open_directly(names, open)) {
+            Some(arrays) => arrays,
+            None => open_all(names, chosen.as_ref(), open)?,
+        };
+        if arrays.len() > 1 {
+            for (array, fields) in arrays.iter_mut().filter(|(array, _)| array.form().is_record) {
+                for field in fields {
+                    field.set_name(format!("{}.{}", array.form().name, field.name()));
+                }
+            }
+        }
+        Ok(Self::new(input, common_rows(&arrays, chosen.as_ref())?, arrays))
+    }
+
+    fn new(input: &Arc<Input>, rows: usize, opened: Vec<Opened<A>>) -> Self {
+        let (mut arrays, mut fields, mut columns) = (Vec::new(), Vec::new(), Vec::new());
+        for (array, own) in opened {
+            columns.extend((0..own.len()).map(|member| (arrays.len(), member)));
+            fields.extend(own);
+            arrays.push(Arc::new(array));
+        }
+        Self { input: input.clone(), schema: Arc::new(Schema::new(fields)), rows, arrays, columns }
+    }
+}
+
+/// An array, and the fields of its columns.
+type Opened<A> = (A, Vec<Field>);
+
+struct Chosen<'a> {
+    columns: HashSet<&'a str>,
+    /// The entries that could give those columns: `a.b` may be the member `b` of the record `a`.
+    entries: HashSet<&'a str>,
+}
+
+impl<'a> Chosen<'a> {
+    fn new(columns: &'a [String]) -> Self {
+        let columns: HashSet<_> = columns.iter().map(String::as_str).collect();
+        let mut entries = columns.clone();
+        for column in &columns {
+            entries.extend(column.match_indices('.').map(|(dot, _)| &column[..dot]));
+        }
+        Self { columns, entries }
+    }
+
+    /// Opens nothing else if each chosen column is an array of its own name, since opening an entry
+    /// can mean opening another file.
+    fn open_directly<A: Array>(
+        &self,
+        names: &[String],
+        open: impl Fn(&str) -> Outcome<Option<Opened<A>>>,
+    ) -> Option<Vec<Opened<A>>> {
+        let mut arrays = Vec::new();
+        for name in names.iter().filter(|name| self.columns.contains(name.as_str())) {
+            arrays.push(open(name).ok()?.filter(|(array, _)| !array.form().is_record)?);
+        }
+        (!arrays.is_empty() && arrays.len() == self.columns.len()).then_some(arrays)
+    }
+}
+
+fn open_all<A>(
+    names: &[String],
+    chosen: Option<&Chosen<'_>>,
+    open: impl Fn(&str) -> Outcome<Option<Opened<A>>>,
+) -> Outcome<Vec<Opened<A>>> {
+    let (mut arrays, mut first_problem) = (Vec::new(), None);
+    for name in names {
+        match open(name) {
+            Ok(array) => arrays.extend(array),
+            Err(problem) if chosen.is_none_or(|it| it.entries.contains(name.as_str())) => {
+                return Err(problem);
+            }
+            Err(problem) => first_problem = first_problem.or(Some(problem)),
+        }
+    }
+    if arrays.is_empty() {
+        return Err(first_problem.unwrap_or(Problem::Mismatch("it has no arrays".into())));
+    }
+    Ok(arrays)
+}
+
+/// The length of the chosen arrays. A group that has none of them still has rows, which are null in
+/// those columns, and then all its arrays must agree on how many.
+fn common_rows<A: Array>(arrays: &[Opened<A>], chosen: Option<&Chosen<'_>>) -> Outcome<usize> {
+    let is_chosen =
+        |field: &Field| chosen.is_none_or(|it| it.columns.contains(field.name().as_str()));
+    let of_chosen = arrays.iter().filter(|(_, fields)| fields.iter().any(is_chosen));
+    let mut forms: Vec<_> = of_chosen.map(|(array, _)| array.form()).collect();
+    let mut reason = "its arrays differ in length; choose columns of one length";
+    if forms.is_empty() {
+        reason = "it has none of the chosen columns, and its arrays differ in length";
+        forms.extend(arrays.iter().map(|(array, _)| array.form()));
+        if forms.iter().any(|form| !form.shape.is_empty()) {
+            forms.retain(|form| !form.shape.is_empty());
+        }
+    }
+    let rows = forms[0].rows();
+    let Some(other) = forms.iter().position(|form| form.rows() != rows) else { return Ok(rows) };
+    // The list may be cut short, and must show an array that differs.
+    forms[other.min(MOST_LISTED - 1)..=other].rotate_right(1);
+    let describe = |form: &&Form| match form.shape.first() {
+        Some(rows) => format!("{:?} ({rows} rows)", form.name),
+        None => format!("{:?} (a scalar)", form.name),
+    };
+    Err(Problem::Mismatch(format!("{reason}: {}", list(forms.iter().map(describe)))))
+}
+
+/// The refusal of an entry, such as "is a group".
+pub(super) fn no_column(name: &str, why: &str) -> Problem {
+    Problem::Mismatch(format!("{name} {why}, so it cannot be a column; choose the other columns"))
+}
+
+pub(super) fn list(names: impl ExactSizeIterator<Item = String>) -> String {
+    let more = (names.len() > MOST_LISTED).then(|| format!("{} more", names.len() - MOST_LISTED));
+    names.take(MOST_LISTED).chain(more).collect::<Vec<_>>().join(", ")
+}
+
+impl<A: Array> Reader for Group<A> {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn rows(&self) -> usize {
+        self.rows
+    }
+
+    fn check(&self, column: usize) -> Outcome<()> {
+        let (array, member) = self.columns[column];
+        self.arrays[array].check(member)
+    }
+
+    fn is_stored(&self, column: usize) -> bool {
+        self.arrays[self.columns[column].0].is_stored()
+    }
+
+    fn units(self: Box<Self>, columns: Vec<usize>, mut rest: Range<usize>, _: usize) -> Units {
+        let mut wanted: Vec<(Arc<A>, Members)> = Vec::new();
+        for columns in columns.chunk_by(|&a, &b| self.columns[a].0 == self.columns[b].0) {
+            let members =
+                columns.iter().map(|&it| (self.columns[it].1, self.schema.fields()[it].clone()));
+            wanted.push((self.arrays[self.columns[columns[0]].0].clone(), members.collect()));
+        }
+        let decoded = wanted.iter().map(|(array, _)| &**array).filter(|array| !array.is_stored());
+        let decoded: Vec<_> = decoded.collect();
+        let (size, is_quick) = (UnitSize::of(&decoded), decoded.is_empty());
+        let (input, shared) = (self.input, Arc::<A::Shared>::default());
+        Box::new(iter::from_fn(move || {
+            let len = rest.len().min(size.rows - (rest.start + size.skipped_rows) % size.rows);
+            let rows = Some(rest.start..rest.start + len).filter(|rows| !rows.is_empty())?;
+            rest.start = rows.end;
+            let part = |(array, members): &(Arc<A>, Members)| {
+                let read = array.clone().read(shared.clone(), members.clone(), rows.clone());
+                input.part(members.len(), move |_| Ok(vec![Chunk::new(len, read()?)]))
+            };
+            let bytes = len.saturating_mul(size.row_bytes).saturating_add(size.chunk_bytes);
+            let unit = Unit::new(wanted.iter().map(part).collect(), 0..len, bytes);
+            Some(Ok(Unit { is_quick, ..unit }))
+        }))
+    }
+}
+
+struct UnitSize {
+    rows: usize,
+    /// How many rows the first unit is short of that.
+    skipped_rows: usize,
+    row_bytes: usize,
+    /// What the chunks that are decoded at the same time take.
+    chunk_bytes: usize,
+}
+
+impl UnitSize {
+    fn of(decoded: &[&impl Array]) -> Self {
+        let row_bytes = decoded.iter().map(|array| array.form().row_bytes());
+        let row_bytes = row_bytes.fold(0, usize::saturating_add);
+        let chunkings = || decoded.iter().filter_map(|array| array.chunking());
+        let all_chunks = chunkings().map(|it| it.bytes).fold(0, usize::saturating_add);
+        let largest_chunk = chunkings().map(|it| it.bytes).max().unwrap_or(0);
+        let chunk_bytes = all_chunks.min(largest_chunk.saturating_mul(*CORES));
+        // Units end where the longest chunks do, so that those are decoded once.
+        let (chunk_rows, skipped_rows) =
+            chunkings().max().map_or((1, 0), |it| (it.rows, it.skipped_rows));
+        let rows = match PART_BYTES.saturating_mul(decoded.len()).checked_div(row_bytes) {
+            Some(rows) => {
+                let most = (LARGEST_UNIT / row_bytes).max(1);
+                ((rows.min(most) / chunk_rows).max(1) * chunk_rows).min(most)
+            }
+            None => usize::MAX,
+        };
+        Self { rows, skipped_rows, row_bytes, chunk_bytes }
+    }
+}

@@ -1,0 +1,264 @@
+//! The chosen block of one HDF5 dataset.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::ArrayRef;
+use arrow_buffer::Buffer;
+use rust_hdf5::{Complex64, FillTime, FillValue, H5Dataset, H5Type, StorageLayout};
+
+use super::chunks::{Chunks, Slab};
+use super::packing::Packing;
+use super::raw::{self, RawReaders};
+use super::types::element_of;
+use super::{conventions, text};
+use crate::error::Result;
+use crate::io::chunk::{Flat, Plain, Stored, Values, filled};
+use crate::io::files::array::{Array, Chunking, Form, Members, Read};
+use crate::io::files::element::{Element, strings};
+use crate::io::files::input::Input;
+use crate::io::files::{Outcome, Problem};
+
+pub(in crate::io::files) struct Dataset {
+    input: Arc<Input>,
+    h5: H5Dataset,
+    path: String,
+    /// It has the block's shape.
+    form: Form,
+    /// Where the block starts.
+    starts: Vec<usize>,
+    chunks: Option<Chunks>,
+    packing: Option<Packing>,
+    /// Whether a read leaves its buffer as it was where the file has no values.
+    may_skip_values: bool,
+}
+
+impl Dataset {
+    pub(super) fn open(
+        input: &Arc<Input>,
+        h5: H5Dataset,
+        path: &str,
+        block: &[Range<usize>],
+    ) -> Outcome<Self> {
+        conventions::check_dataset(&h5, path)?;
+        let whole = if h5.is_null() { vec![0] } else { h5.shape()? };
+        if block.len() > whole.len() {
+            let (count, dimensions) = (block.len(), whole.len());
+            return Err(Problem::Mismatch(format!(
+                "{path} has {dimensions} dimension(s), and the block {count}"
+            )));
+        }
+        let cut = |(axis, len): (usize, usize)| match block.get(axis) {
+            Some(range) => (range.start.min(len), range.end.min(len) - range.start.min(len)),
+            None => (0, len),
+        };
+        let (starts, shape) = whole.iter().map(|&len| len as usize).enumerate().map(cut).unzip();
+        let (mut element, element_bytes) = (element_of(&h5.datatype()?), h5.element_size());
+        let mut packing = None;
+        if let Element::Number { data_type, .. } = &mut element {
+            packing = Packing::of(&h5, data_type)?;
+            if let Some(packing) = &packing {
+                data_type.clone_from(packing.data_type());
+            }
+        }
+        let form = Form::new(conventions::column_name(path), shape, element, element_bytes)?;
+        let is_masked = packing.as_ref().is_some_and(Packing::has_missing_values);
+        Ok(Self {
+            input: input.clone(),
+            path: path.into(),
+            form: Form { is_masked, ..form },
+            starts,
+            chunks: h5.chunk_dims().map(|shape| Chunks::new(shape, element_bytes)),
+            packing,
+            may_skip_values: h5.fill_time()? == FillTime::Never
+                || h5.fill_value()? == FillValue::Undefined,
+            h5,
+        })
+    }
+
+    fn is_plain_numbers(&self) -> bool {
+        self.packing.is_none() && matches!(self.form.plain_element(), Some(Element::Number { .. }))
+    }
+
+    fn decode(
+        self: Arc<Self>,
+        raw: &RawReaders,
+        members: &Members,
+        rows: Range<usize>,
+    ) -> Outcome<Vec<Values>> {
+        let (form, field) = (&self.form, &members[0].1);
+        if let Some(plain) = Plain::of(field.data_type()).filter(|_| self.is_plain_numbers()) {
+            let (flat, first_row) = (self.clone(), rows.start);
+            let stored = Values::Stored(Stored { flat, plain, first_row, nulls: None });
+            if self.is_stored() {
+                return Ok(vec![stored]);
+            }
+            let array = stored.to_array(field.data_type(), rows.len()).map_err(Problem::Named)?;
+            return Ok(vec![Values::Decoded(array)]);
+        }
+        let bytes = self.read_rows(raw, rows.clone())?;
+        let columns = match (&self.packing, form.plain_element()) {
+            (Some(packing), _) => {
+                vec![form.column_of(packing.unpack(&bytes)?, field, rows.len())?]
+            }
+            (None, Some(Element::VariableText)) => {
+                let texts = self.read_text(&self.slab(&[rows.start], rows.len()), &bytes)?;
+                vec![form.column_of(texts, field, rows.len())?]
+            }
+            (None, _) => form.decode(members, &bytes, rows.len())?,
+        };
+        self.input.check_not_shrunk().map(|()| columns)
+    }
+
+    /// The bytes of some rows' elements. Lone numbers come in the host's byte order, and all else as
+    /// it is in the file.
+    fn read_rows(&self, raw: &RawReaders, rows: Range<usize>) -> Outcome<Buffer> {
+        let (each, width) = (self.form.row_elements(), self.form.element_bytes);
+        let first = rows.start * each;
+        filled(rows.len() * (each * width), |out| match (self.form.plain_element(), width) {
+            (Some(Element::Number { .. } | Element::Boolean), _) => self.read_numbers(first, out),
+            // Any type of their size gives the references to strings, with no raw reader.
+            (Some(Element::VariableText), 16) => self.read_as::<Complex64>(first, out),
+            _ => self.read_slab(&self.slab(&[rows.start], rows.len()), out, |part, out| {
+                out.copy_from_slice(&self.read_raw(raw, part)?);
+                Ok(())
+            }),
+        })
+    }
+
+    fn read_raw(&self, raw: &RawReaders, slab: &Slab) -> Outcome<Vec<u8>> {
+        if slab.len() as u64 == self.h5.total_elements()? {
+            return Ok(self.h5.read_raw_bytes()?);
+        }
+        if let Some(chunks) = &self.chunks {
+            raw::check_chunks(&self.h5, chunks, slab)?;
+        }
+        raw::check_attributes(&self.h5)?;
+        raw.read(&self.input, &self.path, slab)
+    }
+
+    fn read_text(&self, slab: &Slab, references: &[u8]) -> Outcome<ArrayRef> {
+        text::check_size(&self.h5, slab, references)?;
+        let mut texts = vec![String::new(); slab.len()];
+        self.read_slab(slab, &mut texts, |part, out| {
+            out.swap_with_slice(&mut text::read(&self.h5, part)?);
+            Ok(())
+        })?;
+        strings(texts.into_iter().map(Ok))
+    }
+
+    fn read_numbers(&self, first: usize, out: &mut [u8]) -> Outcome<()> {
+        match self.form.element_bytes {
+            1 => self.read_as::<u8>(first, out),
+            2 => self.read_as::<u16>(first, out),
+            4 => self.read_as::<u32>(first, out),
+            _ => self.read_as::<u64>(first, out),
+        }
+    }
+
+    /// Covers a range of values with the largest slabs that fit, of which there are under two an axis.
+    fn read_as<T: H5Type + Default>(&self, mut first: usize, out: &mut [u8]) -> Outcome<()> {
+        if out.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: `H5Type` promises that any bytes are a `T`, and the callers' types have no padding.
+        let ([], mut out, []) = (unsafe { out.align_to_mut::<T>() }) else {
+            unreachable!("slots and buffers are aligned, and hold whole values")
+        };
+        let shape = &self.form.shape;
+        if shape.is_empty() {
+            return Ok(self.h5.read_raw_into(out)?);
+        }
+        let steps: Vec<usize> =
+            (1..=shape.len()).map(|axis| shape[axis..].iter().product()).collect();
+        while !out.is_empty() {
+            let fits = |&step: &usize| first.is_multiple_of(step) && step <= out.len();
+            let axis = steps.iter().position(fits).expect("the last step is one");
+            let at: Vec<usize> = (0..=axis).map(|axis| first / steps[axis] % shape[axis]).collect();
+            let len = (out.len() / steps[axis]).min(shape[axis] - at[axis]);
+            let values = out.split_off_mut(..len * steps[axis]).expect("it fits");
+            self.read_slab(&self.slab(&at, len), values, |part, out| {
+                Ok(self.h5.read_slice_into(out, &part.starts, &part.counts)?)
+            })?;
+            first += values.len();
+        }
+        Ok(())
+    }
+
+    fn read_slab<T: Clone + Default>(
+        &self,
+        slab: &Slab,
+        out: &mut [T],
+        read: impl Fn(&Slab, &mut [T]) -> Outcome<()>,
+    ) -> Outcome<()> {
+        match &self.chunks {
+            _ if out.is_empty() => Ok(()),
+            Some(chunks) => chunks.read_in_parts(slab, out, &read),
+            None => read(slab, out),
+        }
+    }
+
+    /// One index on each axis of `at` but its last, `len` on that, and all of each later axis.
+    fn slab(&self, at: &[usize], len: usize) -> Slab {
+        let axis = |axis: usize| match at.get(axis) {
+            Some(index) => (self.starts[axis] + index, if axis + 1 == at.len() { len } else { 1 }),
+            None => (self.starts[axis], self.form.shape[axis]),
+        };
+        let axes = (0..self.starts.len()).map(axis);
+        let (starts, counts) = axes.map(|(start, count)| (start as u64, count as u64)).unzip();
+        Slab { starts, counts }
+    }
+}
+
+impl Array for Dataset {
+    type Shared = RawReaders;
+
+    fn form(&self) -> &Form {
+        &self.form
+    }
+
+    fn check(&self, member: usize) -> Outcome<()> {
+        // Those could name any file's bytes as their values.
+        if self.h5.storage_layout()? == StorageLayout::Virtual
+            || !self.h5.external_files()?.is_empty()
+        {
+            let path = &self.path;
+            return Err(Problem::Unsupported(format!("{path} lies in other files; load those")));
+        }
+        if let Some(chunks) = &self.chunks {
+            chunks.check(&self.h5.filters()?, &self.path)?;
+        }
+        // Values that were never written take no room in the file, so its length bounds nothing.
+        Input::check_size(self.form.row_bytes())?;
+        match self.form.plain_element() {
+            Some(Element::Number { .. } | Element::VariableText) => Ok(()),
+            _ => self.form.check(member),
+        }
+    }
+
+    fn is_stored(&self) -> bool {
+        self.is_plain_numbers() && self.chunks.is_none()
+    }
+
+    fn chunking(&self) -> Option<Chunking> {
+        let chunks = self.chunks.as_ref()?;
+        let rows = *chunks.shape.first()? as usize;
+        Some(Chunking { rows, skipped_rows: self.starts.first()? % rows, bytes: chunks.bytes })
+    }
+
+    fn read(self: Arc<Self>, raw: Arc<RawReaders>, members: Members, rows: Range<usize>) -> Read {
+        Box::new(move || self.decode(&raw, &members, rows))
+    }
+}
+
+impl Flat for Dataset {
+    fn read(&self, first: usize, out: &mut [u8]) -> Result<()> {
+        if self.may_skip_values {
+            out.fill(0);
+        }
+        self.input.guard(|| {
+            let read = self.read_numbers(first, out);
+            self.input.check_not_shrunk().and(read)
+        })
+    }
+}

@@ -1,0 +1,56 @@
+//! Strings of variable length, which lie in heaps. A dataset holds a reference to each.
+
+use rust_hdf5::{H5Dataset, Hdf5Error};
+
+use super::chunks::Slab;
+use crate::io::files::input::Input;
+use crate::io::files::{Outcome, Problem};
+
+/// A reference starts with its string's length, and the rest says where the string is.
+const LENGTH_BYTES: usize = 4;
+
+/// The text is in its heap, in a string and in the column at the same time.
+const COPIES: usize = 3;
+
+/// Refuses a slab whose strings would take too much memory. Any number of its references may lead to
+/// one long string, and the crate ignores the lengths that they claim. So such a string is measured.
+pub(super) fn check_size(dataset: &H5Dataset, slab: &Slab, references: &[u8]) -> Outcome<()> {
+    let references = references.chunks(dataset.element_size());
+    let references = references.filter_map(<[u8]>::split_first_chunk::<LENGTH_BYTES>);
+    let mut places: Vec<_> =
+        references.enumerate().map(|(index, (len, place))| (place, index, len)).collect();
+    places.sort_unstable();
+    let mut bytes = 0_usize;
+    for same in places.chunk_by(|a, b| a.0 == b.0) {
+        let len = match same {
+            [(_, _, claimed)] => u32::from_le_bytes(**claimed) as usize,
+            _ => read(dataset, &element_of(slab, same[0].1))?.iter().map(String::len).sum(),
+        };
+        bytes = Input::check_size(bytes.saturating_add(len.saturating_mul(COPIES * same.len())))?;
+    }
+    Ok(())
+}
+
+pub(super) fn read(dataset: &H5Dataset, slab: &Slab) -> Outcome<Vec<String>> {
+    let strings = match slab.starts.is_empty() {
+        true => dataset.read_strings(),
+        false => dataset.read_strings_slice(&slab.starts, &slab.counts),
+    };
+    strings.map_err(|error| match error {
+        // HDF5 itself does not hold text to the character set that its type declares.
+        Hdf5Error::InvalidState(why) if why.contains(" declares ") => {
+            Problem::Unsupported(format!("{} has text in another encoding ({why})", dataset.name()))
+        }
+        other => other.into(),
+    })
+}
+
+/// The slab of one of a slab's elements, which count in C order.
+fn element_of(slab: &Slab, index: usize) -> Slab {
+    let (mut element, mut index) = (slab.clone(), index as u64);
+    for (start, count) in element.starts.iter_mut().zip(&mut element.counts).rev() {
+        (*start, index) = (*start + index % *count, index / *count);
+        *count = 1;
+    }
+    element
+}

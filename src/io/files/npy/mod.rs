@@ -1,0 +1,158 @@
+//! NumPy's `.npy`, which is a header and one array, and `.npz`, which is a ZIP archive of those.
+
+mod archive;
+mod fortran;
+mod header;
+mod inflate;
+mod spool;
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use rawzip::{RangeReader, ReaderAt};
+
+pub(super) use self::archive::open_archive;
+use self::fortran::Fortran;
+use self::header::Header;
+use self::inflate::{Deflated, Stream};
+use self::spool::Spool;
+use super::array::{Array, Form, Members, Read};
+use super::element::Element;
+use super::group::Group;
+use super::input::{Contiguous, Input};
+use super::{Outcome, Problem};
+use crate::io::chunk::{Flat, Plain, Stored, Values};
+
+/// The name of the one column of an array without fields.
+const COLUMN: &str = "values";
+
+pub(super) fn open(input: &Arc<Input>) -> Outcome<Group<Npy>> {
+    Group::of_one(input, Npy::of_bytes(input, 0..input.len, COLUMN)?)
+}
+
+pub(super) struct Npy {
+    input: Arc<Input>,
+    form: Form,
+    is_fortran: bool,
+    /// Where the values start in their storage.
+    start: usize,
+    storage: Storage,
+}
+
+enum Storage {
+    File,
+    /// A compressed array in C order is inflated as its rows are read.
+    Stream(Stream),
+    /// Each row of one in Fortran order is spread over all of it, so it is first inflated whole.
+    Spool(Deflated),
+}
+
+impl Npy {
+    fn of_bytes(input: &Arc<Input>, bytes: Range<usize>, name: &str) -> Outcome<Self> {
+        let Header { form, is_fortran, len } =
+            Header::read(reader_of(input, &bytes), bytes.len(), name)?;
+        let (input, start) = (input.clone(), bytes.start + len);
+        Ok(Self { input, form, is_fortran, start, storage: Storage::File })
+    }
+
+    fn of_deflated(deflated: Deflated, name: &str) -> Outcome<Self> {
+        let Header { form, is_fortran, len } =
+            Header::read(deflated.decoder(), deflated.len, name)?;
+        let input = deflated.input.clone();
+        let storage = match is_fortran {
+            true => Storage::Spool(deflated),
+            false => Storage::Stream(Stream::new(deflated)),
+        };
+        Ok(Self { input, form, is_fortran, start: len, storage })
+    }
+
+    fn in_file(&self, is_swapped: bool) -> Arc<dyn Flat> {
+        let (input, start, width) = (self.input.clone(), self.start, self.form.element_bytes);
+        self.in_c_order(Arc::new(Contiguous { input, start, width, is_swapped }))
+    }
+
+    fn in_c_order(&self, stored: Arc<dyn Flat>) -> Arc<dyn Flat> {
+        if !self.is_fortran {
+            return stored;
+        }
+        let (form, row_shape) = (&self.form, self.form.row_shape().to_vec());
+        Arc::new(Fortran { stored, width: form.element_bytes, rows: form.rows(), row_shape })
+    }
+
+    fn decode(
+        &self,
+        flat: &dyn Flat,
+        members: &Members,
+        rows: Range<usize>,
+    ) -> Outcome<Vec<Values>> {
+        let each = self.form.row_elements();
+        let mut bytes = vec![0; rows.len() * (each * self.form.element_bytes)];
+        flat.read(rows.start * each, &mut bytes).map_err(Problem::Named)?;
+        self.form.decode(members, &bytes, rows.len())
+    }
+}
+
+impl Array for Npy {
+    type Shared = Spool;
+
+    fn form(&self) -> &Form {
+        &self.form
+    }
+
+    fn check(&self, member: usize) -> Outcome<()> {
+        self.form.check(member)
+    }
+
+    fn is_stored(&self) -> bool {
+        matches!(self.storage, Storage::File)
+            && matches!(self.form.plain_element(), Some(Element::Number { .. }))
+    }
+
+    fn read(self: Arc<Self>, spool: Arc<Spool>, members: Members, rows: Range<usize>) -> Read {
+        if self.is_stored()
+            && let Some(&Element::Number { is_swapped, .. }) = self.form.plain_element()
+            && let Some(plain) = Plain::of(members[0].1.data_type())
+        {
+            let flat = self.in_file(is_swapped);
+            let stored = Stored { flat, plain, first_row: rows.start, nulls: None };
+            return Box::new(|| Ok(vec![Values::Stored(stored)]));
+        }
+        let width = self.form.element_bytes;
+        match &self.storage {
+            Storage::File => Box::new(move || self.decode(&*self.in_file(false), &members, rows)),
+            Storage::Stream(stream) => {
+                let offset = |row| self.start + row * (self.form.row_elements() * width);
+                let request = stream.request(offset(rows.start)..offset(rows.end));
+                Box::new(move || self.form.decode(&members, &request.bytes()?, rows.len()))
+            }
+            Storage::Spool(deflated) => {
+                let deflated = deflated.clone();
+                Box::new(move || {
+                    let values = spool.values_of(&deflated, self.start, width)?;
+                    self.decode(&*self.in_c_order(values), &members, rows)
+                })
+            }
+        }
+    }
+}
+
+fn reader_of(input: &Arc<Input>, bytes: &Range<usize>) -> RangeReader<Arc<Input>> {
+    RangeReader::new(input.clone(), bytes.start as u64..bytes.end as u64)
+}
+
+impl ReaderAt for Input {
+    fn read_at(&self, out: &mut [u8], offset: u64) -> io::Result<usize> {
+        let offset = self.len.min(offset as usize);
+        let len = out.len().min(self.len - offset);
+        self.read_into(offset, &mut out[..len]).map(|()| len)
+    }
+}
+
+/// A decompressor reports damaged data as an error of reading.
+fn problem_of(error: io::Error) -> Problem {
+    match error.kind() {
+        io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData => Problem::corrupt(error),
+        _ => Problem::Io(error),
+    }
+}
