@@ -2,6 +2,8 @@
 
 import importlib
 import io
+import resource
+import shutil
 import unittest
 import zipfile
 from unittest import mock
@@ -285,3 +287,31 @@ class Npz(ArraysCase):
         self.assert_refused("not supported")
         orc.write_table(pa.table({"x": [1]}), self.path)
         self.assert_refused("looks like ORC")
+
+
+class Folders(ArraysCase):
+    def setUp(self):
+        super().setUp()
+        self.path = self.folder / "parts"
+        self.path.mkdir()
+
+    def test_a_chosen_column_that_a_file_lacks_is_null_there(self):
+        np.savez(self.path / "1.npz", x=[1, 2], short=[0])
+        with h5py.File(self.path / "2.h5", "w") as file:
+            file["y"], file["scalar"], file["sub/x"] = [3, 4, 5], 0, [0]
+        table = self.load("--dataset", "/", *only("x"))
+        self.assertEqual(table["x"].to_pylist(), [1, 2, None, None, None])
+
+    def test_more_files_than_descriptors(self):
+        with h5py.File(first := self.path / "0.h5", "w") as file:
+            file.update({f"x{index}": np.arange(3) for index in range(10)})
+            file.update({f"text{index}": [b"a", b"b", b"c"] for index in range(10)})
+            file["records"] = records(3)
+        for index in range(1, 300):
+            shutil.copy(first, self.path / f"{index}.h5")
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self.addCleanup(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+        # Records need a descriptor more where only a part of their dataset is read.
+        table = self.load("--dataset", "/", "--block", "1..")
+        self.assertEqual(table["x9"].to_pylist(), [1, 2] * 300)
