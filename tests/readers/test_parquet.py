@@ -349,6 +349,14 @@ def test_polars(path, options):
     testing.assert_frame_equal(pl.from_arrow(load(path, "--rows", "99..")), frame[99:])
 
 
+def test_polars_many_columns_of_one_enum(path):
+    pl = pytest.importorskip("polars")
+    kind = pl.Enum([f"category {number}" for number in range(2000)])
+    frame = pl.DataFrame(pl.Series(str(number), ["category 3"], kind) for number in range(300))
+    frame.write_parquet(path)
+    assert pl.from_arrow(load(path)).schema == frame.schema
+
+
 def test_polars_wide_integers(path):
     pl = pytest.importorskip("polars")
     signed, unsigned = (

@@ -22,7 +22,8 @@ use pinframe::{Error, FileFault, Loader, Result};
 use crate::files::file;
 
 fn read_with(bytes: &[u8], choose: impl FnOnce(Loader) -> Loader) -> Result<Vec<RecordBatch>> {
-    choose(Loader::file(&file(bytes))).open()?.read().collect()
+    let path = file(bytes);
+    choose(Loader::file(&path)).open()?.read().collect()
 }
 
 /// Reads a file a batch at a time. Gives its rows, which are those that it promised, or its fault.

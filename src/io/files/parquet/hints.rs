@@ -8,9 +8,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::column::{INT128, MAX_NESTING, UINT128};
 use crate::io::files::format::CONTINUATION;
+use crate::system::MIB;
 
-/// Tables of a flatbuffer may be shared, so a small one can stand for a huge schema.
-const MOST_EXPANSION: usize = 16;
+/// Parts of a flatbuffer may be shared, and arrow-rs copies them for each use. Polars shares the
+/// categories of equal Enums, so even a sound schema can grow a thousandfold.
+const MOST_EXPANDED_BYTES: usize = 256 * MIB;
 
 /// arrow-rs has no integers of 128 bits. They are given as those of 64: see [`wide_integer`].
 pub(super) fn parse(encoded: &str) -> Option<Schema> {
@@ -45,8 +47,9 @@ fn verified(message: &[u8]) -> Option<arrow_ipc::Schema<'_>> {
     }
     let mut options = default_options(root_as_message_with_opts);
     options.max_depth = 2 * MAX_NESTING;
-    options.max_tables = message.len() / 8;
-    options.max_apparent_size = message.len() * MOST_EXPANSION;
+    // Unless its parent is shared, each use of a table takes an offset of four bytes.
+    options.max_tables = message.len() / 4;
+    options.max_apparent_size = MOST_EXPANDED_BYTES;
     root_as_message_with_opts(&options, message).ok()?.header_as_schema()
 }
 
