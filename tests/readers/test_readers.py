@@ -274,7 +274,8 @@ class Published(Case):
     def test_parquet(self):
         for path in self.files("*.parquet"):
             with self.subTest(path.name):
-                self.assert_table(self.load(path=path), pq.read_table(path))
+                expected = pq.read_table(path, coerce_int96_timestamp_unit="us")
+                self.assert_table(self.load(path=path), expected)
 
     def test_ipc(self):
         for path in self.files("*.arrow_file", "*.stream"):
