@@ -10,7 +10,7 @@ use rust_hdf5::{
     BloscCompressor, BloscShuffle, DatatypeMessage, FilterPipeline, H5File, LibverBound, ScaleType,
 };
 
-use super::fault_of;
+use super::refusal_of;
 use super::writers::{add_records, counting, hdf5_of, npz};
 use crate::files::{file, npy};
 use crate::memory::{allocated_by, alone, overwritten};
@@ -161,7 +161,7 @@ fn values_that_take_no_room_in_the_file_are_held_to_the_limit() {
         dataset.chunk(&[1, 1]).max_shape(&[None, None]).create("x").unwrap();
     });
     for bytes in [empty_strings, never_written] {
-        assert_eq!(fault_of(Loader::file(&file(&bytes))).0, FileFault::TooLarge);
+        assert_eq!(refusal_of(&bytes).0, FileFault::TooLarge);
     }
 }
 
@@ -182,5 +182,5 @@ fn many_references_to_one_long_string_are_held_to_the_limit() {
     // Each claims that its string is empty.
     let reference = [&[0; 4], &bytes[first + 4..first + 16]].concat();
     bytes[first..][..16 * COUNT].copy_from_slice(&reference.repeat(COUNT));
-    assert_eq!(fault_of(Loader::file(&file(&bytes))).0, FileFault::TooLarge);
+    assert_eq!(refusal_of(&bytes).0, FileFault::TooLarge);
 }

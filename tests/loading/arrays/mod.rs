@@ -22,6 +22,11 @@ fn fault_of(loader: Loader) -> (FileFault, String, Option<Remedy>) {
     }
 }
 
+fn refusal_of(contents: &[u8]) -> (FileFault, String, Option<Remedy>) {
+    let path = file(contents);
+    fault_of(Loader::file(&path))
+}
+
 fn count_rows(loader: Loader) -> usize {
     loader.open().unwrap().read().map(|batch| batch.unwrap().num_rows()).sum()
 }
@@ -52,7 +57,7 @@ fn a_compressed_array_is_held_to_its_checksum() {
         let mut bytes = npz(&[("x", array)], true);
         let directory = bytes.windows(4).rposition(|it| it == b"PK\x01\x02").unwrap();
         bytes[directory + 16] ^= 1;
-        let (fault, reason, _) = fault_of(Loader::file(&file(&bytes)));
+        let (fault, reason, _) = refusal_of(&bytes);
         assert!(fault == FileFault::Corrupt && reason.contains("checksum"), "{reason}");
     }
 }
@@ -61,7 +66,7 @@ fn a_compressed_array_is_held_to_its_checksum() {
 fn every_cut_of_an_archive_is_noticed() {
     let bytes = npz(&[("x", counting(4))], false);
     for len in 0..bytes.len() {
-        assert_eq!(fault_of(Loader::file(&file(&bytes[..len]))).0, FileFault::CutOff, "at {len}");
+        assert_eq!(refusal_of(&bytes[..len]).0, FileFault::CutOff, "at {len}");
     }
 }
 
@@ -80,7 +85,7 @@ fn a_group_without_the_chosen_columns_has_the_rows_that_its_arrays_agree_on() {
 fn the_array_of_another_length_is_named_among_many() {
     let names: Vec<_> = (0..50).map(|index| format!("a{index}")).collect();
     let arrays = names.iter().map(|name| (name.as_str(), counting(2 + usize::from(name == "a40"))));
-    let (_, reason, _) = fault_of(Loader::file(&file(&npz(&arrays.collect::<Vec<_>>(), false))));
+    let (_, reason, _) = refusal_of(&npz(&arrays.collect::<Vec<_>>(), false));
     assert!(reason.contains(r#""a40" (3 rows)"#), "{reason}");
 }
 
@@ -101,7 +106,7 @@ fn text_is_refused_with_the_reader_that_it_needs() {
         ("a|b\n", '|'),
         ("price\n1\n2\n", ','),
     ] {
-        let (fault, reason, remedy) = fault_of(Loader::file(&file(text.as_bytes())));
+        let (fault, reason, remedy) = refusal_of(text.as_bytes());
         assert!(fault == FileFault::Unsupported && reason.ends_with("like CSV"), "{reason}");
         assert!(matches!(remedy, Some(Remedy::ReadCsv { delimiter, .. }) if delimiter == expected));
     }
@@ -111,6 +116,6 @@ fn text_is_refused_with_the_reader_that_it_needs() {
         ("<html>a, b", None),
         ("Some notes\non the data\n", None),
     ] {
-        assert_eq!(fault_of(Loader::file(&file(text.as_bytes()))).2, expected, "{text}");
+        assert_eq!(refusal_of(text.as_bytes()).2, expected, "{text}");
     }
 }
