@@ -90,7 +90,7 @@ impl Dataset {
         choice: &Choice,
     ) -> Result<Self> {
         if choice.dataset.is_some() || choice.block.is_some() {
-            return Err(Error::invalid_argument("only an HDF5 file has datasets and blocks"));
+            return Err(Error::invalid_argument("a reader has no datasets and no blocks"));
         }
         let (declared, mut rest, mut index) = (reader.schema(), choice.rows.clone(), 0);
         let positions = choice.positions(&declared)?;

@@ -15,6 +15,18 @@ pub(crate) fn memory_limit() -> usize {
     limit.map_or(physical, |limit| limit.min(physical))
 }
 
+/// The address space that this process may take, as `ulimit -v` and `ulimit -d` set it.
+pub(crate) fn address_space_limit() -> usize {
+    let limit_of = |resource| {
+        let mut limit =
+            libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+        // SAFETY: it writes only that struct.
+        unsafe { libc::getrlimit(resource, &mut limit) };
+        usize::try_from(limit.rlim_cur).unwrap_or(usize::MAX)
+    };
+    limit_of(libc::RLIMIT_AS).min(limit_of(libc::RLIMIT_DATA))
+}
+
 /// How many files this process may have open.
 pub(crate) fn descriptor_limit() -> usize {
     // SAFETY: `sysconf` has no preconditions.

@@ -55,9 +55,11 @@ FOR_PARQUET = {
     "null_label": pa.array(WORDS).dictionary_encode("encode"),
     "runs": pc.run_end_encode(pa.array([1, 1, None, 2])),
 }
-NOT_FOR_PARQUET = {
+DURATIONS = {
     "duration": pa.array(COUNTS, pa.duration("us")),
     "nested_duration": pa.array(LISTS, pa.list_(pa.duration("s"))),
+}
+NOT_FOR_PARQUET = {
     "interval": pa.array([(1, 2, 3), None, (0, 0, 1), (4, 5, 6)], pa.month_day_nano_interval()),
     "date64": pa.array([0, None, 86_400_000, 0], pa.date64()),
     "long_decimal": pa.array(PRICES, pa.decimal256(60, 2)),
@@ -101,7 +103,7 @@ def read(path):
 @pytest.mark.parametrize("suffix", [".arrow", ".arrows"])
 @pytest.mark.parametrize("compression", [None, "lz4", "zstd"])
 def test_every_type_of_pyarrow(tmp_path, suffix, compression):
-    batch = pa.record_batch({**FOR_PARQUET, **NOT_FOR_PARQUET, "map": MAPS})
+    batch = pa.record_batch({**FOR_PARQUET, **DURATIONS, **NOT_FOR_PARQUET, "map": MAPS})
     source = write(tmp_path / f"in{suffix}", [batch, batch.slice(1)], compression=compression)
     expected = read(source)
     for command in ["load", "roundtrip"]:
@@ -234,6 +236,34 @@ def test_every_reader_gets_the_same_values_from_parquet(tmp_path, name):
     assert pl.read_parquet(output)["x"].to_list() == expected
     assert duckdb.read_parquet(str(output)).to_arrow_table()["x"].to_pylist() == expected
     assert read(convert(output, tmp_path / "again.arrow"))["x"].to_pylist() == expected
+
+
+def test_durations_in_parquet_are_as_pyarrow_writes_them(tmp_path):
+    source = write(tmp_path / "in.arrow", [pa.record_batch(DURATIONS)])
+    output = convert(source, tmp_path / "out.parquet")
+    expected = read(source).to_pydict()
+    assert pq.read_table(output).to_pydict() == expected
+    assert read(convert(output, tmp_path / "again.arrow")).to_pydict() == expected
+    assert pl.read_parquet(output)["duration"].to_list() == expected["duration"]
+
+
+def test_many_columns_that_share_one_long_enum(tmp_path):
+    kind = pl.Enum([f"category {number}" for number in range(2000)])
+    frame = pl.DataFrame({f"c{at}": pl.Series(["category 7"], dtype=kind) for at in range(300)})
+    frame.write_ipc(tmp_path / "in.arrow")
+    assert_frame_equal(pl.read_ipc(convert(tmp_path / "in.arrow", tmp_path / "out.arrow")), frame)
+
+
+@pytest.mark.parametrize("suffix", [".arrow", ".parquet"])
+def test_a_folder_becomes_one_file(tmp_path, suffix):
+    for month, (kind, fare) in enumerate([("cab", pa.array([7], "int8")), ("van", [8.5])], 1):
+        (folder := tmp_path / f"trips/month={month}").mkdir(parents=True)
+        pq.write_table(pa.table({"kind": pa.array([kind], LABEL), "fare": fare}), folder / "0")
+    (tmp_path / "trips/_SUCCESS").touch()
+    for source in ["trips", "trips/*/0"]:
+        output = convert(tmp_path / source, tmp_path / f"all{suffix}")
+        table = pq.read_table(output) if suffix == ".parquet" else read(output)
+        assert table.to_pydict() == {"kind": ["cab", "van"], "fare": [7, 8.5], "month": [1, 2]}
 
 
 def test_maps_and_a_frame_of_polars_in_parquet(tmp_path):

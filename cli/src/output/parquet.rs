@@ -113,7 +113,6 @@ fn obstacle(field: &Field) -> Option<&'static str> {
         return Some("ordered categories");
     }
     match field.data_type() {
-        Duration(_) => Some("durations"),
         Interval(_) => Some("intervals"),
         Date64 => Some("dates in milliseconds"),
         Union(..) => Some("a union"),

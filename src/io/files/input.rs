@@ -14,10 +14,11 @@ use super::stamp::Stamp;
 use super::{Outcome, Problem};
 use crate::error::{Error, Result};
 use crate::io::chunk::{Chunk, Flat, OpenFile, Part, Unit};
-use crate::system::memory_limit;
+use crate::system::{address_space_limit, memory_limit};
 
 /// The most that is decoded at once.
-static LARGEST_PART: LazyLock<usize> = LazyLock::new(|| memory_limit() / 4);
+static LARGEST_PART: LazyLock<usize> =
+    LazyLock::new(|| memory_limit().min(address_space_limit()) / 4);
 
 type Contents = Arc<dyn AsRef<[u8]> + Send + Sync>;
 

@@ -7,6 +7,8 @@ mod array;
 mod convert;
 #[cfg(any(feature = "hdf5", feature = "npy"))]
 mod element;
+#[cfg(any(feature = "ipc", feature = "parquet"))]
+mod flatbuffers;
 mod format;
 #[cfg(any(feature = "hdf5", feature = "npy"))]
 mod group;

@@ -9,7 +9,7 @@ use std::thread;
 use arrow_ipc::{Footer, Message, MessageHeader};
 
 use super::index::Index;
-use super::{schema, verified};
+use crate::io::files::flatbuffers::{self, read_schema};
 use crate::io::files::format::{ARROW_MAGIC, CONTINUATION};
 use crate::io::files::input::Input;
 use crate::io::files::{Outcome, Problem};
@@ -99,17 +99,17 @@ pub(super) fn unreadable(start: usize) -> Problem {
 }
 
 fn parse(header: &[u8], start: usize) -> Outcome<Message<'_>> {
-    verified::message(header, || unreadable(start))
+    flatbuffers::message(header, || unreadable(start))
 }
 
 fn parse_footer(footer: &[u8]) -> Outcome<Footer<'_>> {
-    verified::footer(footer, || Problem::corrupt("the footer cannot be read"))
+    flatbuffers::footer(footer, || Problem::corrupt("the footer cannot be read"))
 }
 
 /// Also tells whether the stream has its end marker, which the format makes optional.
 pub(super) fn walk_stream(input: &Input) -> Outcome<(Index, bool)> {
     let first = Frame::listed_at(input, 0)?;
-    let schema = schema::read(&first.header, |header| Ok(parse(header, 0)?.header_as_schema()))?;
+    let schema = read_schema(&first.header, |header| Ok(parse(header, 0)?.header_as_schema()))?;
     let (mut index, mut offset) = (Index::new(schema)?, first.body.end);
     while offset < input.len {
         let Some(frame) = Frame::at(input, offset)? else {
@@ -147,7 +147,7 @@ pub(super) fn walk_file(input: &Input) -> Outcome<Index> {
     let start =
         start.ok_or_else(|| Problem::corrupt("the footer claims to be longer than the file"))?;
     let footer = input.read(start..end)?;
-    let mut index = Index::new(schema::read(&footer, |it| Ok(parse_footer(it)?.schema()))?)?;
+    let mut index = Index::new(read_schema(&footer, |it| Ok(parse_footer(it)?.schema()))?)?;
     let (footer, mut indexed_end, mut listed_bytes) = (parse_footer(&footer)?, None, 0);
 
     let before_footer =

@@ -5,9 +5,7 @@ mod body;
 mod dictionaries;
 mod frames;
 mod index;
-mod schema;
 mod selection;
-mod verified;
 
 use std::mem;
 use std::ops::Range;

@@ -14,8 +14,8 @@ use arrow_ipc::{
 use arrow_schema::{Schema, SchemaRef};
 
 use super::dictionaries::Dictionaries;
-use super::verified;
 use crate::io::chunk::filled;
+use crate::io::files::flatbuffers;
 use crate::io::files::input::Input;
 use crate::io::files::{Outcome, Problem};
 
@@ -113,7 +113,7 @@ impl Selection {
             Ok(())
         })?;
         let (header, unreadable) = (self.header(), || Problem::corrupt("a batch cannot be read"));
-        let header = verified::message(&header, unreadable)?.header_as_record_batch();
+        let header = flatbuffers::message(&header, unreadable)?.header_as_record_batch();
         let (header, values) = (header.ok_or_else(unreadable)?, &dictionaries.values);
         let batch = read_record_batch(&body, header, schema.clone(), values, None, &self.version)?;
         for (field, array) in schema.fields().iter().zip(batch.columns()) {
@@ -123,7 +123,7 @@ impl Selection {
     }
 
     fn header(&self) -> Vec<u8> {
-        // This gets a builder without naming its type, for the reason that `verified` gives.
+        // This gets a builder without naming its type, for the reason that `flatbuffers` gives.
         let mut builder = IpcSchemaEncoder::new().schema_to_fb(&Schema::empty());
         builder.reset();
         let buffers = self.buffers.iter();

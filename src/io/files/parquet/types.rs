@@ -6,7 +6,6 @@ use parquet::basic::{ConvertedType, LogicalType, Type};
 use parquet::schema::types::ColumnDescriptor;
 
 use super::convert::Conversion;
-use super::hints::wide_integer;
 use super::spark::{Calendar, Calendars};
 use crate::io::files::reader::ZONE_UNKNOWN;
 
@@ -124,8 +123,6 @@ impl LeafType<'_> {
         if let Some(name) = self.canonical_extension() {
             metadata.insert(EXTENSION_TYPE_NAME_KEY.to_owned(), name.to_owned());
             metadata.insert(EXTENSION_TYPE_METADATA_KEY.to_owned(), String::new());
-        } else if let Some(name) = self.hint.and_then(|hint| wide_integer(self.plain, hint)) {
-            metadata.insert(EXTENSION_TYPE_NAME_KEY.to_owned(), name.to_owned());
         }
         field
     }

@@ -11,7 +11,7 @@ use crate::column::{INT128, UINT128};
 use crate::io::files::{Outcome, Problem};
 
 /// `find` verifies a message or a footer, and gives the schema in it.
-pub(super) fn read(
+pub(in crate::io::files) fn read_schema(
     flatbuffer: &[u8],
     find: impl Fn(&[u8]) -> Outcome<Option<arrow_ipc::Schema<'_>>>,
 ) -> Outcome<Schema> {

@@ -1,43 +1,55 @@
-//! IPC's flatbuffers, checked before they are read.
+//! Arrow's flatbuffers, checked before they are read. IPC's headers are such, and so is the schema that a
+//! writer may store in Parquet's footer.
 //!
 //! arrow-ipc moves to a new `flatbuffers` even in a minor release, and exports none of its types. A
 //! dependency of our own would then be another crate, so those types are inferred and never named.
+
+mod schema;
 
 use std::fmt::Debug;
 
 use arrow_ipc::{Footer, Message, root_as_footer_with_opts, root_as_message_with_opts};
 
+pub(super) use self::schema::read_schema;
 use crate::column::MAX_NESTING;
 use crate::io::files::{Outcome, Problem};
+use crate::system::MIB;
 
 /// The default depth would refuse schemas that the library takes.
 const MAX_DEPTH: usize = 2 * MAX_NESTING;
 
-/// Parts of a flatbuffer can be shared, and Arrow copies them for each use. Writers share little.
-const MOST_EXPANSION: usize = 64;
+/// Parts of a flatbuffer can be shared, and arrow-rs copies them for each use. Polars shares the
+/// categories of equal Enums, so even a sound schema can grow a thousandfold.
+const MOST_EXPANDED_BYTES: usize = 256 * MIB;
 
 /// The greatest depth, the most tables, and the most bytes once nothing is shared.
 fn limits(bytes: &[u8]) -> (usize, usize, usize) {
     // Unless its parent is shared, each use of a table takes an offset of four bytes.
-    (MAX_DEPTH, bytes.len() / 4, (bytes.len() * MOST_EXPANSION).min(i32::MAX as usize))
+    (MAX_DEPTH, bytes.len() / 4, MOST_EXPANDED_BYTES)
 }
 
 pub(super) fn message(bytes: &[u8], damage: impl FnOnce() -> Problem) -> Outcome<Message<'_>> {
     let mut options = default_options(root_as_message_with_opts);
     (options.max_depth, options.max_tables, options.max_apparent_size) = limits(bytes);
-    root_as_message_with_opts(&options, bytes).map_err(|error| too_deep_or(error, damage))
+    root_as_message_with_opts(&options, bytes).map_err(|error| over_limit_or(error, damage))
 }
 
 pub(super) fn footer(bytes: &[u8], damage: impl FnOnce() -> Problem) -> Outcome<Footer<'_>> {
     let mut options = default_options(root_as_footer_with_opts);
     (options.max_depth, options.max_tables, options.max_apparent_size) = limits(bytes);
-    root_as_footer_with_opts(&options, bytes).map_err(|error| too_deep_or(error, damage))
+    root_as_footer_with_opts(&options, bytes).map_err(|error| over_limit_or(error, damage))
 }
 
 fn default_options<'a, Options: Default, Root>(_: fn(&Options, &'a [u8]) -> Root) -> Options {
     Options::default()
 }
 
-fn too_deep_or(error: impl Debug, damage: impl FnOnce() -> Problem) -> Problem {
-    if format!("{error:?}") == "DepthLimitReached" { Problem::too_deep() } else { damage() }
+fn over_limit_or(error: impl Debug, damage: impl FnOnce() -> Problem) -> Problem {
+    match format!("{error:?}").as_str() {
+        "DepthLimitReached" => Problem::too_deep(),
+        "ApparentSizeTooLarge" => {
+            Problem::Unsupported(format!("a header expands to over {MOST_EXPANDED_BYTES} bytes"))
+        }
+        _ => damage(),
+    }
 }
