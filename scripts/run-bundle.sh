@@ -158,15 +158,15 @@ step_test() {
             check "$binary" "$binary"
         fi
     done
-    if python3 -c 'import h5py, pyarrow' 2>/dev/null; then
-        check readers python3 -m unittest discover readers
+    if python3 -c 'import duckdb, h5py, pandas, polars, pyarrow, pytest' 2>/dev/null; then
+        check readers python3 -m pytest --quiet -rs readers
     else
-        skip readers "it needs h5py and pyarrow"
+        skip readers "it needs DuckDB, h5py, pandas, Polars, pyarrow and pytest"
     fi
     while read -r binary; do
         skip "$binary" "the bundle was made without it"
     done <OMITTED
-    grep -E '^(test result|Ran )' "$log"
+    grep -E '^(test result|[0-9]+ (passed|failed))' "$log"
 }
 
 # install_wheel LABEL

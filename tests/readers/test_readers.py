@@ -1,6 +1,6 @@
 """Compare what `pinframe load` reads with pyarrow, h5py and NumPy, on files that those write.
 
-    python3 -m unittest discover tests/readers
+    python3 -m pytest tests/readers
 
 PINFRAME_BIN names the command, and PINFRAME_TEST_DATA a folder of more files.
 """
