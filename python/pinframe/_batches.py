@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,14 @@ from ._resident import refuse_keywords
 from ._table import Table
 
 SPENT = "the batches were read already, and can be read only once; call load_batches again"
+
+_PULLING: weakref.WeakSet[Batches] = weakref.WeakSet()
+
+
+def close_readers() -> None:
+    """A producer whose scan still runs can crash the process as that ends, as pyarrow's does."""
+    for batches in list(_PULLING):
+        batches.close()
 
 
 class Batches:
@@ -54,6 +63,8 @@ class Batches:
         batches._handle, batches._dataset, batches._turn = native, dataset, threading.RLock()
         batches._is_reading, batches._taken_rows, batches._has_ended = False, 0, False
         batches._refusal, batches._consumer = None, None
+        if dataset.is_stream:
+            _PULLING.add(batches)
         return batches
 
     @property

@@ -53,8 +53,8 @@ class Dataset:
         self._own: Labelled | None = None
         self.cast_names: Collection[str] = ()
         source = stream_or_files(source, columns)
-        is_files = isinstance(source, Files)
-        self.native = self._open_files(source) if is_files else self._open_stream(source)
+        self.is_stream = not isinstance(source, Files)
+        self.native = self._open_stream(source) if self.is_stream else self._open_files(source)
         self.num_rows = self.native.num_rows
         for warning in self.native.warnings:
             warn(warning, UserWarning)

@@ -3,6 +3,7 @@
 import atexit
 
 from . import _native
+from ._batches import close_readers
 
 
 class _Exit:
@@ -16,6 +17,7 @@ class _Exit:
     def __del__(self) -> None:
         # multiprocessing drops the handlers of a forked child without running them.
         if self.is_under_way:
+            close_readers()
             _native.shut_down()
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import io
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from . import _pandas
 from ._arguments import is_instance, needed
-from ._errors import InputError, WrongTypeError
-from ._from_pandas import frame_to_arrow
+from ._errors import WrongTypeError
+from ._iterables import reader_of
 from ._readers import check_exportable
 
 
@@ -43,8 +43,8 @@ def stream_or_files(source: Any, columns: list[str] | None) -> Any:
         raise _refusal(source)
     items = iter(source)
     first = list(itertools.islice(items, 1))
-    if first and _is_batch(first[0]):
-        return _reader_of(itertools.chain(first, items))
+    if first and _has_stream(first[0]):
+        return reader_of(itertools.chain(first, items))
     return Files([_file(item) for item in itertools.chain(first, items)], is_list=True)
 
 
@@ -57,10 +57,6 @@ def _has_stream(source: object) -> bool:
     return hasattr(type(source), "__arrow_c_stream__")
 
 
-def _is_batch(item: object) -> bool:
-    return _has_stream(item) or is_instance(item, "pyarrow", "RecordBatch")
-
-
 def _is_contents(source: object) -> bool:
     is_buffer = is_instance(source, "pyarrow", "Buffer")
     return is_buffer or isinstance(source, bytes | bytearray | memoryview)
@@ -71,8 +67,8 @@ def _is_file(source: object) -> bool:
 
 
 def _is_open_file(source: object) -> bool:
-    """pandas' readers of chunks have a method `read` too."""
-    return hasattr(source, "read") and not hasattr(source, "chunksize")
+    """Readers of tables have a method `read` too, but none of these."""
+    return hasattr(source, "read") and any(hasattr(source, it) for it in ("readinto", "seek"))
 
 
 def _file(source: Any) -> str | tuple[str, bytes]:
@@ -104,28 +100,3 @@ def _refusal(source: object) -> WrongTypeError:
         "a load takes paths, bytes, open files, batches or an Arrow stream, "
         f"and not {type(source).__name__}; `upload` takes arrays"
     )
-
-
-def _reader_of(items: Iterator[Any]) -> Any:
-    """Tables, frames or batches in turn. The first gives the schema."""
-    pyarrow = needed("pyarrow")
-
-    def table_of(item: Any) -> Any:
-        if is_instance(item, "pandas", "DataFrame"):
-            item, _ = frame_to_arrow(item)
-        if not _is_batch(item):
-            raise WrongTypeError(f"a {type(item).__name__} stands among batches")
-        check_exportable(item)
-        return pyarrow.table(item)
-
-    tables = map(table_of, items)
-    first = next(tables)
-    schema = first.schema
-
-    def batches(tables: Iterator[Any]) -> Iterator[Any]:
-        for position, table in enumerate(tables):
-            if not table.schema.equals(schema):
-                raise InputError(f"batch {position} has other columns or types than the first")
-            yield from table.to_batches()
-
-    return pyarrow.RecordBatchReader.from_batches(schema, batches(itertools.chain([first], tables)))

@@ -91,10 +91,14 @@ impl Host {
         is_for_polars: bool,
     ) -> Outcome<Vec<(Capsule<'py>, Capsule<'py>)>> {
         let export = |batch: &RecordBatch| {
-            let schema =
-                FFI_ArrowSchema::try_from(&root_field(batch.schema_ref(), self.is_column))?;
-            let schema = if is_for_polars { bindings::schema_for_polars(&schema)? } else { schema };
-            let array = FFI_ArrowArray::new(&root_array(batch.clone(), self.is_column).to_data());
+            let field = root_field(batch.schema_ref(), self.is_column);
+            let data = root_array(batch.clone(), self.is_column).to_data();
+            let mut schema = FFI_ArrowSchema::try_from(&field)?;
+            if is_for_polars {
+                bindings::check_enums(&field, &data)?;
+                schema = bindings::schema_for_polars(&schema)?;
+            }
+            let array = FFI_ArrowArray::new(&data);
             Ok((schema.into_capsule(py)?, array.into_capsule(py)?))
         };
         self.batches.iter().map(export).collect()

@@ -4,6 +4,8 @@ import datetime
 import gzip
 import io
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import duckdb
@@ -272,3 +274,55 @@ def test_an_error_names_the_option_that_loads_the_file():
         pinframe.load(cut)
     with pytest.warns(UserWarning, match="end marker"):
         assert pinframe.load(cut, allow_unterminated=True).to_arrow().equals(nanoseconds)
+
+
+def test_frames_in_turn_keep_their_labels_and_the_values_that_they_had_then():
+    def frames():
+        frame = pd.DataFrame({"x": np.zeros(2), "n": [1, 2]})
+        for ids in (pd.RangeIndex(7, 9), pd.Index([30, 10]), pd.RangeIndex(2)):
+            frame.loc[:, "x"], frame.index = float(ids[0]), ids.rename("id")
+            yield frame
+        yield pd.DataFrame({"n": [np.nan, 5], "x": [1, 2]}, pd.Index([4, 5], name="id"))
+
+    expected = pd.concat(frame.copy() for frame in frames())
+    assert_frame_equal(pinframe.load(frames()).to_pandas(), expected)
+    batches = pinframe.load_batches(frames(), columns=["x"])
+    assert_frame_equal(pd.concat(it.to_pandas() for it in batches), expected[["x"]])
+    with pytest.raises(pinframe.InputError, match=r"'n' is double in batch 1, and int64.*0\.5"):
+        pinframe.load([pd.DataFrame({"n": [1]}), pd.DataFrame({"n": [0.5]})])
+
+
+def test_a_value_that_an_enum_lacks_never_becomes_null():
+    frames = [
+        pl.DataFrame({"e": pl.Series(it[-1:], dtype=pl.Enum(it))}) for it in (["x"], ["x", "y"])
+    ]
+    table = pinframe.load(frames)
+    assert table.to_arrow()["e"].to_pylist() == ["x", "y"]
+    with pytest.raises(pinframe.InputError, match='"y"'):
+        table.to_polars()
+
+
+def test_a_stray_file_is_named_with_the_way_around_it(tmp_path):
+    pq.write_table(ROWS, tmp_path / "a.parquet")
+    (tmp_path / "state.json").write_text('{"a": 1}')
+    with pytest.raises(pinframe.BadFileError, match=r"state\.json.*JSON; a glob"):
+        pinframe.load(tmp_path)
+
+
+def test_an_empty_frame_has_no_say_in_the_labels(tmp_path):
+    write_frames(tmp_path, pd.DataFrame(), ROWS.to_pandas())
+    assert_frame_equal(pinframe.load(tmp_path).to_pandas(), ROWS.to_pandas())
+
+
+def test_the_process_ends_cleanly_beside_an_unfinished_scan(tmp_path):
+    for number in range(20):
+        pq.write_table(pa.table({"x": np.arange(500_000)}), tmp_path / f"{number}.parquet")
+    script = f"""
+import pinframe, pyarrow.dataset
+batches = pinframe.load_batches(pyarrow.dataset.dataset({str(tmp_path)!r}))
+next(batches)
+"""
+    for _ in range(3):
+        assert (
+            subprocess.run([sys.executable, "-c", script], check=False, timeout=120).returncode == 0
+        )

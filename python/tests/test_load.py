@@ -244,3 +244,11 @@ def test_a_table_that_was_shared_and_dropped_leaves_its_room_at_once(tmp_path):
         assert table.shape == (6 << 20, 1)
         capsule = table["values"].__dlpack__(copy=False)
         del table, capsule
+
+
+def test_columns_name_the_datasets_at_the_top_of_an_hdf5_file(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["images"], file["labels"], file["names"] = np.eye(2), [3, 4], [0]
+    table = pinframe.load(tmp_path / "a.h5", columns=["images", "labels"])
+    assert table.to_arrow().to_pydict() == {"images": [[1, 0], [0, 1]], "labels": [3, 4]}

@@ -58,6 +58,9 @@ def spark(tmp_path_factory):
         patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         with pyspark.SparkSession.builder.config(map=settings).getOrCreate() as session:
             yield session
+            # The JVM outlives the session, and would make a later one wait for a GPU.
+            for key in settings:
+                session.sparkContext._jvm.System.clearProperty(key)
 
 
 def test_every_row_is_mapped(spark):

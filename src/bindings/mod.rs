@@ -1,5 +1,7 @@
 //! What the Python package needs beyond the public API. None of this is stable.
 
+#[cfg(feature = "files")]
+mod enums;
 mod tables;
 
 use std::ffi::c_void;
@@ -10,6 +12,8 @@ use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema};
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use arrow_schema::SchemaRef;
 
+#[cfg(feature = "files")]
+pub use self::enums::check_enums;
 pub use self::tables::*;
 use crate::driver::Stream;
 pub use crate::interop::Root;

@@ -30,6 +30,8 @@ pub(crate) use self::collect::upload_all;
 pub use self::dataset::{Dataset, FileFormat};
 #[cfg(all(feature = "bindings", feature = "files"))]
 pub use self::files::Source;
+#[cfg(all(feature = "bindings", feature = "files"))]
+pub(crate) use self::files::categories_of;
 pub use self::loader::Loader;
 pub use self::options::LoadOptions;
 pub(crate) use self::whole::load_whole;

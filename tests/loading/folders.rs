@@ -284,3 +284,22 @@ fn a_partition_beside_stored_values_keeps_to_the_batch_size() {
         assert_eq!(rows, 1_000_000);
     });
 }
+
+#[test]
+fn a_partition_is_never_rounded_to_the_type_of_other_files() {
+    for (data_type, exact, inexact) in [
+        ("Decimal128(3, 2)", "1.2", "1.239"),
+        ("Date32", "2024-01-02", "2024-01-02 10%3A30%3A00"),
+        ("Timestamp(ms)", "2024-01-02 10%3A30%3A00.123", "2024-01-02 10%3A30%3A00.123456"),
+        ("Float64", "0.1", "9007199254740993"),
+        ("Float64", "7", "seven"),
+    ] {
+        let held = arrow_cast::cast(&Int32Array::from(vec![1]), &data_type.parse().unwrap());
+        let held = parquet(&[RecordBatch::try_from_iter([("k", held.unwrap())]).unwrap()]);
+        for value in [exact, inexact] {
+            let folder = folder_of(&[&format!("k={value}/f")]);
+            write(folder.path().join("z"), &held);
+            assert_eq!(Loader::file(&folder).open().is_ok(), value == exact, "{value}");
+        }
+    }
+}

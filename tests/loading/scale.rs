@@ -1,13 +1,14 @@
-//! Many files, counted in descriptors and in bytes allocated.
+//! Many files and large conversions, counted in descriptors and in bytes allocated.
 
 use std::fs;
 use std::sync::Arc;
 
-use pinframe::arrow_array::Int64Array;
+use pinframe::arrow_array::*;
+use pinframe::arrow_schema::{DataType, Field};
 use pinframe::{Device, LoadOptions, Loader};
 use tempfile::TempDir;
 
-use crate::files::{hdf5, ipc_file, npy, parquet, table};
+use crate::files::{file, hdf5, ipc_file, npy, parquet, parts, table};
 use crate::folders::write;
 use crate::memory::{allocated_by, alone};
 use crate::support::MIB;
@@ -77,5 +78,49 @@ fn a_batched_load_of_a_folder_holds_a_bounded_part_of_it() {
         let (rows, allocated) = allocated_by(|| rows_in_batches(&device, Loader::file(&folder)));
         assert_eq!(rows, 100_000_000);
         assert!(allocated.peak < 768 * MIB, "{allocated:?}");
+    });
+}
+
+#[test]
+fn a_column_that_grows_in_the_common_type_is_converted_a_batch_at_a_time() {
+    const ROWS: usize = 200_000;
+    let item = Arc::new(Field::new_list_field(DataType::Float32, true));
+    let long = StringArray::from(vec!["".into(), "x".repeat(6000)]);
+    let keys = DictionaryArray::new(Int8Array::from_value(1, ROWS), Arc::new(long));
+    let vector =
+        FixedSizeListArray::new(item, 1500, Arc::new(Float32Array::from_value(0.5, 1500)), None);
+    let cases: [[ArrayRef; 2]; 2] = [
+        [Arc::new(NullArray::new(ROWS)), Arc::new(vector)],
+        [Arc::new(keys), Arc::new(LargeStringArray::from(vec!["x"]))],
+    ];
+    alone(|| {
+        let device = standard().build().unwrap();
+        for files in cases {
+            let files =
+                files.map(|column| file(&ipc_file(&[batch_of([column])], Default::default())));
+            // Each comes to 1.2 GB.
+            let (rows, allocated) =
+                allocated_by(|| rows_in_batches(&device, Loader::files(&files)));
+            assert!(rows == ROWS + 1 && allocated.peak < 768 * MIB, "{allocated:?}");
+        }
+    });
+}
+
+#[test]
+fn a_dictionary_that_batches_share_is_converted_once() {
+    alone(|| {
+        let [few, many] = [20, 200].map(|batches| {
+            let words = StringArray::from_iter_values((0..batches * 500).map(|it| it.to_string()));
+            let keys = Int32Array::from_iter_values(0..batches * 500);
+            let shared = batch_of([Arc::new(DictionaryArray::new(keys, Arc::new(words))) as _]);
+            let large = Arc::new(LargeStringArray::from(vec!["x"]));
+            let other =
+                batch_of([Arc::new(DictionaryArray::new(Int32Array::from(vec![0]), large)) as _]);
+            let files = [parts(&shared, 500), vec![other]]
+                .map(|it| file(&ipc_file(&it, Default::default())));
+            let read = || Loader::files(&files).open().unwrap().read().map(Result::unwrap).count();
+            allocated_by(read).1.total
+        });
+        assert!(many < 15 * few, "{few} and {many}");
     });
 }

@@ -266,6 +266,18 @@ def test_a_folder_becomes_one_file(tmp_path, suffix):
         assert table.to_pydict() == {"kind": ["cab", "van"], "fare": [7, 8.5], "month": [1, 2]}
 
 
+def test_a_choice_of_columns_or_rows_leaves_a_frame_that_pandas_reads(tmp_path):
+    frame = pd.DataFrame({"x": [5, 6, 7]}, pd.RangeIndex(100, 103, name="id"))
+    (tmp_path / "in").mkdir()
+    for name in "ab":
+        frame.to_parquet(tmp_path / "in" / name)
+    output = convert(tmp_path / "in", tmp_path / "out.parquet", "--column=x")
+    assert pd.read_parquet(output).to_dict("list") == {"x": [5, 6, 7] * 2}
+    assert pd.read_parquet(convert(tmp_path / "in/a", output, "--rows=1..")).equals(frame[1:])
+    ids = pq.read_table(convert(tmp_path / "in/a", output, "--column=id"))
+    assert ids.to_pydict() == {"id": [100, 101, 102]}
+
+
 def test_maps_and_a_frame_of_polars_in_parquet(tmp_path):
     source = write(tmp_path / "in.arrow", [pa.record_batch({"x": MAPS})])
     output = convert(source, tmp_path / "out.pq", command="roundtrip")

@@ -1,57 +1,76 @@
 //! Giving a file's arrays the types of the common schema, without changing any value.
 
 use std::collections::HashMap;
-use std::iter;
 use std::sync::Arc;
+use std::{iter, ptr};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int64Type, UInt64Type};
 use arrow_array::{
-    Array, ArrayRef, FixedSizeListArray, LargeListArray, ListArray, MapArray, StringArray,
-    StructArray, UInt32Array, make_array, new_null_array,
+    Array, ArrayRef, FixedSizeListArray, GenericListViewArray, LargeListArray, ListArray, MapArray,
+    OffsetSizeTrait, StringArray, StructArray, UInt32Array, make_array, new_null_array,
 };
 use arrow_buffer::OffsetBuffer;
 use arrow_cast::cast;
 use arrow_cast::display::array_value_to_string;
+use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, FieldRef, Fields};
 use arrow_select::take::take;
+use parking_lot::Mutex;
 
 use super::input::Input;
-use super::schema::{categories_of, common_data_type, keys_of, ticks_a_day};
+use super::schema::{categories_of, common_data_type, has_categories_of, keys_of, ticks_a_day};
 use super::{Outcome, Problem};
+use crate::io::dataset::least_bytes;
 use crate::io::fields::unnamed;
 
 /// Whether arrays of one field can stand for the other's as they are.
 pub(super) fn is_alike(from: &Field, to: &Field) -> bool {
-    from.data_type() == to.data_type()
-        && categories_of(to).is_none_or(|categories| categories_of(from) == Some(categories))
+    from.data_type() == to.data_type() && has_categories_of(from, to)
 }
 
-/// `to` must be a common field of `from`, unless the array has only nulls.
-pub(super) fn convert(array: &ArrayRef, from: &Field, to: &Field) -> Outcome<ArrayRef> {
-    Conversion { column: to.name() }.array(array, from, to)
+/// Converts the arrays of one column. The new field must be a common field of the old one, unless an
+/// array has only nulls.
+pub(super) struct Conversion {
+    pub(super) from: FieldRef,
+    pub(super) to: FieldRef,
+    /// The last dictionary at each place in the new type, by that place's address. Chunks that share a
+    /// dictionary then share its conversion, so that it is made and uploaded once.
+    dictionaries: Mutex<HashMap<usize, NewDictionary>>,
 }
 
-/// Text as values of a field, if it spells any.
-pub(super) fn parse(text: &ArrayRef, to: &Field) -> Option<ArrayRef> {
-    if text.null_count() == text.len() {
-        return Some(new_null_array(to.data_type(), text.len()));
+#[derive(Clone)]
+struct NewDictionary {
+    old_values: ArrayData,
+    values: ArrayRef,
+    /// The new key for each old one, unless they stay.
+    keys: Option<UInt32Array>,
+}
+
+impl Conversion {
+    pub(super) fn new(from: FieldRef, to: FieldRef) -> Self {
+        Self { from, to, dictionaries: Mutex::default() }
     }
-    let parsed = cast(text, to.data_type()).ok().filter(|_| !to.data_type().is_nested())?;
-    let converted = convert(&parsed, &unnamed(to.data_type()), to).ok()?;
-    (converted.logical_null_count() == text.null_count()).then_some(converted)
-}
 
-struct Conversion<'a> {
-    column: &'a str,
-}
+    pub(super) fn apply(&self, array: &ArrayRef) -> Outcome<ArrayRef> {
+        self.array(array, &self.from, &self.to)
+    }
 
-impl Conversion<'_> {
+    /// About what the result takes, apart from text and items that are as large in the array itself.
+    pub(super) fn result_bytes(&self, array: &dyn Array) -> usize {
+        let stays_encoded = matches!(self.to.data_type(), DataType::Dictionary(..));
+        let repeated = if stays_encoded { 0 } else { repeated_bytes(array) };
+        least_bytes(self.to.data_type(), array.len()).saturating_add(repeated)
+    }
+
     fn array(&self, array: &ArrayRef, from: &Field, to: &Field) -> Outcome<ArrayRef> {
         use DataType::*;
         let target = to.data_type();
+        if is_alike(from, to) {
+            return Ok(array.clone());
+        }
+        Input::check_size(least_bytes(target, array.len()))?;
         match (array.data_type(), target) {
-            _ if is_alike(from, to) => Ok(array.clone()),
             _ if array.logical_null_count() == array.len() => {
                 Ok(new_null_array(target, array.len()))
             }
@@ -91,30 +110,59 @@ impl Conversion<'_> {
         value_type: &DataType,
     ) -> Outcome<ArrayRef> {
         let dictionary = array.as_any_dictionary();
-        let (mut keys, mut values) =
-            (make_array(dictionary.keys().to_data()), dictionary.values().clone());
-        // An Enum's keys count in its list of categories.
-        if let Some(categories) = categories_of(to) {
-            let positions: HashMap<&str, u32> = categories.iter().copied().zip(0..).collect();
-            let own = cast(&values, &DataType::LargeUtf8)?;
-            let new_keys: UInt32Array =
-                own.as_string::<i64>().iter().map(|it| positions.get(it?).copied()).collect();
-            keys = take(&new_keys, &keys, None)?;
-            values = Arc::new(StringArray::from(categories));
-        }
-        let keys = cast(&keys, key_type)?.to_data().into_builder();
-        let values = self.array(&values, &unnamed(values.data_type()), &unnamed(value_type))?;
+        let new = self.new_dictionary(dictionary.values(), to, value_type)?;
+        let keys = match &new.keys {
+            Some(new_keys) => take(new_keys, dictionary.keys(), None)?,
+            None => make_array(dictionary.keys().to_data()),
+        };
+        let (keys, values) = (cast(&keys, key_type)?.to_data().into_builder(), new.values);
         let data = keys.data_type(to.data_type().clone()).child_data(vec![values.to_data()]);
         self.checked(array, make_array(data.build()?))
     }
 
+    fn new_dictionary(
+        &self,
+        old: &ArrayRef,
+        to: &Field,
+        value_type: &DataType,
+    ) -> Outcome<NewDictionary> {
+        let (place, old_values) = (ptr::from_ref(value_type).addr(), old.to_data());
+        let last = self.dictionaries.lock().get(&place).cloned();
+        if let Some(last) = last.filter(|last| last.old_values.ptr_eq(&old_values)) {
+            return Ok(last);
+        }
+        let (mut values, mut keys) = (old.clone(), None);
+        // An Enum's keys count in its list of categories.
+        if let Some(categories) = categories_of(to) {
+            let positions: HashMap<&str, u32> = categories.iter().copied().zip(0..).collect();
+            let own = cast(old, &DataType::LargeUtf8)?;
+            keys =
+                Some(own.as_string::<i64>().iter().map(|it| positions.get(it?).copied()).collect());
+            values = Arc::new(StringArray::from(categories));
+        }
+        let values = self.array(&values, &unnamed(values.data_type()), &unnamed(value_type))?;
+        let new = NewDictionary { old_values, values, keys };
+        // Another thread may have been quicker, and its values are the ones that are shared.
+        let mut dictionaries = self.dictionaries.lock();
+        let last = dictionaries.entry(place).or_insert_with(|| new.clone());
+        if !last.old_values.ptr_eq(&new.old_values) {
+            *last = new;
+        }
+        Ok(last.clone())
+    }
+
     /// The plain values of a dictionary or of runs.
     fn decoded(&self, array: &ArrayRef, values: &DataType, to: &Field) -> Outcome<ArrayRef> {
-        let encoded = array.to_data().child_data().last().cloned();
-        let row_bytes =
-            encoded.map_or(0, |it| it.get_slice_memory_size().unwrap_or(0) / it.len().max(1));
-        Input::check_size(row_bytes.saturating_mul(array.len()))?;
-        self.array(&cast(array, values)?, &unnamed(values), to)
+        Input::check_size(repeated_bytes(array))?;
+        // Text that is repeated may outgrow the offsets of the dictionary's own.
+        let plain = match (array.as_any_dictionary_opt(), values) {
+            (Some(dictionary), DataType::Utf8 | DataType::Binary) if values != to.data_type() => {
+                let values = self.array(dictionary.values(), &unnamed(values), to)?;
+                take(&values, dictionary.keys(), None)?
+            }
+            _ => cast(array, values)?,
+        };
+        self.array(&plain, &unnamed(plain.data_type()), to)
     }
 
     /// `sources` has the position of each wanted member in the struct.
@@ -136,6 +184,7 @@ impl Conversion<'_> {
     /// Any kind of list or map goes by way of a large list.
     fn lists(&self, array: &ArrayRef, wanted: &FieldRef, to: &DataType) -> Outcome<ArrayRef> {
         use DataType::*;
+        Input::check_size(repeated_bytes(array))?;
         let large = match array.data_type() {
             Map(entries, _) => {
                 let (_, offsets, pairs, nulls, _) = array.as_map().clone().into_parts();
@@ -215,9 +264,46 @@ impl Conversion<'_> {
         Problem::Mismatch(format!(
             "column {:?} has the value {:.100}, which {to} cannot hold exactly, and the other files \
              need that type",
-            self.column,
+            self.to.name(),
             value.unwrap_or_else(|| "of a row".into()),
         ))
+    }
+}
+
+/// About the text and the items that keys, runs or list views stand for.
+fn repeated_bytes(array: &dyn Array) -> usize {
+    fn lengths<O: OffsetSizeTrait>(offsets: &[O]) -> impl Fn(usize) -> usize {
+        |at| offsets.get(at..at + 2).map_or(0, |ends| (ends[1] - ends[0]).as_usize())
+    }
+    fn items<O: OffsetSizeTrait>(lists: &GenericListViewArray<O>) -> usize {
+        let count = lists.sizes().iter().map(|size| size.as_usize()).fold(0, usize::saturating_add);
+        count.saturating_mul(average_bytes(&lists.values().to_data()))
+    }
+    fn average_bytes(values: &ArrayData) -> usize {
+        values.get_slice_memory_size().unwrap_or(0).div_ceil(values.len().max(1))
+    }
+    let of_keys = |length: &dyn Fn(usize) -> usize| {
+        let keys = array.as_any_dictionary().normalized_keys();
+        keys.into_iter().map(length).fold(0, usize::saturating_add)
+    };
+    match array.data_type() {
+        DataType::ListView(_) => items(array.as_list_view::<i32>()),
+        DataType::LargeListView(_) => items(array.as_list_view::<i64>()),
+        DataType::RunEndEncoded(..) => {
+            average_bytes(&array.to_data().child_data()[1]).saturating_mul(array.len())
+        }
+        DataType::Dictionary(..) => {
+            let values = array.as_any_dictionary().values();
+            match values.data_type() {
+                _ if values.is_empty() => 0,
+                DataType::Utf8 => of_keys(&lengths(values.as_string::<i32>().offsets())),
+                DataType::Binary => of_keys(&lengths(values.as_binary::<i32>().offsets())),
+                DataType::LargeUtf8 => of_keys(&lengths(values.as_string::<i64>().offsets())),
+                DataType::LargeBinary => of_keys(&lengths(values.as_binary::<i64>().offsets())),
+                _ => average_bytes(&values.to_data()).saturating_mul(array.len()),
+            }
+        }
+        _ => 0,
     }
 }
 

@@ -32,11 +32,14 @@ pub(super) struct Header {
 }
 
 impl Header {
-    /// A lone file's metadata describes the whole dataset, so its range needs no column.
+    /// A lone file's metadata describes the whole dataset, so its range needs a column only if that is
+    /// asked for, or if the range would not fit the chosen rows.
     pub(super) fn of(opened: &Opened, choice: &Choice, is_lone: bool) -> Outcome<Self> {
         let Opened { input, format, reader } = opened;
         let (schema, rows) = (reader.schema(), reader.rows());
-        let mut frame = (!is_lone || choice.reads_index).then(|| Frame::of(&schema)).flatten();
+        let has_all_rows = choice.rows.start == 0 && choice.rows.end >= rows;
+        let is_whole = is_lone && has_all_rows && choice.columns.is_none();
+        let mut frame = (!is_whole).then(|| Frame::of(&schema)).flatten();
         let levels = frame.iter().flat_map(|it| &it.levels).filter(|_| choice.reads_index);
         let chosen: Option<HashSet<&String>> =
             choice.columns.as_ref().map(|names| names.iter().chain(levels).collect());
@@ -67,12 +70,14 @@ impl Header {
         }
 
         // A file that is one part of a frame may have the range of the whole.
-        let is_column = |range: &NamedRange| {
-            !is_lone && range.len == rows && (choice.reads_index || is_chosen(&range.name))
+        let is_column = |range: &NamedRange| match choice.reads_index {
+            _ if range.len != rows => false,
+            true => !is_lone,
+            false => is_chosen(&range.name),
         };
         let range = frame.as_ref().and_then(|frame| frame.range.clone()).filter(is_column);
         if let Some((frame, range)) = frame.as_mut().zip(range.as_ref()) {
-            frame.levels.push(range.name.clone());
+            frame.store_range(&range.name);
             let field = Arc::new(Field::new(&range.name, DataType::Int64, true));
             columns.push(ColumnHeader {
                 field,

@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{self, Path, PathBuf};
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
 
 use super::stamp::Stamp;
 use super::{Outcome, Problem};
@@ -44,7 +44,7 @@ enum Storage {
     /// What a pipe was copied to.
     Copy(NamedTempFile),
     /// The copy is made only for a library that needs a path.
-    Memory { contents: Contents, copy: OnceLock<NamedTempFile> },
+    Memory { contents: Contents, copy: OnceLock<TempPath> },
 }
 
 /// What it takes to open the same file again. It holds no descriptor where a path will do.
@@ -116,11 +116,11 @@ impl Input {
             Storage::File { path, .. } => path,
             Storage::Copy(copy) => copy.path(),
             Storage::Memory { contents, copy } => match copy.get() {
-                Some(copy) => copy.path(),
+                Some(copy) => copy,
                 None => {
                     let mut made = temporary_file()?;
                     made.write_all((**contents).as_ref())?;
-                    copy.get_or_init(|| made).path()
+                    copy.get_or_init(|| made.into_temp_path())
                 }
             },
         })

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::{iter, mem};
 
@@ -9,7 +10,7 @@ use arrow_array::{ArrayRef, Int64Array, UInt8Array, new_null_array};
 use arrow_schema::{DataType, FieldRef, Schema};
 use arrow_select::take::take;
 
-use super::convert::{convert, is_alike};
+use super::convert::{Conversion, is_alike};
 use super::input::Input;
 use super::opening::Opened;
 use super::pandas::NamedRange;
@@ -21,6 +22,9 @@ use crate::io::chunk::{Chunk, Deferred, Part, Unit, Values, next_rows};
 use crate::io::dataset::{AllUnits, least_bytes};
 use crate::io::fields::unnamed;
 
+/// A decoded column that grows more than this is converted a batch at a time, and not ahead.
+const MOST_GROWTH: usize = 8;
+
 pub(super) struct Mapping {
     input: Arc<Input>,
     /// The columns that are read, in the file's order.
@@ -31,8 +35,7 @@ pub(super) struct Mapping {
 
 struct ReadColumn {
     position: usize,
-    /// The file's field and the dataset's, if they differ.
-    conversion: Option<(FieldRef, FieldRef)>,
+    conversion: Option<Arc<Conversion>>,
 }
 
 enum Origin {
@@ -55,7 +58,8 @@ impl Mapping {
         for (key, to) in keys.iter().zip(schema.fields()) {
             if let Some(&position) = positions.get(key) {
                 let from = &own.fields()[position];
-                let conversion = (!is_alike(from, to)).then(|| (from.clone(), to.clone()));
+                let conversion =
+                    (!is_alike(from, to)).then(|| Conversion::new(from.clone(), to.clone()).into());
                 read.push(ReadColumn { position, conversion });
             }
         }
@@ -120,15 +124,22 @@ impl Mapping {
     }
 
     fn converted(&self, values: Values, column: &ReadColumn) -> Result<Values> {
-        let Some((from, to)) = column.conversion.clone() else { return Ok(values) };
-        if let Values::Decoded(array) = &values {
-            return self.input.guard(|| convert(array, &from, &to)).map(Values::Decoded);
-        }
-        let row_bytes = least_bytes(from.data_type(), 1).max(least_bytes(to.data_type(), 1));
+        let Some(conversion) = column.conversion.clone() else { return Ok(values) };
+        let row_bytes = match &values {
+            Values::Decoded(array) => {
+                let bytes = self.input.guard(|| Ok(conversion.result_bytes(array)))?;
+                if bytes / MOST_GROWTH <= least_bytes(array.data_type(), array.len()) {
+                    return self.input.guard(|| conversion.apply(array)).map(Values::Decoded);
+                }
+                bytes.div_ceil(array.len().max(1))
+            }
+            _ => row_bytes(&conversion.from).max(row_bytes(&conversion.to)),
+        };
         let input = self.input.clone();
         let make = move |rows: Range<usize>| {
-            let array = values.slice(rows.clone()).to_array(from.data_type(), rows.len())?;
-            input.guard(|| convert(&array, &from, &to))
+            let array =
+                values.slice(rows.clone()).to_array(conversion.from.data_type(), rows.len())?;
+            input.guard(|| conversion.apply(&array))
         };
         Ok(Values::Deferred(Deferred { make: Arc::new(make), first_row: 0, row_bytes }))
     }
@@ -147,19 +158,24 @@ impl Mapping {
     }
 }
 
+/// Eight rows are counted, since one may take only a bit.
+fn row_bytes(field: &FieldRef) -> usize {
+    least_bytes(field.data_type(), 8).div_ceil(8)
+}
+
 /// A column that the file lacks: a partition's value, the numbers of its range, or nulls.
 fn added(input: &Arc<Input>, file: &PlannedFile, key: &Key, field: &FieldRef) -> Outcome<Deferred> {
     type Make = Box<dyn Fn(Range<usize>) -> Outcome<ArrayRef> + Send + Sync>;
     let is_named = |name: &String| (name, 0) == (&key.0, key.1);
     let range = file.range.clone().filter(|it| is_named(&it.name));
     let partition = file.partitions.iter().find(|it| is_named(&it.key));
-    let (field, mut row_bytes) = (field.clone(), least_bytes(field.data_type(), 8).div_ceil(8));
+    let (field, mut row_bytes) = (field.clone(), Input::check_size(row_bytes(field))?);
     let make: Make = match (range, partition) {
         (Some(NamedRange { start, step, .. }), _) => Box::new(move |rows| {
             // The product alone may overflow, but never the sum.
             let numbers = rows.map(|row| start.wrapping_add(step.wrapping_mul(row as i64)));
             let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(numbers));
-            convert(&numbers, &unnamed(&DataType::Int64), &field)
+            Conversion::new(unnamed(&DataType::Int64).into(), field.clone()).apply(&numbers)
         }),
         (_, Some(partition)) => {
             let value = partition.to_array(&field)?;
@@ -168,7 +184,16 @@ fn added(input: &Arc<Input>, file: &PlannedFile, key: &Key, field: &FieldRef) ->
             }
             Box::new(move |rows| Ok(take(&value, &UInt8Array::from_value(0, rows.len()), None)?))
         }
-        _ => Box::new(move |rows| Ok(new_null_array(field.data_type(), rows.len()))),
+        _ => Box::new(move |rows| {
+            // arrow-rs panics where the type cannot have so many rows, as with narrow run ends.
+            let nulls = AssertUnwindSafe(|| new_null_array(field.data_type(), rows.len()));
+            catch_unwind(nulls).map_err(|_| {
+                let (name, count) = (field.name(), rows.len());
+                Problem::Unsupported(format!(
+                    "it lacks {name:?}, whose type cannot hold {count} nulls"
+                ))
+            })
+        }),
     };
     let name = input.bookmark().name().to_owned();
     let make = move |rows| make(rows).map_err(|problem: Problem| problem.into_error(&name));

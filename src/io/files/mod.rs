@@ -39,4 +39,6 @@ pub(super) use self::opening::Opened;
 pub(super) use self::plan::Plan;
 use self::problem::{Outcome, Problem};
 use self::reader::{Reader, Units};
+#[cfg(feature = "bindings")]
+pub(crate) use self::schema::categories_of;
 pub(super) use self::survey::open_all;

@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 
 use super::input::Input;
 use super::reader::{Reader, reader_of};
-use super::{Problem, format};
+use super::{Outcome, Problem, format};
 use crate::error::{Error, Result};
 use crate::io::FileFormat;
 use crate::io::decoding::pool_of;
@@ -23,15 +23,14 @@ pub(in crate::io) struct Opened {
 }
 
 impl Opened {
-    pub(super) fn of(input: Arc<Input>, choice: &Choice) -> Result<Self> {
-        input.guard(|| {
-            let format = format::recognise(&input)?;
-            let reader = reader_of(format, &input, choice)?;
-            if i64::try_from(reader.rows()).is_err() {
-                return Err(Problem::corrupt("it claims an impossible number of rows"));
-            }
-            Ok(Self { input: input.clone(), format, reader })
-        })
+    /// It must run under the input's guard.
+    pub(super) fn of(input: &Arc<Input>, choice: &Choice) -> Outcome<Self> {
+        let format = format::recognise(input)?;
+        let reader = reader_of(format, input, choice)?;
+        if i64::try_from(reader.rows()).is_err() {
+            return Err(Problem::corrupt("it claims an impossible number of rows"));
+        }
+        Ok(Self { input: input.clone(), format, reader })
     }
 }
 

@@ -35,6 +35,22 @@ impl Frame {
             index.iter().find_map(named_range).filter(|it| schema.index_of(&it.name).is_err());
         Some(Self { metadata, levels, range })
     }
+
+    /// Makes its range a level that is stored as a column, with the entry that pyarrow needs for one.
+    pub(super) fn store_range(&mut self, name: &str) {
+        self.levels.push(name.into());
+        let pairs = [
+            ("name", name),
+            ("field_name", name),
+            ("pandas_type", "int64"),
+            ("numpy_type", "int64"),
+        ];
+        let pairs = pairs.map(|(key, value)| (key.into(), Value::String(value.into())));
+        let entry = pairs.into_iter().chain([("metadata".into(), Value::Null)]).collect();
+        if let Some(Value::Array(entries)) = self.metadata.get_mut("columns") {
+            entries.push(Value::Object(entry));
+        }
+    }
 }
 
 fn text(value: &Value) -> Option<&str> {
@@ -77,6 +93,8 @@ fn is_masked(entry: &Object) -> bool {
 #[derive(Default)]
 pub(super) struct Frames {
     first: Option<Object>,
+    /// An empty frame may have no columns, and then says nothing of their labels.
+    first_without_rows: Option<Object>,
     /// Those of the first file with rows.
     levels: Option<Vec<String>>,
     do_levels_differ: bool,
@@ -85,7 +103,6 @@ pub(super) struct Frames {
 }
 
 impl Frames {
-    /// A range that became a column must be among the frame's levels.
     pub(super) fn add<'a>(
         &mut self,
         frame: Option<Frame>,
@@ -112,7 +129,8 @@ impl Frames {
                 known.push((data_type.clone(), entry));
             }
         }
-        self.first.get_or_insert(metadata);
+        let first = if rows > 0 { &mut self.first } else { &mut self.first_without_rows };
+        first.get_or_insert(metadata);
     }
 
     /// The index that all files have. Where they differ there is none, and its levels are plain columns.
@@ -131,7 +149,9 @@ impl Frames {
 
     /// The metadata of a frame of these columns, if pandas wrote any of the files.
     pub(super) fn describe(mut self, fields: &[FieldRef], rows: usize) -> Option<String> {
-        let mut metadata = self.first.take()?;
+        let mut metadata = self.first.take().or(self.first_without_rows.take())?;
+        let is_chosen = |level: &String| fields.iter().any(|field| field.name() == level);
+        self.do_levels_differ |= !self.levels().iter().all(is_chosen);
         let numbers =
             format!(r#"[{{"kind":"range","name":null,"start":0,"stop":{rows},"step":1}}]"#);
         let index = match self.levels() {

@@ -4,13 +4,15 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, StringArray};
-use arrow_schema::{DataType, Field};
+use arrow_array::{ArrayRef, StringArray, new_null_array};
+use arrow_cast::cast;
+use arrow_schema::{DataType, FieldRef, TimeUnit};
 use percent_encoding::percent_decode;
 
-use super::convert::parse;
+use super::convert::Conversion;
 use super::{Outcome, Problem};
 use crate::error::Remedy;
+use crate::io::fields::unnamed;
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
@@ -73,10 +75,11 @@ impl Partition {
     }
 
     /// The value as one row of its column, which has another type where some files hold it too.
-    pub(super) fn to_array(&self, field: &Field) -> Outcome<ArrayRef> {
-        let text: ArrayRef = Arc::new(StringArray::from(vec![self.value.as_deref()]));
-        parse(&text, field).ok_or_else(|| {
-            let (key, value) = (&self.key, self.value.as_deref().unwrap_or(NULL));
+    pub(super) fn to_array(&self, field: &FieldRef) -> Outcome<ArrayRef> {
+        let Self { key, value: Some(value) } = self else {
+            return Ok(new_null_array(field.data_type(), 1));
+        };
+        parse(value, field).ok_or_else(|| {
             let reason = format!(
                 "its folder gives {key:?} the value {value:?}, and other files hold that column as {}",
                 field.data_type()
@@ -84,4 +87,25 @@ impl Partition {
             Problem::Mismatch(reason).with_remedy(Remedy::NoPartitions)
         })
     }
+}
+
+/// Text as one row of a field, if that holds it exactly.
+fn parse(text: &str, field: &FieldRef) -> Option<ArrayRef> {
+    use DataType::*;
+    let (data_type, is_integer) = (field.data_type(), text.parse::<i128>().is_ok());
+    let text: ArrayRef = Arc::new(StringArray::from(vec![text]));
+    let parsed = cast(&text, data_type).ok().filter(|_| !data_type.is_nested())?;
+    // Arrow's parsers round, so the value must be the same in a type that has room for all of it.
+    let finest = match data_type {
+        _ if data_type.is_decimal() => Decimal256(76, 38),
+        _ if data_type.is_floating() && is_integer => Decimal256(76, 0),
+        Time32(_) | Time64(_) => Time64(TimeUnit::Nanosecond),
+        Date32 | Date64 | Timestamp(TimeUnit::Second | TimeUnit::Millisecond, None) => {
+            Timestamp(TimeUnit::Microsecond, None)
+        }
+        _ => data_type.clone(),
+    };
+    let is_exact = cast(&text, &finest).ok()? == cast(&parsed, &finest).ok()?;
+    let value = Conversion::new(unnamed(data_type).into(), field.clone()).apply(&parsed).ok()?;
+    (is_exact && value.logical_null_count() == 0).then_some(value)
 }

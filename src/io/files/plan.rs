@@ -78,7 +78,10 @@ impl Plan {
         let open: Vec<_> = runs.iter().map_while(|(file, _)| kept.remove(file)).map(Ok).collect();
         let reopen = |&(file, _): &(usize, _)| {
             let shared = self.shared.clone();
-            move || Opened::of(shared.files[file].bookmark.open()?, &shared.choice)
+            move || {
+                let input = shared.files[file].bookmark.open()?;
+                input.guard(|| Opened::of(&input, &shared.choice))
+            }
         };
         let closed: Vec<_> = runs[open.len()..].iter().map(reopen).collect();
         let opened = open.into_iter().chain(InOrder::new(closed.into_iter()));

@@ -40,6 +40,20 @@ impl Problem {
         Self::Remediable(self.into(), remedy)
     }
 
+    /// For a file that a search found. Another reader for that one file would not load the others.
+    pub(super) fn among_files(self) -> Self {
+        match self {
+            Self::Remediable(problem, _) if matches!(*problem, Self::Foreign(_)) => {
+                problem.among_files()
+            }
+            Self::Foreign(_) => Self::Unsupported(format!(
+                "the search found it, and it is {}; a glob such as `**/*.parquet` leaves it out",
+                self.describe().1
+            )),
+            other => other,
+        }
+    }
+
     pub(super) fn changed() -> Self {
         Self::Mismatch("it has changed since it was opened".into())
     }

@@ -24,6 +24,8 @@ const TABLE_MARKS: [(&str, &str); 3] = [
 pub(super) struct Found {
     pub(super) source: Source,
     pub(super) partitions: Vec<Partition>,
+    /// Whether it lies in a folder or matches a glob, and was not named itself.
+    pub(super) is_searched: bool,
 }
 
 /// The files of each source in turn. Unless `is_list`, there is one source, which was named alone.
@@ -35,7 +37,7 @@ pub(super) fn search(
     let mut found = Vec::new();
     for source in sources {
         let Source::Path(path) = &source else {
-            found.push(Found { source, partitions: Vec::new() });
+            found.push(Found { source, partitions: Vec::new(), is_searched: false });
             continue;
         };
         let is_glob = is_glob(path);
@@ -45,7 +47,8 @@ pub(super) fn search(
                 false => Ok(Vec::new()),
             };
             let partitions = partitions.map_err(|problem| problem.into_error(&file))?;
-            found.push(Found { source: Source::Path(file), partitions });
+            let is_searched = file != *path;
+            found.push(Found { source: Source::Path(file), partitions, is_searched });
         }
     }
     Ok(found)

@@ -15,7 +15,7 @@ use super::pandas::{self, Frames};
 use super::partitions::Partition;
 use super::plan::{Plan, PlannedFile, Split};
 use super::schema::{CommonSchema, Conflict, Key};
-use super::search::{Found, search};
+use super::search::search;
 use crate::column::Layout;
 use crate::error::{Error, Result};
 use crate::io::FileFormat;
@@ -36,11 +36,14 @@ pub(in crate::io) fn open_all(
     let is_lone = matches!(&found[..], [only] if only.partitions.is_empty());
     let (choice, kept_open) = (Arc::new(choice), MOST_KEPT_OPEN.min(most_open_files()));
     let (sources, partitions): (Vec<_>, Vec<_>) =
-        found.into_iter().map(|Found { source, partitions }| (source, partitions)).unzip();
-    let jobs = sources.into_iter().enumerate().map(|(position, source)| {
+        found.into_iter().map(|it| ((it.source, it.is_searched), it.partitions)).unzip();
+    let jobs = sources.into_iter().enumerate().map(|(position, (source, is_searched))| {
         let choice = choice.clone();
         move || {
-            let opened = Opened::of(Arc::new(Input::open(source)?), &choice)?;
+            let input = Arc::new(Input::open(source)?);
+            let stray =
+                |problem: Problem| if is_searched { problem.among_files() } else { problem };
+            let opened = input.guard(|| Opened::of(&input, &choice).map_err(stray))?;
             let header = opened.input.guard(|| Header::of(&opened, &choice, is_lone))?;
             Ok((header, (position < kept_open).then_some(opened)))
         }
@@ -57,6 +60,7 @@ pub(in crate::io) fn open_all(
 /// What the files so far have told. It keeps little for each, however many columns they have.
 struct Survey {
     choice: Arc<Choice>,
+    /// Whether the dataset is one file as it is, which its own metadata describes.
     is_lone: bool,
     /// The format and the metadata of the first file.
     first: Option<(FileFormat, Metadata)>,
@@ -109,6 +113,7 @@ impl Survey {
         for partition in &partitions {
             self.add_partition(partition);
         }
+        self.is_lone &= header.range.is_none();
         let range = header.frame.as_ref().and_then(|frame| frame.range.as_ref());
         if let Some(range) = range.filter(|it| self.is_lone || rows > 0 && it.len != rows) {
             self.unread_range.get_or_insert((range.name.clone(), file));

@@ -8,6 +8,7 @@ mod raw;
 mod text;
 mod types;
 
+use std::collections::HashSet;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -36,7 +37,13 @@ pub(super) fn open(input: &Arc<Input>, choice: &Choice) -> Outcome<Group<Dataset
     let file = File { input, h5, block: choice.block.as_deref().unwrap_or_default() };
     let path = match &choice.dataset {
         Some(path) => format!("/{}", path.trim_matches('/')),
-        None => file.only_dataset()?,
+        None => match (file.only_dataset(), &choice.columns) {
+            // Among several datasets, the columns name some at the top of the file.
+            (Err(Problem::Mismatch(_)), Some(names)) if file.has_any_at_the_top(names)? => {
+                "/".into()
+            }
+            (only, _) => only?,
+        },
     };
     match file.object(&path)? {
         Object::Dataset(dataset) => Group::of_one(input, file.open_dataset(dataset, &path)?),
@@ -119,6 +126,11 @@ impl File<'_> {
                 Object::Missing => Err(no_column(&path, "leads to no dataset")),
             }
         })
+    }
+
+    fn has_any_at_the_top(&self, names: &[String]) -> Outcome<bool> {
+        let paths: HashSet<_> = self.dataset_paths()?.into_iter().collect();
+        Ok(names.iter().any(|name| paths.contains(&join("/", name))))
     }
 
     fn only_dataset(&self) -> Outcome<String> {

@@ -18,7 +18,6 @@ use super::column::Leaf;
 use super::convert::convert;
 use super::pages::{self, Pages, Progress};
 use crate::io::chunk::Chunk;
-use crate::io::files::input::Input;
 use crate::io::files::{Outcome, Problem};
 use crate::transfer::cut;
 
@@ -43,8 +42,9 @@ pub(super) struct Decoder {
 }
 
 impl Decoder {
-    pub(super) fn new(file: Arc<Parquet>, column: usize, cuts: Cuts) -> Self {
-        let (reader, progress, done, decoded) = Default::default();
+    pub(super) fn new(file: Arc<Parquet>, column: usize, cuts: Cuts, progress: Progress) -> Self {
+        let ((reader, done, decoded), progress) =
+            (Default::default(), Arc::new(Mutex::new(progress)));
         Self { file, column, cuts, reader, progress, done, decoded }
     }
 
@@ -69,11 +69,12 @@ impl Decoder {
         let miscounted = || Problem::corrupt("its footer and its pages count different rows");
         let mut reader = self.reader.take().ok_or_else(miscounted)?;
         let (mut chunks, mut bytes) = (Vec::new(), 0);
+        self.progress.lock().set_bytes(bytes)?;
         for rows in cut(rows.clone(), self.cuts.chunk_rows) {
-            self.progress.lock().bytes = Input::check_size(bytes)?;
             let array = self.next_array(&mut reader)?.filter(|it| it.len() == rows.len());
             let array = array.ok_or_else(miscounted)?;
             bytes += own_bytes(&array.to_data());
+            self.progress.lock().set_bytes(bytes)?;
             chunks.push(Chunk::of(rows.len(), [array]));
         }
         if rows.end < self.cuts.wanted.len() {

@@ -4,10 +4,16 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
 
 use arrow_schema::DataType;
 
+use super::codec::Codec;
+use super::cursor::Cursor;
 use super::footer::{Footer, is_dictionary, keeps_to_dictionary};
 use super::header::PageKind;
 use crate::io::files::Outcome;
 use crate::io::files::reader::DictionarySize;
+
+/// One thread plans for all that decode, so it must not spend long on a page.
+const LONGEST_PAGE_READ_AHEAD: usize = 128 << 10;
+const MOST_UNDERESTIMATE: usize = 2;
 
 /// The dictionaries of a leaf's chunks. The values outside a chunk's dictionary count as a second one.
 /// Also gives the most values that one chunk has in both.
@@ -63,11 +69,22 @@ pub(super) fn keys_for(keys: &DataType, len: usize) -> DataType {
     keys_for(&wider, len)
 }
 
-/// About the text that a chunk's keys stand for, if each entry of its dictionary is used as often.
+/// About the text that a chunk's keys stand for. The longest entry of its dictionary may be the most
+/// frequent, so each key counts for the average entry, or for a share of the longest if that is more.
 pub(super) fn text_of_keys(footer: &Footer, group: usize, leaf: usize) -> Outcome<usize> {
     let mut headers = footer.headers(group, leaf)?;
     let values = headers.values_left();
-    let dictionary = headers.next()?.filter(|header| header.kind == PageKind::Dictionary);
-    let entry_bytes = dictionary.and_then(|it| it.uncompressed_len.checked_div(it.values));
-    Ok(values.saturating_mul(entry_bytes.unwrap_or(0)))
+    let Some(header) = headers.next()?.filter(|it| it.kind == PageKind::Dictionary) else {
+        return Ok(0);
+    };
+    let mut entry_bytes = header.uncompressed_len.checked_div(header.values).unwrap_or(0);
+    if header.uncompressed_len <= LONGEST_PAGE_READ_AHEAD {
+        let mut codec = Codec::new(footer.chunk(group, leaf).compression_codec());
+        let page = codec.decompress(&header, headers.body(&header)?)?;
+        let mut entries = Cursor::new(&page);
+        while let Ok(entry) = entries.length_prefixed() {
+            entry_bytes = entry_bytes.max(entry.len() / MOST_UNDERESTIMATE);
+        }
+    }
+    Ok(values.saturating_mul(entry_bytes))
 }

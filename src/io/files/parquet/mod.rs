@@ -34,6 +34,7 @@ use parquet::errors::ParquetError;
 use self::column::{Column, Leaf, Text, columns_of};
 use self::decoder::{Cuts, Decoder};
 use self::footer::{Footer, is_dictionary};
+use self::pages::Progress;
 use super::input::Input;
 use super::reader::{DictionarySize, Reader, Units};
 use super::{Outcome, Problem};
@@ -119,8 +120,11 @@ impl Parquet {
         };
         let (units, input) = (cut(0..wanted.len(), unit_rows), self.footer.input.clone());
         let cuts = Cuts { group, wanted, chunk_rows, unit_rows };
-        let decoder =
-            |&column| Arc::new(Mutex::new(Decoder::new(self.clone(), column, cuts.clone())));
+        let group_bytes = Arc::default();
+        let decoder = |&column| {
+            let progress = Progress::new(Arc::clone(&group_bytes));
+            Arc::new(Mutex::new(Decoder::new(self.clone(), column, cuts.clone(), progress)))
+        };
         let decoders: Vec<_> = columns.iter().map(decoder).collect();
         Ok(Box::new(units.map(move |rows| {
             let part = |decoder: &Arc<Mutex<Decoder>>| {

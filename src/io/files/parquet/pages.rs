@@ -1,6 +1,8 @@
 //! Hands a column chunk's pages to the `parquet` crate's decoders, each once it has been checked.
 
+use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -17,12 +19,25 @@ use crate::io::files::input::Input;
 use crate::io::files::{Outcome, Problem};
 
 /// What the pages of a column's leaves share with the decoder that asks for them.
-#[derive(Default)]
 pub(super) struct Progress {
     /// About the memory that the rows so far take, with those of the pages that have been handed out.
-    pub(super) bytes: usize,
+    bytes: usize,
+    /// The sum of that over the columns of the row group, which are decoded side by side.
+    group_bytes: Arc<AtomicUsize>,
     /// Why a page was refused. The crate keeps only the text of an error.
     pub(super) problem: Option<Problem>,
+}
+
+impl Progress {
+    pub(super) fn new(group_bytes: Arc<AtomicUsize>) -> Self {
+        Self { bytes: 0, group_bytes, problem: None }
+    }
+
+    pub(super) fn set_bytes(&mut self, bytes: usize) -> Outcome<()> {
+        let change = Input::check_size(bytes)?.wrapping_sub(mem::replace(&mut self.bytes, bytes));
+        let before = self.group_bytes.fetch_add(change, Ordering::Relaxed);
+        Input::check_size(before.wrapping_add(change)).map(drop)
+    }
 }
 
 pub(super) struct Pages {
@@ -52,7 +67,8 @@ impl Pages {
         let page = self.codec.decompress(&header, self.headers.body(&header)?)?;
         let bytes = self.claims.check(&header, &page)?;
         let mut progress = self.progress.lock();
-        progress.bytes = Input::check_size(progress.bytes.saturating_add(bytes))?;
+        let bytes = progress.bytes.saturating_add(bytes);
+        progress.set_bytes(bytes)?;
         Ok(Some(page_of(&header, page.into())))
     }
 

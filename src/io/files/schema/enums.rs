@@ -11,8 +11,13 @@ fn entry_of(field: &Field) -> Option<(&'static str, &String)> {
     KEYS.into_iter().filter(|_| is_text).find_map(|key| Some((key, field.metadata().get(key)?)))
 }
 
+/// Whether `field` lists the categories of `other`, or that is no Enum.
+pub(in crate::io::files) fn has_categories_of(field: &Field, other: &Field) -> bool {
+    entry_of(other).is_none_or(|entry| entry_of(field) == Some(entry))
+}
+
 /// Each category is stored as its length in bytes, a semicolon and its text.
-pub(in crate::io::files) fn categories_of(field: &Field) -> Option<Vec<&str>> {
+pub(crate) fn categories_of(field: &Field) -> Option<Vec<&str>> {
     let (mut rest, mut categories) = (entry_of(field)?.1.as_str(), Vec::new());
     while !rest.is_empty() {
         let (len, after) = rest.split_once(';')?;

@@ -10,11 +10,12 @@ use std::collections::{HashMap, HashSet};
 
 use arrow_schema::{DataType, Field, FieldRef};
 
-pub(super) use self::enums::categories_of;
+pub(crate) use self::enums::categories_of;
+pub(super) use self::enums::has_categories_of;
 use self::types::common_field;
 pub(super) use self::types::{common_data_type, ticks_a_day};
 use super::reader::{DictionarySize, ZONE_UNKNOWN};
-use crate::io::fields::{map_all, with_keys_for};
+use crate::io::fields::{map_children, with_keys_for};
 
 /// A name, and how many fields before it have that name too. Fields are matched by this.
 pub(super) type Key = (String, usize);
@@ -144,13 +145,20 @@ impl CommonSchema {
             return Err(conflict.clone());
         }
         let values = column.dictionaries.iter().map(|it| it.len).fold(0, usize::saturating_add);
-        let settle = |mut field: Field| {
-            field.metadata_mut().remove(ZONE_UNKNOWN);
-            let values = categories_of(&field).map_or(values, |categories| categories.len());
-            with_keys_for(field, values)
-        };
         let common = column.with_values.common.as_ref().or(column.without_values.common.as_ref());
         let is_nullable = column.is_nullable || column.files < self.files;
-        Ok(common.map(|common| map_all(common, &settle).with_nullable(is_nullable)))
+        Ok(common.map(|common| settled(common, values).with_nullable(is_nullable)))
     }
+}
+
+/// The field without the readers' marks, and with keys for this many values at any depth.
+fn settled(field: &Field, values: usize) -> Field {
+    let mut field = match field.data_type() {
+        // These are the same in all files, and nothing converts what they hold.
+        DataType::Union(..) | DataType::RunEndEncoded(..) => field.clone(),
+        _ => map_children(field, |child| settled(child, values)),
+    };
+    field.metadata_mut().remove(ZONE_UNKNOWN);
+    let values = categories_of(&field).map_or(values, |categories| categories.len());
+    with_keys_for(field, values)
 }

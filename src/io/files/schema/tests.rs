@@ -237,6 +237,14 @@ fn the_type_of_a_column_without_values_counts_only_if_no_file_has_any() {
 }
 
 #[test]
+fn a_column_that_loses_its_encoding_may_have_nulls() {
+    let [encoded, plain] =
+        ["Dictionary(Int8, Int64)", "Int64"].map(|it| field(it).with_nullable(false));
+    assert_eq!(common(&[&encoded, &plain]), Some(field("Int64")));
+    assert_eq!(common(&[&encoded, &encoded]), Some(encoded));
+}
+
+#[test]
 fn a_conflict_names_two_files_that_really_have_its_types() {
     let types = ["Null", "UInt8", "Int8", "Utf8", "Boolean"];
     let Conflict(one, other) = of_headers(types.map(|it| header(&field(it)))).unwrap_err();

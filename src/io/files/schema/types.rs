@@ -24,7 +24,12 @@ pub(super) fn common_field(one: &Field, other: &Field) -> Option<Field> {
         _ => common_type(one, other)?,
     };
     let is_ordered = [one, other].iter().all(|it| it.dict_is_ordered() == Some(true));
-    let common = Field::new(one.name(), data_type, one.is_nullable() || other.is_nullable())
+    // The values of a dictionary or of runs can be null, whatever their field says.
+    let is_encoded = |data_type: &DataType| matches!(data_type, Dictionary(..) | RunEndEncoded(..));
+    let is_nullable =
+        |it: &Field| it.is_nullable() || is_encoded(it.data_type()) && !is_encoded(&data_type);
+    let is_nullable = is_nullable(one) || is_nullable(other);
+    let common = Field::new(one.name(), data_type, is_nullable)
         .with_metadata(common_metadata(one, other)?)
         .with_dict_is_ordered(is_ordered);
     Some(with_common_categories(common, one, other))
