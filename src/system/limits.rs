@@ -16,6 +16,7 @@ pub(crate) fn memory_limit() -> usize {
 }
 
 /// The address space that this process may take, as `ulimit -v` and `ulimit -d` set it.
+#[cfg(feature = "files")]
 pub(crate) fn address_space_limit() -> usize {
     let limit_of = |resource| {
         let mut limit =

@@ -19,7 +19,9 @@ pub(crate) use clock::thread_time;
 pub(crate) use copy::{Stores, prefetch, prefetch_to_write};
 pub(crate) use fork::{Birth, LeakedByChild, around_forks, check_first_process};
 pub(crate) use heap::Heap;
-pub(crate) use limits::{address_space_limit, descriptor_limit, last_level_cache, memory_limit};
+#[cfg(feature = "files")]
+pub(crate) use limits::address_space_limit;
+pub(crate) use limits::{descriptor_limit, last_level_cache, memory_limit};
 pub(crate) use mapping::{HUGE_PAGE, Mapping, page_size};
 pub(crate) use workers::{Touching, Workers, run_users_code, spawn_thread};
 
