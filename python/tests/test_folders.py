@@ -284,7 +284,7 @@ def test_frames_in_turn_keep_their_labels_and_the_values_that_they_had_then():
             yield frame
         yield pd.DataFrame({"n": [np.nan, 5], "x": [1, 2]}, pd.Index([4, 5], name="id"))
 
-    expected = pd.concat(frame.copy() for frame in frames())
+    expected = pd.concat(frame.copy() for frame in frames()).astype({"n": "Int64"})
     assert_frame_equal(pinframe.load(frames()).to_pandas(), expected)
     batches = pinframe.load_batches(frames(), columns=["x"])
     assert_frame_equal(pd.concat(it.to_pandas() for it in batches), expected[["x"]])

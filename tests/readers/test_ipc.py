@@ -73,6 +73,10 @@ NOT_FOR_PARQUET = {
 MAPS = pa.array([[("k", 1)], None, [], [("a", None), ("b", 2)]], pa.map_(pa.string(), pa.int8()))
 
 
+def needs_null_fixed_size_lists():
+    pytest.importorskip("pyarrow", "27", "pyarrow 25 reads no null fixed-size list from Parquet")
+
+
 def run(*arguments):
     return subprocess.run(
         [COMMAND, *arguments], capture_output=True, text=True, timeout=120, check=False
@@ -228,6 +232,8 @@ def test_files_with_different_dictionaries_become_one(tmp_path, command):
 
 @pytest.mark.parametrize("name", FOR_PARQUET)
 def test_every_reader_gets_the_same_values_from_parquet(tmp_path, name):
+    if name == "fixed_list":
+        needs_null_fixed_size_lists()
     batch = pa.record_batch({"x": FOR_PARQUET[name]})
     source = write(tmp_path / "in.arrows", [batch, batch.slice(1)])
     expected = read(source)["x"].to_pylist()
@@ -286,6 +292,7 @@ def test_maps_and_a_frame_of_polars_in_parquet(tmp_path):
     polars_frame().write_ipc(source)
     output = convert(source, tmp_path / "out.parq")
     assert_frame_equal(pl.read_parquet(output), polars_frame())
+    needs_null_fixed_size_lists()
     assert pq.read_table(output).to_pydict() == polars_frame().to_dict(as_series=False)
 
 

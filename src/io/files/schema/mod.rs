@@ -147,7 +147,9 @@ impl CommonSchema {
         let values = column.dictionaries.iter().map(|it| it.len).fold(0, usize::saturating_add);
         let common = column.with_values.common.as_ref().or(column.without_values.common.as_ref());
         let is_nullable = column.is_nullable || column.files < self.files;
-        Ok(common.map(|common| settled(common, values).with_nullable(is_nullable)))
+        Ok(common.map(|common| {
+            settled(common, values).with_nullable(is_nullable || common.is_nullable())
+        }))
     }
 }
 
