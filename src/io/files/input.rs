@@ -133,12 +133,8 @@ impl Input {
         if is_same { Ok(()) } else { Err(Problem::changed()) }
     }
 
-    /// For a library that reads zeros past a file's end.
-    pub(super) fn check_not_shrunk(&self) -> Outcome<()> {
-        self.check_not_written()
-    }
-
-    fn check_not_written(&self) -> Outcome<()> {
+    /// This also serves a library that reads zeros past a file's end.
+    pub(super) fn check_not_written(&self) -> Outcome<()> {
         let Storage::File { file, stamp, .. } = &self.storage else { return Ok(()) };
         let metadata = file.metadata()?;
         if metadata.len() < self.len as u64 {

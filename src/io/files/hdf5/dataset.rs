@@ -107,7 +107,7 @@ impl Dataset {
             }
             (None, _) => form.decode(members, &bytes, rows.len())?,
         };
-        self.input.check_not_shrunk().map(|()| columns)
+        self.input.check_not_written().map(|()| columns)
     }
 
     /// The bytes of some rows' elements. Lone numbers come in the host's byte order, and all else as
@@ -258,7 +258,7 @@ impl Flat for Dataset {
         }
         self.input.guard(|| {
             let read = self.read_numbers(first, out);
-            self.input.check_not_shrunk().and(read)
+            self.input.check_not_written().and(read)
         })
     }
 }
