@@ -5,13 +5,12 @@
 //! keys pick, and a field without its `dict_is_ordered` flag.
 
 use std::iter::zip;
-use std::sync::Arc;
 
 use pinframe::arrow_array::RecordBatch;
 use pinframe::arrow_data::ArrayData;
 use pinframe::arrow_schema::{DataType, Field, FieldRef, Schema};
 
-use crate::table::{Table, child_fields, has_dictionary};
+use crate::table::{Table, child_fields, has_dictionary, keys_type};
 
 /// Describes the first difference, if there is one.
 pub(crate) fn difference(sent: &Table, returned: &[RecordBatch]) -> Option<String> {
@@ -99,29 +98,10 @@ fn split_keys(data: ArrayData, dictionaries: &mut Vec<ArrayData>) -> ArrayData {
         .expect("a dictionary's keys are a valid array wherever the dictionary was")
 }
 
-fn keys_type(data_type: &DataType) -> DataType {
-    use DataType::*;
-    let keys = |field: &FieldRef| {
-        Arc::new(Field::clone(field).with_data_type(keys_type(field.data_type())))
-    };
-    match data_type {
-        Dictionary(key, _) => DataType::clone(key),
-        List(item) => List(keys(item)),
-        LargeList(item) => LargeList(keys(item)),
-        ListView(item) => ListView(keys(item)),
-        LargeListView(item) => LargeListView(keys(item)),
-        FixedSizeList(item, size) => FixedSizeList(keys(item), *size),
-        Map(entries, sorted) => Map(keys(entries), *sorted),
-        Struct(fields) => Struct(fields.iter().map(keys).collect()),
-        Union(fields, mode) => Union(fields.iter().map(|(id, f)| (id, keys(f))).collect(), *mode),
-        RunEndEncoded(run_ends, values) => RunEndEncoded(run_ends.clone(), keys(values)),
-        other => other.clone(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::HashMap;
+    use std::sync::Arc;
 
     use pinframe::arrow_array::types::Int32Type;
     use pinframe::arrow_array::{

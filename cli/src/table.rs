@@ -51,6 +51,18 @@ pub(crate) fn map_child_fields(data_type: &DataType, change: fn(&Field) -> Field
     }
 }
 
+/// The type with its keys' type in place of each dictionary.
+pub(crate) fn keys_type(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Dictionary(keys, _) => (**keys).clone(),
+        other => map_child_fields(other, as_keys),
+    }
+}
+
+pub(crate) fn as_keys(field: &Field) -> Field {
+    field.clone().with_data_type(keys_type(field.data_type()))
+}
+
 /// Whether the type is a dictionary or has one at any depth.
 pub(crate) fn has_dictionary(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Dictionary(..))

@@ -12,7 +12,7 @@ from . import _pandas
 from ._arguments import is_instance, needed
 from ._errors import WrongTypeError
 from ._iterables import reader_of
-from ._readers import check_exportable
+from ._readers import check_exportable, has_stream
 
 
 class Files(NamedTuple):
@@ -23,7 +23,7 @@ class Files(NamedTuple):
 
 def stream_or_files(source: Any, columns: list[str] | None) -> Any:
     """`Files`, or an object with an Arrow stream. A lazy one computes only the chosen columns."""
-    if _has_stream(source) or is_instance(source, "pandas", "Series"):
+    if has_stream(source) or is_instance(source, "pandas", "Series"):
         return source
     if is_instance(source, "polars", "LazyFrame"):
         names = _among(source.collect_schema().names(), columns)
@@ -43,7 +43,7 @@ def stream_or_files(source: Any, columns: list[str] | None) -> Any:
         raise _refusal(source)
     items = iter(source)
     first = list(itertools.islice(items, 1))
-    if first and _has_stream(first[0]):
+    if first and has_stream(first[0]):
         return reader_of(itertools.chain(first, items))
     return Files([_file(item) for item in itertools.chain(first, items)], is_list=True)
 
@@ -51,10 +51,6 @@ def stream_or_files(source: Any, columns: list[str] | None) -> Any:
 def _among(names: list[str], chosen: list[str] | None) -> list[str]:
     wanted = set(chosen or ())
     return [name for name in names if name in wanted]
-
-
-def _has_stream(source: object) -> bool:
-    return hasattr(type(source), "__arrow_c_stream__")
 
 
 def _is_contents(source: object) -> bool:

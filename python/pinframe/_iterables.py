@@ -11,7 +11,7 @@ from ._arguments import is_instance, needed
 from ._errors import InputError, WrongTypeError
 from ._from_pandas import frame_to_arrow
 from ._pandas import KEY
-from ._readers import check_exportable
+from ._readers import check_exportable, has_stream
 
 
 def reader_of(items: Iterator[Any]) -> Any:
@@ -36,7 +36,7 @@ def _table_of(item: Any) -> Any:
             frame.index = needed("pandas").Index(index.to_numpy(), name=index.name)
         table, header = frame_to_arrow(frame)
         return table.replace_schema_metadata({KEY: json.dumps(header.metadata, default=str)})
-    if not hasattr(type(item), "__arrow_c_stream__"):
+    if not has_stream(item):
         raise WrongTypeError(f"a {type(item).__name__} stands among batches")
     check_exportable(item)
     return needed("pyarrow").table(item)

@@ -67,6 +67,10 @@ def _with_a_batch(table: Any) -> Any:
     return pyarrow.RecordBatchReader.from_batches(table.schema, batches)
 
 
+def has_stream(source: object) -> bool:
+    return hasattr(type(source), "__arrow_c_stream__")
+
+
 def check_exportable(data: Any) -> None:
     """Refuse what a library would change as it exports it."""
     if is_instance(data, "polars", "DataFrame", "Series"):

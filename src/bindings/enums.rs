@@ -1,7 +1,6 @@
 //! Checking Enums for Python's Polars, which makes a null of each value that is no category.
 
 use std::collections::HashSet;
-use std::slice;
 
 use arrow_array::cast::AsArray;
 use arrow_array::make_array;
@@ -11,27 +10,20 @@ use arrow_schema::{DataType, Field};
 
 use crate::error::{Error, Result};
 use crate::io::categories_of;
+use crate::io::fields::children;
 
 /// Refuses a dictionary, at any depth, with a value that its field's Enum lacks. Batches whose Enums
 /// differ come to that when they are read under the schema of the first.
 pub fn check_enums(field: &Field, data: &ArrayData) -> Result<()> {
-    use DataType::*;
     let Some(categories) = categories_of(field) else {
-        let children = match field.data_type() {
-            List(item) | LargeList(item) | ListView(item) | LargeListView(item) => {
-                slice::from_ref(item)
-            }
-            FixedSizeList(item, _) | Map(item, _) => slice::from_ref(item),
-            Struct(members) => members,
-            _ => &[],
-        };
-        return children
-            .iter()
+        return children(field.data_type())
+            .into_iter()
+            .flatten()
             .zip(data.child_data())
             .try_for_each(|(field, data)| check_enums(field, data));
     };
     let categories: HashSet<&str> = categories.into_iter().collect();
-    let values = cast(&make_array(data.child_data()[0].clone()), &LargeUtf8)?;
+    let values = cast(&make_array(data.child_data()[0].clone()), &DataType::LargeUtf8)?;
     match values.as_string::<i64>().iter().flatten().find(|value| !categories.contains(value)) {
         Some(value) => Err(Error::CannotConvert {
             column: field.name().clone(),

@@ -23,6 +23,8 @@ pub use batch::DeviceBatch;
 pub(crate) use batch::positions_of;
 pub use buffer::DeviceBuffer;
 pub(crate) use buffer::{Allocation, ImportSize};
+#[cfg(any(feature = "files", feature = "polars"))]
+pub(crate) use extension::take_polars_text;
 pub(crate) use extension::{INT128, UINT128, check_no_extension, extension_of, reads_as_storage};
 pub use layout::MAX_NESTING;
 pub(crate) use layout::{Layout, MAX_PAYLOAD, Stride, check_nesting};

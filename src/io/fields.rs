@@ -1,14 +1,30 @@
-//! Rebuilding a field at every depth.
+//! Walking and rebuilding a field at every depth.
 
+use std::slice;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef};
 
+/// The members of a struct, or the item of a list or a map. Any other type gives `None`.
+pub(crate) fn children(data_type: &DataType) -> Option<&[FieldRef]> {
+    use DataType::*;
+    match data_type {
+        Struct(members) => Some(members),
+        List(item)
+        | LargeList(item)
+        | ListView(item)
+        | LargeListView(item)
+        | FixedSizeList(item, _)
+        | Map(item, _) => Some(slice::from_ref(item)),
+        _ => None,
+    }
+}
+
 /// The same field, with each child changed. A dictionary's values count as a child, and the ends of
 /// runs do not.
-pub(super) fn map_children(field: &Field, change: impl Fn(&Field) -> Field) -> Field {
+pub(super) fn map_children(field: &Field, mut change: impl FnMut(&Field) -> Field) -> Field {
     use DataType::*;
-    let child = |child: &FieldRef| Arc::new(change(child));
+    let mut child = |child: &FieldRef| Arc::new(change(child));
     let data_type = match field.data_type() {
         List(item) => List(child(item)),
         LargeList(item) => LargeList(child(item)),

@@ -12,7 +12,7 @@ mod chunk;
 mod collect;
 mod dataset;
 mod decoding;
-mod fields;
+pub(crate) mod fields;
 #[cfg(feature = "files")]
 #[cfg_attr(not(feature = "bindings"), allow(unreachable_pub, reason = "only they export `Source`"))]
 mod files;

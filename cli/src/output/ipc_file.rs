@@ -18,7 +18,7 @@ use pinframe::arrow_data::ArrayData;
 use pinframe::arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
 
 use super::merge::MergedDictionary;
-use crate::table::{child_fields, has_dictionary, map_child_fields};
+use crate::table::{as_keys, child_fields, has_dictionary, keys_type};
 
 const MAGIC: &[u8] = b"ARROW1";
 const END_MARKER: [u8; 8] = [0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0];
@@ -129,14 +129,6 @@ fn footer(schema: &Schema, dictionaries: &[Block], batches: &[Block]) -> Vec<u8>
     builder.finished_data().to_vec()
 }
 
-/// The field with its keys' type in place of each dictionary.
-fn as_keys(field: &Field) -> Field {
-    field.clone().with_data_type(match field.data_type() {
-        DataType::Dictionary(keys, _) => (**keys).clone(),
-        other => map_child_fields(other, as_keys),
-    })
-}
-
 /// The dictionaries of one field, in the shape of its type.
 enum Encoder {
     Plain,
@@ -151,7 +143,7 @@ impl Encoder {
                 Self::Dictionary(MergedDictionary::new(field, values).into())
             }
             nested if has_dictionary(nested) => Self::Nested {
-                type_of_keys: map_child_fields(nested, as_keys),
+                type_of_keys: keys_type(nested),
                 children: child_fields(nested).into_iter().map(|child| Self::of(child)).collect(),
             },
             _ => Self::Plain,

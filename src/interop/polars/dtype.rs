@@ -13,6 +13,7 @@ use polars_arrow::datatypes::{
 };
 
 use super::{Converted, refuse};
+use crate::column::take_polars_text;
 use crate::column::{INT128, UINT128, reads_as_storage};
 
 const MAX_PRECISION: u8 = 38;
@@ -120,12 +121,8 @@ fn polars_unit(unit: ArrowUnit) -> TimeUnit {
     }
 }
 
-/// Takes one `LENGTH;TEXT` from the front of Polars' metadata.
 fn take_text<'a>(encoded: &mut &'a str) -> Converted<&'a str> {
-    let split =
-        encoded.split_once(';').and_then(|(len, rest)| rest.split_at_checked(len.parse().ok()?));
-    let Some((text, rest)) = split else { refuse!("its Polars metadata is damaged") };
-    *encoded = rest;
+    let Some(text) = take_polars_text(encoded) else { refuse!("its Polars metadata is damaged") };
     Ok(text)
 }
 

@@ -19,6 +19,7 @@ use arrow_select::concat::concat;
 use super::body::Body;
 use super::frames::{Frame, unreadable};
 use crate::column::Layout;
+use crate::io::fields::children;
 use crate::io::files::input::Input;
 use crate::io::files::reader::DictionarySize;
 use crate::io::files::{Outcome, Problem};
@@ -270,11 +271,8 @@ fn all_dictionaries<'a>(fields: impl IntoIterator<Item = &'a FieldRef>) -> Vec<E
 fn child_fields(data_type: &DataType) -> Vec<&FieldRef> {
     use DataType::*;
     match data_type {
-        List(item) | LargeList(item) | ListView(item) | LargeListView(item) => vec![item],
-        FixedSizeList(item, _) | Map(item, _) => vec![item],
-        Struct(members) => members.iter().collect(),
         Union(members, _) => members.iter().map(|(_, member)| member).collect(),
         RunEndEncoded(ends, values) => vec![ends, values],
-        _ => Vec::new(),
+        other => children(other).into_iter().flatten().collect(),
     }
 }

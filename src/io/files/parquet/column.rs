@@ -14,11 +14,12 @@ use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 
 use super::convert::Conversion;
 use super::footer::{Footer, keeps_to_dictionary};
-use super::leaves::{children, leaves, map_leaves, slots_of_null_lists, with_raw_leaves};
+use super::leaves::{leaves, map_leaves, slots_of_null_lists, with_raw_leaves};
 use super::spark::{self, Calendars};
 use super::types::{LeafType, TimeRules};
 use super::{dictionaries, hints, pages};
 use crate::io::dataset::least_bytes;
+use crate::io::fields::children;
 use crate::io::files::pandas::Frame;
 use crate::io::files::reader::DictionarySize;
 use crate::io::files::{Outcome, Problem};

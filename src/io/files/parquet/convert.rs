@@ -10,9 +10,9 @@ use arrow_data::ArrayData;
 use arrow_schema::{DataType, TimeUnit};
 
 use super::column::Leaf;
-use super::leaves::children;
 use super::spark::Calendar;
 use crate::error::Remedy;
+use crate::io::fields::children;
 use crate::io::files::{Outcome, Problem};
 
 const NANOSECONDS_A_DAY: i64 = 86_400_000_000_000;

@@ -2,25 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, FieldRef};
+use arrow_schema::{DataType, Field};
 use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
 use parquet::schema::types::{Type, TypePtr};
 
-/// The fields directly inside a type, or `None` for a leaf.
-pub(super) fn children(data_type: &DataType) -> Option<&[FieldRef]> {
-    use DataType::*;
-    match data_type {
-        Struct(fields) => Some(fields),
-        List(item)
-        | LargeList(item)
-        | ListView(item)
-        | LargeListView(item)
-        | FixedSizeList(item, _)
-        | Map(item, _) => Some(std::slice::from_ref(item)),
-        _ => None,
-    }
-}
+use crate::io::fields::{children, map_children};
 
 pub(super) fn leaves(field: &Field) -> Vec<&Field> {
     match children(field.data_type()) {
@@ -32,19 +19,10 @@ pub(super) fn leaves(field: &Field) -> Vec<&Field> {
 /// Replaces each leaf by what `change` makes of its position and itself.
 pub(super) fn map_leaves(field: &Field, mut change: impl FnMut(usize, &Field) -> Field) -> Field {
     fn map(field: &Field, change: &mut impl FnMut(&Field) -> Field) -> Field {
-        use DataType::*;
-        let mut child = |child: &FieldRef| Arc::new(map(child, change));
-        let data_type = match field.data_type() {
-            Struct(fields) => Struct(fields.iter().map(child).collect()),
-            List(item) => List(child(item)),
-            LargeList(item) => LargeList(child(item)),
-            ListView(item) => ListView(child(item)),
-            LargeListView(item) => LargeListView(child(item)),
-            FixedSizeList(item, len) => FixedSizeList(child(item), *len),
-            Map(entries, is_sorted) => Map(child(entries), *is_sorted),
-            _ => return change(field),
-        };
-        field.clone().with_data_type(data_type)
+        match children(field.data_type()) {
+            Some(_) => map_children(field, |child| map(child, change)),
+            None => change(field),
+        }
     }
     let mut count = 0;
     map(field, &mut |leaf| {

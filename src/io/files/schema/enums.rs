@@ -2,6 +2,8 @@
 
 use arrow_schema::{DataType, Field};
 
+use crate::column::take_polars_text;
+
 /// Polars' keys for that list, the newer one first.
 const KEYS: [&str; 2] = ["_PL_ENUM_VALUES2", "_PL_ENUM_VALUES"];
 
@@ -16,14 +18,10 @@ pub(in crate::io::files) fn has_categories_of(field: &Field, other: &Field) -> b
     entry_of(other).is_none_or(|entry| entry_of(field) == Some(entry))
 }
 
-/// Each category is stored as its length in bytes, a semicolon and its text.
 pub(crate) fn categories_of(field: &Field) -> Option<Vec<&str>> {
     let (mut rest, mut categories) = (entry_of(field)?.1.as_str(), Vec::new());
     while !rest.is_empty() {
-        let (len, after) = rest.split_once(';')?;
-        let category;
-        (category, rest) = after.split_at_checked(len.parse().ok()?)?;
-        categories.push(category);
+        categories.push(take_polars_text(&mut rest)?);
     }
     Some(categories)
 }

@@ -10,7 +10,7 @@ use miniserde::json::{self, Object, Value};
 use super::enums::with_common_categories;
 use super::keys_of;
 use crate::column::reads_as_storage;
-use crate::io::fields::unnamed;
+use crate::io::fields::{children, unnamed};
 use crate::io::files::reader::ZONE_UNKNOWN;
 
 /// It has the first one's name, and the metadata on which both agree. `None` is a conflict.
@@ -119,12 +119,7 @@ fn common_members(members: &Fields, others: &Fields) -> Option<Fields> {
 }
 
 fn item_of(list: &DataType) -> Option<&FieldRef> {
-    use DataType::*;
-    match list {
-        List(item) | LargeList(item) | ListView(item) | LargeListView(item) => Some(item),
-        FixedSizeList(item, _) | Map(item, _) => Some(item),
-        _ => None,
-    }
+    children(list)?.first().filter(|_| !matches!(list, DataType::Struct(_)))
 }
 
 /// A map's entries under the names of another pair. Writers name them as they like.
