@@ -545,3 +545,14 @@ def test_early_times_of_sparks_legacy_zones_are_refused(through_spark, stored):
     assert_unsupported(path, "legacy calendar")
     later = load(path, *(f"--column=c{number}" for number in range(3)))
     assert_same_values(later, expected.drop_columns("c3"))
+
+
+@pytest.mark.parametrize(("is_proleptic", "old"), [("false", 1), ("true", 10)])
+def test_dates_that_hive_marks_as_julian_are_rebased_once(path, is_proleptic, old):
+    # The Julian 1 June 1400 is the Gregorian 10 June.
+    stored = pa.table({"day": [date(1400, 6, 10), date(2020, 6, 10)]})
+    pq.write_table(stored.replace_schema_metadata({"writer.date.proleptic": is_proleptic}), path)
+    for _ in range(2):
+        table = load(path)
+        assert table["day"].to_pylist() == [date(1400, 6, old), date(2020, 6, 10)]
+        pq.write_table(table, path)

@@ -15,7 +15,7 @@ use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 use super::convert::Conversion;
 use super::footer::{Footer, keeps_to_dictionary};
 use super::leaves::{leaves, map_leaves, slots_of_null_lists, with_raw_leaves};
-use super::spark::{self, Calendars};
+use super::spark::Calendars;
 use super::types::{LeafType, TimeRules};
 use super::{dictionaries, hints, pages};
 use crate::io::dataset::least_bytes;
@@ -120,10 +120,8 @@ fn metadata_of(footer: &Footer, hints: &Schema, calendars: Calendars) -> HashMap
     let of_hints = hints.metadata().iter().map(|(key, value)| (key.clone(), value.clone()));
     let pairs = footer.metadata.file_metadata().key_value_metadata().into_iter().flatten();
     let of_footer = pairs.filter_map(|pair| Some((pair.key.clone(), pair.value.clone()?)));
-    // The values are rebased as they load. A copy that kept Spark's keys would be rebased again.
-    let is_stale = |key: &str| calendars.has_legacy() && key.starts_with(spark::KEY_PREFIX);
     let all = of_hints.chain(of_footer);
-    all.filter(|(key, _)| key != ARROW_SCHEMA_META_KEY && !is_stale(key)).collect()
+    all.filter(|(key, _)| key != ARROW_SCHEMA_META_KEY && !calendars.is_stale(key)).collect()
 }
 
 struct Builder<'a> {

@@ -1,9 +1,12 @@
-//! Spark's legacy calendar, which is Julian before 15 October 1582. Arrow's is Gregorian throughout.
+//! The legacy calendar of Spark and Hive, which is Julian before 15 October 1582. Arrow's is Gregorian throughout.
 
 use super::footer::Footer;
 
 /// The keys of the metadata by which Spark tells its calendar all start so.
-pub(super) const KEY_PREFIX: &str = "org.apache.spark.";
+const KEY_PREFIX: &str = "org.apache.spark.";
+
+/// Hive gives this key the value `false` where its dates are in the legacy calendar.
+const HIVE_KEY: &str = "writer.date.proleptic";
 
 /// 15 October 1582, in days since 1970.
 const FIRST_GREGORIAN_DAY: i64 = -141_427;
@@ -67,14 +70,19 @@ impl Calendars {
         };
         let choose = |is_legacy, legacy| if is_legacy { legacy } else { Calendar::Gregorian };
         Self {
-            dates: choose(has_legacy_dates, Calendar::Legacy),
+            dates: choose(
+                has_legacy_dates || footer.value_of(HIVE_KEY) == Some("false"),
+                Calendar::Legacy,
+            ),
             instants: choose(has_legacy_dates, of_times),
             int96: choose(has_legacy_int96, of_times),
         }
     }
 
-    pub(super) fn has_legacy(self) -> bool {
-        [self.dates, self.int96] != [Calendar::Gregorian; 2]
+    /// The values are rebased as they load. A copy that kept such a key would be rebased again.
+    pub(super) fn is_stale(self, key: &str) -> bool {
+        let has_legacy = [self.dates, self.int96] != [Calendar::Gregorian; 2];
+        has_legacy && (key.starts_with(KEY_PREFIX) || key == HIVE_KEY)
     }
 }
 
