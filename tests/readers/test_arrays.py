@@ -191,6 +191,17 @@ class NetCdf(ArraysCase):
                 self.assertEqual(table[name].to_pylist(), values.tolist(), name)
                 self.assertEqual(table[name].type, pa.from_numpy_dtype(values.dtype), name)
 
+    def test_times_that_count_from_different_dates_are_not_joined(self):
+        for year in (2020, 2021):
+            with self.create() as file:
+                file.createVariable("time", "i4", ("row",))[:] = range(4)
+                file["time"].units = f"days since {year}-01-01"
+            shutil.copy(self.path, self.folder / f"{year}.nc")
+        self.assertEqual(len(self.load(self.folder / "2021.nc")), 8)
+        result = self.run_load(self.folder / "*.nc")
+        self.assertEqual(result.returncode, 1)
+        self.assertRegex(result.stderr, '"time".*days since 2021-01-01.*days since 2020-01-01')
+
     def test_another_writers_attributes_change_nothing(self):
         with h5py.File(self.path, "w") as file:
             file["x"], file["scale"] = np.uint16([65535, 2]), [0, 1]

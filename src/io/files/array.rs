@@ -8,6 +8,7 @@ use arrow_schema::{Field, FieldRef};
 
 use super::Outcome;
 use super::element::{Element, Member, Places, product, tensor_field, tensor_of};
+use super::reader::TIME_UNITS;
 use crate::io::chunk::Values;
 
 /// Some members of an array's elements, each by its position and with its column's field.
@@ -62,6 +63,8 @@ pub(super) struct Form {
     pub(super) element_bytes: usize,
     /// Whether values may be null, although their type has no null.
     pub(super) is_masked: bool,
+    /// The unit and the date from which its numbers count time, if they do.
+    pub(super) time_units: Option<String>,
 }
 
 impl Form {
@@ -77,7 +80,15 @@ impl Form {
             element => vec![Member { name: name.into(), offset: 0, element }],
         };
         let name = name.into();
-        let form = Self { name, shape, members, is_record, element_bytes, is_masked: false };
+        let form = Self {
+            name,
+            shape,
+            members,
+            is_record,
+            element_bytes,
+            is_masked: false,
+            time_units: None,
+        };
         product(&[product(form.row_shape())?, element_bytes, form.rows()])?;
         Ok(form)
     }
@@ -112,7 +123,9 @@ impl Form {
         let field = |member: &Member| {
             let item = member.element.field(&member.name)?;
             let is_nullable = item.is_nullable() || self.is_masked;
-            tensor_field(item.with_nullable(is_nullable), self.row_shape())
+            let mut field = tensor_field(item.with_nullable(is_nullable), self.row_shape())?;
+            field.metadata_mut().extend(self.time_units.as_ref().map(|units| (TIME_UNITS, units)));
+            Ok(field)
         };
         self.members.iter().map(field).collect()
     }

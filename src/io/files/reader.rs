@@ -15,6 +15,10 @@ use crate::io::loader::Choice;
 /// instants or local times. They then take the zone of the other files' times, and the key is removed.
 pub(super) const ZONE_UNKNOWN: &str = "pinframe:zone_unknown";
 
+/// A reader gives a field this key where its numbers count time from a date, with a value such as
+/// `days since 2020-01-01`. Files whose values differ are a conflict.
+pub(super) const TIME_UNITS: &str = "pinframe:time_units";
+
 pub(super) type Units = Box<dyn Iterator<Item = Outcome<Unit>> + Send>;
 
 /// One dictionary in a file. Their sum tells how wide the keys of a column must be.

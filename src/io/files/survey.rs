@@ -14,6 +14,7 @@ use super::opening::{InOrder, Opened};
 use super::pandas::{self, Frames};
 use super::partitions::Partition;
 use super::plan::{Plan, PlannedFile, Split};
+use super::reader::TIME_UNITS;
 use super::schema::{CommonSchema, Conflict, Key};
 use super::search::search;
 use crate::column::Layout;
@@ -288,5 +289,6 @@ impl Survey {
 
 fn describe(field: &Field) -> String {
     let extension = field.extension_type_name().into_iter().chain(field.extension_type_metadata());
-    extension.fold(field.data_type().to_string(), |all, more| all + " " + more).trim_end().into()
+    let details = extension.chain(field.metadata().get(TIME_UNITS).map(String::as_str));
+    details.fold(field.data_type().to_string(), |all, more| all + " " + more).trim_end().into()
 }

@@ -43,6 +43,11 @@ pub(super) fn is_bare_dimension(dataset: &H5Dataset) -> bool {
     text_attribute(dataset, "NAME").is_some_and(|name| name.starts_with(BARE_DIMENSION))
 }
 
+/// The CF conventions store a time as a count since a date that each file may choose.
+pub(super) fn time_units(dataset: &H5Dataset) -> Option<String> {
+    text_attribute(dataset, "units").filter(|units| units.contains(" since "))
+}
+
 pub(super) fn column_name(path: &str) -> &str {
     let name = path.rsplit('/').next().unwrap_or(path);
     name.strip_prefix(RENAMED_VARIABLE).unwrap_or(name)

@@ -66,7 +66,7 @@ impl Dataset {
         Ok(Self {
             input: input.clone(),
             path: path.into(),
-            form: Form { is_masked, ..form },
+            form: Form { is_masked, time_units: conventions::time_units(&h5), ..form },
             starts,
             chunks: h5.chunk_dims().map(|shape| Chunks::new(shape, element_bytes)),
             packing,

@@ -11,7 +11,7 @@ use super::enums::with_common_categories;
 use super::keys_of;
 use crate::column::reads_as_storage;
 use crate::io::fields::{children, unnamed};
-use crate::io::files::reader::ZONE_UNKNOWN;
+use crate::io::files::reader::{TIME_UNITS, ZONE_UNKNOWN};
 
 /// It has the first one's name, and the metadata on which both agree. `None` is a conflict.
 pub(super) fn common_field(one: &Field, other: &Field) -> Option<Field> {
@@ -43,6 +43,10 @@ fn common_metadata(one: &Field, other: &Field) -> Option<Metadata> {
     let mut common = one.metadata().clone();
     if common == *other.metadata() {
         return Some(common);
+    }
+    let time_units = one.metadata().get(TIME_UNITS).zip(other.metadata().get(TIME_UNITS));
+    if time_units.is_some_and(|(one, other)| one != other) {
+        return None;
     }
     let is_extension =
         |key: &str| [EXTENSION_TYPE_NAME_KEY, EXTENSION_TYPE_METADATA_KEY].contains(&key);
