@@ -56,6 +56,7 @@ mod driver;
 mod error;
 mod interop;
 mod io;
+mod link;
 mod memory;
 mod observe;
 mod settings;
@@ -63,6 +64,7 @@ mod system;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod transfer;
+mod tuning;
 
 pub use column::{
     ColumnMut, DeviceBatch, DeviceBuffer, DeviceColumn, DeviceTable, MAX_NESTING, Resident,

@@ -1,10 +1,8 @@
-//! The settings that a device runs with, and the sizes derived from them.
+//! The settings that a device runs with.
 
 use std::time::Duration;
 
-use crate::system::{KIB, MIB};
-
-/// What a [`Device`](crate::Device) runs with, defaults filled in. Sizes are in bytes.
+/// What a [`Device`](crate::Device) runs with, defaults filled in. Tuning are in bytes.
 /// [`DeviceBuilder`](crate::DeviceBuilder) explains each.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -29,96 +27,4 @@ pub struct Settings {
     pub idle_time: Duration,
     /// What this process may use: the machine's memory, or its cgroup's limit where that is less.
     pub memory_limit: usize,
-}
-
-/// The thresholds that decide a transfer's path, in bytes. docs/architecture.md gives the reasons.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Sizes {
-    /// From this size a buffer gets its own extent and may skip staging.
-    pub(crate) large_buffer: usize,
-    /// The most that smaller buffers share in one extent.
-    pub(crate) shared_extent: usize,
-    /// From this size, many small buffers travel while more are described. No small transfer has it.
-    pub(crate) ahead: usize,
-    /// One piece that needs no staging.
-    pub(crate) direct_piece: usize,
-    /// The longest copy, up and down, while small transfers are about. They wait for up to two.
-    pub(crate) yielding_piece: [usize; 2],
-    /// The most that one slot of the ring holds, up and down. An upload's stay in the cache.
-    pub(crate) slot: [usize; 2],
-    /// Up to this size, a dropped device block may serve the next allocation of its size directly.
-    pub(crate) reused_block: usize,
-    /// From this size, growing the pinned pool would stall other transfers too long.
-    pub(crate) disruptive_pin: usize,
-    /// From this size, a stream keeps a dictionary for its next batches instead of resending it.
-    pub(crate) kept_dictionary: usize,
-    /// Compacted views start a new payload buffer after this much, since their offsets are 32-bit.
-    pub(crate) payload_span: usize,
-    /// From this size, a transfer is long enough for packing to pay for its start and its end.
-    pub(crate) packed_transfer: usize,
-    /// Through smaller slots, the launches would cost more than packing saves.
-    pub(crate) packing_slot: usize,
-    pub(crate) eagerness: Eagerness,
-}
-
-/// When to pack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[cfg_attr(not(feature = "testing"), allow(unreachable_pub))]
-pub enum Eagerness {
-    /// Where that seems to win, as on a GPU. So timing decides which pieces are packed.
-    Measured,
-    /// Every whole block that has a codec, whether or not it shrinks.
-    Always,
-}
-
-impl Sizes {
-    pub(crate) fn standard() -> Self {
-        Self {
-            large_buffer: MIB,
-            shared_extent: 16 * MIB,
-            ahead: 2 * MIB,
-            direct_piece: 16 * MIB,
-            yielding_piece: [MIB, 4 * MIB],
-            slot: [2 * MIB, 4 * MIB],
-            reused_block: MIB,
-            disruptive_pin: 8 * MIB,
-            kept_dictionary: 64 * KIB,
-            payload_span: 1024 * MIB,
-            packed_transfer: 32 * MIB,
-            packing_slot: MIB,
-            eagerness: Eagerness::Measured,
-        }
-    }
-
-    #[cfg(feature = "testing")]
-    pub(crate) fn miniature() -> Self {
-        Self {
-            large_buffer: 256,
-            shared_extent: 1024,
-            ahead: 512,
-            direct_piece: 512,
-            yielding_piece: [128, 256],
-            slot: [256; 2],
-            kept_dictionary: 64,
-            payload_span: 256,
-            ..Self::standard()
-        }
-    }
-
-    #[cfg(feature = "testing")]
-    pub(crate) fn miniature_packing(eagerness: Eagerness) -> Self {
-        use crate::codec::{BLOCK, CELL};
-        Self {
-            large_buffer: BLOCK,
-            shared_extent: 2 * BLOCK,
-            direct_piece: 8 * BLOCK,
-            yielding_piece: [BLOCK, 2 * BLOCK],
-            slot: [3 * CELL + 128, 4 * CELL],
-            packed_transfer: 0,
-            packing_slot: CELL,
-            eagerness,
-            ..Self::standard()
-        }
-    }
 }

@@ -2,7 +2,7 @@
 
 pub use crate::driver::strict::{Call, CopiesHeld, Fault, Resources, Strict};
 #[doc(hidden)]
-pub use crate::settings::Eagerness;
+pub use crate::tuning::Eagerness;
 
 use crate::{DeviceBuffer, Result};
 

@@ -17,6 +17,8 @@ mod error;
 mod memory;
 #[path = "../../src/settings.rs"]
 mod settings;
+#[path = "../../src/tuning.rs"]
+mod tuning;
 
 #[path = "stand_ins/driver.rs"]
 mod driver;

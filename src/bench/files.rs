@@ -19,7 +19,7 @@ use rust_hdf5::format::messages::filter::{FilterPipeline, apply_filters};
 
 use super::Workload;
 use super::workload::{batch_of, concatenated, lineitem_parts, values};
-use crate::transfer::cut;
+use crate::system::cut;
 
 type Written<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
 

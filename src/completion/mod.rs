@@ -2,7 +2,7 @@
 
 mod fence;
 mod health;
-mod terms;
+mod options;
 mod transfer;
 
 use std::future::{Future, poll_fn};
@@ -16,8 +16,8 @@ use parking_lot::Mutex;
 
 pub(crate) use self::fence::Fence;
 pub(crate) use self::health::Health;
-pub use self::terms::WhenShort;
-pub(crate) use self::terms::{Cancellation, Role, Terms};
+pub use self::options::WhenShort;
+pub(crate) use self::options::{CallOptions, Cancellation, Role};
 pub(crate) use self::transfer::Promise;
 pub use self::transfer::Transfer;
 use crate::error::{Error, Result};

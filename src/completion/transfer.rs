@@ -21,9 +21,9 @@ use crate::system::{LeakedByChild, stepping_aside};
 /// Dropping it cancels the call. What is not yet sent stays unsent, a wait for memory or for a kernel
 /// ends, and the memory is released once the device is done with it.
 #[must_use = "dropping a transfer cancels it"]
-pub struct Transfer<T>(LeakedByChild<Pending<T>>);
+pub struct Transfer<T>(LeakedByChild<TransferState<T>>);
 
-struct Pending<T> {
+struct TransferState<T> {
     completion: Completion,
     result: Arc<Mutex<Option<T>>>,
     cancellation: Arc<Cancellation>,
@@ -39,7 +39,7 @@ pub(crate) struct Promise<T> {
 impl<T> Transfer<T> {
     pub(crate) fn new(cancellation: Arc<Cancellation>) -> (Self, Promise<T>) {
         let ((completion, ticket), result) = (Completion::new(None), Arc::new(Mutex::new(None)));
-        let pending = Pending { completion, result: result.clone(), cancellation };
+        let pending = TransferState { completion, result: result.clone(), cancellation };
         (Self(LeakedByChild::new(pending)), Promise { result, ticket })
     }
 
@@ -76,7 +76,7 @@ impl<T> Future for Transfer<T> {
     }
 }
 
-impl<T> Drop for Pending<T> {
+impl<T> Drop for TransferState<T> {
     fn drop(&mut self) {
         if !self.completion.is_done() {
             self.cancellation.set();

@@ -48,7 +48,7 @@ impl<'a> Job<'a> {
         awaited: Vec<Arc<Fence>>,
     ) -> Self {
         let (grant, (scratch, check_pages, complaints)) =
-            (engine.pools.device.grant(&engine.terms), Default::default());
+            (engine.pools.device.grant(&engine.call_options), Default::default());
         Self {
             engine,
             stream,
@@ -245,7 +245,7 @@ impl<'a> Job<'a> {
 
     /// Blocks until the work so far is done.
     pub(super) fn wait(&mut self) -> Result<()> {
-        let terms = &self.engine.terms;
+        let terms = &self.engine.call_options;
         // Someone's long kernel is waited for in a way that a cancellation can end.
         if terms.cancellation.is_some() {
             self.awaited.drain(..).try_for_each(|write| terms.wait_for(&write))?;

@@ -44,7 +44,7 @@ pub(crate) use writable::{Values, values_of};
 use self::job::Job;
 use self::streams::Streams;
 use crate::column::DeviceColumn;
-use crate::completion::Terms;
+use crate::completion::CallOptions;
 use crate::error::{Error, MemoryKind, Result};
 use crate::memory::Inputs;
 use crate::system::LeakedByChild;
@@ -62,8 +62,8 @@ impl Compute {
         Self { streams: LeakedByChild::new(Arc::default()), engine }
     }
 
-    pub(crate) fn on_terms(&self, terms: Terms) -> Self {
-        Self { streams: self.streams.clone(), engine: self.engine.on_terms(terms) }
+    pub(crate) fn with_call_options(&self, terms: CallOptions) -> Self {
+        Self { streams: self.streams.clone(), engine: self.engine.with_call_options(terms) }
     }
 
     /// Runs a job that reads these columns, and again after each wait for memory.

@@ -68,7 +68,7 @@ impl Compute {
 
     /// Blocks for a few bytes of this device's.
     pub(crate) fn read_back(&self, buffer: &DeviceBuffer) -> Result<Vec<u8>> {
-        buffer.unfinished_write().map_or(Ok(()), |write| self.engine.terms.wait_for(&write))?;
+        buffer.unfinished_write().map_or(Ok(()), |write| self.engine.wait_for(&write))?;
         self.run([], |job| {
             job.read(buffer).and_then(|()| job.download(buffer.window(0..buffer.len())))
         })

@@ -25,7 +25,7 @@ impl Compute {
     pub(crate) fn copy_to(&self, table: &DeviceTable, target: &Self) -> Result<DeviceTable> {
         target.engine.health().check()?;
         let written = self.after_writes(table.all_columns())?;
-        written.map_or(Ok(()), |written| self.engine.terms.wait_for(&written))?;
+        written.map_or(Ok(()), |written| self.engine.wait_for(&written))?;
         let (parcel, parts) = Parcel::of(table);
         let copies = match target.can_fetch_from(self) {
             true => target.fetch_from_peer(self, &parts)?,
@@ -59,8 +59,8 @@ impl Compute {
     }
 
     fn receives_a_pattern_from(&self, source: &Self) -> Result<bool> {
-        let [source, target] =
-            [source, self].map(|side| side.on_terms(side.engine.terms.impatient(Role::Errand)));
+        let [source, target] = [source, self]
+            .map(|side| side.with_call_options(side.engine.call_options.impatient(Role::Internal)));
         // The pattern is new each time, so that no earlier one can pass for it in reused memory.
         let hasher = RandomState::new();
         let pattern = UInt64Array::from_iter_values((0..PATTERN / 8).map(|at| hasher.hash_one(at)));

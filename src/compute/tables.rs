@@ -42,7 +42,7 @@ impl Compute {
     pub(crate) fn trimmed<R: Resident>(&self, resident: &R) -> Option<R> {
         resident.all_columns().any(DeviceColumn::is_loose).then_some(())?;
         let table = resident.to_table();
-        let impatient = self.on_terms(self.engine.terms.impatient(Role::Errand));
+        let impatient = self.with_call_options(self.engine.call_options.impatient(Role::Internal));
         let trimmed = impatient.run(table.all_columns(), |job| {
             table.map_columns(|field, chunks| {
                 let trim = |chunk: DeviceColumn| {

@@ -71,7 +71,7 @@ impl Job<'_> {
             return Ok(with_payload(vec![]));
         }
 
-        let (extents, span) = (measured.extents(), self.engine.sizes.payload_span);
+        let (extents, span) = (measured.extents(), self.engine.tuning.payload_span);
         let sorted = Integers::new(extents.lens, 8, false);
         let first_from =
             |position| Query { sorted, len: extents.rows + 1, target: position as u64 - 1 };

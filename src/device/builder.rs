@@ -10,15 +10,17 @@ use super::Device;
 use crate::compute::Compute;
 use crate::driver::{self, DeviceSelector, SharedDriver, Supply};
 use crate::error::{Error, Result};
+use crate::link::RingShape;
 use crate::memory::{Accountant, Process, ProcessBudgets};
-use crate::settings::{Settings, Sizes};
+use crate::settings::Settings;
 use crate::system::{MIB, memory_limit};
-use crate::transfer::{Engine, RingShape};
+use crate::transfer::Engine;
+use crate::tuning::Tuning;
 
 /// More threads than this only wait for the same memory bus.
 const MOST_USEFUL_THREADS: usize = 14;
 
-/// Settings for a [`Device`]. The defaults are the fast path. Sizes are in bytes, and only
+/// Settings for a [`Device`]. The defaults are the fast path. Tuning are in bytes, and only
 /// [`DeviceBuilder::build`] allocates or blocks.
 ///
 /// ```
@@ -41,7 +43,7 @@ pub struct DeviceBuilder {
     device_cache: Option<usize>,
     idle_time: Option<Duration>,
     accountant: Option<Arc<dyn Accountant>>,
-    sizes: Option<Sizes>,
+    tuning: Option<Tuning>,
     #[cfg(feature = "testing")]
     strict: Option<crate::testing::Strict>,
 }
@@ -139,14 +141,14 @@ impl DeviceBuilder {
     /// takes the paths of bulk data.
     #[cfg(feature = "testing")]
     pub fn miniature(self) -> Self {
-        Self { sizes: Some(Sizes::miniature()), ..self }
+        Self { tuning: Some(Tuning::miniature()), ..self }
     }
 
     /// Instead shrinks them so that buffers of 8 KiB are packed, on the host device too.
     #[cfg(feature = "testing")]
     #[doc(hidden)]
     pub fn miniature_packing(self, eagerness: crate::testing::Eagerness) -> Self {
-        Self { sizes: Some(Sizes::miniature_packing(eagerness)), ..self }
+        Self { tuning: Some(Tuning::miniature_packing(eagerness)), ..self }
     }
 
     /// Opens the device. It starts threads, allocates and pins the staging ring, and blocks for
@@ -173,11 +175,12 @@ impl DeviceBuilder {
         let ring_budget =
             if pinned_budget < RingShape::MIN_BYTES { host_budget } else { pinned_budget };
         let staging = staging.unwrap_or((ring_budget / 2).max(RingShape::MIN_BYTES));
-        let sizes = self.sizes.unwrap_or_else(Sizes::standard);
+        let tuning = self.tuning.unwrap_or_else(Tuning::standard);
         // A strict driver is to see, poison and fail every allocation.
         #[cfg(feature = "testing")]
-        let sizes = if self.strict.is_some() { Sizes { reused_block: 0, ..sizes } } else { sizes };
-        let ring = RingShape::new(threads, staging, &sizes);
+        let tuning =
+            if self.strict.is_some() { Tuning { reused_block: 0, ..tuning } } else { tuning };
+        let ring = RingShape::new(threads, staging, &tuning);
 
         let driver = self.open_driver()?;
         // Unified pages that are on the host would leave the GPU looking free for ever.
@@ -187,7 +190,7 @@ impl DeviceBuilder {
         let mut settings = Settings {
             streams,
             threads,
-            packing: self.packing.unwrap_or(true) && (has_link || sizes.packed_transfer == 0),
+            packing: self.packing.unwrap_or(true) && (has_link || tuning.packed_transfer == 0),
             staging_bytes: ring.bytes(),
             pinned_budget,
             host_budget,
@@ -202,7 +205,7 @@ impl DeviceBuilder {
             host: self.host_budget.map_or(default_host_budget, |_| usize::MAX),
             pinned: self.pinned_budget.map_or(memory_limit / 2, |_| usize::MAX),
         };
-        let engine = Engine::new(driver, &mut settings, sizes, ring, &budgets, self.accountant)?;
+        let engine = Engine::new(driver, &mut settings, tuning, ring, &budgets, self.accountant)?;
         Ok(Device { compute: Compute::new(engine.clone()), engine, settings: Arc::new(settings) })
     }
 

@@ -7,10 +7,10 @@ use tracing::{Dispatch, Span, dispatcher};
 
 use super::{Concat, Device};
 use crate::column::{DeviceColumn, Resident};
-use crate::completion::{Cancellation, Promise, Terms, Transfer};
+use crate::completion::{CallOptions, Cancellation, Promise, Transfer};
 use crate::compute::{DeviceMatrix, FillValue, MatrixOptions};
 use crate::error::Result;
-use crate::transfer::{Download, DownloadOptions, Underway, Upload, UploadMerged, Via};
+use crate::transfer::{Download, DownloadOptions, Pending, Upload, UploadMerged, Via};
 
 /// Each of these only clones its arguments' handles and enqueues. A background thread then does what
 /// the blocking call of the same name does, with the same result and the same errors.
@@ -37,7 +37,7 @@ impl Device {
         calls: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Transfer<T> {
         self.in_background(|device, promise| {
-            let outcome = device.engine.terms.check().and_then(|()| calls(&device));
+            let outcome = device.engine.call_options.check().and_then(|()| calls(&device));
             device.conclude(promise, outcome);
         })
     }
@@ -152,23 +152,24 @@ impl Device {
     /// A transfer has a thread while it is handed over and while its result is made, and none between.
     pub(super) fn transfer<T: Send + 'static>(
         &self,
-        start: impl FnOnce(&Self) -> Result<Underway<T>> + Send + 'static,
+        start: impl FnOnce(&Self) -> Result<Pending<T>> + Send + 'static,
     ) -> Transfer<T> {
         self.in_background(|device, promise| {
-            let underway = match start(&device) {
-                Ok(underway) => underway,
+            let pending = match start(&device) {
+                Ok(pending) => pending,
                 Err(error) => return device.conclude(promise, Err(error)),
             };
-            let (callers, has_landed) = (device.engine.callers.clone(), underway.has_landed());
-            let finish = move |underway| {
-                let outcome = device.engine.wait(underway);
+            let (callers, has_landed) = (device.engine.callers.clone(), pending.has_landed());
+            let finish = move |pending| {
+                let outcome = device.engine.wait(pending);
                 device.conclude(promise, outcome);
             };
             match has_landed {
-                true => finish(underway),
+                true => finish(pending),
                 // Where no thread can be started for it, a worker has to do.
-                false => underway
-                    .when_landed(move |underway| callers.end(Box::new(|_| finish(underway)))),
+                false => {
+                    pending.when_landed(move |pending| callers.end(Box::new(|_| finish(pending))))
+                }
             }
         })
     }
@@ -183,10 +184,12 @@ impl Device {
             promise.keep(Err(forked));
             return transfer;
         }
-        let cancellation = Cancellation::under(self.engine.terms.cancellation.as_deref());
+        let cancellation = Cancellation::under(self.engine.call_options.cancellation.as_deref());
         let (transfer, promise) = Transfer::new(cancellation.clone());
-        let device =
-            self.on_terms(Terms { cancellation: Some(cancellation), ..self.engine.terms.clone() });
+        let device = self.with_call_options(CallOptions {
+            cancellation: Some(cancellation),
+            ..self.engine.call_options.clone()
+        });
         let (subscriber, parent) = (dispatcher::get_default(Dispatch::clone), Span::current());
         self.engine.callers.start(Box::new(move |has_thread| match has_thread {
             Ok(()) if parent.is_none() && subscriber.is::<tracing::subscriber::NoSubscriber>() => {

@@ -75,7 +75,7 @@ impl Device {
         }
         writes
             .iter()
-            .try_for_each(|write| engine.terms.wait_for(write))
+            .try_for_each(|write| engine.wait_for(write))
             .inspect_err(|error| engine.health().note(error))
     }
 }

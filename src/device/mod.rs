@@ -30,14 +30,14 @@ pub use statistics::Statistics;
 pub use transfer_stream::TransferStream;
 
 use crate::column::Resident;
-use crate::completion::{Role, Terms, WhenShort};
+use crate::completion::{CallOptions, Role, WhenShort};
 use crate::compute::Compute;
 use crate::driver::{DeviceInfo, DeviceSelector, Direction};
 use crate::error::{MemoryKind, Result};
 use crate::memory::{PinnedBuffer, Pinning};
 use crate::settings::Settings;
 use crate::transfer::{
-    Download, DownloadOptions, Engine, Started, Underway, Upload, UploadMerged, Via,
+    Download, DownloadOptions, Engine, Pending, Started, Upload, UploadMerged, Via,
 };
 
 /// Shows the rest of a call to `tracing` and NVTX.
@@ -114,7 +114,7 @@ impl Device {
     /// ```
     #[must_use]
     pub fn when_short(&self, when_short: WhenShort) -> Self {
-        self.on_terms(Terms { when_short, ..self.engine.terms.clone() })
+        self.with_call_options(CallOptions { when_short, ..self.engine.call_options.clone() })
     }
 
     /// Copies a batch, an array or several batches to the device, and blocks until they are there.
@@ -136,7 +136,10 @@ impl Device {
     /// It does not pack, and its pinned buffers do not make way for other transfers. Where those
     /// matter, use [`Device::upload_async`].
     pub fn enqueue_upload<S: Upload + ?Sized>(&self, source: &S) -> Result<S::Resident> {
-        let device = self.on_terms(Terms { role: Role::Enqueuer, ..self.engine.terms.clone() });
+        let device = self.with_call_options(CallOptions {
+            role: Role::Enqueuer,
+            ..self.engine.call_options.clone()
+        });
         self.engine.leave_in_flight(device.start_upload(|via| source.send(via))?)
     }
 
@@ -204,7 +207,8 @@ impl Device {
     pub fn reserve(&self, memory: MemoryKind, bytes: usize) -> Result<()> {
         let (pools, workers) = (&self.engine.pools, self.engine.workers());
         observe!(self, "reserve");
-        let impatient = self.engine.on_terms(self.engine.terms.impatient(Role::User));
+        let impatient =
+            self.engine.with_call_options(self.engine.call_options.impatient(Role::User));
         impatient.patiently(|| match memory {
             _ if bytes == 0 => Ok(()),
             MemoryKind::Device => pools.device.reserve(bytes),
@@ -222,12 +226,12 @@ impl Device {
         pools.device.trim().and(pools.host.trim())
     }
 
-    fn on_terms(&self, terms: Terms) -> Self {
-        let compute = self.compute.on_terms(terms);
+    fn with_call_options(&self, terms: CallOptions) -> Self {
+        let compute = self.compute.with_call_options(terms);
         Self { engine: compute.engine.clone(), compute, settings: self.settings.clone() }
     }
 
-    fn start_upload<T>(&self, send: impl Fn(Via<'_>) -> Result<Started<T>>) -> Result<Underway<T>> {
+    fn start_upload<T>(&self, send: impl Fn(Via<'_>) -> Result<Started<T>>) -> Result<Pending<T>> {
         self.engine.start(Direction::Upload, || Ok(send(Via(&self.engine))?.0))
     }
 
@@ -235,7 +239,7 @@ impl Device {
         &self,
         resident: &R,
         receive: impl Fn(&R, Via<'_>) -> Result<Started<T>>,
-    ) -> Result<Underway<T>> {
+    ) -> Result<Pending<T>> {
         self.engine.start(Direction::Download, || {
             let trimmed = self.compute.trimmed(resident);
             Ok(receive(trimmed.as_ref().unwrap_or(resident), Via(&self.engine))?.0)

@@ -96,7 +96,9 @@ impl<S: Stream<Item: StreamItem<From>>, From, To> TransferStream<S, From, To> {
                 end => (self.source, self.failure) = (None, end.err()),
             }
         }
-        let impatient = self.device.on_terms(self.device.engine.terms.impatient(Role::ReadAhead));
+        let impatient = self
+            .device
+            .with_call_options(self.device.engine.call_options.impatient(Role::ReadAhead));
         for (batch, transfer) in self.queue.iter_mut().take(self.window as usize) {
             transfer.get_or_insert_with(|| (self.start)(&impatient, batch));
         }

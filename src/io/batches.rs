@@ -13,12 +13,12 @@ use super::dataset::{Chunks, WINDOW};
 use super::groups::Groups;
 use super::{Dataset, LoadOptions, upload};
 use crate::column::{DeviceBatch, Layout};
-use crate::completion::{Role, Terms};
+use crate::completion::{CallOptions, Role};
 use crate::compute::Compute;
 use crate::driver::Direction;
 use crate::error::{Error, Result};
 use crate::system::{MIB, interrupt, spawn_thread};
-use crate::transfer::{Dictionaries, Engine, Underway};
+use crate::transfer::{Dictionaries, Engine, Pending};
 
 const LARGEST_BATCH: usize = 64 * MIB;
 
@@ -29,7 +29,7 @@ const BATCHES_BESIDE_PREFETCH: usize = 6;
 const MOST_ON_THE_LINK: usize = 2;
 
 enum Ahead {
-    Started(Underway<DeviceBatch>),
+    Started(Pending<DeviceBatch>),
     /// It could not start early. Its user tries again once the batches before it are handed out, and
     /// reading waits until the second field is dropped.
     Deferred(Vec<Chunk>, mpsc::Sender<()>),
@@ -123,8 +123,8 @@ impl LoadBatches {
 
     fn next_batch(&mut self) -> Result<Option<DeviceBatch>> {
         let engine = &self.compute.engine;
-        engine.check_process().and(engine.terms.check())?;
-        let underway = loop {
+        engine.check_process().and(engine.call_options.check())?;
+        let pending = loop {
             if let Some(group) = self.deferred.pop_front() {
                 let start = || upload::start(engine, &self.source_schema, &group, None);
                 match engine.start(Direction::Upload, start) {
@@ -138,7 +138,7 @@ impl LoadBatches {
             }
             match &mut self.reader {
                 Some(Reader::Thread(thread)) => match interrupt::receive(&thread.ahead)? {
-                    Some(Ahead::Started(underway)) => break underway,
+                    Some(Ahead::Started(pending)) => break pending,
                     Some(Ahead::Deferred(group, resume)) => {
                         self.deferred.push_back(group);
                         self.resume = Some(resume);
@@ -154,7 +154,7 @@ impl LoadBatches {
             }
         };
         self.resume.take_if(|_| self.deferred.is_empty());
-        let batch = engine.wait(underway)?;
+        let batch = engine.wait(pending)?;
         let first_row = self.rows;
         self.rows += batch.num_rows();
         self.options.cast_batch(&self.compute, batch, &self.schema, first_row).map(Some)
@@ -185,7 +185,10 @@ impl ReadThread {
         let (sender, ahead) = mpsc::sync_channel(prefetch - 1);
         // Side by side, two batches would both land when the second does.
         let series = Some(Arc::default());
-        let engine = engine.on_terms(Terms { series, ..engine.terms.impatient(Role::ReadAhead) });
+        let engine = engine.with_call_options(CallOptions {
+            series,
+            ..engine.call_options.impatient(Role::ReadAhead)
+        });
         let (schema, is_wanted) = (schema.clone(), Arc::new(()));
         let wanted = Arc::downgrade(&is_wanted);
         let thread = spawn_thread("pinframe-read", move || {
@@ -236,12 +239,12 @@ fn read_ahead(
         let is_heard = match engine
             .observed(Direction::Upload, || upload::start(engine, schema, &group, Some(&mut sent)))
         {
-            Ok(underway) => {
+            Ok(pending) => {
                 let landed = landed.clone();
-                underway.watcher().when_done(move || _ = landed.send(()));
+                pending.watcher().when_done(move || _ = landed.send(()));
                 on_the_link += 1;
                 drop(group);
-                user.send(Ahead::Started(underway)).is_ok()
+                user.send(Ahead::Started(pending)).is_ok()
             }
             Err(_) => {
                 sent = Dictionaries::default();

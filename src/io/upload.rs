@@ -10,7 +10,7 @@ use arrow_schema::{Field, SchemaRef};
 use super::chunk::{Chunk, Flat, Plain, Stored, Values};
 use crate::column::DeviceBatch;
 use crate::error::{Error, Result};
-use crate::transfer::{Computed, Description, Dictionaries, Engine, PlainPart, Underway};
+use crate::transfer::{Computed, Description, Dictionaries, Engine, Pending, PlainPart};
 
 /// The first read of an upload that failed. Staging cannot fail, so that is told when it has landed.
 type Failure = Arc<OnceLock<Error>>;
@@ -51,7 +51,7 @@ pub(super) fn start(
     schema: &SchemaRef,
     group: &[Chunk],
     sent: Option<&mut Dictionaries>,
-) -> Result<Underway<DeviceBatch>> {
+) -> Result<Pending<DeviceBatch>> {
     let (failure, rows) = (Failure::default(), group.iter().map(|chunk| chunk.rows).sum());
     let describe = |description: &mut Description, (index, field): (usize, &Arc<Field>)| {
         let made = |chunk: &Chunk| match &chunk.columns[index] {
@@ -80,11 +80,11 @@ pub(super) fn start(
         let arrays = arrays.collect::<Result<Vec<ArrayRef>>>()?;
         description.push(arrays.iter().map(|array| &**array), Some(field))
     };
-    let underway = engine.upload(schema.fields().iter().enumerate(), sent, describe)?;
+    let pending = engine.upload(schema.fields().iter().enumerate(), sent, describe)?;
     let schema = schema.clone();
     let mut files: Vec<_> = group.iter().filter_map(|chunk| chunk.file.clone()).collect();
     files.dedup_by(|one, other| Arc::ptr_eq(one, other));
-    Ok(underway.and_then(move |columns| {
+    Ok(pending.and_then(move |columns| {
         if let Some(error) = failure.get() {
             return Err(error.clone());
         }

@@ -29,8 +29,11 @@ pub(crate) fn load_whole(
     let largest = dataset.least_bytes_as(&schema).max().filter(|_| is_cast || !dataset.is_stored);
     let needed = dataset.least_bytes_as(&schema).chain(largest).fold(0, usize::saturating_add);
     let budget = engine.pools.device.usage().budget;
-    let free =
-        if engine.terms.when_short == WhenShort::Fail { engine.device_room() } else { budget };
+    let free = if engine.call_options.when_short == WhenShort::Fail {
+        engine.device_room()
+    } else {
+        budget
+    };
     if needed > free {
         return Err(Error::DoesNotFit { needed, free, budget });
     }

@@ -12,12 +12,13 @@ use super::bell::Bell;
 use super::device_books::{Leftover, Shared};
 use super::line::Line;
 use super::{DeviceBlock, Grant, MemoryUsage, Pinned, Process};
-use crate::completion::{Fence, Health, Terms, WhenShort};
+use crate::completion::{CallOptions, Fence, Health, WhenShort};
 use crate::driver::{Event, SharedDriver, Stream, StreamId};
 use crate::error::{Error, MemoryKind, Result};
-use crate::settings::{Settings, Sizes};
+use crate::settings::Settings;
 use crate::system::Birth;
 use crate::system::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use crate::tuning::Tuning;
 
 /// A loop that drops an export in each round shares one fence among the rounds of this long.
 const BETWEEN_EXPORT_FENCES: Duration = Duration::from_millis(10);
@@ -54,7 +55,7 @@ impl DevicePool {
     pub(super) fn new(
         driver: &SharedDriver,
         settings: &Settings,
-        sizes: &Sizes,
+        tuning: &Tuning,
         process: &Arc<Process>,
         bell: &Arc<Bell>,
         accounting: &Arc<Accounting>,
@@ -78,13 +79,13 @@ impl DevicePool {
             untrimmable: AtomicUsize::new(0),
             spillable: AtomicUsize::new(0),
             cache: settings.device_cache,
-            reused_block: sizes.reused_block,
+            reused_block: tuning.reused_block,
             process: process.clone(),
             shared: Arc::new(shared),
         })
     }
 
-    pub(crate) fn grant(&self, terms: &Terms) -> Grant<'_> {
+    pub(crate) fn grant(&self, terms: &CallOptions) -> Grant<'_> {
         Grant::new(self, terms.clone())
     }
 
@@ -149,7 +150,7 @@ impl DevicePool {
 
     /// Caches `bytes` beyond what is in use, and keeps the pool that large until [`Self::trim`].
     pub(crate) fn reserve(&self, bytes: usize) -> Result<()> {
-        let block = self.grant(&Terms::default()).allocate(bytes, None)?;
+        let block = self.grant(&CallOptions::default()).allocate(bytes, None)?;
         self.shared.update(|books| books.floor = books.floor.max(books.used.now));
         drop(block);
         self.free_returned()
@@ -375,7 +376,7 @@ impl DevicePool {
 
     /// Waits for some of the work on dropped blocks, if those could make up what is missing. To its
     /// user that memory is free, so refusing would be a matter of luck. False if nothing came of it.
-    pub(super) fn await_lingering(&self, missing: usize, terms: &Terms) -> Result<bool> {
+    pub(super) fn await_lingering(&self, missing: usize, terms: &CallOptions) -> Result<bool> {
         self.fence_exported();
         let held_back = self.shared.books.lock().held_back();
         let Some((fence, _)) = held_back.filter(|&(_, bytes)| bytes >= missing) else {

@@ -3,7 +3,7 @@
 use std::mem;
 
 use super::{DeviceBlock, DevicePool};
-use crate::completion::{Role, Terms};
+use crate::completion::{CallOptions, Role};
 use crate::driver::{OUT_OF_MEMORY, StreamId};
 use crate::error::{Error, MemoryKind, Result};
 
@@ -15,14 +15,14 @@ pub(crate) fn footprint(len: usize) -> usize {
 /// The call allocates from it as it goes. An error speaks of the whole call.
 pub(crate) struct Grant<'pool> {
     pool: &'pool DevicePool,
-    terms: Terms,
+    call_options: CallOptions,
     total: usize,
     left: usize,
 }
 
 impl<'pool> Grant<'pool> {
-    pub(super) fn new(pool: &'pool DevicePool, terms: Terms) -> Self {
-        Self { pool, terms, total: 0, left: 0 }
+    pub(super) fn new(pool: &'pool DevicePool, terms: CallOptions) -> Self {
+        Self { pool, call_options: terms, total: 0, left: 0 }
     }
 
     /// Makes sure of room for allocations whose footprints come to this much.
@@ -32,7 +32,7 @@ impl<'pool> Grant<'pool> {
             return Ok(());
         }
         // A call that has begun may finish. One that has waited takes at once all that it waited for.
-        let joins_line = self.total == 0 && self.terms.role != Role::Errand;
+        let joins_line = self.total == 0 && self.call_options.role != Role::Internal;
         if joins_line {
             more = more.max(pool.line().my_turn().ok_or_else(|| pool.out_of_memory(more, 0))?);
         }
@@ -40,7 +40,7 @@ impl<'pool> Grant<'pool> {
             |free: usize| pool.out_of_memory(self.total.saturating_add(more), self.total + free);
         while let Err(free) = pool.shared.take(more) {
             // Another thread may have collected the lingering blocks first.
-            if !pool.await_lingering(more - free, &self.terms)? && pool.unused() <= free {
+            if !pool.await_lingering(more - free, &self.call_options)? && pool.unused() <= free {
                 return Err(refusal(free));
             }
         }
@@ -72,7 +72,10 @@ impl<'pool> Grant<'pool> {
             match self.pool.allocate(len, stream) {
                 Err(Error::Driver { code: OUT_OF_MEMORY, .. }) => {
                     let (free, cached) = self.pool.free_and_cached(self.left);
-                    if !self.pool.await_lingering(len.saturating_sub(free + cached), &self.terms)? {
+                    if !self
+                        .pool
+                        .await_lingering(len.saturating_sub(free + cached), &self.call_options)?
+                    {
                         if !mem::replace(&mut has_trimmed, true) && self.pool.close_gaps()? {
                             continue;
                         }

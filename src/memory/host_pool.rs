@@ -20,9 +20,10 @@ use super::{Activity, MemoryUsage};
 use crate::driver::SharedDriver;
 use crate::error::{Error, MemoryKind, Result};
 use crate::observe::operation;
-use crate::settings::{Settings, Sizes};
+use crate::settings::Settings;
 use crate::system::sync::atomic::{AtomicUsize, Ordering};
 use crate::system::{Birth, HUGE_PAGE, MIB, Mapping, Touching, Workers, page_size};
+use crate::tuning::Tuning;
 
 /// Blocks that miss the cache together share a region up to this size, which bounds both the
 /// number of registrations and the share lost to rounding.
@@ -88,7 +89,7 @@ impl HostPool {
     pub(super) fn new(
         driver: &SharedDriver,
         settings: &Settings,
-        sizes: &Sizes,
+        tuning: &Tuning,
         budgets: &ProcessBudgets,
         bell: &Arc<Bell>,
         accounting: &Arc<Accounting>,
@@ -107,7 +108,7 @@ impl HostPool {
             shared,
             activity: activity.clone(),
             process: budgets.process.clone(),
-            disruptive_pin: sizes.disruptive_pin,
+            disruptive_pin: tuning.disruptive_pin,
             last_refusal: Mutex::default(),
             reserved: AtomicUsize::new(0),
             releasing: Mutex::default(),

@@ -36,7 +36,8 @@ use self::accounting::Accounting;
 use self::janitor::{Janitor, Rounds};
 use crate::driver::SharedDriver;
 use crate::error::Result;
-use crate::settings::{Settings, Sizes};
+use crate::settings::Settings;
+use crate::tuning::Tuning;
 
 /// Blocks start on this boundary and are padded to it, as Arrow recommends and cuDF requires.
 pub(crate) const ALIGNMENT: usize = 64;
@@ -97,7 +98,7 @@ impl Pools {
     pub(crate) fn new(
         driver: &SharedDriver,
         settings: &Settings,
-        sizes: &Sizes,
+        tuning: &Tuning,
         budgets: &ProcessBudgets,
         accountant: Option<Arc<dyn Accountant>>,
     ) -> Result<Self> {
@@ -105,8 +106,8 @@ impl Pools {
             (Arc::new(bell::Bell::default()), Arc::new(Accounting::new(accountant)));
         let activity = Arc::new(Activity::new(&bell));
         let process = budgets.process.clone();
-        let device = DevicePool::new(driver, settings, sizes, &process, &bell, &accounting)?;
-        let host = HostPool::new(driver, settings, sizes, budgets, &bell, &accounting, &activity);
+        let device = DevicePool::new(driver, settings, tuning, &process, &bell, &accounting)?;
+        let host = HostPool::new(driver, settings, tuning, budgets, &bell, &accounting, &activity);
         let (device, host) = (Arc::new(device), Arc::new(host));
         process.register(&host);
         let rounds = Rounds {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::Pools;
 use super::line::{Demand, Inputs, Line, OnceServed, Place};
-use crate::completion::{Health, Terms};
+use crate::completion::{CallOptions, Health};
 use crate::error::{Error, MemoryKind, Result};
 use crate::observe::operation;
 use crate::system::sync::atomic::Ordering;
@@ -27,7 +27,7 @@ impl Pools {
     /// served it does not queue again; see [`OnceServed`].
     pub(crate) fn patiently<T>(
         &self,
-        terms: &Terms,
+        terms: &CallOptions,
         health: &Health,
         inputs: Option<&dyn Fn() -> Inputs>,
         mut attempt: impl FnMut() -> Result<T>,

@@ -10,9 +10,7 @@ use arrow_buffer::Buffer;
 
 use super::earlier::{Earlier, HostCopies};
 use super::engine::Engine;
-use super::flight::{Flight, Underway};
-use super::packer::Stretch;
-use super::piece::Piece;
+use super::pending::{Flight, Pending};
 use super::plan::{self, Extent, Member, Part};
 use super::runs::{Run, find_runs, worth_packing};
 use super::wrap::{is_wrapped_unread, wrap_all};
@@ -20,6 +18,8 @@ use crate::codec;
 use crate::column::{DeviceColumn, Window};
 use crate::driver::{Direction, Span};
 use crate::error::{Error, Result};
+use crate::link::Chunk;
+use crate::link::Stretch;
 use crate::memory::{HostBlock, Pinning};
 use crate::system::Stores;
 
@@ -89,7 +89,7 @@ impl Engine {
         name_of: impl FnOnce(usize) -> String + Send + 'static,
         options: &DownloadOptions,
         stream: Option<&mut Earlier>,
-    ) -> Result<Underway<Vec<ArrayRef>>> {
+    ) -> Result<Pending<Vec<ArrayRef>>> {
         columns.iter().try_for_each(|column| self.check_owns(column))?;
         let mut windows = Vec::new();
         columns
@@ -100,13 +100,13 @@ impl Engine {
         let (runs, run_of) = find_runs(&windows, |window| kept(window).is_none());
         runs.iter()
             .filter_map(|run| run.block.unfinished_write())
-            .try_for_each(|write| self.terms.wait_for(&write))?;
-        let extents = plan::place(runs.iter().map(Run::len), &self.sizes);
+            .try_for_each(|write| self.call_options.wait_for(&write))?;
+        let extents = plan::place(runs.iter().map(Run::len), &self.tuning);
         let mut to_keep =
-            earlier.map(|_| HostCopies::wanted_of(&columns, self.sizes.kept_dictionary));
+            earlier.map(|_| HostCopies::wanted_of(&columns, self.tuning.kept_dictionary));
 
-        let underway = self.launch(Direction::Download, plan::Size::of(&extents), |flight| {
-            let own_transfers = 1 + earlier.map_or(0, |earlier| earlier.underway);
+        let pending = self.launch(Direction::Download, plan::Size::of(&extents), |flight| {
+            let own_transfers = 1 + earlier.map_or(0, |earlier| earlier.pending);
             let pinning =
                 if options.pinned { Pinning::Beside(own_transfers) } else { Pinning::Never };
             let stretches = worth_packing(&columns, &runs, &extents, flight)?;
@@ -134,7 +134,7 @@ impl Engine {
         if let Some((stream, to_keep)) = stream.zip(to_keep) {
             stream.dictionaries = to_keep;
         }
-        Ok(underway.and_then(move |(early, mut landed)| {
+        Ok(pending.and_then(move |(early, mut landed)| {
             // SAFETY: by now `landed` has a copy of each window.
             let arrays = early.unwrap_or_else(|| unsafe { wrap_all(&columns, &mut landed) });
             arrays.map_err(|(index, error)| Error::invalid_array(&name_of(index), error))
@@ -151,7 +151,7 @@ impl Engine {
         flight: &mut Flight<'_>,
     ) -> Result<Vec<Landing>> {
         let lens = extents.iter().map(|extent| extent.len);
-        // The device never touches where packed pieces land, so pinning that can wait for a lull.
+        // The device never touches where packed chunks land, so pinning that can wait for a lull.
         let is_unpacked_into = |index: usize| {
             let packed: usize = stretches[index].iter().map(|stretch| stretch.bytes.len()).sum();
             self.threads >= AMPLE_THREADS && packed > extents[index].len / 8 * 7
@@ -164,8 +164,8 @@ impl Engine {
         while let Some(blocks) = claim.next() {
             // Pinning stalls the sender, so only what the driver already has can overlap it.
             let stalls_next = claim.will_pin();
-            let direct_len = if stalls_next { usize::MAX } else { self.sizes.direct_piece };
-            let mut pieces = Vec::new();
+            let direct_len = if stalls_next { usize::MAX } else { self.tuning.direct_chunk };
+            let mut chunks = Vec::new();
             for (index, mut block) in blocks {
                 if let Some(lease) = block.take_lease() {
                     flight.hold(lease);
@@ -181,7 +181,7 @@ impl Engine {
                 let plan = (extent, if stalls_next { &[][..] } else { &stretches[index] });
                 // SAFETY: the block is new and as long as the extent, and the flight holds it and
                 // the runs.
-                pieces.extend(unsafe { download_pieces(plan, runs, &block, direct_len, flight) });
+                chunks.extend(unsafe { download_chunks(plan, runs, &block, direct_len, flight) });
                 let landing = |member: &Member| Landing {
                     run: member.item,
                     block: block.clone(),
@@ -190,32 +190,32 @@ impl Engine {
                 landings.extend(extent.members.iter().map(landing));
             }
             // The workers start with what shrinks most, and the link takes what they leave.
-            pieces.sort_by_key(|&(packed_len, _)| packed_len);
-            let pieces = pieces.into_iter().map(|(_, piece)| piece).collect();
-            if stalls_next { flight.send_to_driver(pieces)? } else { flight.send(pieces)? }
+            chunks.sort_by_key(|&(packed_len, _)| packed_len);
+            let chunks = chunks.into_iter().map(|(_, chunk)| chunk).collect();
+            if stalls_next { flight.send_to_driver(chunks)? } else { flight.send(chunks)? }
         }
         landings.sort_unstable_by_key(|landing| landing.run);
         Ok(landings)
     }
 }
 
-/// Each piece with what a sample of it packs to, or zero.
+/// Each chunk with what a sample of it packs to, or zero.
 ///
 /// # Safety
 /// `block` must be unused memory for the extent, which the flight holds, like the runs.
-unsafe fn download_pieces(
+unsafe fn download_chunks(
     (extent, stretches): (&Extent, &[Stretch]),
     runs: &[Run<'_>],
     block: &HostBlock,
     direct_len: usize,
     flight: &mut Flight<'_>,
-) -> Vec<(usize, Piece)> {
+) -> Vec<(usize, Chunk)> {
     let landing_place = |range: &Range<usize>| {
         let (address, len) = (block.address() + range.start, range.len());
-        // SAFETY: this range of the block is one piece's alone, and its ticket holds the block.
+        // SAFETY: this range of the block is one chunk's alone, and its ticket holds the block.
         move || unsafe { slice::from_raw_parts_mut(address as *mut u8, len) }
     };
-    let piece = |range: Range<usize>| {
+    let chunk = |range: Range<usize>| {
         let spans = |host: usize| {
             let span = |part: Part| Span {
                 host: host + part.within.start,
@@ -230,23 +230,23 @@ unsafe fn download_pieces(
         // SAFETY: the caller's promise, and nothing writes a block that has another holder.
         unsafe {
             match block.is_pinned() {
-                true => Piece::direct(spans(block.address() + range.start)),
-                false => Piece::staged(spans(0), empty_slot),
+                true => Chunk::direct(spans(block.address() + range.start)),
+                false => Chunk::staged(spans(0), empty_slot),
             }
         }
     };
-    let raw_len = if block.is_pinned() { direct_len } else { flight.staged_piece_len() };
-    let mut pieces = Vec::new();
+    let raw_len = if block.is_pinned() { direct_len } else { flight.staged_chunk_len() };
+    let mut chunks = Vec::new();
     for (range, stretch) in Stretch::divide(stretches, extent.len) {
         if let Some(&Stretch { shape, packed_len, .. }) = stretch {
             let to = landing_place(&range);
             let unpack = move |cells: &mut [u8]| codec::unpack(shape, cells, to());
             // SAFETY: it is no upload.
-            let piece = unsafe { piece(range).packable(shape, flight.savings(), unpack) };
-            pieces.push((packed_len, piece));
+            let chunk = unsafe { chunk(range).packable(shape, flight.savings(), unpack) };
+            chunks.push((packed_len, chunk));
         } else {
-            pieces.extend(plan::cut(range, raw_len).map(|range| (0, piece(range))));
+            chunks.extend(crate::system::cut(range, raw_len).map(|range| (0, chunk(range))));
         }
     }
-    pieces
+    chunks
 }

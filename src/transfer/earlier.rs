@@ -12,7 +12,7 @@ use crate::memory::DeviceBlock;
 #[derive(Default)]
 pub(crate) struct Earlier {
     /// How many may still be under way. Pinning may stall them, as they are the caller's own.
-    pub(super) underway: usize,
+    pub(super) pending: usize,
     /// The last one's large dictionaries, which need not travel again.
     pub(super) dictionaries: HostCopies,
 }

@@ -6,43 +6,37 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::lane::Lane;
-use super::packer::Packer;
-use super::ring::RingShape;
-use super::sender::{Equipment, Sender};
 use super::shelf::Shelf;
 use super::traffic::{Counters, Totals};
 use crate::column::{DeviceBuffer, DeviceColumn, DeviceId};
-use crate::completion::{Health, Role, Terms};
-use crate::driver::{DeviceSelector, Direction, SharedDriver, Stream};
+use crate::completion::{CallOptions, Fence, Health, Role};
+use crate::driver::{DeviceSelector, Direction, SharedDriver};
 use crate::error::{Error, Result};
+use crate::link::{Link, RingShape};
 use crate::memory::{Accountant, Inputs, MemoryUsage, Pools, ProcessBudgets, Room};
-use crate::settings::{Settings, Sizes};
-use crate::system::{Callers, LeakedByChild, Stores, Workers, last_level_cache};
+use crate::settings::Settings;
+use crate::system::{Callers, LeakedByChild, Workers};
+use crate::tuning::Tuning;
 
 #[derive(Clone)]
 pub(crate) struct Engine {
     core: LeakedByChild<Arc<Core>>,
-    pub(crate) terms: Terms,
+    pub(crate) call_options: CallOptions,
 }
 
 pub(crate) struct Core {
     pub(crate) id: DeviceId,
-    pub(crate) sizes: Sizes,
+    pub(crate) tuning: Tuning,
     pub(crate) callers: Arc<Callers>,
-    pub(super) stores: Stores,
-    pub(super) ring: RingShape,
-    pub(super) ring_is_pinned: bool,
     pub(super) counters: Counters,
-    pub(super) lanes: Mutex<Vec<Lane>>,
-    /// By [`Direction`].
-    pub(super) senders: [Sender; 2],
-    pub(super) packer: Option<Packer>,
+    pub(super) link: Link,
     pub(crate) threads: usize,
     pub(super) shelf: Shelf,
     /// Whether peer copies arrive intact, by the GPU that they come from and whether its memory is unified.
     pub(crate) peer_routes: Mutex<HashMap<(DeviceSelector, bool), bool>>,
-    equipment: Equipment,
+    driver: SharedDriver,
+    workers: Arc<Workers>,
+    health: Arc<Health>,
     /// Last, so that the ring is back in its pool before the pools close.
     pub(crate) pools: Pools,
 }
@@ -60,57 +54,39 @@ impl Engine {
     pub(crate) fn new(
         driver: SharedDriver,
         settings: &mut Settings,
-        sizes: Sizes,
+        tuning: Tuning,
         ring: RingShape,
         budgets: &ProcessBudgets,
         accountant: Option<Arc<dyn Accountant>>,
     ) -> Result<Self> {
-        let pools = Pools::new(&driver, settings, &sizes, budgets, accountant)?;
+        let pools = Pools::new(&driver, settings, &tuning, budgets, accountant)?;
         let workers = Arc::new(Workers::new(settings.threads)?);
-        let block = pools.host.dedicated(ring.bytes(), &workers)?;
-        let ring_is_pinned = block.is_pinned();
-        // SAFETY: the block was made for this shape.
-        let mut slots = unsafe { ring.divide(block) };
-        let equipment = Equipment {
-            driver,
-            device_pool: pools.device.clone(),
-            workers,
-            health: Arc::new(Health::new()),
-            gpu_rest: Arc::default(),
-        };
-        settings.packing &= ring_is_pinned
-            && ring.slot_len(Direction::Upload) >= sizes.packing_slot
-            && Packer::is_possible(&equipment, &slots.downloads[0]);
-        let scouts_slot = slots.downloads.pop_if(|_| settings.packing);
-        let packer =
-            scouts_slot.map(|slot| Packer::new(&equipment, slot, ring, &sizes)).transpose()?;
-        let lane = |slot| Ok(Lane { stream: Stream::new(&equipment.driver)?, slot });
-        let sender = |way, slots| Sender::start(way, &equipment, settings, &sizes, slots);
+        let health = Arc::new(Health::new());
+        let link = Link::new(&driver, &pools, &workers, &health, settings, &tuning, ring)?;
         let core = Core {
             id: DeviceId::unique(),
-            sizes,
+            tuning,
             callers: Arc::default(),
-            ring,
-            ring_is_pinned,
-            stores: ring.stores(settings.threads, last_level_cache()),
-            counters: Counters::new(equipment.driver.info().selector()),
-            lanes: Mutex::new(slots.lanes.into_iter().map(lane).collect::<Result<_>>()?),
-            senders: [
-                sender(Direction::Upload, slots.uploads)?,
-                sender(Direction::Download, slots.downloads)?,
-            ],
-            packer,
+            counters: Counters::new(driver.info().selector()),
+            link,
             threads: settings.threads,
             shelf: Shelf::default(),
             peer_routes: Mutex::default(),
-            equipment,
+            driver,
+            workers,
+            health,
             pools,
         };
-        Ok(Self { core: LeakedByChild::new(Arc::new(core)), terms: Terms::default() })
+        Ok(Self { core: LeakedByChild::new(Arc::new(core)), call_options: CallOptions::default() })
     }
 
-    pub(crate) fn on_terms(&self, terms: Terms) -> Self {
-        Self { core: self.core.clone(), terms }
+    pub(crate) fn with_call_options(&self, call_options: CallOptions) -> Self {
+        Self { core: self.core.clone(), call_options }
+    }
+
+    /// Blocks until the fence has passed, or the call is cancelled.
+    pub(crate) fn wait_for(&self, fence: &Fence) -> Result<()> {
+        self.call_options.wait_for(fence)
     }
 
     /// Fails in a forked child, where not even a lock may be taken.
@@ -122,7 +98,7 @@ impl Engine {
     /// does not count as a call, since the user cannot know when it runs.
     pub(crate) fn begin_call(&self) -> Result<()> {
         self.check_process()?;
-        if self.terms.role != Role::ReadAhead {
+        if self.call_options.role != Role::ReadAhead {
             self.pools.device.note_call();
         }
         Ok(())
@@ -147,21 +123,21 @@ impl Engine {
                 outcome => return outcome,
             }
         };
-        self.pools.patiently(&self.terms, self.health(), inputs, spilling)
+        self.pools.patiently(&self.call_options, self.health(), inputs, spilling)
     }
 }
 
 impl Core {
     pub(crate) fn driver(&self) -> &SharedDriver {
-        &self.equipment.driver
+        &self.driver
     }
 
     pub(crate) fn health(&self) -> &Health {
-        &self.equipment.health
+        &self.health
     }
 
     pub(crate) fn workers(&self) -> &Workers {
-        &self.equipment.workers
+        &self.workers
     }
 
     /// The device memory that a call could have now, by the budget and by what the device has.
@@ -189,7 +165,7 @@ impl Core {
         for direction in [Direction::Upload, Direction::Download] {
             let traffic = &mut totals.traffic[direction as usize];
             traffic.in_flight = self.pools.activity.in_flight(direction);
-            traffic.queued_bytes = self.senders[direction as usize].queued_bytes();
+            traffic.queued_bytes = self.link.sender(direction).queued_bytes();
         }
         totals
     }

@@ -6,16 +6,10 @@ mod describe;
 mod download;
 mod earlier;
 mod engine;
-mod flight;
-mod lane;
-mod packer;
-mod piece;
+mod pending;
 mod pipeline;
 mod plan;
-mod ring;
-mod rotation;
 mod runs;
-mod sender;
 mod shapes;
 mod shelf;
 mod source;
@@ -28,13 +22,7 @@ mod wrap;
 pub(crate) use describe::{Description, Dictionaries, PlainPart};
 pub use download::DownloadOptions;
 pub(crate) use engine::Engine;
-pub(crate) use flight::Underway;
-#[cfg_attr(
-    not(feature = "parquet"),
-    allow(unused_imports, reason = "only some formats cut rows")
-)]
-pub(crate) use plan::cut;
-pub(crate) use ring::RingShape;
+pub(crate) use pending::Pending;
 pub(crate) use shapes::sealed::{Started, Via};
 pub use shapes::{Download, Upload, UploadMerged};
 pub(crate) use source::Computed;

@@ -9,7 +9,7 @@ use std::vec;
 use smallvec::{SmallVec, smallvec};
 
 use super::engine::Engine;
-use super::flight::Underway;
+use super::pending::Pending;
 use crate::driver::Direction;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
@@ -57,7 +57,7 @@ pub(super) trait Course {
         engine: &Engine,
         units: &[Unit<Self::In>],
         own_transfers: usize,
-    ) -> Result<Underway<Vec<Self::Out>>>;
+    ) -> Result<Pending<Vec<Self::Out>>>;
 }
 
 /// The source's batches that become one batch of the result.
@@ -96,7 +96,7 @@ pub(super) struct Pipeline<C: Course, Source> {
     /// Read while merging, and found not to fit.
     next_unit: Option<Unit<C::In>>,
     waiting: Vec<Unit<C::In>>,
-    underway: VecDeque<(Load, Underway<Vec<C::Out>>)>,
+    pending: VecDeque<(Load, Pending<Vec<C::Out>>)>,
     landed: vec::IntoIter<C::Out>,
     /// Handed out after every batch that came before it.
     failure: Option<Error>,
@@ -114,7 +114,7 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
             source_is_slow: false,
             next_unit: None,
             waiting: Vec::new(),
-            underway: VecDeque::new(),
+            pending: VecDeque::new(),
             landed: Vec::new().into_iter(),
             failure: None,
             engine: engine.clone(),
@@ -123,13 +123,13 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
 
     pub(super) fn next(&mut self) -> Option<Result<C::Out>> {
         if let Err(forked) = self.engine.check_process()
-            && !(self.has_launched_all() && self.underway.is_empty())
+            && !(self.has_launched_all() && self.pending.is_empty())
         {
             self.fail(forked);
         }
         if self.landed.len() == 0 {
             self.launch_ahead();
-            match self.underway.pop_front().map(|(_, group)| self.engine.wait(group)) {
+            match self.pending.pop_front().map(|(_, group)| self.engine.wait(group)) {
                 Some(Ok(batches)) => self.landed = batches.into_iter(),
                 Some(Err(error)) => self.fail(error),
                 None => {}
@@ -148,10 +148,10 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
     /// Fills the window, but only as far as it takes to keep the link ahead of the reader. Under a
     /// byte a nanosecond, reading ahead would gain little and hold back batches that are ready.
     fn launch_ahead(&mut self) {
-        while !self.source_is_slow || self.underway.is_empty() {
+        while !self.source_is_slow || self.pending.is_empty() {
             self.gather();
             let launched = !self.waiting.is_empty() && self.launch();
-            if !launched || self.underway.len() > 1 && self.underway[0].1.has_landed() {
+            if !launched || self.pending.len() > 1 && self.pending[0].1.has_landed() {
                 return;
             }
         }
@@ -162,10 +162,10 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
             units: self.window.units.div_ceil(GROUPS),
             bytes: self.window.bytes.div_ceil(GROUPS),
         };
-        let underway = self.underway.iter().fold(Load::default(), |sum, (load, _)| sum.plus(*load));
+        let pending = self.pending.iter().fold(Load::default(), |sum, (load, _)| sum.plus(*load));
         let (mut group, started) = (Load::of(&self.waiting), Instant::now());
         while group.is_under(full)
-            && underway.plus(group).is_under(self.window)
+            && pending.plus(group).is_under(self.window)
             && (group.units == 0 || started.elapsed() < PATIENCE)
             && let Some(unit) = self.read_unit()
         {
@@ -214,7 +214,7 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
         let mut is_last_resort = false;
         loop {
             let (units, engine) = (&self.waiting[..count], &self.engine);
-            let launch = || self.course.launch(engine, units, self.underway.len());
+            let launch = || self.course.launch(engine, units, self.pending.len());
             let launched = if is_last_resort {
                 engine.start(C::DIRECTION, launch)
             } else {
@@ -222,12 +222,12 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
             };
             match launched {
                 Ok(group) => {
-                    self.underway.push_back((Load::of(units), group));
+                    self.pending.push_back((Load::of(units), group));
                     self.waiting.drain(..count);
                     return true;
                 }
                 // The batches before it may free the memory, and come first in any case.
-                Err(_) if !self.underway.is_empty() => return false,
+                Err(_) if !self.pending.is_empty() => return false,
                 Err(_) if self.course.forget() => {}
                 Err(_) if count > 1 => count /= 2,
                 Err(_) if units[0].batches.len() > 1 => self.halve_first_unit(),
@@ -255,6 +255,6 @@ impl<C: Course, Source: Iterator<Item = Result<C::In>>> Pipeline<C, Source> {
     fn fail(&mut self, error: Error) {
         (self.source, self.next_unit, self.failure) = (None, None, Some(error));
         self.waiting.clear();
-        self.underway.clear();
+        self.pending.clear();
     }
 }

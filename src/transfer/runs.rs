@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::flight::Flight;
-use super::packer::{Candidate, Stretch};
+use super::pending::Flight;
 use super::plan::Extent;
 use crate::codec::Shape;
 use crate::column::{DeviceColumn, Window};
 use crate::error::Result;
+use crate::link::{Candidate, Stretch};
 use crate::memory::{ALIGNMENT, DeviceBlock};
 
 /// Windows that lie end to end, or on top of each other, in one allocation: one copy's worth.

@@ -15,7 +15,7 @@ use super::describe::Dictionaries;
 use super::download::DownloadOptions;
 use super::earlier::Earlier;
 use super::engine::Engine;
-use super::flight::Underway;
+use super::pending::Pending;
 use crate::column::{
     DeviceBatch, DeviceColumn, DeviceTable, Resident, check_chunk_types, check_schemas,
 };
@@ -63,7 +63,7 @@ pub(crate) mod sealed {
 
     pub struct Via<'a>(pub(crate) &'a Engine);
 
-    pub struct Started<T>(pub(crate) Underway<T>);
+    pub struct Started<T>(pub(crate) Pending<T>);
 
     pub trait Sends<Resident> {
         fn send(&self, via: Via<'_>) -> Result<Started<Resident>>;
@@ -206,7 +206,7 @@ impl Engine {
         &self,
         chunks: impl IntoIterator<Item = &'a dyn Array>,
         field: Option<&Field>,
-    ) -> Result<Underway<DeviceColumn>> {
+    ) -> Result<Pending<DeviceColumn>> {
         Ok(self
             .upload([chunks], None, |description, chunks| description.push(chunks, field))?
             .map(only))
@@ -216,7 +216,7 @@ impl Engine {
         &self,
         schema: SchemaRef,
         batches: &[RecordBatch],
-    ) -> Result<Underway<DeviceTable>> {
+    ) -> Result<Pending<DeviceTable>> {
         check_schemas(&schema, batches.iter().map(RecordBatch::schema_ref))?;
         Ok(self
             .upload_batches(batches.chunks(1), None)?
@@ -228,7 +228,7 @@ impl Engine {
         &self,
         groups: impl Iterator<Item = &'a [RecordBatch]> + Clone,
         stream: Option<&mut Dictionaries>,
-    ) -> Result<Underway<Vec<DeviceBatch>>> {
+    ) -> Result<Pending<Vec<DeviceBatch>>> {
         let shape = |group: &[RecordBatch]| {
             (
                 group[0].schema(),
@@ -238,11 +238,11 @@ impl Engine {
         let shapes: Vec<_> = groups.clone().map(shape).collect();
         let columns =
             groups.flat_map(|group| (0..group[0].num_columns()).map(move |index| (group, index)));
-        let underway = self.upload(columns, stream, |description, (group, index)| {
+        let pending = self.upload(columns, stream, |description, (group, index)| {
             let field = group[0].schema_ref().field(index);
             description.push(group.iter().map(|batch| &**batch.column(index)), Some(field))
         });
-        Ok(underway?.map(|columns| {
+        Ok(pending?.map(|columns| {
             let mut columns = columns.into_iter();
             let resident = |(schema, rows): (SchemaRef, usize)| {
                 let columns = columns.by_ref().take(schema.fields().len()).collect();
@@ -257,7 +257,7 @@ impl Engine {
         &self,
         column: &DeviceColumn,
         options: &DownloadOptions,
-    ) -> Result<Underway<ArrayRef>> {
+    ) -> Result<Pending<ArrayRef>> {
         Ok(self.download(vec![column.clone()], |_| String::new(), options, None)?.map(only))
     }
 
@@ -266,7 +266,7 @@ impl Engine {
         batches: Arc<[DeviceBatch]>,
         options: &DownloadOptions,
         stream: Option<&mut Earlier>,
-    ) -> Result<Underway<Vec<RecordBatch>>> {
+    ) -> Result<Pending<Vec<RecordBatch>>> {
         let columns = batches.iter().flat_map(DeviceBatch::columns).cloned().collect();
 
         let named = batches.clone();

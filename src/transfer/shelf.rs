@@ -115,7 +115,7 @@ impl Engine {
             return Ok(false);
         };
         let is_entitled =
-            matches!(self.terms.role, Role::User | Role::Enqueuer) && pool.is_my_turn();
+            matches!(self.call_options.role, Role::User | Role::Enqueuer) && pool.is_my_turn();
         if !is_entitled {
             return Ok(false);
         }
@@ -132,7 +132,7 @@ impl Engine {
             && !(has_moved() && pool.unused() >= asked)
             && let Some((turn, slot)) = self.shelf.next_after(after)
         {
-            self.terms.check()?;
+            self.call_options.check()?;
             after = turn;
             match slot.upgrade().map_or(Spilled::Nothing, |slot| self.spill(&slot, turn)) {
                 Spilled::Bytes(bytes) => missing = missing.saturating_sub(bytes),
@@ -141,8 +141,10 @@ impl Engine {
             }
         }
         // As for dropped memory, refusing would be a matter of luck. A patient call waits in line.
-        match first_write.filter(|_| self.terms.when_short == WhenShort::Fail && !has_moved()) {
-            Some(write) => self.terms.wait_for(&write).map(|()| true),
+        match first_write
+            .filter(|_| self.call_options.when_short == WhenShort::Fail && !has_moved())
+        {
+            Some(write) => self.call_options.wait_for(&write).map(|()| true),
             None => Ok(has_moved()),
         }
     }
@@ -159,7 +161,7 @@ impl Engine {
         if let Some(write) = writes.find(|write| !write.is_over()) {
             return Spilled::NotBefore(write);
         }
-        let errand = self.on_terms(self.terms.impatient(Role::Errand));
+        let errand = self.with_call_options(self.call_options.impatient(Role::Internal));
         let Ok(copies) = errand.download_bytes(&parts, &DownloadOptions::new().pinned(false))
         else {
             return Spilled::Nothing;

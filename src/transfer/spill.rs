@@ -8,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::Engine;
 use super::shelf::{Place, Slot, State};
 use crate::column::DeviceTable;
-use crate::completion::{Terms, WhenShort};
+use crate::completion::{CallOptions, WhenShort};
 use crate::driver::Direction;
 use crate::error::{Error, Result};
 use crate::system::sync::thread;
@@ -43,7 +43,7 @@ impl Shelved {
         if engine.id != self.engine.id {
             return Err(Error::WrongDevice);
         }
-        let deadline = engine.terms.deadline();
+        let deadline = engine.call_options.deadline();
         let mut state = self
             .lock_by(deadline, engine)
             .inspect_err(|error| engine.note_failure(Direction::Upload, error))?;
@@ -51,7 +51,8 @@ impl Shelved {
             Place::Device(table) => table.clone(),
             Place::Host(parcel, parts) => {
                 let when_short = deadline.map_or(WhenShort::Fail, WhenShort::WaitUntil);
-                let engine = engine.on_terms(Terms { when_short, ..engine.terms.clone() });
+                let engine = engine
+                    .with_call_options(CallOptions { when_short, ..engine.call_options.clone() });
                 *self.slot.fetcher.lock() = Some(thread::current().id());
                 let buffers = engine.upload_bytes(parts);
                 *self.slot.fetcher.lock() = None;
@@ -81,7 +82,7 @@ impl Shelved {
                     return Err(shortage);
                 }
             }
-            engine.terms.sleep((started.elapsed() / 8).min(LOOK_AGAIN))?;
+            engine.call_options.sleep((started.elapsed() / 8).min(LOOK_AGAIN))?;
         }
     }
 

@@ -12,7 +12,7 @@ use super::describe::{Description, Dictionaries};
 use super::download::DownloadOptions;
 use super::earlier::Earlier;
 use super::engine::Engine;
-use super::flight::Underway;
+use super::pending::Pending;
 use super::pipeline::{Course, Pipeline, Unit};
 use crate::column::{DeviceBatch, DeviceColumn, Window};
 use crate::driver::Direction;
@@ -99,7 +99,7 @@ impl Course for Up {
         engine: &Engine,
         units: &[Unit<RecordBatch>],
         _: usize,
-    ) -> Result<Underway<Vec<DeviceBatch>>> {
+    ) -> Result<Pending<Vec<DeviceBatch>>> {
         engine.upload_batches(units.iter().map(|unit| &unit.batches[..]), Some(&mut self.sent))
     }
 }
@@ -148,10 +148,10 @@ impl Course for Down {
         engine: &Engine,
         units: &[Unit<DeviceBatch>],
         own_transfers: usize,
-    ) -> Result<Underway<Vec<RecordBatch>>> {
+    ) -> Result<Pending<Vec<RecordBatch>>> {
         let trimmed = |batch| (self.trim)(batch).unwrap_or_else(|| batch.clone());
         let batches = units.iter().flat_map(|unit| &unit.batches).map(trimmed).collect();
-        self.earlier.underway = own_transfers;
+        self.earlier.pending = own_transfers;
         engine.download_batches(batches, &self.options, Some(&mut self.earlier))
     }
 }

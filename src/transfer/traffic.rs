@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use crate::driver::{DeviceSelector, Direction};
 use crate::error::Error;
+use crate::link::Savings;
 
 /// The transfers in one direction. Bytes include each buffer's padding to 64.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,18 +40,6 @@ impl Traffic {
     /// The columns' bytes: direct, staged and packed together.
     pub fn bytes(&self) -> u64 {
         self.direct_bytes + self.staged_bytes + self.packed_bytes
-    }
-}
-
-/// The part of one transfer that its sender has packed after all.
-#[derive(Default)]
-pub(super) struct Savings(Mutex<Traffic>);
-
-impl Savings {
-    pub(super) fn add(&self, was_staged: bool, len: usize, wire_len: usize) {
-        let sum = &mut *self.0.lock();
-        *if was_staged { &mut sum.staged_bytes } else { &mut sum.direct_bytes } += len as u64;
-        sum.wire_bytes += wire_len as u64;
     }
 }
 
@@ -86,12 +75,13 @@ impl Tally {
 
     /// The bytes by the paths that they took in the end.
     fn paths(&self) -> Traffic {
-        let packed = self.savings.as_ref().map(|savings| *savings.0.lock()).unwrap_or_default();
+        let packed = self.savings.as_ref().map(|savings| savings.get()).unwrap_or_default();
         Traffic {
             direct_bytes: self.direct_bytes - packed.direct_bytes,
             staged_bytes: self.staged_bytes - packed.staged_bytes,
-            packed_bytes: packed.bytes(),
-            wire_bytes: self.bytes() - packed.bytes() + packed.wire_bytes,
+            packed_bytes: packed.direct_bytes + packed.staged_bytes,
+            wire_bytes: self.bytes() - packed.direct_bytes - packed.staged_bytes
+                + packed.wire_bytes,
             ..Traffic::default()
         }
     }

@@ -8,15 +8,15 @@ use std::time::{Duration, Instant};
 
 use super::describe::{Description, Dictionaries, Outline};
 use super::engine::Engine;
-use super::flight::{Flight, Underway};
-use super::packer::Stretch;
-use super::piece::Piece;
+use super::pending::{Flight, Pending};
 use super::plan::{self, Extent};
 use super::source::{BlocksOf, Source};
 use crate::codec::{self, Shape};
 use crate::column::{DeviceBuffer, DeviceColumn};
 use crate::driver::{Direction, Span};
 use crate::error::{Error, MemoryKind, Result};
+use crate::link::Chunk;
+use crate::link::Stretch;
 use crate::memory::{ALIGNMENT, Grant, Pinned, footprint};
 use crate::system::{Stores, run_users_code};
 
@@ -63,13 +63,13 @@ impl Engine {
         steps: impl IntoIterator<Item = Step>,
         mut stream: Option<&mut Dictionaries>,
         mut describe: impl FnMut(&mut Description, Step) -> Result<()>,
-    ) -> Result<Underway<Vec<DeviceColumn>>> {
+    ) -> Result<Pending<Vec<DeviceColumn>>> {
         let mut steps = steps.into_iter().peekable();
         let mut description = stream.as_deref().map(Description::following).unwrap_or_default();
         let started = Instant::now();
         let is_worth_sending = |description: &Description| match description.unsent_bytes() {
-            bytes if description.unsent().len() >= MANY_BUFFERS => bytes >= self.sizes.ahead,
-            bytes => bytes >= 2 * self.sizes.shared_extent && started.elapsed() > SLOW_DESCRIPTION,
+            bytes if description.unsent().len() >= MANY_BUFFERS => bytes >= self.tuning.ahead,
+            bytes => bytes >= 2 * self.tuning.shared_extent && started.elapsed() > SLOW_DESCRIPTION,
         };
         // Describes the rest, or enough to send ahead, and says whether that was all.
         let mut advance = |description: &mut Description, may_pause: bool| {
@@ -82,13 +82,14 @@ impl Engine {
             Ok::<bool, Error>(steps.peek().is_none())
         };
         let place = |description: &Description| {
-            plan::place(description.unsent().iter().map(Source::len), &self.sizes)
+            plan::place(description.unsent().iter().map(Source::len), &self.tuning)
         };
         let mut is_last = advance(&mut description, true)?;
         let mut extents = place(&description);
 
         self.launch(Direction::Upload, plan::Size::of(&extents), |flight| {
-            let (mut grant, mut buffers) = (self.pools.device.grant(&self.terms), Vec::new());
+            let (mut grant, mut buffers) =
+                (self.pools.device.grant(&self.call_options), Vec::new());
             loop {
                 let unsent = description.take_unsent();
                 match self.send_extents(extents, unsent, &mut grant, flight, &mut buffers) {
@@ -121,7 +122,7 @@ impl Engine {
             let columns: Vec<DeviceColumn> = columns.collect();
             if let Some(dictionaries) = &mut stream {
                 let worth_keeping =
-                    |column: &DeviceColumn| column.bytes() >= self.sizes.kept_dictionary;
+                    |column: &DeviceColumn| column.bytes() >= self.tuning.kept_dictionary;
                 description
                     .dictionaries
                     .settle(|outline| Some(self.resident(outline, &buffers)).filter(worth_keeping));
@@ -162,27 +163,28 @@ impl Engine {
                 member.item = own_sources.len();
                 own_sources.push(source);
             }
-            let cargo = Arc::new(Cargo { extent, sources: own_sources, stores: self.stores });
+            let cargo = Arc::new(Cargo { extent, sources: own_sources, stores: self.link.stores });
             let stretches = match shape {
                 Some(found) => worth_packing(&cargo.sources[0], shapes[found].1, flight)?,
                 None => Vec::new(),
             };
             // SAFETY: the block is new and as long as the extent, and the flight holds it.
-            let pieces = unsafe { self.upload_pieces(cargo, block.address(), &stretches, flight) };
-            flight.send(pieces)?;
+            let chunks =
+                unsafe { self.cut_into_chunks(cargo, block.address(), &stretches, flight) };
+            flight.send(chunks)?;
         }
         Ok(())
     }
 
     /// # Safety
     /// `device` must start unused memory for the extent, which the flight holds.
-    unsafe fn upload_pieces(
+    unsafe fn cut_into_chunks(
         &self,
         cargo: Arc<Cargo>,
         device: u64,
         stretches: &[Stretch],
         flight: &mut Flight<'_>,
-    ) -> Vec<Piece> {
+    ) -> Vec<Chunk> {
         let pinned = self.pinned_prefix(&cargo, flight);
         if !pinned.is_empty() {
             flight.hold(cargo.clone());
@@ -194,17 +196,17 @@ impl Engine {
         let span = |host, range: &Range<usize>| {
             vec![Span { host, device: device + range.start as u64, len: range.len() }]
         };
-        let piece = |range: Range<usize>| match pinned.get(range.clone()) {
+        let chunk = |range: Range<usize>| match pinned.get(range.clone()) {
             // SAFETY: the caller's promise, and the flight holds the cargo's immutable buffer.
-            Some(bytes) => unsafe { Piece::direct(span(bytes.as_ptr() as usize, &range)) },
+            Some(bytes) => unsafe { Chunk::direct(span(bytes.as_ptr() as usize, &range)) },
             None => {
                 let cargo = cargo.clone();
                 // SAFETY: the caller's promise.
-                unsafe { Piece::staged(span(0, &range), move |slot| cargo.fill(range, slot)) }
+                unsafe { Chunk::staged(span(0, &range), move |slot| cargo.fill(range, slot)) }
             }
         };
-        let direct_len = if flight.returns_early() { usize::MAX } else { self.sizes.direct_piece };
-        let mut pieces = Vec::new();
+        let direct_len = if flight.returns_early() { usize::MAX } else { self.tuning.direct_chunk };
+        let mut chunks = Vec::new();
         for (range, stretch) in Stretch::divide(stretches, cargo.extent.len) {
             if let Some(&Stretch { shape, .. }) = stretch {
                 let (cargo, start) = (cargo.clone(), range.start);
@@ -212,15 +214,15 @@ impl Engine {
                     codec::pack(shape, &BlocksOf(&cargo.sources[0], start), cells, cargo.stores)
                 };
                 // SAFETY: that is what `pack` does.
-                pieces.push(unsafe { piece(range).packable(shape, flight.savings(), pack) });
+                chunks.push(unsafe { chunk(range).packable(shape, flight.savings(), pack) });
             } else {
                 let middle = pinned.len().clamp(range.start, range.end);
-                let direct = plan::cut(range.start..middle, direct_len);
-                let staged = plan::cut(middle..range.end, flight.staged_piece_len());
-                pieces.extend(direct.chain(staged).map(piece));
+                let direct = crate::system::cut(range.start..middle, direct_len);
+                let staged = crate::system::cut(middle..range.end, flight.staged_chunk_len());
+                chunks.extend(direct.chain(staged).map(chunk));
             }
         }
-        pieces
+        chunks
     }
 
     /// The leading bytes of a large buffer that need no staging. An unaligned tail does need it,
@@ -230,7 +232,7 @@ impl Engine {
         let bytes = only.verbatim();
         let bytes = &bytes[..bytes.len() - bytes.len() % ALIGNMENT];
         let start = bytes.as_ptr() as usize;
-        let worth_asking = cargo.extent.len >= self.sizes.large_buffer && !bytes.is_empty();
+        let worth_asking = cargo.extent.len >= self.tuning.large_buffer && !bytes.is_empty();
         if !worth_asking {
             return &[];
         }

@@ -6,7 +6,7 @@ use std::{clock, thread};
 
 use super::rig::{Rig, unless_short};
 use super::{maybe, one_of};
-use crate::completion::{Cancellation, Terms, WhenShort};
+use crate::completion::{Cancellation, CallOptions, WhenShort};
 use crate::error::{Error, MemoryKind, Result};
 use crate::memory::Pinning;
 use crate::system::PAGE;
@@ -16,11 +16,11 @@ const KINDS: [MemoryKind; 2] = [MemoryKind::Device, MemoryKind::Host];
 /// The clock never gets there.
 const FOR_EVER: Duration = Duration::MAX;
 
-fn waiting(patience: Duration) -> Terms {
-    Terms { when_short: WhenShort::WaitFor(patience), ..Terms::default() }
+fn waiting(patience: Duration) -> CallOptions {
+    CallOptions { when_short: WhenShort::WaitFor(patience), ..CallOptions::default() }
 }
 
-fn take(rig: &Rig, memory: MemoryKind, pages: usize, terms: &Terms) -> Result<Box<dyn Send>> {
+fn take(rig: &Rig, memory: MemoryKind, pages: usize, terms: &CallOptions) -> Result<Box<dyn Send>> {
     Ok(match memory {
         MemoryKind::Device => Box::new(rig.on_device(pages * PAGE, terms)?),
         _ => Box::new(rig.on_host(&[pages * PAGE], Pinning::Never)?),
@@ -39,12 +39,12 @@ fn until_waiting(rig: &Rig, callers: usize) {
 /// Time stands still, so that the first in line's periodic look cannot hide a lost wake-up.
 pub fn order() {
     let (rig, memory) = (Rig::new(2), one_of(&KINDS));
-    let held = take(&rig, memory, 1, &Terms::default()).unwrap();
+    let held = take(&rig, memory, 1, &CallOptions::default()).unwrap();
     let (served, cancellation) = (Mutex::new(Vec::new()), Arc::new(Cancellation::default()));
     let cancelled = one_of(&[None, Some(0), Some(1), Some(2)]);
     let call = |index: usize, pages: usize| {
         let cancellation = (cancelled == Some(index)).then(|| cancellation.clone());
-        let terms = Terms { cancellation, ..waiting(FOR_EVER) };
+        let terms = CallOptions { cancellation, ..waiting(FOR_EVER) };
         let note = |_: &_| served.lock().unwrap().push(index);
         match rig.patiently(&terms, || take(&rig, memory, pages, &terms).inspect(note)) {
             Err(Error::Cancelled) if cancelled == Some(index) => {}
@@ -54,7 +54,7 @@ pub fn order() {
     thread::scope(|scope| {
         scope.spawn(|| call(0, 2));
         until_waiting(&rig, 1);
-        let impatient = take(&rig, memory, 1, &Terms::default());
+        let impatient = take(&rig, memory, 1, &CallOptions::default());
         assert!(unless_short(impatient).is_none(), "a later caller passed the line");
         scope.spawn(|| call(1, 1));
         until_waiting(&rig, 2);
@@ -71,13 +71,13 @@ pub fn order() {
 /// started this one. Time stands still.
 pub fn cancellation() {
     let (rig, memory) = (Rig::new(1), one_of(&KINDS));
-    let held = take(&rig, memory, 1, &Terms::default()).unwrap();
+    let held = take(&rig, memory, 1, &CallOptions::default()).unwrap();
     let cancellation = Arc::new(Cancellation::default());
     thread::scope(|scope| {
         scope.spawn(|| cancellation.set());
         let own =
             if maybe() { Cancellation::under(Some(&cancellation)) } else { cancellation.clone() };
-        let terms = Terms { cancellation: Some(own), ..waiting(FOR_EVER) };
+        let terms = CallOptions { cancellation: Some(own), ..waiting(FOR_EVER) };
         let outcome = rig.patiently(&terms, || take(&rig, memory, 1, &terms));
         assert!(matches!(outcome, Err(Error::Cancelled)));
     });
@@ -89,7 +89,7 @@ pub fn cancellation() {
 pub fn deadlines() {
     clock::passing(|| {
         let (rig, memory) = (Rig::new(2), one_of(&KINDS));
-        let held = rig.on_device(PAGE, &Terms::default()).unwrap();
+        let held = rig.on_device(PAGE, &CallOptions::default()).unwrap();
         let call = || {
             let patience = one_of(&[Duration::ZERO, Duration::from_millis(7), FOR_EVER, FOR_EVER]);
             let (terms, pages, start) = (waiting(patience), one_of(&[1, 2]), Instant::now());
@@ -108,7 +108,7 @@ pub fn deadlines() {
 pub fn device_loss() {
     clock::passing(|| {
         let (rig, memory) = (Rig::new(1), one_of(&KINDS));
-        let held = take(&rig, memory, 1, &Terms::default()).unwrap();
+        let held = take(&rig, memory, 1, &CallOptions::default()).unwrap();
         let call = || {
             let terms = waiting(FOR_EVER);
             let outcome = rig.patiently(&terms, || take(&rig, memory, 1, &terms));

@@ -5,7 +5,7 @@ use std::{clock, thread};
 
 use super::rig::{Landed, Rig, unless_short};
 use super::{maybe, one_of};
-use crate::completion::Terms;
+use crate::completion::CallOptions;
 use crate::driver::Direction;
 use crate::memory::{Pinning, Room};
 use crate::system::{PAGE, Workers};
@@ -14,7 +14,7 @@ use crate::system::{PAGE, Workers};
 pub fn device() {
     clock::passing(|| {
         let rig = Rig::new(3);
-        let allocate = || unless_short(rig.on_device(one_of(&[1, 2]) * PAGE, &Terms::default()));
+        let allocate = || unless_short(rig.on_device(one_of(&[1, 2]) * PAGE, &CallOptions::default()));
         let late = maybe().then(allocate);
         thread::scope(|scope| {
             for _ in 0..2 {
@@ -28,7 +28,7 @@ pub fn device() {
             }
             if maybe() {
                 // A call that fails after its grant allocates nothing.
-                unless_short(rig.pools.device.grant(&Terms::default()).ensure(PAGE));
+                unless_short(rig.pools.device.grant(&CallOptions::default()).ensure(PAGE));
             }
             if maybe() {
                 unless_short(rig.pools.device.reserve(PAGE));
@@ -45,7 +45,7 @@ pub fn device_with_room_for_one() {
     let rig = Rig::new(1);
     thread::scope(|scope| {
         for _ in 0..2 {
-            scope.spawn(|| drop(unless_short(rig.on_device(PAGE, &Terms::default()))));
+            scope.spawn(|| drop(unless_short(rig.on_device(PAGE, &CallOptions::default()))));
         }
     });
     assert_eq!(
@@ -59,7 +59,7 @@ pub fn device_with_room_for_one() {
 /// A dropped export counts as room exactly once, wherever it is on its way to being free.
 pub fn device_room_of_an_export() {
     let rig = Rig::new(4);
-    let [kept, exported] = [1, 2].map(|pages| rig.on_device(pages * PAGE, &Terms::default()));
+    let [kept, exported] = [1, 2].map(|pages| rig.on_device(pages * PAGE, &CallOptions::default()));
     exported.unwrap().drop_as_exported();
     thread::scope(|scope| {
         scope.spawn(|| rig.pools.device.collect());

@@ -7,11 +7,12 @@ use std::thread;
 use std::time::Duration;
 
 use super::ledger::{Entry, Ledger};
-use crate::completion::{Fence, Health, Terms};
+use crate::completion::{Fence, Health, CallOptions};
 use crate::driver::{Fake, SharedDriver};
 use crate::error::{Error, MemoryKind, Result};
 use crate::memory::{Accountant, DeviceBlock, HostBlock, Pinning, Pools, ProcessBudgets};
-use crate::settings::{Settings, Sizes};
+use crate::settings::Settings;
+use crate::tuning::Tuning;
 use crate::system::{MAPPED, PAGE, Workers};
 
 pub(super) struct Rig {
@@ -76,25 +77,25 @@ impl Rig {
             idle_time: Duration::from_secs(2),
             memory_limit: budget,
         };
-        let sizes = Sizes { disruptive_pin: PAGE, ..Sizes::standard() };
+        let tuning = Tuning { disruptive_pin: PAGE, ..Tuning::standard() };
         MAPPED.set(Ledger::new("mapped memory", budget));
         let driver: SharedDriver = Arc::new(Fake::new(&settings));
         let balance = Arc::new(Balance::new(budget));
         let budgets = ProcessBudgets { process: Arc::default(), host: budget, pinned: budget / 2 };
         let pools =
-            Pools::new(&driver, &settings, &sizes, &budgets, Some(balance.clone())).unwrap();
+            Pools::new(&driver, &settings, &tuning, &budgets, Some(balance.clone())).unwrap();
         Self { pools, driver, health: Health::new(), balance }
     }
 
     pub(super) fn patiently<T>(
         &self,
-        terms: &Terms,
+        terms: &CallOptions,
         attempt: impl FnMut() -> Result<T>,
     ) -> Result<T> {
         self.pools.patiently(terms, &self.health, None, attempt)
     }
 
-    pub(super) fn on_device(&self, len: usize, terms: &Terms) -> Result<Held<DeviceBlock>> {
+    pub(super) fn on_device(&self, len: usize, terms: &CallOptions) -> Result<Held<DeviceBlock>> {
         let block = self.pools.device.grant(terms).allocate(len, None)?;
         let start = block.address() as usize;
         Ok(Held { entry: self.driver.fake().device_in_use.enter(start..start + len), block })

@@ -49,7 +49,7 @@ fn readiness<'a>(
 ) -> Result<Option<Arc<Fence>>> {
     match compute.after_writes(columns)? {
         Some(written) if !compute.engine.driver().info().is_gpu() => {
-            compute.engine.terms.wait_for(&written).map(|()| None)
+            compute.engine.wait_for(&written).map(|()| None)
         }
         ready => Ok(ready),
     }

@@ -188,7 +188,7 @@ impl<'a> Import<'a> {
         }
         // An array of pinned memory may have them written with the rest.
         if let Some(ready) = self.ready.as_ref().filter(|_| self.root.device_type == CUDA_HOST) {
-            self.compute.engine.terms.wait_for(ready)?;
+            self.compute.engine.wait_for(ready)?;
         }
         // SAFETY: the caller's promise, and the driver does not know it as the device's.
         Ok(unsafe { std::slice::from_raw_parts(address as *const u8, 8 * count) }.to_vec())

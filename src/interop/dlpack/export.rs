@@ -72,7 +72,7 @@ pub(crate) fn export_tensor(
         block.note_export();
         block.note_overwritable(values.address()..values.address() + values.len() as u64);
         block.uses().iter().try_for_each(|fence| match waiter {
-            Waiter::Caller => compute.engine.terms.wait_for(fence),
+            Waiter::Caller => compute.engine.wait_for(fence),
             Waiter::Stream(stream) => fence.hold_back(stream),
             #[cfg(feature = "bindings")]
             Waiter::Nobody => Ok(()),

@@ -209,7 +209,7 @@ impl<'a, On: Borrower> Loan<'a, On> {
         };
         earlier.iter().try_for_each(|fence| match &self.stream {
             Some(stream) => fence.hold_back(stream),
-            None => self.compute.engine.terms.wait_for(fence),
+            None => self.compute.engine.wait_for(fence),
         })?;
         self.uses.borrow_mut().hold(block, access);
         Ok(window.len / size_of::<T>())

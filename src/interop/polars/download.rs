@@ -14,7 +14,7 @@ use super::relayout::{check_rows, physical_type};
 use super::{Converted, Refusal};
 use crate::column::{DeviceBatch, DeviceColumn, Kept};
 use crate::error::Result;
-use crate::transfer::{DownloadOptions, Engine, Underway};
+use crate::transfer::{DownloadOptions, Engine, Pending};
 
 /// All that is known of a series before its bytes are there, so that a refusal costs no transfer.
 struct Plan {
@@ -81,7 +81,7 @@ pub(super) fn download_series(
     engine: &Engine,
     column: &DeviceColumn,
     options: &DownloadOptions,
-) -> Result<Underway<Series>> {
+) -> Result<Pending<Series>> {
     let name = column.origin.as_ref().map_or("", |origin| &origin.name);
     let plan = Plan::new(&Field::new(name, column.data_type().clone(), true), &[column])?;
     Ok(engine
@@ -94,7 +94,7 @@ pub(super) fn download_frame(
     schema: &Schema,
     batches: &[DeviceBatch],
     options: &DownloadOptions,
-) -> Result<Underway<DataFrame>> {
+) -> Result<Pending<DataFrame>> {
     if let Some(name) = repeated_name(schema.fields().iter().map(|field| &**field)) {
         return Err(Refusal("Polars refuses two columns of one name".into()).of_column(name));
     }

@@ -15,17 +15,17 @@ use super::origin::origin_of;
 use super::to_arrow::ToArrow;
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Origin, Tabular};
 use crate::error::Result;
-use crate::transfer::{Engine, Underway};
+use crate::transfer::{Engine, Pending};
 
-pub(super) fn upload_table(engine: &Engine, frame: &DataFrame) -> Result<Underway<DeviceTable>> {
+pub(super) fn upload_table(engine: &Engine, frame: &DataFrame) -> Result<Pending<DeviceTable>> {
     upload(engine, frame.columns(), &common_chunk_ends(frame))
 }
 
-pub(crate) fn upload_merged(engine: &Engine, frame: &DataFrame) -> Result<Underway<DeviceBatch>> {
+pub(crate) fn upload_merged(engine: &Engine, frame: &DataFrame) -> Result<Pending<DeviceBatch>> {
     Ok(upload(engine, frame.columns(), &[frame.height()])?.map(Tabular::from_table))
 }
 
-pub(super) fn upload_column(engine: &Engine, column: &Column) -> Result<Underway<DeviceColumn>> {
+pub(super) fn upload_column(engine: &Engine, column: &Column) -> Result<Pending<DeviceColumn>> {
     Ok(upload(engine, slice::from_ref(column), &[column.len()])?.map(Tabular::from_table))
 }
 
@@ -50,7 +50,7 @@ fn common_chunk_ends(frame: &DataFrame) -> Vec<usize> {
 }
 
 /// `ends` are where the batches end. Every column must end a chunk there, or be a scalar.
-fn upload(engine: &Engine, columns: &[Column], ends: &[usize]) -> Result<Underway<DeviceTable>> {
+fn upload(engine: &Engine, columns: &[Column], ends: &[usize]) -> Result<Pending<DeviceTable>> {
     let fields = columns.iter().map(|column| arrow_field(column.name(), column.dtype()));
     let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
     let lens: Vec<usize> =
@@ -60,7 +60,7 @@ fn upload(engine: &Engine, columns: &[Column], ends: &[usize]) -> Result<Underwa
     let mut cursors = columns.iter().map(Cursor::new).collect::<Result<Vec<_>>>()?;
     // Batch by batch, so that a batch's small buffers lie together on the device.
     let steps = lens.iter().flat_map(|&len| (0..columns.len()).map(move |index| (len, index)));
-    let underway = engine.upload(steps, None, |description, (len, index)| {
+    let pending = engine.upload(steps, None, |description, (len, index)| {
         let field = schema.field(index);
         cursors[index].take(len, field, &mut converter, &mut chunks)?;
         description.push(chunks.iter().map(|chunk| &**chunk), Some(field))
@@ -72,7 +72,7 @@ fn upload(engine: &Engine, columns: &[Column], ends: &[usize]) -> Result<Underwa
         .zip(schema.fields())
         .map(|(column, field)| origin_of(column, field))
         .collect();
-    Ok(underway.map(move |resident| {
+    Ok(pending.map(move |resident| {
         let mut resident = resident.into_iter();
         let batch = |(batch, &len): (usize, &usize)| {
             let columns = origins.iter().zip(&mut resident).map(|(origin, mut column)| {

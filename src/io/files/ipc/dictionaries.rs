@@ -24,7 +24,7 @@ use crate::io::files::input::Input;
 use crate::io::files::reader::DictionarySize;
 use crate::io::files::{Outcome, Problem};
 use crate::system::MIB;
-use crate::transfer::cut;
+use crate::system::cut;
 
 /// Merging dictionaries takes about this much for each value, even for one that has no bytes.
 const BYTES_TO_MERGE_A_VALUE: usize = 16;

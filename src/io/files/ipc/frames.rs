@@ -14,7 +14,7 @@ use crate::io::files::format::{ARROW_MAGIC, CONTINUATION};
 use crate::io::files::input::Input;
 use crate::io::files::{Outcome, Problem};
 use crate::system::MIB;
-use crate::transfer::cut;
+use crate::system::cut;
 
 /// Enough for the whole header of a batch of some twenty columns, which then takes one read.
 const HEAD_BYTES: usize = 1024;

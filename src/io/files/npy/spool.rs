@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::io::chunk::Flat;
 use crate::io::files::{Outcome, Problem};
 use crate::system::MIB;
-use crate::transfer::cut;
+use crate::system::cut;
 
 /// Past this, the arrays move to a temporary file.
 const MOST_IN_MEMORY: usize = 16 * MIB;

@@ -19,7 +19,7 @@ use super::convert::convert;
 use super::pages::{self, Pages, Progress};
 use crate::io::chunk::Chunk;
 use crate::io::files::{Outcome, Problem};
-use crate::transfer::cut;
+use crate::system::cut;
 
 /// The rows of a row group that are wanted, and how they are cut. All its columns are cut alike.
 #[derive(Clone)]

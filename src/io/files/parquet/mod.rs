@@ -42,7 +42,7 @@ use crate::io::chunk::{Unit, next_rows};
 use crate::io::dataset::least_bytes;
 use crate::io::loader::Choice;
 use crate::system::MIB;
-use crate::transfer::cut;
+use crate::system::cut;
 
 /// Arrays this short stay in the cache, and the allocator reuses their memory.
 const MOST_CHUNK_ROWS: usize = 1 << 17;

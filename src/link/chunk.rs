@@ -3,18 +3,40 @@
 use std::sync::Arc;
 
 use super::ring::Slot;
-use super::traffic::Savings;
 use crate::codec::{BLOCK, CELL, Kernel, Shape};
 use crate::driver::{Direction, Driver, Span, StreamId};
 use crate::error::Result;
 
-/// Work on the host for a staged piece, given the piece's bytes of a slot.
+/// Work on the host for a staged chunk, given the chunk's bytes of a slot.
 type Staging = Box<dyn FnOnce(&mut [u8]) + Send>;
 
-/// The same for a packed piece, given its cells. It gives the bytes of them that travel.
+/// The same for a packed chunk, given its cells. It gives the bytes of them that travel.
 type Coding = Box<dyn FnMut(&mut [u8]) -> usize + Send>;
 
-/// The other way that a piece can go: through a slot, packed.
+/// Counts the bytes of one transfer that travelled packed.
+#[derive(Default)]
+pub(crate) struct Savings(parking_lot::Mutex<PackedBytes>);
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PackedBytes {
+    pub(crate) direct_bytes: u64,
+    pub(crate) staged_bytes: u64,
+    pub(crate) wire_bytes: u64,
+}
+
+impl Savings {
+    pub(crate) fn get(&self) -> PackedBytes {
+        *self.0.lock()
+    }
+
+    fn add(&self, was_staged: bool, len: usize, wire_len: usize) {
+        let sum = &mut *self.0.lock();
+        *if was_staged { &mut sum.staged_bytes } else { &mut sum.direct_bytes } += len as u64;
+        sum.wire_bytes += wire_len as u64;
+    }
+}
+
+/// The other way that a chunk can go: through a slot, packed.
 struct Packing {
     shape: Shape,
     coding: Coding,
@@ -24,22 +46,22 @@ struct Packing {
 }
 
 /// Copies that are queued together and finish together.
-pub(super) struct Piece {
+pub(crate) struct Chunk {
     spans: Vec<Span>,
     len: usize,
-    /// The bytes of that which have left as pieces of their own.
+    /// The bytes of that which have left as chunks of their own.
     split_off: usize,
     staged: bool,
     staging: Option<Staging>,
     packing: Option<Box<Packing>>,
 }
 
-impl Piece {
+impl Chunk {
     /// Copies to or from pinned memory.
     ///
     /// # Safety
-    /// As for [`Driver::copy`], until the flight that carries the piece has ended.
-    pub(super) unsafe fn direct(spans: Vec<Span>) -> Self {
+    /// As for [`Driver::copy`], until the flight that carries the chunk has ended.
+    pub(crate) unsafe fn direct(spans: Vec<Span>) -> Self {
         Self {
             len: spans.iter().map(|span| span.len).sum(),
             spans,
@@ -55,8 +77,8 @@ impl Piece {
     /// upload, or empties it after a download.
     ///
     /// # Safety
-    /// As for [`Piece::direct`], for the device's side.
-    pub(super) unsafe fn staged(
+    /// As for [`Chunk::direct`], for the device's side.
+    pub(crate) unsafe fn staged(
         spans: Vec<Span>,
         staging: impl FnOnce(&mut [u8]) + Send + 'static,
     ) -> Self {
@@ -65,11 +87,11 @@ impl Piece {
         Self { spans, len, split_off: 0, staged: true, staging: Some(staging), packing: None }
     }
 
-    /// Lets the sender pack a piece that is one copy of whole blocks.
+    /// Lets the sender pack a chunk that is one copy of whole blocks.
     ///
     /// # Safety
     /// Before an upload, `coding` must pack a block into each cell, under this shape.
-    pub(super) unsafe fn packable(
+    pub(crate) unsafe fn packable(
         self,
         shape: Shape,
         savings: Arc<Savings>,
@@ -81,26 +103,26 @@ impl Piece {
         Self { packing: Some(Box::new(packing)), ..self }
     }
 
-    /// Only a piece that may be packed has one.
-    pub(super) fn shape(&self) -> Option<Shape> {
+    /// Only a chunk that may be packed has one.
+    pub(crate) fn shape(&self) -> Option<Shape> {
         self.packing.as_ref().map(|packing| packing.shape)
     }
 
-    pub(super) fn is_packed(&self) -> bool {
+    pub(crate) fn is_packed(&self) -> bool {
         self.packed().is_some()
     }
 
-    pub(super) fn choose_packed(&mut self) {
+    pub(crate) fn choose_packed(&mut self) {
         self.packing.iter_mut().for_each(|packing| packing.is_chosen = true);
     }
 
     /// For good. Whatever it had staged is void.
-    pub(super) fn choose_raw(&mut self) {
+    pub(crate) fn choose_raw(&mut self) {
         self.packing = None;
     }
 
-    /// Counts what packing saved, and lets go of all that the piece holds.
-    pub(super) fn settle(self) {
+    /// Counts what packing saved, and lets go of all that the chunk holds.
+    pub(crate) fn settle(self) {
         if let Some(Packing { savings, wire_len, .. }) = self.packed() {
             savings.add(self.staged, self.len, *wire_len);
         }
@@ -114,20 +136,20 @@ impl Piece {
         self.len / BLOCK * CELL
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.len - self.split_off
     }
 
-    pub(super) fn is_staged(&self) -> bool {
+    pub(crate) fn is_staged(&self) -> bool {
         self.staged
     }
 
-    /// Takes the first `len` bytes of the copies as a direct piece, if there are more.
+    /// Takes the first `len` bytes of the copies as a direct chunk, if there are more.
     ///
     /// # Safety
-    /// As for [`Piece::enqueue`], until that piece too has ended. A staged piece's slot must be ready
+    /// As for [`Chunk::enqueue`], until that chunk too has ended. A staged chunk's slot must be ready
     /// for the copies, and cannot be emptied before then.
-    pub(super) unsafe fn split_front(&mut self, len: usize, slot: Option<&Slot>) -> Option<Self> {
+    pub(crate) unsafe fn split_front(&mut self, len: usize, slot: Option<&Slot>) -> Option<Self> {
         if self.spans.iter().map(|span| span.len).sum::<usize>() <= len {
             return None;
         }
@@ -148,11 +170,11 @@ impl Piece {
             span.len > 0
         });
         self.split_off += len;
-        // SAFETY: promised for the slot by the caller, and for the rest by this piece's maker.
+        // SAFETY: promised for the slot by the caller, and for the rest by this chunk's maker.
         Some(unsafe { Self::direct(front) })
     }
 
-    pub(super) fn is_split(&self) -> bool {
+    pub(crate) fn is_split(&self) -> bool {
         self.split_off > 0
     }
 
@@ -160,7 +182,7 @@ impl Piece {
         slot.filter(|_| self.staged).map_or(0, |slot| slot.address_for(self.len))
     }
 
-    pub(super) fn stage(&mut self, slot: &mut Slot) {
+    pub(crate) fn stage(&mut self, slot: &mut Slot) {
         let cells_len = self.cells_len();
         if let Some(packing) = self.packing.as_mut().filter(|packing| packing.is_chosen) {
             packing.wire_len = (packing.coding)(&mut slot.bytes()[..cells_len]);
@@ -172,9 +194,9 @@ impl Piece {
     /// Queues the copies, or the kernel. After an error, some of them may be queued all the same.
     ///
     /// # Safety
-    /// A staged or packed piece needs a slot, which nothing else may use until the stream is past the
-    /// piece. An upload's must be staged.
-    pub(super) unsafe fn enqueue(
+    /// A staged or packed chunk needs a slot, which nothing else may use until the stream is past the
+    /// chunk. An upload's must be staged.
+    pub(crate) unsafe fn enqueue(
         &self,
         driver: &dyn Driver,
         direction: Direction,
@@ -193,7 +215,7 @@ impl Piece {
         }
         let base = self.base(slot);
         self.spans.iter().try_for_each(|&span| {
-            // SAFETY: promised for the slot by the caller, and for the rest by the piece's maker.
+            // SAFETY: promised for the slot by the caller, and for the rest by the chunk's maker.
             unsafe { driver.copy(direction, Span { host: base + span.host, ..span }, stream) }
         })
     }

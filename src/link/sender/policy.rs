@@ -1,4 +1,4 @@
-//! Deciding, piece by piece, whether packing wins. It goes by what it has measured, and reads no clock.
+//! Deciding, chunk by chunk, whether packing wins. It goes by what it has measured, and reads no clock.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use crate::codec::Shape;
 const LINK_COST: f64 = 1.0 / 50e9;
 const CODEC_COST: f64 = 1.0 / 5e9;
 
-/// One staged piece in this many goes the way that seems dearer, to keep its cost up to date.
+/// One staged chunk in this many goes the way that seems dearer, to keep its cost up to date.
 const TRIAL_EVERY: usize = 64;
 
 /// The workers are watched for this long each. If they had a core for under this share of it, the
@@ -18,7 +18,7 @@ const WATCH: Duration = Duration::from_millis(5);
 const UNCROWDED: f64 = 0.75;
 const REST: Duration = Duration::from_millis(100);
 
-/// Seconds a byte, over the last few dozen pieces.
+/// Seconds a byte, over the last few dozen chunks.
 #[derive(Clone, Copy, Default)]
 struct Cost {
     seconds: f64,
@@ -69,7 +69,7 @@ impl Policy {
         if packed { &mut costs.packing } else { &mut costs.copying }.add(effort.running, len);
     }
 
-    /// Hears of work on a piece that the link could have carried without a core.
+    /// Hears of work on a chunk that the link could have carried without a core.
     pub(super) fn note_optional_work(&mut self, effort: Effort, now: Instant) {
         let Effort { elapsed, running } = &mut self.watched;
         (*elapsed, *running) = (*elapsed + effort.elapsed, *running + effort.running);
@@ -85,7 +85,7 @@ impl Policy {
         self.cores_rest_until.is_some_and(|until| now < until)
     }
 
-    /// For a piece whose host side is pinned: only if the workers would be done with it, after the
+    /// For a chunk whose host side is pinned: only if the workers would be done with it, after the
     /// `packing` bytes that they have, before the link is done with the `raw` ones.
     pub(super) fn packs_direct(
         &self,
@@ -99,7 +99,7 @@ impl Policy {
         by_cores < self.link.get().unwrap_or(LINK_COST) * raw as f64
     }
 
-    /// For a piece that a worker must touch either way: if the link is what holds things up, or if
+    /// For a chunk that a worker must touch either way: if the link is what holds things up, or if
     /// packing takes a core no longer than copying.
     pub(super) fn packs_staged(&mut self, shape: Shape, link_is_behind: bool) -> bool {
         let costs = &mut self.by_shape[shape as usize];
@@ -118,29 +118,29 @@ mod tests {
     use crate::system::MIB;
 
     const SHAPE: Shape = Shape::Words64;
-    const PIECE: usize = 4 * MIB;
+    const CHUNK: usize = 4 * MIB;
 
     fn effort(elapsed: u64, running: u64) -> Effort {
         Effort { elapsed: Duration::from_micros(elapsed), running: Duration::from_micros(running) }
     }
 
     #[test]
-    fn the_last_pieces_are_left_to_the_link() {
+    fn the_last_chunks_are_left_to_the_link() {
         let (mut policy, start) = (Policy::new(2), Instant::now());
-        policy.note_staging(SHAPE, true, PIECE, effort(500, 500));
-        policy.note_copy(PIECE, start, start + Duration::from_micros(100));
-        assert!(policy.packs_direct(SHAPE, PIECE, 0, 6 * PIECE));
-        assert!(!policy.packs_direct(SHAPE, PIECE, 0, 4 * PIECE));
-        assert!(!policy.packs_direct(SHAPE, PIECE, 4 * PIECE, 14 * PIECE));
-        assert!(policy.packs_direct(SHAPE, PIECE, 4 * PIECE, 16 * PIECE));
+        policy.note_staging(SHAPE, true, CHUNK, effort(500, 500));
+        policy.note_copy(CHUNK, start, start + Duration::from_micros(100));
+        assert!(policy.packs_direct(SHAPE, CHUNK, 0, 6 * CHUNK));
+        assert!(!policy.packs_direct(SHAPE, CHUNK, 0, 4 * CHUNK));
+        assert!(!policy.packs_direct(SHAPE, CHUNK, 4 * CHUNK, 14 * CHUNK));
+        assert!(policy.packs_direct(SHAPE, CHUNK, 4 * CHUNK, 16 * CHUNK));
     }
 
     #[test]
     fn a_codec_that_is_slower_than_a_copy_runs_only_for_a_full_link_and_for_trials() {
         for (packing, expected) in [(400, 2 * TRIAL_EVERY - 2), (600, 2)] {
             let mut policy = Policy::new(2);
-            policy.note_staging(SHAPE, true, PIECE, effort(9000, packing));
-            policy.note_staging(SHAPE, false, PIECE, effort(500, 500));
+            policy.note_staging(SHAPE, true, CHUNK, effort(9000, packing));
+            policy.note_staging(SHAPE, false, CHUNK, effort(500, 500));
             let packed = (0..2 * TRIAL_EVERY).filter(|_| policy.packs_staged(SHAPE, false));
             assert_eq!(packed.count(), expected);
             assert!((0..TRIAL_EVERY).all(|_| policy.packs_staged(SHAPE, true)));

@@ -8,9 +8,9 @@ use crate::codec::{Kernel, Sample};
 use crate::completion::Fence;
 use crate::driver::{Access, Stream};
 use crate::error::Result;
+use crate::link::ring::Slot;
+use crate::link::sender::Equipment;
 use crate::memory::DeviceBlock;
-use crate::transfer::ring::Slot;
-use crate::transfer::sender::Equipment;
 
 pub(super) struct Scout {
     equipment: Equipment,

@@ -1,4 +1,4 @@
-//! Streams that take pieces in turn, and the pieces that are queued on them.
+//! Streams that take chunks in turn, and the chunks that are queued on them.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -40,7 +40,7 @@ pub(super) struct Retired {
 }
 
 impl Track {
-    /// It has events for `capacity` pieces, and makes more as it needs them.
+    /// It has events for `capacity` chunks, and makes more as it needs them.
     pub(super) fn new(
         direction: Direction,
         equipment: &Equipment,
@@ -114,7 +114,7 @@ impl Track {
             device_pool.order_after_allocations(stream, order, allocations_seen)?;
         }
         // SAFETY: the job keeps its slot until it is retired, or the stream is drained here.
-        unsafe { job.piece.enqueue(&**driver, direction, job.slot.as_ref(), stream) }
+        unsafe { job.chunk.enqueue(&**driver, direction, job.slot.as_ref(), stream) }
             .and_then(|()| driver.record(done, stream))
             .inspect_err(|_| health.drain(&**driver, stream))
     }
@@ -134,13 +134,13 @@ impl Track {
         Fence::record(driver, first)
     }
 
-    /// Blocks until the oldest piece, if there is any, is done.
+    /// Blocks until the oldest chunk, if there is any, is done.
     pub(super) fn await_oldest(&mut self) -> Option<Retired> {
         let outcome = self.equipment.driver.wait_event(&self.in_flight.front()?.done);
         self.retire(outcome)
     }
 
-    /// The oldest piece, if it is done already.
+    /// The oldest chunk, if it is done already.
     pub(super) fn poll_oldest(&mut self) -> Option<Retired> {
         match self.equipment.driver.has_passed(&self.in_flight.front()?.done) {
             Ok(false) => None,

@@ -6,31 +6,32 @@ use std::sync::{Arc, mpsc};
 use tracing::field::Empty;
 
 use super::engine::Engine;
-use super::lane::Lane;
-use super::packer::Packer;
-use super::piece::Piece;
 use super::plan::Size;
-use super::sender::Receipt;
-use super::traffic::{Savings, Tally};
+use super::traffic::Tally;
 use crate::completion::{Completion, Fence, Role, Ticket, Watcher};
 use crate::driver::{Direction, StreamId};
 use crate::error::{Error, Result};
+use crate::link::Chunk;
+use crate::link::Lane;
+use crate::link::Packer;
+use crate::link::Receipt;
+use crate::link::Savings;
 use crate::memory::padded;
 use crate::observe::{Operation, operation};
 
-const FEW_PIECES: usize = 6;
+const FEW_CHUNKS: usize = 6;
 
-/// One transfer while its pieces are handed over.
+/// One transfer while its chunks are handed over.
 pub(super) struct Flight<'engine> {
     engine: &'engine Engine,
     ticket: Ticket,
-    /// A small transfer is one piece. It takes a lane, or else passes the sender's queue.
+    /// A small transfer is one chunk. It takes a lane, or else passes the sender's queue.
     is_small: bool,
     lane: Option<Lane>,
     bytes: usize,
     /// Asked once an upload has something to pack.
     gpu_has_room: Option<bool>,
-    /// Where the caller is to go on once the driver has every piece, these tell when.
+    /// Where the caller is to go on once the driver has every chunk, these tell when.
     receipts: Option<(Receipt, mpsc::Receiver<Infallible>)>,
     /// What the caller drops as it takes the result.
     callers_share: Vec<Arc<dyn Send + Sync>>,
@@ -40,14 +41,14 @@ pub(super) struct Flight<'engine> {
 /// A transfer that is handed over. Dropping it stops what is not yet sent, and its memory is released
 /// once the rest has ended.
 #[must_use]
-pub(crate) struct Underway<T> {
+pub(crate) struct Pending<T> {
     completion: Completion,
     tally: Tally,
     operation: Option<Operation>,
     finish: Box<dyn FnOnce() -> Result<T> + Send>,
 }
 
-impl<T: 'static> Underway<T> {
+impl<T: 'static> Pending<T> {
     pub(crate) fn has_landed(&self) -> bool {
         self.completion.is_done()
     }
@@ -63,7 +64,7 @@ impl<T: 'static> Underway<T> {
     }
 
     /// Adds a step to the making of the result.
-    pub(crate) fn map<U>(self, step: impl FnOnce(T) -> U + Send + 'static) -> Underway<U> {
+    pub(crate) fn map<U>(self, step: impl FnOnce(T) -> U + Send + 'static) -> Pending<U> {
         self.and_then(|made| Ok(step(made)))
     }
 
@@ -71,9 +72,9 @@ impl<T: 'static> Underway<T> {
     pub(crate) fn and_then<U>(
         self,
         step: impl FnOnce(T) -> Result<U> + Send + 'static,
-    ) -> Underway<U> {
+    ) -> Pending<U> {
         let Self { completion, tally, operation, finish } = self;
-        Underway { completion, tally, operation, finish: Box::new(|| finish().and_then(step)) }
+        Pending { completion, tally, operation, finish: Box::new(|| finish().and_then(step)) }
     }
 }
 
@@ -82,8 +83,8 @@ impl Engine {
     pub(crate) fn start<T>(
         &self,
         direction: Direction,
-        launch: impl FnMut() -> Result<Underway<T>>,
-    ) -> Result<Underway<T>> {
+        launch: impl FnMut() -> Result<Pending<T>>,
+    ) -> Result<Pending<T>> {
         self.begin_call()?;
         self.observed(direction, || self.patiently(launch))
             .inspect_err(|error| self.note_failure(direction, error))
@@ -91,7 +92,7 @@ impl Engine {
 
     pub(super) fn note_failure(&self, direction: Direction, error: &Error) {
         self.health().note(error);
-        if self.terms.role != Role::ReadAhead
+        if self.call_options.role != Role::ReadAhead
             || !matches!(error, Error::OutOfMemory { can_fit: true, .. })
         {
             self.counters.failure(direction, error);
@@ -102,16 +103,16 @@ impl Engine {
     pub(crate) fn observed<T>(
         &self,
         direction: Direction,
-        launch: impl FnOnce() -> Result<Underway<T>>,
-    ) -> Result<Underway<T>> {
+        launch: impl FnOnce() -> Result<Pending<T>>,
+    ) -> Result<Pending<T>> {
         let device = self.driver().info().selector();
         let operation = match direction {
             Direction::Upload => operation!("upload", %device, bytes = Empty),
             Direction::Download => operation!("download", %device, bytes = Empty),
         };
-        let underway = operation.span.in_scope(launch)?;
-        operation.span.record("bytes", underway.tally.bytes());
-        Ok(Underway { operation: Some(operation), ..underway })
+        let pending = operation.span.in_scope(launch)?;
+        operation.span.record("bytes", pending.tally.bytes());
+        Ok(Pending { operation: Some(operation), ..pending })
     }
 
     /// `board` allocates and sends, and gives what will make the result once all has landed. If it
@@ -121,15 +122,16 @@ impl Engine {
         direction: Direction,
         Size { bytes, extents }: Size,
         board: impl FnOnce(&mut Flight<'_>) -> Result<Finish>,
-    ) -> Result<Underway<T>> {
+    ) -> Result<Pending<T>> {
         self.health().check()?;
 
-        let is_small = extents == 1 && bytes < self.ring.lane_len().min(self.sizes.large_buffer);
+        let is_small =
+            extents == 1 && bytes < self.link.ring.lane_len().min(self.tuning.large_buffer);
         if is_small {
-            self.senders[direction as usize].note_small();
+            self.link.sender(direction).note_small();
         }
-        let lane = if is_small { self.lanes.lock().pop() } else { None };
-        let (completion, ticket) = Completion::new(self.terms.cancellation.clone());
+        let lane = if is_small { self.link.take_lane() } else { None };
+        let (completion, ticket) = Completion::new(self.call_options.cancellation.clone());
         ticket.hold(Arc::new(self.pools.activity.start(direction)));
         let tally = Tally::new(direction);
         let mut flight = Flight {
@@ -139,18 +141,20 @@ impl Engine {
             lane,
             bytes,
             gpu_has_room: None,
-            receipts: (self.terms.role == Role::Enqueuer).then(mpsc::channel),
+            receipts: (self.call_options.role == Role::Enqueuer).then(mpsc::channel),
             callers_share: Vec::new(),
             tally,
         };
 
         let boarded = board(&mut flight);
         let Flight { ticket, lane, mut tally, callers_share, .. } = flight;
-        self.lanes.lock().extend(lane);
-        tally.fell_back |= tally.staged_bytes > 0 && !self.ring_is_pinned;
+        if let Some(lane) = lane {
+            self.link.return_lane(lane);
+        }
+        tally.fell_back |= tally.staged_bytes > 0 && !self.link.ring_is_pinned;
         ticket.end(boarded.as_ref().map(drop).map_err(Clone::clone));
         match boarded {
-            Ok(finish) => Ok(Underway {
+            Ok(finish) => Ok(Pending {
                 completion,
                 tally,
                 operation: None,
@@ -164,13 +168,13 @@ impl Engine {
     }
 
     /// For an upload whose blocks have [`Flight::fence`]. Nothing of it is left to cancel.
-    pub(crate) fn leave_in_flight<T>(&self, underway: Underway<T>) -> Result<T> {
-        (underway.finish)().inspect(|_| self.counters.success(&underway.tally))
+    pub(crate) fn leave_in_flight<T>(&self, pending: Pending<T>) -> Result<T> {
+        (pending.finish)().inspect(|_| self.counters.success(&pending.tally))
     }
 
     /// Blocks until the transfer has landed.
-    pub(crate) fn wait<T>(&self, underway: Underway<T>) -> Result<T> {
-        let Underway { completion, tally, operation, finish } = underway;
+    pub(crate) fn wait<T>(&self, pending: Pending<T>) -> Result<T> {
+        let Pending { completion, tally, operation, finish } = pending;
         let _operation = operation.map(Operation::entered);
         if tally.handed_off {
             self.driver().note_wait();
@@ -194,7 +198,7 @@ impl<'engine> Flight<'engine> {
     /// would hand it to a worker, who releases it a little later. That suits a batch that is read ahead,
     /// whose caller may be long in coming.
     pub(super) fn leave_to_caller(&mut self, source: Arc<dyn Send + Sync>) {
-        if self.engine.terms.role != Role::ReadAhead {
+        if self.engine.call_options.role != Role::ReadAhead {
             self.callers_share.push(source);
         }
     }
@@ -204,24 +208,24 @@ impl<'engine> Flight<'engine> {
         self.lane.as_ref().map(|lane| &*lane.stream)
     }
 
-    /// Even a modest transfer has a piece for each thread, and staging and sending overlap. Where a
-    /// slot's worth for each is queued already, it fills its slots, which are too few for short pieces.
-    pub(super) fn staged_piece_len(&self) -> usize {
-        let (ring, direction) = (self.engine.ring, self.tally.direction);
-        let (slot, pieces) = (ring.slot_len(direction), self.engine.threads.max(FEW_PIECES));
-        if self.engine.senders[direction as usize].queued_bytes() >= pieces * slot {
+    /// Even a modest transfer has a chunk for each thread, and staging and sending overlap. Where a
+    /// slot's worth for each is queued already, it fills its slots, which are too few for short chunks.
+    pub(super) fn staged_chunk_len(&self) -> usize {
+        let (ring, direction) = (self.engine.link.ring, self.tally.direction);
+        let (slot, chunks) = (ring.slot_len(direction), self.engine.threads.max(FEW_CHUNKS));
+        if self.engine.link.sender(direction).queued_bytes() >= chunks * slot {
             return slot;
         }
         let shortest =
             padded(if self.is_small { ring.lane_len() } else { ring.lane_len() * 2 / 3 });
-        padded(self.bytes / pieces).max(shortest).min(slot)
+        padded(self.bytes / chunks).max(shortest).min(slot)
     }
 
     pub(super) fn returns_early(&self) -> bool {
-        self.engine.terms.role == Role::Enqueuer
+        self.engine.call_options.role == Role::Enqueuer
     }
 
-    /// If it returns early, this waits until the driver has every piece, and gives their end.
+    /// If it returns early, this waits until the driver has every chunk, and gives their end.
     pub(super) fn fence(&mut self) -> Result<Option<Arc<Fence>>> {
         let Some((own, all_returned)) = self.receipts.take().filter(|_| self.tally.handed_off)
         else {
@@ -229,8 +233,8 @@ impl<'engine> Flight<'engine> {
         };
         drop(own);
         let Err(mpsc::RecvError) = all_returned.recv();
-        // In this order: a piece that failed returns its receipt before its error is noted.
-        let fence = self.engine.senders[self.tally.direction as usize].fence()?;
+        // In this order: a chunk that failed returns its receipt before its error is noted.
+        let fence = self.engine.link.sender(self.tally.direction).fence()?;
         self.ticket.status().map(|()| Some(fence))
     }
 
@@ -248,7 +252,7 @@ impl<'engine> Flight<'engine> {
     pub(super) fn packer(&self) -> Option<&'engine Packer> {
         let is_welcome =
             !self.is_small && !self.returns_early() && self.gpu_has_room != Some(false);
-        self.engine.packer.as_ref().filter(|packer| is_welcome && packer.suits(self.bytes))
+        self.engine.link.packer.as_ref().filter(|packer| is_welcome && packer.suits(self.bytes))
     }
 
     pub(super) fn gpu_has_room(&mut self, packer: &Packer) -> Result<bool> {
@@ -265,41 +269,41 @@ impl<'engine> Flight<'engine> {
         self.tally.fell_back = true;
     }
 
-    /// Hands pieces over. An error, perhaps an earlier piece's, means that the rest need not follow.
-    pub(super) fn send(&mut self, pieces: Vec<Piece>) -> Result<()> {
-        self.dispatch(pieces, self.receipts.as_ref().map(|(receipt, _)| receipt.clone()))
+    /// Hands chunks over. An error, perhaps an earlier chunk's, means that the rest need not follow.
+    pub(super) fn send(&mut self, chunks: Vec<Chunk>) -> Result<()> {
+        self.dispatch(chunks, self.receipts.as_ref().map(|(receipt, _)| receipt.clone()))
     }
 
-    /// The same, and returns once the driver has the pieces, so that they run while it is stalled.
-    pub(super) fn send_to_driver(&mut self, pieces: Vec<Piece>) -> Result<()> {
+    /// The same, and returns once the driver has the chunks, so that they run while it is stalled.
+    pub(super) fn send_to_driver(&mut self, chunks: Vec<Chunk>) -> Result<()> {
         let (receipt, all_returned) = mpsc::channel();
-        self.dispatch(pieces, Some(receipt))?;
+        self.dispatch(chunks, Some(receipt))?;
         let Err(mpsc::RecvError) = all_returned.recv();
         self.ticket.status()
     }
 
-    fn dispatch(&mut self, pieces: Vec<Piece>, receipt: Option<Receipt>) -> Result<()> {
+    fn dispatch(&mut self, chunks: Vec<Chunk>, receipt: Option<Receipt>) -> Result<()> {
         let (is_small, returns_early) = (self.is_small, self.returns_early());
         let Self { engine, tally, .. } = self;
-        for piece in &pieces {
+        for chunk in &chunks {
             let path =
-                if piece.is_staged() { &mut tally.staged_bytes } else { &mut tally.direct_bytes };
-            *path += piece.len() as u64;
+                if chunk.is_staged() { &mut tally.staged_bytes } else { &mut tally.direct_bytes };
+            *path += chunk.len() as u64;
         }
         if let Some(lane) = &mut self.lane {
-            let _passing = engine.senders[tally.direction as usize].make_way();
+            let _passing = engine.link.sender(tally.direction).make_way();
             let carry =
-                |piece| lane.carry(piece, tally.direction, &**engine.driver(), engine.health());
-            return pieces.into_iter().try_for_each(carry);
+                |chunk| lane.carry(chunk, tally.direction, &**engine.driver(), engine.health());
+            return chunks.into_iter().try_for_each(carry);
         }
         tally.handed_off = true;
-        let series = engine.terms.series.as_ref();
-        engine.senders[tally.direction as usize].send(
-            pieces,
+        let series = engine.call_options.series.as_ref();
+        engine.link.sender(tally.direction).send(
+            chunks,
             &self.ticket,
             series.map_or(self.ticket.transfer_id(), |series| Arc::as_ptr(series).addr()),
             receipt.as_ref(),
-            |piece| is_small || (returns_early && !piece.is_staged()),
+            |chunk| is_small || (returns_early && !chunk.is_staged()),
         );
         self.ticket.status()
     }

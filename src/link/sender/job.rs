@@ -1,4 +1,4 @@
-//! A piece on its way through a sender.
+//! A chunk on its way through a sender.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use super::Receipt;
 use crate::completion::{Fence, Ticket};
 use crate::error::{Error, Result};
+use crate::link::chunk::Chunk;
+use crate::link::ring::Slot;
 use crate::system::thread_time;
-use crate::transfer::piece::Piece;
-use crate::transfer::ring::Slot;
 
 /// It goes from queue to queue, and so lives in a box.
 pub(super) struct Job {
-    pub(super) piece: Piece,
+    pub(super) chunk: Chunk,
     pub(super) is_small: bool,
     /// Whose turn it takes: its transfer's, or that of a series of them.
     pub(super) turn: usize,
@@ -32,7 +32,7 @@ pub(super) enum Message {
     Stop,
 }
 
-/// What a worker spent on a piece.
+/// What a worker spent on a chunk.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Effort {
     pub(super) elapsed: Duration,
@@ -42,7 +42,7 @@ pub(super) struct Effort {
 
 impl Job {
     pub(super) fn new(
-        piece: Piece,
+        chunk: Chunk,
         ticket: &Ticket,
         turn: usize,
         receipt: Option<Receipt>,
@@ -50,7 +50,7 @@ impl Job {
     ) -> Box<Self> {
         let has_caller_ahead = receipt.is_some();
         Box::new(Self {
-            piece,
+            chunk,
             is_small,
             turn,
             has_caller_ahead,
@@ -60,10 +60,10 @@ impl Job {
         })
     }
 
-    /// The host's work on the piece. Only one that could be packed is timed.
+    /// The host's work on the chunk. Only one that could be packed is timed.
     pub(super) fn stage(&mut self) -> Result<Effort> {
-        let started = self.piece.shape().map(|_| (Instant::now(), thread_time()));
-        let stage = AssertUnwindSafe(|| self.slot.as_mut().map(|slot| self.piece.stage(slot)));
+        let started = self.chunk.shape().map(|_| (Instant::now(), thread_time()));
+        let stage = AssertUnwindSafe(|| self.slot.as_mut().map(|slot| self.chunk.stage(slot)));
         catch_unwind(stage).map_err(|_| Error::Internal { reason: "staging panicked" })?;
         Ok(started.map_or_else(Effort::default, |(clock, running)| Effort {
             running: thread_time().saturating_sub(running),

@@ -1,6 +1,6 @@
 //! Deciding, before a transfer starts, which of its bytes are worth packing.
 //!
-//! A buffer is judged in *stretches* of a few pieces, by a sample of each. So a column that does not
+//! A buffer is judged in *stretches* of a few chunks, by a sample of each. So a column that does not
 //! shrink costs only its samples, and one that changes on the way is packed where it can be.
 
 mod scout;
@@ -12,17 +12,16 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use self::scout::Scout;
-use super::plan;
 use super::ring::{RingShape, Slot};
 use super::sender::Equipment;
 use crate::codec::{self, BLOCK, CELL, Sample, Shape};
 use crate::driver::Direction;
 use crate::error::Result;
 use crate::memory::DeviceBlock;
-use crate::settings::{Eagerness, Sizes};
+use crate::tuning::{Eagerness, Tuning};
 
 /// Of a download's.
-const PIECES_A_STRETCH: usize = 4;
+const CHUNKS_A_STRETCH: usize = 4;
 
 /// A block that takes more than this is not worth the work.
 const WORTHWHILE: usize = BLOCK * 7 / 10;
@@ -32,7 +31,7 @@ const WORTHWHILE: usize = BLOCK * 7 / 10;
 const REST_PER_DELAY: u32 = 20;
 const LONGEST_REST: Duration = Duration::from_secs(5);
 
-pub(super) struct Packer {
+pub(crate) struct Packer {
     scout: Mutex<Scout>,
     ring: RingShape,
     smallest_transfer: usize,
@@ -41,25 +40,25 @@ pub(super) struct Packer {
 }
 
 /// Some whole blocks of a buffer that are worth packing.
-pub(super) struct Stretch {
-    pub(super) bytes: Range<usize>,
-    pub(super) shape: Shape,
+pub(crate) struct Stretch {
+    pub(crate) bytes: Range<usize>,
+    pub(crate) shape: Shape,
     /// What a sample of it packs to.
-    pub(super) packed_len: usize,
-    piece_len: usize,
+    pub(crate) packed_len: usize,
+    chunk_len: usize,
 }
 
 impl Stretch {
-    /// Cuts `0..len` into the pieces of these stretches, and whatever lies between them.
-    pub(super) fn divide(
+    /// Cuts `0..len` into the chunks of these stretches, and whatever lies between them.
+    pub(crate) fn divide(
         stretches: &[Self],
         len: usize,
     ) -> impl Iterator<Item = (Range<usize>, Option<&Self>)> {
         let mut done = 0;
         let parts = stretches.iter().flat_map(move |stretch| {
             let gap = mem::replace(&mut done, stretch.bytes.end)..stretch.bytes.start;
-            let pieces = plan::cut(stretch.bytes.clone(), stretch.piece_len);
-            [(gap, None)].into_iter().chain(pieces.map(move |piece| (piece, Some(stretch))))
+            let chunks = crate::system::cut(stretch.bytes.clone(), stretch.chunk_len);
+            [(gap, None)].into_iter().chain(chunks.map(move |chunk| (chunk, Some(stretch))))
         });
         let rest = stretches.last().map_or(0, |last| last.bytes.end)..len;
         parts.chain([(rest, None)]).filter(|(range, _)| !range.is_empty())
@@ -67,60 +66,60 @@ impl Stretch {
 }
 
 /// A buffer on the device that might shrink.
-pub(super) struct Candidate<'a> {
-    pub(super) block: &'a DeviceBlock,
-    pub(super) device: Range<u64>,
-    pub(super) shape: Shape,
+pub(crate) struct Candidate<'a> {
+    pub(crate) block: &'a DeviceBlock,
+    pub(crate) device: Range<u64>,
+    pub(crate) shape: Shape,
 }
 
 /// Until when no kernel is to be launched, because the application's own keep the GPU busy.
 #[derive(Default)]
-pub(super) struct GpuRest(Mutex<Option<Instant>>);
+pub(crate) struct GpuRest(Mutex<Option<Instant>>);
 
 impl GpuRest {
-    pub(super) fn note_delay(&self, delay: Duration) {
+    pub(crate) fn note_delay(&self, delay: Duration) {
         let until = Instant::now() + (delay * REST_PER_DELAY).min(LONGEST_REST);
         let mut rest = self.0.lock();
         *rest = rest.max(Some(until));
     }
 
-    pub(super) fn is_on(&self) -> bool {
+    pub(crate) fn is_on(&self) -> bool {
         self.0.lock().is_some_and(|until| Instant::now() < until)
     }
 }
 
 impl Packer {
     /// Whether the kernels load, and can reach the ring, of which this is a slot.
-    pub(super) fn is_possible(equipment: &Equipment, slot: &Slot) -> bool {
+    pub(crate) fn is_possible(equipment: &Equipment, slot: &Slot) -> bool {
         let driver = &*equipment.driver;
         driver.is_mapped(slot.address_for(0)) && codec::load_kernels(driver).is_ok()
     }
 
-    pub(super) fn new(
+    pub(crate) fn new(
         equipment: &Equipment,
         slot: Slot,
         ring: RingShape,
-        sizes: &Sizes,
+        tuning: &Tuning,
     ) -> Result<Self> {
         Ok(Self {
             ring,
             scout: Mutex::new(Scout::new(equipment, slot)?),
-            smallest_transfer: sizes.packed_transfer,
-            shortest_buffer: sizes.large_buffer,
-            eagerness: sizes.eagerness,
+            smallest_transfer: tuning.packed_transfer,
+            shortest_buffer: tuning.large_buffer,
+            eagerness: tuning.eagerness,
         })
     }
 
-    pub(super) fn suits(&self, transfer_bytes: usize) -> bool {
+    pub(crate) fn suits(&self, transfer_bytes: usize) -> bool {
         transfer_bytes >= self.smallest_transfer
     }
 
-    pub(super) fn shortest_buffer(&self) -> usize {
+    pub(crate) fn shortest_buffer(&self) -> usize {
         self.shortest_buffer
     }
 
     /// Judges a buffer on the host. `measure` packs the block that starts at a position.
-    pub(super) fn judge(
+    pub(crate) fn judge(
         &self,
         len: usize,
         shape: Shape,
@@ -133,7 +132,7 @@ impl Packer {
 
     /// Judges buffers on the device, in one launch. Nothing is worth packing on a GPU that is too
     /// busy to answer.
-    pub(super) fn survey(
+    pub(crate) fn survey(
         &self,
         candidates: &[Candidate<'_>],
         transfer_bytes: usize,
@@ -168,17 +167,20 @@ impl Packer {
     }
 
     /// Whether a kernel would start promptly. Once it is launched, its transfer has to wait for it.
-    pub(super) fn gpu_has_room(&self, transfer_bytes: usize) -> Result<bool> {
+    pub(crate) fn gpu_has_room(&self, transfer_bytes: usize) -> Result<bool> {
         let patience = self.patience(transfer_bytes);
         // SAFETY: there is nothing to read.
         Ok(unsafe { self.scout.lock().measure(&[], [].into_iter(), patience)? }.is_some())
     }
 
     fn stretches(&self, len: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-        plan::cut(0..len - len % BLOCK, PIECES_A_STRETCH * self.piece_len(Direction::Download))
+        crate::system::cut(
+            0..len - len % BLOCK,
+            CHUNKS_A_STRETCH * self.chunk_len(Direction::Download),
+        )
     }
 
-    fn piece_len(&self, direction: Direction) -> usize {
+    fn chunk_len(&self, direction: Direction) -> usize {
         self.ring.slot_len(direction) / CELL * BLOCK
     }
 
@@ -195,7 +197,7 @@ impl Packer {
             bytes,
             shape,
             packed_len: packed_lens.find(is_enough)?,
-            piece_len: self.piece_len(direction),
+            chunk_len: self.chunk_len(direction),
         })
     }
 

@@ -1,10 +1,10 @@
 //! A sender's loop.
 //!
 //! It queues only about two copies at a time, taking transfers in turn and alternating over its
-//! streams. That fills the link, and a newcomer waits for two pieces rather than for gigabytes.
+//! streams. That fills the link, and a newcomer waits for two chunks rather than for gigabytes.
 //!
-//! Packed pieces run beside those, as kernels on streams of their own. The workers take packable
-//! pieces from the front, and a link that has nothing else to do takes them raw from the back of
+//! Packed chunks run beside those, as kernels on streams of their own. The workers take packable
+//! chunks from the front, and a link that has nothing else to do takes them raw from the back of
 //! the oldest transfer.
 
 use std::collections::VecDeque;
@@ -20,9 +20,10 @@ use super::track::{Retired, Track};
 use super::{Equipment, Gauges};
 use crate::driver::{Direction, Stream};
 use crate::error::{Error, Result};
-use crate::settings::{Eagerness, Settings, Sizes};
-use crate::transfer::ring::Slot;
-use crate::transfer::rotation::Rotation;
+use crate::link::fair_queue::FairQueue;
+use crate::link::ring::Slot;
+use crate::settings::Settings;
+use crate::tuning::{Eagerness, Tuning};
 
 /// Short copies fill the window by their bytes, up to this many.
 const MOST_COPIES: usize = 16;
@@ -31,7 +32,7 @@ const MOST_COPIES_IN_ALL: usize = 256;
 const MOST_KERNELS: usize = 4;
 const KERNEL_STREAMS: usize = 2;
 
-/// Pieces stay short for this long after a small transfer, in case of more.
+/// Chunks stay short for this long after a small transfer, in case of more.
 const YIELDING_FOR: Duration = Duration::from_millis(500);
 
 /// A kernel that takes longer is waiting behind the application's.
@@ -59,21 +60,21 @@ pub(super) struct Pump {
     direction: Direction,
     equipment: Equipment,
     inbox: mpsc::Sender<Message>,
-    sizes: Sizes,
+    tuning: Tuning,
     policy: Policy,
     /// Without one, polling would take a core from the workers that it waits for.
     has_spare_core: bool,
     latest_small: Option<Instant>,
     spare_slots: Vec<Slot>,
     /// By [`Queue`]. They get slots in turn, which mixes work for the cores with work for the link.
-    waiting: [Rotation<Box<Job>>; 3],
+    waiting: [FairQueue<Box<Job>>; 3],
     next_queue: usize,
-    ready_to_copy: Rotation<Box<Job>>,
+    ready_to_copy: FairQueue<Box<Job>>,
     ready_to_launch: VecDeque<Box<Job>>,
     copies: Track,
     kernels: Track,
     with_workers: usize,
-    /// The bytes of the pieces that are chosen to be packed, and have not ended.
+    /// The bytes of the chunks that are chosen to be packed, and have not ended.
     packing: usize,
     took_packable_last: bool,
     /// Whether only a lane keeps a second copy from being queued.
@@ -85,7 +86,7 @@ impl Pump {
         direction: Direction,
         equipment: &Equipment,
         settings: &Settings,
-        sizes: &Sizes,
+        tuning: &Tuning,
         slots: Vec<Slot>,
         inbox: mpsc::Sender<Message>,
     ) -> Result<Self> {
@@ -96,15 +97,15 @@ impl Pump {
             direction,
             equipment: equipment.clone(),
             inbox,
-            sizes: *sizes,
+            tuning: *tuning,
             policy: Policy::new(settings.threads),
             has_spare_core: std::thread::available_parallelism()
                 .is_ok_and(|cores| cores.get() > settings.threads),
             latest_small: None,
             spare_slots: slots,
-            waiting: [(); 3].map(|()| Rotation::new()),
+            waiting: [(); 3].map(|()| FairQueue::new()),
             next_queue: 0,
-            ready_to_copy: Rotation::new(),
+            ready_to_copy: FairQueue::new(),
             ready_to_launch: VecDeque::new(),
             copies: Track::new(direction, equipment, (settings.streams, Stream::new), MOST_COPIES)?,
             kernels: Track::new(direction, equipment, (streams, Stream::urgent), kernels)?,
@@ -149,14 +150,14 @@ impl Pump {
         self.copies.is_empty() && self.kernels.is_empty()
     }
 
-    /// Returns once a piece has left the device or a lane the link, or with a message.
+    /// Returns once a chunk has left the device or a lane the link, or with a message.
     fn await_news(&mut self, messages: &mpsc::Receiver<Message>) -> Option<Message> {
         let is_upload = self.direction == Direction::Upload;
-        // Waking for each piece would be a good part of a short upload's time.
+        // Waking for each chunk would be a good part of a short upload's time.
         let is_ending = is_upload
             && self.has_spare_core
             && self.with_workers > 0
-            && self.gauges.queued_bytes.load(Ordering::Relaxed) <= self.sizes.direct_piece;
+            && self.gauges.queued_bytes.load(Ordering::Relaxed) <= self.tuning.direct_chunk;
         if self.is_device_idle() && !is_ending {
             return messages.recv().ok();
         }
@@ -195,13 +196,13 @@ impl Pump {
     }
 
     fn is_eager(&self) -> bool {
-        self.sizes.eagerness == Eagerness::Always
+        self.tuning.eagerness == Eagerness::Always
     }
 
     fn accept(&mut self, job: Box<Job>) {
-        let (is_staged, is_packable) = (job.piece.is_staged(), job.piece.shape().is_some());
+        let (is_staged, is_packable) = (job.chunk.is_staged(), job.chunk.shape().is_some());
         let queue = match (is_staged, is_packable) {
-            _ if job.piece.is_packed() => return self.ready_to_launch.push_back(job),
+            _ if job.chunk.is_packed() => return self.ready_to_launch.push_back(job),
             _ if job.slot.is_some() => &mut self.ready_to_copy,
             (false, false) => &mut self.ready_to_copy,
             (true, false) => &mut self.waiting[Queue::Staged as usize],
@@ -209,7 +210,7 @@ impl Pump {
             (false, true) => &mut self.waiting[Queue::DirectPackable as usize],
         };
         match job.is_small {
-            true => queue.push_small(job.piece.len(), job),
+            true => queue.push_small(job.chunk.len(), job),
             false => queue.push(job.turn, job),
         }
     }
@@ -237,7 +238,7 @@ impl Pump {
         let index = in_turn.find(|&index| self.has_use_for_a_slot(QUEUES[index]))?;
         self.next_queue = index + 1;
         let mut job = self.waiting[index].pop()?;
-        let packs = match (QUEUES[index], job.piece.shape()) {
+        let packs = match (QUEUES[index], job.chunk.shape()) {
             (Queue::StagedPackable, Some(shape)) if !self.is_eager() => {
                 let link_is_behind = self.ready_to_copy.peek().is_some();
                 !self.equipment.gpu_rest.is_on() && self.policy.packs_staged(shape, link_is_behind)
@@ -245,21 +246,21 @@ impl Pump {
             (_, shape) => shape.is_some(),
         };
         if packs {
-            job.piece.choose_packed();
-            self.packing += job.piece.len();
+            job.chunk.choose_packed();
+            self.packing += job.chunk.len();
         }
         Some(job)
     }
 
     fn has_use_for_a_slot(&self, queue: Queue) -> bool {
-        let Some(Job { piece, .. }) = self.waiting[queue as usize].peek().map(Box::as_ref) else {
+        let Some(Job { chunk, .. }) = self.waiting[queue as usize].peek().map(Box::as_ref) else {
             return false;
         };
-        let (Queue::DirectPackable, Some(shape)) = (queue, piece.shape()) else { return true };
+        let (Queue::DirectPackable, Some(shape)) = (queue, chunk.shape()) else { return true };
         let raw = self.gauges.queued_bytes.load(Ordering::Relaxed) - self.packing;
         self.is_eager()
             || (!self.is_resting()
-                && self.policy.packs_direct(shape, piece.len(), self.packing, raw))
+                && self.policy.packs_direct(shape, chunk.len(), self.packing, raw))
     }
 
     fn is_resting(&self) -> bool {
@@ -279,9 +280,9 @@ impl Pump {
             };
             moved = true;
             if is_unwelcome {
-                self.packing -= job.piece.len();
+                self.packing -= job.chunk.len();
                 self.spare_slots.extend(job.slot.take());
-                job.piece.choose_raw();
+                job.chunk.choose_raw();
                 self.accept(job);
             } else if let Err((job, error)) = self.kernels.enqueue(job) {
                 self.give_up(job, error);
@@ -303,26 +304,26 @@ impl Pump {
         moved
     }
 
-    /// The window is two pieces, or as many short ones as would fill two, and one while a small
+    /// The window is two chunks, or as many short ones as would fill two, and one while a small
     /// transfer is passing on a lane. A small one in the queue needs no room.
     fn next_copy(&mut self) -> Option<Box<Job>> {
         if self.gauges.saw_small.swap(false, Ordering::Relaxed) {
             self.latest_small = Some(Instant::now());
         }
         self.latest_small.take_if(|at| at.elapsed() > YIELDING_FOR);
-        let yielding_piece =
-            self.latest_small.map(|_| self.sizes.yielding_piece[self.direction as usize]);
+        let yielding_chunk =
+            self.latest_small.map(|_| self.tuning.yielding_chunk[self.direction as usize]);
         let has_packable = self.waiting[Queue::DirectPackable as usize].peek().is_some();
-        // Then those pieces stand in for long direct ones, and have no other way to go.
+        // Then those chunks stand in for long direct ones, and have no other way to go.
         let is_resting = has_packable && self.is_resting();
-        let usual_piece = if is_resting {
-            self.sizes.direct_piece
+        let usual_chunk = if is_resting {
+            self.tuning.direct_chunk
         } else {
-            self.sizes.slot[self.direction as usize]
+            self.tuning.slot[self.direction as usize]
         };
-        let window = 2 * yielding_piece.unwrap_or(usual_piece);
-        let bulk = || self.copies.jobs().filter(|job| !job.is_small).map(|job| job.piece.len());
-        // The copy engine would go from piece to piece, and turn to a lane only now and then.
+        let window = 2 * yielding_chunk.unwrap_or(usual_chunk);
+        let bulk = || self.copies.jobs().filter(|job| !job.is_small).map(|job| job.chunk.len());
+        // The copy engine would go from chunk to chunk, and turn to a lane only now and then.
         let (is_passing, queued) = (self.gauges.is_passing(), bulk().count());
         self.is_making_way = is_passing && queued == 1;
         let is_full = match is_passing {
@@ -344,9 +345,9 @@ impl Pump {
                 .pop_last_of_oldest(|job| job.ticket.transfer_id())?,
             false => self.ready_to_copy.pop()?,
         };
-        let longest = yielding_piece.filter(|_| !job.is_small && job.ticket.status().is_ok());
-        // SAFETY: the job is ready and keeps its slot, and ends only after the pieces split off it.
-        let split = |len| unsafe { job.piece.split_front(len, job.slot.as_ref()) };
+        let longest = yielding_chunk.filter(|_| !job.is_small && job.ticket.status().is_ok());
+        // SAFETY: the job is ready and keeps its slot, and ends only after the chunks split off it.
+        let split = |len| unsafe { job.chunk.split_front(len, job.slot.as_ref()) };
         let Some(front) = longest.and_then(split) else { return Some(job) };
         let front = Job::new(front, &job.ticket, job.turn, None, false);
         self.ready_to_copy.put_back(job.turn, job);
@@ -354,8 +355,8 @@ impl Pump {
     }
 
     fn retire(&mut self, Retired { job, outcome, queued_at }: Retired) {
-        if !job.is_small && !job.piece.is_packed() {
-            self.policy.note_copy(job.piece.len(), queued_at, Instant::now());
+        if !job.is_small && !job.chunk.is_packed() {
+            self.policy.note_copy(job.chunk.len(), queued_at, Instant::now());
         }
         if outcome.is_ok() && self.direction == Direction::Download && job.slot.is_some() {
             self.stage_on_worker(job);
@@ -365,7 +366,7 @@ impl Pump {
     }
 
     /// Ends all of a failed or cancelled transfer that is not yet sent, so that its memory need not
-    /// wait for each piece's turn.
+    /// wait for each chunk's turn.
     fn give_up(&mut self, job: Box<Job>, error: Error) {
         let (turn, transfer) = (job.turn, job.ticket.transfer_id());
         let queues = self.waiting.iter_mut().chain([&mut self.ready_to_copy]);
@@ -374,7 +375,7 @@ impl Pump {
             .collect();
         for job in [job].into_iter().chain(others) {
             // Its front may still be using its slot.
-            while job.piece.is_split()
+            while job.chunk.is_split()
                 && let Some(earlier) = self.copies.await_oldest()
             {
                 self.retire(earlier);
@@ -383,11 +384,11 @@ impl Pump {
         }
     }
 
-    fn end(&mut self, Job { piece, slot, ticket, .. }: Job, outcome: Result<()>) {
+    fn end(&mut self, Job { chunk, slot, ticket, .. }: Job, outcome: Result<()>) {
         self.spare_slots.extend(slot);
-        self.packing -= if piece.is_packed() { piece.len() } else { 0 };
-        self.gauges.queued_bytes.fetch_sub(piece.len(), Ordering::Relaxed);
-        piece.settle();
+        self.packing -= if chunk.is_packed() { chunk.len() } else { 0 };
+        self.gauges.queued_bytes.fetch_sub(chunk.len(), Ordering::Relaxed);
+        chunk.settle();
         ticket.end(outcome);
     }
 
@@ -403,9 +404,9 @@ impl Pump {
 
     fn take_back(&mut self, job: Box<Job>, outcome: Result<Effort>) {
         self.with_workers -= 1;
-        if let (Some(shape), &Ok(effort)) = (job.piece.shape(), &outcome) {
-            self.policy.note_staging(shape, job.piece.is_packed(), job.piece.len(), effort);
-            if !job.piece.is_staged() {
+        if let (Some(shape), &Ok(effort)) = (job.chunk.shape(), &outcome) {
+            self.policy.note_staging(shape, job.chunk.is_packed(), job.chunk.len(), effort);
+            if !job.chunk.is_staged() {
                 self.policy.note_optional_work(effort, Instant::now());
             }
         }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::driver::Direction;
 use crate::memory::{ALIGNMENT, HostBlock};
-use crate::settings::Sizes;
 use crate::system::Stores;
+use crate::tuning::Tuning;
 
 /// Small transfers that can run at once on their callers' threads. They share a download slot's bytes.
 const LANES: usize = 4;
@@ -25,17 +25,17 @@ pub(crate) struct RingShape {
     slot_lens: [usize; 2],
 }
 
-/// Staging memory that one piece at a time has to itself.
-pub(super) struct Slot {
+/// Staging memory that one chunk at a time has to itself.
+pub(crate) struct Slot {
     ring: Arc<HostBlock>,
     offset: usize,
     len: usize,
 }
 
-pub(super) struct Slots {
-    pub(super) uploads: Vec<Slot>,
-    pub(super) downloads: Vec<Slot>,
-    pub(super) lanes: Vec<Slot>,
+pub(crate) struct Slots {
+    pub(crate) uploads: Vec<Slot>,
+    pub(crate) downloads: Vec<Slot>,
+    pub(crate) lanes: Vec<Slot>,
 }
 
 impl RingShape {
@@ -43,13 +43,13 @@ impl RingShape {
     pub(crate) const MIN_BYTES: usize = 64 << 10;
 
     /// A slot for each thread, and some for the link to work on meanwhile, within `max_bytes`.
-    pub(crate) fn new(threads: usize, max_bytes: usize, sizes: &Sizes) -> Self {
+    pub(crate) fn new(threads: usize, max_bytes: usize, tuning: &Tuning) -> Self {
         let slots_each_way = (threads + 6).min(MAX_SLOTS);
-        let lens = sizes.slot.map(|most| most.min(max_bytes / (2 * slots_each_way + 1)));
+        let lens = tuning.slot.map(|most| most.min(max_bytes / (2 * slots_each_way + 1)));
         Self { slots_each_way, slot_lens: lens.map(|len| len - len % (LANES * ALIGNMENT)) }
     }
 
-    pub(super) fn slot_len(self, direction: Direction) -> usize {
+    pub(crate) fn slot_len(self, direction: Direction) -> usize {
         self.slot_lens[direction as usize]
     }
 
@@ -60,18 +60,18 @@ impl RingShape {
     /// How to write the slots. Many threads streaming into them fill the memory bus before the link,
     /// since every byte then crosses the bus three times. If the slots fit the cache, the device
     /// reads them from there, and a byte crosses once. A few threads are limited by their cores.
-    pub(super) fn stores(self, threads: usize, cache: usize) -> Stores {
+    pub(crate) fn stores(self, threads: usize, cache: usize) -> Stores {
         let fits = self.slots_each_way * self.slot_len(Direction::Upload) <= cache;
         if threads >= BUS_BOUND_THREADS && fits { Stores::Cached } else { Stores::Streaming }
     }
 
-    pub(super) fn lane_len(self) -> usize {
+    pub(crate) fn lane_len(self) -> usize {
         self.slot_len(Direction::Download) / LANES
     }
 
     /// # Safety
     /// The block must hold [`Self::bytes`].
-    pub(super) unsafe fn divide(self, ring: HostBlock) -> Slots {
+    pub(crate) unsafe fn divide(self, ring: HostBlock) -> Slots {
         let (ring, mut offset) = (Arc::new(ring), 0);
         let mut take = |count: usize, len: usize| {
             let start = offset;
@@ -87,12 +87,12 @@ impl RingShape {
 }
 
 impl Slot {
-    pub(super) fn address_for(&self, len: usize) -> usize {
-        assert!(len <= self.len, "a piece outgrew its slot");
+    pub(crate) fn address_for(&self, len: usize) -> usize {
+        assert!(len <= self.len, "a chunk outgrew its slot");
         self.ring.address() + self.offset
     }
 
-    pub(super) fn bytes(&mut self) -> &mut [u8] {
+    pub(crate) fn bytes(&mut self) -> &mut [u8] {
         // SAFETY: slots are disjoint ranges of the live block, whose pages start out zeroed, and
         // whoever queues a copy on a slot keeps the slot until the copy is done.
         unsafe { slice::from_raw_parts_mut(self.address_for(0) as *mut u8, self.len) }

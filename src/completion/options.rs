@@ -70,13 +70,13 @@ pub(crate) enum Role {
     /// A stream's, which makes it again if it lacks memory. That is no failure to count.
     ReadAhead,
     /// Another call's, for which it borrows a little memory, whoever waits.
-    Errand,
+    Internal,
     /// A user's, who takes an upload's columns as soon as the driver has all its pieces.
     Enqueuer,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Terms {
+pub(crate) struct CallOptions {
     pub(crate) role: Role,
     pub(crate) when_short: WhenShort,
     pub(crate) cancellation: Option<Arc<Cancellation>>,
@@ -84,7 +84,7 @@ pub(crate) struct Terms {
     pub(crate) series: Option<Arc<()>>,
 }
 
-impl Terms {
+impl CallOptions {
     /// The same terms for a call that does not wait for memory. Under a deadline, it does not even wait
     /// for a kernel to let go of dropped memory, which could take longer.
     pub(crate) fn impatient(&self, role: Role) -> Self {
