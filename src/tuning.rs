@@ -30,6 +30,7 @@ pub(crate) struct Tuning {
     /// Through smaller slots, the launches would cost more than packing saves.
     pub(crate) packing_slot: usize,
     pub(crate) eagerness: Eagerness,
+    // Scheduling the link.
 }
 
 /// When to pack.
@@ -59,6 +60,7 @@ impl Tuning {
             packed_transfer: 32 * MIB,
             packing_slot: MIB,
             eagerness: Eagerness::Measured,
+            // Scheduling the link.
         }
     }
 
@@ -93,3 +95,11 @@ impl Tuning {
         }
     }
 }
+
+// The system: copy loops and threads.
+
+// The driver, the codecs and the kernels.
+
+// Describing columns, and exchanging them with other libraries.
+
+// The loader.
