@@ -1,5 +1,6 @@
 //! Whether a device can still be used.
 
+use std::mem;
 use std::sync::OnceLock;
 
 use crate::driver::{Driver, StreamId};
@@ -40,5 +41,31 @@ impl Health {
             Err(lost @ Error::DeviceLost { .. }) => self.note(&lost),
             Err(other) => _ = self.loss.set(other),
         }
+    }
+}
+
+/// Drains a stream as it is dropped, unless it is disarmed. A call that fails or panics may have queued
+/// some of its work, which must end before its memory is released.
+#[must_use]
+pub(crate) struct DrainOnDrop<'a> {
+    health: &'a Health,
+    driver: &'a dyn Driver,
+    stream: &'a StreamId,
+}
+
+impl<'a> DrainOnDrop<'a> {
+    pub(crate) fn new(health: &'a Health, driver: &'a dyn Driver, stream: &'a StreamId) -> Self {
+        Self { health, driver, stream }
+    }
+
+    /// Call this once the work has ended, or an event stands for it.
+    pub(crate) fn disarm(self) {
+        mem::forget(self);
+    }
+}
+
+impl Drop for DrainOnDrop<'_> {
+    fn drop(&mut self) {
+        self.health.drain(self.driver, self.stream);
     }
 }

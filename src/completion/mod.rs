@@ -15,7 +15,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 pub(crate) use self::fence::Fence;
-pub(crate) use self::health::Health;
+pub(crate) use self::health::{DrainOnDrop, Health};
 pub use self::options::WhenShort;
 pub(crate) use self::options::{CallOptions, Cancellation, Role};
 pub(crate) use self::transfer::Promise;

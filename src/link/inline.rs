@@ -2,7 +2,7 @@
 
 use super::chunk::Chunk;
 use super::ring::Slot;
-use crate::completion::Health;
+use crate::completion::{DrainOnDrop, Health};
 use crate::driver::{Direction, Driver, Stream};
 use crate::error::Result;
 
@@ -24,10 +24,11 @@ impl Lane {
         if direction == Direction::Upload {
             chunk.stage(&mut self.slot);
         }
+        let drain = DrainOnDrop::new(health, driver, &self.stream);
         // SAFETY: the slot is this lane's own, and the stream is waited for on every path.
-        unsafe { chunk.enqueue(driver, direction, Some(&self.slot), &self.stream) }
-            .and_then(|()| driver.synchronize(&self.stream))
-            .inspect_err(|_| health.drain(driver, &self.stream))?;
+        unsafe { chunk.enqueue(driver, direction, Some(&self.slot), &self.stream)? };
+        driver.synchronize(&self.stream)?;
+        drain.disarm();
         if direction == Direction::Download {
             chunk.stage(&mut self.slot);
         }
