@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 pub(crate) use self::chunk::{Chunk, Savings};
 pub(crate) use self::inline::Lane;
-pub(crate) use self::packer::{Candidate, Packer, Stretch};
+pub(crate) use self::packer::{PackableRange, PackingCandidate, Probe};
 pub(crate) use self::ring::RingShape;
 use self::sender::Equipment;
 pub(crate) use self::sender::{Receipt, Sender};
@@ -35,7 +35,9 @@ pub(crate) struct Link {
     /// These are indexed by [`Direction`].
     senders: [Sender; 2],
     /// This is `None` where packing is off.
-    pub(crate) packer: Option<Packer>,
+    probe: Option<Probe>,
+    driver: SharedDriver,
+    health: Arc<Health>,
 }
 
 impl Link {
@@ -62,10 +64,10 @@ impl Link {
         };
         settings.packing &= ring_is_pinned
             && ring.slot_len(Direction::Upload) >= tuning.packing_slot
-            && Packer::is_possible(&equipment, &slots.downloads[0]);
+            && Probe::is_possible(&equipment, &slots.downloads[0]);
         let scouts_slot = slots.downloads.pop_if(|_| settings.packing);
-        let packer =
-            scouts_slot.map(|slot| Packer::new(&equipment, slot, ring, tuning)).transpose()?;
+        let probe =
+            scouts_slot.map(|slot| Probe::new(&equipment, slot, ring, tuning)).transpose()?;
         let lane = |slot| Ok(Lane { stream: Stream::new(driver)?, slot });
         let sender = |way, slots| Sender::start(way, &equipment, settings, tuning, slots);
         Ok(Self {
@@ -77,7 +79,9 @@ impl Link {
                 sender(Direction::Upload, slots.uploads)?,
                 sender(Direction::Download, slots.downloads)?,
             ],
-            packer,
+            probe,
+            driver: driver.clone(),
+            health: health.clone(),
         })
     }
 
@@ -85,8 +89,28 @@ impl Link {
         &self.senders[direction as usize]
     }
 
-    /// Takes a lane, unless all are in use.
-    pub(crate) fn take_lane(&self) -> Option<Lane> {
+    /// Returns the probe, if packing is on and a transfer of this size is worth packing.
+    pub(crate) fn probe_for(&self, transfer_bytes: usize) -> Option<&Probe> {
+        self.probe.as_ref().filter(|probe| probe.suits(transfer_bytes))
+    }
+
+    /// Sends a small transfer's chunks on the caller's thread, and blocks until they have landed.
+    pub(crate) fn send_inline(
+        &self,
+        lane: &mut Lane,
+        direction: Direction,
+        chunks: Vec<Chunk>,
+    ) -> Result<()> {
+        let _passing = self.sender(direction).make_way();
+        for chunk in chunks {
+            lane.carry(chunk, direction, &*self.driver, &self.health)?;
+        }
+        Ok(())
+    }
+
+    /// Announces a small transfer, and takes a lane for it unless all are in use.
+    pub(crate) fn take_lane(&self, direction: Direction) -> Option<Lane> {
+        self.sender(direction).note_small();
         self.lanes.lock().pop()
     }
 

@@ -19,7 +19,7 @@ use crate::column::{DeviceColumn, Window};
 use crate::driver::{Direction, Span};
 use crate::error::{Error, Result};
 use crate::link::Chunk;
-use crate::link::Stretch;
+use crate::link::PackableRange;
 use crate::memory::{HostBlock, Pinning};
 use crate::system::Stores;
 
@@ -109,8 +109,8 @@ impl Engine {
             let own_transfers = 1 + earlier.map_or(0, |earlier| earlier.pending);
             let pinning =
                 if options.pinned { Pinning::Beside(own_transfers) } else { Pinning::Never };
-            let stretches = worth_packing(&columns, &runs, &extents, flight)?;
-            let landings = self.send_runs(&runs, &extents, &stretches, pinning, flight)?;
+            let packable = worth_packing(&columns, &runs, &extents, flight)?;
+            let landings = self.send_runs(&runs, &extents, &packable, pinning, flight)?;
             // Made while the bytes travel, and read only once they have landed.
             let on_host = |(window, run): (&Window<'_>, Option<usize>)| {
                 let bytes = match run {
@@ -146,14 +146,15 @@ impl Engine {
         &self,
         runs: &[Run<'_>],
         extents: &[Extent],
-        stretches: &[Vec<Stretch>],
+        packable: &[Vec<PackableRange>],
         pinning: Pinning,
         flight: &mut Flight<'_>,
     ) -> Result<Vec<Landing>> {
         let lens = extents.iter().map(|extent| extent.len);
         // The device never touches where packed chunks land, so pinning that can wait for a lull.
         let is_unpacked_into = |index: usize| {
-            let packed: usize = stretches[index].iter().map(|stretch| stretch.bytes.len()).sum();
+            let packed: usize =
+                packable[index].iter().map(|packed_range| packed_range.bytes.len()).sum();
             self.threads >= AMPLE_THREADS && packed > extents[index].len / 8 * 7
         };
         let mut claim =
@@ -178,7 +179,7 @@ impl Engine {
                     flight.note_fallback();
                 }
                 flight.hold(block.clone());
-                let plan = (extent, if stalls_next { &[][..] } else { &stretches[index] });
+                let plan = (extent, if stalls_next { &[][..] } else { &packable[index] });
                 // SAFETY: the block is new and as long as the extent, and the flight holds it and
                 // the runs.
                 chunks.extend(unsafe { download_chunks(plan, runs, &block, direct_len, flight) });
@@ -204,7 +205,7 @@ impl Engine {
 /// # Safety
 /// `block` must be unused memory for the extent, which the flight holds, like the runs.
 unsafe fn download_chunks(
-    (extent, stretches): (&Extent, &[Stretch]),
+    (extent, packable): (&Extent, &[PackableRange]),
     runs: &[Run<'_>],
     block: &HostBlock,
     direct_len: usize,
@@ -237,8 +238,8 @@ unsafe fn download_chunks(
     };
     let raw_len = if block.is_pinned() { direct_len } else { flight.staged_chunk_len() };
     let mut chunks = Vec::new();
-    for (range, stretch) in Stretch::divide(stretches, extent.len) {
-        if let Some(&Stretch { shape, packed_len, .. }) = stretch {
+    for (range, packed_range) in PackableRange::partition(packable, extent.len) {
+        if let Some(&PackableRange { shape, packed_len, .. }) = packed_range {
             let to = landing_place(&range);
             let unpack = move |cells: &mut [u8]| codec::unpack(shape, cells, to());
             // SAFETY: it is no upload.

@@ -13,7 +13,7 @@ use crate::driver::{Direction, StreamId};
 use crate::error::{Error, Result};
 use crate::link::Chunk;
 use crate::link::Lane;
-use crate::link::Packer;
+use crate::link::Probe;
 use crate::link::Receipt;
 use crate::link::Savings;
 use crate::memory::padded;
@@ -30,7 +30,7 @@ pub(super) struct Flight<'engine> {
     lane: Option<Lane>,
     bytes: usize,
     /// Asked once an upload has something to pack.
-    gpu_has_room: Option<bool>,
+    gpu_is_responsive: Option<bool>,
     /// Where the caller is to go on once the driver has every chunk, these tell when.
     receipts: Option<(Receipt, mpsc::Receiver<Infallible>)>,
     /// What the caller drops as it takes the result.
@@ -127,10 +127,7 @@ impl Engine {
 
         let is_small =
             extents == 1 && bytes < self.link.ring.lane_len().min(self.tuning.large_buffer);
-        if is_small {
-            self.link.sender(direction).note_small();
-        }
-        let lane = if is_small { self.link.take_lane() } else { None };
+        let lane = if is_small { self.link.take_lane(direction) } else { None };
         let (completion, ticket) = Completion::new(self.call_options.cancellation.clone());
         ticket.hold(Arc::new(self.pools.activity.start(direction)));
         let tally = Tally::new(direction);
@@ -140,7 +137,7 @@ impl Engine {
             is_small,
             lane,
             bytes,
-            gpu_has_room: None,
+            gpu_is_responsive: None,
             receipts: (self.call_options.role == Role::Enqueuer).then(mpsc::channel),
             callers_share: Vec::new(),
             tally,
@@ -248,16 +245,17 @@ impl<'engine> Flight<'engine> {
         self.bytes += more.bytes;
     }
 
-    /// The packer, if this transfer is one to pack.
-    pub(super) fn packer(&self) -> Option<&'engine Packer> {
+    /// The probe, if this transfer is one to pack.
+    pub(super) fn probe(&self) -> Option<&'engine Probe> {
         let is_welcome =
-            !self.is_small && !self.returns_early() && self.gpu_has_room != Some(false);
-        self.engine.link.packer.as_ref().filter(|packer| is_welcome && packer.suits(self.bytes))
+            !self.is_small && !self.returns_early() && self.gpu_is_responsive != Some(false);
+        self.engine.link.probe_for(self.bytes).filter(|_| is_welcome)
     }
 
-    pub(super) fn gpu_has_room(&mut self, packer: &Packer) -> Result<bool> {
-        let has_room = self.gpu_has_room.map_or_else(|| packer.gpu_has_room(self.bytes), Ok)?;
-        Ok(*self.gpu_has_room.insert(has_room))
+    pub(super) fn gpu_is_responsive(&mut self, probe: &Probe) -> Result<bool> {
+        let has_room =
+            self.gpu_is_responsive.map_or_else(|| probe.gpu_is_responsive(self.bytes), Ok)?;
+        Ok(*self.gpu_is_responsive.insert(has_room))
     }
 
     pub(super) fn savings(&mut self) -> Arc<Savings> {
@@ -291,17 +289,14 @@ impl<'engine> Flight<'engine> {
             *path += chunk.len() as u64;
         }
         if let Some(lane) = &mut self.lane {
-            let _passing = engine.link.sender(tally.direction).make_way();
-            let carry =
-                |chunk| lane.carry(chunk, tally.direction, &**engine.driver(), engine.health());
-            return chunks.into_iter().try_for_each(carry);
+            return engine.link.send_inline(lane, tally.direction, chunks);
         }
         tally.handed_off = true;
         let series = engine.call_options.series.as_ref();
         engine.link.sender(tally.direction).send(
             chunks,
             &self.ticket,
-            series.map_or(self.ticket.transfer_id(), |series| Arc::as_ptr(series).addr()),
+            series.map_or(self.ticket.transfer_id(), |series| Arc::as_ptr(series).addr()) as u64,
             receipt.as_ref(),
             |chunk| is_small || (returns_early && !chunk.is_staged()),
         );

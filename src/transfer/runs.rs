@@ -9,7 +9,7 @@ use super::plan::Extent;
 use crate::codec::Shape;
 use crate::column::{DeviceColumn, Window};
 use crate::error::Result;
-use crate::link::{Candidate, Stretch};
+use crate::link::{PackableRange, PackingCandidate};
 use crate::memory::{ALIGNMENT, DeviceBlock};
 
 /// Windows that lie end to end, or on top of each other, in one allocation: one copy's worth.
@@ -57,13 +57,13 @@ pub(super) fn worth_packing(
     runs: &[Run<'_>],
     extents: &[Extent],
     flight: &Flight<'_>,
-) -> Result<Vec<Vec<Stretch>>> {
-    let mut stretches: Vec<_> = extents.iter().map(|_| Vec::new()).collect();
-    let Some(packer) = flight.packer() else { return Ok(stretches) };
+) -> Result<Vec<Vec<PackableRange>>> {
+    let mut packable: Vec<_> = extents.iter().map(|_| Vec::new()).collect();
+    let Some(probe) = flight.probe() else { return Ok(packable) };
     let mut shapes = HashMap::new();
     for column in columns {
         column.visit_windows(0..column.len(), &mut |window, buffer| {
-            if window.len >= packer.shortest_buffer()
+            if window.len >= probe.shortest_buffer()
                 && let Some(shape) = buffer.and_then(|(of, index)| Shape::of(of, index))
             {
                 shapes.insert(window.address, (shape, window.len));
@@ -74,12 +74,14 @@ pub(super) fn worth_packing(
         let [only] = extent.members[..] else { return None };
         let run = &runs[only.item];
         let &(shape, _) = shapes.get(&run.device.start).filter(|(_, len)| 2 * len > run.len())?;
-        Some((index, Candidate { block: run.block, device: run.device.clone(), shape }))
+        Some((index, PackingCandidate { block: run.block, device: run.device.clone(), shape }))
     };
     let (positions, candidates): (Vec<_>, Vec<_>) =
         extents.iter().enumerate().filter_map(candidate).unzip();
-    for (index, found) in positions.into_iter().zip(packer.survey(&candidates, flight.bytes())?) {
-        stretches[index] = found;
+    for (index, found) in
+        positions.into_iter().zip(probe.sample_device(&candidates, flight.bytes())?)
+    {
+        packable[index] = found;
     }
-    Ok(stretches)
+    Ok(packable)
 }

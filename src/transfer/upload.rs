@@ -16,7 +16,7 @@ use crate::column::{DeviceBuffer, DeviceColumn};
 use crate::driver::{Direction, Span};
 use crate::error::{Error, MemoryKind, Result};
 use crate::link::Chunk;
-use crate::link::Stretch;
+use crate::link::PackableRange;
 use crate::memory::{ALIGNMENT, Grant, Pinned, footprint};
 use crate::system::{Stores, run_users_code};
 
@@ -164,13 +164,12 @@ impl Engine {
                 own_sources.push(source);
             }
             let cargo = Arc::new(Cargo { extent, sources: own_sources, stores: self.link.stores });
-            let stretches = match shape {
+            let packable = match shape {
                 Some(found) => worth_packing(&cargo.sources[0], shapes[found].1, flight)?,
                 None => Vec::new(),
             };
             // SAFETY: the block is new and as long as the extent, and the flight holds it.
-            let chunks =
-                unsafe { self.cut_into_chunks(cargo, block.address(), &stretches, flight) };
+            let chunks = unsafe { self.cut_into_chunks(cargo, block.address(), &packable, flight) };
             flight.send(chunks)?;
         }
         Ok(())
@@ -182,7 +181,7 @@ impl Engine {
         &self,
         cargo: Arc<Cargo>,
         device: u64,
-        stretches: &[Stretch],
+        packable: &[PackableRange],
         flight: &mut Flight<'_>,
     ) -> Vec<Chunk> {
         let pinned = self.pinned_prefix(&cargo, flight);
@@ -190,7 +189,7 @@ impl Engine {
             flight.hold(cargo.clone());
         }
         // Only the workers are done with a source that is plainly staged. The sender is with the others.
-        if !pinned.is_empty() || !stretches.is_empty() {
+        if !pinned.is_empty() || !packable.is_empty() {
             flight.leave_to_caller(cargo.clone());
         }
         let span = |host, range: &Range<usize>| {
@@ -207,8 +206,8 @@ impl Engine {
         };
         let direct_len = if flight.returns_early() { usize::MAX } else { self.tuning.direct_chunk };
         let mut chunks = Vec::new();
-        for (range, stretch) in Stretch::divide(stretches, cargo.extent.len) {
-            if let Some(&Stretch { shape, .. }) = stretch {
+        for (range, packed_range) in PackableRange::partition(packable, cargo.extent.len) {
+            if let Some(&PackableRange { shape, .. }) = packed_range {
                 let (cargo, start) = (cargo.clone(), range.start);
                 let pack = move |cells: &mut [u8]| {
                     codec::pack(shape, &BlocksOf(&cargo.sources[0], start), cells, cargo.stores)
@@ -262,12 +261,16 @@ impl Engine {
     }
 }
 
-fn worth_packing(source: &Source, shape: Shape, flight: &mut Flight<'_>) -> Result<Vec<Stretch>> {
-    let Some(packer) = flight.packer() else { return Ok(Vec::new()) };
+fn worth_packing(
+    source: &Source,
+    shape: Shape,
+    flight: &mut Flight<'_>,
+) -> Result<Vec<PackableRange>> {
+    let Some(probe) = flight.probe() else { return Ok(Vec::new()) };
     let measure = |start| codec::packed_len(shape, &BlocksOf(source, start));
-    let stretches = packer.judge(source.len(), shape, measure);
-    let is_packed = !stretches.is_empty() && flight.gpu_has_room(packer)?;
-    Ok(if is_packed { stretches } else { Vec::new() })
+    let packable = probe.sample_host(source.len(), shape, measure);
+    let is_packed = !packable.is_empty() && flight.gpu_is_responsive(probe)?;
+    Ok(if is_packed { packable } else { Vec::new() })
 }
 
 impl Cargo {

@@ -31,7 +31,7 @@ const WORTHWHILE: usize = BLOCK * 7 / 10;
 const REST_PER_DELAY: u32 = 20;
 const LONGEST_REST: Duration = Duration::from_secs(5);
 
-pub(crate) struct Packer {
+pub(crate) struct Probe {
     scout: Mutex<Scout>,
     ring: RingShape,
     smallest_transfer: usize,
@@ -40,7 +40,7 @@ pub(crate) struct Packer {
 }
 
 /// Some whole blocks of a buffer that are worth packing.
-pub(crate) struct Stretch {
+pub(crate) struct PackableRange {
     pub(crate) bytes: Range<usize>,
     pub(crate) shape: Shape,
     /// What a sample of it packs to.
@@ -48,9 +48,9 @@ pub(crate) struct Stretch {
     chunk_len: usize,
 }
 
-impl Stretch {
+impl PackableRange {
     /// Cuts `0..len` into the chunks of these stretches, and whatever lies between them.
-    pub(crate) fn divide(
+    pub(crate) fn partition(
         stretches: &[Self],
         len: usize,
     ) -> impl Iterator<Item = (Range<usize>, Option<&Self>)> {
@@ -66,7 +66,7 @@ impl Stretch {
 }
 
 /// A buffer on the device that might shrink.
-pub(crate) struct Candidate<'a> {
+pub(crate) struct PackingCandidate<'a> {
     pub(crate) block: &'a DeviceBlock,
     pub(crate) device: Range<u64>,
     pub(crate) shape: Shape,
@@ -88,7 +88,7 @@ impl GpuRest {
     }
 }
 
-impl Packer {
+impl Probe {
     /// Whether the kernels load, and can reach the ring, of which this is a slot.
     pub(crate) fn is_possible(equipment: &Equipment, slot: &Slot) -> bool {
         let driver = &*equipment.driver;
@@ -119,12 +119,12 @@ impl Packer {
     }
 
     /// Judges a buffer on the host. `measure` packs the block that starts at a position.
-    pub(crate) fn judge(
+    pub(crate) fn sample_host(
         &self,
         len: usize,
         shape: Shape,
         measure: impl Fn(usize) -> usize,
-    ) -> Vec<Stretch> {
+    ) -> Vec<PackableRange> {
         let judge =
             |bytes| self.verdict(Direction::Upload, shape, samples_of(&bytes).map(&measure), bytes);
         self.stretches(len).filter_map(judge).collect()
@@ -132,12 +132,12 @@ impl Packer {
 
     /// Judges buffers on the device, in one launch. Nothing is worth packing on a GPU that is too
     /// busy to answer.
-    pub(crate) fn survey(
+    pub(crate) fn sample_device(
         &self,
-        candidates: &[Candidate<'_>],
+        candidates: &[PackingCandidate<'_>],
         transfer_bytes: usize,
-    ) -> Result<Vec<Vec<Stretch>>> {
-        let stretches = |candidate: &Candidate<'_>| {
+    ) -> Result<Vec<Vec<PackableRange>>> {
+        let stretches = |candidate: &PackingCandidate<'_>| {
             self.stretches((candidate.device.end - candidate.device.start) as usize)
         };
         let samples = candidates.iter().flat_map(|candidate| {
@@ -157,7 +157,7 @@ impl Packer {
             return Ok(Vec::new());
         };
         let mut pairs = lens.as_chunks::<2>().0.iter();
-        let judge = |candidate: &Candidate<'_>| {
+        let judge = |candidate: &PackingCandidate<'_>| {
             let judge = |(bytes, lens): (_, &[usize; 2])| {
                 self.verdict(Direction::Download, candidate.shape, lens.iter().copied(), bytes)
             };
@@ -167,7 +167,7 @@ impl Packer {
     }
 
     /// Whether a kernel would start promptly. Once it is launched, its transfer has to wait for it.
-    pub(crate) fn gpu_has_room(&self, transfer_bytes: usize) -> Result<bool> {
+    pub(crate) fn gpu_is_responsive(&self, transfer_bytes: usize) -> Result<bool> {
         let patience = self.patience(transfer_bytes);
         // SAFETY: there is nothing to read.
         Ok(unsafe { self.scout.lock().measure(&[], [].into_iter(), patience)? }.is_some())
@@ -191,9 +191,9 @@ impl Packer {
         shape: Shape,
         mut packed_lens: impl Iterator<Item = usize>,
         bytes: Range<usize>,
-    ) -> Option<Stretch> {
+    ) -> Option<PackableRange> {
         let is_enough = |&len: &usize| len <= WORTHWHILE || self.eagerness == Eagerness::Always;
-        Some(Stretch {
+        Some(PackableRange {
             bytes,
             shape,
             packed_len: packed_lens.find(is_enough)?,

@@ -86,13 +86,13 @@ impl Sender {
     }
 
     /// Hears of a small transfer in its direction. Only one that meets others is a reason to yield.
-    pub(crate) fn note_small(&self) {
+    pub(super) fn note_small(&self) {
         if self.queued_bytes() > 0 {
             self.gauges.saw_small.store(true, Ordering::Relaxed);
         }
     }
 
-    pub(crate) fn make_way(&self) -> Passing<'_> {
+    pub(super) fn make_way(&self) -> Passing<'_> {
         self.gauges.passing.fetch_add(1, Ordering::Relaxed);
         Passing(&self.gauges)
     }
@@ -109,14 +109,14 @@ impl Sender {
         &self,
         chunks: Vec<Chunk>,
         ticket: &Ticket,
-        turn: usize,
+        turn: u64,
         receipt: Option<&Receipt>,
         passes: impl Fn(&Chunk) -> bool,
     ) {
         self.gauges.queued_bytes.fetch_add(chunks.iter().map(Chunk::len).sum(), Ordering::Relaxed);
         let job = |chunk| {
             let is_small = passes(&chunk);
-            Job::new(chunk, ticket, turn, receipt.cloned(), is_small)
+            Job::new(chunk, ticket, turn as usize, receipt.cloned(), is_small)
         };
         // Were the thread gone, the dropped tickets would fail the transfer.
         let _ = self.inbox.send(Message::New(chunks.into_iter().map(job).collect()));
