@@ -43,7 +43,7 @@ enum File {
     Path(PathBuf),
 }
 
-impl From<File> for bindings::Source {
+impl From<File> for bindings::FileSource {
     fn from(file: File) -> Self {
         match file {
             File::Bytes(name, contents) => Self::Bytes(name, Arc::new(contents)),

@@ -19,10 +19,10 @@ use crate::driver::Stream;
 pub use crate::interop::Root;
 pub use crate::interop::c_device::release::Foreign;
 pub use crate::interop::dlpack::foreign::{Exported, LegacyTensor, is_boolean, tensor_of_parts};
-use crate::interop::dlpack::{self, Dimensions, Waiter};
+use crate::interop::dlpack::{self, Dimensions, TensorWaiter};
 use crate::interop::{self, wide_integers};
 #[cfg(feature = "files")]
-pub use crate::io::Source;
+pub use crate::io::FileSource;
 pub use crate::system::interrupt::interruptible;
 use crate::{
     ArrowDeviceArray, ArrowDeviceArrayStream, AsTensor, Dataset, Device, DeviceColumn,
@@ -99,7 +99,7 @@ pub fn read_by_caller(mut dataset: Dataset) -> Dataset {
 /// A loader of paths and contents, which reads a pandas index beside the chosen columns. A chosen
 /// name that is a lone file's RangeIndex gives no column.
 #[cfg(feature = "files")]
-pub fn loader_with_index(sources: Vec<Source>, is_list: bool) -> crate::Loader {
+pub fn loader_with_index(sources: Vec<FileSource>, is_list: bool) -> crate::Loader {
     crate::Loader::with_index(sources, is_list)
 }
 
@@ -196,7 +196,9 @@ impl Shaped {
             Consumer::Thread => device.export_dlpack(self),
             // SAFETY: the caller's promise.
             Consumer::Stream(stream) => unsafe { device.export_dlpack_on(self, stream as _) },
-            Consumer::Unordered => dlpack::export_tensor(&device.compute, self, Waiter::Nobody),
+            Consumer::Unordered => {
+                dlpack::export_tensor(&device.compute, self, TensorWaiter::Nobody)
+            }
         };
         tensor.map(Exported)
     }

@@ -27,7 +27,7 @@ pub fn with_metadata(table: &DeviceTable, metadata: HashMap<String, String>) -> 
     let batch = |it: &DeviceBatch| unsafe {
         DeviceBatch::new(schema.clone(), it.columns().into(), it.num_rows())
     };
-    DeviceTable::of_checked(schema.clone(), table.batches().iter().map(batch).collect())
+    DeviceTable::from_checked(schema.clone(), table.batches().iter().map(batch).collect())
 }
 
 /// The columns of several tables as one, with the first table's metadata. It copies nothing: a batch
@@ -72,7 +72,7 @@ pub fn side_by_side(device: &Device, tables: &[&DeviceTable]) -> Result<DeviceTa
         batches.push(unsafe { DeviceBatch::new(schema.clone(), columns.into(), end - start) });
         start = end;
     }
-    Ok(DeviceTable::of_checked(schema, batches))
+    Ok(DeviceTable::from_checked(schema, batches))
 }
 
 /// A table's batches as one. Unlike [`Device::contiguous`], it shares a column that is in one piece.

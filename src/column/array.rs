@@ -137,9 +137,9 @@ impl DeviceColumn {
     }
 
     /// The part of its first buffer that belongs to the rows.
-    pub(crate) fn values_part(&self) -> DeviceBuffer {
+    pub(crate) fn values_slice(&self) -> DeviceBuffer {
         let buffer = &self.buffers()[0];
-        buffer.part(self.layout().stride(0).reach(self.rows(), buffer.len()))
+        buffer.slice(self.layout().stride(0).reach(self.rows(), buffer.len()))
     }
 
     /// The length of what the offsets of strings, lists or list views point into.
@@ -166,18 +166,18 @@ impl DeviceColumn {
     }
 
     /// The rows must exist.
-    pub(crate) fn cut(&self, rows: Range<usize>) -> Self {
+    pub(crate) fn slice_rows(&self, rows: Range<usize>) -> Self {
         assert!(rows.start <= rows.end && rows.end <= self.len());
         Self { shown: self.shown.start + rows.start..self.shown.start + rows.end, ..self.clone() }
     }
 
     /// Each child as [`Self::sliced_child`] gives it.
-    pub(crate) fn cut_children(&self) -> impl Iterator<Item = Self> {
+    pub(crate) fn sliced_children(&self) -> impl Iterator<Item = Self> {
         (0..).map_while(|index| self.sliced_child(index))
     }
 
     /// Gives it as much of the source's origin as `kept` says is still true.
-    pub(crate) fn made_from(mut self, source: &Self, kept: Kept) -> Self {
+    pub(crate) fn with_origin_of(mut self, source: &Self, kept: Kept) -> Self {
         self.origin.clone_from(&source.origin);
         self.keep_only(kept.min(source.kept()));
         self
@@ -286,7 +286,7 @@ impl DeviceColumn {
     /// and a sparse union. It copies nothing.
     pub fn sliced_child(&self, index: usize) -> Option<Self> {
         let child = self.children().get(index)?;
-        Some(child.cut(self.layout().child_rows(self.rows(), child.len())))
+        Some(child.slice_rows(self.layout().child_rows(self.rows(), child.len())))
     }
 
     /// `len` rows from `offset` on, in the same memory, all of which it keeps alive.
@@ -295,7 +295,7 @@ impl DeviceColumn {
     /// # Errors
     /// [`Error::SliceOutOfBounds`].
     pub fn slice(&self, offset: usize, len: usize) -> Result<Self> {
-        Ok(self.cut(slice_of(self.len(), offset, len)?))
+        Ok(self.slice_rows(slice_of(self.len(), offset, len)?))
     }
 
     /// The bytes that the rows take in all buffers, without padding. Bytes that several buffers share

@@ -86,12 +86,12 @@ impl DeviceBatch {
     /// # Errors
     /// [`Error::SliceOutOfBounds`].
     pub fn slice(&self, offset: usize, len: usize) -> Result<Self> {
-        Ok(self.cut(slice_of(self.num_rows, offset, len)?))
+        Ok(self.slice_rows(slice_of(self.num_rows, offset, len)?))
     }
 
     /// The rows must exist.
-    pub(super) fn cut(&self, rows: Range<usize>) -> Self {
-        let columns = self.columns.iter().map(|column| column.cut(rows.clone())).collect();
+    pub(super) fn slice_rows(&self, rows: Range<usize>) -> Self {
+        let columns = self.columns.iter().map(|column| column.slice_rows(rows.clone())).collect();
         Self { schema: self.schema.clone(), columns, num_rows: rows.len() }
     }
 

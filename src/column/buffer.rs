@@ -65,7 +65,7 @@ impl DeviceBuffer {
     }
 
     /// Some of its bytes, which must exist.
-    pub(crate) fn part(&self, bytes: Range<usize>) -> Self {
+    pub(crate) fn slice(&self, bytes: Range<usize>) -> Self {
         let window = self.window(bytes);
         let (block, import) = (window.block.cloned(), self.import.clone());
         Self { block, address: window.address, len: window.len, import }

@@ -84,7 +84,7 @@ impl DeviceTable {
         let (column, mut start) = (column.named(field.name()), 0);
         Ok(self.with_each(position, field, |batch| {
             start += batch.num_rows();
-            column.cut(start - batch.num_rows()..start)
+            column.slice_rows(start - batch.num_rows()..start)
         }))
     }
 
@@ -112,7 +112,7 @@ impl DeviceTable {
             // SAFETY: the new column fits, and the others are as they were.
             unsafe { DeviceBatch::new(schema.clone(), columns.into(), batch.num_rows()) }
         });
-        Self::of_checked(schema.clone(), batches.collect())
+        Self::from_checked(schema.clone(), batches.collect())
     }
 }
 

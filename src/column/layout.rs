@@ -138,7 +138,7 @@ impl<'a> Layout<'a> {
     }
 
     /// `None` where the children are pointed into.
-    pub(crate) fn child_rows_a_row(&self) -> Option<usize> {
+    pub(crate) fn child_rows_per_row(&self) -> Option<usize> {
         match *self {
             Self::Struct(_) | Self::SparseUnion(_) => Some(1),
             Self::FixedList(_, size) => Some(size),
@@ -148,7 +148,7 @@ impl<'a> Layout<'a> {
 
     /// The rows of a child that these rows can reach.
     pub(crate) fn child_rows(&self, rows: Range<usize>, child_len: usize) -> Range<usize> {
-        self.child_rows_a_row().map_or(0..child_len, |each| rows.start * each..rows.end * each)
+        self.child_rows_per_row().map_or(0..child_len, |each| rows.start * each..rows.end * each)
     }
 }
 

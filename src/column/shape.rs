@@ -7,14 +7,14 @@ use arrow_schema::DataType;
 use super::layout::Stride;
 use super::{DeviceBuffer, DeviceColumn, Layout, Node};
 
-type Verdict<T = ()> = Result<T, String>;
+type ShapeResult<T = ()> = Result<T, String>;
 
-fn require(holds: bool, reason: impl FnOnce() -> String) -> Verdict {
+fn require(holds: bool, reason: impl FnOnce() -> String) -> ShapeResult {
     if holds { Ok(()) } else { Err(reason()) }
 }
 
 /// Once this passes, each row has its place in every buffer and child that goes by rows.
-pub(crate) fn check_shape(node: &Node<DeviceBuffer, DeviceColumn>) -> Verdict {
+pub(crate) fn check_shape(node: &Node<DeviceBuffer, DeviceColumn>) -> ShapeResult {
     let Node { data_type, validity, buffers, children, .. } = node;
     let layout = layout_of(data_type)?;
     let rows = node.offset.checked_add(node.len).filter(|&rows| i64::try_from(rows).is_ok());
@@ -48,7 +48,7 @@ pub(crate) fn check_shape(node: &Node<DeviceBuffer, DeviceColumn>) -> Verdict {
         require(child.data_type() == expected, || {
             format!("child {index} is {}, not {expected}", child.data_type())
         })?;
-        let needed = layout.child_rows_a_row().map_or(Some(0), |each| rows.checked_mul(each));
+        let needed = layout.child_rows_per_row().map_or(Some(0), |each| rows.checked_mul(each));
         require(needed.is_some_and(|needed| needed <= child.len()), || {
             format!("child {index} has {} rows, too few for {rows} of its parent", child.len())
         })?;
@@ -61,7 +61,7 @@ pub(crate) fn check_shape(node: &Node<DeviceBuffer, DeviceColumn>) -> Verdict {
 }
 
 /// Refuses the types that can be spelled, and that no array can have.
-fn layout_of(data_type: &DataType) -> Verdict<Layout<'_>> {
+fn layout_of(data_type: &DataType) -> ShapeResult<Layout<'_>> {
     use arrow_schema::TimeUnit::*;
     let exists = match data_type {
         DataType::Time32(unit) => matches!(unit, Second | Millisecond),

@@ -26,11 +26,11 @@ impl DeviceTable {
     /// [`Error::SchemaMismatch`], where a batch's schema differs, if only in metadata.
     pub fn try_new(schema: SchemaRef, batches: Vec<DeviceBatch>) -> Result<Self> {
         check_schemas(&schema, batches.iter().map(DeviceBatch::schema))?;
-        Ok(Self::of_checked(schema, batches))
+        Ok(Self::from_checked(schema, batches))
     }
 
     /// For batches that [`check_schemas`] has passed.
-    pub(crate) fn of_checked(schema: SchemaRef, batches: Vec<DeviceBatch>) -> Self {
+    pub(crate) fn from_checked(schema: SchemaRef, batches: Vec<DeviceBatch>) -> Self {
         Self { schema, batches }
     }
 
@@ -81,7 +81,7 @@ impl DeviceTable {
         let weights: Vec<u128> =
             self.batches.iter().map(|batch| batch.bytes() as u128 + 1).collect();
         let (total, mut before) = (weights.iter().sum::<u128>(), 0);
-        let mut shares = vec![Self::of_checked(self.schema.clone(), Vec::new()); count];
+        let mut shares = vec![Self::from_checked(self.schema.clone(), Vec::new()); count];
         for (batch, weight) in self.batches.iter().zip(weights) {
             let share = (2 * before + weight) * count as u128 / (2 * total);
             shares[share as usize].batches.push(batch.clone());
@@ -132,11 +132,11 @@ impl DeviceTable {
             let count = batch.num_rows();
             let rows = rest.start.min(count)..rest.end.min(count);
             rest = rest.start - rows.start..rest.end - rows.end;
-            (!rows.is_empty()).then(|| batch.cut(rows))
+            (!rows.is_empty()).then(|| batch.slice_rows(rows))
         };
         let mut batches: Vec<DeviceBatch> = self.batches.iter().filter_map(cut).collect();
         if batches.is_empty() {
-            batches.extend(self.batches.first().map(|first| first.cut(0..0)));
+            batches.extend(self.batches.first().map(|first| first.slice_rows(0..0)));
         }
         Ok(Self { schema: self.schema.clone(), batches })
     }

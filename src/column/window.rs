@@ -72,15 +72,15 @@ impl DeviceColumn {
     }
 
     /// Whether it is a small slice, whose windows hold much that its rows do not reach.
-    pub(crate) fn is_loose(&self) -> bool {
-        self.is_loose_at(self.len())
+    pub(crate) fn is_small_slice(&self) -> bool {
+        self.is_small_slice_at(self.len())
     }
 
-    fn is_loose_at(&self, len: usize) -> bool {
+    fn is_small_slice_at(&self, len: usize) -> bool {
         let is_small = len < self.unsliced_len() && len <= self.unsliced_len() / 2;
         let layout = self.layout();
         let loose_child =
-            |child: &Self| child.is_loose_at(layout.child_rows(0..len, child.len()).len());
+            |child: &Self| child.is_small_slice_at(layout.child_rows(0..len, child.len()).len());
         match layout {
             Layout::Null | Layout::Bits | Layout::Fixed(_) | Layout::Dictionary { .. } => false,
             Layout::Struct(_) | Layout::SparseUnion(_) | Layout::FixedList(..) => {

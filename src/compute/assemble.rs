@@ -96,7 +96,7 @@ impl Job<'_> {
         let layout = Layout::of(data_type).ok_or_else(no_such_type)?;
         let buffer = |index| self.zeroed(layout.stride(index).bytes(len).unwrap_or(usize::MAX));
         let buffers = (0..layout.buffer_count()).map(buffer).collect::<Result<_>>()?;
-        let child_len = len.saturating_mul(layout.child_rows_a_row().unwrap_or(0));
+        let child_len = len.saturating_mul(layout.child_rows_per_row().unwrap_or(0));
         let children =
             layout.children().into_iter().map(|child| self.zeroed_column(child, child_len, name));
         let (data_type, children) = (data_type.clone(), children.collect::<Result<_>>()?);

@@ -50,7 +50,7 @@ impl Job<'_> {
     /// The column's validity from bit zero on, shared if it is that already.
     pub(super) fn validity_of(&mut self, column: &DeviceColumn) -> Result<Option<DeviceBuffer>> {
         let from_zero = |bitmap: &DeviceBuffer| match column.offset() {
-            0 => Ok(bitmap.part(0..column.len().div_ceil(8))),
+            0 => Ok(bitmap.slice(0..column.len().div_ceil(8))),
             _ => self.copy_bits(column, bitmap),
         };
         column.nulls().map(from_zero).transpose()
@@ -78,7 +78,8 @@ impl Job<'_> {
         let node =
             Node { data_type, len, offset: 0, null_count, validity, buffers, children: vec![] };
         // SAFETY: the caller's promise, and the same bits have the same count.
-        Ok(unsafe { DeviceColumn::new(node, self.engine.id, true) }.made_from(like, Kept::Name))
+        Ok(unsafe { DeviceColumn::new(node, self.engine.id, true) }
+            .with_origin_of(like, Kept::Name))
     }
 
     /// Waits for the count.
@@ -163,7 +164,7 @@ impl Compute {
             let masked = unsafe {
                 job.column(column.data_type(), column.len(), validity, contents, trusted)
             };
-            Ok(masked.sliced_like(column).made_from(column, Kept::Type))
+            Ok(masked.sliced_like(column).with_origin_of(column, Kept::Type))
         })
     }
 
@@ -189,7 +190,7 @@ impl Compute {
     ) -> Result<DeviceBuffer> {
         let rows = column.rows();
         match rows.start % 8 {
-            0 => Ok(bitmap.part(rows.start / 8..rows.end.div_ceil(8))),
+            0 => Ok(bitmap.slice(rows.start / 8..rows.end.div_ceil(8))),
             _ => self.run(iter::once(column), |job| job.copy_bits(column, bitmap)),
         }
     }

@@ -76,8 +76,10 @@ impl Joining<'_, '_> {
             Layout::Views => self.views(chunks, len, validity.as_ref(), trusted)?,
             Layout::List(item, width) => {
                 let (offsets, reached) = self.offsets(chunks, len, width)?;
-                let items =
-                    chunks.iter().zip(reached).map(|(chunk, rows)| chunk.children()[0].cut(rows));
+                let items = chunks
+                    .iter()
+                    .zip(reached)
+                    .map(|(chunk, rows)| chunk.children()[0].slice_rows(rows));
                 (smallvec![offsets], vec![self.column(&items.collect::<Vec<_>>(), item)?])
             }
             Layout::ListView(item, width) => self.list_view(chunks, item, width)?,
@@ -333,10 +335,10 @@ impl Joining<'_, '_> {
         let places =
             starts(chunks.iter().map(DeviceColumn::len)).zip(starts(runs.iter().map(Range::len)));
         for ((chunk, runs), (row, run)) in chunks.iter().zip(&runs).zip(places) {
-            let from = chunk.children()[0].cut(runs.clone()).window(0).address;
+            let from = chunk.children()[0].slice_rows(runs.clone()).window(0).address;
             let piece = Piece::new(from, ends.address() + (run * width) as u64, runs.len());
             pieces.push(piece.moved(chunk.offset(), row).limited(row + chunk.len()));
-            values.push(chunk.children()[1].cut(runs.clone()));
+            values.push(chunk.children()[1].slice_rows(runs.clone()));
         }
         // SAFETY: each run has an end on both sides.
         let ends = unsafe {

@@ -53,7 +53,7 @@ impl Job<'_> {
         }
         // SAFETY: an input is held, and has its own rows.
         let copy = unsafe { self.take_one(name, column, &Choice::first(column.len()))? };
-        Ok(copy.made_from(column, Kept::Order))
+        Ok(copy.with_origin_of(column, Kept::Order))
     }
 
     /// Waits for the sizes of rows that vary, at every depth of an input.
@@ -82,7 +82,7 @@ impl Job<'_> {
         if whole > 0 && reached <= whole / 2 {
             return Ok(true);
         }
-        for child in column.cut_children() {
+        for child in column.sliced_children() {
             if child.is_slice() || self.reaches_little(&child, name)? {
                 return Ok(true);
             }
@@ -98,7 +98,8 @@ impl Job<'_> {
             if whole == 0 || reached > whole / 2 {
                 break;
             }
-            let views = column.cut(start..column.len().min(start + VIEWS_AT_A_TIME)).values_part();
+            let views =
+                column.slice_rows(start..column.len().min(start + VIEWS_AT_A_TIME)).values_slice();
             // SAFETY: an input is held, and no view is written where none counts as null.
             reached +=
                 unsafe { self.measure_views(&views, Bits::ALL, payload, Fault::default())? }.total;
@@ -144,7 +145,7 @@ fn needed_parts(column: &DeviceColumn) -> impl Iterator<Item = Option<(PartId, D
     let buffers = column.buffers().iter().enumerate();
     let buffers = buffers.map(|(index, buffer)| (buffer, column.layout().stride(index)));
     validity.into_iter().chain(buffers).map(|(buffer, stride)| {
-        let part = buffer.part(stride.reach(0..column.rows().end, buffer.len()));
+        let part = buffer.slice(stride.reach(0..column.rows().end, buffer.len()));
         Some(((buffer.allocation()?, part.address(), part.len()), part))
     })
 }
@@ -168,6 +169,7 @@ fn with_copies(
     }
     // SAFETY: each copy is aligned, and has the bytes that the rows reach at the same positions.
     has_copies.then(|| unsafe {
-        DeviceColumn::new(node, column.device(), column.is_trusted()).made_from(column, Kept::Order)
+        DeviceColumn::new(node, column.device(), column.is_trusted())
+            .with_origin_of(column, Kept::Order)
     })
 }

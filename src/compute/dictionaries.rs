@@ -50,7 +50,7 @@ pub(super) fn origin_of_joined(joined: DeviceColumn, chunks: &[DeviceColumn]) ->
         }
         _ => Kept::Type,
     };
-    joined.made_from(source, kept)
+    joined.with_origin_of(source, kept)
 }
 
 /// A dictionary array with one row for each value that a key can name.
@@ -101,7 +101,7 @@ impl Job<'_> {
         let lens = arrays.iter().map(|array| array.len());
         let new_keys: Vec<_> = starts(lens.clone())
             .zip(lens)
-            .map(|(start, len)| merged.cut(start..start + len))
+            .map(|(start, len)| merged.slice_rows(start..start + len))
             .collect();
 
         let width = keys.primitive_width().unwrap_or(0);

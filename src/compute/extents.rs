@@ -168,7 +168,7 @@ impl Job<'_> {
     pub(super) unsafe fn sum_up(&mut self, words: &DeviceBuffer) -> Result<usize> {
         // SAFETY: the caller's promise.
         unsafe { self.scan(words)? };
-        Ok(self.fetch(&words.part(words.len() - 8..words.len()))?[0] as usize)
+        Ok(self.fetch(&words.slice(words.len() - 8..words.len()))?[0] as usize)
     }
 
     unsafe fn scan(&mut self, words: &DeviceBuffer) -> Result<()> {

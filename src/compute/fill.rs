@@ -102,7 +102,7 @@ impl Filling<'_, '_> {
             return Ok(column.clone());
         }
         if let DataType::Union(..) = column.data_type() {
-            return Ok(self.taken(column)?.made_from(column, Kept::Type));
+            return Ok(self.taken(column)?.with_origin_of(column, Kept::Type));
         }
         let mut node = match column.layout() {
             _ if column.nulls().is_none() => column.to_node(),
@@ -130,7 +130,7 @@ impl Filling<'_, '_> {
         // SAFETY: each null row has been replaced by a valid one.
         let filled = unsafe { DeviceColumn::new(node, self.job.engine.id, column.is_trusted()) };
         let filled = if column.nulls().is_none() { filled.sliced_like(column) } else { filled };
-        Ok(filled.made_from(column, Kept::Type))
+        Ok(filled.with_origin_of(column, Kept::Type))
     }
 
     /// The value, once for each row of a column of the Null type.
@@ -138,7 +138,7 @@ impl Filling<'_, '_> {
         let (row, zeros) = (self.row(data_type)?, self.job.zeroed_scratch(column.len())?);
         // SAFETY: the job holds the row, and every index is zero.
         let rows = unsafe { self.job.take_one(self.name, &row, &Choice::of(zeros, false))? };
-        Ok(rows.made_from(column, Kept::Name))
+        Ok(rows.with_origin_of(column, Kept::Name))
     }
 
     fn row(&mut self, data_type: &DataType) -> Result<DeviceColumn> {
@@ -163,7 +163,7 @@ impl Filling<'_, '_> {
         if let Some(row) = self.extended.get(&values.identity()) {
             return Ok(row.clone());
         }
-        let row = self.appended(&column.cut(0..0))?;
+        let row = self.appended(&column.slice_rows(0..0))?;
         if self.is_ordered && row.children()[0].len() > values.len() {
             let reason =
                 format!("the ordered dictionary of column {:?} lacks the fill value", self.name);

@@ -101,7 +101,7 @@ impl Job<'_> {
     ) -> Result<Bits> {
         let len = column.len();
         let (marks, rows) = (self.zeroed(len.div_ceil(8))?, self.scratch(len)?);
-        for ((type_id, _), field) in fields.iter().zip(column.cut_children()) {
+        for ((type_id, _), field) in fields.iter().zip(column.sliced_children()) {
             let validity = self.valid_rows_in_field(column, type_id, &field, name)?;
             let (len, indices) = (len as u64, rows.address());
             // SAFETY: each row has a bit on both sides, and an index that is its own or none.
@@ -175,6 +175,7 @@ impl Job<'_> {
         let validity = Some(self.zeroed(len.div_ceil(8))?);
         let node = Node { validity, null_count: Some(len), ..zeros };
         // SAFETY: each row has a value, and a bit that is clear.
-        Ok(unsafe { DeviceColumn::new(node, self.engine.id, true) }.made_from(column, Kept::Name))
+        Ok(unsafe { DeviceColumn::new(node, self.engine.id, true) }
+            .with_origin_of(column, Kept::Name))
     }
 }

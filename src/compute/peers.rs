@@ -8,7 +8,7 @@ use arrow_array::types::UInt8Type;
 use arrow_array::{ArrayRef, UInt64Array};
 
 use super::Compute;
-use crate::column::{DeviceBuffer, DeviceTable, Parcel, Tabular};
+use crate::column::{DeviceBuffer, DeviceTable, TableStructure, Tabular};
 use crate::completion::Role;
 use crate::error::Result;
 use crate::system::MIB;
@@ -26,13 +26,13 @@ impl Compute {
         target.engine.health().check()?;
         let written = self.after_writes(table.all_columns())?;
         written.map_or(Ok(()), |written| self.engine.wait_for(&written))?;
-        let (parcel, parts) = Parcel::of(table);
+        let (structure, parts) = TableStructure::of(table);
         let copies = match target.can_fetch_from(self) {
             true => target.fetch_from_peer(self, &parts)?,
             false => self.send_through_host(&parts, target)?,
         };
         // SAFETY: they are the target's new buffers.
-        Ok(unsafe { parcel.assemble(&copies, target.engine.id) })
+        Ok(unsafe { structure.assemble(&copies, target.engine.id) })
     }
 
     /// A driver's bug or an IOMMU can make copies between two GPUs succeed with the wrong bytes. So each

@@ -107,7 +107,7 @@ impl Compute {
         if self.null_count(&lists)? + self.null_count(&lists.children()[0])? > 0 {
             return refuse("a list or an entry is null");
         }
-        let entries: Vec<_> = lists.children()[0].cut_children().collect();
+        let entries: Vec<_> = lists.children()[0].sliced_children().collect();
         let shape = format.oriented((lists.len(), width));
         self.sparse_from_parts(
             format,
@@ -162,7 +162,7 @@ impl Compute {
             len,
         );
         let lists =
-            Node { buffers: smallvec![pointers.values_part()], children: vec![entries], ..lists };
+            Node { buffers: smallvec![pointers.values_slice()], children: vec![entries], ..lists };
         self.of_lists(format, width, self.assemble(lists, "")?)
     }
 
@@ -203,7 +203,7 @@ impl Compute {
         let is_large = matches!(lists.layout(), Layout::List(_, 8));
         let pointers =
             Node::bare(if is_large { DataType::Int64 } else { DataType::Int32 }, lists.len() + 1);
-        self.assemble(Node { buffers: smallvec![lists.values_part()], ..pointers }, "")
+        self.assemble(Node { buffers: smallvec![lists.values_slice()], ..pointers }, "")
     }
 
     fn never_falls(&self, pointers: &DeviceColumn) -> Result<bool> {
@@ -222,7 +222,7 @@ impl Compute {
     /// The first and the last of some Int32 or Int64.
     fn ends(&self, pointers: &DeviceColumn) -> Result<[i64; 2]> {
         let at = |row: usize| -> Result<i64> {
-            let bytes = self.read_back(&pointers.cut(row..row + 1).values_part())?;
+            let bytes = self.read_back(&pointers.slice_rows(row..row + 1).values_slice())?;
             let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | i64::from(byte));
             Ok(if bytes.len() == 4 { i64::from(bits as i32) } else { bits })
         };

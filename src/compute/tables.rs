@@ -40,13 +40,13 @@ impl Compute {
     /// The same rows without the bytes that they do not reach, if it has small slices with many.
     /// Without room for that, or kernels, a download can still send them all.
     pub(crate) fn trimmed<R: Resident>(&self, resident: &R) -> Option<R> {
-        resident.all_columns().any(DeviceColumn::is_loose).then_some(())?;
+        resident.all_columns().any(DeviceColumn::is_small_slice).then_some(())?;
         let table = resident.to_table();
         let impatient = self.with_call_options(self.engine.call_options.impatient(Role::Internal));
         let trimmed = impatient.run(table.all_columns(), |job| {
             table.map_columns(|field, chunks| {
                 let trim = |chunk: DeviceColumn| {
-                    if chunk.is_loose() { job.concat_one(&chunk) } else { Ok(chunk) }
+                    if chunk.is_small_slice() { job.concat_one(&chunk) } else { Ok(chunk) }
                 };
                 Ok((field.clone(), chunks.into_iter().map(trim).collect::<Result<_>>()?))
             })
@@ -68,7 +68,7 @@ impl Compute {
                 let parts = table.batches().iter().zip(job.by_batch(table, &rows)?);
                 parts.map(|(batch, rows)| job.keep(batch, &rows)).collect::<Result<_>>()?
             };
-            Ok(DeviceTable::of_checked(table.schema().clone(), batches))
+            Ok(DeviceTable::from_checked(table.schema().clone(), batches))
         })
     }
 
@@ -153,7 +153,7 @@ impl Job<'_> {
         Ok(edges
             .windows(2)
             .zip(firsts)
-            .map(|(edges, first)| rows.part(edges[0]..edges[1], first))
+            .map(|(edges, first)| rows.slice(edges[0]..edges[1], first))
             .collect())
     }
 
@@ -219,7 +219,7 @@ impl Job<'_> {
             let columns = taken
                 .into_iter()
                 .zip(batch.columns())
-                .map(|(new, source)| new.made_from(source, kept));
+                .map(|(new, source)| new.with_origin_of(source, kept));
             Ok(DeviceBatch::new(schema, columns.collect(), choice.len()))
         }
     }

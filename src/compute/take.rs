@@ -46,7 +46,7 @@ impl Choice {
     }
 
     /// Some of the rows, for a source that starts at row `base` of this one's.
-    pub(super) fn part(&self, rows: Range<usize>, base: usize) -> Self {
+    pub(super) fn slice(&self, rows: Range<usize>, base: usize) -> Self {
         let indices = self.selection.indices + 8 * rows.start as u64;
         let selection = Selection { indices, base: base as u64, group: 1, len: rows.len() as u64 };
         Self { selection, ..self.clone() }
@@ -204,7 +204,7 @@ impl Taking<'_, '_> {
     }
 
     fn children(&mut self, column: &DeviceColumn, choice: &Choice) -> Result<Vec<DeviceColumn>> {
-        column.cut_children().map(|child| self.column(&child, choice)).collect()
+        column.sliced_children().map(|child| self.column(&child, choice)).collect()
     }
 
     fn bits(&mut self, from: Bits, choice: &Choice) -> Result<DeviceBuffer> {

@@ -32,7 +32,7 @@ impl Compute {
                 return Ok(column.clone());
             }
             // SAFETY: an input is held, and has its own rows.
-            Ok(unsafe { job.take_one(name, column, &all)? }.made_from(column, Kept::Order))
+            Ok(unsafe { job.take_one(name, column, &all)? }.with_origin_of(column, Kept::Order))
         })
     }
 
@@ -44,7 +44,7 @@ impl Compute {
         }
         self.run([column], |job| {
             let exposed =
-                column.cut_children().map(|field| job.is_valid_under_null(&field, column));
+                column.sliced_children().map(|field| job.is_valid_under_null(&field, column));
             let exposed = exposed.collect::<Result<Vec<bool>>>()?;
             // A new bitmap also covers the rows before a slice, which may be far more than its own.
             let is_far = exposed.contains(&true) && column.offset() > column.len();
@@ -58,7 +58,7 @@ impl Compute {
             let (mut node, end) = (column.to_node(), column.rows().end);
             for (field, _) in node.children.iter_mut().zip(exposed).filter(|(_, exposed)| *exposed)
             {
-                let shown = field.cut(0..end);
+                let shown = field.slice_rows(0..end);
                 // SAFETY: both bitmaps reach the struct's last row, and hiding the rows that it hides
                 // keeps a field valid.
                 *field = unsafe {
@@ -70,7 +70,7 @@ impl Compute {
             }
             // SAFETY: it has the same rows.
             let masked = unsafe { DeviceColumn::new(node, job.engine.id, column.is_trusted()) };
-            Ok(masked.sliced_like(&column).made_from(&column, Kept::Order))
+            Ok(masked.sliced_like(&column).with_origin_of(&column, Kept::Order))
         })
     }
 }

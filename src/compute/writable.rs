@@ -49,9 +49,9 @@ impl Job<'_> {
         let layout = column.layout();
         let buffers = column.buffers().iter().enumerate().map(|(index, buffer)| match layout {
             Layout::Bits if column.offset() > 0 => self.copy_bits(column, buffer),
-            _ => Ok(buffer.part(layout.stride(index).reach(column.rows(), buffer.len()))),
+            _ => Ok(buffer.slice(layout.stride(index).reach(column.rows(), buffer.len()))),
         });
-        Ok((buffers.collect::<Result<_>>()?, column.cut_children().collect()))
+        Ok((buffers.collect::<Result<_>>()?, column.sliced_children().collect()))
     }
 
     /// Offsets stay as they are, since the same loan may have lent them already.
@@ -79,6 +79,6 @@ impl Job<'_> {
         // SAFETY: it has the same rows.
         Ok(unsafe { DeviceColumn::new(node, self.engine.id, column.is_trusted()) }
             .sliced_like(column)
-            .made_from(column, Kept::Type))
+            .with_origin_of(column, Kept::Type))
     }
 }

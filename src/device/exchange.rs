@@ -14,7 +14,7 @@ use crate::compute::DeviceMatrix;
 use crate::error::Error;
 use crate::error::Result;
 use crate::interop::c_device::{self, ArrowDeviceArray, ArrowDeviceArrayStream, ImportedStream};
-use crate::interop::dlpack::{self, AsTensor, DlpackTensor, Waiter};
+use crate::interop::dlpack::{self, AsTensor, DlpackTensor, TensorWaiter};
 use crate::interop::for_cudf;
 use crate::transfer::{StreamItem, Yields};
 
@@ -138,7 +138,7 @@ impl Device {
     /// [`Error::WrongType`], and [`Error::InvalidArgument`] for nulls. Each names its remedy.
     pub fn export_dlpack(&self, source: &impl AsTensor) -> Result<DlpackTensor> {
         observe!(self, "export");
-        dlpack::export_tensor(&self.compute, source, Waiter::Caller)
+        dlpack::export_tensor(&self.compute, source, TensorWaiter::Caller)
     }
 
     /// The same, with the consumer's stream waiting in place of this thread. It blocks only to count
@@ -154,7 +154,7 @@ impl Device {
         observe!(self, "export");
         // SAFETY: the caller's promise.
         let stream = unsafe { self.engine.driver().borrow_stream(stream as usize)? };
-        dlpack::export_tensor(&self.compute, source, Waiter::Stream(&stream))
+        dlpack::export_tensor(&self.compute, source, TensorWaiter::Stream(&stream))
     }
 
     /// Takes over a contiguous tensor as a column, with no wait. Each dimension after the first is a

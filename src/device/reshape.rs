@@ -1,18 +1,22 @@
 //! Concat, take and filter, for every layout.
 
+use self::sealed::Joins;
 use super::{Device, observe};
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Resident, Tabular, check_chunk_types};
 use crate::error::{Error, Result};
 
 /// What [`Device::concat`] joins: [`DeviceColumn`] or [`DeviceBatch`]. The trait is sealed.
-#[expect(private_bounds, reason = "it seals the trait, and hides its methods")]
 pub trait Concat: Resident + Joins {}
 
 impl Concat for DeviceColumn {}
 impl Concat for DeviceBatch {}
 
-trait Joins: Sized {
-    fn as_batches(chunks: &[Self]) -> Result<DeviceTable>;
+mod sealed {
+    use super::*;
+
+    pub trait Joins: Sized {
+        fn as_batches(chunks: &[Self]) -> Result<DeviceTable>;
+    }
 }
 
 impl Joins for DeviceColumn {

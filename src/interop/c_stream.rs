@@ -17,7 +17,7 @@ use crate::column::Layout;
 use crate::error::{Error, Result};
 use crate::system::interrupt;
 
-type Callback<Out> = unsafe extern "C" fn(*mut FFI_ArrowArrayStream, *mut Out) -> c_int;
+type StreamCallback<Out> = unsafe extern "C" fn(*mut FFI_ArrowArrayStream, *mut Out) -> c_int;
 
 /// What a producer's arrays stand for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,7 +112,7 @@ fn released(what: &str) -> Error {
 /// `callback` must be the live stream's own.
 fn call<Out>(
     stream: &mut FFI_ArrowArrayStream,
-    callback: Callback<Out>,
+    callback: StreamCallback<Out>,
     mut out: Out,
 ) -> Result<Out> {
     // SAFETY: the stream is not released, and `out` is an empty struct for the producer to fill.

@@ -19,7 +19,8 @@ pub(crate) fn for_cudf(compute: &Compute, table: &DeviceTable) -> Result<DeviceT
         check_type(field.data_type(), table.extension_at(index), field.name())?;
     }
     table.map_columns(|field, chunks| {
-        let mut conversion = Conversion { compute, name: field.name(), children: HashMap::new() };
+        let mut conversion =
+            CudfConversion { compute, name: field.name(), children: HashMap::new() };
         let chunks = chunks.into_iter().map(|chunk| conversion.in_own_memory(chunk));
         let chunks = chunks.collect::<Result<Vec<_>>>()?;
         let field = converted_field(field, &chunks.iter().collect::<Vec<_>>());
@@ -84,7 +85,7 @@ fn converted_type(data_type: &DataType, chunks: &[&DeviceColumn]) -> DataType {
     }
 }
 
-struct Conversion<'a> {
+struct CudfConversion<'a> {
     compute: &'a Compute,
     name: &'a str,
     /// Each child that has been converted, since chunks often share theirs. The source is kept beside
@@ -92,7 +93,7 @@ struct Conversion<'a> {
     children: HashMap<(Vec<u64>, DataType), [DeviceColumn; 2]>,
 }
 
-impl Conversion<'_> {
+impl CudfConversion<'_> {
     /// A small slice of a huge column fits once it is copied.
     fn in_own_memory(&self, column: DeviceColumn) -> Result<DeviceColumn> {
         fn fits(column: &DeviceColumn) -> bool {
@@ -159,7 +160,7 @@ impl Conversion<'_> {
         let kept = if column.data_type() == to { Kept::Order } else { Kept::Name };
         // SAFETY: it has the same rows, in types that hold each valid key and offset.
         let converted = unsafe { DeviceColumn::new(node, compute.engine.id, column.is_trusted()) };
-        Ok(converted.sliced_like(column).made_from(column, kept))
+        Ok(converted.sliced_like(column).with_origin_of(column, kept))
     }
 
     /// Converts the first buffer up to `more` values past the last row, so that the offset holds.

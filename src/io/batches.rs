@@ -8,8 +8,8 @@ use std::thread::{self, JoinHandle};
 
 use arrow_schema::{DataType, SchemaRef};
 
-use super::chunk::Chunk;
-use super::dataset::{Chunks, WINDOW};
+use super::chunk::RowChunk;
+use super::dataset::{RowChunks, WINDOW};
 use super::groups::Groups;
 use super::{Dataset, LoadOptions, upload};
 use crate::column::{DeviceBatch, Layout};
@@ -17,7 +17,8 @@ use crate::completion::{CallOptions, Role};
 use crate::compute::Compute;
 use crate::driver::Direction;
 use crate::error::{Error, Result};
-use crate::system::{MIB, interrupt, spawn_thread};
+use crate::system::interrupt::{self, InterruptOnDrop};
+use crate::system::{MIB, spawn_thread};
 use crate::transfer::{Dictionaries, Engine, Pending};
 
 const LARGEST_BATCH: usize = 64 * MIB;
@@ -32,7 +33,7 @@ enum Ahead {
     Started(Pending<DeviceBatch>),
     /// It could not start early. Its user tries again once the batches before it are handed out, and
     /// reading waits until the second field is dropped.
-    Deferred(Vec<Chunk>, mpsc::Sender<()>),
+    Deferred(Vec<RowChunk>, mpsc::Sender<()>),
     Failed(Error),
 }
 
@@ -40,13 +41,12 @@ enum Ahead {
 enum Reader {
     Thread(ReadThread),
     /// The thread that asks for a batch reads it then. This is for a source that runs its user's code.
-    Caller(Groups<Chunks>),
+    Caller(Groups<RowChunks>),
 }
 
 struct ReadThread {
     ahead: mpsc::Receiver<Ahead>,
-    /// The thread is interrupted once this is dropped.
-    is_wanted: Arc<()>,
+    interrupt: InterruptOnDrop,
     thread: JoinHandle<()>,
 }
 
@@ -57,7 +57,7 @@ struct ReadThread {
 pub struct LoadBatches {
     /// This is gone once the batches have ended or failed.
     reader: Option<Reader>,
-    deferred: VecDeque<Vec<Chunk>>,
+    deferred: VecDeque<Vec<RowChunk>>,
     resume: Option<mpsc::Sender<()>>,
     source_schema: SchemaRef,
     schema: SchemaRef,
@@ -178,7 +178,7 @@ impl ReadThread {
     fn start(
         engine: &Engine,
         schema: &SchemaRef,
-        groups: Groups<Chunks>,
+        groups: Groups<RowChunks>,
         prefetch: usize,
     ) -> Result<Self> {
         // The thread holds one more while it waits to send it.
@@ -189,18 +189,18 @@ impl ReadThread {
             series,
             ..engine.call_options.impatient(Role::ReadAhead)
         });
-        let (schema, is_wanted) = (schema.clone(), Arc::new(()));
-        let wanted = Arc::downgrade(&is_wanted);
+        let schema = schema.clone();
+        let interrupt = InterruptOnDrop::default();
+        let token = interrupt.token();
         let thread = spawn_thread("pinframe-read", move || {
-            let is_unwanted = move || wanted.strong_count() == 0;
-            interrupt::interruptible(is_unwanted, || read_ahead(&engine, &schema, groups, &sender));
+            token.run(|| read_ahead(&engine, &schema, groups, &sender));
         })?;
-        Ok(Self { ahead, is_wanted, thread })
+        Ok(Self { ahead, interrupt, thread })
     }
 
     /// A source that panicked must not pass for one that ended.
     fn stop(self, resume: Option<mpsc::Sender<()>>) -> Result<()> {
-        drop((self.ahead, self.is_wanted, resume));
+        drop((self.ahead, self.interrupt, resume));
         // A source can drop its own batches, and a thread cannot wait for itself.
         if self.thread.thread().id() == thread::current().id() {
             return Ok(());
@@ -223,7 +223,7 @@ fn widening(before: &DataType, after: &DataType) -> usize {
 fn read_ahead(
     engine: &Engine,
     schema: &SchemaRef,
-    groups: Groups<Chunks>,
+    groups: Groups<RowChunks>,
     user: &mpsc::SyncSender<Ahead>,
 ) {
     let ((landed, landings), mut on_the_link) = (mpsc::channel(), 0);

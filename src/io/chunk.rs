@@ -26,21 +26,21 @@ pub(super) trait OpenFile: Send + Sync {
 /// The layout of numbers, or of fixed-size lists of them: any bytes are valid, and need no decoding.
 #[derive(Clone, Copy)]
 pub(super) struct Plain {
-    pub(super) values_a_row: usize,
+    pub(super) values_per_row: usize,
     pub(super) width: usize,
 }
 
 impl Plain {
     pub(super) fn of(data_type: &DataType) -> Option<Self> {
-        let (leaf, values_a_row) = match data_type {
+        let (leaf, values_per_row) = match data_type {
             DataType::FixedSizeList(item, size) => (item.data_type(), usize::try_from(*size).ok()?),
             other => (other, 1),
         };
-        Some(Self { values_a_row, width: leaf.primitive_width()? })
+        Some(Self { values_per_row, width: leaf.primitive_width()? })
     }
 
     pub(super) fn row_bytes(self) -> usize {
-        self.values_a_row * self.width
+        self.values_per_row * self.width
     }
 }
 
@@ -62,31 +62,31 @@ pub(super) struct Deferred {
 }
 
 #[derive(Clone)]
-pub(super) enum Values {
+pub(super) enum ChunkColumn {
     Decoded(ArrayRef),
     Stored(Stored),
     Deferred(Deferred),
 }
 
 #[derive(Clone)]
-pub(super) struct Chunk {
+pub(super) struct RowChunk {
     pub(super) rows: usize,
-    pub(super) columns: Vec<Values>,
+    pub(super) columns: Vec<ChunkColumn>,
     /// It is kept open for the columns that are not decoded.
     pub(super) file: Option<Arc<dyn OpenFile>>,
 }
 
 /// Work for one thread. It gives chunks that follow each other.
-pub(super) struct Part {
+pub(super) struct DecodeTask {
     /// How many columns each chunk has.
     pub(super) columns: usize,
-    pub(super) decode: Box<dyn FnOnce() -> Result<Vec<Chunk>> + Send>,
+    pub(super) decode: Box<dyn FnOnce() -> Result<Vec<RowChunk>> + Send>,
 }
 
 /// Some rows to decode.
-pub(super) struct Unit {
+pub(super) struct DecodeUnit {
     /// They give neighbouring columns, in chunks of the same rows.
-    pub(super) parts: Vec<Part>,
+    pub(super) parts: Vec<DecodeTask>,
     /// Those of their rows that are wanted.
     pub(super) rows: Range<usize>,
     /// About the host memory that they take.
@@ -99,10 +99,10 @@ pub(super) struct Unit {
 }
 
 /// Turns the columns that were read into those of the dataset, for each of a unit's chunks in turn.
-pub(super) type Arrange = Box<dyn FnMut(Chunk) -> Chunk + Send>;
+pub(super) type Arrange = Box<dyn FnMut(RowChunk) -> RowChunk + Send>;
 
-impl Unit {
-    pub(super) fn new(parts: Vec<Part>, rows: Range<usize>, bytes: usize) -> Self {
+impl DecodeUnit {
+    pub(super) fn new(parts: Vec<DecodeTask>, rows: Range<usize>, bytes: usize) -> Self {
         Self { parts, rows, bytes, is_quick: false, file: 0, arrange: Box::new(|chunk| chunk) }
     }
 }
@@ -114,7 +114,7 @@ pub(super) fn next_rows(rest: &mut Range<usize>, len: usize) -> Range<usize> {
     rows
 }
 
-impl Values {
+impl ChunkColumn {
     pub(super) fn slice(&self, rows: Range<usize>) -> Self {
         let (start, len) = (rows.start, rows.len());
         match self {
@@ -139,14 +139,14 @@ impl Values {
             }
             Self::Stored(stored) => stored,
         };
-        let read = |bytes: &mut [u8]| flat.read(first_row * plain.values_a_row, bytes);
+        let read = |bytes: &mut [u8]| flat.read(first_row * plain.values_per_row, bytes);
         let values = filled(rows * plain.row_bytes(), read)?;
         let array = ArrayData::builder(data_type.clone()).len(rows).nulls(nulls.clone());
         let array = match data_type {
             DataType::FixedSizeList(item, _) => {
                 let items = ArrayData::builder(item.data_type().clone());
                 array.add_child_data(
-                    items.len(rows * plain.values_a_row).add_buffer(values).build()?,
+                    items.len(rows * plain.values_per_row).add_buffer(values).build()?,
                 )
             }
             _ => array.add_buffer(values),
@@ -166,13 +166,13 @@ pub(super) fn filled<E>(
     Ok(Buffer::from_vec(words).slice_with_length(0, len))
 }
 
-impl Chunk {
-    pub(super) fn new(rows: usize, columns: Vec<Values>) -> Self {
+impl RowChunk {
+    pub(super) fn new(rows: usize, columns: Vec<ChunkColumn>) -> Self {
         Self { rows, columns, file: None }
     }
 
     pub(super) fn of(rows: usize, arrays: impl IntoIterator<Item = ArrayRef>) -> Self {
-        Self::new(rows, arrays.into_iter().map(Values::Decoded).collect())
+        Self::new(rows, arrays.into_iter().map(ChunkColumn::Decoded).collect())
     }
 
     pub(super) fn slice(&self, rows: Range<usize>) -> Self {
@@ -184,13 +184,13 @@ impl Chunk {
     }
 
     pub(super) fn has_decoded(&self) -> bool {
-        self.columns.iter().any(|values| matches!(values, Values::Decoded(_)))
+        self.columns.iter().any(|values| matches!(values, ChunkColumn::Decoded(_)))
     }
 
     /// About what its decoded columns take, without the dictionaries of the chunk before.
     pub(super) fn decoded_bytes(&self, counted: &mut Dictionaries) -> usize {
         let arrays = self.columns.iter().filter_map(|values| match values {
-            Values::Decoded(array) => Some(array),
+            ChunkColumn::Decoded(array) => Some(array),
             _ => None,
         });
         Description::size_of(arrays, counted)
@@ -199,8 +199,8 @@ impl Chunk {
     /// What its deferred columns will take, and its stored ones if they count.
     pub(super) fn unread_bytes(&self, counts_stored: bool) -> usize {
         let row_bytes = self.columns.iter().map(|values| match values {
-            Values::Stored(stored) if counts_stored => stored.plain.row_bytes(),
-            Values::Deferred(deferred) => deferred.row_bytes,
+            ChunkColumn::Stored(stored) if counts_stored => stored.plain.row_bytes(),
+            ChunkColumn::Deferred(deferred) => deferred.row_bytes,
             _ => 0,
         });
         row_bytes.fold(0, usize::saturating_add).saturating_mul(self.rows)

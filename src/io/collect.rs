@@ -36,7 +36,7 @@ pub(crate) fn upload_all(
         match batch {
             Ok(batch) => uploaded.push(batch),
             Err(error) => {
-                let held = DeviceTable::of_checked(schema, uploaded).retained_bytes();
+                let held = DeviceTable::from_checked(schema, uploaded).retained_bytes();
                 return Err(for_whole_call(error, held));
             }
         }
@@ -69,7 +69,7 @@ pub(super) fn join_column(
     let batch = |chunk: &DeviceColumn| unsafe {
         DeviceBatch::new(alone.clone(), Arc::new([chunk.clone()]), chunk.len())
     };
-    let table = DeviceTable::of_checked(alone.clone(), chunks.iter().map(batch).collect());
+    let table = DeviceTable::from_checked(alone.clone(), chunks.iter().map(batch).collect());
     Ok(compute.join(&table)?.columns()[0].clone())
 }
 
@@ -99,7 +99,7 @@ pub(crate) fn join_if_possible(compute: &Compute, table: DeviceTable) -> Result<
         let mut start = 0;
         for chunk in chunks {
             let end = start + chunk.len();
-            *chunk = whole.cut(std::mem::replace(&mut start, end)..end);
+            *chunk = whole.slice_rows(std::mem::replace(&mut start, end)..end);
         }
         joined.push(whole);
     }
@@ -111,5 +111,5 @@ pub(crate) fn join_if_possible(compute: &Compute, table: DeviceTable) -> Result<
     }
     let chunks_at = |index: usize| columns.iter().map(|chunks| chunks[index].clone()).collect();
     let batches = lengths.iter().enumerate().map(|(index, &rows)| batch(chunks_at(index), rows));
-    Ok(DeviceTable::of_checked(schema.clone(), batches.collect()))
+    Ok(DeviceTable::from_checked(schema.clone(), batches.collect()))
 }

@@ -8,10 +8,10 @@ use std::{fmt, iter, thread};
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{DataType, SchemaRef};
 
-use super::chunk::{Chunk, Unit, next_rows};
+use super::chunk::{DecodeUnit, RowChunk, next_rows};
 use super::decoding::Decoding;
 use super::groups::Groups;
-use super::loader::Choice;
+use super::loader::ScanOptions;
 use crate::column::Layout;
 use crate::error::{Error, Result};
 use crate::system::MIB;
@@ -21,8 +21,8 @@ pub(super) const WINDOW: usize = 256 * MIB;
 
 const HOST_BATCH: usize = 64 * MIB;
 
-pub(super) type Chunks = Box<dyn Iterator<Item = Result<Chunk>> + Send>;
-pub(super) type AllUnits = Box<dyn Iterator<Item = Result<Unit>> + Send>;
+pub(super) type RowChunks = Box<dyn Iterator<Item = Result<RowChunk>> + Send>;
+pub(super) type AllUnits = Box<dyn Iterator<Item = Result<DecodeUnit>> + Send>;
 
 /// A kind of file that a [`Loader`](crate::Loader) reads, with the feature of that name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -80,14 +80,14 @@ pub struct Dataset {
 pub(super) enum Feed {
     /// With the files that are still open, by their positions.
     #[cfg(feature = "files")]
-    Files(super::files::Plan, std::collections::HashMap<usize, super::files::Opened>),
-    Chunks(Chunks),
+    Files(super::files::ReadPlan, std::collections::HashMap<usize, super::files::OpenedFile>),
+    RowChunks(RowChunks),
 }
 
 impl Dataset {
     pub(super) fn of_reader(
         mut reader: Box<dyn RecordBatchReader + Send>,
-        choice: &Choice,
+        choice: &ScanOptions,
     ) -> Result<Self> {
         if choice.dataset.is_some() || choice.block.is_some() {
             return Err(Error::invalid_argument("a reader has no datasets and no blocks"));
@@ -105,12 +105,12 @@ impl Dataset {
                 let rows = next_rows(&mut rest, batch.num_rows());
                 index += 1;
                 let arrays = positions.iter().map(|&position| batch.column(position).clone());
-                Ok(Chunk::of(batch.num_rows(), arrays).slice(rows))
+                Ok(RowChunk::of(batch.num_rows(), arrays).slice(rows))
             });
             Some(chunk.inspect_err(|_| rest = 0..0))
         });
         let (text_bytes, feed) =
-            (vec![0; schema.fields().len()], Feed::Chunks(Box::new(chunks.fuse())));
+            (vec![0; schema.fields().len()], Feed::RowChunks(Box::new(chunks.fuse())));
         Ok(Self {
             schema,
             rows: None,
@@ -165,7 +165,7 @@ impl Dataset {
         let (schema, mut has_failed) = (self.schema.clone(), false);
         let chunks =
             self.into_chunks(thread::available_parallelism().map_or(1, NonZero::get), WINDOW);
-        let cut = |chunk: Result<Chunk>| -> Chunks {
+        let cut = |chunk: Result<RowChunk>| -> RowChunks {
             match chunk {
                 Ok(it) if it.unread_bytes(true) > HOST_BATCH => Box::new(
                     Groups::new(iter::once(Ok(it)), HOST_BATCH, true).flatten().flatten().map(Ok),
@@ -185,9 +185,9 @@ impl Dataset {
         fields.map(move |(field, &text)| least_bytes(field.data_type(), rows).saturating_add(text))
     }
 
-    pub(super) fn into_chunks(self, threads: usize, window: usize) -> Chunks {
+    pub(super) fn into_chunks(self, threads: usize, window: usize) -> RowChunks {
         match self.feed {
-            Feed::Chunks(chunks) => chunks,
+            Feed::RowChunks(chunks) => chunks,
             #[cfg(feature = "files")]
             Feed::Files(plan, kept) => {
                 Box::new(Decoding::new(plan.units(kept, window), threads, window))
@@ -201,7 +201,7 @@ pub(super) fn least_bytes(data_type: &DataType, rows: usize) -> usize {
     let Some(layout) = Layout::of(data_type) else { return 0 };
     let own =
         (0..layout.buffer_count()).map(|it| layout.stride(it).bytes(rows).unwrap_or(usize::MAX));
-    let child_rows = rows.saturating_mul(layout.child_rows_a_row().unwrap_or(0));
+    let child_rows = rows.saturating_mul(layout.child_rows_per_row().unwrap_or(0));
     let children = layout.children().into_iter().map(|child| least_bytes(child, child_rows));
     own.chain(children).fold(0, usize::saturating_add)
 }

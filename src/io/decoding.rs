@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::{io, vec};
 
-use super::chunk::{Arrange, Chunk, Part, Unit, next_rows};
+use super::chunk::{Arrange, DecodeTask, DecodeUnit, RowChunk, next_rows};
 use super::dataset::AllUnits;
 use super::groups::most_open_files;
 use crate::error::{Error, Result};
@@ -22,7 +22,7 @@ const MOST_UNITS: usize = 256;
 /// Until a unit has been measured, this much less is started.
 const FIRST_DOUBT: f64 = 8.0;
 
-type Decoded = mpsc::Receiver<Result<Vec<Chunk>>>;
+type Decoded = mpsc::Receiver<Result<Vec<RowChunk>>>;
 
 pub(super) struct Decoding {
     /// Gone once they have ended or failed.
@@ -32,15 +32,15 @@ pub(super) struct Decoding {
     /// How many times their estimate units have lately taken. Headers can hide the size of text.
     underestimate: f64,
     counted: Dictionaries,
-    pending: VecDeque<Result<Pending>>,
-    ready: vec::IntoIter<Chunk>,
+    pending: VecDeque<Result<StartedUnit>>,
+    ready: vec::IntoIter<RowChunk>,
     is_abandoned: Arc<AtomicBool>,
     threads: usize,
     /// Not the device's own, whose staging would wait behind a long decode. Many files need none.
     pool: Option<rayon::ThreadPool>,
 }
 
-struct Pending {
+struct StartedUnit {
     parts: Vec<Decoded>,
     rows: Range<usize>,
     bytes: usize,
@@ -88,7 +88,7 @@ impl Decoding {
         }
     }
 
-    fn finish(&mut self, unit: Pending) -> Result<Vec<Chunk>> {
+    fn finish(&mut self, unit: StartedUnit) -> Result<Vec<RowChunk>> {
         let (estimate, chunks) = (unit.bytes.max(MIB), unit.finish()?);
         let bytes: usize = chunks.iter().map(|chunk| chunk.decoded_bytes(&mut self.counted)).sum();
         self.underestimate =
@@ -96,12 +96,12 @@ impl Decoding {
         Ok(chunks)
     }
 
-    fn start(&mut self, unit: Unit) -> Result<Pending> {
-        let Unit { parts, rows, bytes, is_quick, file, arrange } = unit;
+    fn start(&mut self, unit: DecodeUnit) -> Result<StartedUnit> {
+        let DecodeUnit { parts, rows, bytes, is_quick, file, arrange } = unit;
         if !is_quick && self.pool.is_none() {
             self.pool = Some(pool_of(self.threads)?);
         }
-        let start = |part: Part| {
+        let start = |part: DecodeTask| {
             let ((sender, decoded), is_abandoned) = (mpsc::channel(), self.is_abandoned.clone());
             let decode = move || {
                 if !is_abandoned.load(Ordering::Relaxed) {
@@ -114,7 +114,13 @@ impl Decoding {
             }
             decoded
         };
-        Ok(Pending { parts: parts.into_iter().map(start).collect(), rows, bytes, file, arrange })
+        Ok(StartedUnit {
+            parts: parts.into_iter().map(start).collect(),
+            rows,
+            bytes,
+            file,
+            arrange,
+        })
     }
 }
 
@@ -128,12 +134,12 @@ pub(super) fn pool_of(threads: usize) -> Result<rayon::ThreadPool> {
         .map_err(|error| Error::no_thread(io::Error::other(error)))
 }
 
-impl Pending {
-    fn finish(self) -> Result<Vec<Chunk>> {
+impl StartedUnit {
+    fn finish(self) -> Result<Vec<RowChunk>> {
         let lost = Error::Internal { reason: "a reader's parts do not fit together" };
         let decoded = |part: Decoded| interrupt::receive(&part)?.unwrap_or(Err(lost.clone()));
         let mut parts = self.parts.into_iter().map(decoded);
-        let no_columns = || Ok(vec![Chunk::of(self.rows.end, [])]);
+        let no_columns = || Ok(vec![RowChunk::of(self.rows.end, [])]);
         let mut chunks = parts.next().unwrap_or_else(no_columns)?;
         for part in parts {
             let part = part?;
@@ -146,14 +152,14 @@ impl Pending {
                 .for_each(|(chunk, more)| chunk.columns.extend(more.columns));
         }
         let (mut rest, mut arrange) = (self.rows, self.arrange);
-        let wanted = |chunk: Chunk| arrange(chunk.slice(next_rows(&mut rest, chunk.rows)));
+        let wanted = |chunk: RowChunk| arrange(chunk.slice(next_rows(&mut rest, chunk.rows)));
         let chunks = chunks.into_iter().map(wanted).collect();
         if rest.end == 0 { Ok(chunks) } else { Err(lost) }
     }
 }
 
 impl Iterator for Decoding {
-    type Item = Result<Chunk>;
+    type Item = Result<RowChunk>;
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::chunk::Chunk;
+use super::chunk::RowChunk;
 use crate::error::Result;
 use crate::system::descriptor_limit;
 use crate::transfer::Dictionaries;
@@ -30,7 +30,7 @@ pub(super) struct Groups<I> {
 
 /// A chunk, or what is left of one.
 struct Weighed {
-    chunk: Chunk,
+    chunk: RowChunk,
     /// The average over the whole chunk.
     row_bytes: f64,
     is_whole: bool,
@@ -47,12 +47,12 @@ impl<I> Groups<I> {
         Self { joins, ..self }
     }
 
-    fn bytes_of(&mut self, chunk: &Chunk) -> f64 {
+    fn bytes_of(&mut self, chunk: &RowChunk) -> f64 {
         let decoded = chunk.decoded_bytes(&mut self.counted);
         decoded.saturating_add(chunk.unread_bytes(self.counts_stored)) as f64
     }
 
-    fn weigh(&mut self, chunk: Chunk) -> Weighed {
+    fn weigh(&mut self, chunk: RowChunk) -> Weighed {
         let row_bytes = self.bytes_of(&chunk) / chunk.rows.max(1) as f64;
         Weighed { chunk, row_bytes, is_whole: true }
     }
@@ -85,8 +85,8 @@ impl<I> Groups<I> {
     }
 }
 
-impl<I: Iterator<Item = Result<Chunk>>> Iterator for Groups<I> {
-    type Item = Result<Vec<Chunk>>;
+impl<I: Iterator<Item = Result<RowChunk>>> Iterator for Groups<I> {
+    type Item = Result<Vec<RowChunk>>;
 
     fn next(&mut self) -> Option<Self::Item> {
         let (mut group, mut room) = (Vec::new(), self.limit as f64);

@@ -32,21 +32,21 @@ use crate::error::{Error, Result};
 /// ```
 #[must_use]
 pub struct Loader {
-    source: Source,
-    choice: Choice,
+    source: LoaderSource,
+    choice: ScanOptions,
 }
 
-enum Source {
+enum LoaderSource {
     #[cfg(feature = "files")]
     Files {
-        sources: Vec<files::Source>,
+        sources: Vec<files::FileSource>,
         is_list: bool,
     },
     Reader(Box<dyn RecordBatchReader + Send>),
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Choice {
+pub(super) struct ScanOptions {
     pub(super) columns: Option<Vec<String>>,
     pub(super) rows: Range<usize>,
     pub(super) dataset: Option<String>,
@@ -58,7 +58,7 @@ pub(super) struct Choice {
     pub(super) reads_index: bool,
 }
 
-impl Default for Choice {
+impl Default for ScanOptions {
     fn default() -> Self {
         Self {
             columns: None,
@@ -73,7 +73,7 @@ impl Default for Choice {
     }
 }
 
-impl Choice {
+impl ScanOptions {
     /// The positions of the chosen columns, in the order in which they were named.
     pub(super) fn positions(&self, schema: &Schema) -> Result<Vec<usize>> {
         match &self.columns {
@@ -108,39 +108,39 @@ impl Loader {
     /// by name, a file that lacks one has nulls there, and types widen to what holds all the values.
     #[cfg(feature = "files")]
     pub fn file(path: impl AsRef<Path>) -> Self {
-        let sources = vec![files::Source::Path(path.as_ref().into())];
-        Self::of(Source::Files { sources, is_list: false })
+        let sources = vec![files::FileSource::Path(path.as_ref().into())];
+        Self::of(LoaderSource::Files { sources, is_list: false })
     }
 
     /// Files, folders and globs, whose rows follow each other in this order. The `key=value` folders
     /// right above each file become columns.
     #[cfg(feature = "files")]
     pub fn files(paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
-        let sources = paths.into_iter().map(|path| files::Source::Path(path.as_ref().into()));
-        Self::of(Source::Files { sources: sources.collect(), is_list: true })
+        let sources = paths.into_iter().map(|path| files::FileSource::Path(path.as_ref().into()));
+        Self::of(LoaderSource::Files { sources: sources.collect(), is_list: true })
     }
 
     /// The contents of one file. They are not copied, except that HDF5 is read from a temporary file.
     #[cfg(feature = "files")]
     pub fn bytes(contents: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
-        let sources = vec![files::Source::Bytes("<bytes>".into(), Arc::new(contents))];
-        Self::of(Source::Files { sources, is_list: false })
+        let sources = vec![files::FileSource::Bytes("<bytes>".into(), Arc::new(contents))];
+        Self::of(LoaderSource::Files { sources, is_list: false })
     }
 
     /// Paths and contents in any mix. A pandas index is read beside the chosen columns.
     #[cfg(all(feature = "bindings", feature = "files"))]
-    pub(crate) fn with_index(sources: Vec<files::Source>, is_list: bool) -> Self {
-        let choice = Choice { reads_index: true, ..Choice::default() };
-        Self { source: Source::Files { sources, is_list }, choice }
+    pub(crate) fn with_index(sources: Vec<files::FileSource>, is_list: bool) -> Self {
+        let choice = ScanOptions { reads_index: true, ..ScanOptions::default() };
+        Self { source: LoaderSource::Files { sources, is_list }, choice }
     }
 
     /// Any other source of batches, such as arrow-rs's readers of CSV and JSON.
     pub fn reader(reader: impl RecordBatchReader + Send + 'static) -> Self {
-        Self::of(Source::Reader(Box::new(reader)))
+        Self::of(LoaderSource::Reader(Box::new(reader)))
     }
 
-    fn of(source: Source) -> Self {
-        Self { source, choice: Choice::default() }
+    fn of(source: LoaderSource) -> Self {
+        Self { source, choice: ScanOptions::default() }
     }
 
     /// Only these columns, in this order.
@@ -211,8 +211,8 @@ impl Loader {
         }
         match source {
             #[cfg(feature = "files")]
-            Source::Files { sources, is_list } => files::open_all(sources, is_list, choice),
-            Source::Reader(reader) => Dataset::of_reader(reader, &choice),
+            LoaderSource::Files { sources, is_list } => files::open_all(sources, is_list, choice),
+            LoaderSource::Reader(reader) => Dataset::of_reader(reader, &choice),
         }
     }
 }

@@ -29,7 +29,7 @@ pub(crate) use self::collect::join_if_possible;
 pub(crate) use self::collect::upload_all;
 pub use self::dataset::{Dataset, FileFormat};
 #[cfg(all(feature = "bindings", feature = "files"))]
-pub use self::files::Source;
+pub use self::files::FileSource;
 #[cfg(all(feature = "bindings", feature = "files"))]
 pub(crate) use self::files::categories_of;
 pub use self::loader::Loader;

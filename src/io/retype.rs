@@ -32,7 +32,7 @@ impl Retype<'_> {
         let mut rows = 0..column.len();
         while rows.len() > 1 {
             let middle = rows.start + rows.len().div_ceil(8);
-            let part = self.compute.copy_rows(&column.cut(rows.start..middle))?;
+            let part = self.compute.copy_rows(&column.slice_rows(rows.start..middle))?;
             match self.try_rows(&part, to) {
                 Ok(()) => rows.start = middle,
                 Err(Error::LossyCast { .. }) => rows.end = middle,

@@ -7,7 +7,7 @@ use arrow_array::{Array, ArrayRef};
 use arrow_buffer::Buffer;
 use arrow_schema::{Field, SchemaRef};
 
-use super::chunk::{Chunk, Flat, Plain, Stored, Values};
+use super::chunk::{ChunkColumn, Flat, Plain, RowChunk, Stored};
 use crate::column::DeviceBatch;
 use crate::error::{Error, Result};
 use crate::transfer::{Computed, Description, Dictionaries, Engine, Pending, PlainPart};
@@ -29,7 +29,8 @@ impl Computed for Reading {
     fn fill(&self, start: usize, out: &mut [u8]) {
         let Stored { flat, plain, first_row, .. } = &self.stored;
         if self.failure.get().is_none()
-            && let Err(error) = flat.read(first_row * plain.values_a_row + start / plain.width, out)
+            && let Err(error) =
+                flat.read(first_row * plain.values_per_row + start / plain.width, out)
         {
             let _ = self.failure.set(error);
         }
@@ -49,21 +50,21 @@ impl Flat for InMemory {
 pub(super) fn start(
     engine: &Engine,
     schema: &SchemaRef,
-    group: &[Chunk],
+    group: &[RowChunk],
     sent: Option<&mut Dictionaries>,
 ) -> Result<Pending<DeviceBatch>> {
     let (failure, rows) = (Failure::default(), group.iter().map(|chunk| chunk.rows).sum());
     let describe = |description: &mut Description, (index, field): (usize, &Arc<Field>)| {
-        let made = |chunk: &Chunk| match &chunk.columns[index] {
-            values @ Values::Deferred(_) => {
-                values.to_array(field.data_type(), chunk.rows).map(Values::Decoded)
+        let made = |chunk: &RowChunk| match &chunk.columns[index] {
+            values @ ChunkColumn::Deferred(_) => {
+                values.to_array(field.data_type(), chunk.rows).map(ChunkColumn::Decoded)
             }
             values => Ok(values.clone()),
         };
         let parts = group.iter().map(made).collect::<Result<Vec<_>>>()?;
         let column = || parts.iter().zip(group.iter().map(|chunk| chunk.rows));
-        let is_any_stored = column().any(|(values, _)| matches!(values, Values::Stored(_)));
-        let part = |(values, rows): (&Values, usize)| {
+        let is_any_stored = column().any(|(values, _)| matches!(values, ChunkColumn::Stored(_)));
+        let part = |(values, rows): (&ChunkColumn, usize)| {
             let stored = as_stored(values)?;
             let nulls = stored.nulls.clone();
             Some(PlainPart {
@@ -95,11 +96,11 @@ pub(super) fn start(
 }
 
 /// A plain array can stand among stored parts, unless the items of its lists have nulls.
-fn as_stored(values: &Values) -> Option<Stored> {
+fn as_stored(values: &ChunkColumn) -> Option<Stored> {
     let array = match values {
-        Values::Stored(stored) => return Some(stored.clone()),
-        Values::Decoded(array) => array,
-        Values::Deferred(_) => return None,
+        ChunkColumn::Stored(stored) => return Some(stored.clone()),
+        ChunkColumn::Decoded(array) => array,
+        ChunkColumn::Deferred(_) => return None,
     };
     let plain = Plain::of(array.data_type())?;
     let leaf = match array.as_fixed_size_list_opt() {

@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
@@ -38,6 +39,31 @@ pub fn interruptible<T>(
     let poller = Poller { should_stop: Box::new(should_stop), next_poll, has_stopped: false };
     let _outer = Restore(POLLER.replace(Some(poller)));
     call()
+}
+
+/// Interrupts the work that other threads do for its owner, once it is dropped.
+#[derive(Default)]
+pub(crate) struct InterruptOnDrop(Arc<()>);
+
+/// A working thread's side of an [`InterruptOnDrop`].
+pub(crate) struct InterruptToken(Weak<()>);
+
+impl InterruptOnDrop {
+    pub(crate) fn token(&self) -> InterruptToken {
+        InterruptToken(Arc::downgrade(&self.0))
+    }
+}
+
+impl InterruptToken {
+    /// Returns whether the [`InterruptOnDrop`] has been dropped.
+    pub(crate) fn is_interrupted(&self) -> bool {
+        self.0.strong_count() == 0
+    }
+
+    /// Runs `work` on this thread. Its waits fail once the [`InterruptOnDrop`] has been dropped.
+    pub(crate) fn run<T>(self, work: impl FnOnce() -> T) -> T {
+        interruptible(move || self.is_interrupted(), work)
+    }
 }
 
 /// Fails if this thread is interrupted. Otherwise it gives the longest time that the thread may sleep

@@ -220,7 +220,7 @@ impl Engine {
         check_schemas(&schema, batches.iter().map(RecordBatch::schema_ref))?;
         Ok(self
             .upload_batches(batches.chunks(1), None)?
-            .map(|batches| DeviceTable::of_checked(schema, batches)))
+            .map(|batches| DeviceTable::from_checked(schema, batches)))
     }
 
     /// Each group becomes one batch. It must have at least one, and all of one schema.

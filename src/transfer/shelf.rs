@@ -8,7 +8,7 @@ use arrow_array::ArrayRef;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{DownloadOptions, Engine};
-use crate::column::{DeviceBuffer, DeviceTable, Parcel};
+use crate::column::{DeviceBuffer, DeviceTable, TableStructure};
 use crate::completion::{Fence, Role, WhenShort};
 use crate::error::{Error, MemoryKind, Result};
 use crate::memory::{Room, footprint};
@@ -40,7 +40,7 @@ pub(super) struct State {
 
 pub(super) enum Place {
     Device(DeviceTable),
-    Host(Parcel, Vec<ArrayRef>),
+    Host(TableStructure, Vec<ArrayRef>),
 }
 
 enum Spilled {
@@ -75,7 +75,7 @@ impl Engine {
     /// Zero for a table that could never come back. Foreign memory and overlapping slices return as
     /// buffers of their own, and so may need more than the budget.
     pub(super) fn freed_by_moving(&self, table: &DeviceTable) -> usize {
-        let on_return = Parcel::of(table).1.iter().map(|part| footprint(part.len())).sum();
+        let on_return = TableStructure::of(table).1.iter().map(|part| footprint(part.len())).sum();
         if !self.pools.device.can_ever_hold(on_return) {
             return 0;
         }
@@ -156,7 +156,7 @@ impl Engine {
             return Spilled::Nothing;
         };
         let Place::Device(table) = &state.place else { return Spilled::Nothing };
-        let (parcel, parts) = Parcel::of(table);
+        let (structure, parts) = TableStructure::of(table);
         let mut writes = parts.iter().filter_map(DeviceBuffer::unfinished_write);
         if let Some(write) = writes.find(|write| !write.is_over()) {
             return Spilled::NotBefore(write);
@@ -168,7 +168,7 @@ impl Engine {
         };
         // The memory is free before the table stops counting as spillable.
         drop(parts);
-        state.place = Place::Host(parcel, copies);
+        state.place = Place::Host(structure, copies);
         self.shelf.moves.fetch_add(1, Ordering::SeqCst);
         self.unshelve(&mut state);
         Spilled::Bytes(state.frees)

@@ -32,7 +32,7 @@ impl Source {
         values: ScalarBuffer<T>,
         map: impl Fn(usize, T) -> T + Send + Sync + 'static,
     ) -> Self {
-        Self::Computed(Box::new(Mapped(values, map)))
+        Self::Computed(Box::new(MappedValues(values, map)))
     }
 
     pub(super) fn chain(sources: impl IntoIterator<Item = Self>) -> Self {
@@ -150,9 +150,9 @@ impl<T: ArrowNativeType> From<ScalarBuffer<T>> for Source {
     }
 }
 
-struct Mapped<T: ArrowNativeType, F>(ScalarBuffer<T>, F);
+struct MappedValues<T: ArrowNativeType, F>(ScalarBuffer<T>, F);
 
-impl<T: ArrowNativeType, F: Fn(usize, T) -> T + Send + Sync> Computed for Mapped<T, F> {
+impl<T: ArrowNativeType, F: Fn(usize, T) -> T + Send + Sync> Computed for MappedValues<T, F> {
     fn len(&self) -> usize {
         self.0.inner().len()
     }

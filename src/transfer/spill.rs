@@ -49,7 +49,7 @@ impl Shelved {
             .inspect_err(|error| engine.note_failure(Direction::Upload, error))?;
         let table = match &state.place {
             Place::Device(table) => table.clone(),
-            Place::Host(parcel, parts) => {
+            Place::Host(structure, parts) => {
                 let when_short = deadline.map_or(WhenShort::Fail, WhenShort::WaitUntil);
                 let engine = engine
                     .with_call_options(CallOptions { when_short, ..engine.call_options.clone() });
@@ -57,7 +57,7 @@ impl Shelved {
                 let buffers = engine.upload_bytes(parts);
                 *self.slot.fetcher.lock() = None;
                 // SAFETY: they are the parcel's own parts, in new buffers.
-                let table = unsafe { parcel.assemble(&buffers?, engine.id) };
+                let table = unsafe { structure.assemble(&buffers?, engine.id) };
                 // It may have been a slice of larger blocks, or partly foreign.
                 state.frees = engine.freed_by_moving(&table);
                 table

@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::describe::{Description, Dictionaries, Outline};
+use super::describe::{ColumnDescription, Description, Dictionaries};
 use super::engine::Engine;
 use super::pending::{Flight, Pending};
 use super::plan::{self, Extent};
@@ -250,10 +250,10 @@ impl Engine {
         bytes
     }
 
-    fn resident(&self, outline: Outline, buffers: &[DeviceBuffer]) -> DeviceColumn {
+    fn resident(&self, outline: ColumnDescription, buffers: &[DeviceBuffer]) -> DeviceColumn {
         let node = match outline {
-            Outline::New(node) => node,
-            Outline::Resident(column) => return column,
+            ColumnDescription::New(node) => node,
+            ColumnDescription::Resident(column) => return column,
         };
         let node = node.map(|index| buffers[index].clone(), |child| self.resident(child, buffers));
         // SAFETY: an outline and its sources are a valid array, and nobody sees it before they land.

@@ -51,7 +51,7 @@ impl Checked {
         if column.is_trusted() {
             return Ok(());
         }
-        for (child, data) in column.cut_children().zip(data.child_data()) {
+        for (child, data) in column.sliced_children().zip(data.child_data()) {
             let place = data.buffers().first().map_or(0, |buffer| buffer.as_ptr().addr());
             let is_known = |known: &ArrayData| known.ptr_eq(data);
             if !child.is_trusted() && !self.0.get(&place).is_some_and(is_known) {
@@ -119,7 +119,7 @@ unsafe fn unchecked(column: &DeviceColumn, landed: &mut impl Iterator<Item = Buf
     let buffers = landed.take(column.buffers().len()).collect();
     // SAFETY: as for `wrap_all`.
     unsafe {
-        let children = column.cut_children().map(|child| unchecked(&child, landed));
+        let children = column.sliced_children().map(|child| unchecked(&child, landed));
         ArrayData::builder(column.data_type().clone())
             .len(column.len())
             .offset(offset)

@@ -17,7 +17,7 @@ use crate::transfer::Engine;
 
 /// What one `ArrowArray` points into.
 #[derive(Default)]
-struct Held {
+struct ArrayPrivateData {
     addresses: Vec<*const c_void>,
     /// A consumer may move any of these out, and leave it released.
     children: Vec<ArrowArray>,
@@ -38,7 +38,8 @@ pub(crate) fn export_batch(compute: &Compute, batch: &DeviceBatch) -> Result<Arr
     let (engine, ready) = (&compute.engine, readiness(compute, batch.columns())?);
     let children = batch.columns().iter().map(|column| array_of(engine, column));
     let children = children.collect::<Result<_>>()?;
-    let held = Held { addresses: vec![ptr::null()], children, ..Held::default() };
+    let held =
+        ArrayPrivateData { addresses: vec![ptr::null()], children, ..ArrayPrivateData::default() };
     Ok(on_device(engine, held.into_array([batch.num_rows() as i64, 0, 0], false), ready))
 }
 
@@ -65,7 +66,8 @@ pub(super) fn place_of(engine: &Engine) -> (i32, i64) {
 }
 
 fn on_device(engine: &Engine, array: ArrowArray, ready: Option<Arc<Fence>>) -> ArrowDeviceArray {
-    let ((device_type, device_id), held) = (place_of(engine), array.private_data.cast::<Held>());
+    let ((device_type, device_id), held) =
+        (place_of(engine), array.private_data.cast::<ArrayPrivateData>());
     let sync_event = ready.map_or(ptr::null_mut(), |fence| {
         // SAFETY: the array was just made, with a box of this type that nobody else uses yet.
         let place = unsafe { &mut (*held).ready };
@@ -75,7 +77,7 @@ fn on_device(engine: &Engine, array: ArrowArray, ready: Option<Arc<Fence>>) -> A
 }
 
 fn array_of(engine: &Engine, column: &DeviceColumn) -> Result<ArrowArray> {
-    let (layout, mut held) = (column.layout(), Held::default());
+    let (layout, mut held) = (column.layout(), ArrayPrivateData::default());
     if layout.has_validity() {
         held.add(column.validity().unwrap_or(&DeviceBuffer::EMPTY));
     }
@@ -93,7 +95,7 @@ fn array_of(engine: &Engine, column: &DeviceColumn) -> Result<ArrowArray> {
     Ok(held.into_array(counts, matches!(layout, Layout::Dictionary { .. })))
 }
 
-impl Held {
+impl ArrayPrivateData {
     fn add(&mut self, buffer: &DeviceBuffer) {
         buffer.block().inspect(|block| block.note_export());
         self.addresses.push(buffer.address() as *const c_void);
@@ -147,6 +149,6 @@ unsafe extern "C" fn release(array: *mut ArrowArray) {
     // SAFETY: the consumer passes a live array of ours, wherever it has moved it, and only once.
     unsafe {
         (*array).release = None;
-        drop(Box::from_raw((*array).private_data.cast::<Held>()));
+        drop(Box::from_raw((*array).private_data.cast::<ArrayPrivateData>()));
     }
 }

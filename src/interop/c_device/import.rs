@@ -56,7 +56,7 @@ pub(crate) unsafe fn import_batch(
         true => Ok(column),
         false => without_nulls(column, field.name(), "it has nulls, and its field is not nullable"),
     };
-    let columns = schema.fields().iter().zip(rows.cut_children()).map(column);
+    let columns = schema.fields().iter().zip(rows.sliced_children()).map(column);
     // SAFETY: a struct's children have its fields' types, and these are cut to its rows.
     Ok(unsafe { DeviceBatch::new(schema.clone(), columns.collect::<Result<_>>()?, rows.len()) })
 }
@@ -160,7 +160,7 @@ impl<'a> Import<'a> {
                 // Not every producer gives an array without rows an offset, or sets it to zero.
                 _ if rows == 0 => Some(0),
                 (Layout::Bytes(width), Stride::PointedInto) => {
-                    let last = buffers[0].part(rows * width..(rows + 1) * width);
+                    let last = buffers[0].slice(rows * width..(rows + 1) * width);
                     size_in(&self.compute.read_back(&last)?)
                 }
                 (_, stride) => stride.bytes(rows),

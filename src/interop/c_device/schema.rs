@@ -27,13 +27,13 @@ struct ArrowSchema {
 
 pub(crate) fn read_field(schema: &FFI_ArrowSchema) -> Result<Field> {
     // SAFETY: both are the interface's struct, whose pointers are null or valid.
-    unsafe { check((&raw const *schema).cast(), MAX_NESTING, Place::Field)? };
+    unsafe { check((&raw const *schema).cast(), MAX_NESTING, SchemaPosition::Field)? };
     Ok(Field::try_from(from_polars(schema)?.as_ref().unwrap_or(schema))?)
 }
 
 pub(crate) fn read_schema(schema: &FFI_ArrowSchema) -> Result<SchemaRef> {
     // SAFETY: as above.
-    unsafe { check((&raw const *schema).cast(), MAX_NESTING + 1, Place::Batch)? };
+    unsafe { check((&raw const *schema).cast(), MAX_NESTING + 1, SchemaPosition::Batch)? };
     let schema = Schema::try_from(from_polars(schema)?.as_ref().unwrap_or(schema))?;
     schema.fields().iter().try_for_each(|field| check_nesting(field.data_type(), field.name()))?;
     Ok(Arc::new(schema))
@@ -41,7 +41,7 @@ pub(crate) fn read_schema(schema: &FFI_ArrowSchema) -> Result<SchemaRef> {
 
 /// Where a struct lies in a schema, which decides the column that an error names.
 #[derive(Clone, Copy)]
-enum Place<'a> {
+enum SchemaPosition<'a> {
     /// The root of a batch, whose children are the columns.
     Batch,
     /// The root of a lone array. A struct without a name counts as a batch here.
@@ -52,8 +52,12 @@ enum Place<'a> {
 
 /// # Safety
 /// Each pointer of the schema must be null, or valid as the interface says.
-unsafe fn check(schema: *const ArrowSchema, levels: usize, place: Place<'_>) -> Result<()> {
-    let column = if let Place::Within(column) = place { Some(column) } else { None };
+unsafe fn check(
+    schema: *const ArrowSchema,
+    levels: usize,
+    place: SchemaPosition<'_>,
+) -> Result<()> {
+    let column = if let SchemaPosition::Within(column) = place { Some(column) } else { None };
     // SAFETY: the caller's promise.
     unsafe {
         let schema = schema.as_ref().filter(|schema| !schema.release.is_null());
@@ -81,8 +85,10 @@ unsafe fn check(schema: *const ArrowSchema, levels: usize, place: Place<'_>) -> 
         })?;
         let values = (!schema.dictionary.is_null()).then_some(&schema.dictionary);
         let below = match (place, name, format) {
-            (Place::Batch, ..) | (Place::Field, "", "+s") => Place::Column,
-            _ => Place::Within(name),
+            (SchemaPosition::Batch, ..) | (SchemaPosition::Field, "", "+s") => {
+                SchemaPosition::Column
+            }
+            _ => SchemaPosition::Within(name),
         };
         children.iter().chain(values).try_for_each(|&child| check(child, levels - 1, below))?;
         let values = schema.dictionary.cast::<FFI_ArrowSchema>().as_ref();

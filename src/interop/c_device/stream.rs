@@ -15,7 +15,8 @@ use crate::compute::Compute;
 use crate::error::{Error, ErrorKind, Result};
 use crate::interop::c_stream::stream_failure;
 
-type Callback<Out> = unsafe extern "C" fn(*mut ArrowDeviceArrayStream, *mut Out) -> c_int;
+type DeviceStreamCallback<Out> =
+    unsafe extern "C" fn(*mut ArrowDeviceArrayStream, *mut Out) -> c_int;
 
 /// The `ArrowDeviceArrayStream` of Arrow's C Device interface, with that layout. It is handed over
 /// and released like an [`ArrowDeviceArray`]. No method copies data, allocates or blocks.
@@ -23,8 +24,8 @@ type Callback<Out> = unsafe extern "C" fn(*mut ArrowDeviceArrayStream, *mut Out)
 #[derive(Debug)]
 pub struct ArrowDeviceArrayStream {
     device_type: i32,
-    get_schema: Option<Callback<FFI_ArrowSchema>>,
-    get_next: Option<Callback<ArrowDeviceArray>>,
+    get_schema: Option<DeviceStreamCallback<FFI_ArrowSchema>>,
+    get_next: Option<DeviceStreamCallback<ArrowDeviceArray>>,
     get_last_error: Option<unsafe extern "C" fn(*mut Self) -> *const c_char>,
     release: Option<unsafe extern "C" fn(*mut Self)>,
     private_data: *mut c_void,
@@ -54,7 +55,11 @@ impl ArrowDeviceArrayStream {
         self.release.is_none()
     }
 
-    fn call<Out>(&mut self, callback: Option<Callback<Out>>, mut out: Out) -> Result<Out> {
+    fn call<Out>(
+        &mut self,
+        callback: Option<DeviceStreamCallback<Out>>,
+        mut out: Out,
+    ) -> Result<Out> {
         let callback = callback.filter(|_| !self.is_released());
         let callback = callback.ok_or_else(|| malformed("", "the stream is released or empty"))?;
         // SAFETY: the stream is live, and only after a failure is it asked for the reason.

@@ -4,6 +4,7 @@ use std::ptr::{self, NonNull};
 
 use arrow_schema::DataType;
 
+use self::sealed::Dimensions;
 use super::{DlpackTensor, MAJOR_VERSION, Managed, READ_ONLY, TYPES, Tensor};
 use crate::column::{DeviceBuffer, DeviceColumn, Layout, check_no_extension};
 use crate::compute::{Compute, DeviceMatrix, MatrixOrder};
@@ -13,15 +14,18 @@ use crate::interop::place::{CPU, CUDA};
 
 /// What [`Device::export_dlpack`](crate::Device::export_dlpack) takes: a [`DeviceColumn`] or a
 /// [`DeviceMatrix`]. The trait is sealed.
-#[expect(private_bounds, reason = "it seals the trait, and hides its methods")]
 pub trait AsTensor: Dimensions {}
 
 impl AsTensor for DeviceColumn {}
 impl AsTensor for DeviceMatrix {}
 
-pub(crate) trait Dimensions {
-    /// Its values, its leading dimensions, and their order.
-    fn dimensions(&self) -> (&DeviceColumn, Vec<i64>, MatrixOrder);
+pub(super) mod sealed {
+    use super::*;
+
+    pub trait Dimensions {
+        /// Its values, its leading dimensions, and their order.
+        fn dimensions(&self) -> (&DeviceColumn, Vec<i64>, MatrixOrder);
+    }
 }
 
 impl Dimensions for DeviceColumn {
@@ -38,7 +42,7 @@ impl Dimensions for DeviceMatrix {
 
 /// The struct comes first, so that its address is the box's.
 #[repr(C)]
-struct Held {
+struct ExportedTensor {
     managed: Managed,
     shape: Vec<i64>,
     strides: Vec<i64>,
@@ -47,7 +51,7 @@ struct Held {
 
 /// Who waits for the work that is queued on a tensor's memory.
 #[derive(Clone, Copy)]
-pub(crate) enum Waiter<'a> {
+pub(crate) enum TensorWaiter<'a> {
     Caller,
     Stream(&'a StreamId),
     #[cfg(feature = "bindings")]
@@ -57,7 +61,7 @@ pub(crate) enum Waiter<'a> {
 pub(crate) fn export_tensor(
     compute: &Compute,
     source: &impl AsTensor,
-    waiter: Waiter<'_>,
+    waiter: TensorWaiter<'_>,
 ) -> Result<DlpackTensor> {
     compute.engine.begin_call()?;
     let (column, mut shape, order) = source.dimensions();
@@ -65,17 +69,17 @@ pub(crate) fn export_tensor(
     let found = TYPES.iter().find(|(data_type, ..)| data_type == column.data_type());
     let &(_, code, bits) = found.ok_or_else(|| no_tensor_of(column.data_type()))?;
     let width = usize::from(bits / 8);
-    let values = column.buffers()[0].part(column.rows().start * width..column.rows().end * width);
+    let values = column.buffers()[0].slice(column.rows().start * width..column.rows().end * width);
 
     if let Some(block) = values.block() {
         // A consumer may ignore the flag and write, so it comes after the readers too.
         block.note_export();
         block.note_overwritable(values.address()..values.address() + values.len() as u64);
         block.uses().iter().try_for_each(|fence| match waiter {
-            Waiter::Caller => compute.engine.wait_for(fence),
-            Waiter::Stream(stream) => fence.hold_back(stream),
+            TensorWaiter::Caller => compute.engine.wait_for(fence),
+            TensorWaiter::Stream(stream) => fence.hold_back(stream),
             #[cfg(feature = "bindings")]
-            Waiter::Nobody => Ok(()),
+            TensorWaiter::Nobody => Ok(()),
         })?;
     }
     let strides = match order {
@@ -101,7 +105,7 @@ pub(crate) fn export_tensor(
     };
     let (version, manager_ctx) = ([MAJOR_VERSION, 0], ptr::null_mut());
     let managed = Managed { version, manager_ctx, deleter: Some(delete), flags: READ_ONLY, tensor };
-    let held = Box::leak(Box::new(Held { managed, shape, strides, values }));
+    let held = Box::leak(Box::new(ExportedTensor { managed, shape, strides, values }));
     Ok(DlpackTensor(NonNull::from(held).cast()))
 }
 
@@ -143,5 +147,5 @@ fn no_tensor_of(data_type: &DataType) -> Error {
 
 unsafe extern "C" fn delete(managed: *mut Managed) {
     // SAFETY: the consumer passes the struct that it got, once.
-    drop(unsafe { Box::from_raw(managed.cast::<Held>()) });
+    drop(unsafe { Box::from_raw(managed.cast::<ExportedTensor>()) });
 }

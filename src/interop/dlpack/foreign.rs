@@ -30,9 +30,9 @@ unsafe impl Send for LegacyTensor {}
 
 /// A struct, first so that its address is the box's, and what keeps its pointers valid.
 #[repr(C)]
-struct Kept<Struct>(Struct, Box<dyn Any + Send>);
+struct WithOwner<Struct>(Struct, Box<dyn Any + Send>);
 
-impl<Struct> Kept<Struct> {
+impl<Struct> WithOwner<Struct> {
     fn leak(self) -> NonNull<Struct> {
         NonNull::from(Box::leak(Box::new(self))).cast()
     }
@@ -45,8 +45,9 @@ impl<Struct> Kept<Struct> {
 
 fn versioned(tensor: Tensor, owner: impl Any + Send) -> DlpackTensor {
     let (version, manager_ctx) = ([MAJOR_VERSION, 0], ptr::null_mut());
-    let managed = Managed { version, manager_ctx, deleter: Some(Kept::delete), flags: 0, tensor };
-    DlpackTensor(Kept(managed, Box::new(owner)).leak())
+    let managed =
+        Managed { version, manager_ctx, deleter: Some(WithOwner::delete), flags: 0, tensor };
+    DlpackTensor(WithOwner(managed, Box::new(owner)).leak())
 }
 
 impl Foreign for DlpackTensor {
@@ -132,8 +133,8 @@ impl Exported {
     /// In the older struct, which has no flags.
     pub fn into_legacy(mut self) -> LegacyTensor {
         let (tensor, manager_ctx) = (self.managed().tensor, ptr::null_mut());
-        let legacy = Legacy { tensor, manager_ctx, deleter: Some(Kept::delete) };
-        LegacyTensor(Kept(legacy, Box::new(self.0)).leak())
+        let legacy = Legacy { tensor, manager_ctx, deleter: Some(WithOwner::delete) };
+        LegacyTensor(WithOwner(legacy, Box::new(self.0)).leak())
     }
 }
 

@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::interop::place::check_place;
 
 /// What a tensor says of itself, once that is found to make sense.
-struct Described {
+struct TensorLayout {
     data_type: DataType,
     shape: Vec<i64>,
     strides: Vec<i64>,
@@ -28,7 +28,7 @@ fn refuse<T>(reason: impl std::fmt::Display) -> Result<T> {
     Err(Error::invalid_argument(format!("the tensor {reason}")))
 }
 
-impl Described {
+impl TensorLayout {
     fn of(compute: &Compute, tensor: &DlpackTensor) -> Result<Self> {
         // SAFETY: it is live, and nothing but the version is read unless that is known.
         let tensor = unsafe {
@@ -108,7 +108,7 @@ pub(crate) unsafe fn import_tensor(
     tensor: DlpackTensor,
     ready: Option<Arc<Fence>>,
 ) -> Result<DeviceColumn> {
-    let described = Described::of(compute, &tensor)?;
+    let described = TensorLayout::of(compute, &tensor)?;
     let shape = &described.shape;
     if !described.has_strides(&row_major_strides(shape)) {
         return described.has_gaps(", or if it is column-major, use `import_dlpack_matrix`");
@@ -133,7 +133,7 @@ pub(crate) unsafe fn import_matrix(
     tensor: DlpackTensor,
     ready: Option<Arc<Fence>>,
 ) -> Result<DeviceMatrix> {
-    let described = Described::of(compute, &tensor)?;
+    let described = TensorLayout::of(compute, &tensor)?;
     let [rows, columns] = described.shape[..] else {
         return refuse(format!("of shape {:?} is no matrix; use `import_dlpack`", described.shape));
     };

@@ -8,13 +8,13 @@ use arrow_schema::DataType;
 use crate::column::{DeviceColumn, Layout};
 use crate::error::{Error, Result};
 
-type Element = (TypeId, &'static str);
+type ElementType = (TypeId, &'static str);
 
-fn element<T: 'static>() -> Element {
+fn element<T: 'static>() -> ElementType {
     (TypeId::of::<T>(), type_name::<T>().rsplit("::").next().unwrap_or_default())
 }
 
-fn element_of(data_type: &DataType) -> Element {
+fn element_of(data_type: &DataType) -> ElementType {
     macro_rules! native {
         ($arrow:ty) => {
             element::<<$arrow as ArrowPrimitiveType>::Native>()
@@ -31,7 +31,7 @@ fn element_of(data_type: &DataType) -> Element {
 
 fn check<T: 'static>(
     column: &DeviceColumn,
-    (stored, stored_name): Element,
+    (stored, stored_name): ElementType,
     what: &str,
 ) -> Result<()> {
     let (asked, asked_name) = element::<T>();

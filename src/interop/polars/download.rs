@@ -17,7 +17,7 @@ use crate::error::Result;
 use crate::transfer::{DownloadOptions, Engine, Pending};
 
 /// All that is known of a series before its bytes are there, so that a refusal costs no transfer.
-struct Plan {
+struct SeriesPlan {
     name: PlSmallStr,
     dtype: DataType,
     sorted: IsSorted,
@@ -25,7 +25,7 @@ struct Plan {
     native: Vec<bool>,
 }
 
-impl Plan {
+impl SeriesPlan {
     fn new(field: &Field, chunks: &[&DeviceColumn]) -> Result<Self> {
         let dtype = || {
             check_rows(chunks.iter().map(|chunk| chunk.len()).fold(0, usize::saturating_add))?;
@@ -83,7 +83,7 @@ pub(super) fn download_series(
     options: &DownloadOptions,
 ) -> Result<Pending<Series>> {
     let name = column.origin.as_ref().map_or("", |origin| &origin.name);
-    let plan = Plan::new(&Field::new(name, column.data_type().clone(), true), &[column])?;
+    let plan = SeriesPlan::new(&Field::new(name, column.data_type().clone(), true), &[column])?;
     Ok(engine
         .download_column(column, options)?
         .and_then(move |array| plan.series([&array].into_iter())))
@@ -99,7 +99,10 @@ pub(super) fn download_frame(
         return Err(Refusal("Polars refuses two columns of one name".into()).of_column(name));
     }
     let plan = |(index, field): (usize, &FieldRef)| {
-        Plan::new(field, &batches.iter().map(|batch| &batch.columns()[index]).collect::<Vec<_>>())
+        SeriesPlan::new(
+            field,
+            &batches.iter().map(|batch| &batch.columns()[index]).collect::<Vec<_>>(),
+        )
     };
     let plans = schema.fields().iter().enumerate().map(plan).collect::<Result<Vec<_>>>()?;
     let columns = batches.iter().flat_map(DeviceBatch::columns).cloned().collect();
@@ -112,8 +115,8 @@ pub(super) fn download_frame(
 }
 
 /// `arrays` holds the first batch's columns, then the second's, and so on.
-fn assemble(plans: &[Plan], arrays: &[ArrayRef], rows: usize) -> Result<DataFrame> {
-    let column = |(index, plan): (usize, &Plan)| {
+fn assemble(plans: &[SeriesPlan], arrays: &[ArrayRef], rows: usize) -> Result<DataFrame> {
+    let column = |(index, plan): (usize, &SeriesPlan)| {
         plan.series(arrays.iter().skip(index).step_by(plans.len())).map(Series::into_column)
     };
     let columns = plans.iter().enumerate().map(column).collect::<Result<_>>()?;
@@ -124,7 +127,7 @@ fn assemble(plans: &[Plan], arrays: &[ArrayRef], rows: usize) -> Result<DataFram
 #[cfg(feature = "bench")]
 pub(crate) fn frame_of(batches: &[arrow_array::RecordBatch]) -> Result<DataFrame> {
     let plan = |field: &FieldRef| {
-        Ok(Plan { native: vec![false; batches.len()], ..Plan::new(field, &[])? })
+        Ok(SeriesPlan { native: vec![false; batches.len()], ..SeriesPlan::new(field, &[])? })
     };
     let plans = batches[0].schema_ref().fields().iter().map(plan).collect::<Result<Vec<_>>>()?;
     let arrays: Vec<ArrayRef> = batches.iter().flat_map(|batch| batch.columns()).cloned().collect();

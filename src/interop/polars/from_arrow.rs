@@ -18,7 +18,7 @@ use polars_arrow::with_match_primitive_type_full;
 
 use super::memory::{to_polars_bits, to_polars_buffer, to_polars_validity};
 use super::relayout::{
-    Values, category_keys, check_rows, gather, physical_type, rescaled, views_of_bytes,
+    DictionaryValues, category_keys, check_rows, gather, physical_type, rescaled, views_of_bytes,
     with_null_fields,
 };
 use super::{Converted, refuse};
@@ -30,7 +30,7 @@ pub(super) struct FromArrow {
     /// keys are the mapping's own, times lie within a day, and a null struct's fields are null.
     pub(super) is_native: bool,
     /// The latest dictionary at each place in the dtype, converted. Batches often share theirs.
-    dictionaries: HashMap<*const DataType, (ArrayData, Values)>,
+    dictionaries: HashMap<*const DataType, (ArrayData, DictionaryValues)>,
 }
 
 impl FromArrow {
@@ -126,7 +126,8 @@ impl FromArrow {
         if self.is_native {
             return fixed(keys, dtype, to_polars_validity(keys.nulls()));
         }
-        let Values { chunk: values, own_key_width } = self.dictionary_values(values, dtype)?;
+        let DictionaryValues { chunk: values, own_key_width } =
+            self.dictionary_values(values, dtype)?;
         if own_key_width == keys.data_type().primitive_width() {
             return fixed(keys, dtype, to_polars_validity(keys.nulls()));
         }
@@ -137,7 +138,11 @@ impl FromArrow {
         gather(values, dtype, rows)
     }
 
-    fn dictionary_values(&mut self, values: &ArrayRef, dtype: &DataType) -> Converted<Values> {
+    fn dictionary_values(
+        &mut self,
+        values: &ArrayRef,
+        dtype: &DataType,
+    ) -> Converted<DictionaryValues> {
         let data = values.to_data();
         if let Some((_, converted)) =
             self.dictionaries.get(&std::ptr::from_ref(dtype)).filter(|(seen, _)| seen.ptr_eq(&data))
@@ -146,7 +151,7 @@ impl FromArrow {
         }
         let converted = match values.data_type().is_string() {
             true => category_keys(&*self.chunk(values, &DataType::String)?, dtype)?,
-            false => Values { chunk: self.chunk(values, dtype)?, own_key_width: None },
+            false => DictionaryValues { chunk: self.chunk(values, dtype)?, own_key_width: None },
         };
         self.dictionaries.insert(dtype, (data, converted.clone()));
         Ok(converted)

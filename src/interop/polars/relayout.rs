@@ -182,14 +182,17 @@ pub(super) fn with_null_fields(records: pl::StructArray) -> Chunk {
 
 /// A dictionary's values in Polars' physical type.
 #[derive(Clone)]
-pub(super) struct Values {
+pub(super) struct DictionaryValues {
     pub(super) chunk: Chunk,
     /// Where each value is a category whose key is its position, the bytes of such a key.
     pub(super) own_key_width: Option<usize>,
 }
 
 /// Each string's key in a Categorical or an Enum. So a dictionary's values are hashed, not its rows.
-pub(super) fn category_keys(strings: &dyn pl::Array, dtype: &DataType) -> Converted<Values> {
+pub(super) fn category_keys(
+    strings: &dyn pl::Array,
+    dtype: &DataType,
+) -> Converted<DictionaryValues> {
     let Some(strings) = strings.as_any().downcast_ref::<pl::Utf8ViewArray>() else {
         refuse!("it is no {dtype}")
     };
@@ -208,7 +211,7 @@ pub(super) fn category_keys(strings: &dyn pl::Array, dtype: &DataType) -> Conver
         CategoricalPhysical::U32 => 4,
     };
     let chunk = Series::from(keys).cast(&dtype.to_physical())?.rechunk().chunks()[0].clone();
-    Ok(Values { chunk, own_key_width: in_place.then_some(width) })
+    Ok(DictionaryValues { chunk, own_key_width: in_place.then_some(width) })
 }
 
 /// The values at these positions, with a null for each `None`.

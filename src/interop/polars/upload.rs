@@ -57,7 +57,7 @@ fn upload(engine: &Engine, columns: &[Column], ends: &[usize]) -> Result<Pending
         iter::once(&0).chain(ends).zip(ends).map(|(start, end)| end - start).collect();
 
     let (mut converter, mut chunks) = (ToArrow::default(), Vec::new());
-    let mut cursors = columns.iter().map(Cursor::new).collect::<Result<Vec<_>>>()?;
+    let mut cursors = columns.iter().map(ColumnCursor::new).collect::<Result<Vec<_>>>()?;
     // Batch by batch, so that a batch's small buffers lie together on the device.
     let steps = lens.iter().flat_map(|&len| (0..columns.len()).map(move |index| (len, index)));
     let pending = engine.upload(steps, None, |description, (len, index)| {
@@ -83,12 +83,12 @@ fn upload(engine: &Engine, columns: &[Column], ends: &[usize]) -> Result<Pending
             unsafe { DeviceBatch::new(schema.clone(), columns.collect(), len) }
         };
         let batches = lens.iter().enumerate().map(batch).collect();
-        DeviceTable::of_checked(schema, batches)
+        DeviceTable::from_checked(schema, batches)
     }))
 }
 
 /// A column's rows, handed out from the front as Arrow arrays.
-struct Cursor<'a> {
+struct ColumnCursor<'a> {
     dtype: &'a DataType,
     rest: Rest<'a>,
 }
@@ -99,7 +99,7 @@ enum Rest<'a> {
     Repeat(Series),
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> ColumnCursor<'a> {
     fn new(column: &'a Column) -> Result<Self> {
         // Polars panics where it cannot write a scalar out, as for one that nests BinaryOffset.
         let rest = catch_unwind(AssertUnwindSafe(|| {
@@ -160,7 +160,7 @@ pub(crate) fn arrow_chunks(frame: &DataFrame) -> Result<Vec<ArrayRef>> {
     let (mut converter, mut all, mut chunks) = (ToArrow::default(), Vec::new(), Vec::new());
     for column in frame.columns() {
         let field = arrow_field(column.name(), column.dtype())?;
-        Cursor::new(column)?.take(column.len(), &field, &mut converter, &mut chunks)?;
+        ColumnCursor::new(column)?.take(column.len(), &field, &mut converter, &mut chunks)?;
         all.append(&mut chunks);
     }
     Ok(all)

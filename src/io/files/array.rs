@@ -7,15 +7,15 @@ use arrow_array::ArrayRef;
 use arrow_schema::{Field, FieldRef};
 
 use super::Outcome;
-use super::element::{Element, Member, Places, product, tensor_field, tensor_of};
+use super::element::{Element, Places, RecordMember, product, tensor_field, tensor_of};
 use super::reader::TIME_UNITS;
-use crate::io::chunk::Values;
+use crate::io::chunk::ChunkColumn;
 
 /// Some members of an array's elements, each by its position and with its column's field.
 pub(super) type Members = Arc<[(usize, FieldRef)]>;
 
 /// Work for one thread, which gives a column for each of some [`Members`].
-pub(super) type Read = Box<dyn FnOnce() -> Outcome<Vec<Values>> + Send>;
+pub(super) type Read = Box<dyn FnOnce() -> Outcome<Vec<ChunkColumn>> + Send>;
 
 /// An array in a file. Its first dimension is its rows.
 pub(super) trait Array: Send + Sync + 'static {
@@ -58,7 +58,7 @@ pub(super) struct Form {
     /// A scalar's is empty.
     pub(super) shape: Vec<usize>,
     /// A record has one for each of its columns, and anything else has one.
-    pub(super) members: Vec<Member>,
+    pub(super) members: Vec<RecordMember>,
     pub(super) is_record: bool,
     pub(super) element_bytes: usize,
     /// Whether values may be null, although their type has no null.
@@ -77,7 +77,7 @@ impl Form {
         let is_record = matches!(element, Element::Record(_));
         let members = match element {
             Element::Record(members) => members,
-            element => vec![Member { name: name.into(), offset: 0, element }],
+            element => vec![RecordMember { name: name.into(), offset: 0, element }],
         };
         let name = name.into();
         let form = Self {
@@ -120,7 +120,7 @@ impl Form {
 
     /// A field for each member, under that member's name.
     pub(super) fn fields(&self) -> Outcome<Vec<Field>> {
-        let field = |member: &Member| {
+        let field = |member: &RecordMember| {
             let item = member.element.field(&member.name)?;
             let is_nullable = item.is_nullable() || self.is_masked;
             let mut field = tensor_field(item.with_nullable(is_nullable), self.row_shape())?;
@@ -131,7 +131,7 @@ impl Form {
     }
 
     pub(super) fn check(&self, member: usize) -> Outcome<()> {
-        let Member { name, offset, element } = &self.members[member];
+        let RecordMember { name, offset, element } = &self.members[member];
         element.check(name, self.element_bytes.saturating_sub(*offset))
     }
 
@@ -141,18 +141,23 @@ impl Form {
         members: &Members,
         bytes: &[u8],
         rows: usize,
-    ) -> Outcome<Vec<Values>> {
+    ) -> Outcome<Vec<ChunkColumn>> {
         let count = rows * self.row_elements();
         let places = Places { bytes, offset: 0, stride: self.element_bytes, count };
         let decode = |(member, field): &(usize, FieldRef)| {
-            let Member { name, offset, element } = &self.members[*member];
+            let RecordMember { name, offset, element } = &self.members[*member];
             self.column_of(element.decode(name, places.after(*offset))?, field, rows)
         };
         members.iter().map(decode).collect()
     }
 
     /// Gathers decoded elements into rows.
-    pub(super) fn column_of(&self, items: ArrayRef, field: &Field, rows: usize) -> Outcome<Values> {
-        tensor_of(items, field, self.row_shape(), rows).map(Values::Decoded)
+    pub(super) fn column_of(
+        &self,
+        items: ArrayRef,
+        field: &Field,
+        rows: usize,
+    ) -> Outcome<ChunkColumn> {
+        tensor_of(items, field, self.row_shape(), rows).map(ChunkColumn::Decoded)
     }
 }

@@ -31,7 +31,7 @@ pub(super) fn is_alike(from: &Field, to: &Field) -> bool {
 
 /// Converts the arrays of one column. The new field must be a common field of the old one, unless an
 /// array has only nulls.
-pub(super) struct Conversion {
+pub(super) struct ColumnConversion {
     pub(super) from: FieldRef,
     pub(super) to: FieldRef,
     /// The last dictionary at each place in the new type, by that place's address. Chunks that share a
@@ -47,7 +47,7 @@ struct NewDictionary {
     keys: Option<UInt32Array>,
 }
 
-impl Conversion {
+impl ColumnConversion {
     pub(super) fn new(from: FieldRef, to: FieldRef) -> Self {
         Self { from, to, dictionaries: Mutex::default() }
     }

@@ -44,7 +44,7 @@ pub(super) enum Element {
         item: Box<Element>,
         item_bytes: usize,
     },
-    Record(Vec<Member>),
+    Record(Vec<RecordMember>),
     /// With what it is.
     Unsupported(String),
 }
@@ -57,7 +57,7 @@ pub(super) enum TextEnd {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Member {
+pub(super) struct RecordMember {
     pub(super) name: String,
     pub(super) offset: usize,
     pub(super) element: Element,
@@ -173,7 +173,8 @@ impl Element {
                 product(shape)?.saturating_mul(*item_bytes)
             }
             Self::Record(members) => {
-                let check = |it: &Member| it.element.check(name, room.saturating_sub(it.offset));
+                let check =
+                    |it: &RecordMember| it.element.check(name, room.saturating_sub(it.offset));
                 return members.iter().try_for_each(check);
             }
             Self::VariableText | Self::Unsupported(_) => {
@@ -288,7 +289,7 @@ impl Element {
     }
 }
 
-fn fields_of(members: &[Member]) -> Outcome<Fields> {
+fn fields_of(members: &[RecordMember]) -> Outcome<Fields> {
     members.iter().map(|member| member.element.field(&member.name)).collect()
 }
 

@@ -10,8 +10,8 @@ use arrow_schema::{Field, Schema, SchemaRef};
 
 use super::array::{Array, Form, Members};
 use super::input::Input;
-use super::{Outcome, Problem, Reader, Units};
-use crate::io::chunk::{Chunk, Unit};
+use super::{FormatReader, Outcome, Problem, Units};
+use crate::io::chunk::{DecodeUnit, RowChunk};
 use crate::system::MIB;
 
 /// About what one thread decodes at a time.
@@ -70,7 +70,7 @@ impl<A: Array> Group<A> {
         Ok(Self::new(input, common_rows(&arrays, chosen.as_ref())?, arrays))
     }
 
-    fn new(input: &Arc<Input>, rows: usize, opened: Vec<Opened<A>>) -> Self {
+    fn new(input: &Arc<Input>, rows: usize, opened: Vec<ArrayWithFields<A>>) -> Self {
         let (mut arrays, mut fields, mut columns) = (Vec::new(), Vec::new(), Vec::new());
         for (array, own) in opened {
             columns.extend((0..own.len()).map(|member| (arrays.len(), member)));
@@ -82,7 +82,7 @@ impl<A: Array> Group<A> {
 }
 
 /// An array, and the fields of its columns.
-type Opened<A> = (A, Vec<Field>);
+type ArrayWithFields<A> = (A, Vec<Field>);
 
 struct Chosen<'a> {
     columns: HashSet<&'a str>,
@@ -105,8 +105,8 @@ impl<'a> Chosen<'a> {
     fn open_directly<A: Array>(
         &self,
         names: &[String],
-        open: impl Fn(&str) -> Outcome<Option<Opened<A>>>,
-    ) -> Option<Vec<Opened<A>>> {
+        open: impl Fn(&str) -> Outcome<Option<ArrayWithFields<A>>>,
+    ) -> Option<Vec<ArrayWithFields<A>>> {
         let mut arrays = Vec::new();
         for name in names.iter().filter(|name| self.columns.contains(name.as_str())) {
             arrays.push(open(name).ok()?.filter(|(array, _)| !array.form().is_record)?);
@@ -118,8 +118,8 @@ impl<'a> Chosen<'a> {
 fn open_all<A>(
     names: &[String],
     chosen: Option<&Chosen<'_>>,
-    open: impl Fn(&str) -> Outcome<Option<Opened<A>>>,
-) -> Outcome<Vec<Opened<A>>> {
+    open: impl Fn(&str) -> Outcome<Option<ArrayWithFields<A>>>,
+) -> Outcome<Vec<ArrayWithFields<A>>> {
     let (mut arrays, mut first_problem) = (Vec::new(), None);
     for name in names {
         match open(name) {
@@ -138,7 +138,10 @@ fn open_all<A>(
 
 /// The length of the chosen arrays. A group that has none of them still has rows, which are null in
 /// those columns, and then all its arrays must agree on how many.
-fn common_rows<A: Array>(arrays: &[Opened<A>], chosen: Option<&Chosen<'_>>) -> Outcome<usize> {
+fn common_rows<A: Array>(
+    arrays: &[ArrayWithFields<A>],
+    chosen: Option<&Chosen<'_>>,
+) -> Outcome<usize> {
     let is_chosen =
         |field: &Field| chosen.is_none_or(|it| it.columns.contains(field.name().as_str()));
     let of_chosen = arrays.iter().filter(|(_, fields)| fields.iter().any(is_chosen));
@@ -172,7 +175,7 @@ pub(super) fn list(names: impl ExactSizeIterator<Item = String>) -> String {
     names.take(MOST_LISTED).chain(more).collect::<Vec<_>>().join(", ")
 }
 
-impl<A: Array> Reader for Group<A> {
+impl<A: Array> FormatReader for Group<A> {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -207,11 +210,11 @@ impl<A: Array> Reader for Group<A> {
             rest.start = rows.end;
             let part = |(array, members): &(Arc<A>, Members)| {
                 let read = array.clone().read(shared.clone(), members.clone(), rows.clone());
-                input.part(members.len(), move |_| Ok(vec![Chunk::new(len, read()?)]))
+                input.part(members.len(), move |_| Ok(vec![RowChunk::new(len, read()?)]))
             };
             let bytes = len.saturating_mul(size.row_bytes).saturating_add(size.chunk_bytes);
-            let unit = Unit::new(wanted.iter().map(part).collect(), 0..len, bytes);
-            Some(Ok(Unit { is_quick, ..unit }))
+            let unit = DecodeUnit::new(wanted.iter().map(part).collect(), 0..len, bytes);
+            Some(Ok(DecodeUnit { is_quick, ..unit }))
         }))
     }
 }

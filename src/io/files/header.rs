@@ -6,16 +6,16 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, Metadata};
 
 use super::input::Bookmark;
-use super::opening::Opened;
-use super::pandas::{Frame, NamedRange};
+use super::opening::OpenedFile;
+use super::pandas::{NamedRange, PandasMetadata};
 use super::schema::ColumnHeader;
 use super::{Outcome, Problem};
 use crate::column::check_nesting;
 use crate::error::Error;
 use crate::io::FileFormat;
-use crate::io::loader::Choice;
+use crate::io::loader::ScanOptions;
 
-pub(super) struct Header {
+pub(super) struct FileHeader {
     pub(super) bookmark: Bookmark,
     pub(super) format: FileFormat,
     pub(super) metadata: Metadata,
@@ -25,21 +25,21 @@ pub(super) struct Header {
     pub(super) text_bytes: Vec<(String, usize)>,
     /// Whether none of those needs decoding.
     pub(super) is_stored: bool,
-    pub(super) frame: Option<Frame>,
+    pub(super) frame: Option<PandasMetadata>,
     /// The range that is the last of the columns.
     pub(super) range: Option<NamedRange>,
     pub(super) warning: Option<&'static str>,
 }
 
-impl Header {
+impl FileHeader {
     /// A lone file's metadata describes the whole dataset, so its range needs a column only if that is
     /// asked for, or if the range would not fit the chosen rows.
-    pub(super) fn of(opened: &Opened, choice: &Choice, is_lone: bool) -> Outcome<Self> {
-        let Opened { input, format, reader } = opened;
+    pub(super) fn of(opened: &OpenedFile, choice: &ScanOptions, is_lone: bool) -> Outcome<Self> {
+        let OpenedFile { input, format, reader } = opened;
         let (schema, rows) = (reader.schema(), reader.rows());
         let has_all_rows = choice.rows.start == 0 && choice.rows.end >= rows;
         let is_whole = is_lone && has_all_rows && choice.columns.is_none();
-        let mut frame = (!is_whole).then(|| Frame::of(&schema)).flatten();
+        let mut frame = (!is_whole).then(|| PandasMetadata::of(&schema)).flatten();
         let levels = frame.iter().flat_map(|it| &it.levels).filter(|_| choice.reads_index);
         let chosen: Option<HashSet<&String>> =
             choice.columns.as_ref().map(|names| names.iter().chain(levels).collect());

@@ -13,38 +13,38 @@ use tempfile::{NamedTempFile, TempPath};
 use super::stamp::Stamp;
 use super::{Outcome, Problem};
 use crate::error::{Error, Result};
-use crate::io::chunk::{Chunk, Flat, OpenFile, Part, Unit};
+use crate::io::chunk::{DecodeTask, DecodeUnit, Flat, OpenFile, RowChunk};
 use crate::system::{address_space_limit, memory_limit};
 
 /// The most that is decoded at once.
 static LARGEST_PART: LazyLock<usize> =
     LazyLock::new(|| memory_limit().min(address_space_limit()) / 4);
 
-type Contents = Arc<dyn AsRef<[u8]> + Send + Sync>;
+type FileBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
 /// Where a loader finds files.
 #[derive(Clone)]
-pub enum Source {
+pub enum FileSource {
     /// A file, a folder or a glob.
     Path(PathBuf),
     /// The name that errors give a file, and its contents.
-    Bytes(PathBuf, Contents),
+    Bytes(PathBuf, FileBytes),
 }
 
 pub(super) struct Input {
     /// The path as it was given.
     name: PathBuf,
-    storage: Storage,
+    storage: InputStorage,
     pub(super) len: usize,
 }
 
-enum Storage {
+enum InputStorage {
     /// The path is absolute, so that it outlasts a change of directory.
     File { file: File, path: PathBuf, stamp: Stamp },
     /// What a pipe was copied to.
     Copy(NamedTempFile),
     /// The copy is made only for a library that needs a path.
-    Memory { contents: Contents, copy: OnceLock<TempPath> },
+    Memory { contents: FileBytes, copy: OnceLock<TempPath> },
 }
 
 /// What it takes to open the same file again. It holds no descriptor where a path will do.
@@ -69,19 +69,25 @@ impl Bookmark {
         };
         let input = Input::at(name, path)?;
         match &input.storage {
-            Storage::File { stamp, .. } if stamp.is_same_file_as(earlier) => Ok(Arc::new(input)),
+            InputStorage::File { stamp, .. } if stamp.is_same_file_as(earlier) => {
+                Ok(Arc::new(input))
+            }
             _ => Err(input.error(Problem::changed())),
         }
     }
 }
 
 impl Input {
-    pub(super) fn open(source: Source) -> Result<Self> {
+    pub(super) fn open(source: FileSource) -> Result<Self> {
         match source {
-            Source::Path(name) => Self::at(&name, &name),
-            Source::Bytes(name, contents) => {
+            FileSource::Path(name) => Self::at(&name, &name),
+            FileSource::Bytes(name, contents) => {
                 let len = (*contents).as_ref().len();
-                Ok(Self { name, storage: Storage::Memory { contents, copy: OnceLock::new() }, len })
+                Ok(Self {
+                    name,
+                    storage: InputStorage::Memory { contents, copy: OnceLock::new() },
+                    len,
+                })
             }
         }
     }
@@ -92,10 +98,10 @@ impl Input {
             let metadata = file.metadata()?;
             if !metadata.is_file() {
                 let (len, copy) = copy_to_temporary_file(file)?;
-                return Ok((len, Storage::Copy(copy)));
+                return Ok((len, InputStorage::Copy(copy)));
             }
             let (path, stamp) = (path::absolute(path)?, Stamp::of(&metadata));
-            Ok((metadata.len(), Storage::File { file, path, stamp }))
+            Ok((metadata.len(), InputStorage::File { file, path, stamp }))
         };
         let (len, storage) = open().map_err(|problem| problem.into_error(name))?;
         Ok(Self { name: name.into(), storage, len: len as usize })
@@ -103,7 +109,7 @@ impl Input {
 
     pub(super) fn bookmark(self: &Arc<Self>) -> Bookmark {
         match &self.storage {
-            Storage::File { path, stamp, .. } => {
+            InputStorage::File { path, stamp, .. } => {
                 Bookmark::Closed { name: self.name.clone(), path: path.clone(), stamp: *stamp }
             }
             _ => Bookmark::Open(self.clone()),
@@ -113,9 +119,9 @@ impl Input {
     /// Where a library that opens files itself finds the same bytes.
     pub(super) fn place(&self) -> Outcome<&Path> {
         Ok(match &self.storage {
-            Storage::File { path, .. } => path,
-            Storage::Copy(copy) => copy.path(),
-            Storage::Memory { contents, copy } => match copy.get() {
+            InputStorage::File { path, .. } => path,
+            InputStorage::Copy(copy) => copy.path(),
+            InputStorage::Memory { contents, copy } => match copy.get() {
                 Some(copy) => copy,
                 None => {
                     let mut made = temporary_file()?;
@@ -128,14 +134,14 @@ impl Input {
 
     /// For a library that has just opened [`Self::place`].
     pub(super) fn check_not_replaced(&self) -> Outcome<()> {
-        let Storage::File { path, stamp, .. } = &self.storage else { return Ok(()) };
+        let InputStorage::File { path, stamp, .. } = &self.storage else { return Ok(()) };
         let is_same = Stamp::of(&fs::metadata(path)?).is_same_file_as(stamp);
         if is_same { Ok(()) } else { Err(Problem::changed()) }
     }
 
     /// This also serves a library that reads zeros past a file's end.
     pub(super) fn check_not_written(&self) -> Outcome<()> {
-        let Storage::File { file, stamp, .. } = &self.storage else { return Ok(()) };
+        let InputStorage::File { file, stamp, .. } = &self.storage else { return Ok(()) };
         let metadata = file.metadata()?;
         if metadata.len() < self.len as u64 {
             return Err(Problem::CutOff("it has changed, and shrunk, since it was opened".into()));
@@ -145,9 +151,9 @@ impl Input {
 
     pub(super) fn read_into(&self, offset: usize, out: &mut [u8]) -> io::Result<()> {
         match &self.storage {
-            Storage::File { file, .. } => file.read_exact_at(out, offset as u64),
-            Storage::Copy(copy) => copy.as_file().read_exact_at(out, offset as u64),
-            Storage::Memory { contents, .. } => {
+            InputStorage::File { file, .. } => file.read_exact_at(out, offset as u64),
+            InputStorage::Copy(copy) => copy.as_file().read_exact_at(out, offset as u64),
+            InputStorage::Memory { contents, .. } => {
                 (**contents).as_ref().get(offset..).unwrap_or_default().read_exact(out)
             }
         }
@@ -169,7 +175,7 @@ impl Input {
         if bytes <= *LARGEST_PART { Ok(bytes) } else { Err(Problem::TooLarge(bytes)) }
     }
 
-    pub(super) fn admit(unit: Unit) -> Outcome<Unit> {
+    pub(super) fn admit(unit: DecodeUnit) -> Outcome<DecodeUnit> {
         Self::check_size(unit.bytes).map(|_| unit)
     }
 
@@ -188,18 +194,18 @@ impl Input {
     pub(super) fn part(
         self: &Arc<Self>,
         columns: usize,
-        decode: impl FnOnce(&Arc<Self>) -> Outcome<Vec<Chunk>> + Send + 'static,
-    ) -> Part {
+        decode: impl FnOnce(&Arc<Self>) -> Outcome<Vec<RowChunk>> + Send + 'static,
+    ) -> DecodeTask {
         let input = self.clone();
         let decode = move || {
             let chunks = input.guard(|| decode(&input))?;
             // Stored values are checked once they are read.
-            if chunks.iter().any(Chunk::has_decoded) {
+            if chunks.iter().any(RowChunk::has_decoded) {
                 input.check_unchanged()?;
             }
             Ok(chunks)
         };
-        Part { columns, decode: Box::new(decode) }
+        DecodeTask { columns, decode: Box::new(decode) }
     }
 }
 

@@ -10,47 +10,47 @@ use arrow_array::{ArrayRef, Int64Array, UInt8Array, new_null_array};
 use arrow_schema::{DataType, FieldRef, Schema};
 use arrow_select::take::take;
 
-use super::convert::{Conversion, is_alike};
+use super::convert::{ColumnConversion, is_alike};
 use super::input::Input;
-use super::opening::Opened;
+use super::opening::OpenedFile;
 use super::pandas::NamedRange;
 use super::plan::PlannedFile;
 use super::schema::{Key, keys_of};
 use super::{Outcome, Problem};
 use crate::error::Result;
-use crate::io::chunk::{Chunk, Deferred, Part, Unit, Values, next_rows};
+use crate::io::chunk::{ChunkColumn, DecodeTask, DecodeUnit, Deferred, RowChunk, next_rows};
 use crate::io::dataset::{AllUnits, least_bytes};
 use crate::io::fields::unnamed;
 
 /// A decoded column that grows more than this is converted a batch at a time, and not ahead.
 const MOST_GROWTH: usize = 8;
 
-pub(super) struct Mapping {
+pub(super) struct ColumnMapping {
     input: Arc<Input>,
     /// The columns that are read, in the file's order.
     read: Vec<ReadColumn>,
     /// There is one for each of the dataset's columns.
-    origins: Vec<Origin>,
+    origins: Vec<ColumnSource>,
 }
 
 struct ReadColumn {
     position: usize,
-    conversion: Option<Arc<Conversion>>,
+    conversion: Option<Arc<ColumnConversion>>,
 }
 
-enum Origin {
+enum ColumnSource {
     /// Its rank among the columns that are read.
     Read(usize),
     /// Its rows count from the start of the file.
     Added(Deferred),
 }
 
-impl Mapping {
+impl ColumnMapping {
     pub(super) fn new(
         schema: &Schema,
         keys: &[Key],
         file: &PlannedFile,
-        opened: &Opened,
+        opened: &OpenedFile,
     ) -> Result<Self> {
         let (input, own) = (&opened.input, opened.reader.schema());
         let positions: HashMap<Key, usize> = keys_of(own.fields()).into_iter().zip(0..).collect();
@@ -58,16 +58,18 @@ impl Mapping {
         for (key, to) in keys.iter().zip(schema.fields()) {
             if let Some(&position) = positions.get(key) {
                 let from = &own.fields()[position];
-                let conversion =
-                    (!is_alike(from, to)).then(|| Conversion::new(from.clone(), to.clone()).into());
+                let conversion = (!is_alike(from, to))
+                    .then(|| ColumnConversion::new(from.clone(), to.clone()).into());
                 read.push(ReadColumn { position, conversion });
             }
         }
         read.sort_by_key(|column| column.position);
         read.dedup_by_key(|column| column.position);
         let origin = |(key, field): (&Key, &FieldRef)| match positions.get(key) {
-            Some(&position) => Ok(Origin::Read(read.partition_point(|it| it.position < position))),
-            None => added(input, file, key, field).map(Origin::Added),
+            Some(&position) => {
+                Ok(ColumnSource::Read(read.partition_point(|it| it.position < position)))
+            }
+            None => added(input, file, key, field).map(ColumnSource::Added),
         };
         let origins = input.guard(|| keys.iter().zip(schema.fields()).map(origin).collect())?;
         Ok(Self { input: input.clone(), read, origins })
@@ -76,7 +78,7 @@ impl Mapping {
     /// `file` is the file's position in the dataset.
     pub(super) fn units(
         self,
-        opened: Opened,
+        opened: OpenedFile,
         file: usize,
         rows: Range<usize>,
         window: usize,
@@ -91,45 +93,45 @@ impl Mapping {
                 let (unit, mapping, mut row) =
                     (mapping.converting(unit), mapping.clone(), first_row);
                 first_row += unit.rows.len();
-                let arrange = move |chunk: Chunk| {
+                let arrange = move |chunk: RowChunk| {
                     let rows = row..row + chunk.rows;
                     row = rows.end;
                     mapping.arranged(chunk, rows)
                 };
-                Unit { file, arrange: Box::new(arrange), ..unit }
+                DecodeUnit { file, arrange: Box::new(arrange), ..unit }
             }))
         }))
     }
 
     /// The threads that decode also convert, and only the rows that are wanted.
-    fn converting(self: &Arc<Self>, mut unit: Unit) -> Unit {
+    fn converting(self: &Arc<Self>, mut unit: DecodeUnit) -> DecodeUnit {
         if self.read.iter().all(|column| column.conversion.is_none()) {
             return unit;
         }
         let mut first_column = 0;
-        for Part { columns, decode } in mem::take(&mut unit.parts) {
+        for DecodeTask { columns, decode } in mem::take(&mut unit.parts) {
             let (mapping, mut rest) = (self.clone(), unit.rows.clone());
             let ranks = first_column..first_column + columns;
             first_column = ranks.end;
-            let convert = move |chunk: Chunk| {
-                let Chunk { rows, columns, .. } = chunk.slice(next_rows(&mut rest, chunk.rows));
+            let convert = move |chunk: RowChunk| {
+                let RowChunk { rows, columns, .. } = chunk.slice(next_rows(&mut rest, chunk.rows));
                 let pairs = columns.into_iter().zip(&mapping.read[ranks.clone()]);
                 let columns = pairs.map(|(values, column)| mapping.converted(values, column));
-                Ok(Chunk::new(rows, columns.collect::<Result<_>>()?))
+                Ok(RowChunk::new(rows, columns.collect::<Result<_>>()?))
             };
             let decode = move || decode()?.into_iter().map(convert).collect();
-            unit.parts.push(Part { columns, decode: Box::new(decode) });
+            unit.parts.push(DecodeTask { columns, decode: Box::new(decode) });
         }
-        Unit { rows: 0..unit.rows.len(), ..unit }
+        DecodeUnit { rows: 0..unit.rows.len(), ..unit }
     }
 
-    fn converted(&self, values: Values, column: &ReadColumn) -> Result<Values> {
+    fn converted(&self, values: ChunkColumn, column: &ReadColumn) -> Result<ChunkColumn> {
         let Some(conversion) = column.conversion.clone() else { return Ok(values) };
         let row_bytes = match &values {
-            Values::Decoded(array) => {
+            ChunkColumn::Decoded(array) => {
                 let bytes = self.input.guard(|| Ok(conversion.result_bytes(array)))?;
                 if bytes / MOST_GROWTH <= least_bytes(array.data_type(), array.len()) {
-                    return self.input.guard(|| conversion.apply(array)).map(Values::Decoded);
+                    return self.input.guard(|| conversion.apply(array)).map(ChunkColumn::Decoded);
                 }
                 bytes.div_ceil(array.len().max(1))
             }
@@ -141,20 +143,21 @@ impl Mapping {
                 values.slice(rows.clone()).to_array(conversion.from.data_type(), rows.len())?;
             input.guard(|| conversion.apply(&array))
         };
-        Ok(Values::Deferred(Deferred { make: Arc::new(make), first_row: 0, row_bytes }))
+        Ok(ChunkColumn::Deferred(Deferred { make: Arc::new(make), first_row: 0, row_bytes }))
     }
 
     /// `rows` are the chunk's in the file.
-    fn arranged(&self, chunk: Chunk, rows: Range<usize>) -> Chunk {
-        let is_decoded = chunk.columns.iter().all(|values| matches!(values, Values::Decoded(_)));
-        let column = |origin: &Origin| match origin {
-            Origin::Read(rank) => chunk.columns[*rank].clone(),
-            Origin::Added(added) => {
-                Values::Deferred(Deferred { first_row: rows.start, ..added.clone() })
+    fn arranged(&self, chunk: RowChunk, rows: Range<usize>) -> RowChunk {
+        let is_decoded =
+            chunk.columns.iter().all(|values| matches!(values, ChunkColumn::Decoded(_)));
+        let column = |origin: &ColumnSource| match origin {
+            ColumnSource::Read(rank) => chunk.columns[*rank].clone(),
+            ColumnSource::Added(added) => {
+                ChunkColumn::Deferred(Deferred { first_row: rows.start, ..added.clone() })
             }
         };
         let columns = self.origins.iter().map(column).collect();
-        Chunk { rows: rows.len(), columns, file: (!is_decoded).then(|| self.input.clone() as _) }
+        RowChunk { rows: rows.len(), columns, file: (!is_decoded).then(|| self.input.clone() as _) }
     }
 }
 
@@ -175,7 +178,7 @@ fn added(input: &Arc<Input>, file: &PlannedFile, key: &Key, field: &FieldRef) ->
             // The product alone may overflow, but never the sum.
             let numbers = rows.map(|row| start.wrapping_add(step.wrapping_mul(row as i64)));
             let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(numbers));
-            Conversion::new(unnamed(&DataType::Int64).into(), field.clone()).apply(&numbers)
+            ColumnConversion::new(unnamed(&DataType::Int64).into(), field.clone()).apply(&numbers)
         }),
         (_, Some(partition)) => {
             let value = partition.to_array(&field)?;

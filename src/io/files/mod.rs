@@ -34,11 +34,11 @@ mod search;
 mod stamp;
 mod survey;
 
-pub use self::input::Source;
-pub(super) use self::opening::Opened;
-pub(super) use self::plan::Plan;
+pub use self::input::FileSource;
+pub(super) use self::opening::OpenedFile;
+pub(super) use self::plan::ReadPlan;
 use self::problem::{Outcome, Problem};
-use self::reader::{Reader, Units};
+use self::reader::{FormatReader, Units};
 #[cfg(feature = "bindings")]
 pub(crate) use self::schema::categories_of;
 pub(super) use self::survey::open_all;

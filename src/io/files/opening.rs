@@ -4,27 +4,27 @@ use std::collections::VecDeque;
 use std::sync::{Arc, mpsc};
 
 use super::input::Input;
-use super::reader::{Reader, reader_of};
+use super::reader::{FormatReader, reader_of};
 use super::{Outcome, Problem, format};
 use crate::error::{Error, Result};
 use crate::io::FileFormat;
 use crate::io::decoding::pool_of;
 use crate::io::groups::most_open_files;
-use crate::io::loader::Choice;
-use crate::system::interrupt;
+use crate::io::loader::ScanOptions;
+use crate::system::interrupt::{self, InterruptOnDrop};
 
 const MOST_THREADS: usize = 8;
 
 /// A file whose headers are read.
-pub(in crate::io) struct Opened {
+pub(in crate::io) struct OpenedFile {
     pub(super) input: Arc<Input>,
     pub(super) format: FileFormat,
-    pub(super) reader: Box<dyn Reader>,
+    pub(super) reader: Box<dyn FormatReader>,
 }
 
-impl Opened {
+impl OpenedFile {
     /// It must run under the input's guard.
-    pub(super) fn of(input: &Arc<Input>, choice: &Choice) -> Outcome<Self> {
+    pub(super) fn of(input: &Arc<Input>, choice: &ScanOptions) -> Outcome<Self> {
         let format = format::recognise(input)?;
         let reader = reader_of(format, input, choice)?;
         if i64::try_from(reader.rows()).is_err() {
@@ -43,13 +43,19 @@ pub(super) struct InOrder<Jobs, T> {
     pending: VecDeque<mpsc::Receiver<Result<T>>>,
     /// It starts with the first job.
     pool: Option<rayon::ThreadPool>,
-    is_wanted: Arc<()>,
+    interrupt: InterruptOnDrop,
 }
 
 impl<Jobs: ExactSizeIterator, T> InOrder<Jobs, T> {
     pub(super) fn new(jobs: Jobs) -> Self {
         let ahead = jobs.len().min(most_open_files()).min(2 * MOST_THREADS);
-        Self { jobs, ahead, pending: VecDeque::new(), pool: None, is_wanted: Arc::new(()) }
+        Self {
+            jobs,
+            ahead,
+            pending: VecDeque::new(),
+            pool: None,
+            interrupt: InterruptOnDrop::default(),
+        }
     }
 }
 
@@ -66,11 +72,11 @@ where
                 Some(pool) => pool,
                 none => none.insert(pool_of(self.ahead.min(MOST_THREADS))?),
             };
-            let ((sender, result), wanted) = (mpsc::channel(), Arc::downgrade(&self.is_wanted));
+            let (sender, result) = mpsc::channel();
+            let token = self.interrupt.token();
             pool.spawn_fifo(move || {
-                if wanted.strong_count() > 0 {
-                    let is_unwanted = move || wanted.strong_count() == 0;
-                    let _ = sender.send(interrupt::interruptible(is_unwanted, job));
+                if !token.is_interrupted() {
+                    let _ = sender.send(token.run(job));
                 }
             });
             self.pending.push_back(result);

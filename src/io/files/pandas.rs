@@ -17,7 +17,7 @@ pub(super) struct NamedRange {
 }
 
 /// One file's metadata.
-pub(super) struct Frame {
+pub(super) struct PandasMetadata {
     metadata: Object,
     /// The columns that hold the levels of its index.
     pub(super) levels: Vec<String>,
@@ -25,7 +25,7 @@ pub(super) struct Frame {
     pub(super) range: Option<NamedRange>,
 }
 
-impl Frame {
+impl PandasMetadata {
     /// Metadata that pandas did not write is left alone.
     pub(super) fn of(schema: &Schema) -> Option<Self> {
         let metadata: Object = json::from_str(schema.metadata().get(KEY)?).ok()?;
@@ -105,7 +105,7 @@ pub(super) struct Frames {
 impl Frames {
     pub(super) fn add<'a>(
         &mut self,
-        frame: Option<Frame>,
+        frame: Option<PandasMetadata>,
         fields: impl Iterator<Item = &'a FieldRef>,
         rows: usize,
     ) {
@@ -113,7 +113,7 @@ impl Frames {
         if rows > 0 {
             self.do_levels_differ |= *self.levels.get_or_insert_with(|| levels.clone()) != levels;
         }
-        let Some(Frame { mut metadata, .. }) = frame else { return };
+        let Some(PandasMetadata { mut metadata, .. }) = frame else { return };
         let types: HashMap<&str, _> =
             fields.map(|it| (it.name().as_str(), it.data_type())).collect();
         let Some(Value::Array(entries)) = metadata.remove("columns") else { return };

@@ -9,7 +9,7 @@ use arrow_cast::cast;
 use arrow_schema::{DataType, FieldRef, TimeUnit};
 use percent_encoding::percent_decode;
 
-use super::convert::Conversion;
+use super::convert::ColumnConversion;
 use super::{Outcome, Problem};
 use crate::error::Remedy;
 use crate::io::fields::unnamed;
@@ -106,6 +106,7 @@ fn parse(text: &str, field: &FieldRef) -> Option<ArrayRef> {
         _ => data_type.clone(),
     };
     let is_exact = cast(&text, &finest).ok()? == cast(&parsed, &finest).ok()?;
-    let value = Conversion::new(unnamed(data_type).into(), field.clone()).apply(&parsed).ok()?;
+    let value =
+        ColumnConversion::new(unnamed(data_type).into(), field.clone()).apply(&parsed).ok()?;
     (is_exact && value.logical_null_count() == 0).then_some(value)
 }

@@ -8,25 +8,25 @@ use std::sync::Arc;
 use arrow_schema::SchemaRef;
 
 use super::input::Bookmark;
-use super::mapping::Mapping;
-use super::opening::{InOrder, Opened};
+use super::mapping::ColumnMapping;
+use super::opening::{InOrder, OpenedFile};
 use super::pandas::NamedRange;
 use super::partitions::Partition;
 use super::schema::Key;
 use crate::error::Result;
 use crate::io::dataset::AllUnits;
-use crate::io::loader::Choice;
+use crate::io::loader::ScanOptions;
 
 /// A clone is cheap but for its splits, and reads the same files again.
 #[derive(Clone)]
-pub(in crate::io) struct Plan {
-    shared: Arc<Shared>,
+pub(in crate::io) struct ReadPlan {
+    shared: Arc<PlanInputs>,
     /// They are read in this order. Any may be left out, moved or repeated.
     pub(super) splits: Vec<Split>,
 }
 
-struct Shared {
-    choice: Arc<Choice>,
+struct PlanInputs {
+    choice: Arc<ScanOptions>,
     schema: SchemaRef,
     /// What each of the schema's columns is matched by.
     keys: Vec<Key>,
@@ -49,15 +49,15 @@ pub(super) struct Split {
     pub(super) rows: Range<usize>,
 }
 
-impl Plan {
+impl ReadPlan {
     pub(super) fn new(
-        choice: Arc<Choice>,
+        choice: Arc<ScanOptions>,
         schema: SchemaRef,
         keys: Vec<Key>,
         files: Vec<PlannedFile>,
         splits: Vec<Split>,
     ) -> Self {
-        Self { shared: Arc::new(Shared { choice, schema, keys, files }), splits }
+        Self { shared: Arc::new(PlanInputs { choice, schema, keys, files }), splits }
     }
 
     pub(super) fn files(&self) -> &[PlannedFile] {
@@ -66,7 +66,11 @@ impl Plan {
 
     /// `kept` has files that are open already, by their positions. `window` is how many bytes are
     /// decoded ahead.
-    pub(in crate::io) fn units(&self, mut kept: HashMap<usize, Opened>, window: usize) -> AllUnits {
+    pub(in crate::io) fn units(
+        &self,
+        mut kept: HashMap<usize, OpenedFile>,
+        window: usize,
+    ) -> AllUnits {
         // Splits that follow each other in a file are read with one opening of it.
         let follows =
             |one: &Split, next: &Split| one.file == next.file && one.rows.end == next.rows.start;
@@ -80,17 +84,17 @@ impl Plan {
             let shared = self.shared.clone();
             move || {
                 let input = shared.files[file].bookmark.open()?;
-                input.guard(|| Opened::of(&input, &shared.choice))
+                input.guard(|| OpenedFile::of(&input, &shared.choice))
             }
         };
         let closed: Vec<_> = runs[open.len()..].iter().map(reopen).collect();
         let opened = open.into_iter().chain(InOrder::new(closed.into_iter()));
 
         let shared = self.shared.clone();
-        let units_of = move |((file, rows), opened): ((usize, _), Result<Opened>)| -> AllUnits {
-            let Shared { schema, keys, files, .. } = &*shared;
+        let units_of = move |((file, rows), opened): ((usize, _), Result<OpenedFile>)| -> AllUnits {
+            let PlanInputs { schema, keys, files, .. } = &*shared;
             let units = opened.and_then(|opened| {
-                let mapping = Mapping::new(schema, keys, &files[file], &opened)?;
+                let mapping = ColumnMapping::new(schema, keys, &files[file], &opened)?;
                 Ok(mapping.units(opened, file, rows, window))
             });
             units.unwrap_or_else(|error| Box::new(iter::once(Err(error))))
@@ -114,7 +118,7 @@ mod tests {
     use crate::io::decoding::Decoding;
 
     /// The value and the partition of each row.
-    fn read(plan: &Plan) -> Vec<(i64, i64)> {
+    fn read(plan: &ReadPlan) -> Vec<(i64, i64)> {
         let mut rows = Vec::new();
         for chunk in Decoding::new(plan.units(HashMap::new(), 1 << 20), 2, 1 << 20) {
             let batch = chunk.unwrap().to_batch(&plan.shared.schema).unwrap();

@@ -8,8 +8,8 @@ use arrow_schema::SchemaRef;
 use super::input::Input;
 use super::{Outcome, Problem};
 use crate::io::FileFormat;
-use crate::io::chunk::Unit;
-use crate::io::loader::Choice;
+use crate::io::chunk::DecodeUnit;
+use crate::io::loader::ScanOptions;
 
 /// A reader gives a field of times this key in its metadata where the file does not say whether they are
 /// instants or local times. They then take the zone of the other files' times, and the key is removed.
@@ -19,7 +19,7 @@ pub(super) const ZONE_UNKNOWN: &str = "pinframe:zone_unknown";
 /// `days since 2020-01-01`. Files whose values differ are a conflict.
 pub(super) const TIME_UNITS: &str = "pinframe:time_units";
 
-pub(super) type Units = Box<dyn Iterator<Item = Outcome<Unit>> + Send>;
+pub(super) type Units = Box<dyn Iterator<Item = Outcome<DecodeUnit>> + Send>;
 
 /// One dictionary in a file. Their sum tells how wide the keys of a column must be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,7 +31,7 @@ pub(super) struct DictionarySize {
 }
 
 /// One file, whose headers are read and checked.
-pub(super) trait Reader: Send {
+pub(super) trait FormatReader: Send {
     /// It lists the columns that cannot be read too. Decoded arrays have exactly these types.
     fn schema(&self) -> SchemaRef;
     fn rows(&self) -> usize;
@@ -78,8 +78,8 @@ pub(super) trait Reader: Send {
 pub(super) fn reader_of(
     format: FileFormat,
     input: &Arc<Input>,
-    choice: &Choice,
-) -> Outcome<Box<dyn Reader>> {
+    choice: &ScanOptions,
+) -> Outcome<Box<dyn FormatReader>> {
     let has_datasets = matches!(format, FileFormat::Hdf5 | FileFormat::Npz);
     if choice.dataset.is_some() && !has_datasets {
         let reason = format!("it is {format}, and only HDF5 and .npz have datasets");

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use glob::Pattern;
 
 use super::Problem;
-use super::input::Source;
+use super::input::FileSource;
 use super::partitions::{Partition, is_partition, partitions_of};
 use crate::error::{Error, Result};
 use crate::system::interrupt;
@@ -22,7 +22,7 @@ const TABLE_MARKS: [(&str, &str); 3] = [
 ];
 
 pub(super) struct Found {
-    pub(super) source: Source,
+    pub(super) source: FileSource,
     pub(super) partitions: Vec<Partition>,
     /// Whether it lies in a folder or matches a glob, and was not named itself.
     pub(super) is_searched: bool,
@@ -30,13 +30,13 @@ pub(super) struct Found {
 
 /// The files of each source in turn. Unless `is_list`, there is one source, which was named alone.
 pub(super) fn search(
-    sources: Vec<Source>,
+    sources: Vec<FileSource>,
     is_list: bool,
     has_partitions: bool,
 ) -> Result<Vec<Found>> {
     let mut found = Vec::new();
     for source in sources {
-        let Source::Path(path) = &source else {
+        let FileSource::Path(path) = &source else {
             found.push(Found { source, partitions: Vec::new(), is_searched: false });
             continue;
         };
@@ -48,7 +48,7 @@ pub(super) fn search(
             };
             let partitions = partitions.map_err(|problem| problem.into_error(&file))?;
             let is_searched = file != *path;
-            found.push(Found { source: Source::Path(file), partitions, is_searched });
+            found.push(Found { source: FileSource::Path(file), partitions, is_searched });
         }
     }
     Ok(found)
@@ -68,7 +68,7 @@ fn is_glob(path: &Path) -> bool {
 
 /// Each file in sorted order, with how many folders lie between it and the one that was searched.
 fn files_of(path: &Path, is_glob: bool) -> Result<BTreeMap<PathBuf, usize>> {
-    let mut search = Search::default();
+    let mut search = FileSearch::default();
     let lack = if path.to_string_lossy().contains("://") && !exists(path) {
         "it is a URL, and only local paths are opened; pass its bytes, or a reader of its batches"
     } else if is_glob {
@@ -89,20 +89,20 @@ fn files_of(path: &Path, is_glob: bool) -> Result<BTreeMap<PathBuf, usize>> {
 }
 
 #[derive(Default)]
-struct Search {
+struct FileSearch {
     files: BTreeMap<PathBuf, usize>,
     /// The real paths of the folders that are being searched. A link to one of them leads in a circle.
     ancestors: Vec<PathBuf>,
 }
 
-impl Search {
+impl FileSearch {
     /// Adds all that the folder holds, at any depth.
     fn walk(&mut self, folder: &Path, depth: usize) -> Result<()> {
         self.inside(folder, |search| {
             refuse_table(folder)?;
             for entry in entries(folder)?.iter().filter(|entry| !entry.is_hidden()) {
                 match entry.kind {
-                    Kind::Folder => search.walk(&entry.path, depth + 1)?,
+                    EntryKind::Folder => search.walk(&entry.path, depth + 1)?,
                     _ => search.add(entry, depth)?,
                 }
             }
@@ -119,7 +119,7 @@ impl Search {
         let literal = base.join(part);
         if !has_wildcard(part) || exists(&literal) {
             return match exists(&literal) {
-                true => self.matched(&Entry::at(literal), rest, glob),
+                true => self.matched(&FolderEntry::at(literal), rest, glob),
                 false => Ok(()),
             };
         }
@@ -150,7 +150,7 @@ impl Search {
         self.inside(base, |search| {
             refuse_table(base)?;
             for entry in entries(base)? {
-                if entry.kind == Kind::Folder && !entry.is_hidden() {
+                if entry.kind == EntryKind::Folder && !entry.is_hidden() {
                     search.expand_at_any_depth(&entry.path, rest, glob)?;
                 }
             }
@@ -158,17 +158,17 @@ impl Search {
         })
     }
 
-    fn matched(&mut self, entry: &Entry, rest: &[&OsStr], glob: &Path) -> Result<()> {
+    fn matched(&mut self, entry: &FolderEntry, rest: &[&OsStr], glob: &Path) -> Result<()> {
         match entry.kind {
-            Kind::Folder => self.expand(&entry.path, rest, glob),
+            EntryKind::Folder => self.expand(&entry.path, rest, glob),
             _ if rest.is_empty() => self.add(entry, 0),
             _ => Ok(()),
         }
     }
 
-    fn add(&mut self, entry: &Entry, depth: usize) -> Result<()> {
+    fn add(&mut self, entry: &FolderEntry, depth: usize) -> Result<()> {
         // Opening a pipe would wait for a writer.
-        if entry.kind == Kind::Special {
+        if entry.kind == EntryKind::Special {
             let reason = "it is a pipe, a socket or a device, and was found among files".into();
             return Err(Problem::Unsupported(reason).into_error(&entry.path));
         }
@@ -190,25 +190,25 @@ impl Search {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum EntryKind {
     Folder,
     /// This includes a link that leads nowhere, which fails by name when it is opened.
     File,
     Special,
 }
 
-struct Entry {
+struct FolderEntry {
     path: PathBuf,
-    kind: Kind,
+    kind: EntryKind,
 }
 
-impl Entry {
+impl FolderEntry {
     /// It follows links.
     fn at(path: PathBuf) -> Self {
         let kind = match fs::metadata(&path) {
-            Ok(metadata) if metadata.is_dir() => Kind::Folder,
-            Ok(metadata) if !metadata.is_file() => Kind::Special,
-            _ => Kind::File,
+            Ok(metadata) if metadata.is_dir() => EntryKind::Folder,
+            Ok(metadata) if !metadata.is_file() => EntryKind::Special,
+            _ => EntryKind::File,
         };
         Self { path, kind }
     }
@@ -221,22 +221,22 @@ impl Entry {
     fn is_hidden(&self) -> bool {
         let name = self.name().as_encoded_bytes();
         match self.kind {
-            Kind::Folder if is_partition(self.name()) => false,
+            EntryKind::Folder if is_partition(self.name()) => false,
             // Hadoop marks each folder of an object store with an empty file.
             _ => name.starts_with(b"_") || name.starts_with(b".") || name.ends_with(b"_$folder$"),
         }
     }
 }
 
-fn entries(folder: &Path) -> Result<Vec<Entry>> {
+fn entries(folder: &Path) -> Result<Vec<FolderEntry>> {
     interrupt::check()?;
     let entry = |listed: io::Result<fs::DirEntry>| {
         let listed = listed?;
         let path = folder.join(listed.file_name());
         // The listing tells most kinds, which saves a call for each file.
         Ok(match listed.file_type()?.is_file() {
-            true => Entry { path, kind: Kind::File },
-            false => Entry::at(path),
+            true => FolderEntry { path, kind: EntryKind::File },
+            false => FolderEntry::at(path),
         })
     };
     let listing = fs::read_dir(or_current(folder));

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, FieldRef, Metadata, Schema};
 
 use super::Problem;
-use super::header::Header;
-use super::input::{Input, Source};
-use super::opening::{InOrder, Opened};
+use super::header::FileHeader;
+use super::input::{FileSource, Input};
+use super::opening::{InOrder, OpenedFile};
 use super::pandas::{self, Frames};
 use super::partitions::Partition;
-use super::plan::{Plan, PlannedFile, Split};
+use super::plan::{PlannedFile, ReadPlan, Split};
 use super::reader::TIME_UNITS;
 use super::schema::{CommonSchema, Conflict, Key};
 use super::search::search;
@@ -23,15 +23,15 @@ use crate::io::FileFormat;
 use crate::io::chunk::next_rows;
 use crate::io::dataset::{Dataset, Feed};
 use crate::io::groups::most_open_files;
-use crate::io::loader::Choice;
+use crate::io::loader::ScanOptions;
 
 /// The first files stay open, so that their headers are read only once.
 const MOST_KEPT_OPEN: usize = 16;
 
 pub(in crate::io) fn open_all(
-    sources: Vec<Source>,
+    sources: Vec<FileSource>,
     is_list: bool,
-    choice: Choice,
+    choice: ScanOptions,
 ) -> Result<Dataset> {
     let found = search(sources, is_list, choice.has_partitions)?;
     let is_lone = matches!(&found[..], [only] if only.partitions.is_empty());
@@ -44,12 +44,12 @@ pub(in crate::io) fn open_all(
             let input = Arc::new(Input::open(source)?);
             let stray =
                 |problem: Problem| if is_searched { problem.among_files() } else { problem };
-            let opened = input.guard(|| Opened::of(&input, &choice).map_err(stray))?;
-            let header = opened.input.guard(|| Header::of(&opened, &choice, is_lone))?;
+            let opened = input.guard(|| OpenedFile::of(&input, &choice).map_err(stray))?;
+            let header = opened.input.guard(|| FileHeader::of(&opened, &choice, is_lone))?;
             Ok((header, (position < kept_open).then_some(opened)))
         }
     });
-    let mut survey = Survey::new(choice.clone(), is_lone);
+    let mut survey = HeaderSurvey::new(choice.clone(), is_lone);
     for (result, partitions) in InOrder::new(jobs).zip(partitions) {
         let (header, opened) = result?;
         survey.kept.extend(opened.map(|opened| (survey.files.len(), opened)));
@@ -59,14 +59,14 @@ pub(in crate::io) fn open_all(
 }
 
 /// What the files so far have told. It keeps little for each, however many columns they have.
-struct Survey {
-    choice: Arc<Choice>,
+struct HeaderSurvey {
+    choice: Arc<ScanOptions>,
     /// Whether the dataset is one file as it is, which its own metadata describes.
     is_lone: bool,
     /// The format and the metadata of the first file.
     first: Option<(FileFormat, Metadata)>,
     files: Vec<PlannedFile>,
-    kept: HashMap<usize, Opened>,
+    kept: HashMap<usize, OpenedFile>,
     splits: Vec<Split>,
     /// The chosen rows, counted from the next file on.
     rest: Range<usize>,
@@ -82,8 +82,8 @@ struct Survey {
     warnings: Vec<String>,
 }
 
-impl Survey {
-    fn new(choice: Arc<Choice>, is_lone: bool) -> Self {
+impl HeaderSurvey {
+    fn new(choice: Arc<ScanOptions>, is_lone: bool) -> Self {
         Self {
             rest: choice.rows.clone(),
             choice,
@@ -103,7 +103,7 @@ impl Survey {
         }
     }
 
-    fn add(&mut self, header: Header, partitions: Vec<Partition>) {
+    fn add(&mut self, header: FileHeader, partitions: Vec<Partition>) {
         let (file, rows) = (self.files.len(), header.row_groups.iter().sum());
         if self.add_splits(&header.row_groups, rows) == rows {
             for (name, bytes) in header.text_bytes {
@@ -195,7 +195,7 @@ impl Survey {
     }
 
     fn chosen_columns(&self, names: &[String]) -> Result<Vec<(Key, FieldRef)>> {
-        let Choice { reads_index, .. } = *self.choice;
+        let ScanOptions { reads_index, .. } = *self.choice;
         let levels = self.frames.levels().iter().filter(|it| reads_index && !names.contains(it));
         let mut columns = Vec::new();
         for (position, name) in names.iter().chain(levels).enumerate() {
@@ -270,7 +270,7 @@ impl Survey {
         let is_uniform =
             self.partitions.is_empty() && keys.iter().all(|it| self.columns.is_uniform(it));
         let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
-        let plan = Plan::new(self.choice, schema.clone(), keys, self.files, self.splits);
+        let plan = ReadPlan::new(self.choice, schema.clone(), keys, self.files, self.splits);
         Ok(Dataset {
             schema,
             rows: Some(plan.splits.iter().map(|it| it.rows.len()).fold(0, usize::saturating_add)),

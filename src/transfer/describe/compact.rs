@@ -42,12 +42,12 @@ impl<'a> Row<'a> {
 
 /// A place in a new payload.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Cursor {
+pub(super) struct PayloadPosition {
     pub(super) buffer: usize,
     pub(super) offset: usize,
 }
 
-impl Cursor {
+impl PayloadPosition {
     /// Where the next `len` bytes go. The cursor moves past them.
     pub(super) fn place(&mut self, len: usize) -> Self {
         if self.offset + len > MAX_PAYLOAD && self.offset > 0 && len > 0 {
@@ -79,7 +79,7 @@ impl ViewRows {
         if limit == 0 || self.clearly_reaches(limit) {
             return Err(self);
         }
-        let (mut cursor, mut reached) = (Cursor::default(), 0);
+        let (mut cursor, mut reached) = (PayloadPosition::default(), 0);
         let (mut marks, mut lens) = (Vec::new(), Vec::new());
         let is_sparse = self.rows_from(0).enumerate().all(|(index, row)| {
             if index % ROWS_PER_MARK == 0 {
@@ -140,12 +140,12 @@ impl ViewRows {
 struct Compaction {
     rows: ViewRows,
     /// The cursor before every `ROWS_PER_MARK`th row, so that filling can start anywhere.
-    marks: Vec<Cursor>,
+    marks: Vec<PayloadPosition>,
 }
 
 impl Compaction {
     /// Each row from a mark on, with the place of its payload.
-    fn walk(&self, mark: usize) -> impl Iterator<Item = (Row<'_>, Cursor)> {
+    fn walk(&self, mark: usize) -> impl Iterator<Item = (Row<'_>, PayloadPosition)> {
         let mut cursor = self.marks[mark];
         self.rows
             .rows_from(mark * ROWS_PER_MARK)
@@ -184,7 +184,8 @@ impl Computed for CompactPayload {
     }
 
     fn fill(&self, start: usize, out: &mut [u8]) {
-        let (first, end) = (Cursor { buffer: self.buffer, offset: start }, start + out.len());
+        let (first, end) =
+            (PayloadPosition { buffer: self.buffer, offset: start }, start + out.len());
         let mark = self.compaction.marks.partition_point(|&at| at <= first) - 1;
         for (row, at) in self.compaction.walk(mark) {
             let (from, to) = (at.offset.max(start), (at.offset + row.payload_len()).min(end));

@@ -11,15 +11,17 @@ use arrow_data::ArrayData;
 use arrow_schema::DataType;
 use smallvec::smallvec;
 
-use super::rows::{Chunks, Rows, append, each};
-use super::{Contents, Described, Description, Obstacle, Outline, Source};
+use super::rows::{ArraySlice, ColumnChunks, append, each};
+use super::{
+    BuffersAndChildren, ColumnDescription, DescribeError, DescribeResult, Description, Source,
+};
 use crate::column::DeviceColumn;
 
 /// The dictionaries of one description, and those of the one before it in a stream.
 #[derive(Default)]
 pub(crate) struct Dictionaries {
-    own: Seen<Outline>,
-    earlier: Seen<Outline>,
+    own: Seen<ColumnDescription>,
+    earlier: Seen<ColumnDescription>,
 }
 
 impl Dictionaries {
@@ -29,15 +31,22 @@ impl Dictionaries {
 
     pub(super) fn next(&self) -> Self {
         let mut earlier = self.own.clone();
-        earlier.0.retain(|_, (_, it)| !matches!(it, Outline::Resident(it) if it.is_overwritable()));
+        earlier.0.retain(
+            |_, (_, it)| !matches!(it, ColumnDescription::Resident(it) if it.is_overwritable()),
+        );
         Self { own: Seen::default(), earlier }
     }
 
     /// Replaces each outline by its column on the device, or forgets it where there is none to keep.
-    pub(in crate::transfer) fn settle(&mut self, column: impl Fn(Outline) -> Option<DeviceColumn>) {
+    pub(in crate::transfer) fn settle(
+        &mut self,
+        column: impl Fn(ColumnDescription) -> Option<DeviceColumn>,
+    ) {
         self.earlier = Seen::default();
         self.own.0.retain(|_, (_, outline)| {
-            column(outline.clone()).map(|column| *outline = Outline::Resident(column)).is_some()
+            column(outline.clone())
+                .map(|column| *outline = ColumnDescription::Resident(column))
+                .is_some()
         });
     }
 }
@@ -74,10 +83,10 @@ fn first_address(data: &ArrayData) -> usize {
 impl Description {
     pub(super) fn dictionary(
         &mut self,
-        chunks: &[Rows<'_>],
+        chunks: &[ArraySlice<'_>],
         keys: &DataType,
         ordered: bool,
-    ) -> Contents {
+    ) -> BuffersAndChildren {
         macro_rules! with_keys {
             ($key:ty) => {
                 self.dictionary_of::<$key>(chunks, ordered)
@@ -85,15 +94,15 @@ impl Description {
         }
         downcast_integer! {
             keys => (with_keys),
-            _ => Err(Obstacle::Invalid("a dictionary's keys are not integers")),
+            _ => Err(DescribeError::Invalid("a dictionary's keys are not integers")),
         }
     }
 
     fn dictionary_of<K: ArrowDictionaryKeyType>(
         &mut self,
-        chunks: &[Rows<'_>],
+        chunks: &[ArraySlice<'_>],
         ordered: bool,
-    ) -> Contents {
+    ) -> BuffersAndChildren {
         let parts = each(chunks, |rows| {
             let array = rows.typed::<DictionaryArray<K>>()?;
             Ok((rows.slice(array.keys().values()), array.values()))
@@ -110,7 +119,7 @@ impl Description {
             keys.push(match union.add::<K::Native>(values)? {
                 None => old_keys.into(),
                 Some(_) if ordered => {
-                    return Err(Obstacle::CannotMerge("its ordered dictionaries differ"));
+                    return Err(DescribeError::CannotMerge("its ordered dictionaries differ"));
                 }
                 // A null row's key may be anything.
                 Some(new_keys) => Source::mapped(old_keys, move |_, key| {
@@ -121,11 +130,11 @@ impl Description {
         Ok((smallvec![self.add_chain(keys)], vec![self.outline(&union.values, None)?]))
     }
 
-    fn shared_values(&mut self, values: &ArrayRef) -> Described<Outline> {
+    fn shared_values(&mut self, values: &ArrayRef) -> DescribeResult<ColumnDescription> {
         let data = values.to_data();
         let Dictionaries { own, earlier } = &self.dictionaries;
         let known = own.get(&data).or_else(|| earlier.get(&data));
-        let outline = known.map_or_else(|| self.outline(&[Rows::all(values)], None), Ok)?;
+        let outline = known.map_or_else(|| self.outline(&[ArraySlice::all(values)], None), Ok)?;
         Ok(self.dictionaries.own.insert(data, outline))
     }
 }
@@ -141,7 +150,7 @@ type NewKeys = Option<Arc<[usize]>>;
 /// proportion to the dictionaries, not to the rows.
 #[derive(Default)]
 struct ValueUnion<'a> {
-    values: Chunks<'a>,
+    values: ColumnChunks<'a>,
     len: usize,
     keys: HashMap<Option<&'a [u8]>, usize>,
     seen: Seen<NewKeys>,
@@ -149,7 +158,7 @@ struct ValueUnion<'a> {
 }
 
 impl<'a> ValueUnion<'a> {
-    fn add<K: ArrowNativeType>(&mut self, values: &'a ArrayRef) -> Described<NewKeys> {
+    fn add<K: ArrowNativeType>(&mut self, values: &'a ArrayRef) -> DescribeResult<NewKeys> {
         let data = values.to_data();
         // Nested values have no bytes to look up, so only a repeat of the whole is recognised.
         let repeat =
@@ -158,12 +167,12 @@ impl<'a> ValueUnion<'a> {
             return Ok(new_keys);
         }
         let is_first = self.values.is_empty();
-        self.values.push(Rows::of(values, 0..0));
+        self.values.push(ArraySlice::of(values, 0..0));
         let new_keys: Vec<usize> =
             (0..values.len()).map(|index| self.key_of(values, index, is_first)).collect();
         let unchanged = new_keys.iter().copied().eq(0..values.len());
         if !unchanged && new_keys.iter().any(|&key| K::from_usize(key).is_none()) {
-            return Err(Obstacle::CannotMerge(
+            return Err(DescribeError::CannotMerge(
                 "its dictionaries hold more values than its keys can name",
             ));
         }
@@ -179,7 +188,7 @@ impl<'a> ValueUnion<'a> {
                 return key;
             }
         }
-        append(&mut self.values, Rows::of(values, index..index + 1));
+        append(&mut self.values, ArraySlice::of(values, index..index + 1));
         self.len += 1;
         self.len - 1
     }

@@ -10,14 +10,17 @@ use arrow_buffer::{OffsetBuffer, ScalarBuffer};
 use arrow_schema::Field;
 use smallvec::{SmallVec, smallvec};
 
-use super::rows::{Chunks, Placement, Reach, Rows, append, each};
-use super::{Contents, Described, Description, Source};
+use super::rows::{ArraySlice, ColumnChunks, Placement, Reach, append, each};
+use super::{BuffersAndChildren, DescribeResult, Description, Source};
 
 /// For each chunk, what its offsets point into and the range of it that they reach.
 type Reached<Target> = SmallVec<[(Target, Range<usize>); 1]>;
 
 impl Description {
-    pub(super) fn bytes<T: ByteArrayType>(&mut self, chunks: &[Rows<'_>]) -> Contents {
+    pub(super) fn bytes<T: ByteArrayType>(
+        &mut self,
+        chunks: &[ArraySlice<'_>],
+    ) -> BuffersAndChildren {
         let (offsets, reached) =
             self.offsets(chunks, |array: &GenericByteArray<T>| (array.offsets(), array.values()))?;
         let bytes =
@@ -27,36 +30,36 @@ impl Description {
 
     pub(super) fn list<O: OffsetSizeTrait>(
         &mut self,
-        chunks: &[Rows<'_>],
+        chunks: &[ArraySlice<'_>],
         item: &Field,
-    ) -> Contents {
+    ) -> BuffersAndChildren {
         self.offsets_and_items(chunks, item, |list: &GenericListArray<O>| {
             (list.offsets(), list.values())
         })
     }
 
-    pub(super) fn map(&mut self, chunks: &[Rows<'_>], entry: &Field) -> Contents {
+    pub(super) fn map(&mut self, chunks: &[ArraySlice<'_>], entry: &Field) -> BuffersAndChildren {
         self.offsets_and_items(chunks, entry, |map: &MapArray| (map.offsets(), map.entries()))
     }
 
     fn offsets_and_items<A: 'static, O: OffsetSizeTrait>(
         &mut self,
-        chunks: &[Rows<'_>],
+        chunks: &[ArraySlice<'_>],
         item: &Field,
         parts_of: impl Fn(&A) -> (&OffsetBuffer<O>, &dyn Array),
-    ) -> Contents {
+    ) -> BuffersAndChildren {
         let (offsets, reached) = self.offsets(chunks, parts_of)?;
-        let items: Chunks<'_> =
-            reached.into_iter().map(|(items, at)| Rows::of(items, at)).collect();
+        let items: ColumnChunks<'_> =
+            reached.into_iter().map(|(items, at)| ArraySlice::of(items, at)).collect();
         Ok((smallvec![offsets], vec![self.outline(&items, Some(item))?]))
     }
 
     /// Adds offsets that start at zero and run on through all chunks.
     fn offsets<'a, A: 'static, O: OffsetSizeTrait, Target>(
         &mut self,
-        chunks: &[Rows<'a>],
+        chunks: &[ArraySlice<'a>],
         parts_of: impl Fn(&'a A) -> (&'a OffsetBuffer<O>, Target),
-    ) -> Described<(usize, Reached<Target>)> {
+    ) -> DescribeResult<(usize, Reached<Target>)> {
         let (mut placement, mut reached) = (Placement::default(), Reached::new());
         let sources = each(chunks, |rows| {
             let (offsets, target) = parts_of(rows.typed()?);
@@ -80,11 +83,11 @@ impl Description {
     /// they reach under half of that.
     pub(super) fn list_view<O: OffsetSizeTrait>(
         &mut self,
-        chunks: &[Rows<'_>],
+        chunks: &[ArraySlice<'_>],
         item: &Field,
-    ) -> Contents {
+    ) -> BuffersAndChildren {
         let (mut placement, mut items, mut all_sizes) =
-            (Placement::default(), Chunks::new(), Vec::new());
+            (Placement::default(), ColumnChunks::new(), Vec::new());
         let offsets = each(chunks, |rows| {
             let list = rows.typed::<GenericListViewArray<O>>()?;
             let (offsets, sizes) = (rows.slice(list.offsets()), rows.slice(list.sizes()));
@@ -98,21 +101,21 @@ impl Description {
             let reach = reach.range();
 
             if reached < reach.len() / 2 {
-                items.push(Rows::of(list.values(), 0..0));
+                items.push(ArraySlice::of(list.values(), 0..0));
                 let place = |row: usize| {
                     let (start, len) = (offsets[row].as_usize(), shown(row).as_usize());
                     if len > 0 {
-                        append(&mut items, Rows::of(list.values(), start..start + len));
+                        append(&mut items, ArraySlice::of(list.values(), start..start + len));
                     }
                     placement.place::<O>(len)
                 };
-                let placed = (0..rows.len).map(place).collect::<Described<Vec<O>>>()?;
+                let placed = (0..rows.len).map(place).collect::<DescribeResult<Vec<O>>>()?;
                 all_sizes.push((0..rows.len).map(shown).collect::<ScalarBuffer<O>>().into());
                 return Ok(ScalarBuffer::from(placed).into());
             }
             let (base, span) = (O::usize_as(reach.start), O::usize_as(reach.len()));
             let start = placement.place::<O>(reach.len())?;
-            items.push(Rows::of(list.values(), reach));
+            items.push(ArraySlice::of(list.values(), reach));
             all_sizes.push(sizes.into());
             // An empty row may point anywhere, and must still point into the child.
             Ok(Source::mapped(offsets, move |_, offset| {

@@ -16,7 +16,7 @@ use arrow_schema::{DataType, Field, FieldRef};
 use smallvec::{SmallVec, smallvec};
 
 pub(crate) use self::dictionary::Dictionaries;
-use self::rows::{Chunks, Rows, each};
+use self::rows::{ArraySlice, ColumnChunks, each};
 use super::source::{Computed, Source};
 use crate::codec::{BLOCK, Shape};
 use crate::column::{DeviceColumn, Layout, Node, check_nesting};
@@ -24,8 +24,8 @@ use crate::error::{Error, Result};
 
 /// A column as it will be on the device. Its buffers are positions among the sources.
 #[derive(Clone)]
-pub(super) enum Outline {
-    New(Node<usize, Outline>),
+pub(super) enum ColumnDescription {
+    New(Node<usize, ColumnDescription>),
     /// A dictionary that an earlier upload of the same stream has sent.
     Resident(DeviceColumn),
 }
@@ -33,7 +33,7 @@ pub(super) enum Outline {
 /// All that one upload sends.
 #[derive(Default)]
 pub(crate) struct Description {
-    pub(super) columns: Vec<Outline>,
+    pub(super) columns: Vec<ColumnDescription>,
     /// The sources that are not on their way yet. `sent` others came before them.
     unsent: Vec<Source>,
     /// Of the long ones among them, by their positions there, in any order.
@@ -54,15 +54,15 @@ pub(crate) struct PlainPart {
 }
 
 /// Why a column cannot be described.
-enum Obstacle {
+enum DescribeError {
     Invalid(&'static str),
     CannotMerge(&'static str),
 }
 
-type Described<T> = Result<T, Obstacle>;
+type DescribeResult<T> = Result<T, DescribeError>;
 
 /// A node's buffers and children.
-type Contents = Described<(SmallVec<[usize; 2]>, Vec<Outline>)>;
+type BuffersAndChildren = DescribeResult<(SmallVec<[usize; 2]>, Vec<ColumnDescription>)>;
 
 impl Description {
     /// Adds one column made of these chunks, which must be at least one and of one type.
@@ -72,13 +72,13 @@ impl Description {
         field: Option<&Field>,
     ) -> Result<()> {
         let column = field.map_or("", |field| field.name());
-        let chunks: Chunks<'_> = chunks.into_iter().map(Rows::all).collect();
+        let chunks: ColumnChunks<'_> = chunks.into_iter().map(ArraySlice::all).collect();
         check_nesting(chunks[0].array.data_type(), column)?;
         let outline = self.outline(&chunks, field).map_err(|obstacle| match obstacle {
-            Obstacle::Invalid(rule) => {
+            DescribeError::Invalid(rule) => {
                 Error::InvalidArray { column: column.into(), reason: rule.into() }
             }
-            Obstacle::CannotMerge(why) => {
+            DescribeError::CannotMerge(why) => {
                 Error::CannotMerge { column: column.into(), reason: why.into() }
             }
         })?;
@@ -98,11 +98,11 @@ impl Description {
             smallvec![self.add_chain(parts.into_iter().map(|it| Source::Computed(it.values)))];
         let column =
             Node { validity, null_count: Some(null_count), ..Node::bare(data_type.clone(), len) };
-        self.columns.push(Outline::New(match data_type {
+        self.columns.push(ColumnDescription::New(match data_type {
             DataType::FixedSizeList(item, size) => {
                 let items =
                     Node { buffers, ..Node::bare(item.data_type().clone(), len * *size as usize) };
-                Node { children: vec![Outline::New(items)], ..column }
+                Node { children: vec![ColumnDescription::New(items)], ..column }
             }
             _ => Node { buffers, ..column },
         }));
@@ -162,12 +162,16 @@ impl Description {
         self.add(Source::chain(sources))
     }
 
-    fn outline(&mut self, chunks: &[Rows<'_>], field: Option<&Field>) -> Described<Outline> {
+    fn outline(
+        &mut self,
+        chunks: &[ArraySlice<'_>],
+        field: Option<&Field>,
+    ) -> DescribeResult<ColumnDescription> {
         if chunks.iter().any(|rows| rows.end() > rows.array.len()) {
-            return Err(Obstacle::Invalid("a row points past the end of a child"));
+            return Err(DescribeError::Invalid("a row points past the end of a child"));
         }
         let len = chunks.iter().try_fold(0_usize, |len, rows| len.checked_add(rows.len));
-        let len = len.ok_or(Obstacle::CannotMerge("it has too many rows to count"))?;
+        let len = len.ok_or(DescribeError::CannotMerge("it has too many rows to count"))?;
         let nulls: SmallVec<[_; 1]> = chunks.iter().map(|rows| rows.nulls()).collect();
         let null_count = nulls.iter().flatten().map(NullBuffer::null_count).sum();
         let validity = (null_count > 0).then(|| {
@@ -185,7 +189,7 @@ impl Description {
             self.shapes.extend(item.and_then(|item| Some((item, Shape::of(data_type, buffer)?))));
         }
         let data_type = data_type.clone();
-        Ok(Outline::New(Node {
+        Ok(ColumnDescription::New(Node {
             data_type,
             len,
             offset: 0,
@@ -199,13 +203,13 @@ impl Description {
     fn contents(
         &mut self,
         data_type: &DataType,
-        chunks: &[Rows<'_>],
+        chunks: &[ArraySlice<'_>],
         field: Option<&Field>,
-    ) -> Contents {
-        match Layout::of(data_type).ok_or(Obstacle::Invalid("no such type exists"))? {
+    ) -> BuffersAndChildren {
+        match Layout::of(data_type).ok_or(DescribeError::Invalid("no such type exists"))? {
             Layout::Null => Ok((smallvec![], vec![])),
             Layout::Bits => {
-                let bits = |rows: Rows<'_>| {
+                let bits = |rows: ArraySlice<'_>| {
                     Ok(rows.typed::<BooleanArray>()?.values().slice(rows.start, rows.len))
                 };
                 let parts = each(chunks, bits)?.into_iter().map(|bits| (bits.len(), Some(bits)));
@@ -234,7 +238,7 @@ impl Description {
             Layout::FixedList(item, size) => {
                 let items = each(chunks, |rows| {
                     let items = rows.typed::<FixedSizeListArray>()?.values();
-                    Ok(Rows::of(items, rows.start * size..rows.end() * size))
+                    Ok(ArraySlice::of(items, rows.start * size..rows.end() * size))
                 })?;
                 Ok((smallvec![], vec![self.outline(&items, Some(item))?]))
             }
@@ -245,7 +249,10 @@ impl Description {
                     })?;
                     self.outline(&column, Some(field))
                 };
-                Ok((smallvec![], fields.iter().enumerate().map(child).collect::<Described<_>>()?))
+                Ok((
+                    smallvec![],
+                    fields.iter().enumerate().map(child).collect::<DescribeResult<_>>()?,
+                ))
             }
             Layout::SparseUnion(fields) => self.sparse_union(chunks, fields),
             Layout::DenseUnion(fields) => self.dense_union(chunks, fields),

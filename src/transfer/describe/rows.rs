@@ -6,20 +6,20 @@ use arrow_array::{Array, FixedSizeBinaryArray, downcast_primitive_array};
 use arrow_buffer::{ArrowNativeType, Buffer, NullBuffer, ScalarBuffer};
 use smallvec::SmallVec;
 
-use super::{Described, Obstacle};
+use super::{DescribeError, DescribeResult};
 
 /// The parts of one column, in order. Most columns have one.
-pub(super) type Chunks<'a> = SmallVec<[Rows<'a>; 1]>;
+pub(super) type ColumnChunks<'a> = SmallVec<[ArraySlice<'a>; 1]>;
 
 /// A slice that costs no allocation and no count of nulls.
 #[derive(Clone, Copy)]
-pub(super) struct Rows<'a> {
+pub(super) struct ArraySlice<'a> {
     pub(super) array: &'a dyn Array,
     pub(super) start: usize,
     pub(super) len: usize,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> ArraySlice<'a> {
     pub(super) fn all(array: &'a dyn Array) -> Self {
         Self::of(array, 0..array.len())
     }
@@ -37,8 +37,8 @@ impl<'a> Rows<'a> {
         self.start + self.len
     }
 
-    pub(super) fn typed<A: 'static>(self) -> Described<&'a A> {
-        let foreign = Obstacle::Invalid("it is not the array that arrow-rs has for its type");
+    pub(super) fn typed<A: 'static>(self) -> DescribeResult<&'a A> {
+        let foreign = DescribeError::Invalid("it is not the array that arrow-rs has for its type");
         self.array.as_any().downcast_ref().ok_or(foreign)
     }
 
@@ -66,7 +66,7 @@ impl<'a> Rows<'a> {
     }
 
     /// The bytes of rows of one width.
-    pub(super) fn fixed(self, width: usize) -> Described<Buffer> {
+    pub(super) fn fixed(self, width: usize) -> DescribeResult<Buffer> {
         let array = self.array;
         let values = downcast_primitive_array!(
             array => array.values().inner(),
@@ -77,14 +77,14 @@ impl<'a> Rows<'a> {
 }
 
 pub(super) fn each<'a, T>(
-    chunks: &[Rows<'a>],
-    part: impl FnMut(Rows<'a>) -> Described<T>,
-) -> Described<SmallVec<[T; 1]>> {
+    chunks: &[ArraySlice<'a>],
+    part: impl FnMut(ArraySlice<'a>) -> DescribeResult<T>,
+) -> DescribeResult<SmallVec<[T; 1]>> {
     chunks.iter().copied().map(part).collect()
 }
 
 /// Adds rows to the chunks, as part of the last one where they follow on from it.
-pub(super) fn append<'a>(chunks: &mut Chunks<'a>, rows: Rows<'a>) {
+pub(super) fn append<'a>(chunks: &mut ColumnChunks<'a>, rows: ArraySlice<'a>) {
     match chunks.last_mut() {
         Some(last) if std::ptr::addr_eq(last.array, rows.array) && last.end() == rows.start => {
             last.len += rows.len
@@ -99,12 +99,12 @@ pub(super) struct Placement(usize);
 
 impl Placement {
     /// Where the next `len` items start.
-    pub(super) fn place<T: ArrowNativeType>(&mut self, len: usize) -> Described<T> {
+    pub(super) fn place<T: ArrowNativeType>(&mut self, len: usize) -> DescribeResult<T> {
         let start = self.0;
         self.0 = self.0.saturating_add(len);
         match T::from_usize(self.0) {
             Some(_) => Ok(T::usize_as(start)),
-            None => Err(Obstacle::CannotMerge("its offsets would overflow their type")),
+            None => Err(DescribeError::CannotMerge("its offsets would overflow their type")),
         }
     }
 }

@@ -6,17 +6,17 @@ use arrow_buffer::ArrowNativeType;
 use arrow_schema::{DataType, Field};
 use smallvec::smallvec;
 
-use super::rows::{Chunks, Placement, Rows, each};
-use super::{Contents, Description, Obstacle, Outline, Source};
+use super::rows::{ArraySlice, ColumnChunks, Placement, each};
+use super::{BuffersAndChildren, ColumnDescription, DescribeError, Description, Source};
 use crate::column::Node;
 
 impl Description {
     pub(super) fn runs(
         &mut self,
-        chunks: &[Rows<'_>],
+        chunks: &[ArraySlice<'_>],
         ends: &DataType,
         values: &Field,
-    ) -> Contents {
+    ) -> BuffersAndChildren {
         match ends {
             DataType::Int16 => self.runs_of::<Int16Type>(chunks, values),
             DataType::Int32 => self.runs_of::<Int32Type>(chunks, values),
@@ -25,8 +25,12 @@ impl Description {
     }
 
     /// Sends the runs that the rows lie in, with the first and last cut to them.
-    fn runs_of<R: RunEndIndexType>(&mut self, chunks: &[Rows<'_>], field: &Field) -> Contents {
-        let (mut placement, mut values) = (Placement::default(), Chunks::new());
+    fn runs_of<R: RunEndIndexType>(
+        &mut self,
+        chunks: &[ArraySlice<'_>],
+        field: &Field,
+    ) -> BuffersAndChildren {
+        let (mut placement, mut values) = (Placement::default(), ColumnChunks::new());
         let ends = each(chunks, |rows| {
             let array = rows.typed::<RunArray<R>>()?;
             let (ends, first) = (array.run_ends().inner(), array.run_ends().offset() + rows.start);
@@ -34,16 +38,16 @@ impl Description {
             let runs =
                 if rows.len == 0 { 0..0 } else { run_of(first)..run_of(first + rows.len - 1) + 1 };
             if runs.end > ends.len() {
-                return Err(Obstacle::Invalid("the runs end before the rows do"));
+                return Err(DescribeError::Invalid("the runs end before the rows do"));
             }
             let (start, len) = (placement.place::<R::Native>(rows.len)?.as_usize(), rows.len);
             let rebase = move |_, end: R::Native| {
                 R::Native::usize_as((end.as_usize() - first).min(len) + start)
             };
-            values.push(Rows::of(array.values(), runs.clone()));
+            values.push(ArraySlice::of(array.values(), runs.clone()));
             Ok(Source::mapped(ends.slice(runs.start, runs.len()), rebase))
         })?;
-        let ends = Outline::New(Node {
+        let ends = ColumnDescription::New(Node {
             data_type: R::DATA_TYPE,
             len: values.iter().map(|runs| runs.len).sum(),
             offset: 0,

@@ -11,9 +11,9 @@ use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 use arrow_schema::DataType;
 use smallvec::{SmallVec, smallvec};
 
-use super::compact::{Cursor, ViewChunk, ViewRows};
-use super::rows::{Rows, each};
-use super::{Contents, Described, Description, Source};
+use super::compact::{PayloadPosition, ViewChunk, ViewRows};
+use super::rows::{ArraySlice, each};
+use super::{BuffersAndChildren, DescribeResult, Description, Source};
 use crate::column::MAX_PAYLOAD;
 
 // A column can have tens of thousands of payload buffers, and each is looked up before it is sent.
@@ -24,17 +24,17 @@ type Set<Key> = HashSet<Key, ahash::RandomState>;
 type Payload = Arc<[Buffer]>;
 
 /// A buffer's address and length.
-type Identity = (usize, usize);
+type BufferId = (usize, usize);
 
 /// What one upload knows of the payloads that its batches may share.
 #[derive(Default)]
 pub(super) struct Payloads {
     /// The source of each buffer that is sent whole.
-    sent: Map<Identity, usize>,
+    sent: Map<BufferId, usize>,
     /// Each list's measure, so that many slices of an array cost no more than one.
     measured: Map<usize, (Payload, Measure)>,
     /// The bytes compacted out of each payload so far.
-    compacted: Map<Identity, usize>,
+    compacted: Map<BufferId, usize>,
 }
 
 /// Some payload buffers, each counted once.
@@ -42,11 +42,11 @@ pub(super) struct Payloads {
 struct Measure {
     bytes: usize,
     /// It stands for them all.
-    longest: Identity,
+    longest: BufferId,
 }
 
 impl Measure {
-    fn of(chunks: &[ViewChunk], counts: impl Fn(&Identity) -> bool) -> Self {
+    fn of(chunks: &[ViewChunk], counts: impl Fn(&BufferId) -> bool) -> Self {
         let (mut lists, mut buffers) = (Set::default(), Set::default());
         let lists = chunks.iter().filter(|chunk| lists.insert(address_of(&chunk.payload)));
         let all = lists.flat_map(|chunk| chunk.payload.iter().map(identity));
@@ -83,7 +83,7 @@ impl Payloads {
 impl Description {
     /// Compacts rows that reach under half of their payload, until the batches that share it have
     /// together taken as much as it holds.
-    pub(super) fn views(&mut self, chunks: &[Rows<'_>]) -> Contents {
+    pub(super) fn views(&mut self, chunks: &[ArraySlice<'_>]) -> BuffersAndChildren {
         let chunks = each(chunks, |rows| match rows.array.data_type() {
             DataType::Utf8View => view_chunk::<StringViewType>(rows),
             _ => view_chunk::<BinaryViewType>(rows),
@@ -123,7 +123,7 @@ impl Description {
 
     /// The views need rewriting anyway, so the chunks' many payload buffers become few.
     fn views_with_joined_payload(&mut self, chunks: Vec<ViewChunk>) -> SmallVec<[usize; 2]> {
-        let (mut cursor, mut joined) = (Cursor::default(), Vec::<Vec<Source>>::new());
+        let (mut cursor, mut joined) = (PayloadPosition::default(), Vec::<Vec<Source>>::new());
         let mut places = Map::default();
         let mut place = |buffer: &Buffer| {
             *places.entry(identity(buffer)).or_insert_with(|| {
@@ -133,7 +133,7 @@ impl Description {
                 at
             })
         };
-        let mut lists: Map<usize, Arc<[Cursor]>> = Map::default();
+        let mut lists: Map<usize, Arc<[PayloadPosition]>> = Map::default();
         let views = chunks.iter().map(|ViewChunk { views, payload, .. }| {
             if payload.is_empty() {
                 return views.clone().into();
@@ -158,14 +158,14 @@ impl Description {
     }
 }
 
-fn view_chunk<T: ByteViewType>(rows: Rows<'_>) -> Described<ViewChunk> {
+fn view_chunk<T: ByteViewType>(rows: ArraySlice<'_>) -> DescribeResult<ViewChunk> {
     let array = rows.typed::<GenericByteViewArray<T>>()?;
     let (views, payload) = (rows.slice(array.views()), array.data_buffers().clone());
     Ok(ViewChunk { views, nulls: rows.nulls(), payload })
 }
 
 /// `places` tells where each of the views' old buffers now starts.
-fn moved(views: &ScalarBuffer<u128>, places: Arc<[Cursor]>) -> Source {
+fn moved(views: &ScalarBuffer<u128>, places: Arc<[PayloadPosition]>) -> Source {
     Source::mapped(views.clone(), move |_, bits| {
         // Long and short strings mix at random, so this selects instead of branching.
         let view = ByteView::from(bits);
@@ -181,6 +181,6 @@ fn address_of(payload: &Payload) -> usize {
     Arc::as_ptr(payload).addr()
 }
 
-fn identity(buffer: &Buffer) -> Identity {
+fn identity(buffer: &Buffer) -> BufferId {
     (buffer.as_ptr().addr(), buffer.len())
 }

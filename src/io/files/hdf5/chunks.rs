@@ -40,12 +40,12 @@ impl Slab {
     }
 }
 
-pub(super) struct Chunks {
+pub(super) struct ChunkLayout {
     pub(super) shape: Vec<u64>,
     pub(super) bytes: usize,
 }
 
-impl Chunks {
+impl ChunkLayout {
     pub(super) fn new(shape: Vec<u64>, element_bytes: usize) -> Self {
         let shape: Vec<_> = shape.into_iter().map(|len| len.max(1)).collect();
         let bytes = shape.iter().fold(element_bytes, |all, &len| all.saturating_mul(len as usize));

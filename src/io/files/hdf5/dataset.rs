@@ -7,19 +7,19 @@ use arrow_array::ArrayRef;
 use arrow_buffer::Buffer;
 use rust_hdf5::{Complex64, FillTime, FillValue, H5Dataset, H5Type, StorageLayout};
 
-use super::chunks::{Chunks, Slab};
-use super::packing::Packing;
+use super::chunks::{ChunkLayout, Slab};
+use super::packing::CfPacking;
 use super::raw::{self, RawReaders};
 use super::types::element_of;
 use super::{conventions, text};
 use crate::error::Result;
-use crate::io::chunk::{Flat, Plain, Stored, Values, filled};
+use crate::io::chunk::{ChunkColumn, Flat, Plain, Stored, filled};
 use crate::io::files::array::{Array, Chunking, Form, Members, Read};
 use crate::io::files::element::{Element, strings};
 use crate::io::files::input::Input;
 use crate::io::files::{Outcome, Problem};
 
-pub(in crate::io::files) struct Dataset {
+pub(in crate::io::files) struct Hdf5Array {
     input: Arc<Input>,
     h5: H5Dataset,
     path: String,
@@ -27,13 +27,13 @@ pub(in crate::io::files) struct Dataset {
     form: Form,
     /// Where the block starts.
     starts: Vec<usize>,
-    chunks: Option<Chunks>,
-    packing: Option<Packing>,
+    chunks: Option<ChunkLayout>,
+    packing: Option<CfPacking>,
     /// Whether a read leaves its buffer as it was where the file has no values.
     may_skip_values: bool,
 }
 
-impl Dataset {
+impl Hdf5Array {
     pub(super) fn open(
         input: &Arc<Input>,
         h5: H5Dataset,
@@ -56,19 +56,19 @@ impl Dataset {
         let (mut element, element_bytes) = (element_of(&h5.datatype()?), h5.element_size());
         let mut packing = None;
         if let Element::Number { data_type, .. } = &mut element {
-            packing = Packing::of(&h5, data_type)?;
+            packing = CfPacking::of(&h5, data_type)?;
             if let Some(packing) = &packing {
                 data_type.clone_from(packing.data_type());
             }
         }
         let form = Form::new(conventions::column_name(path), shape, element, element_bytes)?;
-        let is_masked = packing.as_ref().is_some_and(Packing::has_missing_values);
+        let is_masked = packing.as_ref().is_some_and(CfPacking::has_missing_values);
         Ok(Self {
             input: input.clone(),
             path: path.into(),
             form: Form { is_masked, time_units: conventions::time_units(&h5), ..form },
             starts,
-            chunks: h5.chunk_dims().map(|shape| Chunks::new(shape, element_bytes)),
+            chunks: h5.chunk_dims().map(|shape| ChunkLayout::new(shape, element_bytes)),
             packing,
             may_skip_values: h5.fill_time()? == FillTime::Never
                 || h5.fill_value()? == FillValue::Undefined,
@@ -85,16 +85,16 @@ impl Dataset {
         raw: &RawReaders,
         members: &Members,
         rows: Range<usize>,
-    ) -> Outcome<Vec<Values>> {
+    ) -> Outcome<Vec<ChunkColumn>> {
         let (form, field) = (&self.form, &members[0].1);
         if let Some(plain) = Plain::of(field.data_type()).filter(|_| self.is_plain_numbers()) {
             let (flat, first_row) = (self.clone(), rows.start);
-            let stored = Values::Stored(Stored { flat, plain, first_row, nulls: None });
+            let stored = ChunkColumn::Stored(Stored { flat, plain, first_row, nulls: None });
             if self.is_stored() {
                 return Ok(vec![stored]);
             }
             let array = stored.to_array(field.data_type(), rows.len()).map_err(Problem::Named)?;
-            return Ok(vec![Values::Decoded(array)]);
+            return Ok(vec![ChunkColumn::Decoded(array)]);
         }
         let bytes = self.read_rows(raw, rows.clone())?;
         let columns = match (&self.packing, form.plain_element()) {
@@ -210,7 +210,7 @@ impl Dataset {
     }
 }
 
-impl Array for Dataset {
+impl Array for Hdf5Array {
     type Shared = RawReaders;
 
     fn form(&self) -> &Form {
@@ -251,7 +251,7 @@ impl Array for Dataset {
     }
 }
 
-impl Flat for Dataset {
+impl Flat for Hdf5Array {
     fn read(&self, first: usize, out: &mut [u8]) -> Result<()> {
         if self.may_skip_values {
             out.fill(0);

@@ -16,11 +16,11 @@ use std::sync::Arc;
 use rust_hdf5::format::FormatError;
 use rust_hdf5::{H5Dataset, H5File, H5Group, Hdf5Error, LinkClass};
 
-use self::dataset::Dataset;
+use self::dataset::Hdf5Array;
 use super::group::{Group, list, no_column};
 use super::input::Input;
 use super::{Outcome, Problem};
-use crate::io::loader::Choice;
+use crate::io::loader::ScanOptions;
 
 /// No superblock is longer, and no file with a root group shorter.
 const SHORTEST_FILE: usize = 100;
@@ -28,7 +28,7 @@ const SHORTEST_FILE: usize = 100;
 /// Hard links can form a cycle, which the crate does not reveal, so a search of the groups must stop.
 const MOST_GROUPS_SEARCHED: usize = 256;
 
-pub(super) fn open(input: &Arc<Input>, choice: &Choice) -> Outcome<Group<Dataset>> {
+pub(super) fn open(input: &Arc<Input>, choice: &ScanOptions) -> Outcome<Group<Hdf5Array>> {
     if input.len < SHORTEST_FILE {
         return Err(Problem::CutOff("it ends inside its superblock".into()));
     }
@@ -101,8 +101,8 @@ impl File<'_> {
         }
     }
 
-    fn open_dataset(&self, dataset: H5Dataset, path: &str) -> Outcome<Dataset> {
-        Dataset::open(self.input, dataset, path, self.block)
+    fn open_dataset(&self, dataset: H5Dataset, path: &str) -> Outcome<Hdf5Array> {
+        Hdf5Array::open(self.input, dataset, path, self.block)
     }
 
     fn open_group(
@@ -110,7 +110,7 @@ impl File<'_> {
         group: &H5Group,
         path: &str,
         columns: Option<&[String]>,
-    ) -> Outcome<Group<Dataset>> {
+    ) -> Outcome<Group<Hdf5Array>> {
         conventions::check_group(group, path)?;
         let links = group.link_names()?;
         if links.is_empty() {

@@ -19,7 +19,7 @@ use crate::io::files::{Outcome, Problem};
 const MOST_MISSING_VALUES: usize = 64;
 
 /// How the numbers in a file become a variable's values.
-pub(super) struct Packing {
+pub(super) struct CfPacking {
     /// The type of the numbers in the file.
     pub(super) stored: DataType,
     /// The bytes of each number that stands for a missing value.
@@ -33,7 +33,7 @@ struct Scale {
     data_type: DataType,
 }
 
-impl Packing {
+impl CfPacking {
     /// There is none if the numbers are the values. `declared` is the dataset's type.
     pub(super) fn of(dataset: &H5Dataset, declared: &DataType) -> Outcome<Option<Self>> {
         // Other writers give these attributes other meanings.

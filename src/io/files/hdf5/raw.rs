@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use rust_hdf5::swmr::SwmrFileReader;
 use rust_hdf5::{FileLocking, H5Dataset, Hdf5Error};
 
-use super::chunks::{Chunks, Slab};
+use super::chunks::{ChunkLayout, Slab};
 use crate::io::files::Outcome;
 use crate::io::files::input::Input;
 
@@ -38,7 +38,7 @@ fn open(input: &Input) -> Outcome<SwmrFileReader> {
 
 /// A raw reader expects the file to grow, so it would allocate any length that the index of the chunks
 /// claims. The ordinary reader holds those lengths to the file's.
-pub(super) fn check_chunks(dataset: &H5Dataset, chunks: &Chunks, slab: &Slab) -> Outcome<()> {
+pub(super) fn check_chunks(dataset: &H5Dataset, chunks: &ChunkLayout, slab: &Slab) -> Outcome<()> {
     let touched = chunks.touched_by(slab);
     let mut position = vec![0; touched.len()];
     for mut index in 0..touched.iter().map(|range| range.end - range.start).product() {

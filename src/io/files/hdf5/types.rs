@@ -2,7 +2,7 @@
 
 use rust_hdf5::{ByteOrder, DatatypeMessage};
 
-use crate::io::files::element::{Element, Member, TextEnd, number_type};
+use crate::io::files::element::{Element, RecordMember, TextEnd, number_type};
 
 /// In the file's byte order.
 pub(super) fn element_of(datatype: &DatatypeMessage) -> Element {
@@ -51,7 +51,7 @@ pub(super) fn element_of(datatype: &DatatypeMessage) -> Element {
         Compound { members, .. } => Element::Record(
             members
                 .iter()
-                .map(|it| Member {
+                .map(|it| RecordMember {
                     name: it.name.clone(),
                     offset: it.offset as usize,
                     element: element_of(&it.datatype),

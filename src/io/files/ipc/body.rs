@@ -7,8 +7,8 @@ use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow_ipc::{CompressionType, FieldNode, MetadataVersion, RecordBatch};
 use arrow_schema::{DataType, Field, Schema};
 
-use super::frames::{Frame, unreadable};
-use super::selection::Selection;
+use super::frames::{MessageFrame, unreadable};
+use super::selection::BodySelection;
 use crate::column::Layout;
 use crate::io::chunk::{Plain, Stored};
 use crate::io::files::input::{Contiguous, Input};
@@ -28,11 +28,15 @@ pub(super) struct Body {
     /// How many payload buffers each array of views has.
     payload_counts: Vec<i64>,
     /// Where each column starts in those three lists, and then where the last one ends.
-    bounds: Vec<Cursor>,
+    bounds: Vec<BodyPosition>,
 }
 
 impl Body {
-    pub(super) fn of(frame: &Frame, batch: RecordBatch<'_>, schema: &Schema) -> Outcome<Self> {
+    pub(super) fn of(
+        frame: &MessageFrame,
+        batch: RecordBatch<'_>,
+        schema: &Schema,
+    ) -> Outcome<Self> {
         let version = frame.message()?.version();
         Self::checked(&frame.body, batch, version, schema).ok_or_else(|| unreadable(frame.start))
     }
@@ -59,7 +63,7 @@ impl Body {
             return None;
         }
 
-        let (mut cursor, mut bounds) = (Cursor::default(), vec![Cursor::default()]);
+        let (mut cursor, mut bounds) = (BodyPosition::default(), vec![BodyPosition::default()]);
         for field in schema.fields() {
             if nodes.get(cursor.node)?.length() != batch.length() {
                 return None;
@@ -94,7 +98,7 @@ impl Body {
     pub(super) fn plain(&self, column: usize, data_type: &DataType) -> Option<Plain> {
         let (plain, values) = (Plain::of(data_type)?, self.buffers_of(column).last()?);
         let items = data_type.is_nested().then(|| self.nodes_of(column)[1]);
-        let count = self.rows.checked_mul(plain.values_a_row)?;
+        let count = self.rows.checked_mul(plain.values_per_row)?;
         let are_whole =
             items.is_none_or(|items| items.null_count() == 0 && items.length() as usize == count);
         (self.codec.is_none() && are_whole && count.checked_mul(plain.width)? <= values.len())
@@ -145,8 +149,8 @@ impl Body {
         Ok(Some(Stored { flat: Arc::new(flat), plain, first_row: 0, nulls }))
     }
 
-    pub(super) fn select(&self, columns: &[usize]) -> Selection {
-        let mut selection = Selection::new(self.rows, self.version, self.codec);
+    pub(super) fn select(&self, columns: &[usize]) -> BodySelection {
+        let mut selection = BodySelection::new(self.rows, self.version, self.codec);
         for &column in columns {
             let views = self.bounds[column].views..self.bounds[column + 1].views;
             let (nodes, buffers) = (self.nodes_of(column), self.buffers_of(column));
@@ -158,13 +162,13 @@ impl Body {
 
 /// A place in a header's lists of nodes, of buffers and of arrays of views.
 #[derive(Clone, Copy, Default)]
-struct Cursor {
+struct BodyPosition {
     node: usize,
     buffer: usize,
     views: usize,
 }
 
-impl Cursor {
+impl BodyPosition {
     /// Moves past an array of this type.
     fn pass(
         &mut self,

@@ -17,7 +17,7 @@ use arrow_schema::{DataType, Field, FieldRef, Schema};
 use arrow_select::concat::concat;
 
 use super::body::Body;
-use super::frames::{Frame, unreadable};
+use super::frames::{MessageFrame, unreadable};
 use crate::column::Layout;
 use crate::io::fields::children;
 use crate::io::files::input::Input;
@@ -36,11 +36,11 @@ pub(super) struct DictionaryIndex(HashMap<i64, Versions>);
 struct Versions {
     value_type: DataType,
     /// Each is a dictionary and then its deltas, and replaces the one before it.
-    all: Vec<Vec<Part>>,
+    all: Vec<Vec<DictionaryMessage>>,
 }
 
 /// One message.
-struct Part {
+struct DictionaryMessage {
     position: usize,
     start: usize,
     body: Range<usize>,
@@ -64,7 +64,7 @@ impl DictionaryIndex {
     pub(super) fn add(
         &mut self,
         position: usize,
-        frame: &Frame,
+        frame: &MessageFrame,
         header: DictionaryBatch<'_>,
     ) -> Outcome<()> {
         let refuse = || unreadable(frame.start);
@@ -75,7 +75,12 @@ impl DictionaryIndex {
         let parts = versions.last_mut().ok_or_else(refuse)?;
         let added = header.data().and_then(|values| usize::try_from(values.length()).ok());
         let len = parts.last().map_or(0, |it| it.len).saturating_add(added.ok_or_else(refuse)?);
-        parts.push(Part { position, start: frame.start, body: frame.body.clone(), len });
+        parts.push(DictionaryMessage {
+            position,
+            start: frame.start,
+            body: frame.body.clone(),
+            len,
+        });
         Ok(())
     }
 
@@ -133,8 +138,8 @@ impl DictionaryReader {
         index: &DictionaryIndex,
         position: usize,
         columns: &[FieldRef],
-    ) -> Outcome<Dictionaries> {
-        let mut needed = Dictionaries::default();
+    ) -> Outcome<MessageDictionaries> {
+        let mut needed = MessageDictionaries::default();
         for (id, ..) in outer_dictionaries(columns) {
             let Versions { value_type, all } = &index.0[&id];
             let begun = all.partition_point(|parts| parts[0].position < position);
@@ -160,14 +165,14 @@ impl DictionaryReader {
         input: &Input,
         index: &DictionaryIndex,
         value_type: &DataType,
-        parts: &[Part],
+        parts: &[DictionaryMessage],
     ) -> Outcome<ArrayRef> {
         let field = Arc::new(Field::new("values", value_type.clone(), true));
         let (schema, mut arrays) = (Arc::new(Schema::new([field.clone()])), Vec::new());
         let (len, mut bytes) = (parts[parts.len() - 1].len, 0_usize);
         Input::check_size(len.saturating_mul(BYTES_TO_MERGE_A_VALUE))?;
         for part in parts {
-            let frame = Frame::listed_at(input, part.start)?;
+            let frame = MessageFrame::listed_at(input, part.start)?;
             let header = frame.message()?.header_as_dictionary_batch().and_then(|it| it.data());
             let body = Body::of(&frame, header.ok_or_else(|| unreadable(part.start))?, &schema)?;
             let selection = body.select(&[0]);
@@ -215,13 +220,13 @@ fn can_share_items(data_type: &DataType) -> bool {
 
 /// The dictionaries of one message, by id.
 #[derive(Default)]
-pub(super) struct Dictionaries {
+pub(super) struct MessageDictionaries {
     pub(super) values: HashMap<i64, ArrayRef>,
     /// How many values came before the message, for those that have later deltas too.
     known: HashMap<i64, usize>,
 }
 
-impl Dictionaries {
+impl MessageDictionaries {
     /// Refuses a key that names a value of a later delta.
     pub(super) fn check_keys(&self, field: &Field, array: &dyn Array) -> Outcome<()> {
         if self.known.is_empty() { Ok(()) } else { self.check_keys_of(field, &array.to_data()) }

@@ -23,14 +23,14 @@ const HEAD_READERS: usize = 4;
 const FEWEST_HEADS_A_READER: usize = 64;
 
 /// One message that lies wholly inside the file.
-pub(super) struct Frame {
+pub(super) struct MessageFrame {
     header: Vec<u8>,
     pub(super) start: usize,
     pub(super) body: Range<usize>,
     kind: MessageHeader,
 }
 
-impl Frame {
+impl MessageFrame {
     /// The message at `start`, or `None` for an end marker.
     pub(super) fn at(input: &Input, start: usize) -> Outcome<Option<Self>> {
         Self::with_head(input, start, &read_head(input, start)?)
@@ -108,11 +108,11 @@ fn parse_footer(footer: &[u8]) -> Outcome<Footer<'_>> {
 
 /// Also tells whether the stream has its end marker, which the format makes optional.
 pub(super) fn walk_stream(input: &Input) -> Outcome<(Index, bool)> {
-    let first = Frame::listed_at(input, 0)?;
+    let first = MessageFrame::listed_at(input, 0)?;
     let schema = read_schema(&first.header, |header| Ok(parse(header, 0)?.header_as_schema()))?;
     let (mut index, mut offset) = (Index::new(schema)?, first.body.end);
     while offset < input.len {
-        let Some(frame) = Frame::at(input, offset)? else {
+        let Some(frame) = MessageFrame::at(input, offset)? else {
             return check_end_marker(input, offset).map(|()| (index, true));
         };
         index.add(&frame)?;
@@ -151,8 +151,8 @@ pub(super) fn walk_file(input: &Input) -> Outcome<Index> {
     let (footer, mut indexed_end, mut listed_bytes) = (parse_footer(&footer)?, None, 0);
 
     let before_footer =
-        |frame: Outcome<Option<Frame>>| frame.ok()?.filter(|it| it.body.end <= start);
-    let frame_at = |offset| before_footer(Frame::at(input, offset));
+        |frame: Outcome<Option<MessageFrame>>| frame.ok()?.filter(|it| it.body.end <= start);
+    let frame_at = |offset| before_footer(MessageFrame::at(input, offset));
     for (blocks, kind) in [
         (footer.dictionaries(), MessageHeader::DictionaryBatch),
         (footer.recordBatches(), MessageHeader::RecordBatch),
@@ -162,7 +162,7 @@ pub(super) fn walk_file(input: &Input) -> Outcome<Index> {
         for (&offset, head) in offsets.iter().zip(heads) {
             let frame = usize::try_from(offset)
                 .ok()
-                .and_then(|at| before_footer(Frame::with_head(input, at, &head)));
+                .and_then(|at| before_footer(MessageFrame::with_head(input, at, &head)));
             let frame = frame.filter(|it| it.kind == kind).ok_or_else(|| {
                 Problem::corrupt(format!(
                     "the footer lists a batch at byte {offset}, where none can be read"

@@ -4,14 +4,14 @@ use arrow_schema::{Schema, SchemaRef};
 
 use super::body::Body;
 use super::dictionaries::DictionaryIndex;
-use super::frames::Frame;
+use super::frames::MessageFrame;
 use crate::io::files::{Outcome, Problem};
 
 pub(super) struct Index {
     pub(super) schema: SchemaRef,
     pub(super) batches: Vec<Batch>,
     pub(super) dictionaries: DictionaryIndex,
-    pub(super) columns: Vec<Column>,
+    pub(super) columns: Vec<IndexedColumn>,
     messages: usize,
 }
 
@@ -25,7 +25,7 @@ pub(super) struct Batch {
 
 /// One column through all batches.
 #[derive(Clone, Default)]
-pub(super) struct Column {
+pub(super) struct IndexedColumn {
     pub(super) text_bytes: usize,
     pub(super) needs_decoding: bool,
     pub(super) has_values: bool,
@@ -36,14 +36,14 @@ impl Index {
         Ok(Self {
             batches: Vec::new(),
             dictionaries: DictionaryIndex::of(&schema)?,
-            columns: vec![Column::default(); schema.fields().len()],
+            columns: vec![IndexedColumn::default(); schema.fields().len()],
             schema: schema.into(),
             messages: 0,
         })
     }
 
     /// Takes each message after the schema, in the order in which they are to be read.
-    pub(super) fn add(&mut self, frame: &Frame) -> Outcome<()> {
+    pub(super) fn add(&mut self, frame: &MessageFrame) -> Outcome<()> {
         let (message, position) = (frame.message()?, self.messages);
         self.messages += 1;
         if let Some(dictionary) = message.header_as_dictionary_batch() {

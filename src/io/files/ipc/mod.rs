@@ -15,14 +15,14 @@ use arrow_schema::{Schema, SchemaRef};
 
 use self::body::Body;
 use self::dictionaries::DictionaryReader;
-use self::frames::{Frame, unreadable, walk_file, walk_stream};
+use self::frames::{MessageFrame, unreadable, walk_file, walk_stream};
 use self::index::{Batch, Index};
 use super::input::Input;
-use super::reader::{DictionarySize, Reader, Units};
+use super::reader::{DictionarySize, FormatReader, Units};
 use super::{Outcome, Problem};
 use crate::error::Remedy;
-use crate::io::chunk::{Chunk, Unit, Values, next_rows};
-use crate::io::loader::Choice;
+use crate::io::chunk::{ChunkColumn, DecodeUnit, RowChunk, next_rows};
+use crate::io::loader::ScanOptions;
 
 const NO_END_MARKER: &str =
     "the stream has no end marker, so it may have been cut off between two batches";
@@ -38,7 +38,7 @@ impl Ipc {
         Ok(Self { input: input.clone(), index: walk_file(input)?, has_its_end: true })
     }
 
-    pub(super) fn open_stream(input: &Arc<Input>, choice: &Choice) -> Outcome<Self> {
+    pub(super) fn open_stream(input: &Arc<Input>, choice: &ScanOptions) -> Outcome<Self> {
         let (index, has_its_end) = walk_stream(input)?;
         if !has_its_end && !choice.allows_unterminated {
             let cause = "the stream has no end marker, so batches may be missing";
@@ -48,7 +48,7 @@ impl Ipc {
     }
 
     fn body_of(&self, batch: Batch) -> Outcome<Body> {
-        let frame = Frame::listed_at(&self.input, batch.start)?;
+        let frame = MessageFrame::listed_at(&self.input, batch.start)?;
         let header = frame.message()?.header_as_record_batch();
         let header = header.filter(|header| header.length() as usize == batch.rows);
         Body::of(&frame, header.ok_or_else(|| unreadable(batch.start))?, &self.index.schema)
@@ -60,7 +60,7 @@ impl Ipc {
         columns: &[usize],
         rows: Range<usize>,
         dictionaries: &mut DictionaryReader,
-    ) -> Outcome<Unit> {
+    ) -> Outcome<DecodeUnit> {
         let (schema, body) = (self.index.schema.clone(), self.body_of(batch)?);
         let (stored, decoded): (Vec<usize>, Vec<usize>) = columns
             .iter()
@@ -81,16 +81,18 @@ impl Ipc {
             let arrays = selection.decode(input, &Arc::new(Schema::new(fields)), &needed)?;
             let mut arrays = arrays.into_iter();
             let values = |&column: &usize| match body.stored(input, column, schema.field(column))? {
-                Some(stored) => Ok(Values::Stored(stored)),
-                None => arrays.next().map(Values::Decoded).ok_or_else(|| unreadable(batch.start)),
+                Some(stored) => Ok(ChunkColumn::Stored(stored)),
+                None => {
+                    arrays.next().map(ChunkColumn::Decoded).ok_or_else(|| unreadable(batch.start))
+                }
             };
-            Ok(vec![Chunk::new(body.rows, columns.iter().map(values).collect::<Outcome<_>>()?)])
+            Ok(vec![RowChunk::new(body.rows, columns.iter().map(values).collect::<Outcome<_>>()?)])
         });
-        Ok(Unit { is_quick, ..Unit::new(vec![part], rows, bytes) })
+        Ok(DecodeUnit { is_quick, ..DecodeUnit::new(vec![part], rows, bytes) })
     }
 }
 
-impl Reader for Ipc {
+impl FormatReader for Ipc {
     fn schema(&self) -> SchemaRef {
         self.index.schema.clone()
     }

@@ -13,7 +13,7 @@ use arrow_ipc::{
 };
 use arrow_schema::{Schema, SchemaRef};
 
-use super::dictionaries::Dictionaries;
+use super::dictionaries::MessageDictionaries;
 use crate::io::chunk::filled;
 use crate::io::files::flatbuffers;
 use crate::io::files::input::Input;
@@ -25,7 +25,7 @@ const LONGEST_GAP: usize = 4 << 10;
 /// Each read starts at a multiple of this, which suits any value.
 const ALIGNMENT: usize = 64;
 
-pub(super) struct Selection {
+pub(super) struct BodySelection {
     rows: usize,
     version: MetadataVersion,
     codec: Option<CompressionType>,
@@ -39,7 +39,7 @@ pub(super) struct Selection {
     child_rows: usize,
 }
 
-impl Selection {
+impl BodySelection {
     pub(super) fn new(
         rows: usize,
         version: MetadataVersion,
@@ -101,7 +101,7 @@ impl Selection {
         &self,
         input: &Input,
         schema: &SchemaRef,
-        dictionaries: &Dictionaries,
+        dictionaries: &MessageDictionaries,
     ) -> Outcome<Vec<ArrayRef>> {
         if self.nodes.is_empty() {
             return Ok(Vec::new());

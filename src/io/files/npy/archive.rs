@@ -13,7 +13,7 @@ use super::{Npy, problem_of};
 use crate::io::files::group::{Group, list, no_column};
 use crate::io::files::input::Input;
 use crate::io::files::{Outcome, Problem};
-use crate::io::loader::Choice;
+use crate::io::loader::ScanOptions;
 
 /// Deflate spends at least two bits on a match, which has at most 258 bytes.
 const LARGEST_RATIO: usize = 1032;
@@ -33,7 +33,7 @@ const SPARSE_ARRAYS: [&str; 3] = ["format", "shape", "data"];
 
 pub(in crate::io::files) fn open_archive(
     input: &Arc<Input>,
-    choice: &Choice,
+    choice: &ScanOptions,
 ) -> Outcome<Group<Npy>> {
     let archive = Archive::open(input)?;
     archive.check_has_arrays()?;
@@ -53,10 +53,10 @@ struct Archive {
     zip: ZipArchive<Arc<Input>>,
     /// In the archive's order, and without `.npy`.
     names: Vec<String>,
-    entries: HashMap<String, Entry>,
+    entries: HashMap<String, ArchiveEntry>,
 }
 
-struct Entry {
+struct ArchiveEntry {
     is_array: bool,
     is_encrypted: bool,
     method: CompressionMethod,
@@ -79,7 +79,7 @@ impl Archive {
             }
             let path = String::from_utf8_lossy(record.file_path().as_bytes());
             let name = path.strip_suffix(".npy");
-            let entry = Entry {
+            let entry = ArchiveEntry {
                 is_array: name.is_some(),
                 is_encrypted: record.flags().is_encrypted(),
                 method: record.compression_method(),
@@ -141,7 +141,7 @@ impl Archive {
         })
     }
 
-    fn read_header(&self, name: &str, entry: &Entry) -> Outcome<Npy> {
+    fn read_header(&self, name: &str, entry: &ArchiveEntry) -> Outcome<Npy> {
         if entry.is_encrypted {
             return Err(Problem::Unsupported("it is encrypted".into()));
         }

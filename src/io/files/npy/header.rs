@@ -7,7 +7,7 @@ use npyz::{DType, Endianness, NpyHeader, Order, TimeUnits, TypeChar};
 
 use super::problem_of;
 use crate::io::files::array::Form;
-use crate::io::files::element::{Element, Member, TextEnd, number_type};
+use crate::io::files::element::{Element, RecordMember, TextEnd, number_type};
 use crate::io::files::format::NPY_MAGIC;
 use crate::io::files::{Outcome, Problem};
 
@@ -17,14 +17,14 @@ const LONGEST_HEADER: usize = 1 << 18;
 /// The header's parser backtracks at each level of brackets.
 const DEEPEST_HEADER: usize = 10;
 
-pub(super) struct Header {
+pub(super) struct ArrayHeader {
     pub(super) form: Form,
     pub(super) is_fortran: bool,
     /// The values follow these many bytes.
     pub(super) len: usize,
 }
 
-impl Header {
+impl ArrayHeader {
     /// Reads the start of an `.npy` of `total` bytes, and checks that its values fill the rest.
     pub(super) fn read(source: impl Read, total: usize, name: &str) -> Outcome<Self> {
         let (header, len) = parse(source, total)?;
@@ -143,8 +143,11 @@ fn element_of(dtype: &DType) -> Element {
         DType::Record(fields) => {
             let mut offset = 0_usize;
             let members = fields.iter().map(|field| {
-                let member =
-                    Member { name: field.name.clone(), offset, element: element_of(&field.dtype) };
+                let member = RecordMember {
+                    name: field.name.clone(),
+                    offset,
+                    element: element_of(&field.dtype),
+                };
                 offset = offset.saturating_add(field.dtype.num_bytes().unwrap_or(usize::MAX));
                 member
             });

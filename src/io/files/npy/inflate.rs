@@ -17,7 +17,7 @@ use crate::system::KIB;
 /// Each array that is being read has a buffer of this size.
 const BUFFER_BYTES: usize = 16 * KIB;
 
-type Decoder = DeflateDecoder<BufReader<RangeReader<Arc<Input>>>>;
+type EntryDecoder = DeflateDecoder<BufReader<RangeReader<Arc<Input>>>>;
 
 #[derive(Clone)]
 pub(super) struct Deflated {
@@ -30,7 +30,7 @@ pub(super) struct Deflated {
 }
 
 impl Deflated {
-    pub(super) fn decoder(&self) -> Decoder {
+    pub(super) fn decoder(&self) -> EntryDecoder {
         let reader = reader_of(&self.input, &self.bytes);
         DeflateDecoder::new(BufReader::with_capacity(BUFFER_BYTES.min(self.bytes.len()), reader))
     }
@@ -41,7 +41,7 @@ pub(super) struct Inflater {
     entry: Deflated,
     position: usize,
     /// A decoder is large, so there is none before the first read or after the last.
-    decoder: Option<CrcReader<Decoder>>,
+    decoder: Option<CrcReader<EntryDecoder>>,
 }
 
 impl Inflater {
@@ -72,38 +72,38 @@ impl Inflater {
 
 /// An [`Inflater`] for several threads. Ranges are requested in order, and may be awaited in any:
 /// a thread that comes early inflates the earlier ranges too, and leaves them for their requests.
-pub(super) struct Stream {
-    queue: mpsc::Sender<Queued>,
+pub(super) struct SharedInflater {
+    queue: mpsc::Sender<QueuedRange>,
     worker: Arc<Mutex<Worker>>,
 }
 
-type Queued = (Range<usize>, mpsc::SyncSender<Outcome<Vec<u8>>>);
+type QueuedRange = (Range<usize>, mpsc::SyncSender<Outcome<Vec<u8>>>);
 
 struct Worker {
     inflater: Inflater,
-    queue: mpsc::Receiver<Queued>,
+    queue: mpsc::Receiver<QueuedRange>,
 }
 
-pub(super) struct Request {
+pub(super) struct InflateRequest {
     answer: mpsc::Receiver<Outcome<Vec<u8>>>,
     worker: Arc<Mutex<Worker>>,
 }
 
-impl Stream {
+impl SharedInflater {
     pub(super) fn new(entry: Deflated) -> Self {
         let (sender, queue) = mpsc::channel();
         let worker = Worker { inflater: Inflater::new(entry), queue };
         Self { queue: sender, worker: Arc::new(Mutex::new(worker)) }
     }
 
-    pub(super) fn request(&self, bytes: Range<usize>) -> Request {
+    pub(super) fn request(&self, bytes: Range<usize>) -> InflateRequest {
         let (sender, answer) = mpsc::sync_channel(1);
         self.queue.send((bytes, sender)).expect("the stream holds its worker");
-        Request { answer, worker: self.worker.clone() }
+        InflateRequest { answer, worker: self.worker.clone() }
     }
 }
 
-impl Request {
+impl InflateRequest {
     pub(super) fn bytes(self) -> Outcome<Vec<u8>> {
         let mut worker = self.worker.lock();
         loop {

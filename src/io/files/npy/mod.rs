@@ -14,15 +14,15 @@ use rawzip::{RangeReader, ReaderAt};
 
 pub(super) use self::archive::open_archive;
 use self::fortran::Fortran;
-use self::header::Header;
-use self::inflate::{Deflated, Stream};
+use self::header::ArrayHeader;
+use self::inflate::{Deflated, SharedInflater};
 use self::spool::Spool;
 use super::array::{Array, Form, Members, Read};
 use super::element::Element;
 use super::group::Group;
 use super::input::{Contiguous, Input};
 use super::{Outcome, Problem};
-use crate::io::chunk::{Flat, Plain, Stored, Values};
+use crate::io::chunk::{ChunkColumn, Flat, Plain, Stored};
 
 /// The name of the one column of an array without fields.
 const COLUMN: &str = "values";
@@ -37,32 +37,32 @@ pub(super) struct Npy {
     is_fortran: bool,
     /// Where the values start in their storage.
     start: usize,
-    storage: Storage,
+    storage: NpyStorage,
 }
 
-enum Storage {
+enum NpyStorage {
     File,
     /// A compressed array in C order is inflated as its rows are read.
-    Stream(Stream),
+    Inflated(SharedInflater),
     /// Each row of one in Fortran order is spread over all of it, so it is first inflated whole.
     Spool(Deflated),
 }
 
 impl Npy {
     fn of_bytes(input: &Arc<Input>, bytes: Range<usize>, name: &str) -> Outcome<Self> {
-        let Header { form, is_fortran, len } =
-            Header::read(reader_of(input, &bytes), bytes.len(), name)?;
+        let ArrayHeader { form, is_fortran, len } =
+            ArrayHeader::read(reader_of(input, &bytes), bytes.len(), name)?;
         let (input, start) = (input.clone(), bytes.start + len);
-        Ok(Self { input, form, is_fortran, start, storage: Storage::File })
+        Ok(Self { input, form, is_fortran, start, storage: NpyStorage::File })
     }
 
     fn of_deflated(deflated: Deflated, name: &str) -> Outcome<Self> {
-        let Header { form, is_fortran, len } =
-            Header::read(deflated.decoder(), deflated.len, name)?;
+        let ArrayHeader { form, is_fortran, len } =
+            ArrayHeader::read(deflated.decoder(), deflated.len, name)?;
         let input = deflated.input.clone();
         let storage = match is_fortran {
-            true => Storage::Spool(deflated),
-            false => Storage::Stream(Stream::new(deflated)),
+            true => NpyStorage::Spool(deflated),
+            false => NpyStorage::Inflated(SharedInflater::new(deflated)),
         };
         Ok(Self { input, form, is_fortran, start: len, storage })
     }
@@ -85,7 +85,7 @@ impl Npy {
         flat: &dyn Flat,
         members: &Members,
         rows: Range<usize>,
-    ) -> Outcome<Vec<Values>> {
+    ) -> Outcome<Vec<ChunkColumn>> {
         let each = self.form.row_elements();
         let mut bytes = vec![0; rows.len() * (each * self.form.element_bytes)];
         flat.read(rows.start * each, &mut bytes).map_err(Problem::Named)?;
@@ -105,7 +105,7 @@ impl Array for Npy {
     }
 
     fn is_stored(&self) -> bool {
-        matches!(self.storage, Storage::File)
+        matches!(self.storage, NpyStorage::File)
             && matches!(self.form.plain_element(), Some(Element::Number { .. }))
     }
 
@@ -116,17 +116,19 @@ impl Array for Npy {
         {
             let flat = self.in_file(is_swapped);
             let stored = Stored { flat, plain, first_row: rows.start, nulls: None };
-            return Box::new(|| Ok(vec![Values::Stored(stored)]));
+            return Box::new(|| Ok(vec![ChunkColumn::Stored(stored)]));
         }
         let width = self.form.element_bytes;
         match &self.storage {
-            Storage::File => Box::new(move || self.decode(&*self.in_file(false), &members, rows)),
-            Storage::Stream(stream) => {
+            NpyStorage::File => {
+                Box::new(move || self.decode(&*self.in_file(false), &members, rows))
+            }
+            NpyStorage::Inflated(stream) => {
                 let offset = |row| self.start + row * (self.form.row_elements() * width);
                 let request = stream.request(offset(rows.start)..offset(rows.end));
                 Box::new(move || self.form.decode(&members, &request.bytes()?, rows.len()))
             }
-            Storage::Spool(deflated) => {
+            NpyStorage::Spool(deflated) => {
                 let deflated = deflated.clone();
                 Box::new(move || {
                     let values = spool.values_of(&deflated, self.start, width)?;

@@ -17,9 +17,9 @@ use crate::system::cut;
 /// Past this, the arrays move to a temporary file.
 const MOST_IN_MEMORY: usize = 16 * MIB;
 
-pub(in crate::io::files) struct Spool(Mutex<Contents>);
+pub(in crate::io::files) struct Spool(Mutex<SpoolFile>);
 
-struct Contents {
+struct SpoolFile {
     file: SpooledTempFile,
     /// Where each array's values start in the file, by where its entry starts in the archive.
     starts: HashMap<usize, u64>,
@@ -28,7 +28,7 @@ struct Contents {
 impl Default for Spool {
     fn default() -> Self {
         let file = SpooledTempFile::new(MOST_IN_MEMORY);
-        Self(Mutex::new(Contents { file, starts: HashMap::new() }))
+        Self(Mutex::new(SpoolFile { file, starts: HashMap::new() }))
     }
 }
 
@@ -45,7 +45,7 @@ impl Spool {
     }
 }
 
-impl Contents {
+impl SpoolFile {
     fn start_of(&mut self, entry: &Deflated, header_len: usize) -> Outcome<u64> {
         if let Some(&start) = self.starts.get(&entry.bytes.start) {
             return Ok(start);

@@ -5,7 +5,7 @@ use parquet::basic::{Encoding, Type};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::column::{Leaf, Text};
-use super::cursor::{Cursor, Malformed, Parsed};
+use super::cursor::{ByteCursor, Malformed, Parsed};
 use super::encodings::{DeltaHeader, for_each_run};
 use super::footer::is_dictionary;
 use super::header::{PageHeader, PageKind};
@@ -89,7 +89,7 @@ impl Claims {
             return Err(Malformed::TooShort);
         }
         if self.text != Text::NotCopied {
-            let mut cursor = Cursor::new(page);
+            let mut cursor = ByteCursor::new(page);
             let lengths = (0..entries).map(|_| Ok(cursor.length_prefixed()?.len() as u32));
             self.entry_lengths = lengths.collect::<Parsed<_>>()?;
             self.longest_entry = self.entry_lengths.iter().copied().max().unwrap_or(0) as usize;
@@ -99,7 +99,7 @@ impl Claims {
     }
 
     fn check_data(&mut self, header: &PageHeader, page: &[u8]) -> Parsed<usize> {
-        let mut cursor = Cursor::new(page);
+        let mut cursor = ByteCursor::new(page);
         let (repetition, definition) = Levels::of(header, &self.descriptor, &mut cursor)?;
         let mut bytes = page.len().saturating_add(self.check_values(header, cursor)?);
         // Outside lists, the footer's rows tell the number of values, and batches were sized by those.
@@ -121,7 +121,7 @@ impl Claims {
     }
 
     /// Gives the bytes of text that the values have beyond those in the page.
-    fn check_values(&mut self, header: &PageHeader, mut values: Cursor) -> Parsed<usize> {
+    fn check_values(&mut self, header: &PageHeader, mut values: ByteCursor) -> Parsed<usize> {
         if is_dictionary(header.encoding) {
             let text = self.text_of_keys(header.values, values)?;
             if self.text == Text::CopiedOutsideDictionary {
@@ -160,7 +160,7 @@ impl Claims {
         Ok(text)
     }
 
-    fn text_of_keys(&self, count: usize, mut keys: Cursor) -> Parsed<usize> {
+    fn text_of_keys(&self, count: usize, mut keys: ByteCursor) -> Parsed<usize> {
         if !self.has_dictionary {
             return Err(Malformed::Invalid);
         }
@@ -190,7 +190,7 @@ impl<'a> Levels<'a> {
     fn of(
         header: &PageHeader,
         leaf: &ColumnDescPtr,
-        page: &mut Cursor<'a>,
+        page: &mut ByteCursor<'a>,
     ) -> Parsed<(Self, Self)> {
         let [mut repetition, mut definition] =
             [leaf.max_rep_level(), leaf.max_def_level()].map(|max_level| {
@@ -211,7 +211,7 @@ impl<'a> Levels<'a> {
         Ok((repetition, definition))
     }
 
-    fn take_v1(&mut self, encoding: Encoding, page: &mut Cursor<'a>) -> Parsed<()> {
+    fn take_v1(&mut self, encoding: Encoding, page: &mut ByteCursor<'a>) -> Parsed<()> {
         match encoding {
             _ if self.bit_width == 0 => {}
             Encoding::RLE => self.runs = Some(page.length_prefixed()?),

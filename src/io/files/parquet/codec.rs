@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use parquet::basic::CompressionCodec;
 
-use super::cursor::Cursor;
+use super::cursor::ByteCursor;
 use super::header::{PageHeader, PageKind};
 use crate::io::files::input::Input;
 use crate::io::files::{Outcome, Problem};
@@ -18,13 +18,13 @@ const ZSTD_RATIO: usize = 32_768;
 
 const BROTLI_BUFFER_BYTES: usize = 32 * 1024;
 
-pub(super) struct Codec {
+pub(super) struct Decompressor {
     kind: CompressionCodec,
     /// A context is slow to make, so a chunk's pages share one.
     zstd: Option<zstd::bulk::Decompressor<'static>>,
 }
 
-impl Codec {
+impl Decompressor {
     pub(super) fn new(kind: CompressionCodec) -> Self {
         Self { kind, zstd: None }
     }
@@ -127,8 +127,8 @@ fn lz4_block(compressed: &[u8], out: &mut [u8]) -> io::Result<usize> {
 
 /// Hadoop gives the size of a run of blocks, and then each block after its own compressed size.
 fn hadoop_lz4(compressed: &[u8], out: &mut [u8]) -> Option<usize> {
-    let size = |cursor: &mut Cursor| Some(u32::from_be_bytes(cursor.array().ok()?) as usize);
-    let (mut cursor, mut written) = (Cursor::new(compressed), 0);
+    let size = |cursor: &mut ByteCursor| Some(u32::from_be_bytes(cursor.array().ok()?) as usize);
+    let (mut cursor, mut written) = (ByteCursor::new(compressed), 0);
     while !cursor.rest().is_empty() {
         let end = written + size(&mut cursor)?;
         while written < end {

@@ -12,7 +12,7 @@ use parquet::arrow::{
 };
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 
-use super::convert::Conversion;
+use super::convert::LeafConversion;
 use super::footer::{Footer, keeps_to_dictionary};
 use super::leaves::{leaves, map_leaves, slots_of_null_lists, with_raw_leaves};
 use super::spark::Calendars;
@@ -20,13 +20,13 @@ use super::types::{LeafType, TimeRules};
 use super::{dictionaries, hints, pages};
 use crate::io::dataset::least_bytes;
 use crate::io::fields::children;
-use crate::io::files::pandas::Frame;
+use crate::io::files::pandas::PandasMetadata;
 use crate::io::files::reader::DictionarySize;
 use crate::io::files::{Outcome, Problem};
-use crate::io::loader::Choice;
+use crate::io::loader::ScanOptions;
 
 /// A column that can be decoded.
-pub(super) struct Column {
+pub(super) struct ParquetColumn {
     pub(super) field: FieldRef,
     pub(super) levels: FieldLevels,
     pub(super) leaves: Vec<Leaf>,
@@ -38,7 +38,7 @@ pub(super) struct Leaf {
     /// Its position among the chunks of a row group.
     pub(super) position: usize,
     pub(super) descriptor: ColumnDescPtr,
-    pub(super) conversion: Option<Conversion>,
+    pub(super) conversion: Option<LeafConversion>,
     pub(super) text: Text,
     /// What a value takes while it is decoded, with its levels and without its text.
     pub(super) slot_bytes: usize,
@@ -76,8 +76,8 @@ impl Text {
 /// Gives a file's schema, and for each of its fields the column or why that cannot be read.
 pub(super) fn columns_of(
     footer: &Footer,
-    choice: &Choice,
-) -> Outcome<(Schema, Vec<Result<Column, String>>)> {
+    choice: &ScanOptions,
+) -> Outcome<(Schema, Vec<Result<ParquetColumn, String>>)> {
     let hints = footer.value_of(ARROW_SCHEMA_META_KEY).and_then(hints::parse);
     let hints = hints.unwrap_or_else(Schema::empty);
     let hints_by_name: HashMap<_, _> = hints.fields().iter().map(|it| (&**it.name(), it)).collect();
@@ -110,9 +110,9 @@ pub(super) fn columns_of(
 }
 
 /// The names of the columns that will be read, unless all will. pandas' metadata can add those of an index.
-fn chosen_names(choice: &Choice, metadata: &Schema) -> Option<HashSet<String>> {
+fn chosen_names(choice: &ScanOptions, metadata: &Schema) -> Option<HashSet<String>> {
     let names = choice.columns.as_ref()?.iter().cloned();
-    let frame = choice.reads_index.then(|| Frame::of(metadata)).flatten();
+    let frame = choice.reads_index.then(|| PandasMetadata::of(metadata)).flatten();
     Some(names.chain(frame.into_iter().flat_map(|frame| frame.levels)).collect())
 }
 
@@ -134,7 +134,7 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    fn build(&self, hint: Option<&Field>) -> Outcome<Result<Column, String>> {
+    fn build(&self, hint: Option<&Field>) -> Outcome<Result<ParquetColumn, String>> {
         let unreadable = |problem: Problem| {
             let detail = match problem {
                 Problem::Corrupt(detail) | Problem::Unsupported(detail) => detail,
@@ -151,7 +151,7 @@ impl Builder<'_> {
             let types = self.leaf_types(&plain, Some(hint));
             let (request, dictionaries) = self.request(hint, &types)?;
             if let Ok(column) = self.column(&types, Some(request)) {
-                return Ok(Ok(Column { dictionaries, ..column }));
+                return Ok(Ok(ParquetColumn { dictionaries, ..column }));
             }
         }
         Ok(self.column(&self.leaf_types(&plain, None), None).map_err(unreadable))
@@ -198,9 +198,9 @@ impl Builder<'_> {
         chunks.all(|chunk| keeps_to_dictionary(chunk) != Some(false))
     }
 
-    fn column(&self, types: &[LeafType], request: Option<Field>) -> Outcome<Column> {
+    fn column(&self, types: &[LeafType], request: Option<Field>) -> Outcome<ParquetColumn> {
         let conversions: Vec<_> = types.iter().map(|leaf| leaf.conversion(self.rules)).collect();
-        let mut is_raw = conversions.iter().map(|it| it.is_some_and(Conversion::is_raw));
+        let mut is_raw = conversions.iter().map(|it| it.is_some_and(LeafConversion::is_raw));
         let (levels, decoded) = self.resolve(with_raw_leaves(self.root, &mut is_raw)?, request)?;
         let field = map_leaves(&decoded, |leaf, decoded| types[leaf].finish(decoded, self.rules));
 
@@ -219,7 +219,7 @@ impl Builder<'_> {
             }
         };
         let leaves = self.descriptors().iter().enumerate().map(leaf_at).collect();
-        Ok(Column { field: field.into(), levels, leaves, dictionaries: Vec::new() })
+        Ok(ParquetColumn { field: field.into(), levels, leaves, dictionaries: Vec::new() })
     }
 
     /// What the `parquet` crate decodes a column as. It tells that only through a decoder.

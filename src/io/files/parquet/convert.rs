@@ -21,7 +21,7 @@ const NANOSECONDS_A_DAY: i64 = 86_400_000_000_000;
 const JULIAN_DAY_OF_EPOCH: i64 = 2_440_588;
 
 #[derive(Clone, Copy)]
-pub(super) enum Conversion {
+pub(super) enum LeafConversion {
     /// The nanoseconds of a day and its Julian day number become a timestamp of this unit.
     Int96(TimeUnit, Calendar),
     /// Months, days and milliseconds become months, days and nanoseconds.
@@ -30,7 +30,7 @@ pub(super) enum Conversion {
     LegacyInstants(TimeUnit, Calendar),
 }
 
-impl Conversion {
+impl LeafConversion {
     /// Whether it starts from each value's 12 bytes.
     pub(super) fn is_raw(self) -> bool {
         matches!(self, Self::Int96(..) | Self::Interval)

@@ -22,11 +22,11 @@ impl Malformed {
     }
 }
 
-pub(super) struct Cursor<'a> {
+pub(super) struct ByteCursor<'a> {
     rest: &'a [u8],
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> ByteCursor<'a> {
     pub(super) fn new(bytes: &'a [u8]) -> Self {
         Self { rest: bytes }
     }

@@ -13,11 +13,11 @@ use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelector};
 use super::Parquet;
 use super::check::check;
 use super::claims::Claims;
-use super::codec::Codec;
+use super::codec::Decompressor;
 use super::column::Leaf;
 use super::convert::convert;
-use super::pages::{self, Pages, Progress};
-use crate::io::chunk::Chunk;
+use super::pages::{self, ChunkPageReader, Progress};
+use crate::io::chunk::RowChunk;
 use crate::io::files::{Outcome, Problem};
 use crate::system::cut;
 
@@ -31,17 +31,17 @@ pub(super) struct Cuts {
 }
 
 /// Its pages can be read only in order, whichever unit's thread comes first.
-pub(super) struct Decoder {
+pub(super) struct ColumnDecoder {
     file: Arc<Parquet>,
     column: usize,
     cuts: Cuts,
     reader: Option<ParquetRecordBatchReader>,
     progress: Arc<Mutex<Progress>>,
     done: usize,
-    decoded: BTreeMap<usize, Outcome<Vec<Chunk>>>,
+    decoded: BTreeMap<usize, Outcome<Vec<RowChunk>>>,
 }
 
-impl Decoder {
+impl ColumnDecoder {
     pub(super) fn new(file: Arc<Parquet>, column: usize, cuts: Cuts, progress: Progress) -> Self {
         let ((reader, done, decoded), progress) =
             (Default::default(), Arc::new(Mutex::new(progress)));
@@ -49,7 +49,7 @@ impl Decoder {
     }
 
     /// The chunks of the unit that starts at this one of the wanted rows.
-    pub(super) fn unit_at(&mut self, start: usize) -> Outcome<Vec<Chunk>> {
+    pub(super) fn unit_at(&mut self, start: usize) -> Outcome<Vec<RowChunk>> {
         while self.done <= start {
             let end = self.cuts.wanted.len().min(self.done.saturating_add(self.cuts.unit_rows));
             let rows = self.done..end;
@@ -62,7 +62,7 @@ impl Decoder {
             .unwrap_or_else(|| Err(Problem::corrupt("a page cannot be read")))
     }
 
-    fn decode_unit(&mut self, rows: Range<usize>) -> Outcome<Vec<Chunk>> {
+    fn decode_unit(&mut self, rows: Range<usize>) -> Outcome<Vec<RowChunk>> {
         if rows.start == 0 {
             self.reader = Some(self.open()?);
         }
@@ -75,7 +75,7 @@ impl Decoder {
             let array = array.ok_or_else(miscounted)?;
             bytes += own_bytes(&array.to_data());
             self.progress.lock().set_bytes(bytes)?;
-            chunks.push(Chunk::of(rows.len(), [array]));
+            chunks.push(RowChunk::of(rows.len(), [array]));
         }
         if rows.end < self.cuts.wanted.len() {
             self.reader = Some(reader);
@@ -113,9 +113,9 @@ impl Decoder {
         // The crate reserves memory for a whole batch.
         let batch_rows = chunk_rows.min(wanted.len());
         let pages_of = |leaf: &Leaf| {
-            Ok(Pages::new(
+            Ok(ChunkPageReader::new(
                 footer.headers(group, leaf.position)?,
-                Codec::new(footer.chunk(group, leaf.position).compression_codec()),
+                Decompressor::new(footer.chunk(group, leaf.position).compression_codec()),
                 Claims::new(leaf, batch_rows, wanted.start),
                 self.progress.clone(),
             ))

@@ -4,8 +4,8 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
 
 use arrow_schema::DataType;
 
-use super::codec::Codec;
-use super::cursor::Cursor;
+use super::codec::Decompressor;
+use super::cursor::ByteCursor;
 use super::footer::{Footer, is_dictionary, keeps_to_dictionary};
 use super::header::PageKind;
 use crate::io::files::Outcome;
@@ -79,9 +79,9 @@ pub(super) fn text_of_keys(footer: &Footer, group: usize, leaf: usize) -> Outcom
     };
     let mut entry_bytes = header.uncompressed_len.checked_div(header.values).unwrap_or(0);
     if header.uncompressed_len <= LONGEST_PAGE_READ_AHEAD {
-        let mut codec = Codec::new(footer.chunk(group, leaf).compression_codec());
+        let mut codec = Decompressor::new(footer.chunk(group, leaf).compression_codec());
         let page = codec.decompress(&header, headers.body(&header)?)?;
-        let mut entries = Cursor::new(&page);
+        let mut entries = ByteCursor::new(&page);
         while let Ok(entry) = entries.length_prefixed() {
             entry_bytes = entry_bytes.max(entry.len() / MOST_UNDERESTIMATE);
         }

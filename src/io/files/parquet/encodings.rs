@@ -1,6 +1,6 @@
 //! Walking through run-length and delta encodings, to learn what decoding them would take.
 
-use super::cursor::{Cursor, Malformed, Parsed};
+use super::cursor::{ByteCursor, Malformed, Parsed};
 
 /// Calls `visit` with each run's value and length, for the first `count` values of Parquet's hybrid of
 /// run-length encoding and bit packing. There may be fewer, since nulls have no dictionary key.
@@ -13,7 +13,7 @@ pub(super) fn for_each_run(
     if bit_width > 32 {
         return Err(Malformed::Invalid);
     }
-    let mut cursor = Cursor::new(bytes);
+    let mut cursor = ByteCursor::new(bytes);
     while count > 0 && !cursor.rest().is_empty() {
         let header = cursor.count()?;
         // Some writers pad a page with zeros.
@@ -60,7 +60,7 @@ pub(super) struct DeltaHeader {
 
 impl DeltaHeader {
     /// The page has room for `most` values.
-    pub(super) fn read(cursor: &mut Cursor, most: usize) -> Parsed<Self> {
+    pub(super) fn read(cursor: &mut ByteCursor, most: usize) -> Parsed<Self> {
         let (block_len, miniblocks, count) = (cursor.count()?, cursor.count()?, cursor.count()?);
         let first = cursor.zigzag()?;
         let miniblock_len = block_len.checked_div(miniblocks).unwrap_or(0);
@@ -74,7 +74,7 @@ impl DeltaHeader {
     }
 
     /// Adds up the 32-bit lengths that follow the header, and leaves the cursor after them.
-    pub(super) fn sum_of_lengths(&self, cursor: &mut Cursor) -> Parsed<usize> {
+    pub(super) fn sum_of_lengths(&self, cursor: &mut ByteCursor) -> Parsed<usize> {
         let Some(mut left) = self.count.checked_sub(1) else { return Ok(0) };
         let mut length = self.first as u32;
         let mut sum = length as usize;
@@ -119,10 +119,10 @@ mod tests {
     fn deltas_add_up_to_lengths() {
         // The specification's example of 7, 5, 3, 1, 2, 3, 4, 5.
         let bytes = [8, 1, 8, 14, 3, 2, 0b1100_0000, 0b0011_1111, 99];
-        let mut cursor = Cursor::new(&bytes);
+        let mut cursor = ByteCursor::new(&bytes);
         let header = DeltaHeader::read(&mut cursor, 8).unwrap();
         assert_eq!(header.sum_of_lengths(&mut cursor), Ok(30));
         assert_eq!(cursor.rest(), [99]);
-        assert!(DeltaHeader::read(&mut Cursor::new(&bytes), 7).is_err());
+        assert!(DeltaHeader::read(&mut ByteCursor::new(&bytes), 7).is_err());
     }
 }

@@ -8,7 +8,7 @@ use parquet::basic::{CompressionCodec, Encoding};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
 
 use super::header::Headers;
-use super::survey::Survey;
+use super::survey::FooterSurvey;
 use crate::column::MAX_NESTING;
 use crate::io::files::format::PARQUET_MAGIC;
 use crate::io::files::input::Input;
@@ -27,7 +27,7 @@ pub(super) struct Footer {
 impl Footer {
     pub(super) fn read(input: &Arc<Input>) -> Outcome<Self> {
         let bytes = input.read(place_of_footer(input)?)?;
-        let survey = Survey::of(&bytes, MAX_DEPTH).map_err(|it| it.within("its footer"))?;
+        let survey = FooterSurvey::of(&bytes, MAX_DEPTH).map_err(|it| it.within("its footer"))?;
         if survey.depth > MAX_DEPTH {
             return Err(Problem::too_deep());
         }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use parquet::basic::Encoding;
 
-use super::cursor::{Cursor, Malformed, Parsed};
-use super::thrift::{Kind, Shape};
+use super::cursor::{ByteCursor, Malformed, Parsed};
+use super::thrift::{ThriftType, WireType};
 use crate::io::files::input::Input;
 use crate::io::files::{Outcome, Problem};
 
@@ -98,7 +98,7 @@ impl Headers {
         loop {
             len = len.min(self.rest.len());
             let bytes = self.input.read(self.rest.start..self.rest.start + len)?;
-            let mut cursor = Cursor::new(&bytes);
+            let mut cursor = ByteCursor::new(&bytes);
             match Fields::parse(&mut cursor) {
                 Ok(fields) => {
                     self.rest.start += len - cursor.rest().len();
@@ -113,14 +113,14 @@ impl Headers {
 
 /// The integers and Booleans of a Thrift struct, by the ids that parquet.thrift gives them.
 #[derive(Default)]
-struct Numbers([Option<i32>; 8]);
+struct IntegerFields([Option<i32>; 8]);
 
-impl Numbers {
-    fn read(&mut self, cursor: &mut Cursor, id: i16, kind: Kind) -> Parsed<()> {
+impl IntegerFields {
+    fn read(&mut self, cursor: &mut ByteCursor, id: i16, kind: WireType) -> Parsed<()> {
         match (self.0.get_mut(id as usize), kind) {
-            (Some(number), Kind::Integer) => *number = Some(cursor.integer(kind)?),
-            (Some(number), Kind::Bool(value)) => *number = Some(value.into()),
-            _ => _ = cursor.skip(kind, Shape::Any)?,
+            (Some(number), WireType::Integer) => *number = Some(cursor.integer(kind)?),
+            (Some(number), WireType::Bool(value)) => *number = Some(value.into()),
+            _ => _ = cursor.skip(kind, ThriftType::Any)?,
         }
         Ok(())
     }
@@ -140,16 +140,16 @@ impl Numbers {
 /// Thrift's `PageHeader`, with the struct in it for each type of page.
 #[derive(Default)]
 struct Fields {
-    page: Numbers,
-    data_v1: Numbers,
-    dictionary: Numbers,
-    data_v2: Numbers,
+    page: IntegerFields,
+    data_v1: IntegerFields,
+    dictionary: IntegerFields,
+    data_v2: IntegerFields,
 }
 
 impl Fields {
-    fn parse(cursor: &mut Cursor) -> Parsed<Self> {
+    fn parse(cursor: &mut ByteCursor) -> Parsed<Self> {
         let mut all = Self::default();
-        cursor.fields(Kind::Struct, |cursor, id, kind| {
+        cursor.fields(WireType::Struct, |cursor, id, kind| {
             let inner = match id {
                 5 => &mut all.data_v1,
                 7 => &mut all.dictionary,

@@ -31,16 +31,16 @@ use arrow_schema::{DataType, SchemaRef};
 use parking_lot::Mutex;
 use parquet::errors::ParquetError;
 
-use self::column::{Column, Leaf, Text, columns_of};
-use self::decoder::{Cuts, Decoder};
+use self::column::{Leaf, ParquetColumn, Text, columns_of};
+use self::decoder::{ColumnDecoder, Cuts};
 use self::footer::{Footer, is_dictionary};
 use self::pages::Progress;
 use super::input::Input;
-use super::reader::{DictionarySize, Reader, Units};
+use super::reader::{DictionarySize, FormatReader, Units};
 use super::{Outcome, Problem};
-use crate::io::chunk::{Unit, next_rows};
+use crate::io::chunk::{DecodeUnit, next_rows};
 use crate::io::dataset::least_bytes;
-use crate::io::loader::Choice;
+use crate::io::loader::ScanOptions;
 use crate::system::MIB;
 use crate::system::cut;
 
@@ -57,17 +57,17 @@ pub(super) struct Parquet {
     footer: Footer,
     schema: SchemaRef,
     /// The column of each field, or why it cannot be read.
-    columns: Vec<Result<Column, String>>,
+    columns: Vec<Result<ParquetColumn, String>>,
 }
 
 impl Parquet {
-    pub(super) fn open(input: &Arc<Input>, choice: &Choice) -> Outcome<Self> {
+    pub(super) fn open(input: &Arc<Input>, choice: &ScanOptions) -> Outcome<Self> {
         let footer = Footer::read(input)?;
         let (schema, columns) = columns_of(&footer, choice)?;
         Ok(Self { footer, schema: Arc::new(schema), columns })
     }
 
-    fn column(&self, column: usize) -> Outcome<&Column> {
+    fn column(&self, column: usize) -> Outcome<&ParquetColumn> {
         self.columns[column].as_ref().map_err(|reason| Problem::Unsupported(reason.clone()))
     }
 
@@ -123,21 +123,21 @@ impl Parquet {
         let group_bytes = Arc::default();
         let decoder = |&column| {
             let progress = Progress::new(Arc::clone(&group_bytes));
-            Arc::new(Mutex::new(Decoder::new(self.clone(), column, cuts.clone(), progress)))
+            Arc::new(Mutex::new(ColumnDecoder::new(self.clone(), column, cuts.clone(), progress)))
         };
         let decoders: Vec<_> = columns.iter().map(decoder).collect();
         Ok(Box::new(units.map(move |rows| {
-            let part = |decoder: &Arc<Mutex<Decoder>>| {
+            let part = |decoder: &Arc<Mutex<ColumnDecoder>>| {
                 let (decoder, start) = (decoder.clone(), rows.start);
                 input.part(1, move |_| decoder.lock().unit_at(start))
             };
             let bytes = rows.len().saturating_mul(row_bytes);
-            Ok(Unit::new(decoders.iter().map(part).collect(), 0..rows.len(), bytes))
+            Ok(DecodeUnit::new(decoders.iter().map(part).collect(), 0..rows.len(), bytes))
         })))
     }
 }
 
-impl Reader for Parquet {
+impl FormatReader for Parquet {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }

@@ -13,7 +13,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 
 use super::claims::Claims;
-use super::codec::Codec;
+use super::codec::Decompressor;
 use super::header::{Headers, PageHeader, PageKind};
 use crate::io::files::input::Input;
 use crate::io::files::{Outcome, Problem};
@@ -40,18 +40,18 @@ impl Progress {
     }
 }
 
-pub(super) struct Pages {
+pub(super) struct ChunkPageReader {
     headers: Headers,
     peeked: Option<PageHeader>,
-    codec: Codec,
+    codec: Decompressor,
     claims: Claims,
     progress: Arc<Mutex<Progress>>,
 }
 
-impl Pages {
+impl ChunkPageReader {
     pub(super) fn new(
         headers: Headers,
-        codec: Codec,
+        codec: Decompressor,
         claims: Claims,
         progress: Arc<Mutex<Progress>>,
     ) -> Self {
@@ -111,7 +111,7 @@ fn page_of(header: &PageHeader, buf: Bytes) -> Page {
     }
 }
 
-impl PageReader for Pages {
+impl PageReader for ChunkPageReader {
     fn get_next_page(&mut self) -> Result<Option<Page>, ParquetError> {
         let page = self.read();
         self.report(page)
@@ -141,7 +141,7 @@ impl PageReader for Pages {
     }
 }
 
-impl Iterator for Pages {
+impl Iterator for ChunkPageReader {
     type Item = Result<Page, ParquetError>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -153,21 +153,21 @@ impl Iterator for Pages {
 pub(super) fn decode(
     levels: &FieldLevels,
     metadata: &ParquetMetaData,
-    pages: Vec<Pages>,
+    pages: Vec<ChunkPageReader>,
     batch_rows: usize,
     selection: Option<RowSelection>,
 ) -> Outcome<ParquetRecordBatchReader> {
-    let chunks = Chunks { metadata, pages: Mutex::new(pages.into_iter().map(Some).collect()) };
+    let chunks = LeafPages { metadata, pages: Mutex::new(pages.into_iter().map(Some).collect()) };
     Ok(ParquetRecordBatchReader::try_new_with_row_groups(levels, &chunks, batch_rows, selection)?)
 }
 
-struct Chunks<'a> {
+struct LeafPages<'a> {
     metadata: &'a ParquetMetaData,
-    pages: Mutex<Vec<Option<Pages>>>,
+    pages: Mutex<Vec<Option<ChunkPageReader>>>,
 }
 
 /// The crate asks for rows and row groups only where it decodes no leaf.
-impl RowGroups for Chunks<'_> {
+impl RowGroups for LeafPages<'_> {
     fn num_rows(&self) -> usize {
         0
     }
@@ -185,7 +185,7 @@ impl RowGroups for Chunks<'_> {
     }
 }
 
-struct OneChunk(Option<Pages>);
+struct OneChunk(Option<ChunkPageReader>);
 
 impl Iterator for OneChunk {
     type Item = Result<Box<dyn PageReader>, ParquetError>;

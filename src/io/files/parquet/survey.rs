@@ -5,42 +5,43 @@ use std::collections::HashSet;
 
 use parquet::file::metadata::{ColumnChunkMetaData, KeyValue, RowGroupMetaData};
 
-use super::cursor::{Cursor, Malformed, Parsed};
-use super::thrift::Shape::{Any, List, Scalar, Struct};
-use super::thrift::{Kind, Shape};
+use super::cursor::{ByteCursor, Malformed, Parsed};
+use super::thrift::ThriftType::{Any, List, Scalar, Struct};
+use super::thrift::{ThriftType, WireType};
 
 // The crate reads a field as the type that parquet.thrift gives it, whatever type the bytes give it.
 // The two must agree, or the crate would see another footer than the one that was checked. It does check
 // the type of a Boolean, and it skips the other fields that are `Any` here.
-const INTEGER: Shape = Scalar(Kind::Integer);
-const BINARY: Shape = Scalar(Kind::Binary);
-const EMPTY: Shape = Struct(&[]);
-const TIME: Shape = Struct(&[Any, Struct(&[EMPTY; 3])]);
+const INTEGER: ThriftType = Scalar(WireType::Integer);
+const BINARY: ThriftType = Scalar(WireType::Binary);
+const EMPTY: ThriftType = Struct(&[]);
+const TIME: ThriftType = Struct(&[Any, Struct(&[EMPTY; 3])]);
 #[rustfmt::skip]
-const LOGICAL_TYPE: Shape = Struct(&[
+const LOGICAL_TYPE: ThriftType = Struct(&[
     EMPTY, EMPTY, EMPTY, EMPTY, Struct(&[INTEGER; 2]), EMPTY, TIME, TIME, Any,
-    Struct(&[Scalar(Kind::Byte)]), EMPTY, EMPTY, EMPTY, EMPTY, EMPTY,
-    Struct(&[Scalar(Kind::Byte)]), Struct(&[BINARY]), Struct(&[BINARY, INTEGER]), EMPTY,
+    Struct(&[Scalar(WireType::Byte)]), EMPTY, EMPTY, EMPTY, EMPTY, EMPTY,
+    Struct(&[Scalar(WireType::Byte)]), Struct(&[BINARY]), Struct(&[BINARY, INTEGER]), EMPTY,
 ]);
 #[rustfmt::skip]
-const SCHEMA_ELEMENT: Shape = Struct(&[
+const SCHEMA_ELEMENT: ThriftType = Struct(&[
     INTEGER, INTEGER, INTEGER, BINARY, INTEGER, INTEGER, INTEGER, INTEGER, INTEGER, LOGICAL_TYPE,
 ]);
-const STATISTICS: Shape =
+const STATISTICS: ThriftType =
     Struct(&[BINARY, BINARY, INTEGER, INTEGER, BINARY, BINARY, Any, Any, INTEGER]);
-const SIZE_STATISTICS: Shape = Struct(&[INTEGER, List(&INTEGER), List(&INTEGER)]);
-const GEOSPATIAL_STATISTICS: Shape = Struct(&[Struct(&[Scalar(Kind::Double); 8]), List(&INTEGER)]);
+const SIZE_STATISTICS: ThriftType = Struct(&[INTEGER, List(&INTEGER), List(&INTEGER)]);
+const GEOSPATIAL_STATISTICS: ThriftType =
+    Struct(&[Struct(&[Scalar(WireType::Double); 8]), List(&INTEGER)]);
 #[rustfmt::skip]
-const COLUMN_METADATA: Shape = Struct(&[
+const COLUMN_METADATA: ThriftType = Struct(&[
     INTEGER, List(&INTEGER), Any, INTEGER, INTEGER, INTEGER, INTEGER, Any, INTEGER, INTEGER, INTEGER,
     STATISTICS, List(&Struct(&[INTEGER; 3])), INTEGER, INTEGER, SIZE_STATISTICS, GEOSPATIAL_STATISTICS,
 ]);
-const COLUMN_CHUNK: Shape =
+const COLUMN_CHUNK: ThriftType =
     Struct(&[BINARY, INTEGER, COLUMN_METADATA, INTEGER, INTEGER, INTEGER, INTEGER]);
-const ROW_GROUP: Shape =
+const ROW_GROUP: ThriftType =
     Struct(&[Any, INTEGER, INTEGER, List(&Struct(&[INTEGER])), INTEGER, Any, INTEGER]);
 #[rustfmt::skip]
-const FILE_METADATA: Shape = Struct(&[
+const FILE_METADATA: ThriftType = Struct(&[
     INTEGER, Any, INTEGER, Any, List(&Struct(&[BINARY; 2])), BINARY, List(&Struct(&[EMPTY; 3])),
 ]);
 
@@ -48,7 +49,7 @@ const FILE_METADATA: Shape = Struct(&[
 const NODE_BYTES: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct Survey {
+pub(super) struct FooterSurvey {
     /// The most names in the path of a node of the schema.
     pub(super) depth: usize,
     /// About what the footer takes once it is parsed.
@@ -62,11 +63,11 @@ struct OpenGroup {
     path_bytes: usize,
 }
 
-impl Survey {
+impl FooterSurvey {
     /// The schema is followed down to `max_depth`, and one level further.
     pub(super) fn of(footer: &[u8], max_depth: usize) -> Parsed<Self> {
         let mut survey = Self { parsed_bytes: footer.len(), ..Self::default() };
-        Cursor::new(footer).fields(Kind::Struct, |cursor, id, kind| {
+        ByteCursor::new(footer).fields(WireType::Struct, |cursor, id, kind| {
             let (count, bytes_each) = match id {
                 2 => (survey.schema(cursor, kind, max_depth)?, NODE_BYTES),
                 4 => {
@@ -86,7 +87,12 @@ impl Survey {
     }
 
     /// The schema is a list of nodes in depth-first order, each with its number of children.
-    fn schema(&mut self, cursor: &mut Cursor, kind: Kind, max_depth: usize) -> Parsed<usize> {
+    fn schema(
+        &mut self,
+        cursor: &mut ByteCursor,
+        kind: WireType,
+        max_depth: usize,
+    ) -> Parsed<usize> {
         let mut ancestors = Vec::<OpenGroup>::new();
         cursor.items(kind, |cursor, _, kind| {
             let (mut name, mut children): (&[u8], _) = (&[], 0);
@@ -116,7 +122,7 @@ impl Survey {
         })
     }
 
-    fn row_group(&mut self, cursor: &mut Cursor, kind: Kind) -> Parsed<()> {
+    fn row_group(&mut self, cursor: &mut ByteCursor, kind: WireType) -> Parsed<()> {
         cursor.fields(kind, |cursor, id, kind| {
             let (count, bytes_each) = if id == 1 {
                 let chunks = cursor.items(kind, |it, leaf, kind| self.chunk(it, leaf, kind))?;
@@ -129,7 +135,7 @@ impl Survey {
         })
     }
 
-    fn chunk(&mut self, cursor: &mut Cursor, leaf: usize, kind: Kind) -> Parsed<()> {
+    fn chunk(&mut self, cursor: &mut ByteCursor, leaf: usize, kind: WireType) -> Parsed<()> {
         const CRYPTO_METADATA: i16 = 8;
         cursor.fields(kind, |cursor, id, kind| {
             if id == CRYPTO_METADATA {

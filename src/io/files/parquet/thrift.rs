@@ -1,13 +1,13 @@
 //! Thrift's compact protocol, in which footers and page headers are written. Nothing here allocates.
 
-use super::cursor::{Cursor, Malformed, Parsed};
+use super::cursor::{ByteCursor, Malformed, Parsed};
 
 /// Parquet's own structures nest about eight deep.
 const MAX_DEPTH: usize = 32;
 
 /// The type that the bytes give a field or the items of a list.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum WireType {
     /// A field holds its value here. An item of a list has it in a byte.
     Bool(bool),
     Byte,
@@ -18,7 +18,7 @@ pub(super) enum Kind {
     Struct,
 }
 
-impl Kind {
+impl WireType {
     fn of(header: u8) -> Parsed<Self> {
         Ok(match header & 0x0f {
             code @ (1 | 2) => Self::Bool(code == 1),
@@ -39,15 +39,15 @@ impl Kind {
 
 /// The type that a value must have.
 #[derive(Clone, Copy)]
-pub(super) enum Shape {
+pub(super) enum ThriftType {
     Any,
-    Scalar(Kind),
-    List(&'static Shape),
+    Scalar(WireType),
+    List(&'static ThriftType),
     /// The shapes of the fields 1, 2, and so on. Any later field may have any shape.
-    Struct(&'static [Shape]),
+    Struct(&'static [ThriftType]),
 }
 
-impl Shape {
+impl ThriftType {
     pub(super) fn of_field(self, id: i16) -> Self {
         match self {
             Self::Struct(fields) if id > 0 => {
@@ -58,14 +58,14 @@ impl Shape {
     }
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> ByteCursor<'a> {
     /// Calls `read` with the id and the kind of each field of a struct. It must consume the value.
     pub(super) fn fields(
         &mut self,
-        kind: Kind,
-        mut read: impl FnMut(&mut Self, i16, Kind) -> Parsed<()>,
+        kind: WireType,
+        mut read: impl FnMut(&mut Self, i16, WireType) -> Parsed<()>,
     ) -> Parsed<()> {
-        kind.must_be(Kind::Struct)?;
+        kind.must_be(WireType::Struct)?;
         let mut id = 0_i16;
         loop {
             let header = self.byte()?;
@@ -74,23 +74,23 @@ impl<'a> Cursor<'a> {
                 0 => self.zigzag()?,
                 step => id.checked_add(step.into()).ok_or(Malformed::Invalid)?,
             };
-            read(self, id, Kind::of(header)?)?;
+            read(self, id, WireType::of(header)?)?;
         }
     }
 
     /// Calls `read` with the position and the kind of each item of a list, and gives their number.
     pub(super) fn items(
         &mut self,
-        kind: Kind,
-        mut read: impl FnMut(&mut Self, usize, Kind) -> Parsed<()>,
+        kind: WireType,
+        mut read: impl FnMut(&mut Self, usize, WireType) -> Parsed<()>,
     ) -> Parsed<usize> {
-        kind.must_be(Kind::List)?;
+        kind.must_be(WireType::List)?;
         let header = self.byte()?;
         let count = if header >> 4 == 15 { self.count()? } else { usize::from(header >> 4) };
         // Some writers give an empty list no type, so the type is read only for an item.
         for position in 0..count {
-            let kind = match Kind::of(header)? {
-                Kind::Bool(_) => Kind::Byte,
+            let kind = match WireType::of(header)? {
+                WireType::Bool(_) => WireType::Byte,
                 other => other,
             };
             read(self, position, kind)?;
@@ -98,45 +98,45 @@ impl<'a> Cursor<'a> {
         Ok(count)
     }
 
-    pub(super) fn integer(&mut self, kind: Kind) -> Parsed<i32> {
-        kind.must_be(Kind::Integer)?;
+    pub(super) fn integer(&mut self, kind: WireType) -> Parsed<i32> {
+        kind.must_be(WireType::Integer)?;
         self.zigzag()
     }
 
-    pub(super) fn binary(&mut self, kind: Kind) -> Parsed<&'a [u8]> {
-        kind.must_be(Kind::Binary)?;
+    pub(super) fn binary(&mut self, kind: WireType) -> Parsed<&'a [u8]> {
+        kind.must_be(WireType::Binary)?;
         let len = self.count()?;
         self.take(len)
     }
 
     /// Passes over a value, which must have this shape. Gives the number of items in all its lists.
-    pub(super) fn skip(&mut self, kind: Kind, shape: Shape) -> Parsed<usize> {
+    pub(super) fn skip(&mut self, kind: WireType, shape: ThriftType) -> Parsed<usize> {
         self.skip_within(kind, shape, MAX_DEPTH)
     }
 
-    fn skip_within(&mut self, kind: Kind, shape: Shape, depth: usize) -> Parsed<usize> {
+    fn skip_within(&mut self, kind: WireType, shape: ThriftType, depth: usize) -> Parsed<usize> {
         let depth = depth.checked_sub(1).ok_or(Malformed::Invalid)?;
         match shape {
-            Shape::Any => {}
-            Shape::Scalar(expected) => kind.must_be(expected)?,
-            Shape::List(_) => kind.must_be(Kind::List)?,
-            Shape::Struct(_) => kind.must_be(Kind::Struct)?,
+            ThriftType::Any => {}
+            ThriftType::Scalar(expected) => kind.must_be(expected)?,
+            ThriftType::List(_) => kind.must_be(WireType::List)?,
+            ThriftType::Struct(_) => kind.must_be(WireType::Struct)?,
         }
         let mut items = 0;
         match kind {
-            Kind::Bool(_) => {}
-            Kind::Byte => _ = self.byte()?,
-            Kind::Integer => _ = self.varint()?,
-            Kind::Double => _ = self.take(size_of::<f64>())?,
-            Kind::Binary => _ = self.binary(kind)?,
-            Kind::List => {
-                let item = if let Shape::List(item) = shape { *item } else { Shape::Any };
+            WireType::Bool(_) => {}
+            WireType::Byte => _ = self.byte()?,
+            WireType::Integer => _ = self.varint()?,
+            WireType::Double => _ = self.take(size_of::<f64>())?,
+            WireType::Binary => _ = self.binary(kind)?,
+            WireType::List => {
+                let item = if let ThriftType::List(item) = shape { *item } else { ThriftType::Any };
                 self.items(kind, |cursor, _, kind| {
                     items += 1 + cursor.skip_within(kind, item, depth)?;
                     Ok(())
                 })?;
             }
-            Kind::Struct => self.fields(kind, |cursor, id, kind| {
+            WireType::Struct => self.fields(kind, |cursor, id, kind| {
                 items += cursor.skip_within(kind, shape.of_field(id), depth)?;
                 Ok(())
             })?,

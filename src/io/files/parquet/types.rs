@@ -5,7 +5,7 @@ use arrow_schema::{DataType, Field, IntervalUnit, TimeUnit};
 use parquet::basic::{ConvertedType, LogicalType, Type};
 use parquet::schema::types::ColumnDescriptor;
 
-use super::convert::Conversion;
+use super::convert::LeafConversion;
 use super::spark::{Calendar, Calendars};
 use crate::io::files::reader::ZONE_UNKNOWN;
 
@@ -46,7 +46,7 @@ impl LeafType<'_> {
         }
     }
 
-    pub(super) fn conversion(&self, rules: TimeRules) -> Option<Conversion> {
+    pub(super) fn conversion(&self, rules: TimeRules) -> Option<LeafConversion> {
         use DataType::*;
         let Calendars { dates, instants, int96 } = rules.calendars;
         match (self.plain, self.hinted_values()) {
@@ -56,15 +56,15 @@ impl LeafType<'_> {
                     Some(Timestamp(unit, _)) => *unit,
                     _ => TimeUnit::Microsecond,
                 };
-                Some(Conversion::Int96(unit, int96))
+                Some(LeafConversion::Int96(unit, int96))
             }
             // Spark never wrote local times in its legacy calendar.
             (Timestamp(unit, Some(_)), _) if instants != Calendar::Gregorian => {
-                Some(Conversion::LegacyInstants(*unit, instants))
+                Some(LeafConversion::LegacyInstants(*unit, instants))
             }
-            (Date32, _) if dates != Calendar::Gregorian => Some(Conversion::LegacyDates),
+            (Date32, _) if dates != Calendar::Gregorian => Some(LeafConversion::LegacyDates),
             (Interval(_), Some(Interval(IntervalUnit::YearMonth | IntervalUnit::DayTime))) => None,
-            (Interval(_), _) => Some(Conversion::Interval),
+            (Interval(_), _) => Some(LeafConversion::Interval),
             _ => None,
         }
     }
@@ -104,14 +104,14 @@ impl LeafType<'_> {
     pub(super) fn finish(&self, decoded: &Field, rules: TimeRules) -> Field {
         let mut field = decoded.clone();
         match (self.conversion(rules), self.hinted_values()) {
-            (Some(Conversion::Int96(unit, _)), Some(DataType::Timestamp(_, zone))) => {
+            (Some(LeafConversion::Int96(unit, _)), Some(DataType::Timestamp(_, zone))) => {
                 field.set_data_type(DataType::Timestamp(unit, zone.clone()));
             }
-            (Some(Conversion::Int96(unit, _)), _) => {
+            (Some(LeafConversion::Int96(unit, _)), _) => {
                 field.set_data_type(DataType::Timestamp(unit, None));
                 field.metadata_mut().insert(ZONE_UNKNOWN.to_owned(), String::new());
             }
-            (Some(Conversion::Interval), _) => {
+            (Some(LeafConversion::Interval), _) => {
                 field.set_data_type(DataType::Interval(IntervalUnit::MonthDayNano));
             }
             _ => {}

@@ -51,13 +51,13 @@ pub(super) struct Conflict(pub(super) Sighting, pub(super) Sighting);
 /// The columns of the files that were added, in the order of their first appearance.
 #[derive(Default)]
 pub(super) struct CommonSchema {
-    columns: Vec<Column>,
+    columns: Vec<CommonColumn>,
     positions: HashMap<Key, usize>,
     files: usize,
 }
 
 #[derive(Default)]
-struct Column {
+struct CommonColumn {
     key: Key,
     with_values: Widening,
     /// Writers have to guess the type of a column without values, so that counts only if no file has any.
@@ -101,7 +101,7 @@ impl CommonSchema {
     pub(super) fn add_file(&mut self, columns: Vec<ColumnHeader>) {
         for (key, header) in keys_of(columns.iter().map(|it| &it.field)).into_iter().zip(columns) {
             let position = *self.positions.entry(key).or_insert_with_key(|key| {
-                self.columns.push(Column { key: key.clone(), ..Column::default() });
+                self.columns.push(CommonColumn { key: key.clone(), ..CommonColumn::default() });
                 self.columns.len() - 1
             });
             let (column, field) = (&mut self.columns[position], header.field);
@@ -132,7 +132,7 @@ impl CommonSchema {
         self.column(key).is_some_and(|column| column.files < self.files)
     }
 
-    fn column(&self, key: &Key) -> Option<&Column> {
+    fn column(&self, key: &Key) -> Option<&CommonColumn> {
         self.positions.get(key).map(|&position| &self.columns[position])
     }
 

@@ -10,29 +10,29 @@ use super::{
     DeviceBatch, DeviceBuffer, DeviceColumn, DeviceId, DeviceTable, Layout, Node, Origin, Stride,
 };
 
-pub(crate) struct Parcel {
+pub(crate) struct TableStructure {
     schema: SchemaRef,
-    batches: Vec<(usize, Vec<Outline>)>,
+    batches: Vec<(usize, Vec<ColumnStructure>)>,
 }
 
 /// A column whose buffers are positions among the parts.
 #[derive(Clone)]
-struct Outline {
-    node: Node<usize, Outline>,
+struct ColumnStructure {
+    node: Node<usize, ColumnStructure>,
     is_trusted: bool,
     origin: Option<Arc<Origin>>,
 }
 
 /// The bytes that the rows reach, each once however many columns share them.
 #[derive(Default)]
-struct Parts {
+struct DistinctBuffers {
     parts: Vec<DeviceBuffer>,
     positions: HashMap<(u64, usize), usize>,
 }
 
-impl Parcel {
+impl TableStructure {
     pub(crate) fn of(table: &DeviceTable) -> (Self, Vec<DeviceBuffer>) {
-        let mut parts = Parts::default();
+        let mut parts = DistinctBuffers::default();
         let batches = table.batches().iter().map(|batch| {
             (
                 batch.num_rows(),
@@ -45,7 +45,11 @@ impl Parcel {
     /// # Safety
     /// `copies` must be this device's, and aligned copies of the parts in their order.
     pub(crate) unsafe fn assemble(&self, copies: &[DeviceBuffer], device: DeviceId) -> DeviceTable {
-        fn column(outline: Outline, copies: &[DeviceBuffer], device: DeviceId) -> DeviceColumn {
+        fn column(
+            outline: ColumnStructure,
+            copies: &[DeviceBuffer],
+            device: DeviceId,
+        ) -> DeviceColumn {
             let node =
                 outline.node.map(|at| copies[at].clone(), |child| column(child, copies, device));
             // SAFETY: it has its source's rows, by the promise to `assemble`.
@@ -58,13 +62,13 @@ impl Parcel {
             // SAFETY: they have the types and lengths that they had.
             unsafe { DeviceBatch::new(self.schema.clone(), columns, *rows) }
         });
-        DeviceTable::of_checked(self.schema.clone(), batches.collect())
+        DeviceTable::from_checked(self.schema.clone(), batches.collect())
     }
 }
 
-impl Parts {
+impl DistinctBuffers {
     fn add(&mut self, buffer: &DeviceBuffer, stride: Stride, rows: Range<usize>) -> usize {
-        let part = buffer.part(stride.reach(rows, buffer.len()));
+        let part = buffer.slice(stride.reach(rows, buffer.len()));
         *self.positions.entry((part.address(), part.len())).or_insert_with(|| {
             self.parts.push(part);
             self.parts.len() - 1
@@ -72,7 +76,7 @@ impl Parts {
     }
 
     /// A slice starts up to seven rows early, so that no bitmap has to be shifted.
-    fn outline(&mut self, source: &DeviceColumn, rows: Range<usize>) -> Outline {
+    fn outline(&mut self, source: &DeviceColumn, rows: Range<usize>) -> ColumnStructure {
         let (layout, is_whole) = (source.layout(), rows.len() == source.len());
         let rows = source.offset() + rows.start..source.offset() + rows.end;
         let early = if let Layout::RunEnds { .. } = layout { rows.start } else { rows.start % 8 };
@@ -95,6 +99,6 @@ impl Parts {
         };
         let origin =
             source.origin.as_deref().map(|it| Origin { kept: source.kept(), ..it.clone() }.into());
-        Outline { node, is_trusted: source.is_trusted(), origin }
+        ColumnStructure { node, is_trusted: source.is_trusted(), origin }
     }
 }
