@@ -102,4 +102,12 @@ impl Tuning {
 
 // Describing columns, and exchanging them with other libraries.
 
+/// A compaction of views records its position once in this many rows. Filling a slot can then start
+/// anywhere after a short walk, and the records take little memory.
+pub(crate) const VIEW_ROWS_PER_CHECKPOINT: usize = 1024;
+
+/// At most this many views are sampled to judge whether compacting could pay. That is enough for a
+/// clear answer, and costs little beside a pass over all rows.
+pub(crate) const MAX_SAMPLED_VIEWS: usize = 1024;
+
 // The loader.

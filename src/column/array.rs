@@ -24,10 +24,17 @@ pub(crate) struct Node<Buffer, Child> {
 }
 
 impl<Buffer, Child> Node<Buffer, Child> {
-    /// Without any parts yet.
+    /// Returns a node that has no buffers or children yet.
     pub(crate) fn bare(data_type: DataType, len: usize) -> Self {
-        let (validity, buffers, children) = (None, SmallVec::new(), Vec::new());
-        Self { data_type, len, offset: 0, null_count: None, validity, buffers, children }
+        Self {
+            data_type,
+            len,
+            offset: 0,
+            null_count: None,
+            validity: None,
+            buffers: SmallVec::new(),
+            children: Vec::new(),
+        }
     }
 
     pub(crate) fn map<B, C>(
@@ -36,8 +43,8 @@ impl<Buffer, Child> Node<Buffer, Child> {
         child: impl FnMut(Child) -> C,
     ) -> Node<B, C> {
         let Self { data_type, len, offset, null_count, validity, buffers, children } = self;
-        let (validity, buffers) =
-            (validity.map(&buffer), buffers.into_iter().map(&buffer).collect());
+        let validity = validity.map(&buffer);
+        let buffers = buffers.into_iter().map(&buffer).collect();
         let children = children.into_iter().map(child).collect();
         Node { data_type, len, offset, null_count, validity, buffers, children }
     }
@@ -50,14 +57,15 @@ impl<Buffer, Child> Node<Buffer, Child> {
 #[derive(Clone)]
 pub struct DeviceColumn {
     pub(super) node: Arc<Node<DeviceBuffer, DeviceColumn>>,
-    /// The node's rows that this handle shows.
-    shown: Range<usize>,
-    /// The rows of the column that this was cut from, whose memory it still holds.
+    /// The range of the node's rows that belongs to this handle.
+    visible: Range<usize>,
+    /// The length of the column that this one was sliced from, whose memory it still holds.
     unsliced_len: usize,
     device: DeviceId,
     pub(super) trusted: bool,
-    /// Whether that is by its user's word, which holds whoever could write its memory.
-    is_vouched_for: bool,
+    /// Whether the user called [`Self::assume_valid`]. That promise keeps the column trusted even
+    /// where another library may write its memory.
+    is_assumed_valid: bool,
     pub(crate) origin: Option<Arc<Origin>>,
 }
 
@@ -74,12 +82,12 @@ impl DeviceColumn {
             || Layout::of(&node.data_type).is_some_and(|layout| layout.is_plain()))
             && node.children.iter().all(Self::is_trusted);
         Self {
-            shown: 0..node.len,
+            visible: 0..node.len,
             unsliced_len: node.len,
             node: Arc::new(node),
             device,
             trusted,
-            is_vouched_for: false,
+            is_assumed_valid: false,
             origin: None,
         }
     }
@@ -92,7 +100,7 @@ impl DeviceColumn {
         Layout::of(self.data_type()).expect("no column has a forbidden type")
     }
 
-    /// Where the rows lie in the buffers.
+    /// Returns the range that the column's rows take in its buffers.
     pub(crate) fn rows(&self) -> Range<usize> {
         self.offset()..self.offset() + self.len()
     }
@@ -101,12 +109,13 @@ impl DeviceColumn {
         self.unsliced_len
     }
 
-    /// For a new column over the same rows, which still holds what the source was cut from.
+    /// Marks a new column that shares the rows of `source` as a slice, if `source` is one.
     pub(crate) fn sliced_like(self, source: &Self) -> Self {
         Self { unsliced_len: source.unsliced_len, ..self }
     }
 
-    /// Equal for columns of one type that show the same rows of the same memory.
+    /// Returns a key that is equal for columns of one type that are the same rows of the same
+    /// memory.
     pub(crate) fn identity(&self) -> Vec<u64> {
         let shape = [self.offset(), self.len(), self.buffers().len(), self.validity().iter().len()];
         let buffers = self.validity().into_iter().chain(self.buffers());
@@ -115,34 +124,39 @@ impl DeviceColumn {
         own.chain(self.children().iter().flat_map(Self::identity)).collect()
     }
 
-    /// Whether it is known to share its buffers with other rows than its own.
+    /// Returns whether the column is known to share its buffers with rows other than its own.
     pub(crate) fn is_slice(&self) -> bool {
         self.rows() != (0..self.unsliced_len())
     }
 
-    /// The validity, unless it is known to mark no null.
+    /// Returns the validity bitmap, unless the host knows that it marks no null.
     pub(crate) fn nulls(&self) -> Option<&DeviceBuffer> {
         self.validity().filter(|_| self.bitmap_null_count() != Some(0))
     }
 
     pub(crate) fn to_node(&self) -> Node<DeviceBuffer, Self> {
-        let (len, offset, null_count) = (self.len(), self.offset(), self.bitmap_null_count());
-        Node { len, offset, null_count, ..(*self.node).clone() }
+        Node {
+            len: self.len(),
+            offset: self.offset(),
+            null_count: self.bitmap_null_count(),
+            ..(*self.node).clone()
+        }
     }
 
-    /// For a column that is found to have no nulls.
+    /// Drops the validity bitmap of a column that was found to have no nulls.
     pub(crate) fn without_validity(self) -> Self {
         let node = Node { validity: None, null_count: Some(0), ..(*self.node).clone() };
         Self { node: Arc::new(node), ..self }
     }
 
-    /// The part of its first buffer that belongs to the rows.
+    /// Returns the part of the first buffer that belongs to the column's rows.
     pub(crate) fn values_slice(&self) -> DeviceBuffer {
         let buffer = &self.buffers()[0];
         buffer.slice(self.layout().stride(0).reach(self.rows(), buffer.len()))
     }
 
-    /// The length of what the offsets of strings, lists or list views point into.
+    /// Returns the length of the buffer or child that the offsets of strings, lists or list views
+    /// point into.
     pub(crate) fn offset_limit(&self) -> usize {
         match self.layout() {
             Layout::Bytes(_) => self.buffers()[1].len(),
@@ -150,14 +164,14 @@ impl DeviceColumn {
         }
     }
 
-    /// Whether another library may have written any of it.
+    /// Returns whether another library may have written any of the column's buffers.
     pub(crate) fn is_overwritable(&self) -> bool {
         let mut is_overwritable = false;
         self.for_each_buffer(&mut |buffer| is_overwritable |= buffer.is_overwritable());
         is_overwritable
     }
 
-    /// How much of its origin is still true.
+    /// Returns how much of the column's [`Origin`] still applies.
     pub(crate) fn kept(&self) -> Kept {
         match self.origin.as_ref().map_or(Kept::Name, |origin| origin.kept) {
             kept if kept > Kept::Type && self.is_overwritable() => Kept::Type,
@@ -165,30 +179,35 @@ impl DeviceColumn {
         }
     }
 
-    /// The rows must exist.
+    /// Returns a slice of the column, and panics if the rows do not exist.
     pub(crate) fn slice_rows(&self, rows: Range<usize>) -> Self {
         assert!(rows.start <= rows.end && rows.end <= self.len());
-        Self { shown: self.shown.start + rows.start..self.shown.start + rows.end, ..self.clone() }
+        Self {
+            visible: self.visible.start + rows.start..self.visible.start + rows.end,
+            ..self.clone()
+        }
     }
 
-    /// Each child as [`Self::sliced_child`] gives it.
+    /// Returns each child as [`Self::sliced_child`] does.
     pub(crate) fn sliced_children(&self) -> impl Iterator<Item = Self> {
         (0..).map_while(|index| self.sliced_child(index))
     }
 
-    /// Gives it as much of the source's origin as `kept` says is still true.
+    /// Copies the [`Origin`] of `source` to this column, limited to what `kept` says still applies.
     pub(crate) fn with_origin_of(mut self, source: &Self, kept: Kept) -> Self {
         self.origin.clone_from(&source.origin);
         self.keep_only(kept.min(source.kept()));
         self
     }
 
+    /// Limits what the column's [`Origin`] claims to `kept`.
     pub(super) fn keep_only(&mut self, kept: Kept) {
         if let Some(origin) = self.origin.as_mut().filter(|origin| origin.kept > kept) {
             Arc::make_mut(origin).kept = kept;
         }
     }
 
+    /// Records a new name in the column's [`Origin`], if it has one.
     pub(super) fn named(mut self, name: &str) -> Self {
         if let Some(origin) = self.origin.as_mut().filter(|origin| &*origin.name != name) {
             Arc::make_mut(origin).name = name.into();
@@ -198,15 +217,22 @@ impl DeviceColumn {
 
     /// Visits every buffer, parents before children.
     pub(crate) fn for_each_buffer<'a>(&'a self, visit: &mut impl FnMut(&'a DeviceBuffer)) {
-        self.validity().into_iter().chain(self.buffers()).for_each(&mut *visit);
-        self.children().iter().for_each(|child| child.for_each_buffer(visit));
+        for buffer in self.validity().into_iter().chain(self.buffers()) {
+            visit(buffer);
+        }
+        for child in self.children() {
+            child.for_each_buffer(visit);
+        }
     }
 
     /// Visits the values of each outermost dictionary.
     pub(crate) fn for_each_dictionary(&self, visit: &mut impl FnMut(&Self)) {
-        match self.data_type() {
-            DataType::Dictionary(..) => visit(&self.children()[0]),
-            _ => self.children().iter().for_each(|child| child.for_each_dictionary(visit)),
+        if let DataType::Dictionary(..) = self.data_type() {
+            visit(&self.children()[0]);
+        } else {
+            for child in self.children() {
+                child.for_each_dictionary(visit);
+            }
         }
     }
 
@@ -217,18 +243,18 @@ impl DeviceColumn {
 
     /// The number of rows.
     pub fn len(&self) -> usize {
-        self.shown.len()
+        self.visible.len()
     }
 
-    /// Whether it has no rows.
+    /// Returns whether the column has no rows.
     pub fn is_empty(&self) -> bool {
-        self.shown.is_empty()
+        self.visible.is_empty()
     }
 
     /// The first row's position in the buffers, as in Arrow's C data interface. An upload makes
     /// it zero, and a slice adds to it.
     pub fn offset(&self) -> usize {
-        self.node.offset + self.shown.start
+        self.node.offset + self.visible.start
     }
 
     /// The number of null rows, if the host knows it. [`Device::null_count`](crate::Device::null_count)
@@ -243,7 +269,7 @@ impl DeviceColumn {
         }
     }
 
-    /// Whether a row may be null although no bitmap of its own says so.
+    /// Returns whether a row may be null although the column's own bitmap does not say so.
     pub(crate) fn may_have_unmarked_nulls(&self) -> bool {
         match self.data_type() {
             _ if self.is_empty() => false,
@@ -255,8 +281,8 @@ impl DeviceColumn {
         }
     }
 
-    /// The rows that its own bitmap marks as null, if the host knows that. Arrow's structs and its rule
-    /// for fields that are not nullable go by this count.
+    /// Returns the number of nulls in the column's own bitmap, if the host knows it. Arrow's C
+    /// structs and its rule for non-nullable fields use this count.
     pub(crate) fn bitmap_null_count(&self) -> Option<usize> {
         match self.node.null_count {
             _ if self.node.validity.is_none() || self.is_empty() => Some(0),
@@ -282,20 +308,20 @@ impl DeviceColumn {
         &self.node.children
     }
 
-    /// One child, cut to this column's rows where it goes by them: in a struct, a fixed-size list
-    /// and a sparse union. It copies nothing.
+    /// Returns one child without copying it. The child of a struct, a fixed-size list or a sparse
+    /// union is sliced to this column's rows, and any other is whole.
     pub fn sliced_child(&self, index: usize) -> Option<Self> {
         let child = self.children().get(index)?;
         Some(child.slice_rows(self.layout().child_rows(self.rows(), child.len())))
     }
 
-    /// `len` rows from `offset` on, in the same memory, all of which it keeps alive.
-    /// [`Device::contiguous`](crate::Device::contiguous) gives it memory of its own.
+    /// Returns `len` rows from `offset` on. The slice shares the column's memory and keeps all of
+    /// it alive. [`Device::contiguous`](crate::Device::contiguous) gives it memory of its own.
     ///
     /// # Errors
     /// [`Error::SliceOutOfBounds`].
     pub fn slice(&self, offset: usize, len: usize) -> Result<Self> {
-        Ok(self.slice_rows(slice_of(self.len(), offset, len)?))
+        Ok(self.slice_rows(checked_range(self.len(), offset, len)?))
     }
 
     /// The bytes that the rows take in all buffers, without padding. Bytes that several buffers share
@@ -304,25 +330,26 @@ impl DeviceColumn {
         distinct_bytes([self])
     }
 
-    /// The size of every allocation that it keeps alive, each counted once. That is more than
-    /// [`DeviceColumn::bytes`] for a slice, and for small buffers that were uploaded with others.
-    /// [`Device::contiguous`](crate::Device::contiguous) brings it down to about that.
+    /// The size of every allocation that the column keeps alive, each counted once. That is more
+    /// than [`DeviceColumn::bytes`] for a slice, and for small buffers that were uploaded with
+    /// others. [`Device::contiguous`](crate::Device::contiguous) brings it down to about that.
     ///
     /// Adopted memory counts with the size that was adopted, and an import with all its buffers.
     pub fn retained_bytes(&self) -> usize {
         retained_bytes([self])
     }
 
-    /// Whether it is known to be valid Arrow, so that a download need not check it.
+    /// Returns whether the column is known to be valid Arrow, so that a download need not check it.
     ///
     /// Offsets, keys or text that were adopted, imported, lent for writing or exported as a tensor are
     /// not, nor is any column made from them. Numbers and Booleans are valid whatever their bytes.
     pub fn is_trusted(&self) -> bool {
-        self.trusted && (self.is_vouched_for || !self.may_be_spoilt())
+        self.trusted && (self.is_assumed_valid || !self.may_be_invalidated())
     }
 
-    /// Whether bytes that its soundness depends on were exported as a tensor.
-    fn may_be_spoilt(&self) -> bool {
+    /// Returns whether bytes that the column's validity depends on were exported as a tensor, so
+    /// that another library may have written them.
+    fn may_be_invalidated(&self) -> bool {
         let mut own = self.validity().into_iter().chain(self.buffers());
         match self.layout() {
             layout if layout.is_plain() => false,
@@ -334,7 +361,7 @@ impl DeviceColumn {
         }
     }
 
-    /// The same column, trusted until it is next lent for writing.
+    /// Marks the column as trusted until it is next lent for writing.
     ///
     /// # Safety
     /// Once the work queued on it is done, it must be and stay an array that arrow-rs's
@@ -342,8 +369,9 @@ impl DeviceColumn {
     /// even where this is a slice.
     #[must_use]
     pub unsafe fn assume_valid(mut self) -> Self {
-        if !(self.trusted && self.is_vouched_for) {
-            (self.trusted, self.is_vouched_for) = (true, true);
+        if !(self.trusted && self.is_assumed_valid) {
+            self.trusted = true;
+            self.is_assumed_valid = true;
             for child in &mut Arc::make_mut(&mut self.node).children {
                 // SAFETY: a valid array's children are valid.
                 *child = unsafe { child.clone().assume_valid() };
@@ -353,7 +381,7 @@ impl DeviceColumn {
     }
 }
 
-pub(super) fn slice_of(rows: usize, offset: usize, len: usize) -> Result<Range<usize>> {
+pub(super) fn checked_range(rows: usize, offset: usize, len: usize) -> Result<Range<usize>> {
     match offset.checked_add(len) {
         Some(end) if end <= rows => Ok(offset..end),
         _ => Err(Error::SliceOutOfBounds { offset, len, rows }),

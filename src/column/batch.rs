@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow_schema::{Schema, SchemaRef};
 
-use super::array::slice_of;
+use super::array::checked_range;
 use super::size::{distinct_bytes, retained_bytes};
 use super::{ColumnMut, DeviceColumn};
 use crate::error::{Error, Result};
@@ -62,14 +62,14 @@ impl DeviceBatch {
         Ok(&self.columns[position_of(&self.schema, name)?])
     }
 
-    /// The same, for [`Loan::values_mut`](crate::Loan::values_mut). Clones of the batch will not see
-    /// what is written.
+    /// Returns the column of that name for [`Loan::values_mut`](crate::Loan::values_mut). Clones of
+    /// the batch will not see what is written.
     pub fn column_by_name_mut(&mut self, name: &str) -> Result<ColumnMut<'_>> {
         self.columns_by_name_mut([name]).map(|[column]| column)
     }
 
-    /// [`DeviceBatch::column_by_name_mut`] for several columns of one loan. A name that is given twice is an
-    /// [`Error::InvalidArgument`].
+    /// Returns several columns for one loan, as [`DeviceBatch::column_by_name_mut`] does. A name
+    /// that is given twice is an [`Error::InvalidArgument`].
     pub fn columns_by_name_mut<const N: usize>(
         &mut self,
         names: [&str; N],
@@ -81,26 +81,26 @@ impl DeviceBatch {
         Ok(columns.map_err(twice)?.map(ColumnMut))
     }
 
-    /// `len` rows from `offset` on, as [`DeviceColumn::slice`] gives them.
+    /// Returns `len` rows from `offset` on, as [`DeviceColumn::slice`] does.
     ///
     /// # Errors
     /// [`Error::SliceOutOfBounds`].
     pub fn slice(&self, offset: usize, len: usize) -> Result<Self> {
-        Ok(self.slice_rows(slice_of(self.num_rows, offset, len)?))
+        Ok(self.slice_rows(checked_range(self.num_rows, offset, len)?))
     }
 
-    /// The rows must exist.
+    /// Returns a slice of the batch. The rows must exist.
     pub(super) fn slice_rows(&self, rows: Range<usize>) -> Self {
         let columns = self.columns.iter().map(|column| column.slice_rows(rows.clone())).collect();
         Self { schema: self.schema.clone(), columns, num_rows: rows.len() }
     }
 
-    /// [`DeviceColumn::bytes`] of all columns together. Bytes that they share count once.
+    /// The [`DeviceColumn::bytes`] of all columns together. Bytes that they share count once.
     pub fn bytes(&self) -> usize {
         distinct_bytes(self.columns())
     }
 
-    /// [`DeviceColumn::retained_bytes`] of all columns together. Each allocation counts once.
+    /// The [`DeviceColumn::retained_bytes`] of all columns together. Each allocation counts once.
     pub fn retained_bytes(&self) -> usize {
         retained_bytes(self.columns())
     }

@@ -10,9 +10,9 @@ use crate::memory::{ALIGNMENT, DeviceBlock};
 
 /// One Arrow buffer on a device. A clone shares the memory; nothing here copies or blocks.
 ///
-/// One that pinframe allocated starts on a 64-byte boundary, and is followed by zeros up to the
-/// next. Buffers under 1 MiB that travelled together share an allocation, which lives as long as any of
-/// them.
+/// A buffer that pinframe allocated starts on a 64-byte boundary, and is followed by zeros up to
+/// the next. Buffers under 1 MiB that were transferred together share an allocation, which lives as
+/// long as any of them.
 #[derive(Clone)]
 pub struct DeviceBuffer {
     block: Option<Arc<DeviceBlock>>,
@@ -21,7 +21,7 @@ pub struct DeviceBuffer {
     import: Option<ImportSize>,
 }
 
-/// The bytes of all buffers of one imported array. Its producer releases them only together.
+/// The total size of the buffers of one imported array, which its producer releases only together.
 #[derive(Clone, Default)]
 pub(crate) struct ImportSize(Arc<AtomicUsize>);
 
@@ -41,13 +41,13 @@ impl DeviceBuffer {
         Self { block: Some(block.clone()), address, len, import: None }
     }
 
-    /// Counts a buffer that has just been adopted among those of an imported array.
-    pub(crate) fn within(self, import: &ImportSize) -> Self {
+    /// Adds a buffer that has just been adopted to the size of an imported array.
+    pub(crate) fn counted_in(self, import: &ImportSize) -> Self {
         import.0.fetch_add(self.len, Ordering::Relaxed);
         Self { import: Some(import.clone()), ..self }
     }
 
-    /// The memory that this buffer keeps alive.
+    /// Returns the allocation that this buffer keeps alive.
     pub(crate) fn allocation(&self) -> Option<Allocation> {
         let block = self.block()?;
         let (id, bytes) = match &self.import {
@@ -64,27 +64,29 @@ impl DeviceBuffer {
         self.block.as_ref()
     }
 
-    /// Some of its bytes, which must exist.
+    /// Returns a slice of the buffer. The bytes must exist.
     pub(crate) fn slice(&self, bytes: Range<usize>) -> Self {
         let window = self.window(bytes);
         let (block, import) = (window.block.cloned(), self.import.clone());
         Self { block, address: window.address, len: window.len, import }
     }
 
-    /// Whether it may be written in place: it is the pool's, and no one else can still or ever see it.
+    /// Returns whether the buffer may be written in place: it belongs to the pool, has no other
+    /// handle, and was never exported.
     pub(crate) fn is_exclusive(&mut self) -> bool {
         self.block.as_mut().is_none_or(|block| {
             Arc::get_mut(block).is_some_and(|only| !only.is_foreign() && !only.was_exported())
         })
     }
 
-    /// Whether another library was given any of it in a form that it may write.
+    /// Returns whether another library was given any of the buffer in a form that it may write.
     pub(crate) fn is_overwritable(&self) -> bool {
         let bytes = self.address..self.address + self.len as u64;
         self.block().is_some_and(|block| block.is_overwritable(bytes))
     }
 
-    /// Whether it starts on a multiple of 64 bytes, and its memory goes on to the next.
+    /// Returns whether the buffer starts on a multiple of 64 bytes, and its memory extends to the
+    /// next.
     pub(crate) fn is_padded(&self) -> bool {
         let is_own = self.block().is_some_and(|block| !block.is_foreign());
         is_own && self.address.is_multiple_of(ALIGNMENT as u64)
@@ -96,9 +98,9 @@ impl DeviceBuffer {
 
     /// The address in the device's primary context, or zero for an empty buffer.
     ///
-    /// A [`Loan`](crate::Loan) is the safe way to it. Without one, the memory is for reading only,
-    /// from the return of [`Device::wait_for`](crate::Device::wait_for) until the buffer is dropped or
-    /// lent for writing.
+    /// A [`Loan`](crate::Loan) is the safe way to use the memory. Without one, the memory is for
+    /// reading only, from the return of [`Device::wait_for`](crate::Device::wait_for) until the
+    /// buffer is dropped or lent for writing.
     pub fn address(&self) -> u64 {
         self.address
     }
@@ -108,7 +110,7 @@ impl DeviceBuffer {
         self.len
     }
 
-    /// Whether it has no bytes.
+    /// Returns whether the buffer has no bytes.
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }

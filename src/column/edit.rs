@@ -17,21 +17,22 @@ impl DeviceBatch {
     /// [`Error::InvalidArray`] where a field is not nullable and its column may have nulls, and
     /// [`Error::InvalidArgument`] where there are more fields than columns, or fewer.
     pub fn try_new(schema: SchemaRef, columns: Vec<DeviceColumn>) -> Result<Self> {
-        let (fields, count) = (schema.fields(), columns.len());
+        let fields = schema.fields();
+        let count = columns.len();
         if fields.len() != count {
             let reason = format!("the schema has {} fields, for {count} columns", fields.len());
             return Err(Error::invalid_argument(reason));
         }
         let rows = columns.first().map_or(0, DeviceColumn::len);
         for (field, column) in fields.iter().zip(&columns) {
-            check_fit(field, column, rows, columns.first())?;
+            check_column(field, column, rows, columns.first())?;
         }
         let columns = fields.iter().zip(columns).map(|(field, column)| column.named(field.name()));
-        // SAFETY: just checked.
+        // SAFETY: each column's type and length were checked above.
         Ok(unsafe { Self::new(schema.clone(), columns.collect(), rows) })
     }
 
-    /// [`DeviceBatch::try_new`] with a nullable field for each name.
+    /// Gathers columns as [`DeviceBatch::try_new`] does, with a nullable field for each name.
     pub fn from_columns(
         columns: impl IntoIterator<Item = (impl AsRef<str>, DeviceColumn)>,
     ) -> Result<Self> {
@@ -42,8 +43,8 @@ impl DeviceBatch {
         Self::try_new(Arc::new(Schema::new(fields)), columns)
     }
 
-    /// A batch with this column in place of the one of that name, or else at the end. Its field is
-    /// nullable and has no metadata.
+    /// Returns a batch with this column in place of the one of that name, or else at the end. The
+    /// column's field is nullable and has no metadata.
     ///
     /// # Errors
     /// [`Error::LengthMismatch`], [`Error::AmbiguousColumn`] and [`Error::WrongDevice`].
@@ -51,13 +52,13 @@ impl DeviceBatch {
         self.with_field(plain_field(name, &column), column)
     }
 
-    /// [`DeviceBatch::with_column`] with a field of your own, which is checked as by
+    /// Works like [`DeviceBatch::with_column`] with a field of your own, which is checked as by
     /// [`DeviceBatch::try_new`].
     pub fn with_field(&self, field: Field, column: DeviceColumn) -> Result<Self> {
         self.to_table().with_field(field, column).map(Self::from_table)
     }
 
-    /// A batch in which one column has another name, and still its metadata.
+    /// Returns a batch in which one column has another name, and keeps its metadata.
     ///
     /// # Errors
     /// [`Error::NoSuchColumn`], [`Error::AmbiguousColumn`], and [`Error::InvalidArgument`] where
@@ -68,47 +69,49 @@ impl DeviceBatch {
 }
 
 impl DeviceTable {
-    /// Like [`DeviceBatch::with_column`]. The column has all the table's rows, and each batch gets
-    /// a slice of it.
+    /// Works like [`DeviceBatch::with_column`]. The column has all the table's rows, and each batch
+    /// gets a slice of it.
     pub fn with_column(&self, name: &str, column: DeviceColumn) -> Result<Self> {
         self.with_field(plain_field(name, &column), column)
     }
 
-    /// Like [`DeviceBatch::with_field`], for a column with all the table's rows.
+    /// Works like [`DeviceBatch::with_field`], for a column with all the table's rows.
     pub fn with_field(&self, field: Field, column: DeviceColumn) -> Result<Self> {
-        check_fit(&field, &column, self.num_rows(), self.all_columns().next())?;
+        check_column(&field, &column, self.num_rows(), self.all_columns().next())?;
         let position = match position_of(self.schema(), field.name()) {
             Err(Error::NoSuchColumn { count, .. }) => count,
             found => found?,
         };
-        let (column, mut start) = (column.named(field.name()), 0);
-        Ok(self.with_each(position, field, |batch| {
+        let column = column.named(field.name());
+        let mut start = 0;
+        Ok(self.with_column_at(position, field, |batch| {
             start += batch.num_rows();
             column.slice_rows(start - batch.num_rows()..start)
         }))
     }
 
-    /// Like [`DeviceBatch::rename`].
+    /// Works like [`DeviceBatch::rename`].
     pub fn rename(&self, from: &str, to: &str) -> Result<Self> {
         let position = position_of(self.schema(), from)?;
         if from != to && self.schema().fields().find(to).is_some() {
             return Err(Error::invalid_argument(format!("another column is named {to:?}")));
         }
         let field = self.schema().field(position).clone().with_name(to);
-        Ok(self.with_each(position, field, |batch| batch.columns()[position].clone().named(to)))
+        Ok(self
+            .with_column_at(position, field, |batch| batch.columns()[position].clone().named(to)))
     }
 
     /// `column_of` must give each batch a column that fits it and the field.
-    fn with_each(
+    fn with_column_at(
         &self,
         position: usize,
         field: Field,
         mut column_of: impl FnMut(&DeviceBatch) -> DeviceColumn,
     ) -> Self {
-        let fields = placed(self.schema().fields(), position, Arc::new(field));
+        let fields = with_item_at(self.schema().fields(), position, Arc::new(field));
         let schema = Arc::new(Schema::new_with_metadata(fields, self.schema().metadata().clone()));
         let batches = self.batches().iter().map(|batch| {
-            let columns = placed(batch.columns(), position, column_of(batch));
+            let columns = with_item_at(batch.columns(), position, column_of(batch));
             // SAFETY: the new column fits, and the others are as they were.
             unsafe { DeviceBatch::new(schema.clone(), columns.into(), batch.num_rows()) }
         });
@@ -116,7 +119,8 @@ impl DeviceTable {
     }
 }
 
-fn placed<T: Clone>(items: &[T], position: usize, item: T) -> Vec<T> {
+/// Returns a copy in which `item` replaces the one at `position`, or follows the last.
+fn with_item_at<T: Clone>(items: &[T], position: usize, item: T) -> Vec<T> {
     let mut items = items.to_vec();
     items.splice(position..items.len().min(position + 1), [item]);
     items
@@ -126,14 +130,14 @@ fn plain_field(name: &str, column: &DeviceColumn) -> Field {
     Field::new(name, column.data_type().clone(), true)
 }
 
-fn check_fit(
+fn check_column(
     field: &Field,
     column: &DeviceColumn,
     rows: usize,
-    neighbour: Option<&DeviceColumn>,
+    other_column: Option<&DeviceColumn>,
 ) -> Result<()> {
     let name = field.name();
-    if neighbour.is_some_and(|neighbour| neighbour.device() != column.device()) {
+    if other_column.is_some_and(|other_column| other_column.device() != column.device()) {
         return Err(Error::WrongDevice);
     }
     if column.data_type() != field.data_type() {

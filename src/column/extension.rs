@@ -5,7 +5,7 @@ use arrow_schema::{DataType, Field};
 use super::{DeviceColumn, Kept};
 use crate::error::{Error, Result};
 
-/// Polars' 128-bit integers, stored as 16 little-endian bytes.
+/// The extension names of Polars' 128-bit integers, which are stored as 16 little-endian bytes.
 pub(crate) const INT128: &str = "pinframe.int128";
 pub(crate) const UINT128: &str = "pinframe.uint128";
 
@@ -18,13 +18,14 @@ pub(crate) fn take_polars_text<'a>(encoded: &mut &'a str) -> Option<&'a str> {
     Some(text)
 }
 
-/// Whether the storage of this extension type reads as its values do, so that a library without the
-/// type can take that in its place.
+/// Returns whether the storage of this extension type means the same as its values, so that a
+/// library without the type can use the storage instead.
 pub(crate) fn reads_as_storage(extension: &str) -> bool {
     matches!(extension, "arrow.fixed_shape_tensor" | "arrow.json" | "arrow.uuid")
 }
 
-/// The extension type of a column's rows: that of its field, of its runs' values or of its origin.
+/// Returns the extension type of a column's rows, from its field, from its runs' values or from its
+/// origin.
 pub(crate) fn extension_of<'a>(
     field: &'a Field,
     chunks: impl IntoIterator<Item = &'a DeviceColumn>,
@@ -40,7 +41,7 @@ pub(crate) fn extension_of<'a>(
     named.or_else(|| chunks.into_iter().find_map(DeviceColumn::extension))
 }
 
-/// Refuses a column whose storage a call would take for its values.
+/// Refuses a column whose storage a call would mistake for its values.
 pub(crate) fn check_no_extension(
     column: &str,
     storage: &DataType,
@@ -52,12 +53,13 @@ pub(crate) fn check_no_extension(
 }
 
 impl DeviceColumn {
-    /// A lone column has no field, so only its origin can tell its extension type.
+    /// Returns the extension type that the column's origin records, since a column by itself has no
+    /// field.
     pub(crate) fn extension(&self) -> Option<&str> {
         self.origin.as_ref().filter(|origin| origin.kept >= Kept::Type)?.extension.as_deref()
     }
 
-    /// [`check_no_extension`] for a lone column.
+    /// Calls [`check_no_extension`] for a column that has no field.
     pub(crate) fn check_no_extension(&self, name: &str) -> Result<()> {
         check_no_extension(name, self.data_type(), self.extension())
     }

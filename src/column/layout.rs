@@ -13,14 +13,14 @@ pub const MAX_NESTING: usize = 64;
 /// The most bytes in one payload buffer of views: other readers take a view's offset as signed.
 pub(crate) const MAX_PAYLOAD: usize = i32::MAX as usize;
 
-/// The buffers after the validity bitmap, and the children. A width is in bytes.
+/// The buffers that a type has after its validity bitmap, and its children. Widths are in bytes.
 #[derive(Clone, Copy)]
 pub(crate) enum Layout<'a> {
-    /// Nothing at all.
+    /// No buffers and no children.
     Null,
-    /// One bit a row.
+    /// One bit for each row.
     Bits,
-    /// This many bytes a row.
+    /// This many bytes for each row.
     Fixed(usize),
     /// Offsets of this width, and the bytes between them.
     Bytes(usize),
@@ -30,7 +30,7 @@ pub(crate) enum Layout<'a> {
     List(&'a Field, usize),
     /// Offsets and sizes of this width into one child, in any order.
     ListView(&'a Field, usize),
-    /// This many rows of one child a row.
+    /// This many rows of one child for each row.
     FixedList(&'a Field, usize),
     /// Children with a row for each row.
     Struct(&'a Fields),
@@ -45,7 +45,7 @@ pub(crate) enum Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    /// `None` for a type that Arrow forbids, such as one of negative size.
+    /// Returns `None` for a type that Arrow forbids, such as one of negative size.
     pub(crate) fn of(data_type: &'a DataType) -> Option<Self> {
         use DataType::*;
         Some(match data_type {
@@ -92,7 +92,7 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// Whether any bytes at all are a valid array.
+    /// Returns whether any bytes at all are a valid array of this layout.
     pub(crate) fn is_plain(&self) -> bool {
         matches!(self, Self::Null | Self::Bits | Self::Fixed(_))
     }
@@ -104,7 +104,8 @@ impl<'a> Layout<'a> {
         )
     }
 
-    /// Views have their payload beyond this.
+    /// Returns the number of buffers after the validity. Views have their payload buffers beyond
+    /// these.
     pub(crate) fn buffer_count(&self) -> usize {
         match self {
             Self::Null | Self::FixedList(..) | Self::Struct(_) | Self::RunEnds { .. } => 0,
@@ -113,7 +114,7 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// The buffer that a kernel means by "the values".
+    /// Returns the index of the buffer that a kernel means by "the values".
     pub(crate) fn values_buffer(&self) -> Option<usize> {
         match self {
             Self::Bytes(_) => Some(1),
@@ -137,7 +138,8 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// `None` where the children are pointed into.
+    /// Returns how many rows of each child belong to one row, or `None` where offsets or keys
+    /// decide that.
     pub(crate) fn child_rows_per_row(&self) -> Option<usize> {
         match *self {
             Self::Struct(_) | Self::SparseUnion(_) => Some(1),
@@ -146,24 +148,25 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// The rows of a child that these rows can reach.
+    /// Returns the rows of a child that these rows can reach.
     pub(crate) fn child_rows(&self, rows: Range<usize>, child_len: usize) -> Range<usize> {
         self.child_rows_per_row().map_or(0..child_len, |each| rows.start * each..rows.end * each)
     }
 }
 
-/// What one row takes in a buffer.
+/// The space that one row takes in a buffer.
 #[derive(Clone, Copy)]
 pub(crate) enum Stride {
     Bit,
     Bytes(usize),
-    /// As `Bytes`, with one more entry after the last row.
+    /// This many bytes, with one more entry after the last row.
     Offsets(usize),
+    /// No fixed space, since offsets or views point into the buffer.
     PointedInto,
 }
 
 impl Stride {
-    /// The least that a buffer of this many rows has, unless that overflows.
+    /// Returns the least size of a buffer of this many rows, or `None` if that overflows.
     pub(crate) fn bytes(self, rows: usize) -> Option<usize> {
         match self {
             Self::Bit => Some(rows.div_ceil(8)),
@@ -173,7 +176,7 @@ impl Stride {
         }
     }
 
-    /// The bytes that these rows can reach.
+    /// Returns the bytes that these rows can reach.
     pub(crate) fn reach(self, rows: Range<usize>, buffer_len: usize) -> Range<usize> {
         match self {
             Self::Bit if rows.is_empty() => 0..0,

@@ -1,4 +1,4 @@
-//! Getting at a column in order to write its values, and forgetting what that could make false.
+//! Mutable access to a column's values, which resets whatever a write could make false.
 
 use std::sync::Arc;
 
@@ -22,29 +22,32 @@ impl<'a> ColumnMut<'a> {
         self.0
     }
 
-    /// Its [children](DeviceColumn::children), each whole even where it is a slice. From here on the
-    /// column counts as written.
+    /// Returns the column's [children](DeviceColumn::children), each whole even where the column is
+    /// a slice. From here on the column counts as written.
     pub fn into_children(self) -> Vec<ColumnMut<'a>> {
         let column = self.0;
         column.keep_only(Kept::Type);
         let has_runs = matches!(column.layout(), Layout::RunEnds { .. });
-        column.trusted &= !has_runs && column.children().iter().all(DeviceColumn::takes_any_values);
+        column.trusted &=
+            !has_runs && column.children().iter().all(DeviceColumn::is_valid_after_any_write);
         Arc::make_mut(&mut column.node).children.iter_mut().map(ColumnMut).collect()
     }
 }
 
 impl DeviceColumn {
-    /// Whether it stays valid whatever a loan writes, at any depth. Loans write no offsets.
-    fn takes_any_values(&self) -> bool {
+    /// Returns whether the column stays valid whatever a loan writes, at any depth. Loans write no
+    /// offsets.
+    fn is_valid_after_any_write(&self) -> bool {
         match self.layout() {
             Layout::List(..) | Layout::ListView(..) | Layout::FixedList(..) | Layout::Struct(_) => {
-                self.children().iter().all(Self::takes_any_values)
+                self.children().iter().all(Self::is_valid_after_any_write)
             }
             layout => layout.is_plain(),
         }
     }
 
-    /// Whether no other handle can see its values, or those of its items if it is a fixed-size list.
+    /// Returns whether no other handle can see the column's values, or those of its items if it is
+    /// a fixed-size list.
     pub(crate) fn has_exclusive_values(&mut self) -> bool {
         let buffer = self.layout().values_buffer();
         Arc::get_mut(&mut self.node).is_some_and(|node| match buffer {
@@ -53,10 +56,11 @@ impl DeviceColumn {
         })
     }
 
-    /// Forgets all that a write to those values could make false.
+    /// Resets the trust and the [`Origin`](super::Origin) that a write to the values could make
+    /// false.
     pub(crate) fn forget_values(&mut self) {
         self.keep_only(Kept::Type);
-        self.trusted &= self.takes_any_values();
+        self.trusted &= self.is_valid_after_any_write();
         if let Layout::FixedList(..) = self.layout() {
             Arc::make_mut(&mut self.node).children[0].forget_values();
         }

@@ -17,7 +17,7 @@ pub(super) mod sealed {
     use super::*;
 
     pub trait Tabular: Clone {
-        /// A lone column is one without a name.
+        /// Wraps the data in a table. A column gets an empty name.
         fn to_table(&self) -> DeviceTable;
         /// The table must have as many batches and columns as `Self` can.
         fn from_table(table: DeviceTable) -> Self;

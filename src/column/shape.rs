@@ -1,4 +1,4 @@
-//! All that the host can check of a column made from parts: types, counts and sizes.
+//! The checks that the host can make on a column built from parts: types, counts and sizes.
 
 use std::collections::HashSet;
 
@@ -13,7 +13,7 @@ fn require(holds: bool, reason: impl FnOnce() -> String) -> ShapeResult {
     if holds { Ok(()) } else { Err(reason()) }
 }
 
-/// Once this passes, each row has its place in every buffer and child that goes by rows.
+/// Checks that each row has its place in every buffer and child that is indexed by row.
 pub(crate) fn check_shape(node: &Node<DeviceBuffer, DeviceColumn>) -> ShapeResult {
     let Node { data_type, validity, buffers, children, .. } = node;
     let layout = layout_of(data_type)?;
@@ -33,9 +33,9 @@ pub(crate) fn check_shape(node: &Node<DeviceBuffer, DeviceColumn>) -> ShapeResul
             format!("{} has {} bytes, too few for {rows} rows", name(), buffer.len())
         })
     };
-    validity
-        .iter()
-        .try_for_each(|bits| holds_rows(bits, Stride::Bit, &|| "its validity".into()))?;
+    if let Some(bits) = validity {
+        holds_rows(bits, Stride::Bit, &|| "its validity".into())?;
+    }
     for (index, buffer) in buffers.iter().enumerate() {
         holds_rows(buffer, layout.stride(index), &|| format!("buffer {index}"))?;
     }
@@ -60,7 +60,7 @@ pub(crate) fn check_shape(node: &Node<DeviceBuffer, DeviceColumn>) -> ShapeResul
     Ok(())
 }
 
-/// Refuses the types that can be spelled, and that no array can have.
+/// Refuses the types that `DataType` can express but that no array can have.
 fn layout_of(data_type: &DataType) -> ShapeResult<Layout<'_>> {
     use arrow_schema::TimeUnit::*;
     let exists = match data_type {

@@ -1,4 +1,4 @@
-//! How much memory columns show, and how much they keep alive.
+//! How much memory the rows of columns take, and how much the columns keep alive.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{DeviceBuffer, DeviceColumn};
 
-/// The bytes that the rows of these columns take, each once however many of them share it.
+/// Returns the bytes that the rows of these columns take. Bytes that several share count once.
 pub(super) fn distinct_bytes<'a>(columns: impl IntoIterator<Item = &'a DeviceColumn>) -> usize {
     let mut ranges = SmallVec::<[Range<u64>; 8]>::new();
     for column in columns {
@@ -18,7 +18,8 @@ pub(super) fn distinct_bytes<'a>(columns: impl IntoIterator<Item = &'a DeviceCol
     ranges.sort_unstable_by_key(|range| range.start);
 
     // Slices of one buffer may overlap in part.
-    let (mut bytes, mut counted_until) = (0, 0);
+    let mut bytes = 0;
+    let mut counted_until = 0;
     for range in ranges {
         bytes += range.end.saturating_sub(range.start.max(counted_until));
         counted_until = counted_until.max(range.end);
@@ -26,7 +27,7 @@ pub(super) fn distinct_bytes<'a>(columns: impl IntoIterator<Item = &'a DeviceCol
     bytes as usize
 }
 
-/// The size of each allocation that these columns keep alive, counted once.
+/// Returns the total size of the allocations that these columns keep alive, each counted once.
 pub(super) fn retained_bytes<'a>(columns: impl IntoIterator<Item = &'a DeviceColumn>) -> usize {
     let mut allocations = HashSet::new();
     for column in columns {

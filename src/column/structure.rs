@@ -1,4 +1,4 @@
-//! A table apart from its bytes, to be put together again wherever those arrive.
+//! A table's structure without its bytes, so that the table can be rebuilt around copies of them.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -10,12 +10,14 @@ use super::{
     DeviceBatch, DeviceBuffer, DeviceColumn, DeviceId, DeviceTable, Layout, Node, Origin, Stride,
 };
 
+/// A table in which each buffer is an index into a separate list.
 pub(crate) struct TableStructure {
     schema: SchemaRef,
+    /// The row count and the columns of each batch.
     batches: Vec<(usize, Vec<ColumnStructure>)>,
 }
 
-/// A column whose buffers are positions among the parts.
+/// A column whose buffers are indices into [`DistinctBuffers`].
 #[derive(Clone)]
 struct ColumnStructure {
     node: Node<usize, ColumnStructure>,
@@ -23,43 +25,46 @@ struct ColumnStructure {
     origin: Option<Arc<Origin>>,
 }
 
-/// The bytes that the rows reach, each once however many columns share them.
+/// The parts of buffers that a table's rows reach, each listed once however many columns share it.
 #[derive(Default)]
 struct DistinctBuffers {
-    parts: Vec<DeviceBuffer>,
+    buffers: Vec<DeviceBuffer>,
     positions: HashMap<(u64, usize), usize>,
 }
 
 impl TableStructure {
+    /// Splits a table into its structure and the buffers that the structure refers to.
     pub(crate) fn of(table: &DeviceTable) -> (Self, Vec<DeviceBuffer>) {
-        let mut parts = DistinctBuffers::default();
-        let batches = table.batches().iter().map(|batch| {
-            (
-                batch.num_rows(),
-                batch.columns().iter().map(|it| parts.outline(it, 0..it.len())).collect(),
-            )
-        });
-        (Self { schema: table.schema().clone(), batches: batches.collect() }, parts.parts)
+        let mut distinct = DistinctBuffers::default();
+        let mut batches = Vec::with_capacity(table.batches().len());
+        for batch in table.batches() {
+            let columns =
+                batch.columns().iter().map(|column| distinct.add_column(column, 0..column.len()));
+            batches.push((batch.num_rows(), columns.collect()));
+        }
+        (Self { schema: table.schema().clone(), batches }, distinct.buffers)
     }
 
     /// # Safety
-    /// `copies` must be this device's, and aligned copies of the parts in their order.
+    /// `copies` must be aligned copies on this device of the buffers that [`Self::of`] returned, in
+    /// their order.
     pub(crate) unsafe fn assemble(&self, copies: &[DeviceBuffer], device: DeviceId) -> DeviceTable {
         fn column(
-            outline: ColumnStructure,
+            structure: ColumnStructure,
             copies: &[DeviceBuffer],
             device: DeviceId,
         ) -> DeviceColumn {
             let node =
-                outline.node.map(|at| copies[at].clone(), |child| column(child, copies, device));
-            // SAFETY: it has its source's rows, by the promise to `assemble`.
-            let mut column = unsafe { DeviceColumn::new(node, device, outline.is_trusted) };
-            column.origin = outline.origin;
+                structure.node.map(|at| copies[at].clone(), |child| column(child, copies, device));
+            // SAFETY: the copies hold the original column's rows, as the caller of `assemble`
+            // promises.
+            let mut column = unsafe { DeviceColumn::new(node, device, structure.is_trusted) };
+            column.origin = structure.origin;
             column
         }
-        let batches = self.batches.iter().map(|(rows, outlines)| {
-            let columns = outlines.iter().map(|it| column(it.clone(), copies, device)).collect();
-            // SAFETY: they have the types and lengths that they had.
+        let batches = self.batches.iter().map(|(rows, structures)| {
+            let columns = structures.iter().map(|it| column(it.clone(), copies, device)).collect();
+            // SAFETY: the columns have the types and lengths that they had in the original batch.
             unsafe { DeviceBatch::new(self.schema.clone(), columns, *rows) }
         });
         DeviceTable::from_checked(self.schema.clone(), batches.collect())
@@ -70,28 +75,31 @@ impl DistinctBuffers {
     fn add(&mut self, buffer: &DeviceBuffer, stride: Stride, rows: Range<usize>) -> usize {
         let part = buffer.slice(stride.reach(rows, buffer.len()));
         *self.positions.entry((part.address(), part.len())).or_insert_with(|| {
-            self.parts.push(part);
-            self.parts.len() - 1
+            self.buffers.push(part);
+            self.buffers.len() - 1
         })
     }
 
-    /// A slice starts up to seven rows early, so that no bitmap has to be shifted.
-    fn outline(&mut self, source: &DeviceColumn, rows: Range<usize>) -> ColumnStructure {
-        let (layout, is_whole) = (source.layout(), rows.len() == source.len());
+    /// Adds the buffers of these rows. The copy starts up to seven rows early, so that no bitmap
+    /// has to be shifted.
+    fn add_column(&mut self, source: &DeviceColumn, rows: Range<usize>) -> ColumnStructure {
+        let layout = source.layout();
+        let is_whole = rows.len() == source.len();
         let rows = source.offset() + rows.start..source.offset() + rows.end;
-        let early = if let Layout::RunEnds { .. } = layout { rows.start } else { rows.start % 8 };
-        let copied = rows.start - early..rows.end;
+        let lead_rows =
+            if let Layout::RunEnds { .. } = layout { rows.start } else { rows.start % 8 };
+        let copied = rows.start - lead_rows..rows.end;
         let validity = source.validity().map(|bits| self.add(bits, Stride::Bit, copied.clone()));
         let buffers = source.buffers().iter().enumerate();
         let buffers = buffers.map(|(index, it)| self.add(it, layout.stride(index), copied.clone()));
         let buffers = buffers.collect();
         let child = |child: &DeviceColumn| {
-            self.outline(child, layout.child_rows(copied.clone(), child.len()))
+            self.add_column(child, layout.child_rows(copied.clone(), child.len()))
         };
         let node = Node {
             data_type: source.data_type().clone(),
             len: rows.len(),
-            offset: early,
+            offset: lead_rows,
             null_count: source.bitmap_null_count().filter(|&count| is_whole || count == 0),
             validity,
             buffers,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 
-use super::array::slice_of;
+use super::array::checked_range;
 use super::batch::{positions_of, project_schema};
 use super::size::{distinct_bytes, retained_bytes};
 use super::{DeviceBatch, DeviceColumn, Tabular, check_nesting, check_no_extension, extension_of};
@@ -29,17 +29,18 @@ impl DeviceTable {
         Ok(Self::from_checked(schema, batches))
     }
 
-    /// For batches that [`check_schemas`] has passed.
+    /// Gathers batches that have passed [`check_schemas`].
     pub(crate) fn from_checked(schema: SchemaRef, batches: Vec<DeviceBatch>) -> Self {
         Self { schema, batches }
     }
 
-    /// Replaces each field and its chunks, one for each batch.
+    /// Replaces each field and its chunks, of which there is one for each batch.
     pub(crate) fn map_columns(
         &self,
         mut map: impl FnMut(&FieldRef, Vec<DeviceColumn>) -> Result<(FieldRef, Vec<DeviceColumn>)>,
     ) -> Result<Self> {
-        let (mut fields, mut columns) = (Vec::new(), vec![Vec::new(); self.batches.len()]);
+        let mut fields = Vec::new();
+        let mut columns = vec![Vec::new(); self.batches.len()];
         for (index, field) in self.schema.fields().iter().enumerate() {
             let (field, chunks) = map(
                 field,
@@ -68,7 +69,7 @@ impl DeviceTable {
         )
     }
 
-    /// For calls that would take each column's storage for its values.
+    /// Refuses extension types, for calls that would mistake a column's storage for its values.
     pub(crate) fn check_no_extensions(&self) -> Result<()> {
         for (index, field) in self.schema.fields().iter().enumerate() {
             check_no_extension(field.name(), field.data_type(), self.extension_at(index))?;
@@ -76,18 +77,20 @@ impl DeviceTable {
         Ok(())
     }
 
-    /// Runs of whole batches, of about equal bytes. Each batch goes where its middle lies.
-    pub(crate) fn shares(&self, count: usize) -> impl Iterator<Item = Self> + use<> {
+    /// Splits the table between batches into `count` tables of about equal bytes. A batch goes to
+    /// the table in which its middle byte falls.
+    pub(crate) fn split_evenly(&self, count: usize) -> impl Iterator<Item = Self> + use<> {
         let weights: Vec<u128> =
             self.batches.iter().map(|batch| batch.bytes() as u128 + 1).collect();
-        let (total, mut before) = (weights.iter().sum::<u128>(), 0);
-        let mut shares = vec![Self::from_checked(self.schema.clone(), Vec::new()); count];
+        let total: u128 = weights.iter().sum();
+        let mut tables = vec![Self::from_checked(self.schema.clone(), Vec::new()); count];
+        let mut before = 0;
         for (batch, weight) in self.batches.iter().zip(weights) {
-            let share = (2 * before + weight) * count as u128 / (2 * total);
-            shares[share as usize].batches.push(batch.clone());
+            let index = (2 * before + weight) * count as u128 / (2 * total);
+            tables[index as usize].batches.push(batch.clone());
             before += weight;
         }
-        shares.into_iter()
+        tables.into_iter()
     }
 
     /// The schema of every batch.
@@ -110,31 +113,33 @@ impl DeviceTable {
         self.batches.iter().map(DeviceBatch::num_rows).fold(0, usize::saturating_add)
     }
 
-    /// [`DeviceColumn::bytes`] of all batches together. Bytes that they share, such as those of a
-    /// dictionary, count once.
+    /// The [`DeviceColumn::bytes`] of all batches together. Bytes that they share, such as those of
+    /// a dictionary, count once.
     pub fn bytes(&self) -> usize {
         distinct_bytes(self.all_columns())
     }
 
-    /// [`DeviceColumn::retained_bytes`] of all batches together. Each allocation counts once.
+    /// The [`DeviceColumn::retained_bytes`] of all batches together. Each allocation counts once.
     pub fn retained_bytes(&self) -> usize {
         retained_bytes(self.all_columns())
     }
 
-    /// `len` rows from `offset` on: the batches that have any of them, cut as by
-    /// [`DeviceBatch::slice`]. Without rows it keeps one empty batch, for its dictionaries.
+    /// Returns `len` rows from `offset` on: the batches that have any of them, each sliced as by
+    /// [`DeviceBatch::slice`]. A slice without rows keeps one empty batch, for its dictionaries.
     ///
     /// # Errors
     /// [`Error::SliceOutOfBounds`].
     pub fn slice(&self, offset: usize, len: usize) -> Result<Self> {
-        let mut rest = slice_of(self.num_rows(), offset, len)?;
-        let cut = |batch: &DeviceBatch| {
+        let mut rest = checked_range(self.num_rows(), offset, len)?;
+        let mut batches = Vec::new();
+        for batch in &self.batches {
             let count = batch.num_rows();
             let rows = rest.start.min(count)..rest.end.min(count);
             rest = rest.start - rows.start..rest.end - rows.end;
-            (!rows.is_empty()).then(|| batch.slice_rows(rows))
-        };
-        let mut batches: Vec<DeviceBatch> = self.batches.iter().filter_map(cut).collect();
+            if !rows.is_empty() {
+                batches.push(batch.slice_rows(rows));
+            }
+        }
         if batches.is_empty() {
             batches.extend(self.batches.first().map(|first| first.slice_rows(0..0)));
         }
@@ -166,7 +171,7 @@ impl From<DeviceBatch> for DeviceTable {
     }
 }
 
-/// Lone chunks can be joined if there are any, and all have one type.
+/// Checks that chunks without a schema can be joined: there is at least one, and all have one type.
 pub(crate) fn check_chunk_types<'a>(types: impl Iterator<Item = &'a DataType>) -> Result<()> {
     let refuse = |reason: String| Err(Error::CannotMerge { column: String::new(), reason });
     let mut first = None;

@@ -9,7 +9,7 @@ use super::layout::Stride;
 use super::{DeviceBuffer, DeviceColumn, Layout};
 use crate::memory::{DeviceBlock, padded};
 
-/// Some bytes of a buffer. Only an empty window has no block.
+/// A borrowed range of a buffer's bytes. Only an empty window has no block.
 #[derive(Clone, Copy)]
 pub(crate) struct Window<'a> {
     pub(crate) block: Option<&'a Arc<DeviceBlock>>,
@@ -18,7 +18,8 @@ pub(crate) struct Window<'a> {
 }
 
 impl Window<'_> {
-    /// Up to the next 64 bytes, where the block goes that far. Foreign memory need not.
+    /// Returns the window's addresses, extended to the next multiple of 64 bytes where the block
+    /// goes that far. Foreign memory may end sooner.
     pub(crate) fn with_padding(&self) -> Range<u64> {
         let end = self.address + padded(self.len) as u64;
         self.address..self.block.map_or(end, |block| end.min(block.end()))
@@ -38,7 +39,8 @@ impl DeviceBuffer {
 }
 
 impl DeviceColumn {
-    /// The part of a buffer that belongs to the rows. That is all of one which offsets point into.
+    /// Returns the part of a buffer that belongs to the column's rows. A buffer that offsets point
+    /// into is returned whole.
     pub(crate) fn window(&self, buffer: usize) -> Window<'_> {
         self.window_of(buffer, self.rows())
     }
@@ -48,7 +50,8 @@ impl DeviceColumn {
         self.visit_windows(0..self.len(), &mut |window, _| visit(window));
     }
 
-    /// The same, with the type and position of each buffer but the validity.
+    /// Visits the windows of `rows` in the order of [`Self::for_each_window`]. Each but the
+    /// validity comes with its column's type and its index among that column's buffers.
     pub(crate) fn visit_windows<'a>(
         &'a self,
         rows: Range<usize>,
@@ -71,7 +74,7 @@ impl DeviceColumn {
         buffer.window(self.layout().stride(index).reach(rows, buffer.len()))
     }
 
-    /// Whether it is a small slice, whose windows hold much that its rows do not reach.
+    /// Returns whether the column is a slice whose windows hold much that its rows do not reach.
     pub(crate) fn is_small_slice(&self) -> bool {
         self.is_small_slice_at(self.len())
     }
@@ -79,12 +82,12 @@ impl DeviceColumn {
     fn is_small_slice_at(&self, len: usize) -> bool {
         let is_small = len < self.unsliced_len() && len <= self.unsliced_len() / 2;
         let layout = self.layout();
-        let loose_child =
+        let is_small_child =
             |child: &Self| child.is_small_slice_at(layout.child_rows(0..len, child.len()).len());
         match layout {
             Layout::Null | Layout::Bits | Layout::Fixed(_) | Layout::Dictionary { .. } => false,
             Layout::Struct(_) | Layout::SparseUnion(_) | Layout::FixedList(..) => {
-                self.children().iter().any(loose_child)
+                self.children().iter().any(is_small_child)
             }
             Layout::Views => is_small && self.buffers().len() > 1,
             _ => is_small,

@@ -52,7 +52,8 @@ impl Device {
                 let copy = move || if is_here { Ok(share) } else { self.copy_to(&share, target) };
                 thread::Builder::new().spawn_scoped(scope, copy).map_err(Error::no_thread)
             };
-            let copies: Vec<_> = table.shares(targets.len()).zip(targets).map(start).collect();
+            let copies: Vec<_> =
+                table.split_evenly(targets.len()).zip(targets).map(start).collect();
             copies
                 .into_iter()
                 .map(|copy| copy?.join().unwrap_or_else(|it| panic::resume_unwind(it)))

@@ -6,19 +6,19 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FileFault {
-    /// There is none at that path.
+    /// No file exists at that path.
     NotFound,
-    /// The operating system would not read it.
+    /// The operating system would not read the file.
     Unreadable,
-    /// It ends too soon.
+    /// The file ends too soon.
     CutOff,
-    /// Its contents break its format's rules.
+    /// The file's contents break its format's rules.
     Corrupt,
-    /// It is another kind of file, or uses what pinframe does not read.
+    /// The file is of another kind, or uses a feature that pinframe does not read.
     Unsupported,
-    /// A part of it claims more than a quarter of the memory that the process may use.
+    /// A part of the file claims more than a quarter of the memory that the process may use.
     TooLarge,
-    /// It lacks what was chosen of it, or differs from the other files.
+    /// The file lacks the chosen columns, dataset or block, or differs from the other files.
     Mismatch,
 }
 
@@ -30,12 +30,13 @@ pub enum Remedy {
     /// Give a reader of CSV to [`Loader::reader`](crate::Loader::reader).
     #[non_exhaustive]
     ReadCsv {
-        /// What seems to separate its values.
+        /// The character that seems to separate the file's values.
         delimiter: char,
     },
-    /// Give a reader of JSON, with an object on each line, to that call.
+    /// Give a reader of JSON, with an object on each line, to
+    /// [`Loader::reader`](crate::Loader::reader).
     ReadJsonLines,
-    /// Parse it as one JSON array first.
+    /// Parse the file as one JSON array first.
     ReadJsonArray,
     /// Read Parquet's INT96 times in nanoseconds.
     Int96Nanoseconds,

@@ -24,7 +24,7 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// What to do about it.
+    /// Returns what the caller should do about this error.
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::OutOfMemory { can_fit: true, .. } | Self::System { .. } => ErrorKind::Retry,
@@ -76,7 +76,8 @@ fn kind_of_driver_code(code: i32) -> ErrorKind {
     }
 }
 
-/// The first of the causes that tells anything decides. A source may have wrapped it many times.
+/// Returns the kind of the first cause that has a known one. A source may have wrapped that cause
+/// many times.
 fn kind_of_foreign(error: &(dyn StdError + 'static)) -> ErrorKind {
     // An `io::Error` leaves the error that it wraps out of its sources.
     let causes = iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
@@ -94,7 +95,7 @@ fn kind_of_foreign(error: &(dyn StdError + 'static)) -> ErrorKind {
     ErrorKind::BadInput
 }
 
-/// Whether the process or the machine has run out of something, whatever was being read.
+/// Returns whether the process or the machine has run out of something, whatever was being read.
 pub(crate) fn is_exhaustion(error: &io::Error) -> bool {
     use io::ErrorKind::*;
     matches!(error.kind(), OutOfMemory | StorageFull | QuotaExceeded)

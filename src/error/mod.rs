@@ -35,7 +35,7 @@ pub enum Error {
     /// The NVIDIA driver is missing, too old, or did not start.
     #[non_exhaustive]
     NoDriver {
-        /// Which of those it is.
+        /// The cause in words.
         reason: String,
         /// Whether there is a driver. The host device stands in only where there is none.
         is_installed: bool,
@@ -43,7 +43,7 @@ pub enum Error {
     /// The GPU is older than Volta, so it runs none of pinframe's kernels. Transfers still work.
     #[non_exhaustive]
     GpuTooOld {
-        /// Its compute capability, as major and minor.
+        /// The GPU's compute capability, as major and minor.
         compute_capability: (u32, u32),
     },
     /// The driver has no GPU with this number.
@@ -59,18 +59,19 @@ pub enum Error {
     OutOfMemory {
         /// The memory that ran out.
         memory: MemoryKind,
-        /// Bytes that the whole call needs.
+        /// The bytes that the whole call needs.
         asked: usize,
-        /// Bytes that were to be had.
+        /// The bytes that were available.
         free: usize,
         /// The budget for this memory, in bytes.
         budget: usize,
         /// Whether the call could have its memory if nothing but its own inputs held any.
         can_fit: bool,
-        /// The calls that were waiting for this memory when this one gave up, which it may be among.
-        /// It is zero for a call that did not wait.
+        /// The number of calls that were waiting for this memory when this one gave up, which may
+        /// include this one. It is zero for a call that did not wait.
         waiters: usize,
-        /// Whether they were waiting for each other: their own inputs left the first of them too little.
+        /// Whether those calls were waiting for each other, because their own inputs left too
+        /// little for the first of them.
         is_deadlock: bool,
     },
     /// A column's type nests deeper than [`MAX_NESTING`](crate::MAX_NESTING).
@@ -87,15 +88,15 @@ pub enum Error {
     InvalidArray {
         /// The column's name; empty for a lone array.
         column: String,
-        /// The rule.
+        /// The rule that is broken.
         reason: String,
     },
-    /// A column's chunks cannot be one array of their type. They can still go up unmerged.
+    /// A column's chunks cannot be one array of their type. They can still be uploaded unmerged.
     #[non_exhaustive]
     CannotMerge {
         /// The column's name; empty for lone arrays.
         column: String,
-        /// What stands in the way.
+        /// The reason why they cannot be merged.
         reason: String,
     },
     /// A column has no counterpart in Polars, in Arrow or in cuDF.
@@ -127,7 +128,7 @@ pub enum Error {
     /// Several columns have this name, so it selects none.
     #[non_exhaustive]
     AmbiguousColumn {
-        /// The name.
+        /// The name that several columns share.
         column: String,
     },
     /// A column's type does not suit the call.
@@ -135,19 +136,19 @@ pub enum Error {
     WrongType {
         /// The column's name; empty for a lone column.
         column: String,
-        /// Its type.
+        /// The column's type.
         found: DataType,
-        /// What would do.
+        /// The types that the call accepts.
         expected: String,
     },
-    /// A column or a mask has another number of rows than what it goes with.
+    /// A column or a mask has a different number of rows than the data that it is used with.
     #[non_exhaustive]
     LengthMismatch {
         /// The column's name; empty for a lone column.
         column: String,
-        /// The rows that it must have.
+        /// The number of rows that it must have.
         expected: usize,
-        /// The rows that it has.
+        /// The number of rows that it has.
         found: usize,
     },
     /// A slice ends past the last row.
@@ -155,9 +156,9 @@ pub enum Error {
     SliceOutOfBounds {
         /// The slice's first row.
         offset: usize,
-        /// Its length.
+        /// The slice's length.
         len: usize,
-        /// The rows that there are.
+        /// The number of rows that exist.
         rows: usize,
     },
     /// An index is negative, or past the last row.
@@ -165,7 +166,7 @@ pub enum Error {
     IndexOutOfBounds {
         /// The position of the first such index among the indices.
         position: usize,
-        /// The rows that there are to choose from.
+        /// The number of rows to choose from.
         rows: usize,
     },
     /// A result would not fit its type, such as over 2 GiB of text behind 32-bit offsets.
@@ -173,7 +174,7 @@ pub enum Error {
     TooLarge {
         /// The column's name; empty for a lone column.
         column: String,
-        /// What would overflow.
+        /// The part of the result that would overflow.
         reason: String,
     },
     /// A checked conversion would change a value.
@@ -197,7 +198,7 @@ pub enum Error {
     /// A stream, an address, a name or a fill value does not suit the call.
     #[non_exhaustive]
     InvalidArgument {
-        /// Which, and why.
+        /// The argument, and why it does not suit.
         reason: String,
     },
     /// The data lives on another [`Device`](crate::Device).
@@ -208,7 +209,7 @@ pub enum Error {
     InvalidSetting {
         /// The setting's name.
         setting: &'static str,
-        /// What it must be.
+        /// The rule that the setting must follow.
         reason: String,
     },
     /// A driver call failed. The device is still usable, and the code decides the [kind](Error::kind).
@@ -216,7 +217,7 @@ pub enum Error {
     Driver {
         /// The driver function.
         call: &'static str,
-        /// Its `CUresult`.
+        /// The `CUresult` that the function returned.
         code: i32,
         /// The name of that code.
         name: String,
@@ -226,7 +227,7 @@ pub enum Error {
     DeviceLost {
         /// The driver function that reported it.
         call: &'static str,
-        /// Its `CUresult`.
+        /// The `CUresult` that the function returned.
         code: i32,
         /// The name of that code.
         name: String,
@@ -255,7 +256,7 @@ pub enum Error {
     DoesNotFit {
         /// The least device memory that the load needs, in bytes.
         needed: usize,
-        /// Bytes that were to be had.
+        /// The bytes that were available.
         free: usize,
         /// The device's budget.
         budget: usize,
@@ -266,7 +267,7 @@ pub enum Error {
     /// The operating system refused something, such as a thread, a descriptor or a temporary file.
     #[non_exhaustive]
     System {
-        /// What was tried.
+        /// The action that was refused.
         action: &'static str,
         /// The system's answer.
         source: Arc<io::Error>,
@@ -274,7 +275,7 @@ pub enum Error {
     /// A bug in pinframe ended the call.
     #[non_exhaustive]
     Internal {
-        /// What happened.
+        /// A description of what happened.
         reason: &'static str,
     },
 }
@@ -307,10 +308,10 @@ impl Error {
     }
 
     pub(crate) fn check_len(column: &str, expected: usize, found: usize) -> Result<()> {
-        match found == expected {
-            true => Ok(()),
-            false => Err(Self::LengthMismatch { column: column.into(), expected, found }),
+        if found != expected {
+            return Err(Self::LengthMismatch { column: column.into(), expected, found });
         }
+        Ok(())
     }
 
     pub(crate) fn no_batches() -> Self {

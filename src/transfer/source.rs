@@ -9,25 +9,27 @@ use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, ScalarBuffer, ToByteS
 use crate::codec::{BLOCK, Block, Blocks};
 use crate::system::Stores;
 
-/// Fills any range of a staging slot, so that nothing is first rebuilt on the heap.
+/// The bytes of one buffer. A source can fill a staging slot with any range of them, so that
+/// nothing is first rebuilt on the heap.
 pub(super) enum Source {
     Bytes(Buffer),
-    /// A bitmap moved to bit zero, with the bits past its end cleared.
+    /// A bitmap that is shifted to bit zero, with the bits past its end cleared.
     Bits(BooleanBuffer),
-    /// Sources end to end, each with the position of its end.
+    /// Several sources end to end, each with the offset of its end.
     Chain(Vec<(usize, Source)>),
     Computed(Box<dyn Computed>),
 }
 
+/// A source whose bytes do not exist in memory until they are asked for.
 pub(crate) trait Computed: Send + Sync {
     fn len(&self) -> usize;
 
-    /// As [`Source::fill`].
+    /// Writes the bytes from `start` on, as [`Source::fill`] does.
     fn fill(&self, start: usize, out: &mut [u8]);
 }
 
 impl Source {
-    /// Values changed on their way, given each one's position.
+    /// Returns a source that passes each value, with its index, through `map`.
     pub(super) fn mapped<T: ArrowNativeType>(
         values: ScalarBuffer<T>,
         map: impl Fn(usize, T) -> T + Send + Sync + 'static,
@@ -41,28 +43,28 @@ impl Source {
             Some(only) if sources.peek().is_none() => only,
             first => {
                 let mut end = 0;
-                let link = |source: Self| {
+                let part = |source: Self| {
                     end += source.len();
                     (end, source)
                 };
-                Self::Chain(first.into_iter().chain(sources).map(link).collect())
+                Self::Chain(first.into_iter().chain(sources).map(part).collect())
             }
         }
     }
 
-    /// Bitmaps end to end, each with its length. A missing one is all ones.
+    /// Joins bitmaps end to end. Each comes with its length, and a missing one is all ones.
     pub(super) fn join_bits(parts: impl Iterator<Item = (usize, Option<BooleanBuffer>)>) -> Self {
         let mut parts = parts.peekable();
         match parts.next() {
             Some((_, Some(only))) if parts.peek().is_none() => Self::Bits(only),
             first => {
                 let mut end = 0;
-                let link = |(len, bits)| {
+                let part = |(len, bits)| {
                     end += len;
                     (end - len..end, bits)
                 };
                 Self::Computed(Box::new(JoinedBits(
-                    first.into_iter().chain(parts).map(link).collect(),
+                    first.into_iter().chain(parts).map(part).collect(),
                 )))
             }
         }
@@ -72,12 +74,12 @@ impl Source {
         match self {
             Self::Bytes(bytes) => bytes.len(),
             Self::Bits(bits) => bits.len().div_ceil(8),
-            Self::Chain(links) => links.last().map_or(0, |(end, _)| *end),
+            Self::Chain(parts) => parts.last().map_or(0, |(end, _)| *end),
             Self::Computed(computed) => computed.len(),
         }
     }
 
-    /// The leading bytes, where they already exist in memory as they are to be sent.
+    /// Returns the leading bytes that already exist in memory as they are to be sent.
     pub(super) fn verbatim(&self) -> &[u8] {
         match self {
             Self::Bytes(bytes) => bytes,
@@ -88,12 +90,13 @@ impl Source {
         }
     }
 
-    /// The bytes from `start` on, as far as they lie together in memory as they are to be sent.
+    /// Returns the bytes from `start` on, as far as they lie together in memory as they are to be
+    /// sent.
     pub(super) fn verbatim_from(&self, start: usize) -> &[u8] {
         match self {
-            Self::Chain(links) => {
-                match links.get(links.partition_point(|(end, _)| *end <= start)) {
-                    Some((end, link)) => link.verbatim_from(start - (end - link.len())),
+            Self::Chain(parts) => {
+                match parts.get(parts.partition_point(|(end, _)| *end <= start)) {
+                    Some((end, part)) => part.verbatim_from(start - (end - part.len())),
                     None => &[],
                 }
             }
@@ -101,7 +104,7 @@ impl Source {
         }
     }
 
-    /// Writes the bytes from `start` on. The range cuts no offset, key or view in two.
+    /// Writes the bytes from `start` on. The range must cut no offset, key or view in two.
     pub(super) fn fill(&self, mut start: usize, out: &mut [u8], stores: Stores) {
         let ready = self.verbatim().get(start..).unwrap_or_default();
         let (copied, mut out) = out.split_at_mut(ready.len().min(out.len()));
@@ -115,14 +118,14 @@ impl Source {
                 let count = (bits.len() - start * 8).min(out.len() * 8);
                 set_bits(out, bits.values(), 0, bits.offset() + start * 8, count);
             }
-            Self::Chain(links) => {
-                let mut links = links[links.partition_point(|(end, _)| *end <= start)..].iter();
+            Self::Chain(parts) => {
+                let mut parts = parts[parts.partition_point(|(end, _)| *end <= start)..].iter();
                 while !out.is_empty()
-                    && let Some((end, link)) = links.next()
+                    && let Some((end, part)) = parts.next()
                 {
                     let share;
                     (share, out) = out.split_at_mut((end - start).min(out.len()));
-                    link.fill(start - (end - link.len()), share, stores);
+                    part.fill(start - (end - part.len()), share, stores);
                     start += share.len();
                 }
             }
@@ -131,7 +134,7 @@ impl Source {
     }
 }
 
-/// A source's blocks from a position on.
+/// The codec blocks of a source, from a byte offset on.
 pub(super) struct BlocksOf<'a>(pub(super) &'a Source, pub(super) usize);
 
 impl Blocks for BlocksOf<'_> {
@@ -195,5 +198,7 @@ fn set_ones(bits: &mut [u8], from: usize, to: usize) {
     let head_end = from.next_multiple_of(8).min(to);
     let tail_start = (to / 8 * 8).max(head_end);
     bits[head_end / 8..tail_start / 8].fill(u8::MAX);
-    (from..head_end).chain(tail_start..to).for_each(|bit| set_bit(bits, bit));
+    for bit in (from..head_end).chain(tail_start..to) {
+        set_bit(bits, bit);
+    }
 }

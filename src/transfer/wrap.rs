@@ -1,4 +1,4 @@
-//! From landed bytes to an Arrow array on the same memory.
+//! Wraps downloaded bytes in Arrow arrays, without copying them.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,60 +10,69 @@ use arrow_schema::{ArrowError, DataType};
 
 use crate::column::{DeviceColumn, Layout};
 
-/// Whether its array can be made while its bytes are still on their way. None that is made through
-/// `ArrayData` can: any crate in a build may turn on the feature with which that validates.
+/// Returns whether the column's array can be built before its bytes have arrived. An array that is
+/// built through `ArrayData` cannot, since any crate in a build may turn on the feature that makes
+/// `ArrayData` validate its bytes.
 pub(super) fn is_wrapped_unread(column: &DeviceColumn) -> bool {
     column.data_type().is_primitive() && column.null_count().is_some()
 }
 
-/// Only an untrusted column costs a pass over its rows. It is the host's copy that is checked,
-/// since that cannot change afterwards. An error comes with its column's position.
+/// Builds an array for each column. Only an untrusted column costs a pass over its rows. The host's
+/// copy is the one that is checked, since it cannot change afterwards. An error comes with its
+/// column's index.
 ///
 /// # Safety
-/// `landed` must yield an aligned copy of each of the columns' windows, in their order. Where
+/// `downloaded` must yield an aligned copy of each of the columns' windows, in their order. Where
 /// [`is_wrapped_unread`] holds, it is enough that they are copies before anyone reads the arrays.
 pub(super) unsafe fn wrap_all(
     columns: &[DeviceColumn],
-    landed: &mut impl Iterator<Item = Buffer>,
+    downloaded: &mut impl Iterator<Item = Buffer>,
 ) -> Result<Vec<ArrayRef>, (usize, ArrowError)> {
-    let mut checked = Checked::default();
-    let wrap = |(index, column): (usize, &DeviceColumn)| {
+    let mut validated = ValidatedChildren::default();
+    let mut arrays = Vec::with_capacity(columns.len());
+    for (index, column) in columns.iter().enumerate() {
         macro_rules! wrap_as {
             ($type:ty) => {
                 // SAFETY: the caller's promise.
-                return Ok(unsafe { primitive::<$type>(column, landed) })
+                unsafe { primitive::<$type>(column, downloaded) }
             };
         }
-        downcast_primitive!(column.data_type() => (wrap_as), _ => {});
-        // SAFETY: the caller's promise, and what is not trusted is checked before any use.
-        let data = unsafe { unchecked(column, landed) };
-        checked.check(column, &data).map(|()| make_array(data)).map_err(|error| (index, error))
-    };
-    columns.iter().enumerate().map(wrap).collect()
+        arrays.push(downcast_primitive! {
+            column.data_type() => (wrap_as),
+            _ => {
+                // SAFETY: the caller's promise, and what is not trusted is checked before any use.
+                let data = unsafe { unchecked(column, downloaded) };
+                validated.check(column, &data).map_err(|error| (index, error))?;
+                make_array(data)
+            }
+        });
+    }
+    Ok(arrays)
 }
 
-/// The untrusted children that one download has found valid, by their place on the host. Batches often share theirs.
+/// The untrusted children that one download has found valid, by their address on the host. Batches
+/// often share children.
 #[derive(Default)]
-struct Checked(HashMap<usize, ArrayData>);
+struct ValidatedChildren(HashMap<usize, ArrayData>);
 
-impl Checked {
+impl ValidatedChildren {
     fn check(&mut self, column: &DeviceColumn, data: &ArrayData) -> Result<(), ArrowError> {
         if column.is_trusted() {
             return Ok(());
         }
         for (child, data) in column.sliced_children().zip(data.child_data()) {
-            let place = data.buffers().first().map_or(0, |buffer| buffer.as_ptr().addr());
+            let address = data.buffers().first().map_or(0, |buffer| buffer.as_ptr().addr());
             let is_known = |known: &ArrayData| known.ptr_eq(data);
-            if !child.is_trusted() && !self.0.get(&place).is_some_and(is_known) {
+            if !child.is_trusted() && !self.0.get(&address).is_some_and(is_known) {
                 self.check(&child, data)?;
-                self.0.insert(place, data.clone());
+                self.0.insert(address, data.clone());
             }
         }
         data.validate_data().and_then(|()| check_list_view_items(data))
     }
 }
 
-/// The one rule that arrow-rs's constructors have, and its validation has not.
+/// Checks the one rule that arrow-rs's constructors enforce and its validation does not.
 fn check_list_view_items(data: &ArrayData) -> Result<(), ArrowError> {
     if let DataType::ListView(item) | DataType::LargeListView(item) = data.data_type()
         && !item.is_nullable()
@@ -80,12 +89,12 @@ fn first_bit(column: &DeviceColumn) -> usize {
 }
 
 /// # Safety
-/// As for [`wrap_all`], like the next two.
+/// The rule of [`wrap_all`] applies, here and in the next two functions.
 unsafe fn nulls(
     column: &DeviceColumn,
-    landed: &mut dyn Iterator<Item = Buffer>,
+    downloaded: &mut dyn Iterator<Item = Buffer>,
 ) -> Option<NullBuffer> {
-    let nulls = column.validity().and_then(|_| landed.next()).map(|bits| {
+    let nulls = column.validity().and_then(|_| downloaded.next()).map(|bits| {
         let bits = BooleanBuffer::new(bits, first_bit(column), column.len());
         match column.bitmap_null_count() {
             // SAFETY: a column's null count is true.
@@ -98,17 +107,20 @@ unsafe fn nulls(
 
 unsafe fn primitive<T: ArrowPrimitiveType>(
     column: &DeviceColumn,
-    landed: &mut dyn Iterator<Item = Buffer>,
+    downloaded: &mut dyn Iterator<Item = Buffer>,
 ) -> ArrayRef {
     // SAFETY: the caller's promise.
-    let nulls = unsafe { nulls(column, landed) };
-    let array = PrimitiveArray::<T>::new(landed.next().unwrap_or_default().into(), nulls);
+    let nulls = unsafe { nulls(column, downloaded) };
+    let array = PrimitiveArray::<T>::new(downloaded.next().unwrap_or_default().into(), nulls);
     Arc::new(array.with_data_type(column.data_type().clone()))
 }
 
-unsafe fn unchecked(column: &DeviceColumn, landed: &mut impl Iterator<Item = Buffer>) -> ArrayData {
+unsafe fn unchecked(
+    column: &DeviceColumn,
+    downloaded: &mut impl Iterator<Item = Buffer>,
+) -> ArrayData {
     // SAFETY: the caller's promise.
-    let nulls = unsafe { nulls(column, landed) };
+    let nulls = unsafe { nulls(column, downloaded) };
     // Every other layout's windows start at its first row.
     let offset = match column.layout() {
         _ if column.is_empty() => 0,
@@ -116,10 +128,10 @@ unsafe fn unchecked(column: &DeviceColumn, landed: &mut impl Iterator<Item = Buf
         Layout::RunEnds { .. } => column.offset(),
         _ => 0,
     };
-    let buffers = landed.take(column.buffers().len()).collect();
-    // SAFETY: as for `wrap_all`.
+    let buffers = downloaded.take(column.buffers().len()).collect();
+    // SAFETY: the caller's promise.
     unsafe {
-        let children = column.sliced_children().map(|child| unchecked(&child, landed));
+        let children = column.sliced_children().map(|child| unchecked(&child, downloaded));
         ArrayData::builder(column.data_type().clone())
             .len(column.len())
             .offset(offset)

@@ -200,7 +200,7 @@ impl<'a> Import<'a> {
             _ if address == 0 => Err(malformed(name, "a buffer that has bytes is null")),
             len => match self.compute.adopt(address, len, self.ready.as_ref(), self.root.clone()) {
                 Err(Error::InvalidArgument { reason }) => Err(malformed(name, reason)),
-                adopted => Ok(adopted?.within(&self.size)),
+                adopted => Ok(adopted?.counted_in(&self.size)),
             },
         }
     }

@@ -7,11 +7,9 @@ use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 
 use crate::column::MAX_PAYLOAD;
 use crate::transfer::source::{Computed, Source};
+use crate::tuning::{MAX_SAMPLED_VIEWS, VIEW_ROWS_PER_CHECKPOINT};
 
-const VIEW: usize = size_of::<u128>();
-
-const ROWS_PER_MARK: usize = 1024;
-const MOST_SAMPLED: usize = 1024;
+const VIEW_BYTES: usize = size_of::<u128>();
 
 /// Rows of a view array, with its whole payload.
 pub(super) struct ViewChunk {
@@ -21,14 +19,14 @@ pub(super) struct ViewChunk {
 }
 
 /// The chunks of one column, each with the number of rows up to its end.
-pub(super) struct ViewRows(Vec<(usize, ViewChunk)>);
+pub(super) struct ChunkedViews(Vec<(usize, ViewChunk)>);
 
 /// A view, zeroed where the row is null, and the buffers that it may point into.
 #[derive(Clone, Copy)]
-struct Row<'a>(u128, &'a [Buffer]);
+struct ViewRow<'a>(u128, &'a [Buffer]);
 
-impl<'a> Row<'a> {
-    /// The bytes that the row takes in the payload.
+impl<'a> ViewRow<'a> {
+    /// Returns the number of bytes that the row takes in the payload.
     fn payload_len(self) -> usize {
         let len = self.0 as u32;
         if len > MAX_INLINE_VIEW_LEN { len as usize } else { 0 }
@@ -40,7 +38,7 @@ impl<'a> Row<'a> {
     }
 }
 
-/// A place in a new payload.
+/// A position in a new payload.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct PayloadPosition {
     pub(super) buffer: usize,
@@ -48,7 +46,7 @@ pub(super) struct PayloadPosition {
 }
 
 impl PayloadPosition {
-    /// Where the next `len` bytes go. The cursor moves past them.
+    /// Returns where the next `len` bytes go, and moves past them.
     pub(super) fn place(&mut self, len: usize) -> Self {
         if self.offset + len > MAX_PAYLOAD && self.offset > 0 && len > 0 {
             *self = Self { buffer: self.buffer + 1, offset: 0 };
@@ -59,7 +57,7 @@ impl PayloadPosition {
     }
 }
 
-impl ViewRows {
+impl ChunkedViews {
     pub(super) fn new(chunks: Vec<ViewChunk>) -> Self {
         let mut end = 0;
         let with_end = |chunk: ViewChunk| {
@@ -73,30 +71,14 @@ impl ViewRows {
         self.0.into_iter().map(|(_, chunk)| chunk).collect()
     }
 
-    /// The views, and then the payload buffers, of only what the rows reach, in row order. Gives
-    /// the rows back where they reach `limit` bytes or more.
+    /// Returns the sources of the views, and then of payload buffers that hold only what the rows
+    /// reach, in row order. It hands the rows back instead if they reach `limit` bytes or more.
     pub(super) fn compact(self, limit: usize) -> Result<Vec<Source>, Self> {
         if limit == 0 || self.clearly_reaches(limit) {
             return Err(self);
         }
-        let (mut cursor, mut reached) = (PayloadPosition::default(), 0);
-        let (mut marks, mut lens) = (Vec::new(), Vec::new());
-        let is_sparse = self.rows_from(0).enumerate().all(|(index, row)| {
-            if index % ROWS_PER_MARK == 0 {
-                marks.push(cursor);
-            }
-            let before = cursor;
-            if cursor.place(row.payload_len()).buffer > before.buffer {
-                lens.push(before.offset);
-            }
-            reached += row.payload_len();
-            reached < limit
-        });
-        if !is_sparse {
-            return Err(self);
-        }
-        lens.extend((cursor.offset > 0).then_some(cursor.offset));
-        let compaction = Arc::new(Compaction { rows: self, marks });
+        let Some((checkpoints, lens)) = self.lay_out(limit) else { return Err(self) };
+        let compaction = Arc::new(Compaction { rows: self, checkpoints });
         let mut sources = vec![Source::Computed(Box::new(CompactViews(compaction.clone())))];
         for (buffer, len) in lens.into_iter().enumerate() {
             let compaction = compaction.clone();
@@ -105,15 +87,41 @@ impl ViewRows {
         Ok(sources)
     }
 
-    /// Whether a sample leaves little doubt of it, which spares most arrays a pass over their
-    /// rows. No one string counts for much, and a wrong yes only sends more than it had to.
+    /// Returns the checkpoints of the compacted payload and the length of each of its buffers, or
+    /// `None` if the rows reach `limit` bytes.
+    fn lay_out(&self, limit: usize) -> Option<(Vec<PayloadPosition>, Vec<usize>)> {
+        let mut cursor = PayloadPosition::default();
+        let mut reached = 0;
+        let mut checkpoints = Vec::new();
+        let mut lens = Vec::new();
+        // `all` runs one tight loop for each chunk, where `for` would not.
+        let is_sparse = self.rows_from(0).enumerate().all(|(index, row)| {
+            if index % VIEW_ROWS_PER_CHECKPOINT == 0 {
+                checkpoints.push(cursor);
+            }
+            let before = cursor;
+            if cursor.place(row.payload_len()).buffer > before.buffer {
+                lens.push(before.offset);
+            }
+            reached += row.payload_len();
+            reached < limit
+        });
+        if cursor.offset > 0 {
+            lens.push(cursor.offset);
+        }
+        is_sparse.then_some((checkpoints, lens))
+    }
+
+    /// Returns whether a sample shows that the rows reach `limit` bytes, which spares most arrays a
+    /// pass over their rows. Each string's weight is capped, and a wrong yes only sends more than
+    /// was needed.
     fn clearly_reaches(&self, limit: usize) -> bool {
         let rows = self.len();
-        if rows < 4 * MOST_SAMPLED {
+        if rows < 4 * MAX_SAMPLED_VIEWS {
             return false;
         }
-        let (sampled, cap) = ((rows / 32).min(MOST_SAMPLED), 16 * limit.div_ceil(rows).max(8));
-        // Steps of the golden ratio fall in with no period in the data.
+        let (sampled, cap) = ((rows / 32).min(MAX_SAMPLED_VIEWS), 16 * limit.div_ceil(rows).max(8));
+        // Steps of the golden ratio do not line up with any period in the data.
         let sample = (1..=sampled as u64).filter_map(|step| {
             let fraction = u128::from(step.wrapping_mul(0x9E37_79B9_7F4A_7C15));
             self.rows_from(((fraction * rows as u128) >> 64) as usize).next()
@@ -126,29 +134,29 @@ impl ViewRows {
         self.0.last().map_or(0, |(end, _)| *end)
     }
 
-    fn rows_from(&self, first: usize) -> impl Iterator<Item = Row<'_>> {
+    fn rows_from(&self, first: usize) -> impl Iterator<Item = ViewRow<'_>> {
         let chunks = &self.0[self.0.partition_point(|(end, _)| *end <= first)..];
         chunks.iter().flat_map(move |(end, ViewChunk { views, nulls, payload })| {
             (first.saturating_sub(end - views.len())..views.len()).map(move |row| {
                 let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
-                Row(if is_null { 0 } else { views[row] }, payload)
+                ViewRow(if is_null { 0 } else { views[row] }, payload)
             })
         })
     }
 }
 
 struct Compaction {
-    rows: ViewRows,
-    /// The cursor before every `ROWS_PER_MARK`th row, so that filling can start anywhere.
-    marks: Vec<PayloadPosition>,
+    rows: ChunkedViews,
+    /// The position of every `VIEW_ROWS_PER_CHECKPOINT`th row, so that filling can start anywhere.
+    checkpoints: Vec<PayloadPosition>,
 }
 
 impl Compaction {
-    /// Each row from a mark on, with the place of its payload.
-    fn walk(&self, mark: usize) -> impl Iterator<Item = (Row<'_>, PayloadPosition)> {
-        let mut cursor = self.marks[mark];
+    /// Yields each row from a checkpoint on, with the position of its payload.
+    fn walk(&self, checkpoint: usize) -> impl Iterator<Item = (ViewRow<'_>, PayloadPosition)> {
+        let mut cursor = self.checkpoints[checkpoint];
         self.rows
-            .rows_from(mark * ROWS_PER_MARK)
+            .rows_from(checkpoint * VIEW_ROWS_PER_CHECKPOINT)
             .map(move |row| (row, cursor.place(row.payload_len())))
     }
 }
@@ -157,12 +165,13 @@ struct CompactViews(Arc<Compaction>);
 
 impl Computed for CompactViews {
     fn len(&self) -> usize {
-        self.0.rows.len() * VIEW
+        self.0.rows.len() * VIEW_BYTES
     }
 
     fn fill(&self, start: usize, out: &mut [u8]) {
-        let first = start / VIEW;
-        let walk = self.0.walk(first / ROWS_PER_MARK).skip(first % ROWS_PER_MARK);
+        let first = start / VIEW_BYTES;
+        let walk =
+            self.0.walk(first / VIEW_ROWS_PER_CHECKPOINT).skip(first % VIEW_ROWS_PER_CHECKPOINT);
         for (out, (row, at)) in out.as_chunks_mut().0.iter_mut().zip(walk) {
             let moved = ByteView::from(row.0)
                 .with_buffer_index(at.buffer as u32)
@@ -186,8 +195,8 @@ impl Computed for CompactPayload {
     fn fill(&self, start: usize, out: &mut [u8]) {
         let (first, end) =
             (PayloadPosition { buffer: self.buffer, offset: start }, start + out.len());
-        let mark = self.compaction.marks.partition_point(|&at| at <= first) - 1;
-        for (row, at) in self.compaction.walk(mark) {
+        let checkpoint = self.compaction.checkpoints.partition_point(|&at| at <= first) - 1;
+        for (row, at) in self.compaction.walk(checkpoint) {
             let (from, to) = (at.offset.max(start), (at.offset + row.payload_len()).min(end));
             if at.buffer < self.buffer || from >= to {
                 continue;

@@ -11,7 +11,7 @@ use arrow_data::ArrayData;
 use arrow_schema::DataType;
 use smallvec::smallvec;
 
-use super::rows::{ArraySlice, ColumnChunks, append, each};
+use super::rows::{ArraySlice, ColumnChunks, append, map_chunks};
 use super::{
     BuffersAndChildren, ColumnDescription, DescribeError, DescribeResult, Description, Source,
 };
@@ -20,8 +20,8 @@ use crate::column::DeviceColumn;
 /// The dictionaries of one description, and those of the one before it in a stream.
 #[derive(Default)]
 pub(crate) struct Dictionaries {
-    own: Seen<ColumnDescription>,
-    earlier: Seen<ColumnDescription>,
+    own: ByAddress<ColumnDescription>,
+    earlier: ByAddress<ColumnDescription>,
 }
 
 impl Dictionaries {
@@ -29,39 +29,42 @@ impl Dictionaries {
         self.own.0.is_empty()
     }
 
+    /// Returns the state for the next upload of a stream, which may reuse this one's dictionaries
+    /// unless another library may have written them.
     pub(super) fn next(&self) -> Self {
         let mut earlier = self.own.clone();
         earlier.0.retain(
             |_, (_, it)| !matches!(it, ColumnDescription::Resident(it) if it.is_overwritable()),
         );
-        Self { own: Seen::default(), earlier }
+        Self { own: ByAddress::default(), earlier }
     }
 
-    /// Replaces each outline by its column on the device, or forgets it where there is none to keep.
+    /// Replaces each dictionary's description by its column on the device, or forgets the
+    /// dictionary where `column` returns `None`.
     pub(in crate::transfer) fn settle(
         &mut self,
         column: impl Fn(ColumnDescription) -> Option<DeviceColumn>,
     ) {
-        self.earlier = Seen::default();
-        self.own.0.retain(|_, (_, outline)| {
-            column(outline.clone())
-                .map(|column| *outline = ColumnDescription::Resident(column))
-                .is_some()
+        self.earlier = ByAddress::default();
+        self.own.0.retain(|_, (_, described)| {
+            let Some(column) = column(described.clone()) else { return false };
+            *described = ColumnDescription::Resident(column);
+            true
         });
     }
 }
 
-/// What is known of arrays met before, found by their memory and not by their values.
+/// A map whose keys are arrays, compared by their addresses and not by their values.
 #[derive(Clone)]
-struct Seen<T>(HashMap<(usize, usize), (ArrayData, T)>);
+struct ByAddress<T>(HashMap<(usize, usize), (ArrayData, T)>);
 
-impl<T> Default for Seen<T> {
+impl<T> Default for ByAddress<T> {
     fn default() -> Self {
         Self(HashMap::new())
     }
 }
 
-impl<T: Clone> Seen<T> {
+impl<T: Clone> ByAddress<T> {
     fn get(&self, data: &ArrayData) -> Option<T> {
         let (seen, known) = self.0.get(&(first_address(data), data.len()))?;
         seen.ptr_eq(data).then(|| known.clone())
@@ -103,8 +106,8 @@ impl Description {
         chunks: &[ArraySlice<'_>],
         ordered: bool,
     ) -> BuffersAndChildren {
-        let parts = each(chunks, |rows| {
-            let array = rows.typed::<DictionaryArray<K>>()?;
+        let parts = map_chunks(chunks, |rows| {
+            let array = rows.downcast::<DictionaryArray<K>>()?;
             Ok((rows.slice(array.keys().values()), array.values()))
         })?;
         let first = parts[0].1;
@@ -114,7 +117,8 @@ impl Description {
             return Ok((smallvec![self.add_chain(keys)], vec![values]));
         }
 
-        let (mut union, mut keys) = (ValueUnion::default(), Vec::new());
+        let mut union = ValueUnion::default();
+        let mut keys = Vec::new();
         for (old_keys, values) in parts {
             keys.push(match union.add::<K::Native>(values)? {
                 None => old_keys.into(),
@@ -127,15 +131,19 @@ impl Description {
                 }),
             });
         }
-        Ok((smallvec![self.add_chain(keys)], vec![self.outline(&union.values, None)?]))
+        Ok((smallvec![self.add_chain(keys)], vec![self.describe_node(&union.values, None)?]))
     }
 
+    /// Describes a dictionary's values, unless this upload or the previous one has them already.
     fn shared_values(&mut self, values: &ArrayRef) -> DescribeResult<ColumnDescription> {
         let data = values.to_data();
         let Dictionaries { own, earlier } = &self.dictionaries;
         let known = own.get(&data).or_else(|| earlier.get(&data));
-        let outline = known.map_or_else(|| self.outline(&[ArraySlice::all(values)], None), Ok)?;
-        Ok(self.dictionaries.own.insert(data, outline))
+        let described = match known {
+            Some(known) => known,
+            None => self.describe_node(&[ArraySlice::all(values)], None)?,
+        };
+        Ok(self.dictionaries.own.insert(data, described))
     }
 }
 
@@ -143,17 +151,17 @@ fn same_memory(one: &ArrayRef, other: &ArrayRef) -> bool {
     Arc::ptr_eq(one, other) || one.to_data().ptr_eq(&other.to_data())
 }
 
-/// For each old key its new one, or `None` where they are the same.
+/// The new key for each old key, or `None` where no key changes.
 type NewKeys = Option<Arc<[usize]>>;
 
-/// One dictionary for several: the first whole, then what each other adds. The work is in
-/// proportion to the dictionaries, not to the rows.
+/// The union of several dictionaries: all of the first, and then the values that each other one
+/// adds. The work is in proportion to the dictionaries, not to the rows.
 #[derive(Default)]
 struct ValueUnion<'a> {
     values: ColumnChunks<'a>,
     len: usize,
     keys: HashMap<Option<&'a [u8]>, usize>,
-    seen: Seen<NewKeys>,
+    seen: ByAddress<NewKeys>,
     latest: Option<(&'a ArrayRef, NewKeys)>,
 }
 
@@ -194,7 +202,7 @@ impl<'a> ValueUnion<'a> {
     }
 }
 
-/// The bytes that tell a value from every other, for the types that have them.
+/// Returns the bytes that identify a value, for the types that have such bytes.
 fn value_bytes(values: &dyn Array, index: usize) -> Option<&[u8]> {
     Some(downcast_primitive_array!(
         values => values.values()[index].to_byte_slice(),

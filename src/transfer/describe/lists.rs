@@ -10,10 +10,10 @@ use arrow_buffer::{OffsetBuffer, ScalarBuffer};
 use arrow_schema::Field;
 use smallvec::{SmallVec, smallvec};
 
-use super::rows::{ArraySlice, ColumnChunks, Placement, Reach, append, each};
+use super::rows::{ArraySlice, ColumnChunks, OffsetAllocator, Span, append, map_chunks};
 use super::{BuffersAndChildren, DescribeResult, Description, Source};
 
-/// For each chunk, what its offsets point into and the range of it that they reach.
+/// The buffer or child that each chunk's offsets point into, and the range of it that they reach.
 type Reached<Target> = SmallVec<[(Target, Range<usize>); 1]>;
 
 impl Description {
@@ -51,7 +51,7 @@ impl Description {
         let (offsets, reached) = self.offsets(chunks, parts_of)?;
         let items: ColumnChunks<'_> =
             reached.into_iter().map(|(items, at)| ArraySlice::of(items, at)).collect();
-        Ok((smallvec![offsets], vec![self.outline(&items, Some(item))?]))
+        Ok((smallvec![offsets], vec![self.describe_node(&items, Some(item))?]))
     }
 
     /// Adds offsets that start at zero and run on through all chunks.
@@ -60,15 +60,16 @@ impl Description {
         chunks: &[ArraySlice<'a>],
         parts_of: impl Fn(&'a A) -> (&'a OffsetBuffer<O>, Target),
     ) -> DescribeResult<(usize, Reached<Target>)> {
-        let (mut placement, mut reached) = (Placement::default(), Reached::new());
-        let sources = each(chunks, |rows| {
-            let (offsets, target) = parts_of(rows.typed()?);
+        let mut allocator = OffsetAllocator::default();
+        let mut reached = Reached::new();
+        let sources = map_chunks(chunks, |rows| {
+            let (offsets, target) = parts_of(rows.downcast()?);
             let base = offsets[rows.start];
             // Without rows, the one offset may point anywhere.
             let reach =
                 if rows.len == 0 { 0..0 } else { base.as_usize()..offsets[rows.end()].as_usize() };
-            let shift = placement.place::<O>(reach.len())? - base;
-            // A later chunk's first offset is the one before's last.
+            let shift = allocator.place::<O>(reach.len())? - base;
+            // A later chunk's first offset repeats the last offset of the chunk before it.
             let repeated = usize::from(!reached.is_empty());
             reached.push((target, reach));
             Ok(shifted(
@@ -79,42 +80,47 @@ impl Description {
         Ok((self.add_chain(sources), reached))
     }
 
-    /// Sends the child from the first item that any row reaches to the last, or row by row where
-    /// they reach under half of that.
+    /// Sends the child from the first item that any row reaches to the last, or sends each row's
+    /// items separately if the rows reach under half of that range.
     pub(super) fn list_view<O: OffsetSizeTrait>(
         &mut self,
         chunks: &[ArraySlice<'_>],
         item: &Field,
     ) -> BuffersAndChildren {
-        let (mut placement, mut items, mut all_sizes) =
-            (Placement::default(), ColumnChunks::new(), Vec::new());
-        let offsets = each(chunks, |rows| {
-            let list = rows.typed::<GenericListViewArray<O>>()?;
-            let (offsets, sizes) = (rows.slice(list.offsets()), rows.slice(list.sizes()));
-            let shown =
+        let mut allocator = OffsetAllocator::default();
+        let mut items = ColumnChunks::new();
+        let mut all_sizes = Vec::new();
+        let offsets = map_chunks(chunks, |rows| {
+            let list = rows.downcast::<GenericListViewArray<O>>()?;
+            let offsets = rows.slice(list.offsets());
+            let sizes = rows.slice(list.sizes());
+            let size_unless_null =
                 |row: usize| if list.is_valid(rows.start + row) { sizes[row] } else { O::zero() };
-            let (mut reach, mut reached) = (Reach::NOTHING, 0_usize);
+            let mut reach = Span::NOTHING;
+            let mut reached = 0_usize;
             for row in (0..rows.len).filter(|&row| !sizes[row].is_zero()) {
                 reach.cover(offsets[row].as_usize(), sizes[row].as_usize());
-                reached = reached.saturating_add(shown(row).as_usize());
+                reached = reached.saturating_add(size_unless_null(row).as_usize());
             }
             let reach = reach.range();
 
             if reached < reach.len() / 2 {
                 items.push(ArraySlice::of(list.values(), 0..0));
-                let place = |row: usize| {
-                    let (start, len) = (offsets[row].as_usize(), shown(row).as_usize());
+                let mut placed = Vec::with_capacity(rows.len);
+                for (row, offset) in offsets.iter().enumerate() {
+                    let start = offset.as_usize();
+                    let len = size_unless_null(row).as_usize();
                     if len > 0 {
                         append(&mut items, ArraySlice::of(list.values(), start..start + len));
                     }
-                    placement.place::<O>(len)
-                };
-                let placed = (0..rows.len).map(place).collect::<DescribeResult<Vec<O>>>()?;
-                all_sizes.push((0..rows.len).map(shown).collect::<ScalarBuffer<O>>().into());
+                    placed.push(allocator.place::<O>(len)?);
+                }
+                all_sizes
+                    .push((0..rows.len).map(size_unless_null).collect::<ScalarBuffer<O>>().into());
                 return Ok(ScalarBuffer::from(placed).into());
             }
             let (base, span) = (O::usize_as(reach.start), O::usize_as(reach.len()));
-            let start = placement.place::<O>(reach.len())?;
+            let start = allocator.place::<O>(reach.len())?;
             items.push(ArraySlice::of(list.values(), reach));
             all_sizes.push(sizes.into());
             // An empty row may point anywhere, and must still point into the child.
@@ -123,7 +129,7 @@ impl Description {
             }))
         })?;
         let buffers = smallvec![self.add_chain(offsets), self.add_chain(all_sizes)];
-        Ok((buffers, vec![self.outline(&items, Some(item))?]))
+        Ok((buffers, vec![self.describe_node(&items, Some(item))?]))
     }
 }
 

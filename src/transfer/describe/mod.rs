@@ -1,5 +1,5 @@
-//! Describing arrays as the buffers that their rows reach: slices trimmed, offsets rebased, and
-//! chunks joined. One array is just the case of a single chunk.
+//! Describes arrays as the buffers that an upload sends: slices are trimmed, offsets rebased, and
+//! chunks joined. A single array is a column of one chunk.
 
 mod compact;
 mod dictionary;
@@ -16,13 +16,13 @@ use arrow_schema::{DataType, Field, FieldRef};
 use smallvec::{SmallVec, smallvec};
 
 pub(crate) use self::dictionary::Dictionaries;
-use self::rows::{ArraySlice, ColumnChunks, each};
+use self::rows::{ArraySlice, ColumnChunks, map_chunks};
 use super::source::{Computed, Source};
 use crate::codec::{BLOCK, Shape};
 use crate::column::{DeviceColumn, Layout, Node, check_nesting};
 use crate::error::{Error, Result};
 
-/// A column as it will be on the device. Its buffers are positions among the sources.
+/// A column as it will be on the device. Its buffers are indices into the upload's sources.
 #[derive(Clone)]
 pub(super) enum ColumnDescription {
     New(Node<usize, ColumnDescription>),
@@ -30,30 +30,32 @@ pub(super) enum ColumnDescription {
     Resident(DeviceColumn),
 }
 
-/// All that one upload sends.
+/// The columns of one upload, and the sources of their buffers.
 #[derive(Default)]
 pub(crate) struct Description {
     pub(super) columns: Vec<ColumnDescription>,
-    /// The sources that are not on their way yet. `sent` others came before them.
+    /// The sources that have not been taken for sending yet.
     unsent: Vec<Source>,
-    /// Of the long ones among them, by their positions there, in any order.
+    /// The codec shape of each unsent source that is long enough to pack, with its index in
+    /// `unsent`. The list has no order.
     shapes: Vec<(usize, Shape)>,
     unsent_bytes: usize,
+    /// The number of sources that were taken before those in `unsent`.
     sent: usize,
-    /// Batches often share dictionaries and view payloads, which then travel once. Both are found
-    /// by address, so every chunk's payload must outlive the describing.
+    /// Batches often share dictionaries and view payloads, which are then sent once. Both are found
+    /// by address, so every chunk's payload must live until the describing ends.
     pub(super) dictionaries: Dictionaries,
     payloads: views::Payloads,
 }
 
-/// Some rows of numbers, or of fixed-size lists of them, that are not in an array.
+/// Rows of numbers, or of fixed-size lists of numbers, whose values are not in an Arrow array.
 pub(crate) struct PlainPart {
     pub(crate) rows: usize,
     pub(crate) nulls: Option<NullBuffer>,
     pub(crate) values: Box<dyn Computed>,
 }
 
-/// Why a column cannot be described.
+/// The reason why a column cannot be described.
 enum DescribeError {
     Invalid(&'static str),
     CannotMerge(&'static str),
@@ -74,7 +76,7 @@ impl Description {
         let column = field.map_or("", |field| field.name());
         let chunks: ColumnChunks<'_> = chunks.into_iter().map(ArraySlice::all).collect();
         check_nesting(chunks[0].array.data_type(), column)?;
-        let outline = self.outline(&chunks, field).map_err(|obstacle| match obstacle {
+        let described = self.describe_node(&chunks, field).map_err(|error| match error {
             DescribeError::Invalid(rule) => {
                 Error::InvalidArray { column: column.into(), reason: rule.into() }
             }
@@ -82,7 +84,7 @@ impl Description {
                 Error::CannotMerge { column: column.into(), reason: why.into() }
             }
         })?;
-        self.columns.push(outline);
+        self.columns.push(described);
         Ok(())
     }
 
@@ -108,35 +110,33 @@ impl Description {
         }));
     }
 
-    /// A description that need not send the dictionaries of the one before it.
+    /// Returns a description that reuses the dictionaries of the previous upload instead of sending
+    /// them again.
     pub(super) fn following(earlier: &Dictionaries) -> Self {
         Self { dictionaries: earlier.next(), ..Self::default() }
     }
 
-    /// About what an upload of a batch's columns sends. `dictionaries` are those of the batch before, which
-    /// do not count, and become this one's.
+    /// Estimates the bytes that an upload of a batch's columns sends. `dictionaries` are those of
+    /// the previous batch, which do not count. They are replaced by this batch's.
     pub(crate) fn size_of<'a>(
         columns: impl IntoIterator<Item = &'a ArrayRef>,
         dictionaries: &mut Dictionaries,
     ) -> usize {
-        let mut rest = None;
-        let size = |array: &ArrayRef| match Layout::of(array.data_type()) {
-            Some(Layout::Fixed(width)) => {
-                width * array.len() + array.nulls().map_or(0, |n| n.len() / 8)
+        let mut fixed_bytes = 0;
+        let mut others = None;
+        for array in columns {
+            if let Some(Layout::Fixed(width)) = Layout::of(array.data_type()) {
+                fixed_bytes +=
+                    width * array.len() + array.nulls().map_or(0, |nulls| nulls.len() / 8);
+            } else {
+                let others = others.get_or_insert_with(|| Self::following(dictionaries));
+                // An invalid column is reported when it is uploaded.
+                let _ = others.push([&**array], None);
             }
-            _ => {
-                // An invalid column fails when its turn comes.
-                let _ = rest
-                    .get_or_insert_with(|| Self::following(dictionaries))
-                    .push([&**array], None);
-                0
-            }
-        };
-        let fixed: usize = columns.into_iter().map(size).sum();
-        rest.map_or(fixed, |rest| {
-            *dictionaries = rest.dictionaries;
-            fixed + rest.unsent_bytes
-        })
+        }
+        let Some(others) = others else { return fixed_bytes };
+        *dictionaries = others.dictionaries;
+        fixed_bytes + others.unsent_bytes
     }
 
     pub(super) fn unsent(&self) -> &[Source] {
@@ -147,11 +147,14 @@ impl Description {
         self.unsent_bytes
     }
 
+    /// Takes the sources that were added since the last call, and their codec shapes.
     pub(super) fn take_unsent(&mut self) -> (Vec<Source>, Vec<(usize, Shape)>) {
-        (self.sent, self.unsent_bytes) = (self.sent + self.unsent.len(), 0);
+        self.sent += self.unsent.len();
+        self.unsent_bytes = 0;
         (std::mem::take(&mut self.unsent), std::mem::take(&mut self.shapes))
     }
 
+    /// Adds a source, and returns its index among all the sources of the upload.
     fn add(&mut self, source: Source) -> usize {
         self.unsent_bytes += source.len();
         self.unsent.push(source);
@@ -162,7 +165,8 @@ impl Description {
         self.add(Source::chain(sources))
     }
 
-    fn outline(
+    /// Describes one level of a column, and through [`Self::contents`] the levels below it.
+    fn describe_node(
         &mut self,
         chunks: &[ArraySlice<'_>],
         field: Option<&Field>,
@@ -183,10 +187,13 @@ impl Description {
         let data_type = chunks[0].array.data_type();
         let (buffers, children) = self.contents(data_type, chunks, field)?;
         for (buffer, source) in buffers.iter().enumerate() {
-            // A shared payload may be on its way already.
-            let item =
-                source.checked_sub(self.sent).filter(|&item| self.unsent[item].len() >= BLOCK);
-            self.shapes.extend(item.and_then(|item| Some((item, Shape::of(data_type, buffer)?))));
+            // A shared payload may have been sent already.
+            if let Some(index) = source.checked_sub(self.sent)
+                && self.unsent[index].len() >= BLOCK
+                && let Some(shape) = Shape::of(data_type, buffer)
+            {
+                self.shapes.push((index, shape));
+            }
         }
         let data_type = data_type.clone();
         Ok(ColumnDescription::New(Node {
@@ -210,13 +217,14 @@ impl Description {
             Layout::Null => Ok((smallvec![], vec![])),
             Layout::Bits => {
                 let bits = |rows: ArraySlice<'_>| {
-                    Ok(rows.typed::<BooleanArray>()?.values().slice(rows.start, rows.len))
+                    Ok(rows.downcast::<BooleanArray>()?.values().slice(rows.start, rows.len))
                 };
-                let parts = each(chunks, bits)?.into_iter().map(|bits| (bits.len(), Some(bits)));
+                let parts =
+                    map_chunks(chunks, bits)?.into_iter().map(|bits| (bits.len(), Some(bits)));
                 Ok((smallvec![self.add(Source::join_bits(parts))], vec![]))
             }
             Layout::Fixed(width) => {
-                let values = each(chunks, |rows| rows.fixed(width).map(Source::Bytes))?;
+                let values = map_chunks(chunks, |rows| rows.fixed(width).map(Source::Bytes))?;
                 Ok((smallvec![self.add_chain(values)], vec![]))
             }
             Layout::Bytes(_) => match data_type {
@@ -236,18 +244,18 @@ impl Description {
                 _ => self.list_view::<i64>(chunks, item),
             },
             Layout::FixedList(item, size) => {
-                let items = each(chunks, |rows| {
-                    let items = rows.typed::<FixedSizeListArray>()?.values();
+                let items = map_chunks(chunks, |rows| {
+                    let items = rows.downcast::<FixedSizeListArray>()?.values();
                     Ok(ArraySlice::of(items, rows.start * size..rows.end() * size))
                 })?;
-                Ok((smallvec![], vec![self.outline(&items, Some(item))?]))
+                Ok((smallvec![], vec![self.describe_node(&items, Some(item))?]))
             }
             Layout::Struct(fields) => {
                 let child = |(index, field): (usize, &FieldRef)| {
-                    let column = each(chunks, |rows| {
-                        Ok(rows.within(rows.typed::<StructArray>()?.column(index)))
+                    let column = map_chunks(chunks, |rows| {
+                        Ok(rows.of_child(rows.downcast::<StructArray>()?.column(index)))
                     })?;
-                    self.outline(&column, Some(field))
+                    self.describe_node(&column, Some(field))
                 };
                 Ok((
                     smallvec![],

@@ -1,4 +1,4 @@
-//! Some rows of an array, and the arithmetic that moves offsets into them.
+//! Slices of arrays, and the arithmetic that rebases offsets into them.
 
 use std::ops::Range;
 
@@ -8,10 +8,10 @@ use smallvec::SmallVec;
 
 use super::{DescribeError, DescribeResult};
 
-/// The parts of one column, in order. Most columns have one.
+/// The chunks of one column, in order. Most columns have one.
 pub(super) type ColumnChunks<'a> = SmallVec<[ArraySlice<'a>; 1]>;
 
-/// A slice that costs no allocation and no count of nulls.
+/// A slice of an array that, unlike `Array::slice`, neither allocates nor counts nulls.
 #[derive(Clone, Copy)]
 pub(super) struct ArraySlice<'a> {
     pub(super) array: &'a dyn Array,
@@ -28,8 +28,8 @@ impl<'a> ArraySlice<'a> {
         Self { array, start: range.start, len: range.len() }
     }
 
-    /// The same rows of a child that has a row for each of its parent's.
-    pub(super) fn within(self, child: &'a dyn Array) -> Self {
+    /// Returns the same rows of a child that has one row for each row of its parent.
+    pub(super) fn of_child(self, child: &'a dyn Array) -> Self {
         Self { array: child, ..self }
     }
 
@@ -37,27 +37,26 @@ impl<'a> ArraySlice<'a> {
         self.start + self.len
     }
 
-    pub(super) fn typed<A: 'static>(self) -> DescribeResult<&'a A> {
+    pub(super) fn downcast<A: 'static>(self) -> DescribeResult<&'a A> {
         let foreign = DescribeError::Invalid("it is not the array that arrow-rs has for its type");
         self.array.as_any().downcast_ref().ok_or(foreign)
     }
 
-    /// These rows of a buffer that has a value for each row.
+    /// Returns these rows of a buffer that has one value for each row.
     pub(super) fn slice<T: ArrowNativeType>(self, values: &ScalarBuffer<T>) -> ScalarBuffer<T> {
         values.slice(self.start, self.len)
     }
 
-    /// `None` where these rows have no null.
+    /// Returns the validity of these rows, or `None` if none of them is null.
     pub(super) fn nulls(self) -> Option<NullBuffer> {
         let all = self.array.nulls()?;
         let count =
             |start, len| len - all.buffer().count_set_bits_offset(all.offset() + start, len);
-        // A list's child is often sliced by only a few rows, and then those are fewer to count.
-        let nulls = match self.len > all.len() / 2 {
-            true => {
-                all.null_count() - count(0, self.start) - count(self.end(), all.len() - self.end())
-            }
-            false => count(self.start, self.len),
+        // A slice of a list's child often omits only a few rows, which are quicker to count.
+        let nulls = if self.len > all.len() / 2 {
+            all.null_count() - count(0, self.start) - count(self.end(), all.len() - self.end())
+        } else {
+            count(self.start, self.len)
         };
         // SAFETY: that is the number of nulls in these rows.
         (nulls > 0).then(|| unsafe {
@@ -65,25 +64,25 @@ impl<'a> ArraySlice<'a> {
         })
     }
 
-    /// The bytes of rows of one width.
+    /// Returns the bytes of these rows, for a type of fixed width.
     pub(super) fn fixed(self, width: usize) -> DescribeResult<Buffer> {
         let array = self.array;
         let values = downcast_primitive_array!(
             array => array.values().inner(),
-            _ => self.typed::<FixedSizeBinaryArray>()?.values(),
+            _ => self.downcast::<FixedSizeBinaryArray>()?.values(),
         );
         Ok(values.slice_with_length(self.start * width, self.len * width))
     }
 }
 
-pub(super) fn each<'a, T>(
+pub(super) fn map_chunks<'a, T>(
     chunks: &[ArraySlice<'a>],
     part: impl FnMut(ArraySlice<'a>) -> DescribeResult<T>,
 ) -> DescribeResult<SmallVec<[T; 1]>> {
     chunks.iter().copied().map(part).collect()
 }
 
-/// Adds rows to the chunks, as part of the last one where they follow on from it.
+/// Adds rows to the chunks, or extends the last chunk if they follow on from it.
 pub(super) fn append<'a>(chunks: &mut ColumnChunks<'a>, rows: ArraySlice<'a>) {
     match chunks.last_mut() {
         Some(last) if std::ptr::addr_eq(last.array, rows.array) && last.end() == rows.start => {
@@ -93,12 +92,12 @@ pub(super) fn append<'a>(chunks: &mut ColumnChunks<'a>, rows: ArraySlice<'a>) {
     }
 }
 
-/// Hands out consecutive ranges of a merged child, for as long as offsets of type `T` can name them.
+/// Hands out consecutive ranges of a merged child, for as long as its offset type can address them.
 #[derive(Default)]
-pub(super) struct Placement(usize);
+pub(super) struct OffsetAllocator(usize);
 
-impl Placement {
-    /// Where the next `len` items start.
+impl OffsetAllocator {
+    /// Reserves the next `len` items, and returns the offset of the first.
     pub(super) fn place<T: ArrowNativeType>(&mut self, len: usize) -> DescribeResult<T> {
         let start = self.0;
         self.0 = self.0.saturating_add(len);
@@ -109,14 +108,14 @@ impl Placement {
     }
 }
 
-/// The shortest range that covers some others.
+/// The shortest range that covers every range added to it.
 #[derive(Clone, Copy)]
-pub(super) struct Reach {
+pub(super) struct Span {
     start: usize,
     end: usize,
 }
 
-impl Reach {
+impl Span {
     pub(super) const NOTHING: Self = Self { start: usize::MAX, end: 0 };
 
     pub(super) fn cover(&mut self, start: usize, len: usize) {

@@ -6,7 +6,7 @@ use arrow_buffer::ArrowNativeType;
 use arrow_schema::{DataType, Field};
 use smallvec::smallvec;
 
-use super::rows::{ArraySlice, ColumnChunks, Placement, each};
+use super::rows::{ArraySlice, ColumnChunks, OffsetAllocator, map_chunks};
 use super::{BuffersAndChildren, ColumnDescription, DescribeError, Description, Source};
 use crate::column::Node;
 
@@ -24,15 +24,15 @@ impl Description {
         }
     }
 
-    /// Sends the runs that the rows lie in, with the first and last cut to them.
+    /// Sends the runs that the rows lie in, with the first and last shortened to fit.
     fn runs_of<R: RunEndIndexType>(
         &mut self,
         chunks: &[ArraySlice<'_>],
         field: &Field,
     ) -> BuffersAndChildren {
-        let (mut placement, mut values) = (Placement::default(), ColumnChunks::new());
-        let ends = each(chunks, |rows| {
-            let array = rows.typed::<RunArray<R>>()?;
+        let (mut allocator, mut values) = (OffsetAllocator::default(), ColumnChunks::new());
+        let ends = map_chunks(chunks, |rows| {
+            let array = rows.downcast::<RunArray<R>>()?;
             let (ends, first) = (array.run_ends().inner(), array.run_ends().offset() + rows.start);
             let run_of = |row| ends.partition_point(|end| end.as_usize() <= row);
             let runs =
@@ -40,7 +40,7 @@ impl Description {
             if runs.end > ends.len() {
                 return Err(DescribeError::Invalid("the runs end before the rows do"));
             }
-            let (start, len) = (placement.place::<R::Native>(rows.len)?.as_usize(), rows.len);
+            let (start, len) = (allocator.place::<R::Native>(rows.len)?.as_usize(), rows.len);
             let rebase = move |_, end: R::Native| {
                 R::Native::usize_as((end.as_usize() - first).min(len) + start)
             };
@@ -56,6 +56,6 @@ impl Description {
             buffers: smallvec![self.add_chain(ends)],
             children: vec![],
         });
-        Ok((smallvec![], vec![ends, self.outline(&values, Some(field))?]))
+        Ok((smallvec![], vec![ends, self.describe_node(&values, Some(field))?]))
     }
 }

@@ -11,8 +11,8 @@ use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 use arrow_schema::DataType;
 use smallvec::{SmallVec, smallvec};
 
-use super::compact::{PayloadPosition, ViewChunk, ViewRows};
-use super::rows::{ArraySlice, each};
+use super::compact::{ChunkedViews, PayloadPosition, ViewChunk};
+use super::rows::{ArraySlice, map_chunks};
 use super::{BuffersAndChildren, DescribeResult, Description, Source};
 use crate::column::MAX_PAYLOAD;
 
@@ -26,44 +26,53 @@ type Payload = Arc<[Buffer]>;
 /// A buffer's address and length.
 type BufferId = (usize, usize);
 
-/// What one upload knows of the payloads that its batches may share.
+/// The payload buffers that one upload has met, which its batches may share.
 #[derive(Default)]
 pub(super) struct Payloads {
     /// The source of each buffer that is sent whole.
     sent: Map<BufferId, usize>,
-    /// Each list's measure, so that many slices of an array cost no more than one.
-    measured: Map<usize, (Payload, Measure)>,
+    /// The size of each list of buffers, by the list's address, so that many slices of one array
+    /// are measured once.
+    measured: Map<usize, (Payload, PayloadSize)>,
     /// The bytes compacted out of each payload so far.
     compacted: Map<BufferId, usize>,
 }
 
-/// Some payload buffers, each counted once.
+/// The size of some payload buffers, each counted once.
 #[derive(Clone, Copy, Default)]
-struct Measure {
+struct PayloadSize {
     bytes: usize,
-    /// It stands for them all.
+    /// The longest of the buffers, which serves as the key for all of them.
     longest: BufferId,
 }
 
-impl Measure {
+impl PayloadSize {
     fn of(chunks: &[ViewChunk], counts: impl Fn(&BufferId) -> bool) -> Self {
-        let (mut lists, mut buffers) = (Set::default(), Set::default());
-        let lists = chunks.iter().filter(|chunk| lists.insert(address_of(&chunk.payload)));
-        let all = lists.flat_map(|chunk| chunk.payload.iter().map(identity));
-        all.filter(|buffer| counts(buffer) && buffers.insert(*buffer)).fold(
-            Self::default(),
-            |sum, buffer| Self {
-                bytes: sum.bytes + buffer.1,
-                longest: if buffer.1 > sum.longest.1 { buffer } else { sum.longest },
-            },
-        )
+        let mut lists = Set::default();
+        let mut buffers = Set::default();
+        let mut size = Self::default();
+        for chunk in chunks {
+            if !lists.insert(address_of(&chunk.payload)) {
+                continue;
+            }
+            for buffer in chunk.payload.iter().map(buffer_id) {
+                if counts(&buffer) && buffers.insert(buffer) {
+                    size.bytes += buffer.1;
+                    if buffer.1 > size.longest.1 {
+                        size.longest = buffer;
+                    }
+                }
+            }
+        }
+        size
     }
 }
 
 impl Payloads {
-    /// The payload that sending these chunks as they are would add to the upload.
-    fn unsent(&mut self, chunks: &[ViewChunk]) -> Measure {
-        let measure = || Measure::of(chunks, |_| true);
+    /// Returns the size of the payload that sending these chunks as they are would add to the
+    /// upload.
+    fn unsent(&mut self, chunks: &[ViewChunk]) -> PayloadSize {
+        let measure = || PayloadSize::of(chunks, |_| true);
         let whole = match chunks {
             [ViewChunk { payload, .. }] if !payload.is_empty() => {
                 self.measured
@@ -73,9 +82,10 @@ impl Payloads {
             }
             _ => measure(),
         };
-        match self.sent.contains_key(&whole.longest) {
-            true => Measure::of(chunks, |buffer| !self.sent.contains_key(buffer)),
-            false => whole,
+        if self.sent.contains_key(&whole.longest) {
+            PayloadSize::of(chunks, |buffer| !self.sent.contains_key(buffer))
+        } else {
+            whole
         }
     }
 }
@@ -84,20 +94,21 @@ impl Description {
     /// Compacts rows that reach under half of their payload, until the batches that share it have
     /// together taken as much as it holds.
     pub(super) fn views(&mut self, chunks: &[ArraySlice<'_>]) -> BuffersAndChildren {
-        let chunks = each(chunks, |rows| match rows.array.data_type() {
+        let chunks = map_chunks(chunks, |rows| match rows.array.data_type() {
             DataType::Utf8View => view_chunk::<StringViewType>(rows),
             _ => view_chunk::<BinaryViewType>(rows),
         })?;
-        let Measure { bytes, longest } = self.payloads.unsent(&chunks);
+        let PayloadSize { bytes, longest } = self.payloads.unsent(&chunks);
         let compacted = self.payloads.compacted.entry(longest).or_default();
         let rows: usize = chunks.iter().map(|chunk| chunk.views.len()).sum();
         let limit = match longest.1 {
-            // Beside its views it is not worth a pass over them. Parquet's dictionaries give such.
+            // A payload this small beside its views is not worth a pass over them. Parquet's
+            // dictionaries give such payloads.
             ..=MAX_PAYLOAD if bytes <= rows => 0,
             ..=MAX_PAYLOAD => bytes.div_ceil(2).min((bytes + 1).saturating_sub(*compacted)),
             _ => usize::MAX,
         };
-        let buffers = match ViewRows::new(chunks.into_vec()).compact(limit) {
+        let buffers = match ChunkedViews::new(chunks.into_vec()).compact(limit) {
             Ok(sources) => {
                 *compacted += sources[1..].iter().map(Source::len).sum::<usize>();
                 sources.into_iter().map(|source| self.add(source)).collect()
@@ -121,12 +132,13 @@ impl Description {
         buffers
     }
 
-    /// The views need rewriting anyway, so the chunks' many payload buffers become few.
+    /// Joins the chunks' many payload buffers into few, since the views need rewriting anyway.
     fn views_with_joined_payload(&mut self, chunks: Vec<ViewChunk>) -> SmallVec<[usize; 2]> {
-        let (mut cursor, mut joined) = (PayloadPosition::default(), Vec::<Vec<Source>>::new());
+        let mut cursor = PayloadPosition::default();
+        let mut joined = Vec::<Vec<Source>>::new();
         let mut places = Map::default();
         let mut place = |buffer: &Buffer| {
-            *places.entry(identity(buffer)).or_insert_with(|| {
+            *places.entry(buffer_id(buffer)).or_insert_with(|| {
                 let at = cursor.place(buffer.len());
                 joined.resize_with(at.buffer + 1, Vec::new);
                 joined[at.buffer].push(Source::Bytes(buffer.clone()));
@@ -141,7 +153,7 @@ impl Description {
             let places = lists
                 .entry(address_of(payload))
                 .or_insert_with(|| payload.iter().map(&mut place).collect());
-            moved(views, places.clone())
+            rebased(views, places.clone())
         });
         let mut buffers = smallvec![self.add_chain(views)];
         buffers.extend(joined.into_iter().map(|sources| self.add_chain(sources)));
@@ -149,31 +161,32 @@ impl Description {
     }
 
     fn shared_payload(&mut self, buffer: &Buffer) -> usize {
-        if let Some(&source) = self.payloads.sent.get(&identity(buffer)) {
+        if let Some(&source) = self.payloads.sent.get(&buffer_id(buffer)) {
             return source;
         }
         let source = self.add(Source::Bytes(buffer.clone()));
-        self.payloads.sent.insert(identity(buffer), source);
+        self.payloads.sent.insert(buffer_id(buffer), source);
         source
     }
 }
 
 fn view_chunk<T: ByteViewType>(rows: ArraySlice<'_>) -> DescribeResult<ViewChunk> {
-    let array = rows.typed::<GenericByteViewArray<T>>()?;
+    let array = rows.downcast::<GenericByteViewArray<T>>()?;
     let (views, payload) = (rows.slice(array.views()), array.data_buffers().clone());
     Ok(ViewChunk { views, nulls: rows.nulls(), payload })
 }
 
-/// `places` tells where each of the views' old buffers now starts.
-fn moved(views: &ScalarBuffer<u128>, places: Arc<[PayloadPosition]>) -> Source {
+/// Returns views that point into the joined payload. `places` tells where each of their old buffers
+/// starts in it.
+fn rebased(views: &ScalarBuffer<u128>, places: Arc<[PayloadPosition]>) -> Source {
     Source::mapped(views.clone(), move |_, bits| {
         // Long and short strings mix at random, so this selects instead of branching.
         let view = ByteView::from(bits);
         let at = places[(view.buffer_index as usize).min(places.len() - 1)];
-        let moved = view
+        let rebased = view
             .with_buffer_index(at.buffer as u32)
             .with_offset(view.offset.wrapping_add(at.offset as u32));
-        select_unpredictable(view.length > MAX_INLINE_VIEW_LEN, moved.as_u128(), bits)
+        select_unpredictable(view.length > MAX_INLINE_VIEW_LEN, rebased.as_u128(), bits)
     })
 }
 
@@ -181,6 +194,6 @@ fn address_of(payload: &Payload) -> usize {
     Arc::as_ptr(payload).addr()
 }
 
-fn identity(buffer: &Buffer) -> BufferId {
+fn buffer_id(buffer: &Buffer) -> BufferId {
     (buffer.as_ptr().addr(), buffer.len())
 }
