@@ -110,4 +110,33 @@ pub(crate) const VIEW_ROWS_PER_CHECKPOINT: usize = 1024;
 /// clear answer, and costs little beside a pass over all rows.
 pub(crate) const MAX_SAMPLED_VIEWS: usize = 1024;
 
+/// Python uploads a reader of up to this size as one merged batch, which saves a join on the device.
+/// A larger one would hold too much on the host before anything is sent.
+#[cfg(feature = "bindings")]
+pub(crate) const MAX_MERGED_READER_BYTES: usize = 128 * MIB;
+
+/// A table that is exported as a host stream is downloaded in slices of up to this size, which is
+/// enough to fill the link.
+#[cfg(feature = "bindings")]
+pub(crate) const MAX_EXPORT_SLICE_BYTES: usize = 32 * MIB;
+
+/// This many such slices fit the host budget, since a consumer such as DuckDB holds one on each of
+/// its threads.
+#[cfg(feature = "bindings")]
+pub(crate) const EXPORT_SLICES_PER_HOST_BUDGET: usize = 128;
+
+/// A device starts at most this many threads by default. More only wait for the same memory bus.
+pub(crate) const MAX_DEFAULT_THREADS: usize = 14;
+
+/// One stream fills the link, and a second lets other transfers in between its chunks.
+pub(crate) const DEFAULT_STREAMS: usize = 2;
+
+/// The pool keeps this much unused device memory by default. That serves small calls without the
+/// driver, and leaves the rest to other programs.
+pub(crate) const DEFAULT_DEVICE_CACHE: usize = 64 * MIB;
+
+/// A device gives back its cached memory after this long without a call. Pinning it again is slow,
+/// so an ordinary pause between calls must not lose it.
+pub(crate) const DEFAULT_IDLE_TIME: std::time::Duration = std::time::Duration::from_secs(60);
+
 // The loader.

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use pinframe::arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema};
 use pinframe::arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use pinframe::arrow_schema::DataType;
-use pinframe::bindings::{self, Exported, LegacyTensor, Root};
+use pinframe::bindings::{self, ExportedTensor, LegacyTensor, Root};
 use pinframe::{ArrowDeviceArray, ArrowDeviceArrayStream, DlpackTensor};
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -76,7 +76,7 @@ pub(crate) fn check_request(requested: Option<&Capsule<'_>>, own: &DataType) -> 
 
 pub(crate) fn tensor_capsule(
     py: Python<'_>,
-    tensor: Exported,
+    tensor: ExportedTensor,
     is_versioned: bool,
 ) -> PyResult<Bound<'_, PyAny>> {
     let (tensor, name) = match is_versioned {

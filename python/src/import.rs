@@ -160,7 +160,7 @@ impl Importer {
         const CUDA: i32 = 2;
         let (py, place, owner) =
             (owner.py(), (start.0, (CUDA, start.1)), Guarded::with_gil(owner.unbind()));
-        let tensor = bindings::tensor_of_parts(place, &data_type(&dtype)?, dimensions, owner)?;
+        let tensor = bindings::tensor_from_parts(place, &data_type(&dtype)?, dimensions, owner)?;
         wait(py, || self.import_tensor(tensor, ready_on))
     }
 

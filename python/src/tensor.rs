@@ -1,7 +1,7 @@
 //! Numbers without nulls, in a shape.
 
 use pinframe::arrow_schema::{DataType, Field};
-use pinframe::bindings::{self, Consumer, Exported, Shaped};
+use pinframe::bindings::{self, Consumer, ExportedTensor, ShapedValues};
 use pinframe::{DeviceColumn, DeviceMatrix, DownloadOptions, FillValue, MatrixOrder};
 use pyo3::prelude::*;
 
@@ -14,7 +14,7 @@ use crate::host::HostBuffer;
 
 #[pyclass(frozen, module = "pinframe._native")]
 pub(crate) struct Tensor {
-    shaped: Shaped,
+    shaped: ShapedValues,
     /// Its values are then bytes.
     is_boolean: bool,
     /// Whether no column has its memory, so that a consumer may write it.
@@ -42,7 +42,7 @@ pub(crate) fn refuse_extension(field: &Field) -> Outcome<()> {
 impl Tensor {
     pub(crate) fn of_matrix(device: &Device, matrix: DeviceMatrix) -> Outcome<Self> {
         let (shape, order) = (vec![matrix.num_rows(), matrix.num_columns()], matrix.order());
-        let shaped = Shaped::new(matrix.into_values(), shape, order)?;
+        let shaped = ShapedValues::new(matrix.into_values(), shape, order)?;
         Ok(Self { shaped, is_boolean: false, is_own: true, device: device.clone() })
     }
 
@@ -103,7 +103,7 @@ impl Tensor {
             column = device.to_bytes(&column)?;
         }
         Ok(Self {
-            shaped: Shaped::new(column, shape, MatrixOrder::RowMajor)?,
+            shaped: ShapedValues::new(column, shape, MatrixOrder::RowMajor)?,
             is_boolean,
             is_own: is_own || is_boolean || nulls > 0,
             device: device.clone(),
@@ -111,11 +111,11 @@ impl Tensor {
     }
 
     fn with(&self, values: DeviceColumn, shape: Vec<usize>) -> Outcome<Self> {
-        let shaped = Shaped::new(values, shape, self.shaped.order())?;
+        let shaped = ShapedValues::new(values, shape, self.shaped.order())?;
         Ok(Self { shaped, device: self.device.clone(), ..*self })
     }
 
-    fn export(&self, consumer: Consumer) -> Outcome<Exported> {
+    fn export(&self, consumer: Consumer) -> Outcome<ExportedTensor> {
         // SAFETY: a consumer that names a stream keeps it alive during the call.
         let mut tensor = unsafe { self.shaped.export(&self.device, consumer)? };
         if self.is_boolean {

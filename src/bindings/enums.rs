@@ -12,15 +12,16 @@ use crate::error::{Error, Result};
 use crate::io::categories_of;
 use crate::io::fields::children;
 
-/// Refuses a dictionary, at any depth, with a value that its field's Enum lacks. Batches whose Enums
-/// differ come to that when they are read under the schema of the first.
+/// Refuses a dictionary, at any depth, with a value that its field's Enum lacks. That happens when
+/// batches whose Enums differ are read under the schema of the first.
 pub fn check_enums(field: &Field, data: &ArrayData) -> Result<()> {
     let Some(categories) = categories_of(field) else {
-        return children(field.data_type())
-            .into_iter()
-            .flatten()
-            .zip(data.child_data())
-            .try_for_each(|(field, data)| check_enums(field, data));
+        for (field, data) in
+            children(field.data_type()).into_iter().flatten().zip(data.child_data())
+        {
+            check_enums(field, data)?;
+        }
+        return Ok(());
     };
     let categories: HashSet<&str> = categories.into_iter().collect();
     let values = cast(&make_array(data.child_data()[0].clone()), &DataType::LargeUtf8)?;

@@ -18,7 +18,9 @@ pub use self::tables::*;
 use crate::driver::Stream;
 pub use crate::interop::Root;
 pub use crate::interop::c_device::release::Foreign;
-pub use crate::interop::dlpack::foreign::{Exported, LegacyTensor, is_boolean, tensor_of_parts};
+pub use crate::interop::dlpack::foreign::{
+    ExportedTensor, LegacyTensor, is_boolean, tensor_from_parts,
+};
 use crate::interop::dlpack::{self, Dimensions, TensorWaiter};
 use crate::interop::{self, wide_integers};
 #[cfg(feature = "files")]
@@ -29,17 +31,18 @@ use crate::{
     ImportedStream, LoadOptions, MatrixOrder, Result,
 };
 
-/// The memory that this process may use.
+/// Returns the bytes of memory that this process may use.
 pub fn memory_limit() -> usize {
     crate::system::memory_limit()
 }
 
-/// The Float16 that a cast rounds a double to.
+/// Returns the Float16 that a cast rounds a double to.
 pub fn nearest_f16(value: f64) -> f64 {
     crate::compute::nearest_f16(value).into()
 }
 
-/// A struct is a batch, unless the caller knows that it is a column. All else is a column.
+/// Decides what a producer's arrays represent. A struct is a batch, unless the caller knows that it
+/// is a column. Anything else is a column.
 pub fn root_of(schema: &FFI_ArrowSchema, is_column: bool) -> Root {
     if is_column || interop::c_device::read_schema(schema).is_err() {
         Root::Column
@@ -48,7 +51,7 @@ pub fn root_of(schema: &FFI_ArrowSchema, is_column: bool) -> Root {
     }
 }
 
-/// The schema of the batches that arrays of this type stand for.
+/// Returns the schema of the batches that arrays of this type represent.
 pub fn schema_of(schema: &FFI_ArrowSchema, root: Root) -> Result<SchemaRef> {
     root.schema(schema)
 }
@@ -64,10 +67,11 @@ pub unsafe fn read_array(
     unsafe { root.batch(array, &root.schema(schema)?) }
 }
 
-/// The stream is released as its owner drops, and each array passes through `adopt` first.
+/// Reads a stream of host batches. The stream is released when `stream` is dropped, and each array
+/// passes through `adopt` first.
 ///
 /// # Safety
-/// The same, for each array.
+/// Each array must be valid Arrow of the stream's schema, in the host's memory.
 pub unsafe fn read_stream(
     stream: impl DerefMut<Target = FFI_ArrowArrayStream> + Send + 'static,
     root_of: impl FnOnce(&FFI_ArrowSchema) -> Root,
@@ -77,10 +81,10 @@ pub unsafe fn read_stream(
     unsafe { interop::read_c_stream(stream, root_of, adopt) }
 }
 
-/// [`Device::import_stream`], with an owner and `adopt` as in [`read_stream`].
+/// Works like [`Device::import_stream`], with `stream` and `adopt` as in [`read_stream`].
 ///
 /// # Safety
-/// As for that call.
+/// The rules of [`Device::import_stream`] apply.
 pub unsafe fn import_stream(
     device: &Device,
     stream: impl DerefMut<Target = ArrowDeviceArrayStream> + Send + 'static,
@@ -90,30 +94,30 @@ pub unsafe fn import_stream(
     unsafe { interop::c_device::import_stream(&device.compute, stream, adopt) }
 }
 
-/// The same dataset, whose source is read only by the thread that asks for a batch, and never ahead.
+/// Makes the thread that asks for a batch read the dataset's source, so that nothing is read ahead.
 pub fn read_by_caller(mut dataset: Dataset) -> Dataset {
     dataset.is_read_by_caller = true;
     dataset
 }
 
-/// A loader of paths and contents, which reads a pandas index beside the chosen columns. A chosen
-/// name that is a lone file's RangeIndex gives no column.
+/// Returns a loader of paths and contents, which reads a pandas index beside the chosen columns. A
+/// chosen name that is a single file's RangeIndex gives no column.
 #[cfg(feature = "files")]
 pub fn loader_with_index(sources: Vec<FileSource>, is_list: bool) -> crate::Loader {
     crate::Loader::with_index(sources, is_list)
 }
 
-/// The rows of all the dataset's files, chosen or not.
+/// Returns the number of rows in all the dataset's files, chosen or not.
 pub fn all_rows(dataset: &Dataset) -> Option<usize> {
     dataset.all_rows
 }
 
-/// A schema as Polars reads it, which no other consumer does.
+/// Returns a schema with the formats for 128-bit integers that only Polars reads.
 pub fn schema_for_polars(schema: &FFI_ArrowSchema) -> Result<FFI_ArrowSchema> {
     wide_integers::for_polars(schema)
 }
 
-/// The same options, whose casts pass over the columns of these names.
+/// Makes the options' casts skip the columns of these names.
 pub fn with_uncast(mut options: LoadOptions, names: Vec<String>) -> LoadOptions {
     options.uncast = names;
     options
@@ -123,46 +127,47 @@ pub fn with_uncast(mut options: LoadOptions, names: Vec<String>) -> LoadOptions 
 pub struct ImportStream(Stream);
 
 impl ImportStream {
-    /// The host device has none.
+    /// Creates a stream, or returns `None` on the host device.
     pub fn new(device: &Device) -> Result<Option<Self>> {
         device.engine.health().check()?;
         device.info().is_gpu().then(|| Stream::new(device.engine.driver()).map(Self)).transpose()
     }
 
-    /// Its `CUstream`.
+    /// Returns the `CUstream`.
     pub fn handle(&self) -> *mut c_void {
         self.0.handle() as _
     }
 }
 
-/// Values in a shape. Only two dimensions can be column-major.
+/// A column of values and the shape of the tensor that they form. Only two dimensions can be
+/// column-major.
 #[derive(Clone, Debug)]
-pub struct Shaped {
+pub struct ShapedValues {
     values: DeviceColumn,
     shape: Vec<usize>,
     order: MatrixOrder,
 }
 
-impl AsTensor for Shaped {}
+impl AsTensor for ShapedValues {}
 
-impl Dimensions for Shaped {
+impl Dimensions for ShapedValues {
     fn dimensions(&self) -> (&DeviceColumn, Vec<i64>, MatrixOrder) {
         (&self.values, self.shape.iter().map(|&len| len as i64).collect(), self.order)
     }
 }
 
-/// Who waits until an exported tensor is ready.
+/// The party that waits until an exported tensor is ready.
 #[derive(Clone, Copy, Debug)]
 pub enum Consumer {
     /// The calling thread.
     Thread,
     /// This `CUstream`.
     Stream(usize),
-    /// The consumer has said that nobody needs to.
+    /// Nobody waits, because the consumer has said that this is not needed.
     Unordered,
 }
 
-impl Shaped {
+impl ShapedValues {
     /// # Errors
     /// [`LengthMismatch`](crate::Error::LengthMismatch), unless the shape has just these values.
     pub fn new(values: DeviceColumn, shape: Vec<usize>, order: MatrixOrder) -> Result<Self> {
@@ -172,7 +177,7 @@ impl Shaped {
         Ok(Self { values, shape, order })
     }
 
-    /// All of them, in their order.
+    /// All the values, in their order in memory.
     pub fn values(&self) -> &DeviceColumn {
         &self.values
     }
@@ -182,16 +187,16 @@ impl Shaped {
         &self.shape
     }
 
-    /// Which neighbours are neighbours in memory.
+    /// The order of the values in memory.
     pub fn order(&self) -> MatrixOrder {
         self.order
     }
 
-    /// Like [`Device::export_dlpack`].
+    /// Exports the values as [`Device::export_dlpack`] does.
     ///
     /// # Safety
-    /// A stream must be live.
-    pub unsafe fn export(&self, device: &Device, consumer: Consumer) -> Result<Exported> {
+    /// The consumer's stream, if it has one, must be live.
+    pub unsafe fn export(&self, device: &Device, consumer: Consumer) -> Result<ExportedTensor> {
         let tensor = match consumer {
             Consumer::Thread => device.export_dlpack(self),
             // SAFETY: the caller's promise.
@@ -200,6 +205,6 @@ impl Shaped {
                 dlpack::export_tensor(&device.compute, self, TensorWaiter::Nobody)
             }
         };
-        tensor.map(Exported)
+        tensor.map(ExportedTensor)
     }
 }

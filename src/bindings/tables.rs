@@ -8,19 +8,12 @@ use arrow_schema::{Schema, SchemaRef};
 
 use crate::column::Tabular;
 use crate::completion::WhenShort;
-use crate::system::MIB;
+use crate::tuning::{
+    EXPORT_SLICES_PER_HOST_BUDGET, MAX_EXPORT_SLICE_BYTES, MAX_MERGED_READER_BYTES,
+};
 use crate::{Device, DeviceBatch, DeviceColumn, DeviceTable, Error, Result, io};
 
-/// A reader of up to this size lands in one piece, with no join on the device.
-const LARGEST_MERGE: usize = 128 * MIB;
-
-/// Pieces of this size fill the link.
-const LARGEST_PIECE: usize = 32 * MIB;
-
-/// A consumer such as DuckDB holds a piece on each of its threads.
-const PIECES_IN_HOST_BUDGET: usize = 128;
-
-/// The same table, with other metadata on its schema.
+/// Returns the table with other metadata on its schema.
 pub fn with_metadata(table: &DeviceTable, metadata: HashMap<String, String>) -> DeviceTable {
     let schema = Arc::new(Schema::new_with_metadata(table.schema().fields().clone(), metadata));
     // SAFETY: the fields are as they were.
@@ -30,8 +23,8 @@ pub fn with_metadata(table: &DeviceTable, metadata: HashMap<String, String>) -> 
     DeviceTable::from_checked(schema.clone(), table.batches().iter().map(batch).collect())
 }
 
-/// The columns of several tables as one, with the first table's metadata. It copies nothing: a batch
-/// ends wherever one ends in any of them. Each table must have a batch.
+/// Puts the columns of several tables in one table, with the first table's metadata. It copies
+/// nothing: a batch ends wherever one ends in any of them. Each table must have a batch.
 ///
 /// # Errors
 /// [`Error::LengthMismatch`] and [`Error::WrongDevice`].
@@ -39,11 +32,14 @@ pub fn side_by_side(device: &Device, tables: &[&DeviceTable]) -> Result<DeviceTa
     let Some(first) = tables.first() else {
         return Ok(DeviceBatch::try_new(Schema::empty().into(), Vec::new())?.into());
     };
-    let (rows, mut ends) = (first.num_rows(), BTreeSet::new());
+    let rows = first.num_rows();
+    let mut ends = BTreeSet::new();
     for table in tables {
         let name = table.schema().fields().first().map_or("", |field| field.name());
         Error::check_len(name, rows, table.num_rows())?;
-        table.all_columns().try_for_each(|column| device.engine.check_owns(column))?;
+        for column in table.all_columns() {
+            device.engine.check_owns(column)?;
+        }
         let mut end = 0;
         for batch in table.batches() {
             end += batch.num_rows();
@@ -56,8 +52,11 @@ pub fn side_by_side(device: &Device, tables: &[&DeviceTable]) -> Result<DeviceTa
     let fields = tables.iter().flat_map(|table| table.schema().fields().iter().cloned());
     let schema =
         Schema::new_with_metadata(fields.collect::<Vec<_>>(), first.schema().metadata().clone());
-    let (schema, mut start, mut batches) = (Arc::new(schema), 0, Vec::new());
-    // Each cursor has a table's batches from the current one on, and the first row of that one.
+    let schema = Arc::new(schema);
+    let mut start = 0;
+    let mut batches = Vec::new();
+    // Each cursor holds a table's batches from the current one on, and the number of that batch's
+    // first row.
     let mut cursors: Vec<_> = tables.iter().map(|table| (table.batches(), 0)).collect();
     for end in ends {
         let mut columns = Vec::new();
@@ -68,14 +67,15 @@ pub fn side_by_side(device: &Device, tables: &[&DeviceTable]) -> Result<DeviceTa
             }
             columns.extend_from_slice(rest[0].slice(start - *first_row, end - start)?.columns());
         }
-        // SAFETY: the columns are those of the fields, and each is cut to these rows.
+        // SAFETY: the columns are those of the fields, and each is sliced to these rows.
         batches.push(unsafe { DeviceBatch::new(schema.clone(), columns.into(), end - start) });
         start = end;
     }
     Ok(DeviceTable::from_checked(schema, batches))
 }
 
-/// A table's batches as one. Unlike [`Device::contiguous`], it shares a column that is in one piece.
+/// Joins a table's batches into one. Unlike [`Device::contiguous`], it shares a column that is in
+/// one piece.
 pub fn joined(device: &Device, table: &DeviceTable) -> Result<DeviceBatch> {
     device.engine.check_process()?;
     device.compute.join(table)
@@ -95,21 +95,23 @@ pub fn upload_reader(
     if !merges {
         return upload(0);
     }
-    let table = upload(LARGEST_MERGE.min(settings.device_budget.min(settings.host_budget) / 4))?;
+    let table =
+        upload(MAX_MERGED_READER_BYTES.min(settings.device_budget.min(settings.host_budget) / 4))?;
     // The join is optional, so it does not wait for memory.
     io::join_if_possible(&device.when_short(WhenShort::Fail).compute, table)
 }
 
-/// A table's rows in slices that are small beside the host budget, to be downloaded in turn.
+/// Splits a table into slices that are small beside the host budget, to be downloaded in turn.
 pub fn pieces(
     device: &Device,
     table: DeviceTable,
 ) -> impl Iterator<Item = Result<DeviceBatch>> + use<> {
-    let bytes = (device.settings().host_budget / PIECES_IN_HOST_BUDGET).clamp(1, LARGEST_PIECE);
+    let bytes = (device.settings().host_budget / EXPORT_SLICES_PER_HOST_BUDGET)
+        .clamp(1, MAX_EXPORT_SLICE_BYTES);
     table.into_batches().into_iter().flat_map(move |batch| {
         let rows = batch.num_rows();
         let step = rows.div_ceil(batch.bytes().div_ceil(bytes).max(1)).max(1);
-        // A batch without rows still passes, for its dictionaries.
+        // A batch without rows is yielded too, for its dictionaries.
         (0..rows.max(1)).step_by(step).map(move |start| batch.slice(start, step.min(rows - start)))
     })
 }
@@ -120,7 +122,8 @@ pub fn copy_numbers(device: &Device, column: &DeviceColumn) -> Result<DeviceColu
     device.compute.copy_numbers(column)
 }
 
-/// The positions of the rows that [`Device::filter`] keeps, as Int64. It blocks for their count.
+/// Returns the positions of the rows that [`Device::filter`] keeps, as Int64. It blocks for their
+/// count.
 pub fn positions_of_true(device: &Device, mask: &DeviceColumn) -> Result<DeviceColumn> {
     device.engine.check_process()?;
     device.compute.positions_of_true(mask)

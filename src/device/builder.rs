@@ -13,14 +13,13 @@ use crate::error::{Error, Result};
 use crate::link::RingShape;
 use crate::memory::{Accountant, Process, ProcessBudgets};
 use crate::settings::Settings;
-use crate::system::{MIB, memory_limit};
+use crate::system::memory_limit;
 use crate::transfer::Engine;
-use crate::tuning::Tuning;
+use crate::tuning::{
+    DEFAULT_DEVICE_CACHE, DEFAULT_IDLE_TIME, DEFAULT_STREAMS, MAX_DEFAULT_THREADS, Tuning,
+};
 
-/// More threads than this only wait for the same memory bus.
-const MOST_USEFUL_THREADS: usize = 14;
-
-/// Settings for a [`Device`]. The defaults are the fast path. Tuning are in bytes, and only
+/// Settings for a [`Device`]. The defaults are the fast path. Sizes are in bytes, and only
 /// [`DeviceBuilder::build`] allocates or blocks.
 ///
 /// ```
@@ -54,14 +53,14 @@ impl DeviceBuilder {
         Self { device, ..self }
     }
 
-    /// Streams in each direction's pool, from 1 to 64. The default is 2: one stream fills the
-    /// link, and the second lets other transfers in between its pieces.
+    /// The number of streams in each direction's pool, from 1 to 64. The default is 2: one stream
+    /// fills the link, and the second lets other transfers in between its chunks.
     pub fn streams(self, streams: usize) -> Self {
         Self { streams: Some(streams), ..self }
     }
 
-    /// Threads that stage and touch memory, from 1 to 1,024. They sleep when idle. The default is
-    /// the process's CPU quota less an eighth, up to 14.
+    /// The number of threads that stage and touch memory, from 1 to 1,024. They sleep when idle.
+    /// The default is the process's CPU quota less an eighth, up to 14.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }
@@ -101,9 +100,9 @@ impl DeviceBuilder {
         Self { pinned_budget: Some(bytes), ..self }
     }
 
-    /// The same for all host memory, pinned or not. Past it, a download fails. The default is
-    /// three quarters of [`Settings::memory_limit`], or the pinned budget where that is set higher.
-    /// That too is for all the process's devices together.
+    /// The most host memory, pinned or not, that the device may hold. Past it, a download fails.
+    /// The default is three quarters of [`Settings::memory_limit`], or the pinned budget where that
+    /// is set higher. That default too bounds all the process's devices together.
     pub fn host_budget(self, bytes: usize) -> Self {
         Self { host_budget: Some(bytes), ..self }
     }
@@ -137,14 +136,15 @@ impl DeviceBuilder {
         Self { strict: Some(strict.clone()), ..self }
     }
 
-    /// Shrinks pieces, slots and thresholds to hundreds of bytes, so that a test's small data
-    /// takes the paths of bulk data.
+    /// Shrinks chunks, slots and thresholds to hundreds of bytes, so that a test's small data takes
+    /// the paths of bulk data.
     #[cfg(feature = "testing")]
     pub fn miniature(self) -> Self {
         Self { tuning: Some(Tuning::miniature()), ..self }
     }
 
-    /// Instead shrinks them so that buffers of 8 KiB are packed, on the host device too.
+    /// Shrinks the thresholds so that buffers of 8 KiB are packed, on the host device too. It
+    /// replaces [`DeviceBuilder::miniature`].
     #[cfg(feature = "testing")]
     #[doc(hidden)]
     pub fn miniature_packing(self, eagerness: crate::testing::Eagerness) -> Self {
@@ -160,12 +160,12 @@ impl DeviceBuilder {
     /// and [`Error::OutOfMemory`] where the host budget cannot hold the ring.
     pub fn build(self) -> Result<Device> {
         let quota = thread::available_parallelism().map_or(1, NonZero::get);
-        let streams = within("streams", self.streams, 1..=64)?.unwrap_or(2);
-        let threads = within("threads", self.threads, 1..=1024)?;
+        let streams = check_range("streams", self.streams, 1..=64)?.unwrap_or(DEFAULT_STREAMS);
+        let threads = check_range("threads", self.threads, 1..=1024)?;
         // A sender that has to share its core leaves the link idle.
-        let threads = threads.unwrap_or((quota - quota / 8).min(MOST_USEFUL_THREADS));
+        let threads = threads.unwrap_or((quota - quota / 8).min(MAX_DEFAULT_THREADS));
         let staging =
-            within("staging_bytes", self.staging_bytes, RingShape::MIN_BYTES..=usize::MAX)?;
+            check_range("staging_bytes", self.staging_bytes, RingShape::MIN_BYTES..=usize::MAX)?;
 
         let memory_limit = memory_limit();
         let default_host_budget = (memory_limit / 4 * 3).max(self.pinned_budget.unwrap_or(0));
@@ -176,7 +176,7 @@ impl DeviceBuilder {
             if pinned_budget < RingShape::MIN_BYTES { host_budget } else { pinned_budget };
         let staging = staging.unwrap_or((ring_budget / 2).max(RingShape::MIN_BYTES));
         let tuning = self.tuning.unwrap_or_else(Tuning::standard);
-        // A strict driver is to see, poison and fail every allocation.
+        // A strict driver must see every allocation, so that it can poison or fail it.
         #[cfg(feature = "testing")]
         let tuning =
             if self.strict.is_some() { Tuning { reused_block: 0, ..tuning } } else { tuning };
@@ -195,8 +195,8 @@ impl DeviceBuilder {
             pinned_budget,
             host_budget,
             device_budget: self.device_budget.unwrap_or(all_memory),
-            device_cache: self.device_cache.unwrap_or(64 * MIB),
-            idle_time: self.idle_time.unwrap_or(Duration::from_secs(60)),
+            device_cache: self.device_cache.unwrap_or(DEFAULT_DEVICE_CACHE),
+            idle_time: self.idle_time.unwrap_or(DEFAULT_IDLE_TIME),
             memory_limit,
         };
         // A default budget bounds all the devices of the process together, and one that is set only this one.
@@ -222,7 +222,7 @@ impl DeviceBuilder {
     }
 }
 
-fn within(
+fn check_range(
     setting: &'static str,
     value: Option<usize>,
     range: RangeInclusive<usize>,

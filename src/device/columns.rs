@@ -70,7 +70,7 @@ impl Device {
             return Ok(DeviceBuffer::EMPTY);
         }
         // SAFETY: the caller's promise.
-        self.compute.adopt(address, bytes, unsafe { self.end_of(ready_on)? }.as_ref(), owner)
+        self.compute.adopt(address, bytes, unsafe { self.fence_after(ready_on)? }.as_ref(), owner)
     }
 
     /// Starts a column of any layout, from buffers that were allocated, adopted or taken from other
@@ -101,13 +101,13 @@ impl ColumnBuilder<'_> {
         self
     }
 
-    /// The next buffer after the validity, in the order of the Arrow specification.
+    /// Adds the next buffer after the validity, in the order of the Arrow specification.
     pub fn buffer(mut self, buffer: DeviceBuffer) -> Self {
         self.node.buffers.push(buffer);
         self
     }
 
-    /// The next child. A dictionary's values are its one child.
+    /// Adds the next child. A dictionary's values are its one child.
     pub fn child(mut self, child: DeviceColumn) -> Self {
         self.node.children.push(child);
         self

@@ -21,11 +21,13 @@ use crate::transfer::{StreamItem, Yields};
 /// Arrow's C Device interface. None of these copies data, except a foreign buffer that is not aligned
 /// for its values. On the host device, the arrays are the CPU's.
 impl Device {
-    /// A batch as a struct array, with its schema. It does not wait: the array's event stands for any
-    /// upload or kernel that still writes it. On the host device, which has no events, it does wait.
+    /// Exports a batch as a struct array, with its schema. It does not wait: the array's event
+    /// stands for any upload or kernel that still writes it. On the host device, which has no
+    /// events, it does wait.
     ///
     /// The array holds its memory, as does each child that is moved out of it, and any thread may
-    /// release it. The memory is reused only after all work that the GPU has by then.
+    /// release it. The memory is reused only after the GPU has finished all the work that was
+    /// queued before the release.
     ///
     /// # Errors
     /// [`Error::WrongDevice`], and [`Error::Arrow`] for a name with a zero byte.
@@ -35,7 +37,7 @@ impl Device {
         Ok((c_device::export_batch(&self.compute, batch)?, schema))
     }
 
-    /// [`Device::export_batch`] for one column, under a nullable field without a name.
+    /// Exports one column as [`Device::export_batch`] does, under a nullable field without a name.
     pub fn export_column(
         &self,
         column: &DeviceColumn,
@@ -45,8 +47,8 @@ impl Device {
         Ok((c_device::export_column(&self.compute, column)?, schema))
     }
 
-    /// Batches of this schema as a stream, each of which is made and exported when the consumer asks
-    /// for it. The stream keeps the device open.
+    /// Exports batches of this schema as a stream. Each batch is made and exported when the
+    /// consumer asks for it. The stream keeps the device open.
     pub fn export_stream<Item: StreamItem<DeviceBatch> + 'static>(
         &self,
         schema: SchemaRef,
@@ -56,10 +58,10 @@ impl Device {
     }
 
     /// Takes over a struct array as a batch. Otherwise it is like [`Device::import_column`], except
-    /// that it also waits to count the nulls of a field that may have none, if its array may.
+    /// that it also waits to count the nulls of a non-nullable field whose array may have some.
     ///
     /// # Safety
-    /// As for [`Device::import_column`].
+    /// The rules of [`Device::import_column`] apply.
     pub unsafe fn import_batch(
         &self,
         array: ArrowDeviceArray,
@@ -70,9 +72,9 @@ impl Device {
         unsafe { c_device::import_batch(&self.compute, array, &c_device::read_schema(schema)?) }
     }
 
-    /// Takes over an array of this GPU, or of pinned or unified memory. Every use is ordered after its
-    /// event. The call waits for that event only where a size stands on the device, as that of
-    /// strings does.
+    /// Takes over an array of this GPU, or of pinned or unified memory. Every use is ordered after
+    /// its event. The call waits for that event only where it must read a size from the device, as
+    /// for strings.
     ///
     /// The array is released on a background thread, once its last buffer is dropped and all work on
     /// it is done. Until then it is [adopted](Device::adopt_raw), and not
@@ -100,15 +102,16 @@ impl Device {
     /// [`Device::import_batch`]. Both block as the producer does.
     ///
     /// # Safety
-    /// As for [`Device::import_column`], for each batch.
+    /// The rules of [`Device::import_column`] apply to each batch.
     pub unsafe fn import_stream(&self, stream: ArrowDeviceArrayStream) -> Result<ImportedStream> {
         // SAFETY: the caller's promise.
         unsafe { c_device::import_stream(&self.compute, Box::new(stream), |array| array) }
     }
 
-    /// The same rows in a form that cuDF takes, to be exported. `LargeList` becomes `List`, and unsigned
-    /// dictionary keys become signed. At every depth a null struct's fields become null, null lists and
-    /// strings become empty, and nulls are counted. It blocks to find what needs that.
+    /// Returns the same rows in a form that cuDF takes, to be exported. `LargeList` becomes `List`,
+    /// and unsigned dictionary keys become signed. At every depth a null struct's fields become
+    /// null, null lists and strings become empty, and nulls are counted. It blocks to find what
+    /// needs that.
     ///
     /// It allocates and copies only those offsets, keys that must widen, those fields' bitmaps, foreign
     /// bitmaps, and lists or strings with something under a null. It also copies a slice that cuDF would
@@ -126,13 +129,13 @@ impl Device {
 
 /// DLPack 1.x. None of these copies data, except a foreign tensor that is not aligned for its values.
 impl Device {
-    /// A matrix, or a column of integers or floats, as a tensor. Each level of fixed-size lists is one
-    /// more dimension. It blocks until the kernels that use the values are done. Downloads of them,
-    /// and loans that are still open, are not waited for.
+    /// Exports a matrix, or a column of integers or floats, as a tensor. Each level of fixed-size
+    /// lists is one more dimension. It blocks until the kernels that use the values are done.
+    /// Downloads of them, and loans that are still open, are not waited for.
     ///
     /// The tensor is marked read-only, but some consumers write it anyway, and every column on that
-    /// memory would see it. So whatever pinframe knew of those bytes is void from here on. The memory
-    /// is released as after [`Device::export_batch`].
+    /// memory would see it. So from here on pinframe relies on nothing that it knew about those
+    /// bytes. The memory is released as after [`Device::export_batch`].
     ///
     /// # Errors
     /// [`Error::WrongType`], and [`Error::InvalidArgument`] for nulls. Each names its remedy.
@@ -141,8 +144,8 @@ impl Device {
         dlpack::export_tensor(&self.compute, source, TensorWaiter::Caller)
     }
 
-    /// The same, with the consumer's stream waiting in place of this thread. It blocks only to count
-    /// nulls that the host does not know of.
+    /// Works like [`Device::export_dlpack`], but the consumer's stream waits in place of this
+    /// thread. It blocks only to count nulls that the host does not know of.
     ///
     /// # Safety
     /// `stream` must be a live `CUstream`, as for [`Device::lend_raw`].
@@ -175,13 +178,13 @@ impl Device {
     ) -> Result<DeviceColumn> {
         observe!(self, "import");
         // SAFETY: the caller's promise.
-        unsafe { dlpack::import_tensor(&self.compute, tensor, self.end_of(ready_on)?) }
+        unsafe { dlpack::import_tensor(&self.compute, tensor, self.fence_after(ready_on)?) }
     }
 
-    /// [`Device::import_dlpack`] for two dimensions, in either order.
+    /// Works like [`Device::import_dlpack`] for a tensor of two dimensions, in either order.
     ///
     /// # Safety
-    /// The same.
+    /// The rules of [`Device::import_dlpack`] apply.
     pub unsafe fn import_dlpack_matrix(
         &self,
         tensor: DlpackTensor,
@@ -189,16 +192,20 @@ impl Device {
     ) -> Result<DeviceMatrix> {
         observe!(self, "import");
         // SAFETY: the caller's promise.
-        unsafe { dlpack::import_matrix(&self.compute, tensor, self.end_of(ready_on)?) }
+        unsafe { dlpack::import_matrix(&self.compute, tensor, self.fence_after(ready_on)?) }
     }
 
-    /// The work that a live stream of the application's has now.
-    pub(super) unsafe fn end_of(&self, stream: Option<*mut c_void>) -> Result<Option<Arc<Fence>>> {
+    /// Returns a fence behind the work that is queued on one of the application's streams, which
+    /// must be live.
+    pub(super) unsafe fn fence_after(
+        &self,
+        stream: Option<*mut c_void>,
+    ) -> Result<Option<Arc<Fence>>> {
         self.engine.health().check()?;
+        let Some(stream) = stream else { return Ok(None) };
         let driver = self.engine.driver();
         // SAFETY: the caller's promise.
-        let end =
-            |stream| Fence::record(driver, &unsafe { driver.borrow_stream(stream as usize)? });
-        stream.map(end).transpose()
+        let stream = unsafe { driver.borrow_stream(stream as usize)? };
+        Fence::record(driver, &stream).map(Some)
     }
 }

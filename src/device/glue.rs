@@ -1,4 +1,4 @@
-//! What kernels need around them: masks, nulls, casts and matrices.
+//! The operations that users' kernels need before and after them: masks, nulls, casts and matrices.
 
 use arrow_schema::DataType;
 
@@ -7,15 +7,15 @@ use crate::column::{DeviceColumn, Resident};
 use crate::compute::{DeviceMatrix, Exactness, FillValue, MatrixOptions};
 use crate::error::Result;
 
-/// These allocate their results from the device pool, and queue their work without blocking unless
-/// they say so. Whatever uses a result is ordered after that work.
+/// These methods allocate their results from the device pool, and queue their work without blocking
+/// unless they say so. Whatever uses a result is ordered after that work.
 ///
 /// Each can fail with [`WrongType`](crate::Error::WrongType),
 /// [`OutOfMemory`](crate::Error::OutOfMemory), [`WrongDevice`](crate::Error::WrongDevice) or a
 /// driver's failure.
 impl Device {
     /// Packs a UInt8 or Int8 column, which a kernel can write a row at a time, into a Boolean one.
-    /// All but zero is true, and nulls stay null.
+    /// Every value but zero is true, and nulls stay null.
     pub fn to_boolean(&self, bytes: &DeviceColumn) -> Result<DeviceColumn> {
         observe!(self, "to_boolean");
         self.compute.to_boolean(bytes)
@@ -27,9 +27,9 @@ impl Device {
         self.compute.to_bytes(booleans)
     }
 
-    /// The rows that are [null](Device::null_count) in none of the columns, as a Boolean column without
-    /// nulls. It reads only bitmaps, and the keys, run ends or type ids of a column with null values.
-    /// Only for those may it block.
+    /// Returns the rows that are [null](Device::null_count) in none of the columns, as a Boolean
+    /// column without nulls. It reads only bitmaps, and the keys, run ends or type ids of a column
+    /// with null values. Only for those may it block.
     ///
     /// # Errors
     /// [`LengthMismatch`](crate::Error::LengthMismatch), and
@@ -39,9 +39,10 @@ impl Device {
         self.compute.all_valid(columns)
     }
 
-    /// A column with the same values, in which only the rows where a Boolean mask is true are valid.
-    /// The mask replaces the column's bitmap: to keep its nulls, make the mask with [`Device::all_valid`].
-    /// The values are shared, so a row whose dictionary value is null stays null, as does the Null type.
+    /// Returns a column with the same values, in which only the rows where a Boolean mask is true
+    /// are valid. The mask replaces the column's bitmap: to keep its nulls, make the mask with
+    /// [`Device::all_valid`]. The values are shared, so a row whose dictionary value is null stays
+    /// null, as does the Null type.
     ///
     /// # Errors
     /// [`LengthMismatch`](crate::Error::LengthMismatch), and [`WrongType`](crate::Error::WrongType) for
@@ -55,7 +56,8 @@ impl Device {
         self.compute.with_validity(column, mask)
     }
 
-    /// [`DeviceColumn::null_count`], or where that is not known, a count that blocks.
+    /// Returns [`DeviceColumn::null_count`] where the host knows it, and otherwise blocks to count
+    /// the nulls.
     ///
     /// Here and in every call, a row is null if its value is: arrow-rs's `logical_nulls`. That includes
     /// each row of the Null type, and one that stands for a null in a dictionary, a run or a union.
@@ -77,8 +79,8 @@ impl Device {
     }
 
     /// Converts every column from one integer or float type to another, and shares those that have
-    /// it. The Null type becomes nulls of the new one. It blocks until the values are checked, unless
-    /// the new type has all of the old one's.
+    /// the new type already. The Null type becomes nulls of the new one. It blocks until the values
+    /// are checked, unless the new type holds every value of the old one.
     ///
     /// # Errors
     /// [`LossyCast`](crate::Error::LossyCast) where a number would be rounded or is out of range.
@@ -90,8 +92,9 @@ impl Device {
         self.compute.cast(&resident.to_table(), to, Exactness::Checked).map(R::from_table)
     }
 
-    /// [`Device::cast`] with no check, as Rust's `as`: integers wrap, floats round to the nearest,
-    /// and a float becomes an integer by truncating and saturating, with NaN as zero.
+    /// Works like [`Device::cast`] with no check, as Rust's `as` does: integers wrap, floats round
+    /// to the nearest, and a float becomes an integer by truncating and saturating, with NaN as
+    /// zero.
     pub fn cast_lossy<R: Resident>(&self, resident: &R, to: &DataType) -> Result<R> {
         observe!(self, "cast_lossy");
         self.compute.cast(&resident.to_table(), to, Exactness::Lossy).map(R::from_table)

@@ -31,7 +31,8 @@ impl Device {
         unsafe { self.lend_raw(stream.cu_stream().cast()) }
     }
 
-    /// [`Device::lend`] for a stream of any library. Null is the primary context's default stream.
+    /// Works like [`Device::lend`] for a stream of any library. Null is the primary context's
+    /// default stream.
     ///
     /// # Safety
     /// `stream` must be a live `CUstream` or `cudaStream_t` until the loan ends.
@@ -67,15 +68,16 @@ impl Device {
     /// [`Error::WrongDevice`], and [`Error::DeviceLost`] after a kernel's fault.
     pub fn wait_for(&self, resident: &impl Resident) -> Result<()> {
         observe!(self, "wait_for");
-        let (engine, mut writes) = (&self.engine, Vec::new());
+        let engine = &self.engine;
+        let mut writes = Vec::new();
         engine.health().check()?;
         for column in resident.all_columns() {
             engine.check_owns(column)?;
             column.for_each_buffer(&mut |buffer| writes.extend(buffer.unfinished_write()));
         }
-        writes
-            .iter()
-            .try_for_each(|write| engine.wait_for(write))
-            .inspect_err(|error| engine.health().note(error))
+        for write in &writes {
+            engine.wait_for(write).inspect_err(|error| engine.health().note(error))?;
+        }
+        Ok(())
     }
 }

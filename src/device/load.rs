@@ -29,11 +29,11 @@ impl Device {
     /// Loads a dataset of any size in batches. It returns at once, and threads of its own read, decode
     /// and upload a bounded way ahead, while you work on each batch.
     ///
-    /// Reading ahead never waits for memory or fails for it. A batch that has none starts when it is
-    /// asked for, on this handle's terms.
+    /// Reading ahead never waits for memory or fails for it. A batch that finds no memory starts
+    /// when it is asked for, and then waits or fails as this handle is set to.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] for a cast of other than numbers. Each item can be an error of
+    /// [`Error::InvalidArgument`] for a cast of anything but numbers. Each item can be an error of
     /// [`Device::upload`], [`Error::BadFile`] or [`Error::LossyCast`].
     pub fn load_batches(&self, dataset: Dataset, options: &LoadOptions) -> Result<LoadBatches> {
         LoadBatches::of_batches(&self.compute, dataset, options)

@@ -1,12 +1,12 @@
 //! Concat, take and filter, for every layout.
 
-use self::sealed::Joins;
+use self::sealed::AsBatches;
 use super::{Device, observe};
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Resident, Tabular, check_chunk_types};
 use crate::error::{Error, Result};
 
 /// What [`Device::concat`] joins: [`DeviceColumn`] or [`DeviceBatch`]. The trait is sealed.
-pub trait Concat: Resident + Joins {}
+pub trait Concat: Resident + AsBatches {}
 
 impl Concat for DeviceColumn {}
 impl Concat for DeviceBatch {}
@@ -14,12 +14,12 @@ impl Concat for DeviceBatch {}
 mod sealed {
     use super::*;
 
-    pub trait Joins: Sized {
+    pub trait AsBatches: Sized {
         fn as_batches(chunks: &[Self]) -> Result<DeviceTable>;
     }
 }
 
-impl Joins for DeviceColumn {
+impl AsBatches for DeviceColumn {
     fn as_batches(chunks: &[Self]) -> Result<DeviceTable> {
         check_chunk_types(chunks.iter().map(Self::data_type))?;
         DeviceBatch::as_batches(
@@ -28,24 +28,24 @@ impl Joins for DeviceColumn {
     }
 }
 
-impl Joins for DeviceBatch {
+impl AsBatches for DeviceBatch {
     fn as_batches(batches: &[Self]) -> Result<DeviceTable> {
         let first = batches.first().ok_or_else(Error::no_batches)?;
         DeviceTable::try_new(first.schema().clone(), batches.to_vec())
     }
 }
 
-/// These allocate their results from the device pool, and scratch space meanwhile. They block only
-/// for answers that the host needs, which includes waiting for the kernels that write their inputs.
-/// The copying itself is queued, and whatever uses the result is ordered after it.
+/// These methods allocate their results from the device pool, and scratch space meanwhile. They
+/// block only for answers that the host needs, which includes waiting for the kernels that write
+/// their inputs. The copying itself is queued, and whatever uses the result is ordered after it.
 ///
 /// Each can fail with [`Error::OutOfMemory`], [`Error::WrongDevice`] or a driver's failure, and with
 /// [`Error::InvalidArray`] where a column that is not [trusted](DeviceColumn::is_trusted) points
 /// out of bounds.
 impl Device {
-    /// Copies columns of one type, or batches of one schema, into one. A single one that is no slice is
-    /// shared. It blocks only for rows of varying size, and for dictionaries that differ: their values
-    /// are united on the host.
+    /// Copies columns of one type, or batches of one schema, into one. A single chunk that is not a
+    /// slice is shared. It blocks only for rows of varying size, and for dictionaries that differ:
+    /// their values are united on the host.
     ///
     /// # Errors
     /// [`Error::SchemaMismatch`], and [`Error::CannotMerge`] without any chunk, or as for
@@ -55,11 +55,13 @@ impl Device {
         self.compute.join(&C::as_batches(chunks)?).map(|batch| C::from_table(batch.into()))
     }
 
-    /// The same rows in one piece, which [keeps alive](DeviceColumn::retained_bytes) little more than
-    /// they need. It copies a table's batches into one, a slice, a column whose rows reach at most half
-    /// of the text or items that they point into, and buffers whose allocation is over an eighth
-    /// larger than their copies. The rest is shared, and a dictionary keeps all its values. It blocks
-    /// like [`Device::concat`].
+    /// Returns the same rows in one piece, which [keeps alive](DeviceColumn::retained_bytes) little
+    /// more memory than they need.
+    ///
+    /// It copies a table's batches into one. It also copies a slice, a column whose rows reach at
+    /// most half of the text or items that they point into, and buffers whose allocation is over an
+    /// eighth larger than their copies. The rest is shared, and a dictionary keeps all its values.
+    /// It blocks like [`Device::concat`].
     ///
     /// # Errors
     /// [`Error::CannotMerge`], as for [`Device::upload_merged`].

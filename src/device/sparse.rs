@@ -8,8 +8,8 @@ use crate::error::Error;
 use crate::error::Result;
 
 impl Device {
-    /// A matrix of lists of `Struct<index, value>`, one for each row in CSR or each column in CSC.
-    /// Each index is below `width`. It copies a slice, and is otherwise like
+    /// Builds a matrix from lists of `Struct<index, value>`, one for each row in CSR or each column
+    /// in CSC. Each index is below `width`. It copies a slice, and is otherwise like
     /// [`Device::sparse_from_parts`].
     pub fn sparse_from_lists(
         &self,
@@ -21,9 +21,9 @@ impl Device {
         self.compute.sparse_from_lists(format, width, lists)
     }
 
-    /// A matrix of `shape` rows and columns, from SciPy's `indptr`, `indices` and `data`. It blocks
-    /// while the pointers and indices are checked on the device, and copies only those that need
-    /// another type. 64-bit pointers, or a size that needs them, make both Int64.
+    /// Builds a matrix of `shape` rows and columns, from SciPy's `indptr`, `indices` and `data`. It
+    /// blocks while the pointers and indices are checked on the device, and copies only those that
+    /// need another type. 64-bit pointers, or a size that needs them, make both Int64.
     ///
     /// # Errors
     /// [`Error::WrongType`], [`Error::LengthMismatch`], and [`Error::InvalidArgument`] for nulls, an

@@ -19,13 +19,13 @@ use crate::system::interrupt;
 
 type StreamCallback<Out> = unsafe extern "C" fn(*mut FFI_ArrowArrayStream, *mut Out) -> c_int;
 
-/// What a producer's arrays stand for.
+/// What the top-level arrays of a producer represent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(not(feature = "bindings"), allow(unreachable_pub, dead_code))]
 pub enum Root {
-    /// Each is a struct of a batch's columns.
+    /// Each array is a struct of a batch's columns.
     Batch,
-    /// Each is a batch's only column.
+    /// Each array is the only column of a batch.
     Column,
 }
 
@@ -72,8 +72,8 @@ impl Root {
     }
 }
 
-/// A stream's schema, and its batches as they are asked for. They end after the first error. Each
-/// array passes through `adopt` first.
+/// Returns a stream's schema, and an iterator that reads its batches and ends after the first
+/// error. Each array passes through `adopt` first.
 ///
 /// # Safety
 /// The stream's arrays must be valid Arrow of its schema.
@@ -89,17 +89,20 @@ pub(crate) unsafe fn read_c_stream(
     };
     let foreign = call(&mut stream, get_schema, FFI_ArrowSchema::empty())?;
     let root = root_of(&foreign);
-    let (schema, mut stream) = (root.schema(&foreign)?, Some(stream));
-    let of_batches = schema.clone();
+    let schema = root.schema(&foreign)?;
+    let mut stream = Some(stream);
+    let batch_schema = schema.clone();
     let batches = std::iter::from_fn(move || {
         let live = stream.as_deref_mut()?;
         let array = interrupt::check().and_then(|_| call(live, get_next, FFI_ArrowArray::empty()));
         let batch = match array.map(adopt) {
             Ok(end) if end.is_released() => None,
             // SAFETY: the caller's promise.
-            array => Some(array.and_then(|array| unsafe { root.batch(array, &of_batches) })),
+            array => Some(array.and_then(|array| unsafe { root.batch(array, &batch_schema) })),
         };
-        stream.take_if(|_| !matches!(batch, Some(Ok(_))));
+        if !matches!(batch, Some(Ok(_))) {
+            stream = None;
+        }
         batch
     });
     Ok((schema, batches))
@@ -109,7 +112,7 @@ fn released(what: &str) -> Error {
     ArrowError::CDataInterface(format!("the {what} is already released")).into()
 }
 
-/// `callback` must be the live stream's own.
+/// Calls one of the live stream's own callbacks, and turns its failure into an error.
 fn call<Out>(
     stream: &mut FFI_ArrowArrayStream,
     callback: StreamCallback<Out>,
@@ -130,10 +133,11 @@ fn call<Out>(
 /// # Safety
 /// `text` must be null or a C string.
 pub(super) unsafe fn stream_failure(code: c_int, text: *const c_char) -> Error {
-    let text = match text.is_null() {
-        true => io::Error::from_raw_os_error(code).to_string(),
+    let text = if text.is_null() {
+        io::Error::from_raw_os_error(code).to_string()
+    } else {
         // SAFETY: the caller's promise.
-        false => unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned(),
+        unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
     };
     let text = format!("the stream failed: {text}");
     match code {
@@ -144,7 +148,8 @@ pub(super) unsafe fn stream_failure(code: c_int, text: *const c_char) -> Error {
     .into()
 }
 
-/// The format gives a Null array no buffers, and Polars gives it an unused one.
+/// Sets the buffer count of every Null array to zero, as the format demands. Polars gives such an
+/// array one unused buffer.
 ///
 /// # Safety
 /// `array` must be null or a live array of that type, which nothing else is using.

@@ -11,7 +11,7 @@ use crate::compute::{Compute, Exactness};
 use crate::error::{Error, Result};
 
 /// cuDF counts rows in 32 bits.
-const MOST_ROWS: usize = i32::MAX as usize;
+const MAX_ROWS: usize = i32::MAX as usize;
 
 pub(crate) fn for_cudf(compute: &Compute, table: &DeviceTable) -> Result<DeviceTable> {
     let fields = table.schema().fields();
@@ -21,7 +21,7 @@ pub(crate) fn for_cudf(compute: &Compute, table: &DeviceTable) -> Result<DeviceT
     table.map_columns(|field, chunks| {
         let mut conversion =
             CudfConversion { compute, name: field.name(), children: HashMap::new() };
-        let chunks = chunks.into_iter().map(|chunk| conversion.in_own_memory(chunk));
+        let chunks = chunks.into_iter().map(|chunk| conversion.within_row_limit(chunk));
         let chunks = chunks.collect::<Result<Vec<_>>>()?;
         let field = converted_field(field, &chunks.iter().collect::<Vec<_>>());
         let converted = chunks.iter().map(|chunk| conversion.column(chunk, field.data_type()));
@@ -30,6 +30,7 @@ pub(crate) fn for_cudf(compute: &Compute, table: &DeviceTable) -> Result<DeviceT
     })
 }
 
+/// Refuses the types that cuDF lacks or would misread.
 fn check_type(data_type: &DataType, extension: Option<&str>, name: &str) -> Result<()> {
     use DataType::*;
     if let Some(extension) = extension.filter(|extension| !reads_as_storage(extension)) {
@@ -41,7 +42,12 @@ fn check_type(data_type: &DataType, extension: Option<&str>, name: &str) -> Resu
     let check_child = |it: &FieldRef| check_type(it.data_type(), it.extension_type_name(), name);
     match data_type {
         List(item) | LargeList(item) => check_child(item),
-        Struct(fields) => fields.iter().try_for_each(check_child),
+        Struct(fields) => {
+            for field in fields {
+                check_child(field)?;
+            }
+            Ok(())
+        }
         Dictionary(_, values) => check_type(values, None, name),
         Null | Boolean | Float32 | Float64 | Utf8 | LargeUtf8 | Utf8View => Ok(()),
         Date32 | Timestamp(..) | Duration(_) | Decimal32(..) | Decimal64(..) | Decimal128(..) => {
@@ -59,7 +65,8 @@ fn converted_field(field: &FieldRef, chunks: &[&DeviceColumn]) -> FieldRef {
     Arc::new((**field).clone().with_data_type(converted_type(field.data_type(), chunks)))
 }
 
-/// Unsigned keys keep their width if every dictionary is short enough for that.
+/// Returns the type that cuDF gets. Unsigned keys become signed, and keep their width if every
+/// dictionary is short enough for that.
 fn converted_type(data_type: &DataType, chunks: &[&DeviceColumn]) -> DataType {
     use DataType::*;
     let children = |index| chunks.iter().map(|chunk| &chunk.children()[index]).collect::<Vec<_>>();
@@ -88,28 +95,30 @@ fn converted_type(data_type: &DataType, chunks: &[&DeviceColumn]) -> DataType {
 struct CudfConversion<'a> {
     compute: &'a Compute,
     name: &'a str,
-    /// Each child that has been converted, since chunks often share theirs. The source is kept beside
-    /// the result, so that no other memory can come to have its identity.
+    /// The children that have been converted, since chunks often share them. The source is kept
+    /// beside the result, so that no other memory can reuse its addresses.
     children: HashMap<(Vec<u64>, DataType), [DeviceColumn; 2]>,
 }
 
 impl CudfConversion<'_> {
-    /// A small slice of a huge column fits once it is copied.
-    fn in_own_memory(&self, column: DeviceColumn) -> Result<DeviceColumn> {
+    /// Refuses a column that has more rows than cuDF can count. A small slice of a huge column is
+    /// copied, and then fits.
+    fn within_row_limit(&self, column: DeviceColumn) -> Result<DeviceColumn> {
         fn fits(column: &DeviceColumn) -> bool {
-            column.rows().end <= MOST_ROWS && column.children().iter().all(fits)
+            column.rows().end <= MAX_ROWS && column.children().iter().all(fits)
         }
         self.compute.engine.check_owns(&column)?;
-        let is_worth_copying = !fits(&column) && column.is_slice() && column.len() <= MOST_ROWS;
+        let is_worth_copying = !fits(&column) && column.is_slice() && column.len() <= MAX_ROWS;
         let column = if is_worth_copying { self.compute.copy_rows(&column)? } else { column };
         if fits(&column) {
             return Ok(column);
         }
-        let reason = format!("cuDF takes at most {MOST_ROWS} rows or list items; slice it");
+        let reason = format!("cuDF takes at most {MAX_ROWS} rows or list items; slice it");
         Err(Error::TooLarge { column: self.name.into(), reason })
     }
 
-    /// cuDF's own children never have an offset, and some of its code overlooks one.
+    /// Converts a child, and copies it if it has an offset. cuDF's own children never have one, and
+    /// some of its code ignores it.
     fn child(&mut self, child: &DeviceColumn, to: &DataType) -> Result<DeviceColumn> {
         let key = (child.identity(), to.clone());
         if let Some([source, converted]) = self.children.get(&key)
@@ -124,8 +133,8 @@ impl CudfConversion<'_> {
     }
 
     fn column(&mut self, column: &DeviceColumn, to: &DataType) -> Result<DeviceColumn> {
-        // cuDF reads fields and items without their parent's bitmap. Views need nothing, since it
-        // copies them by theirs.
+        // cuDF reads fields and items without their parent's bitmap. Views need no change, since
+        // cuDF copies them according to their own bitmap.
         let compute = self.compute;
         let column = &compute.with_empty_nulls(&compute.with_null_fields(column)?, self.name)?;
         let mut node = column.to_node();
@@ -163,7 +172,8 @@ impl CudfConversion<'_> {
         Ok(converted.sliced_like(column).with_origin_of(column, kept))
     }
 
-    /// Converts the first buffer up to `more` values past the last row, so that the offset holds.
+    /// Converts the first buffer up to `more` values past the last row, so that the column's offset
+    /// stays valid.
     fn cast(
         &self,
         column: &DeviceColumn,

@@ -1,4 +1,4 @@
-//! Where memory is, in the numbers that Arrow's C Device interface and DLPack share.
+//! The device types that Arrow's C Device interface and DLPack share.
 
 use crate::driver::{DeviceInfo, DeviceSelector};
 use crate::error::{Error, Result};
@@ -8,8 +8,8 @@ pub(super) const CUDA: i32 = 2;
 pub(super) const CUDA_HOST: i32 = 3;
 pub(super) const CUDA_MANAGED: i32 = 13;
 
-/// Refuses memory that is not for this device to read.
-pub(super) fn check_place(device: &DeviceInfo, kind: i32, id: i64) -> Result<()> {
+/// Refuses memory that this device cannot read.
+pub(super) fn check_device(device: &DeviceInfo, kind: i32, id: i64) -> Result<()> {
     let selector = device.selector();
     let reason = match (selector, kind) {
         (DeviceSelector::Cuda(own), CUDA) if i64::from(own) == id => return Ok(()),

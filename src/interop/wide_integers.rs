@@ -9,7 +9,8 @@ use arrow_schema::ffi::{FFI_ArrowSchema, Flags};
 use crate::column::{INT128, UINT128};
 use crate::error::Result;
 
-/// A field has one extension name. Where a user's type has taken it, this key holds the integer's.
+/// A field has only one extension name. Where a user's type has taken it, this key holds the name
+/// of the integer type.
 pub(super) const STORAGE_KEY: &str = "pinframe:storage";
 
 const POLARS_FORMATS: [(&str, &str); 2] = [(INT128, "_pli128"), (UINT128, "_plu128")];
@@ -17,7 +18,8 @@ const SIXTEEN_BYTES: &str = "w:16";
 
 type Metadata = HashMap<String, String>;
 
-/// The same schema with Arrow's formats, unless it has only those. Its pointers must be checked.
+/// Returns a copy of the schema with Arrow's formats in place of Polars', or `None` if it has none
+/// of Polars'. The schema's pointers must have been checked.
 pub(super) fn from_polars(schema: &FFI_ArrowSchema) -> Result<Option<FFI_ArrowSchema>> {
     fn name_of(format: &str) -> Option<&'static str> {
         POLARS_FORMATS.iter().find(|(_, known)| *known == format).map(|(name, _)| *name)
@@ -34,7 +36,7 @@ pub(super) fn from_polars(schema: &FFI_ArrowSchema) -> Result<Option<FFI_ArrowSc
     has_any(schema).then(|| relabelled(schema, &relabel)).transpose()
 }
 
-/// The same schema with Polars' formats.
+/// Returns a copy of the schema with Polars' formats for its 128-bit integers.
 #[cfg(feature = "bindings")]
 pub(crate) fn for_polars(schema: &FFI_ArrowSchema) -> Result<FFI_ArrowSchema> {
     relabelled(schema, &|format, metadata| {
@@ -46,6 +48,7 @@ pub(crate) fn for_polars(schema: &FFI_ArrowSchema) -> Result<FFI_ArrowSchema> {
     })
 }
 
+/// Copies a schema. At each level, `relabel` may edit the metadata and return another format.
 fn relabelled(
     schema: &FFI_ArrowSchema,
     relabel: &dyn Fn(&str, &mut Metadata) -> Option<&'static str>,

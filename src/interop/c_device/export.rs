@@ -56,7 +56,7 @@ fn readiness<'a>(
     }
 }
 
-pub(super) fn place_of(engine: &Engine) -> (i32, i64) {
+pub(super) fn device_type_and_id(engine: &Engine) -> (i32, i64) {
     let info = engine.driver().info();
     match info.selector() {
         DeviceSelector::Cuda(ordinal) if info.is_unified() => (CUDA_MANAGED, ordinal.into()),
@@ -67,7 +67,7 @@ pub(super) fn place_of(engine: &Engine) -> (i32, i64) {
 
 fn on_device(engine: &Engine, array: ArrowArray, ready: Option<Arc<Fence>>) -> ArrowDeviceArray {
     let ((device_type, device_id), held) =
-        (place_of(engine), array.private_data.cast::<ArrayPrivateData>());
+        (device_type_and_id(engine), array.private_data.cast::<ArrayPrivateData>());
     let sync_event = ready.map_or(ptr::null_mut(), |fence| {
         // SAFETY: the array was just made, with a box of this type that nobody else uses yet.
         let place = unsafe { &mut (*held).ready };

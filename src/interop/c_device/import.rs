@@ -12,9 +12,9 @@ use crate::column::{
 use crate::completion::Fence;
 use crate::compute::Compute;
 use crate::error::{Error, Result};
-use crate::interop::place::{CUDA_HOST, check_place};
+use crate::interop::place::{CUDA_HOST, check_device};
 
-/// One root array, which its last buffer releases.
+/// The import of one root array, which is released when its last buffer is dropped.
 struct Import<'a> {
     compute: &'a Compute,
     root: Arc<ArrowDeviceArray>,
@@ -23,7 +23,7 @@ struct Import<'a> {
 }
 
 /// # Safety
-/// As for [`Device::import_column`](crate::Device::import_column).
+/// The rules of [`Device::import_column`](crate::Device::import_column) apply.
 pub(crate) unsafe fn import_column(
     compute: &Compute,
     array: ArrowDeviceArray,
@@ -37,7 +37,7 @@ pub(crate) unsafe fn import_column(
 }
 
 /// # Safety
-/// The same.
+/// The rules of [`Device::import_column`](crate::Device::import_column) apply.
 pub(crate) unsafe fn import_batch(
     compute: &Compute,
     array: ArrowDeviceArray,
@@ -52,13 +52,16 @@ pub(crate) unsafe fn import_batch(
         Some(_) => Ok(column.without_validity()),
     };
     let rows = without_nulls(rows, "", "a batch cannot have null rows; import it as a column")?;
-    let column = |(field, column): (&Arc<Field>, _)| match field.is_nullable() {
-        true => Ok(column),
-        false => without_nulls(column, field.name(), "it has nulls, and its field is not nullable"),
-    };
-    let columns = schema.fields().iter().zip(rows.sliced_children()).map(column);
-    // SAFETY: a struct's children have its fields' types, and these are cut to its rows.
-    Ok(unsafe { DeviceBatch::new(schema.clone(), columns.collect::<Result<_>>()?, rows.len()) })
+    let mut columns = Vec::with_capacity(schema.fields().len());
+    for (field, column) in schema.fields().iter().zip(rows.sliced_children()) {
+        columns.push(if field.is_nullable() {
+            column
+        } else {
+            without_nulls(column, field.name(), "it has nulls, and its field is not nullable")?
+        });
+    }
+    // SAFETY: a struct's children have its fields' types, and these are sliced to its rows.
+    Ok(unsafe { DeviceBatch::new(schema.clone(), columns.into(), rows.len()) })
 }
 
 impl<'a> Import<'a> {
@@ -68,7 +71,7 @@ impl<'a> Import<'a> {
             return Err(malformed("", "it is released"));
         }
         let device = compute.engine.driver().info();
-        check_place(device, root.device_type, root.device_id)?;
+        check_device(device, root.device_type, root.device_id)?;
         // SAFETY: it is null, or points to the handle of an event that lives as long as the array.
         let ready = unsafe {
             let event = root.sync_event.cast::<usize>().as_ref();
@@ -97,15 +100,16 @@ impl<'a> Import<'a> {
             return Err(refuse("its null count is impossible"));
         }
 
-        let (types, is_root) = (layout.children(), std::ptr::eq(array, &self.root.array));
-        let has_values = matches!(layout, Layout::Dictionary { .. });
+        let types = layout.children();
+        let is_root = std::ptr::eq(array, &self.root.array);
+        let is_dictionary = matches!(layout, Layout::Dictionary { .. });
         // SAFETY: the lists are as long as the struct says.
         let (addresses, children) = unsafe {
             (pointers(array.buffers, array.n_buffers), pointers(array.children, array.n_children))
         };
         let children = match (children, array.dictionary.is_null()) {
-            (Some([]), false) if has_values => std::slice::from_ref(&array.dictionary),
-            (Some(children), true) if !has_values && children.len() == types.len() => children,
+            (Some([]), false) if is_dictionary => std::slice::from_ref(&array.dictionary),
+            (Some(children), true) if !is_dictionary && children.len() == types.len() => children,
             _ => return Err(refuse("its children or its dictionary do not fit its type")),
         };
         let addresses: Option<SmallVec<[u64; 4]>> =
@@ -146,7 +150,8 @@ impl<'a> Import<'a> {
         self.compute.assemble(node, name)
     }
 
-    /// The interface passes no sizes. They follow from the rows, or stand in other buffers.
+    /// Adopts an array's buffers. The interface passes no sizes, so they are worked out from the
+    /// rows or read from other buffers.
     unsafe fn buffers(
         &self,
         layout: Layout<'_>,
@@ -161,7 +166,7 @@ impl<'a> Import<'a> {
                 _ if rows == 0 => Some(0),
                 (Layout::Bytes(width), Stride::PointedInto) => {
                     let last = buffers[0].slice(rows * width..(rows + 1) * width);
-                    size_in(&self.compute.read_back(&last)?)
+                    parse_size(&self.compute.read_back(&last)?)
                 }
                 (_, stride) => stride.bytes(rows),
             };
@@ -174,19 +179,20 @@ impl<'a> Import<'a> {
             let sizes = unsafe { self.sizes(*sizes, payload.len(), name)? };
             for (&address, size) in payload.iter().zip(sizes.chunks(8)) {
                 // No view reaches further.
-                let len = size_in(size).map(|size| size.min(2 * MAX_PAYLOAD));
+                let len = parse_size(size).map(|size| size.min(2 * MAX_PAYLOAD));
                 buffers.push(self.buffer(address, len, name)?);
             }
         }
         Ok(buffers)
     }
 
-    /// Producers differ on which side they keep these.
+    /// Reads the sizes of the payload buffers of views. Some producers keep them on the host, and
+    /// some on the device.
     unsafe fn sizes(&self, address: u64, count: usize, name: &str) -> Result<Vec<u8>> {
         if address == 0 || self.compute.engine.driver().is_on_device(address)? {
             return self.compute.read_back(&self.buffer(address, Some(8 * count), name)?);
         }
-        // An array of pinned memory may have them written with the rest.
+        // In an array of pinned memory, the work that writes the data may write the sizes too.
         if let Some(ready) = self.ready.as_ref().filter(|_| self.root.device_type == CUDA_HOST) {
             self.compute.engine.wait_for(ready)?;
         }
@@ -209,15 +215,15 @@ impl<'a> Import<'a> {
 fn has_its_buffers(layout: Layout<'_>, count: usize) -> bool {
     let needed = usize::from(layout.has_validity()) + layout.buffer_count();
     match layout {
-        // Polars gives it one that is unused.
+        // Polars gives a Null array one unused buffer.
         Layout::Null => count <= 1,
         Layout::Views => count > needed,
         _ => count == needed,
     }
 }
 
-/// A signed integer of 4 or 8 bytes, unless it is negative.
-fn size_in(bytes: &[u8]) -> Option<usize> {
+/// Reads a little-endian signed integer of 4 or 8 bytes, or returns `None` if it is negative.
+fn parse_size(bytes: &[u8]) -> Option<usize> {
     let size = bytes.iter().rev().fold(0, |size, &byte| size << 8 | usize::from(byte));
     bytes.last().is_some_and(|&top| top < 0x80).then_some(size)
 }

@@ -1,4 +1,4 @@
-//! Arrow's C Device interface: its structs, and columns to and from them.
+//! Arrow's C Device interface: its structs, and the exchange of columns through them.
 
 mod export;
 mod import;
@@ -61,13 +61,13 @@ unsafe impl Send for ArrowDeviceArray {}
 unsafe impl Sync for ArrowDeviceArray {}
 
 impl ArrowDeviceArray {
-    /// A released one, for a producer to fill.
+    /// Returns a released array, for a producer to fill.
     pub const fn empty() -> Self {
         // SAFETY: zero is a value of every field.
         unsafe { std::mem::zeroed() }
     }
 
-    /// Moves one out of a producer's struct, and leaves that released.
+    /// Moves an array out of a producer's struct, and leaves that struct released.
     ///
     /// # Safety
     /// `array` must point to an `ArrowDeviceArray` that is the caller's to move.
@@ -76,7 +76,7 @@ impl ArrowDeviceArray {
         unsafe { array.replace(Self::empty()) }
     }
 
-    /// Whether it holds nothing.
+    /// Returns whether the array is released, and so holds nothing.
     pub fn is_released(&self) -> bool {
         self.array.release.is_none()
     }
@@ -107,10 +107,11 @@ fn malformed(column: &str, reason: impl fmt::Display) -> Error {
     Error::invalid_array(column, format!("its C struct is malformed: {reason}"))
 }
 
-/// The pointers of a struct's list.
+/// Returns a C struct's list of pointers, or `None` if the count is impossible or the list is
+/// missing.
 ///
 /// # Safety
-/// Unless it is null, `list` must have `count` of them, for as long as the result is used.
+/// Unless it is null, `list` must have `count` entries, for as long as the result is used.
 unsafe fn pointers<'a, T>(list: *const T, count: i64) -> Option<&'a [T]> {
     match usize::try_from(count).ok().filter(|&count| count <= i32::MAX as usize)? {
         0 => Some(&[]),

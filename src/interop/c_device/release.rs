@@ -8,7 +8,7 @@ use super::{ArrowArray, ArrowDeviceArray};
 
 /// A producer's struct, which owns its memory until it is dropped.
 pub trait Foreign: Send + Sized + 'static {
-    /// The same data in a struct whose release hands this one to `release`.
+    /// Wraps the data in a new struct, whose release callback passes this one to `release`.
     #[must_use]
     fn released_by(self, release: fn(Self)) -> Self;
 }

@@ -35,18 +35,22 @@ pub(crate) fn read_schema(schema: &FFI_ArrowSchema) -> Result<SchemaRef> {
     // SAFETY: as above.
     unsafe { check((&raw const *schema).cast(), MAX_NESTING + 1, SchemaPosition::Batch)? };
     let schema = Schema::try_from(from_polars(schema)?.as_ref().unwrap_or(schema))?;
-    schema.fields().iter().try_for_each(|field| check_nesting(field.data_type(), field.name()))?;
+    for field in schema.fields() {
+        check_nesting(field.data_type(), field.name())?;
+    }
     Ok(Arc::new(schema))
 }
 
-/// Where a struct lies in a schema, which decides the column that an error names.
+/// The position of a struct in a schema, which decides the column that an error names.
 #[derive(Clone, Copy)]
 enum SchemaPosition<'a> {
     /// The root of a batch, whose children are the columns.
     Batch,
     /// The root of a lone array. A struct without a name counts as a batch here.
     Field,
+    /// A column of a batch.
     Column,
+    /// A level below the column of this name.
     Within(&'a str),
 }
 
@@ -55,9 +59,9 @@ enum SchemaPosition<'a> {
 unsafe fn check(
     schema: *const ArrowSchema,
     levels: usize,
-    place: SchemaPosition<'_>,
+    position: SchemaPosition<'_>,
 ) -> Result<()> {
-    let column = if let SchemaPosition::Within(column) = place { Some(column) } else { None };
+    let column = if let SchemaPosition::Within(column) = position { Some(column) } else { None };
     // SAFETY: the caller's promise.
     unsafe {
         let schema = schema.as_ref().filter(|schema| !schema.release.is_null());
@@ -84,19 +88,22 @@ unsafe fn check(
             malformed(name, format_args!("the children of its schema do not fit {format:?}"))
         })?;
         let values = (!schema.dictionary.is_null()).then_some(&schema.dictionary);
-        let below = match (place, name, format) {
+        let below = match (position, name, format) {
             (SchemaPosition::Batch, ..) | (SchemaPosition::Field, "", "+s") => {
                 SchemaPosition::Column
             }
             _ => SchemaPosition::Within(name),
         };
-        children.iter().chain(values).try_for_each(|&child| check(child, levels - 1, below))?;
+        for &child in children.iter().chain(values) {
+            check(child, levels - 1, below)?;
+        }
         let values = schema.dictionary.cast::<FFI_ArrowSchema>().as_ref();
         values.map_or(Ok(()), |values| check_dictionary(values, name))
     }
 }
 
-/// arrow-rs has no field for a dictionary's values, so their extension type would be lost.
+/// Refuses a dictionary whose values have an extension type. arrow-rs has no field for those
+/// values, so the type would be lost.
 fn check_dictionary(values: &FFI_ArrowSchema, column: &str) -> Result<()> {
     match values.metadata()?.get(EXTENSION_TYPE_NAME_KEY) {
         Some(extension) if !reads_as_storage(extension) => Err(Error::CannotConvert {

@@ -8,7 +8,7 @@ use std::{fmt, iter, ptr};
 use arrow_schema::SchemaRef;
 use arrow_schema::ffi::FFI_ArrowSchema;
 
-use super::export::place_of;
+use super::export::device_type_and_id;
 use super::{ArrowDeviceArray, export_batch, import_batch, malformed, read_schema};
 use crate::column::DeviceBatch;
 use crate::compute::Compute;
@@ -35,13 +35,13 @@ pub struct ArrowDeviceArrayStream {
 unsafe impl Send for ArrowDeviceArrayStream {}
 
 impl ArrowDeviceArrayStream {
-    /// A released one, for a producer to fill.
+    /// Returns a released stream, for a producer to fill.
     pub const fn empty() -> Self {
         // SAFETY: zero is a value of every field.
         unsafe { std::mem::zeroed() }
     }
 
-    /// Moves one out of a producer's struct, and leaves that released.
+    /// Moves a stream out of a producer's struct, and leaves that struct released.
     ///
     /// # Safety
     /// `stream` must point to an `ArrowDeviceArrayStream` that is the caller's to move.
@@ -50,7 +50,7 @@ impl ArrowDeviceArrayStream {
         unsafe { stream.replace(Self::empty()) }
     }
 
-    /// Whether it holds nothing.
+    /// Returns whether the stream is released, and so holds nothing.
     pub fn is_released(&self) -> bool {
         self.release.is_none()
     }
@@ -84,14 +84,17 @@ impl Drop for ArrowDeviceArrayStream {
     }
 }
 
+/// The private data of an exported stream.
 struct Producer {
     sent: usize,
     has_ended: bool,
     schema: SchemaRef,
     compute: Compute,
-    /// It stands: after a failure, a consumer must not take the stream for complete.
+    /// The first failure, which every later call repeats, so that a consumer cannot mistake the
+    /// stream for complete.
     failure: Option<(c_int, CString)>,
-    /// Last, so that a handle in it can be the one that closes the device, which blocks.
+    /// This field is dropped last, so that a handle in it can be the one that closes the device,
+    /// which blocks.
     batches: Box<dyn Iterator<Item = Result<DeviceBatch>> + Send>,
 }
 
@@ -112,7 +115,7 @@ impl Producer {
 
     /// # Safety
     /// The stream must be a live one of ours, and `out` a place for the answer.
-    unsafe fn answer<Out>(
+    unsafe fn run_callback<Out>(
         stream: *mut ArrowDeviceArrayStream,
         out: *mut Out,
         ask: fn(&mut Self) -> Result<Out>,
@@ -148,21 +151,23 @@ pub(crate) fn export_stream(
     schema: SchemaRef,
     batches: impl Iterator<Item = Result<DeviceBatch>> + Send + 'static,
 ) -> ArrowDeviceArrayStream {
-    type Stream = *mut ArrowDeviceArrayStream;
-    unsafe extern "C" fn get_schema(stream: Stream, out: *mut FFI_ArrowSchema) -> c_int {
-        // SAFETY: the interface's rules, as for the next three.
-        unsafe { Producer::answer(stream, out, |it| Ok(FFI_ArrowSchema::try_from(&*it.schema)?)) }
+    type StreamPointer = *mut ArrowDeviceArrayStream;
+    unsafe extern "C" fn get_schema(stream: StreamPointer, out: *mut FFI_ArrowSchema) -> c_int {
+        // SAFETY: the consumer follows the interface's rules, here and in the next three callbacks.
+        unsafe {
+            Producer::run_callback(stream, out, |it| Ok(FFI_ArrowSchema::try_from(&*it.schema)?))
+        }
     }
-    unsafe extern "C" fn get_next(stream: Stream, out: *mut ArrowDeviceArray) -> c_int {
+    unsafe extern "C" fn get_next(stream: StreamPointer, out: *mut ArrowDeviceArray) -> c_int {
         // SAFETY: as above.
-        unsafe { Producer::answer(stream, out, Producer::next) }
+        unsafe { Producer::run_callback(stream, out, Producer::next) }
     }
-    unsafe extern "C" fn get_last_error(stream: Stream) -> *const c_char {
+    unsafe extern "C" fn get_last_error(stream: StreamPointer) -> *const c_char {
         // SAFETY: as above.
         let producer = unsafe { &*(*stream).private_data.cast::<Producer>() };
         producer.failure.as_ref().map_or(ptr::null(), |(_, text)| text.as_ptr())
     }
-    unsafe extern "C" fn release(stream: Stream) {
+    unsafe extern "C" fn release(stream: StreamPointer) {
         // SAFETY: as above.
         let producer = unsafe {
             (*stream).release = None;
@@ -171,22 +176,21 @@ pub(crate) fn export_stream(
         // The source's destructor is the user's code.
         let _ = catch_unwind(AssertUnwindSafe(|| drop(producer)));
     }
-    let (batches, compute) = (Box::new(batches), compute.clone());
+    let producer = Producer {
+        sent: 0,
+        has_ended: false,
+        schema,
+        compute: compute.clone(),
+        failure: None,
+        batches: Box::new(batches),
+    };
     ArrowDeviceArrayStream {
-        device_type: place_of(&compute.engine).0,
+        device_type: device_type_and_id(&compute.engine).0,
         get_schema: Some(get_schema),
         get_next: Some(get_next),
         get_last_error: Some(get_last_error),
         release: Some(release),
-        private_data: Box::into_raw(Box::new(Producer {
-            batches,
-            sent: 0,
-            has_ended: false,
-            schema,
-            compute,
-            failure: None,
-        }))
-        .cast(),
+        private_data: Box::into_raw(Box::new(producer)).cast(),
     }
 }
 
@@ -201,7 +205,7 @@ pub struct ImportedStream {
 }
 
 /// # Safety
-/// Each batch must be fit for [`import_batch`].
+/// Each batch must meet the rules of [`import_batch`].
 pub(crate) unsafe fn import_stream(
     compute: &Compute,
     mut stream: impl DerefMut<Target = ArrowDeviceArrayStream> + Send + 'static,
@@ -227,7 +231,7 @@ impl Iterator for ImportedStream {
         let get_next = stream.get_next;
         let batch = match stream.call(get_next, ArrowDeviceArray::empty()).map(self.adopt) {
             Ok(array) if array.is_released() => return None,
-            // SAFETY: promised to `import_stream`.
+            // SAFETY: the caller of `import_stream` promised that.
             array => array.and_then(|it| unsafe { import_batch(&self.compute, it, &self.schema) }),
         };
         self.stream = batch.is_ok().then_some(stream);

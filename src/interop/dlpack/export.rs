@@ -5,7 +5,7 @@ use std::ptr::{self, NonNull};
 use arrow_schema::DataType;
 
 use self::sealed::Dimensions;
-use super::{DlpackTensor, MAJOR_VERSION, Managed, READ_ONLY, TYPES, Tensor};
+use super::{DlpackTensor, MAJOR_VERSION, ManagedTensor, READ_ONLY, TYPES, Tensor};
 use crate::column::{DeviceBuffer, DeviceColumn, Layout, check_no_extension};
 use crate::compute::{Compute, DeviceMatrix, MatrixOrder};
 use crate::driver::{DeviceSelector, StreamId};
@@ -23,7 +23,7 @@ pub(super) mod sealed {
     use super::*;
 
     pub trait Dimensions {
-        /// Its values, its leading dimensions, and their order.
+        /// Returns the values, the leading dimensions, and their order in memory.
         fn dimensions(&self) -> (&DeviceColumn, Vec<i64>, MatrixOrder);
     }
 }
@@ -40,16 +40,17 @@ impl Dimensions for DeviceMatrix {
     }
 }
 
-/// The struct comes first, so that its address is the box's.
+/// An exported tensor and all that it points to. The C struct comes first, so that its address is
+/// the box's.
 #[repr(C)]
-struct ExportedTensor {
-    managed: Managed,
+struct TensorAllocation {
+    managed: ManagedTensor,
     shape: Vec<i64>,
     strides: Vec<i64>,
     values: DeviceBuffer,
 }
 
-/// Who waits for the work that is queued on a tensor's memory.
+/// The party that waits for the work that is queued on a tensor's memory.
 #[derive(Clone, Copy)]
 pub(crate) enum TensorWaiter<'a> {
     Caller,
@@ -72,15 +73,17 @@ pub(crate) fn export_tensor(
     let values = column.buffers()[0].slice(column.rows().start * width..column.rows().end * width);
 
     if let Some(block) = values.block() {
-        // A consumer may ignore the flag and write, so it comes after the readers too.
+        // A consumer may ignore the read-only flag and write, so it must wait for the readers too.
         block.note_export();
         block.note_overwritable(values.address()..values.address() + values.len() as u64);
-        block.uses().iter().try_for_each(|fence| match waiter {
-            TensorWaiter::Caller => compute.engine.wait_for(fence),
-            TensorWaiter::Stream(stream) => fence.hold_back(stream),
-            #[cfg(feature = "bindings")]
-            TensorWaiter::Nobody => Ok(()),
-        })?;
+        for fence in &block.uses() {
+            match waiter {
+                TensorWaiter::Caller => compute.engine.wait_for(fence)?,
+                TensorWaiter::Stream(stream) => fence.hold_back(stream)?,
+                #[cfg(feature = "bindings")]
+                TensorWaiter::Nobody => {}
+            }
+        }
     }
     let strides = match order {
         MatrixOrder::RowMajor => row_major_strides(&shape),
@@ -103,13 +106,18 @@ pub(crate) fn export_tensor(
         strides: strides.as_ptr(),
         byte_offset: 0,
     };
-    let (version, manager_ctx) = ([MAJOR_VERSION, 0], ptr::null_mut());
-    let managed = Managed { version, manager_ctx, deleter: Some(delete), flags: READ_ONLY, tensor };
-    let held = Box::leak(Box::new(ExportedTensor { managed, shape, strides, values }));
-    Ok(DlpackTensor(NonNull::from(held).cast()))
+    let managed = ManagedTensor {
+        version: [MAJOR_VERSION, 0],
+        manager_ctx: ptr::null_mut(),
+        deleter: Some(delete),
+        flags: READ_ONLY,
+        tensor,
+    };
+    let allocation = Box::leak(Box::new(TensorAllocation { managed, shape, strides, values }));
+    Ok(DlpackTensor(NonNull::from(allocation).cast()))
 }
 
-/// The items under any fixed-size lists, each of which is a dimension.
+/// Returns the items under any fixed-size lists, and adds the size of each list to `shape`.
 fn innermost(
     compute: &Compute,
     column: DeviceColumn,
@@ -145,7 +153,7 @@ fn no_tensor_of(data_type: &DataType) -> Error {
     Error::wrong_type("", data_type, format!("integers or floats; {remedy}"))
 }
 
-unsafe extern "C" fn delete(managed: *mut Managed) {
+unsafe extern "C" fn delete(managed: *mut ManagedTensor) {
     // SAFETY: the consumer passes the struct that it got, once.
-    drop(unsafe { Box::from_raw(managed.cast::<ExportedTensor>()) });
+    drop(unsafe { Box::from_raw(managed.cast::<TensorAllocation>()) });
 }

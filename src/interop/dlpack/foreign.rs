@@ -1,4 +1,5 @@
-//! What bindings need of tensors: DLPack's older struct, tensors from their parts, and labels.
+//! What the bindings need of tensors: DLPack's unversioned struct, tensors built from parts, and
+//! changes to a tensor's type and flags.
 
 use std::any::Any;
 use std::ffi::c_void;
@@ -7,28 +8,29 @@ use std::ptr::{self, NonNull};
 
 use arrow_schema::DataType;
 
-use super::{BOOL, DlpackTensor, MAJOR_VERSION, Managed, TYPES, Tensor};
+use super::{BOOL, DlpackTensor, MAJOR_VERSION, ManagedTensor, TYPES, Tensor};
 use crate::error::{Error, Result};
 use crate::interop::c_device::release::Foreign;
 
 const IS_COPIED: u64 = 2;
 
-/// `DLManagedTensor`.
+/// DLPack's unversioned `DLManagedTensor`.
 #[repr(C)]
-struct Legacy {
+struct LegacyManagedTensor {
     tensor: Tensor,
     manager_ctx: *mut c_void,
-    deleter: Option<unsafe extern "C" fn(*mut Legacy)>,
+    deleter: Option<unsafe extern "C" fn(*mut LegacyManagedTensor)>,
 }
 
 /// An owned `DLManagedTensor`. Dropping it calls its deleter.
 #[derive(Debug)]
-pub struct LegacyTensor(NonNull<Legacy>);
+pub struct LegacyTensor(NonNull<LegacyManagedTensor>);
 
 // SAFETY: DLPack lets any thread call a deleter.
 unsafe impl Send for LegacyTensor {}
 
-/// A struct, first so that its address is the box's, and what keeps its pointers valid.
+/// A C struct and the owner that keeps its pointers valid. The struct comes first, so that its
+/// address is the box's.
 #[repr(C)]
 struct WithOwner<Struct>(Struct, Box<dyn Any + Send>);
 
@@ -37,25 +39,31 @@ impl<Struct> WithOwner<Struct> {
         NonNull::from(Box::leak(Box::new(self))).cast()
     }
 
-    unsafe extern "C" fn delete(kept: *mut Struct) {
+    unsafe extern "C" fn delete(managed_struct: *mut Struct) {
         // SAFETY: the consumer passes the struct that it got from `leak`, once.
-        drop(unsafe { Box::from_raw(kept.cast::<Self>()) });
+        drop(unsafe { Box::from_raw(managed_struct.cast::<Self>()) });
     }
 }
 
 fn versioned(tensor: Tensor, owner: impl Any + Send) -> DlpackTensor {
-    let (version, manager_ctx) = ([MAJOR_VERSION, 0], ptr::null_mut());
-    let managed =
-        Managed { version, manager_ctx, deleter: Some(WithOwner::delete), flags: 0, tensor };
+    let managed = ManagedTensor {
+        version: [MAJOR_VERSION, 0],
+        manager_ctx: ptr::null_mut(),
+        deleter: Some(WithOwner::delete),
+        flags: 0,
+        tensor,
+    };
     DlpackTensor(WithOwner(managed, Box::new(owner)).leak())
 }
 
 impl Foreign for DlpackTensor {
     fn released_by(self, release: fn(Self)) -> Self {
-        struct Original(Option<DlpackTensor>, fn(DlpackTensor));
-        impl Drop for Original {
+        struct ReleaseOnDrop(Option<DlpackTensor>, fn(DlpackTensor));
+        impl Drop for ReleaseOnDrop {
             fn drop(&mut self) {
-                self.0.take().map(self.1);
+                if let Some(tensor) = self.0.take() {
+                    (self.1)(tensor);
+                }
             }
         }
         let managed = self.0.as_ptr();
@@ -65,7 +73,7 @@ impl Foreign for DlpackTensor {
             // An import refuses another version before it looks at the tensor, so zeros will do.
             (version, if version[0] == MAJOR_VERSION { (*managed).tensor } else { mem::zeroed() })
         };
-        let wrapped = versioned(tensor, Original(Some(self), release));
+        let wrapped = versioned(tensor, ReleaseOnDrop(Some(self), release));
         // SAFETY: the struct is new, and nobody else has it.
         unsafe { (*wrapped.0.as_ptr()).version = version };
         wrapped
@@ -79,13 +87,13 @@ impl LegacyTensor {
         Self(tensor.cast())
     }
 
-    /// The `DLManagedTensor`, whose receiver must call its deleter.
+    /// Returns the `DLManagedTensor`, whose receiver must call its deleter.
     #[must_use]
     pub fn into_raw(self) -> NonNull<c_void> {
         mem::ManuallyDrop::new(self).0.cast()
     }
 
-    /// The same tensor in today's struct.
+    /// Wraps the tensor in the versioned struct.
     pub fn into_versioned(self) -> DlpackTensor {
         // SAFETY: it is live.
         versioned(unsafe { self.0.as_ref() }.tensor, self)
@@ -96,49 +104,57 @@ impl Drop for LegacyTensor {
     fn drop(&mut self) {
         let legacy = self.0.as_ptr();
         // SAFETY: it is live and this value's own.
-        unsafe { (*legacy).deleter.inspect(|deleter| deleter(legacy)) };
+        unsafe {
+            if let Some(deleter) = (*legacy).deleter {
+                deleter(legacy);
+            }
+        }
     }
 }
 
 /// A tensor that pinframe has exported, and that nobody has seen yet.
 #[derive(Debug)]
-pub struct Exported(pub(crate) DlpackTensor);
+pub struct ExportedTensor(pub(crate) DlpackTensor);
 
-impl Exported {
-    fn managed(&mut self) -> &mut Managed {
+impl ExportedTensor {
+    fn managed(&mut self) -> &mut ManagedTensor {
         // SAFETY: it is live, of our version, and this value's own.
         unsafe { self.0.0.as_mut() }
     }
 
-    /// Calls its bytes Booleans.
+    /// Labels the tensor's bytes as Booleans.
     pub fn mark_boolean(&mut self) {
         self.managed().tensor.code = BOOL;
     }
 
-    /// Lets its consumer write it, and says whether it is a copy that was made for that consumer.
+    /// Lets the consumer write the tensor, and says whether it is a copy that was made for that
+    /// consumer.
     pub fn mark_writable(&mut self, is_copied: bool) {
         self.managed().flags = if is_copied { IS_COPIED } else { 0 };
     }
 
-    /// Where its values start.
+    /// Returns the address of the first value.
     pub fn address(mut self) -> usize {
         self.managed().tensor.data.addr()
     }
 
-    /// In today's struct.
+    /// Returns the tensor in the versioned struct.
     pub fn into_versioned(self) -> DlpackTensor {
         self.0
     }
 
-    /// In the older struct, which has no flags.
+    /// Returns the tensor in the unversioned struct, which has no flags.
     pub fn into_legacy(mut self) -> LegacyTensor {
-        let (tensor, manager_ctx) = (self.managed().tensor, ptr::null_mut());
-        let legacy = Legacy { tensor, manager_ctx, deleter: Some(WithOwner::delete) };
+        let legacy = LegacyManagedTensor {
+            tensor: self.managed().tensor,
+            manager_ctx: ptr::null_mut(),
+            deleter: Some(WithOwner::delete),
+        };
         LegacyTensor(WithOwner(legacy, Box::new(self.0)).leak())
     }
 }
 
-/// Whether a tensor's values are Booleans, which an import calls UInt8.
+/// Returns whether a tensor's values are Booleans, which an import turns into UInt8.
 pub fn is_boolean(tensor: &DlpackTensor) -> bool {
     let managed = tensor.0.as_ptr();
     // SAFETY: it is live, and nothing but the version is read unless that is known.
@@ -149,8 +165,8 @@ pub fn is_boolean(tensor: &DlpackTensor) -> bool {
 /// `strides` count values.
 ///
 /// # Errors
-/// [`Error::WrongType`] for other than integers, floats and Booleans of a byte each.
-pub fn tensor_of_parts(
+/// [`Error::WrongType`] for any type but integers, floats and Booleans of a byte each.
+pub fn tensor_from_parts(
     (address, place): (usize, (i32, i32)),
     data_type: &DataType,
     (shape, strides): (Vec<i64>, Option<Vec<i64>>),

@@ -12,9 +12,9 @@ use crate::column::{DeviceBuffer, DeviceColumn, MAX_NESTING, Node};
 use crate::completion::Fence;
 use crate::compute::{Compute, DeviceMatrix, MatrixOrder};
 use crate::error::{Error, Result};
-use crate::interop::place::check_place;
+use crate::interop::place::check_device;
 
-/// What a tensor says of itself, once that is found to make sense.
+/// A tensor's type, shape and address, once they have been checked.
 struct TensorLayout {
     data_type: DataType,
     shape: Vec<i64>,
@@ -37,8 +37,9 @@ impl TensorLayout {
                 [major, minor] => return refuse(format!("is of DLPack {major}.{minor}, not 1.x")),
             }
         };
-        check_place(compute.engine.driver().info(), tensor.device_type, tensor.device_id.into())?;
-        let (code, bits) = (if tensor.code == BOOL { UNSIGNED } else { tensor.code }, tensor.bits);
+        check_device(compute.engine.driver().info(), tensor.device_type, tensor.device_id.into())?;
+        let code = if tensor.code == BOOL { UNSIGNED } else { tensor.code };
+        let bits = tensor.bits;
         let found =
             TYPES.into_iter().find(|known| (known.1, known.2, 1) == (code, bits, tensor.lanes));
         let Some((data_type, ..)) = found else {
@@ -70,13 +71,14 @@ impl TensorLayout {
         }
     }
 
-    /// A stride says nothing where there is no second value to step to.
+    /// Returns whether the tensor has these strides. The stride of a dimension of one value does
+    /// not matter.
     fn has_strides(&self, expected: &[i64]) -> bool {
         let fits = |axis: usize| self.shape[axis] == 1 || self.strides[axis] == expected[axis];
         self.len == 0 || (0..self.shape.len()).all(fits)
     }
 
-    fn has_gaps<T>(&self, other_remedy: &str) -> Result<T> {
+    fn refuse_strides<T>(&self, other_remedy: &str) -> Result<T> {
         let Self { shape, strides, .. } = self;
         refuse(format!(
             "of shape {shape:?} has the strides {strides:?}; make it contiguous first{other_remedy}"
@@ -99,21 +101,22 @@ impl TensorLayout {
     }
 }
 
-/// Each dimension after the first is a level of fixed-size lists.
+/// Imports a tensor as a column, in which each dimension after the first is a level of fixed-size
+/// lists.
 ///
 /// # Safety
-/// As for [`Device::import_dlpack`](crate::Device::import_dlpack).
+/// The rules of [`Device::import_dlpack`](crate::Device::import_dlpack) apply.
 pub(crate) unsafe fn import_tensor(
     compute: &Compute,
     tensor: DlpackTensor,
     ready: Option<Arc<Fence>>,
 ) -> Result<DeviceColumn> {
-    let described = TensorLayout::of(compute, &tensor)?;
-    let shape = &described.shape;
-    if !described.has_strides(&row_major_strides(shape)) {
-        return described.has_gaps(", or if it is column-major, use `import_dlpack_matrix`");
+    let layout = TensorLayout::of(compute, &tensor)?;
+    let shape = &layout.shape;
+    if !layout.has_strides(&row_major_strides(shape)) {
+        return layout.refuse_strides(", or if it is column-major, use `import_dlpack_matrix`");
     }
-    let mut column = described.values(compute, tensor, ready)?;
+    let mut column = layout.values(compute, tensor, ready)?;
     for axis in (1..shape.len()).rev() {
         let Ok(size) = i32::try_from(shape[axis]) else {
             return refuse("is too wide for a fixed-size list; use `import_dlpack_matrix`");
@@ -127,21 +130,21 @@ pub(crate) unsafe fn import_tensor(
 }
 
 /// # Safety
-/// The same.
+/// The rules of [`Device::import_dlpack`](crate::Device::import_dlpack) apply.
 pub(crate) unsafe fn import_matrix(
     compute: &Compute,
     tensor: DlpackTensor,
     ready: Option<Arc<Fence>>,
 ) -> Result<DeviceMatrix> {
-    let described = TensorLayout::of(compute, &tensor)?;
-    let [rows, columns] = described.shape[..] else {
-        return refuse(format!("of shape {:?} is no matrix; use `import_dlpack`", described.shape));
+    let layout = TensorLayout::of(compute, &tensor)?;
+    let [rows, columns] = layout.shape[..] else {
+        return refuse(format!("of shape {:?} is no matrix; use `import_dlpack`", layout.shape));
     };
-    let order = match [[columns, 1], [1, rows]].map(|strides| described.has_strides(&strides)) {
+    let order = match [[columns, 1], [1, rows]].map(|strides| layout.has_strides(&strides)) {
         [true, _] => MatrixOrder::RowMajor,
         [_, true] => MatrixOrder::ColumnMajor,
-        _ => return described.has_gaps(""),
+        _ => return layout.refuse_strides(""),
     };
-    let values = described.values(compute, tensor, ready)?;
+    let values = layout.values(compute, tensor, ready)?;
     Ok(DeviceMatrix { values, rows: rows as usize, columns: columns as usize, order })
 }

@@ -1,4 +1,4 @@
-//! DLPack 1.x: its structs, and numbers to and from them.
+//! DLPack 1.x: its structs, and the exchange of numeric columns through them.
 
 mod export;
 #[cfg(feature = "bindings")]
@@ -26,7 +26,7 @@ const UNSIGNED: u8 = 1;
 const FLOAT: u8 = 2;
 const BOOL: u8 = 6;
 
-/// Each type that both sides have, with its code and its bits.
+/// The types that both Arrow and DLPack have, each with its DLPack code and its bits.
 const TYPES: [(DataType, u8, u8); 11] = [
     (DataType::Int8, SIGNED, 8),
     (DataType::Int16, SIGNED, 16),
@@ -41,7 +41,7 @@ const TYPES: [(DataType, u8, u8); 11] = [
     (DataType::Float64, FLOAT, 64),
 ];
 
-/// `DLTensor`, with its small structs written out.
+/// DLPack's `DLTensor`, with its nested structs flattened.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Tensor {
@@ -53,24 +53,25 @@ struct Tensor {
     bits: u8,
     lanes: u16,
     shape: *const i64,
-    /// In values. Null once meant row-major.
+    /// The strides count values. In older versions of DLPack, null means row-major.
     strides: *const i64,
     byte_offset: u64,
 }
 
-/// `DLManagedTensorVersioned`. Another major version shares only what comes before the flags.
+/// DLPack's `DLManagedTensorVersioned`. Another major version shares only the fields before
+/// `flags`.
 #[repr(C)]
-struct Managed {
+struct ManagedTensor {
     version: [u32; 2],
     manager_ctx: *mut c_void,
-    deleter: Option<unsafe extern "C" fn(*mut Managed)>,
+    deleter: Option<unsafe extern "C" fn(*mut ManagedTensor)>,
     flags: u64,
     tensor: Tensor,
 }
 
 /// An owned `DLManagedTensorVersioned`. Dropping it calls its deleter. No method copies data,
 /// allocates or blocks.
-pub struct DlpackTensor(NonNull<Managed>);
+pub struct DlpackTensor(NonNull<ManagedTensor>);
 
 // SAFETY: DLPack lets any thread call a deleter, and a shared tensor is only read.
 unsafe impl Send for DlpackTensor {}
@@ -86,7 +87,7 @@ impl DlpackTensor {
         Self(tensor.cast())
     }
 
-    /// The `DLManagedTensorVersioned`, whose receiver must call its deleter.
+    /// Returns the `DLManagedTensorVersioned`, whose receiver must call its deleter.
     #[must_use]
     pub fn into_raw(self) -> NonNull<c_void> {
         ManuallyDrop::new(self).0.cast()
@@ -97,7 +98,11 @@ impl Drop for DlpackTensor {
     fn drop(&mut self) {
         let managed = self.0.as_ptr();
         // SAFETY: it is live and this value's own, and every version has its deleter here.
-        unsafe { (*managed).deleter.inspect(|deleter| deleter(managed)) };
+        unsafe {
+            if let Some(deleter) = (*managed).deleter {
+                deleter(managed);
+            }
+        }
     }
 }
 

@@ -35,27 +35,25 @@ fn check<T: 'static>(
     what: &str,
 ) -> Result<()> {
     let (asked, asked_name) = element::<T>();
-    match asked == stored {
-        true => Ok(()),
-        false => Err(Error::wrong_type(
-            "",
-            column.data_type(),
-            format!("{what} of {asked_name}, not of {stored_name}"),
-        )),
+    if asked != stored {
+        let expected = format!("{what} of {asked_name}, not of {stored_name}");
+        return Err(Error::wrong_type("", column.data_type(), expected));
     }
+    Ok(())
 }
 
 pub(super) fn check_values<T: 'static>(column: &DeviceColumn) -> Result<()> {
     check::<T>(column, element_of(column.data_type()), "values")
 }
 
-/// Gives the buffer that holds them.
+/// Checks the type of a column's offsets, and returns the index of the buffer that holds them.
 pub(super) fn check_offsets<T: 'static>(column: &DeviceColumn) -> Result<usize> {
     let (buffer, width) = match column.layout() {
         Layout::Bytes(width) | Layout::List(_, width) | Layout::ListView(_, width) => (0, width),
         Layout::DenseUnion(_) => (1, 4),
         _ => return Err(Error::wrong_type("", column.data_type(), "a type with offsets")),
     };
-    check::<T>(column, if width == 4 { element::<i32>() } else { element::<i64>() }, "offsets")
-        .map(|()| buffer)
+    let stored = if width == 4 { element::<i32>() } else { element::<i64>() };
+    check::<T>(column, stored, "offsets")?;
+    Ok(buffer)
 }

@@ -59,11 +59,12 @@ use crate::error::{Error, Result};
 #[must_use = "a loan ends when it is dropped"]
 pub struct Loan<'a, On: Borrower> {
     compute: &'a Compute,
-    /// Without one, the borrower is this thread.
+    /// The borrowing stream, or `None` if the borrower is this thread.
     stream: Option<StreamId>,
     uses: RefCell<Uses>,
-    /// Invariant, so that no mutable borrow can be shorter than the loan. And not `Send`: a stream's
-    /// handle may name the stream of whichever thread uses it.
+    /// This makes the loan invariant in `'a`, so that no mutable borrow can be shorter than the
+    /// loan. It also makes it not `Send`, since a stream's handle may name the stream of whichever
+    /// thread uses it.
     _marker: PhantomData<*mut (&'a (), On)>,
 }
 
@@ -75,8 +76,8 @@ impl<'a, On: Borrower> Loan<'a, On> {
         Self { compute, stream, uses: RefCell::default(), _marker: PhantomData }
     }
 
-    /// The values of a column's rows, whatever lies under its nulls included. `T` must be the type
-    /// that they are stored as:
+    /// Lends the values of a column's rows, including whatever lies under its nulls. `T` must be
+    /// the type that they are stored as:
     ///
     /// | Column | Values |
     /// | --- | --- |
@@ -101,19 +102,21 @@ impl<'a, On: Borrower> Loan<'a, On> {
         }
     }
 
-    /// The offsets of a column's rows, as `i32` or `i64`, with no copy: one a row for list views and
-    /// dense unions, and one more for strings, lists and maps. They need not start at zero.
+    /// Lends the offsets of a column's rows, as `i32` or `i64`, with no copy. There is one for each
+    /// row in list views and dense unions, and one more in strings, lists and maps. They need not
+    /// start at zero.
     pub fn offsets<T: ArrowNativeType>(&self, column: &DeviceColumn) -> Result<On::View<'_, T>> {
         self.compute.engine.check_owns(column)?;
         self.read(column.window(check_offsets::<T>(column)?))
     }
 
-    /// A bit for each row, from bit 0 of the first byte, which is set unless the row is
-    /// [null](crate::Device::null_count). Where the column has no bitmap and no row can be null, the view
-    /// is empty, and a kernel gets a null pointer.
+    /// Lends a bit for each row, from bit 0 of the first byte, which is set unless the row is
+    /// [null](crate::Device::null_count). Where the column has no bitmap and no row can be null,
+    /// the view is empty, and a kernel gets a null pointer.
     ///
-    /// It is copied for a slice that does not start on a byte. For the Null type, and for a dictionary,
-    /// runs or a union with null values, it is made as by [`Device::all_valid`](crate::Device::all_valid).
+    /// The bitmap is copied for a slice that does not start on a byte. For the Null type, and for a
+    /// dictionary, runs or a union with null values, it is made as by
+    /// [`Device::all_valid`](crate::Device::all_valid).
     pub fn validity(&self, column: &DeviceColumn) -> Result<On::View<'_, u8>> {
         self.compute.engine.check_owns(column)?;
         if column.may_have_unmarked_nulls() {
@@ -125,19 +128,19 @@ impl<'a, On: Borrower> Loan<'a, On> {
         }
     }
 
-    /// A whole buffer, as values of any type that it is aligned for, with no copy.
+    /// Lends a whole buffer, as values of any type that it is aligned for, with no copy.
     pub fn buffer<T: ArrowNativeType>(&self, buffer: &DeviceBuffer) -> Result<On::View<'_, T>> {
         self.compute.engine.check_owns_buffer(buffer)?;
         self.read(buffer.window(0..buffer.len()))
     }
 
-    /// [`Loan::values`] for writing, from `&mut column` or
-    /// [`DeviceBatch::column_by_name_mut`](crate::DeviceBatch::column_by_name_mut). [`ColumnMut::into_children`] reaches
-    /// nested ones.
+    /// Lends the same values as [`Loan::values`] for writing, from `&mut column` or
+    /// [`DeviceBatch::column_by_name_mut`](crate::DeviceBatch::column_by_name_mut).
+    /// [`ColumnMut::into_children`] reaches nested ones.
     ///
-    /// They change in place if nothing else holds their allocation. Otherwise the column first gets
-    /// a copy of them, as with `Arc::make_mut`, and no other holder sees the change. Adopted memory
-    /// is always copied, and so are small buffers that were uploaded together.
+    /// The values change in place if nothing else holds their allocation. Otherwise the column
+    /// first gets a copy of them, as with `Arc::make_mut`, and no other holder sees the change.
+    /// Adopted memory is always copied, and so are small buffers that were uploaded together.
     ///
     /// Polars will no longer be told that the column is sorted, and one with keys, views or text is
     /// no longer [trusted](DeviceColumn::is_trusted).
@@ -154,8 +157,8 @@ impl<'a, On: Borrower> Loan<'a, On> {
         unsafe { self.write(column.window(buffer)) }
     }
 
-    /// [`Loan::buffer`] for writing: an output, or scratch space. Like [`Loan::values_mut`], it first
-    /// copies one that is shared.
+    /// Lends a whole buffer for writing, as an output or as scratch space. Like
+    /// [`Loan::values_mut`], it first copies a buffer that is shared.
     pub fn buffer_mut<T: ArrowNativeType>(
         &self,
         buffer: &'a mut DeviceBuffer,
@@ -168,10 +171,10 @@ impl<'a, On: Borrower> Loan<'a, On> {
         unsafe { self.write(buffer.window(0..buffer.len())) }
     }
 
-    /// Ends the loan, as dropping it does, and tells of a driver's failure. It records an event, and
+    /// Ends the loan, as dropping it does, and reports a driver's failure. It records an event, and
     /// blocks only if that fails. If the stream has begun to capture a graph, the memory is leaked.
     pub fn end(mut self) -> Result<()> {
-        self.leave_fences()
+        self.record_fences()
     }
 
     fn read<T>(&self, window: Window<'_>) -> Result<On::View<'_, T>> {
@@ -188,7 +191,7 @@ impl<'a, On: Borrower> Loan<'a, On> {
         Ok(unsafe { On::view_mut(window.address, len) })
     }
 
-    /// Orders the borrower after the block's earlier work, and gives the number of values.
+    /// Orders the borrower after the block's earlier work, and returns the number of values.
     fn hold<T>(&self, window: Window<'_>, access: Access) -> Result<usize> {
         self.compute.engine.health().check()?;
         let Some(block) = window.block else { return Ok(0) };
@@ -207,15 +210,17 @@ impl<'a, On: Borrower> Loan<'a, On> {
             Access::Read => block.unfinished_write().into_iter().collect(),
             Access::Write => block.uses(),
         };
-        earlier.iter().try_for_each(|fence| match &self.stream {
-            Some(stream) => fence.hold_back(stream),
-            None => self.compute.engine.wait_for(fence),
-        })?;
+        for fence in &earlier {
+            match &self.stream {
+                Some(stream) => fence.hold_back(stream)?,
+                None => self.compute.engine.wait_for(fence)?,
+            }
+        }
         self.uses.borrow_mut().hold(block, access);
         Ok(window.len / size_of::<T>())
     }
 
-    fn leave_fences(&mut self) -> Result<()> {
+    fn record_fences(&mut self) -> Result<()> {
         let Some(stream) = self.stream.take() else { return Ok(()) };
         let engine = &self.compute.engine;
         engine.check_process()?;
@@ -233,7 +238,7 @@ impl<'a, On: Borrower> Loan<'a, On> {
 
 impl<On: Borrower> Drop for Loan<'_, On> {
     fn drop(&mut self) {
-        let _ = self.leave_fences();
+        let _ = self.record_fences();
     }
 }
 

@@ -5,11 +5,12 @@ use std::slice;
 
 use cudarc::driver::DeviceRepr;
 
-/// Who has a [`Loan`](super::Loan), which decides what its views are. The trait is sealed.
+/// The holder of a [`Loan`](super::Loan), which decides the types of its views. The trait is
+/// sealed.
 pub trait Borrower: sealed::Sealed {
-    /// Values to read.
+    /// A view of values to read.
     type View<'a, T: 'a>;
-    /// Values to read and write.
+    /// A view of values to read and write.
     type ViewMut<'a, T: 'a>;
 
     /// # Safety
@@ -18,7 +19,7 @@ pub trait Borrower: sealed::Sealed {
     unsafe fn view<'a, T>(address: u64, len: usize) -> Self::View<'a, T>;
 
     /// # Safety
-    /// The same, and to write them.
+    /// The borrower must be free to read and write `len` aligned values there for `'a`.
     #[doc(hidden)]
     unsafe fn view_mut<'a, T>(address: u64, len: usize) -> Self::ViewMut<'a, T>;
 }
@@ -42,7 +43,8 @@ pub enum OnHost {}
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Lent<'a, T> {
-    /// First: the driver copies as much of an argument as the kernel declares.
+    /// The address comes first, since the driver copies only as much of an argument as the kernel
+    /// declares.
     address: u64,
     len: usize,
     _loan: PhantomData<&'a [T]>,
@@ -71,7 +73,7 @@ macro_rules! view {
                 self.len
             }
 
-            /// Whether there are none.
+            /// Returns whether the view has no values.
             pub fn is_empty(&self) -> bool {
                 self.len == 0
             }

@@ -9,9 +9,9 @@ use polars_arrow::array::new_empty_array;
 
 use super::dtype::{polars_dtype, repeated_name};
 use super::from_arrow::FromArrow;
-use super::origin::Facts;
+use super::origin::PolarsInfo;
 use super::relayout::{check_rows, physical_type};
-use super::{Converted, Refusal};
+use super::{ConvertResult, Refusal};
 use crate::column::{DeviceBatch, DeviceColumn, Kept};
 use crate::error::Result;
 use crate::transfer::{DownloadOptions, Engine, Pending};
@@ -29,15 +29,22 @@ impl SeriesPlan {
     fn new(field: &Field, chunks: &[&DeviceColumn]) -> Result<Self> {
         let dtype = || {
             check_rows(chunks.iter().map(|chunk| chunk.len()).fold(0, usize::saturating_add))?;
-            let origin = chunks.iter().find_map(|chunk| Facts::of(chunk, Kept::Type));
+            let origin = chunks.iter().find_map(|chunk| PolarsInfo::of(chunk, Kept::Type));
             origin.map_or_else(|| polars_dtype(field), |origin| Ok(origin.dtype.clone()))
         };
         let dtype = dtype().map_err(|refusal| refusal.of_column(field.name()))?;
         let native = chunks
             .iter()
-            .map(|chunk| Facts::of(chunk, Kept::Values).is_some_and(|origin| origin.dtype == dtype))
+            .map(|chunk| {
+                PolarsInfo::of(chunk, Kept::Values).is_some_and(|origin| origin.dtype == dtype)
+            })
             .collect();
-        Ok(Self { name: field.name().into(), dtype, sorted: Facts::sortedness(chunks), native })
+        Ok(Self {
+            name: field.name().into(),
+            dtype,
+            sorted: PolarsInfo::sortedness(chunks),
+            native,
+        })
     }
 
     fn series<'a>(&self, arrays: impl Iterator<Item = &'a ArrayRef>) -> Result<Series> {
@@ -49,7 +56,7 @@ impl SeriesPlan {
             },
         );
         let chunks = chunks
-            .collect::<Converted<Vec<_>>>()
+            .collect::<ConvertResult<Vec<_>>>()
             .map_err(|refusal| refusal.of_column(&self.name))?;
 
         // Given the chunks at once, Polars would scan times and rebuild the bitmaps of structs.

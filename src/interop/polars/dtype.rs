@@ -1,5 +1,5 @@
-//! The Polars dtype of an Arrow field: what Polars' own import chooses, but refusing where that
-//! would panic or lose an extension type.
+//! The Polars dtype of an Arrow field. It is the dtype that Polars' own import chooses, except that
+//! a field is refused where Polars would panic or lose an extension type.
 
 use std::collections::HashSet;
 
@@ -12,13 +12,13 @@ use polars_arrow::datatypes::{
     PL_KEY,
 };
 
-use super::{Converted, refuse};
+use super::{ConvertResult, refuse};
 use crate::column::take_polars_text;
 use crate::column::{INT128, UINT128, reads_as_storage};
 
 const MAX_PRECISION: u8 = 38;
 
-pub(super) fn polars_dtype(field: &Field) -> Converted<DataType> {
+pub(super) fn polars_dtype(field: &Field) -> ConvertResult<DataType> {
     // Polars has extension types only under a feature that every one of its crates must agree on.
     if let Some(name) = field.extension_type_name()
         && !(reads_as_storage(name) || name == INT128 || name == UINT128)
@@ -31,8 +31,8 @@ pub(super) fn polars_dtype(field: &Field) -> Converted<DataType> {
     dtype_of(field.data_type(), field)
 }
 
-fn dtype_of(data_type: &Arrow, field: &Field) -> Converted<DataType> {
-    let says = |key: &str| field.metadata().get(key).map(String::as_str);
+fn dtype_of(data_type: &Arrow, field: &Field) -> ConvertResult<DataType> {
+    let metadata_value = |key: &str| field.metadata().get(key).map(String::as_str);
     Ok(match data_type {
         Arrow::Null => DataType::Null,
         Arrow::Boolean => DataType::Boolean,
@@ -64,7 +64,9 @@ fn dtype_of(data_type: &Arrow, field: &Field) -> Converted<DataType> {
             ),
         },
         Arrow::Utf8 | Arrow::LargeUtf8 | Arrow::Utf8View => DataType::String,
-        Arrow::LargeBinary if says(PL_KEY) == Some(MAINTAIN_PL_TYPE) => DataType::BinaryOffset,
+        Arrow::LargeBinary if metadata_value(PL_KEY) == Some(MAINTAIN_PL_TYPE) => {
+            DataType::BinaryOffset
+        }
         Arrow::Binary | Arrow::LargeBinary | Arrow::BinaryView | Arrow::FixedSizeBinary(_) => {
             DataType::Binary
         }
@@ -89,12 +91,12 @@ fn dtype_of(data_type: &Arrow, field: &Field) -> Converted<DataType> {
             }
             let child =
                 |field: &Field| Ok(PolarsField::new(field.name().into(), polars_dtype(field)?));
-            DataType::Struct(fields.iter().map(|field| child(field)).collect::<Converted<_>>()?)
+            DataType::Struct(fields.iter().map(|field| child(field)).collect::<ConvertResult<_>>()?)
         }
         Arrow::Dictionary(_, values) if values.is_string() => {
             match (
-                says(DTYPE_ENUM_VALUES_NEW).or(says(DTYPE_ENUM_VALUES_LEGACY)),
-                says(DTYPE_CATEGORICAL_NEW),
+                metadata_value(DTYPE_ENUM_VALUES_NEW).or(metadata_value(DTYPE_ENUM_VALUES_LEGACY)),
+                metadata_value(DTYPE_CATEGORICAL_NEW),
             ) {
                 (Some(categories), _) => parse_enum(categories)?,
                 (None, Some(identity)) => parse_categorical(identity)?,
@@ -121,12 +123,12 @@ fn polars_unit(unit: ArrowUnit) -> TimeUnit {
     }
 }
 
-fn take_text<'a>(encoded: &mut &'a str) -> Converted<&'a str> {
+fn take_text<'a>(encoded: &mut &'a str) -> ConvertResult<&'a str> {
     let Some(text) = take_polars_text(encoded) else { refuse!("its Polars metadata is damaged") };
     Ok(text)
 }
 
-fn parse_enum(mut encoded: &str) -> Converted<DataType> {
+fn parse_enum(mut encoded: &str) -> ConvertResult<DataType> {
     let mut categories = Vec::new();
     while !encoded.is_empty() {
         categories.push(take_text(&mut encoded)?);
@@ -134,8 +136,9 @@ fn parse_enum(mut encoded: &str) -> Converted<DataType> {
     Ok(DataType::from_frozen_categories(FrozenCategories::new(categories)?))
 }
 
-fn parse_categorical(mut encoded: &str) -> Converted<DataType> {
-    let (name, namespace) = (take_text(&mut encoded)?, take_text(&mut encoded)?);
+fn parse_categorical(mut encoded: &str) -> ConvertResult<DataType> {
+    let name = take_text(&mut encoded)?;
+    let namespace = take_text(&mut encoded)?;
     let Some(keys) = encoded.split_once(';').and_then(|(keys, _)| keys.parse().ok()) else {
         refuse!("its Polars metadata is damaged")
     };

@@ -1,4 +1,5 @@
-//! The Arrow field of a Polars dtype: what Polars itself exports, its metadata included.
+//! The Arrow field of a Polars dtype. It is the field that Polars itself exports, with its
+//! metadata.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use polars_arrow::datatypes::{
     ArrowDataType as Exported, Field as ExportedField, TimeUnit as ExportedUnit,
 };
 
-use super::{Converted, refuse};
+use super::{ConvertResult, refuse};
 use crate::column::{INT128, MAX_NESTING, UINT128};
 use crate::error::{Error, Result};
 use crate::interop::wide_integers::STORAGE_KEY;
@@ -20,10 +21,10 @@ pub(super) fn arrow_field(name: &PlSmallStr, dtype: &DataType) -> Result<Field> 
         return Err(Error::NestingTooDeep { column: name.to_string(), limit: MAX_NESTING });
     }
     let field = || {
-        if holds(dtype, DataType::is_object) {
+        if contains(dtype, DataType::is_object) {
             refuse!("Polars' Object holds pointers into the host's memory");
         }
-        if holds(dtype, |dtype| matches!(dtype, DataType::Unknown(_))) {
+        if contains(dtype, |dtype| matches!(dtype, DataType::Unknown(_))) {
             refuse!("its dtype is not known yet");
         }
         convert_field(&dtype.to_arrow_field(name.clone(), CompatLevel::newest()))
@@ -39,16 +40,17 @@ fn any_child(dtype: &DataType, test: impl Fn(&DataType) -> bool) -> bool {
     }
 }
 
+/// Returns whether the dtype nests at most this many levels. An extension type adds no level.
 fn fits(dtype: &DataType, levels: usize) -> bool {
     let below = levels.wrapping_sub(usize::from(!dtype.is_extension()));
     levels > 0 && !any_child(dtype, |child| !fits(child, below))
 }
 
-fn holds(dtype: &DataType, test: fn(&DataType) -> bool) -> bool {
-    test(dtype) || any_child(dtype, |child| holds(child, test))
+fn contains(dtype: &DataType, test: fn(&DataType) -> bool) -> bool {
+    test(dtype) || any_child(dtype, |child| contains(child, test))
 }
 
-fn convert_field(field: &ExportedField) -> Converted<Field> {
+fn convert_field(field: &ExportedField) -> ConvertResult<Field> {
     let entries = field.metadata.iter().flat_map(|metadata| metadata.iter());
     let mut metadata: HashMap<String, String> =
         entries.map(|(key, value)| (key.to_string(), value.to_string())).collect();
@@ -58,7 +60,7 @@ fn convert_field(field: &ExportedField) -> Converted<Field> {
         Exported::UInt128 => Some(UINT128),
         _ => None,
     };
-    let marks = match &field.dtype {
+    let extension_entries = match &field.dtype {
         Exported::Extension(extension) => vec![
             (EXTENSION_TYPE_NAME_KEY, Some(extension.name.as_str())),
             (EXTENSION_TYPE_METADATA_KEY, extension.metadata.as_deref()),
@@ -66,13 +68,15 @@ fn convert_field(field: &ExportedField) -> Converted<Field> {
         ],
         _ => vec![(EXTENSION_TYPE_NAME_KEY, integer)],
     };
-    metadata.extend(marks.into_iter().filter_map(|(key, text)| Some((key.into(), text?.into()))));
+    metadata.extend(
+        extension_entries.into_iter().filter_map(|(key, text)| Some((key.into(), text?.into()))),
+    );
     let ordered = matches!(storage, Exported::Dictionary(_, _, true));
     let field = Field::new(field.name.as_str(), convert_type(storage)?, true);
     Ok(field.with_metadata(metadata).with_dict_is_ordered(ordered))
 }
 
-fn convert_type(exported: &Exported) -> Converted<Arrow> {
+fn convert_type(exported: &Exported) -> ConvertResult<Arrow> {
     let child = |field| convert_field(field).map(Arc::new);
     Ok(match exported {
         Exported::Null => Arrow::Null,
@@ -107,7 +111,7 @@ fn convert_type(exported: &Exported) -> Converted<Arrow> {
             Err(_) => refuse!("Arrow has no fixed-size list of {size} items"),
         },
         Exported::Struct(fields) => {
-            Arrow::Struct(fields.iter().map(child).collect::<Converted<_>>()?)
+            Arrow::Struct(fields.iter().map(child).collect::<ConvertResult<_>>()?)
         }
         Exported::Dictionary(keys, values, _) => {
             Arrow::Dictionary(convert_type(&(*keys).into())?.into(), convert_type(values)?.into())

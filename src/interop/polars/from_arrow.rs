@@ -1,4 +1,5 @@
-//! A downloaded Arrow array as a Polars chunk: on the same memory wherever Polars has that layout.
+//! Converts a downloaded Arrow array to a Polars chunk, on the same memory wherever Polars has that
+//! layout.
 
 use std::collections::HashMap;
 
@@ -10,7 +11,7 @@ use arrow_data::ArrayData;
 use arrow_schema::DataType as Arrow;
 use polars::polars_utils;
 use polars::prelude::DataType;
-use polars_arrow::array::{self as pl, ArrayRef as Chunk, BinaryViewArrayGeneric, ViewType};
+use polars_arrow::array::{self as pl, ArrayRef as PolarsArray, BinaryViewArrayGeneric, ViewType};
 use polars_arrow::bitmap::Bitmap;
 use polars_arrow::datatypes::{ArrowDataType, Field, PhysicalType};
 use polars_arrow::offset::{Offsets, OffsetsBuffer};
@@ -21,27 +22,34 @@ use super::relayout::{
     DictionaryValues, category_keys, check_rows, gather, physical_type, rescaled, views_of_bytes,
     with_null_fields,
 };
-use super::{Converted, refuse};
+use super::{ConvertResult, refuse};
 
 /// Converts the chunks of one column.
 #[derive(Default)]
 pub(super) struct FromArrow {
-    /// Whether the chunk in hand came from Polars with this very dtype, and so keeps Polars' rules:
-    /// keys are the mapping's own, times lie within a day, and a null struct's fields are null.
+    /// Whether the current chunk came from Polars with exactly this dtype, and so follows Polars'
+    /// rules: keys are the mapping's own, times lie within a day, and a null struct's fields are
+    /// null.
     pub(super) is_native: bool,
-    /// The latest dictionary at each place in the dtype, converted. Batches often share theirs.
+    /// The latest dictionary at each position in the dtype, and its conversion. Batches often share
+    /// dictionaries.
     dictionaries: HashMap<*const DataType, (ArrayData, DictionaryValues)>,
 }
 
 impl FromArrow {
     /// `dtype` must be the array's own in Polars, or what `polars_dtype` gives for it.
-    pub(super) fn chunk(&mut self, array: &dyn Array, dtype: &DataType) -> Converted<Chunk> {
+    pub(super) fn chunk(
+        &mut self,
+        array: &dyn Array,
+        dtype: &DataType,
+    ) -> ConvertResult<PolarsArray> {
         if dtype.is_extension() {
             // The storage dtype is a temporary, so its address identifies nothing.
             return Self { is_native: self.is_native, ..Self::default() }
                 .chunk(array, &dtype.to_storage());
         }
-        let (len, validity) = (array.len(), to_polars_validity(array.nulls()));
+        let len = array.len();
+        let validity = to_polars_validity(array.nulls());
         Ok(match (array.data_type(), dtype) {
             (Arrow::Dictionary(..), _) => self.dictionary(array, dtype)?,
             (Arrow::RunEndEncoded(ends, _), _) => match ends.data_type() {
@@ -60,22 +68,23 @@ impl FromArrow {
             (Arrow::BinaryView, _) => views::<_, [u8]>(array.as_binary_view(), validity),
             (Arrow::LargeBinary, DataType::BinaryOffset) => {
                 let bytes = array.as_binary::<i64>();
-                let (offsets, values) = (wide(bytes.offsets()), to_polars_buffer(bytes.values()));
+                let (offsets, values) =
+                    (large_offsets(bytes.offsets()), to_polars_buffer(bytes.values()));
                 pl::BinaryArray::try_new(ArrowDataType::LargeBinary, offsets, values, validity)?
                     .boxed()
             }
             (_, DataType::String | DataType::Binary) => views_of_bytes(array, validity)?,
             (Arrow::List(_), DataType::List(item)) => {
                 let lists = array.as_list::<i32>();
-                list(wide(lists.offsets()), self.chunk(lists.values(), item)?, validity)?
+                list(large_offsets(lists.offsets()), self.chunk(lists.values(), item)?, validity)?
             }
             (Arrow::LargeList(_), DataType::List(item)) => {
                 let lists = array.as_list::<i64>();
-                list(wide(lists.offsets()), self.chunk(lists.values(), item)?, validity)?
+                list(large_offsets(lists.offsets()), self.chunk(lists.values(), item)?, validity)?
             }
             (Arrow::Map(..), DataType::List(entry)) => {
                 let maps = array.as_map();
-                list(wide(maps.offsets()), self.chunk(maps.entries(), entry)?, validity)?
+                list(large_offsets(maps.offsets()), self.chunk(maps.entries(), entry)?, validity)?
             }
             (Arrow::ListView(_), DataType::List(item)) => {
                 self.list_view(array.as_list_view::<i32>(), item)?
@@ -89,7 +98,7 @@ impl FromArrow {
                     pl::FixedSizeListArray::default_datatype(items.dtype().clone(), *size);
                 pl::FixedSizeListArray::try_new(array_type, len, items, validity)?.boxed()
             }
-            (Arrow::Struct(_), DataType::Struct(_)) => self.record(array, dtype, validity)?,
+            (Arrow::Struct(_), DataType::Struct(_)) => self.struct_chunk(array, dtype, validity)?,
             (_, DataType::Time) if self.is_native => fixed(array, dtype, validity)?,
             _ => match rescaled(array, &validity)? {
                 Some(chunk) => chunk,
@@ -98,14 +107,15 @@ impl FromArrow {
         })
     }
 
-    fn record(
+    fn struct_chunk(
         &mut self,
         array: &dyn Array,
         dtype: &DataType,
         validity: Option<Bitmap>,
-    ) -> Converted<Chunk> {
+    ) -> ConvertResult<PolarsArray> {
         let DataType::Struct(members) = dtype else { refuse!("it is no {dtype}") };
-        let (mut fields, mut children) = (Vec::new(), Vec::new());
+        let mut fields = Vec::new();
+        let mut children = Vec::new();
         for (child, member) in array.as_struct().columns().iter().zip(members) {
             let child = self.chunk(child, member.dtype())?;
             fields.push(Field::new(member.name().clone(), child.dtype().clone(), true));
@@ -120,7 +130,7 @@ impl FromArrow {
         Ok(if self.is_native { chunk.boxed() } else { with_null_fields(chunk) })
     }
 
-    fn dictionary(&mut self, array: &dyn Array, dtype: &DataType) -> Converted<Chunk> {
+    fn dictionary(&mut self, array: &dyn Array, dtype: &DataType) -> ConvertResult<PolarsArray> {
         let dictionary = array.as_any_dictionary();
         let (keys, values) = (dictionary.keys(), dictionary.values());
         if self.is_native {
@@ -142,16 +152,17 @@ impl FromArrow {
         &mut self,
         values: &ArrayRef,
         dtype: &DataType,
-    ) -> Converted<DictionaryValues> {
+    ) -> ConvertResult<DictionaryValues> {
         let data = values.to_data();
         if let Some((_, converted)) =
             self.dictionaries.get(&std::ptr::from_ref(dtype)).filter(|(seen, _)| seen.ptr_eq(&data))
         {
             return Ok(converted.clone());
         }
-        let converted = match values.data_type().is_string() {
-            true => category_keys(&*self.chunk(values, &DataType::String)?, dtype)?,
-            false => DictionaryValues { chunk: self.chunk(values, dtype)?, own_key_width: None },
+        let converted = if values.data_type().is_string() {
+            category_keys(&*self.chunk(values, &DataType::String)?, dtype)?
+        } else {
+            DictionaryValues { chunk: self.chunk(values, dtype)?, own_key_width: None }
         };
         self.dictionaries.insert(dtype, (data, converted.clone()));
         Ok(converted)
@@ -161,9 +172,10 @@ impl FromArrow {
         &mut self,
         array: &dyn Array,
         dtype: &DataType,
-    ) -> Converted<Chunk> {
+    ) -> ConvertResult<PolarsArray> {
         let runs = array.as_run::<R>();
-        let (ends, mut run) = (runs.run_ends(), 0);
+        let ends = runs.run_ends();
+        let mut run = 0;
         let rows = (ends.offset()..ends.offset() + ends.len()).map(|row| {
             while ends.values()[run].as_usize() <= row {
                 run += 1;
@@ -177,7 +189,7 @@ impl FromArrow {
         &mut self,
         lists: &GenericListViewArray<O>,
         item: &DataType,
-    ) -> Converted<Chunk> {
+    ) -> ConvertResult<PolarsArray> {
         let range = |row: usize| {
             let start = lists.offsets()[row].as_usize();
             start..start + if lists.is_valid(row) { lists.sizes()[row].as_usize() } else { 0 }
@@ -194,9 +206,14 @@ impl FromArrow {
     }
 }
 
-/// Values of one width, as they are.
-fn fixed(array: &dyn Array, dtype: &DataType, validity: Option<Bitmap>) -> Converted<Chunk> {
-    let (physical, data) = (physical_type(dtype), array.to_data());
+/// Shares values of a fixed width without converting them.
+fn fixed(
+    array: &dyn Array,
+    dtype: &DataType,
+    validity: Option<Bitmap>,
+) -> ConvertResult<PolarsArray> {
+    let physical = physical_type(dtype);
+    let data = array.to_data();
     let (PhysicalType::Primitive(native), [values]) = (physical.to_physical_type(), data.buffers())
     else {
         refuse!("it is no {dtype}")
@@ -210,7 +227,7 @@ fn fixed(array: &dyn Array, dtype: &DataType, validity: Option<Bitmap>) -> Conve
 fn views<A: ByteViewType, P: ViewType + ?Sized>(
     array: &GenericByteViewArray<A>,
     validity: Option<Bitmap>,
-) -> Chunk {
+) -> PolarsArray {
     let payload: Vec<_> = array.data_buffers().iter().map(to_polars_buffer::<u8>).collect();
     let payload_len = payload.iter().map(|buffer| buffer.len()).sum();
     let views = to_polars_buffer(array.views().inner());
@@ -229,16 +246,21 @@ fn views<A: ByteViewType, P: ViewType + ?Sized>(
     .boxed()
 }
 
-fn wide<O: OffsetSizeTrait>(offsets: &OffsetBuffer<O>) -> OffsetsBuffer<i64> {
-    let wide = match O::IS_LARGE {
-        true => to_polars_buffer(offsets.inner().inner()),
-        false => offsets.iter().map(|offset| offset.as_usize() as i64).collect(),
+fn large_offsets<O: OffsetSizeTrait>(offsets: &OffsetBuffer<O>) -> OffsetsBuffer<i64> {
+    let large = if O::IS_LARGE {
+        to_polars_buffer(offsets.inner().inner())
+    } else {
+        offsets.iter().map(|offset| offset.as_usize() as i64).collect()
     };
     // SAFETY: Arrow's offsets are never empty, negative or decreasing either.
-    unsafe { OffsetsBuffer::new_unchecked(wide) }
+    unsafe { OffsetsBuffer::new_unchecked(large) }
 }
 
-fn list(offsets: OffsetsBuffer<i64>, items: Chunk, validity: Option<Bitmap>) -> Converted<Chunk> {
+fn list(
+    offsets: OffsetsBuffer<i64>,
+    items: PolarsArray,
+    validity: Option<Bitmap>,
+) -> ConvertResult<PolarsArray> {
     let list_type = pl::ListArray::<i64>::default_datatype(items.dtype().clone());
     Ok(pl::ListArray::try_new(list_type, offsets, items, validity)?.boxed())
 }

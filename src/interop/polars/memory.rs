@@ -1,4 +1,4 @@
-//! Lending buffers between the two libraries. Each loan keeps its lender's memory alive.
+//! Sharing buffers between Polars and arrow-rs. Each new buffer keeps the original's memory alive.
 
 use std::panic::AssertUnwindSafe;
 use std::ptr::NonNull;
@@ -26,7 +26,8 @@ pub(super) fn to_arrow_buffer<T: NativeType>(values: &PolarsBuffer<T>) -> Buffer
     unsafe { borrow(bytes, values.clone()) }
 }
 
-/// One owner serves the whole list, which can have thousands of buffers.
+/// Shares the payload buffers of views. One owner serves the whole list, which can have thousands
+/// of buffers.
 pub(super) fn to_arrow_payload(payload: &PolarsBuffer<PolarsBuffer<u8>>) -> Arc<[Buffer]> {
     let owner = Arc::new(AssertUnwindSafe(payload.clone()));
     let lend = |bytes: &PolarsBuffer<u8>| {
@@ -49,7 +50,7 @@ pub(super) fn to_arrow_bits(bitmap: &Bitmap) -> BooleanBuffer {
 }
 
 pub(super) fn to_arrow_nulls(validity: Option<&Bitmap>) -> Option<NullBuffer> {
-    // SAFETY: the count is Polars' own of the same bits.
+    // SAFETY: Polars counted the nulls in the same bits.
     validity
         .map(|bits| unsafe { NullBuffer::new_unchecked(to_arrow_bits(bits), bits.unset_bits()) })
 }
@@ -60,8 +61,8 @@ fn storage<T: NativeType>(buffer: &Buffer) -> SharedStorage<T> {
     }
     let start = buffer.as_ptr().cast::<T>();
     assert!(start.is_aligned(), "a downloaded buffer is aligned for any type");
-    // SAFETY: aligned, in bounds, and any bits are a native type. The clone keeps the bytes, which
-    // are immutable: Polars never writes storage that has a foreign owner.
+    // SAFETY: the slice is aligned and in bounds, and any bits are a native type. The clone keeps
+    // the bytes, which are immutable: Polars never writes storage that has a foreign owner.
     unsafe {
         let values = slice::from_raw_parts(start, buffer.len() / size_of::<T>());
         SharedStorage::from_slice_with_owner(values, buffer.clone())
@@ -78,7 +79,7 @@ pub(super) fn to_polars_bits(bits: &BooleanBuffer) -> Bitmap {
 }
 
 pub(super) fn to_polars_validity(nulls: Option<&NullBuffer>) -> Option<Bitmap> {
-    // SAFETY: as for `to_polars_bits`, and the count is Arrow's own of the same bits.
+    // SAFETY: the range lies within the bytes, and arrow-rs counted the nulls in the same bits.
     nulls.map(|nulls| unsafe {
         Bitmap::from_inner_unchecked(
             storage(nulls.buffer()),

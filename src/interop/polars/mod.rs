@@ -134,7 +134,7 @@ impl ReceivesPolars<Series> for DeviceColumn {
 /// Why a column cannot cross. Whoever knows the column's name makes the [`Error`].
 struct Refusal(String);
 
-type Converted<T> = Result<T, Refusal>;
+type ConvertResult<T> = Result<T, Refusal>;
 
 impl Refusal {
     fn of_column(self, name: &str) -> Error {

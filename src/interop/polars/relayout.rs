@@ -1,4 +1,5 @@
-//! Arrow layouts and units that Polars lacks. These alone take a pass over the rows, and allocate.
+//! Conversions of the Arrow layouts and units that Polars lacks. Only these conversions allocate
+//! and take a pass over the rows.
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
@@ -8,34 +9,37 @@ use arrow_schema::{DataType as Arrow, TimeUnit};
 use polars::prelude::{
     CategoricalPhysical, CompatLevel, DataType, IdxCa, IdxSize, PlSmallStr, Series, UInt32Chunked,
 };
-use polars_arrow::array::{self as pl, Array as _, ArrayRef as Chunk, View};
+use polars_arrow::array::{self as pl, Array as _, ArrayRef as PolarsArray, View};
 use polars_arrow::bitmap::Bitmap;
 use polars_arrow::compute::utils::combine_validities_and;
 use polars_arrow::datatypes::ArrowDataType;
 use polars_arrow::types::NativeType;
 
 use super::memory::to_polars_buffer;
-use super::{Converted, refuse};
+use super::{ConvertResult, refuse};
 use crate::column::MAX_PAYLOAD;
 
-const NANOSECONDS_A_DAY: i64 = 86_400_000_000_000;
+const NANOSECONDS_PER_DAY: i64 = 86_400_000_000_000;
 
 pub(super) fn physical_type(dtype: &DataType) -> ArrowDataType {
     dtype.to_physical().to_arrow(CompatLevel::newest())
 }
 
-pub(super) fn check_rows(rows: usize) -> Converted<()> {
+pub(super) fn check_rows(rows: usize) -> ConvertResult<()> {
     if rows >= IdxSize::MAX as usize {
         refuse!("this build of Polars cannot index {rows} rows");
     }
     Ok(())
 }
 
-/// The values in Polars' unit or width, or `None` where they are that already.
-pub(super) fn rescaled(array: &dyn Array, validity: &Option<Bitmap>) -> Converted<Option<Chunk>> {
+/// Returns the values in Polars' unit or width, or `None` if they have it already.
+pub(super) fn rescaled(
+    array: &dyn Array,
+    validity: &Option<Bitmap>,
+) -> ConvertResult<Option<PolarsArray>> {
     let milliseconds = |seconds: i64| seconds.checked_mul(1000);
     let time = |value: i64, unit: i64| {
-        value.checked_mul(unit).filter(|at| (0..NANOSECONDS_A_DAY).contains(at))
+        value.checked_mul(unit).filter(|at| (0..NANOSECONDS_PER_DAY).contains(at))
     };
     Ok(Some(match array.data_type() {
         Arrow::Timestamp(TimeUnit::Second, _) => {
@@ -55,8 +59,9 @@ pub(super) fn rescaled(array: &dyn Array, validity: &Option<Bitmap>) -> Converte
         }
         Arrow::Time64(_) => {
             // Polars would turn a time outside the day into null.
-            convert::<Time64NanosecondType, _>(array, |at| time(at, 1))
-                .try_for_each(|at| at.map(drop))?;
+            for checked in convert::<Time64NanosecondType, _>(array, |at| time(at, 1)) {
+                checked?;
+            }
             return Ok(None);
         }
         Arrow::Decimal32(..) => {
@@ -75,10 +80,9 @@ pub(super) fn rescaled(array: &dyn Array, validity: &Option<Bitmap>) -> Converte
 fn convert<From: ArrowPrimitiveType, To: Default>(
     array: &dyn Array,
     change: impl Fn(From::Native) -> Option<To>,
-) -> impl Iterator<Item = Converted<To>> {
-    array.as_primitive::<From>().values().iter().enumerate().map(move |(row, &value)| match change(
-        value,
-    ) {
+) -> impl Iterator<Item = ConvertResult<To>> {
+    let values = array.as_primitive::<From>().values();
+    values.iter().enumerate().map(move |(row, &value)| match change(value) {
         Some(changed) => Ok(changed),
         None if array.is_null(row) => Ok(To::default()),
         None => refuse!("the {} value {value:?} is outside Polars' range", array.data_type()),
@@ -89,7 +93,7 @@ fn map<From: ArrowPrimitiveType, To: NativeType>(
     array: &dyn Array,
     validity: &Option<Bitmap>,
     change: impl Fn(From::Native) -> Option<To>,
-) -> Converted<Chunk> {
+) -> ConvertResult<PolarsArray> {
     let mut values = Vec::with_capacity(array.len());
     for value in convert::<From, To>(array, change) {
         values.push(value?);
@@ -97,12 +101,15 @@ fn map<From: ArrowPrimitiveType, To: NativeType>(
     Ok(pl::PrimitiveArray::from_vec(values).with_validity(validity.clone()).boxed())
 }
 
-/// New views of strings or bytes that stay where they are.
-pub(super) fn views_of_bytes(array: &dyn Array, validity: Option<Bitmap>) -> Converted<Chunk> {
+/// Builds views of strings or bytes, without copying what they point to.
+pub(super) fn views_of_bytes(
+    array: &dyn Array,
+    validity: Option<Bitmap>,
+) -> ConvertResult<PolarsArray> {
     fn by_offsets<T: ByteArrayType>(
         array: &GenericByteArray<T>,
         validity: Option<Bitmap>,
-    ) -> Converted<pl::BinaryViewArray> {
+    ) -> ConvertResult<pl::BinaryViewArray> {
         views(array.values(), array.len(), |row| array.offsets()[row].as_usize(), validity)
     }
     let views = match array.data_type() {
@@ -132,25 +139,27 @@ fn views(
     len: usize,
     offset: impl Fn(usize) -> usize,
     validity: Option<Bitmap>,
-) -> Converted<pl::BinaryViewArray> {
-    let (mut views, mut payload) = (Vec::with_capacity(len), Vec::new());
-    let (shared, mut window) = (to_polars_buffer::<u8>(bytes), offset(0));
+) -> ConvertResult<pl::BinaryViewArray> {
+    let mut views = Vec::with_capacity(len);
+    let mut payload = Vec::new();
+    let shared = to_polars_buffer::<u8>(bytes);
+    let mut buffer_start = offset(0);
     for row in 0..len {
         let (start, end) = (offset(row), offset(row + 1));
         if end - start > MAX_PAYLOAD {
             refuse!("a value of {} bytes is too long for a view", end - start);
         }
-        if end - window > MAX_PAYLOAD {
-            payload.push(shared.clone().sliced(window..start));
-            window = start;
+        if end - buffer_start > MAX_PAYLOAD {
+            payload.push(shared.clone().sliced(buffer_start..start));
+            buffer_start = start;
         }
         views.push(View::new_from_bytes(
             &bytes[start..end],
             payload.len() as u32,
-            (start - window) as u32,
+            (start - buffer_start) as u32,
         ));
     }
-    payload.push(shared.sliced(window..offset(len)));
+    payload.push(shared.sliced(buffer_start..offset(len)));
     let payload_len = offset(len) - offset(0);
     // SAFETY: each view was just made from the bytes that it points to.
     Ok(unsafe {
@@ -165,34 +174,36 @@ fn views(
     })
 }
 
-/// Polars reads a struct's fields without its validity, so they must be null wherever it is.
-/// Polars' own routine for this can skip any field but the first.
-pub(super) fn with_null_fields(records: pl::StructArray) -> Chunk {
+/// Makes a struct's fields null wherever the struct is, since Polars reads them without its
+/// validity. Polars' own routine for this can skip any field but the first.
+pub(super) fn with_null_fields(records: pl::StructArray) -> PolarsArray {
     if records.null_count() == 0 {
         return records.boxed();
     }
-    let (record_type, len, validity) = (records.dtype().clone(), records.len(), records.validity());
-    let masked = |field: &Chunk| {
+    let validity = records.validity();
+    let masked = |field: &PolarsArray| {
         let field = field.with_validity(combine_validities_and(field.validity(), validity));
         field.as_any().downcast_ref().cloned().map_or(field, with_null_fields)
     };
     let fields = records.values().iter().map(masked).collect();
-    pl::StructArray::new(record_type, len, fields, validity.cloned()).boxed()
+    pl::StructArray::new(records.dtype().clone(), records.len(), fields, validity.cloned()).boxed()
 }
 
 /// A dictionary's values in Polars' physical type.
 #[derive(Clone)]
 pub(super) struct DictionaryValues {
-    pub(super) chunk: Chunk,
-    /// Where each value is a category whose key is its position, the bytes of such a key.
+    pub(super) chunk: PolarsArray,
+    /// The width in bytes of Polars' keys, if each value is a category whose key equals its
+    /// position. Arrow's keys of that width can then be used as they are.
     pub(super) own_key_width: Option<usize>,
 }
 
-/// Each string's key in a Categorical or an Enum. So a dictionary's values are hashed, not its rows.
+/// Returns each string's key in a Categorical or an Enum, so that a dictionary's values are hashed
+/// and not its rows.
 pub(super) fn category_keys(
     strings: &dyn pl::Array,
     dtype: &DataType,
-) -> Converted<DictionaryValues> {
+) -> ConvertResult<DictionaryValues> {
     let Some(strings) = strings.as_any().downcast_ref::<pl::Utf8ViewArray>() else {
         refuse!("it is no {dtype}")
     };
@@ -203,7 +214,7 @@ pub(super) fn category_keys(
         None => Ok(mapping.insert_cat(text)?),
     };
     let keys: UInt32Chunked =
-        strings.iter().map(|text| text.map(key).transpose()).collect::<Converted<_>>()?;
+        strings.iter().map(|text| text.map(key).transpose()).collect::<ConvertResult<_>>()?;
     let in_place = keys.iter().zip(0..).all(|(key, position)| key == Some(position));
     let width = match dtype.cat_physical()? {
         CategoricalPhysical::U8 => 1,
@@ -214,12 +225,12 @@ pub(super) fn category_keys(
     Ok(DictionaryValues { chunk, own_key_width: in_place.then_some(width) })
 }
 
-/// The values at these positions, with a null for each `None`.
+/// Returns the values at these positions, with a null for each `None`.
 pub(super) fn gather(
-    values: Chunk,
+    values: PolarsArray,
     dtype: &DataType,
     rows: impl Iterator<Item = Option<usize>>,
-) -> Converted<Chunk> {
+) -> ConvertResult<PolarsArray> {
     check_rows(values.len())?;
     check_rows(rows.size_hint().0)?;
     let rows: IdxCa = rows.map(|row| row.map(|row| row as IdxSize)).collect();

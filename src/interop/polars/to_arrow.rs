@@ -1,4 +1,4 @@
-//! A Polars chunk as an Arrow array on the same memory.
+//! Converts a Polars chunk to an Arrow array on the same memory.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use polars_arrow::with_match_primitive_type_full;
 use polars_buffer::Buffer as PolarsBuffer;
 
 use super::memory::{to_arrow_bits, to_arrow_buffer, to_arrow_nulls, to_arrow_payload};
-use super::{Converted, refuse};
+use super::{ConvertResult, refuse};
 
 type PolarsPayload = PolarsBuffer<PolarsBuffer<u8>>;
 type ArrowPayload = Arc<[Buffer]>;
@@ -45,21 +45,22 @@ impl ToArrow {
         chunk: &dyn Array,
         dtype: &DataType,
         target: &Arrow,
-    ) -> Converted<ArrayRef> {
+    ) -> ConvertResult<ArrayRef> {
         if dtype.is_extension() {
             return self.array(chunk, &dtype.to_storage(), target);
         }
-        let (len, nulls) = (chunk.len(), || to_arrow_nulls(chunk.validity()));
+        let len = chunk.len();
+        let nulls = || to_arrow_nulls(chunk.validity());
         Ok(match (dtype, target) {
             (_, Arrow::Null) => Arc::new(NullArray::new(len)),
             (_, Arrow::Boolean) => Arc::new(BooleanArray::new(
-                to_arrow_bits(typed::<pl::BooleanArray>(chunk)?.values()),
+                to_arrow_bits(downcast::<pl::BooleanArray>(chunk)?.values()),
                 nulls(),
             )),
-            (_, Arrow::Utf8View) => self.views::<str, StringViewType>(typed(chunk)?),
-            (_, Arrow::BinaryView) => self.views::<[u8], BinaryViewType>(typed(chunk)?),
+            (_, Arrow::Utf8View) => self.views::<str, StringViewType>(downcast(chunk)?),
+            (_, Arrow::BinaryView) => self.views::<[u8], BinaryViewType>(downcast(chunk)?),
             (_, Arrow::LargeBinary) => {
-                let bytes = typed::<pl::BinaryArray<i64>>(chunk)?;
+                let bytes = downcast::<pl::BinaryArray<i64>>(chunk)?;
                 Arc::new(LargeBinaryArray::try_new(
                     offsets(bytes.offsets()),
                     to_arrow_buffer(bytes.values()),
@@ -67,7 +68,7 @@ impl ToArrow {
                 )?)
             }
             (DataType::List(item), Arrow::LargeList(field)) => {
-                let list = typed::<pl::ListArray<i64>>(chunk)?;
+                let list = downcast::<pl::ListArray<i64>>(chunk)?;
                 let items = self.array(&**list.values(), item, field.data_type())?;
                 Arc::new(LargeListArray::try_new(
                     field.clone(),
@@ -78,7 +79,7 @@ impl ToArrow {
             }
             (DataType::Array(item, _), Arrow::FixedSizeList(field, size)) => {
                 let items = self.array(
-                    &**typed::<pl::FixedSizeListArray>(chunk)?.values(),
+                    &**downcast::<pl::FixedSizeListArray>(chunk)?.values(),
                     item,
                     field.data_type(),
                 )?;
@@ -92,13 +93,13 @@ impl ToArrow {
             }
             (DataType::Struct(members), Arrow::Struct(fields)) => {
                 let children =
-                    typed::<pl::StructArray>(chunk)?.values().iter().zip(members).zip(fields);
+                    downcast::<pl::StructArray>(chunk)?.values().iter().zip(members).zip(fields);
                 let children = children.map(|((child, member), field)| {
                     self.array(&**child, member.dtype(), field.data_type())
                 });
                 Arc::new(StructArray::try_new_with_length(
                     fields.clone(),
-                    children.collect::<Converted<_>>()?,
+                    children.collect::<ConvertResult<_>>()?,
                     nulls(),
                     len,
                 )?)
@@ -124,32 +125,34 @@ impl ToArrow {
             .payloads
             .entry((payload.as_ptr().addr(), payload.len()))
             .or_insert_with(|| (payload.clone(), to_arrow_payload(payload)));
-        let (views, nulls) =
-            (aligned(to_arrow_buffer(chunk.views())), to_arrow_nulls(chunk.validity()));
+        let views = aligned(to_arrow_buffer(chunk.views()));
+        let nulls = to_arrow_nulls(chunk.validity());
         // SAFETY: both libraries have the format's views, and each caller pairs text with text.
         Arc::new(unsafe { GenericByteViewArray::<A>::new_unchecked(views, payload.clone(), nulls) })
     }
 
-    /// Every category so far, at its key. A mapping only grows, so this covers every chunk there is.
-    fn categories(&mut self, mapping: &Arc<CategoricalMapping>) -> Converted<ArrayRef> {
+    /// Returns all the categories of a mapping, each at the index of its key. A mapping only grows,
+    /// so they cover every chunk that exists.
+    fn categories(&mut self, mapping: &Arc<CategoricalMapping>) -> ConvertResult<ArrayRef> {
         let address = Arc::as_ptr(mapping).addr();
         if let Some((_, categories)) = self.categories.get(&address) {
             return Ok(categories.clone());
         }
-        let categories = self.views::<str, StringViewType>(typed(&*mapping.to_arrow(true))?);
+        let categories = self.views::<str, StringViewType>(downcast(&*mapping.to_arrow(true))?);
         self.categories.insert(address, (mapping.clone(), categories.clone()));
         Ok(categories)
     }
 }
 
-fn typed<A: Array>(chunk: &dyn Array) -> Converted<&A> {
+fn downcast<A: Array>(chunk: &dyn Array) -> ConvertResult<&A> {
     match chunk.as_any().downcast_ref() {
         Some(typed) => Ok(typed),
         None => refuse!("a chunk of {:?} does not match its dtype", chunk.dtype()),
     }
 }
 
-/// Polars aligns views to 4 bytes and arrow-rs to 16. Allocators give 16, but a mapped file may not.
+/// Copies a buffer that is not aligned for `T`. Polars aligns views to 4 bytes and arrow-rs to 16.
+/// Allocators give 16, but a mapped file may not.
 fn aligned<T: ArrowNativeType>(buffer: Buffer) -> ScalarBuffer<T> {
     if buffer.as_ptr().cast::<T>().is_aligned() { buffer } else { Buffer::from(buffer.as_slice()) }
         .into()
@@ -160,22 +163,22 @@ fn offsets(offsets: &OffsetsBuffer<i64>) -> OffsetBuffer<i64> {
     unsafe { OffsetBuffer::new_unchecked(to_arrow_buffer(offsets.buffer()).into()) }
 }
 
-fn dictionary<K>(chunk: &dyn Array, categories: ArrayRef) -> Converted<ArrayRef>
+fn dictionary<K>(chunk: &dyn Array, categories: ArrayRef) -> ConvertResult<ArrayRef>
 where
     K: ArrowDictionaryKeyType<Native: NativeType>,
 {
-    let keys = to_arrow_buffer(typed::<pl::PrimitiveArray<K::Native>>(chunk)?.values());
+    let keys = to_arrow_buffer(downcast::<pl::PrimitiveArray<K::Native>>(chunk)?.values());
     let keys = PrimitiveArray::<K>::new(keys.into(), to_arrow_nulls(chunk.validity()));
     // SAFETY: a categorical's valid keys are all in its mapping.
     Ok(Arc::new(unsafe { DictionaryArray::new_unchecked(keys, categories) }))
 }
 
-fn fixed(chunk: &dyn Array, target: &Arrow) -> Converted<ArrayRef> {
+fn fixed(chunk: &dyn Array, target: &Arrow) -> ConvertResult<ArrayRef> {
     let PhysicalType::Primitive(native) = chunk.dtype().to_physical_type() else {
         refuse!("a chunk of {:?} does not match its dtype", chunk.dtype())
     };
     let values = with_match_primitive_type_full!(native, |$T| {
-        to_arrow_buffer(typed::<pl::PrimitiveArray<$T>>(chunk)?.values())
+        to_arrow_buffer(downcast::<pl::PrimitiveArray<$T>>(chunk)?.values())
     });
     let nulls = to_arrow_nulls(chunk.validity());
     macro_rules! primitive {
