@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use criterion::{BatchSize, Bencher, Criterion, SamplingMode, criterion_group, criterion_main};
 use pinframe::Device;
-use pinframe::bench::{Reshaping, Workload, cases, fitting_scale};
+use pinframe_benches::{Reshaping, Workload, cases, fitting_scale};
 
 const WORKLOADS: [(&str, Workload); 6] = [
     ("tall", Workload::Tall),

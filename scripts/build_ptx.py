@@ -13,7 +13,7 @@ from importlib import metadata
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-SOURCE_STEMS = ("kernels/*", "examples/*", "tests/**/*")
+SOURCE_STEMS = ("kernels/*", "benches/src/*", "examples/*", "tests/**/*")
 
 # Another version writes other bytes, and a later one writes PTX that a CUDA 12.0 driver refuses.
 NVRTC_PACKAGE, NVRTC_VERSION = "nvidia-cuda-nvrtc-cu12", "12.0.140"

@@ -31,7 +31,8 @@ install_python() {
 
 cd "$root"
 scripts/snapshot.sh "$work/pinframe.git"
-cargo package --quiet --locked --allow-dirty --no-verify --package pinframe --package pinframe-cli
+cargo package --quiet --locked --allow-dirty --no-verify \
+    --package pinframe --package pinframe-benches --package pinframe-cli
 package_id=$(cargo pkgid --package pinframe)
 version=${package_id##*[#@]}
 python3 -m venv "$work/tools"
@@ -39,11 +40,12 @@ python3 -m venv "$work/tools"
 "$work/tools/bin/maturin" sdist --out "$work"
 
 cd "$work"
-for crate in pinframe pinframe-cli; do
+for crate in pinframe pinframe-benches pinframe-cli; do
     tar -xzf "$CARGO_TARGET_DIR/package/$crate-$version.crate"
 done
 install_command git --locked --git "file://$work/pinframe.git" pinframe-cli
 install_command package --path "pinframe-cli-$version" \
-    --config "patch.crates-io.pinframe.path='$work/pinframe-$version'"
+    --config "patch.crates-io.pinframe.path='$work/pinframe-$version'" \
+    --config "patch.crates-io.pinframe-benches.path='$work/pinframe-benches-$version'"
 install_python git "git+file://$work/pinframe.git"
 install_python package "$work/pinframe-$version.tar.gz"

@@ -30,9 +30,6 @@
 #[cfg(not(all(unix, target_pointer_width = "64", target_endian = "little")))]
 compile_error!("pinframe needs a 64-bit little-endian Unix; a GPU needs Linux");
 
-#[cfg(feature = "bench")]
-#[doc(hidden)]
-pub mod bench;
 #[cfg(feature = "bindings")]
 #[doc(hidden)]
 pub mod bindings;
@@ -59,6 +56,9 @@ mod io;
 mod link;
 mod memory;
 mod observe;
+#[cfg(feature = "raw")]
+#[doc(hidden)]
+pub mod raw;
 mod settings;
 mod system;
 #[cfg(feature = "testing")]

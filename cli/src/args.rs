@@ -191,7 +191,7 @@ pub(crate) struct BenchArgs {
 }
 
 fn case_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(pinframe::bench::cases().iter().map(|case| case.name))
+    PossibleValuesParser::new(pinframe_benches::cases().iter().map(|case| case.name))
 }
 
 fn count(text: &str) -> Result<NonZeroUsize, &'static str> {

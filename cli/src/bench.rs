@@ -1,6 +1,6 @@
-//! `pinframe bench`: runs the library's benchmark suite and prints each row as it is measured.
+//! `pinframe bench`: runs the benchmark suite and prints each row as it is measured.
 
-use pinframe::bench::{self, Case, Latency, Measurement, Route, Suite};
+use pinframe_benches::{Case, Latency, Measurement, Route, Suite};
 use serde_json::{Value, json};
 
 use crate::args::{BenchArgs, Options};
@@ -10,7 +10,7 @@ use crate::report::{self, fact};
 
 pub(crate) fn run(args: &BenchArgs, options: &Options) -> Result<(), Failure> {
     // In the suite's order, whatever the user's, so that each workload is generated once.
-    let cases: Vec<&Case> = bench::cases()
+    let cases: Vec<&Case> = pinframe_benches::cases()
         .iter()
         .filter(|case| args.cases.is_empty() || args.cases.iter().any(|name| name == case.name))
         .collect();
@@ -21,7 +21,7 @@ pub(crate) fn run(args: &BenchArgs, options: &Options) -> Result<(), Failure> {
     let builder = options.device_builder();
     let scale = match args.scale {
         Some(scale) => scale,
-        None => bench::fitting_scale(&builder.clone().build()?),
+        None => pinframe_benches::fitting_scale(&builder.clone().build()?),
     };
     let mut suite = Suite::new(builder, scale, args.runs.get())
         .map_err(|failure| Failure::Message(failure.to_string()))?;

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use pinframe::bench::{self, Direction};
 use pinframe::{Device, DeviceInfo};
+use pinframe_benches::{Direction, ceiling};
 use serde_json::{Value, json};
 
 use crate::nvml::Card;
@@ -85,8 +85,8 @@ pub(crate) struct Ceilings {
 impl Ceilings {
     pub(crate) fn measure(device: &Device) -> pinframe::Result<Self> {
         Ok(Self {
-            upload: bench::ceiling(device, Direction::Upload, CEILING_BYTES)?,
-            download: bench::ceiling(device, Direction::Download, CEILING_BYTES)?,
+            upload: ceiling(device, Direction::Upload, CEILING_BYTES)?,
+            download: ceiling(device, Direction::Download, CEILING_BYTES)?,
         })
     }
 }

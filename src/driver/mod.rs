@@ -26,8 +26,7 @@ pub(crate) const OUT_OF_MEMORY: i32 = 2;
 
 /// Which way bytes travel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(not(feature = "bench"), allow(unreachable_pub))]
-pub enum Direction {
+pub(crate) enum Direction {
     /// From the host to the device.
     Upload,
     /// From the device to the host.

@@ -14,8 +14,6 @@ pub(crate) mod sync;
 mod workers;
 
 pub(crate) use callers::{Callers, stepping_aside};
-#[cfg(feature = "bench")]
-pub(crate) use clock::process_time;
 pub(crate) use clock::thread_time;
 pub(crate) use copy::{Stores, prefetch, prefetch_to_write};
 pub(crate) use fork::{Birth, LeakedByChild, around_forks, check_first_process};

@@ -92,8 +92,8 @@ fn launch_every_kernel() {
     let mut entries = BTreeSet::new();
     for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels")).unwrap() {
         let path = file.unwrap().path();
-        // The codecs' own tests hold their kernels to their twins, and the benchmark's computes nothing.
-        let is_elsewhere = ["packing.ptx", "bench.ptx"].iter().any(|name| path.ends_with(name));
+        // The codecs' own tests hold their kernels to their twins.
+        let is_elsewhere = path.ends_with("packing.ptx");
         if path.extension().is_some_and(|extension| extension == "ptx") && !is_elsewhere {
             let ptx = fs::read_to_string(path).unwrap();
             let names = ptx.split(".entry ").skip(1).map(|rest| rest.split('(').next().unwrap());

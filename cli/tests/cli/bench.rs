@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use pinframe::Device;
-use pinframe::bench::{Failure, Reshaping};
+use pinframe_benches::{Failure, Reshaping};
 
 use crate::command::{Outcome, assert_close, number, pinframe, ran_on_gpu};
 
@@ -17,7 +17,7 @@ fn bench(cases: &[&str]) -> Command {
 fn the_list_names_every_case() {
     let listed = bench(&["--list"]).json_lines();
     let listed: Vec<_> = listed.iter().map(|line| line["case"].as_str().unwrap()).collect();
-    let cases: Vec<_> = pinframe::bench::cases().iter().map(|case| case.name).collect();
+    let cases: Vec<_> = pinframe_benches::cases().iter().map(|case| case.name).collect();
     assert_eq!(listed, cases);
     assert_eq!(bench(&["--list"]).text().lines().count(), cases.len());
 }
@@ -144,7 +144,7 @@ fn a_case_on_the_device_has_a_ceiling_but_no_link_and_no_baseline() {
 #[test]
 fn a_result_of_other_values_or_too_few_columns_is_wrong() {
     let device = Device::auto().unwrap();
-    for case in pinframe::bench::cases() {
+    for case in pinframe_benches::cases() {
         let Some((workload, reshape)) = case.reshape() else { continue };
         let batch = workload.generate(0.00001).unwrap();
         let [reshaping, one_row_later] = [0, 1].map(|start| {

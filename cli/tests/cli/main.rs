@@ -4,6 +4,7 @@
 
 mod bad_input;
 mod bench;
+mod bench_parts;
 mod command;
 mod doctor;
 mod files;

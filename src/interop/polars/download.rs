@@ -131,7 +131,7 @@ fn assemble(plans: &[SeriesPlan], arrays: &[ArrayRef], rows: usize) -> Result<Da
 }
 
 /// A frame on the batches' own memory, for the benchmarks. There must be at least one.
-#[cfg(feature = "bench")]
+#[cfg(feature = "raw")]
 pub(crate) fn frame_of(batches: &[arrow_array::RecordBatch]) -> Result<DataFrame> {
     let plan = |field: &FieldRef| {
         Ok(SeriesPlan { native: vec![false; batches.len()], ..SeriesPlan::new(field, &[])? })

@@ -18,7 +18,7 @@ use polars::prelude::{Column, DataFrame, Series};
 
 use self::sealed::{ReceivesPolars, SendsPolars};
 pub(crate) use self::upload::upload_merged;
-#[cfg(feature = "bench")]
+#[cfg(feature = "raw")]
 pub(crate) use self::{download::frame_of, upload::arrow_chunks};
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Resident};
 use crate::error::{Error, Result};

@@ -155,7 +155,7 @@ impl<'a> ColumnCursor<'a> {
 }
 
 /// Every chunk of every column, for the benchmark's baseline.
-#[cfg(feature = "bench")]
+#[cfg(feature = "raw")]
 pub(crate) fn arrow_chunks(frame: &DataFrame) -> Result<Vec<ArrayRef>> {
     let (mut converter, mut all, mut chunks) = (ToArrow::default(), Vec::new(), Vec::new());
     for column in frame.columns() {

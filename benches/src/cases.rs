@@ -1,10 +1,10 @@
 //! The list of cases.
 
-use super::files::Stored;
-use super::neighbours::Neighbour;
-use super::sharing::Calls;
-use super::{Direction, Reshape, Workload};
-use crate::MatrixOrder;
+use crate::files::Stored;
+use crate::neighbours::Neighbour;
+use crate::sharing::Calls;
+use crate::{Direction, Reshape, Workload};
+use pinframe::MatrixOrder;
 
 /// One thing to measure.
 #[derive(Debug)]
@@ -13,7 +13,7 @@ pub struct Case {
     pub name: &'static str,
     /// What it times.
     pub about: &'static str,
-    pub(super) work: Work,
+    pub(crate) work: Work,
 }
 
 impl Case {
@@ -27,7 +27,7 @@ impl Case {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Work {
+pub(crate) enum Work {
     Transfer(Data, Method, Conditions),
     Reshape(Workload, Reshape),
     Shared(Load),
@@ -37,7 +37,7 @@ pub(super) enum Work {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Conditions {
+pub(crate) enum Conditions {
     Defaults,
     Threads(usize),
     Beside(Neighbour),
@@ -45,7 +45,7 @@ pub(super) enum Conditions {
 
 /// Transfers that share the device.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Load {
+pub(crate) enum Load {
     FairDownload(Calls),
     FairUpload(Calls),
     ConcurrentDownload,
@@ -54,7 +54,7 @@ pub(super) enum Load {
 
 /// What a case moves, and in which form.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Data {
+pub(crate) enum Data {
     Batch(Workload),
     /// 4,000 batches of 8,192 rows, through the stream adapters.
     Stream,
@@ -67,13 +67,13 @@ pub(super) enum Data {
 
 impl Data {
     /// Whether it has buffers that packing would look at.
-    pub(super) fn has_long_buffers(self) -> bool {
+    pub(crate) fn has_long_buffers(self) -> bool {
         !matches!(self, Self::Stream | Self::Batch(Workload::Wide(_) | Workload::Tiny))
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Method {
+pub(crate) enum Method {
     Download,
     DownloadUnpinned,
     DownloadCold,
@@ -85,7 +85,7 @@ pub(super) enum Method {
 }
 
 impl Method {
-    pub(super) fn direction(self) -> Direction {
+    pub(crate) fn direction(self) -> Direction {
         match self {
             Self::Download
             | Self::DownloadUnpinned

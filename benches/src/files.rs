@@ -17,9 +17,8 @@ use rayon::prelude::*;
 use rust_hdf5::H5File;
 use rust_hdf5::format::messages::filter::{FilterPipeline, apply_filters};
 
-use super::Workload;
-use super::workload::{batch_of, concatenated, lineitem_parts, values};
-use crate::system::cut;
+use crate::Workload;
+use crate::workload::{batch_of, concatenated, lineitem_parts, values};
 
 type Written<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -35,7 +34,7 @@ const GZIP_LEVEL: u32 = 4;
 const IPC_BATCH_ROWS: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Stored {
+pub(crate) enum Stored {
     /// A quarter of `Tall`.
     Ipc,
     Npy,
@@ -46,7 +45,7 @@ pub(super) enum Stored {
 }
 
 impl Stored {
-    pub(super) fn file_name(self) -> &'static str {
+    pub(crate) fn file_name(self) -> &'static str {
         match self {
             Self::Ipc => "tall.arrow",
             Self::Npy => "matrix.npy",
@@ -57,7 +56,7 @@ impl Stored {
     }
 
     /// Writes the file, and gives what it holds. A matrix is one column of all its values.
-    pub(super) fn write(self, path: &Path, scale: f64) -> Written<RecordBatch> {
+    pub(crate) fn write(self, path: &Path, scale: f64) -> Written<RecordBatch> {
         let write_matrix = |write: fn(&Path, &Float32Array) -> Written| {
             let rows = ((MATRIX_ROWS * scale) as usize).max(1).next_multiple_of(CHUNK_ROWS);
             let numbers = values(rows * MATRIX_COLUMNS, 0, |rng| rng.random_range(-1.0..1.0));
@@ -77,8 +76,8 @@ impl Stored {
 
 fn write_ipc(path: &Path, table: RecordBatch) -> Written<RecordBatch> {
     let mut writer = FileWriter::try_new_buffered(File::create(path)?, table.schema_ref())?;
-    for rows in cut(0..table.num_rows(), IPC_BATCH_ROWS) {
-        writer.write(&table.slice(rows.start, rows.len()))?;
+    for start in (0..table.num_rows()).step_by(IPC_BATCH_ROWS) {
+        writer.write(&table.slice(start, IPC_BATCH_ROWS.min(table.num_rows() - start)))?;
     }
     writer.finish()?;
     writer.flush()?;

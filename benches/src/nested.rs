@@ -10,13 +10,13 @@ use arrow_buffer::OffsetBuffer;
 use arrow_schema::Field;
 use rand::Rng;
 
-use super::workload::{batch_of, nulls, values};
-use crate::error::Result;
+use crate::workload::{batch_of, nulls, values};
+use pinframe::Result;
 
 /// Sliced here, every bitmap needs shifting and every offsets buffer rebasing.
 const FIRST_ROW: usize = 3;
 
-pub(super) fn batch(rows: usize) -> Result<RecordBatch> {
+pub(crate) fn batch(rows: usize) -> Result<RecordBatch> {
     let len = rows + FIRST_ROW;
     let floats = Arc::new(Float64Array::new(values(len, 1, Rng::random), nulls(len, 2)));
     let columns = [

@@ -1,8 +1,8 @@
 //! Timing, and what is reported of it.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::Direction;
+use crate::Direction;
 
 /// One row of results.
 #[derive(Clone, Debug)]
@@ -95,7 +95,7 @@ pub struct Latency {
 
 impl Latency {
     /// From the seconds of each call, if there was any.
-    pub(super) fn of(calls: &[f64]) -> Option<Self> {
+    pub(crate) fn of(calls: &[f64]) -> Option<Self> {
         (!calls.is_empty()).then(|| Self {
             p50_us: median(calls) * 1e6,
             p99_us: quantile(calls, 0.99) * 1e6,
@@ -106,7 +106,7 @@ impl Latency {
 
 impl Measurement {
     /// What every case has, from the seconds of its runs and the rates of its ceilings.
-    pub(super) fn new(
+    pub(crate) fn new(
         case: String,
         route: Route,
         bytes: usize,
@@ -147,38 +147,33 @@ impl Measurement {
     }
 }
 
-pub(super) fn gb_per_s(bytes: usize, seconds: f64) -> f64 {
+pub(crate) fn gb_per_s(bytes: usize, seconds: f64) -> f64 {
     bytes as f64 / seconds / 1e9
 }
 
 /// The seconds that a call takes, and its result, so that dropping it is not timed.
-pub(super) fn timed<T, E>(call: impl FnOnce() -> Result<T, E>) -> Result<(f64, T), E> {
+pub(crate) fn timed<T, E>(call: impl FnOnce() -> Result<T, E>) -> Result<(f64, T), E> {
     let start = Instant::now();
     let result = call()?;
     Ok((start.elapsed().as_secs_f64(), result))
 }
 
-/// The smallest sample that at least this share of the samples do not exceed.
-pub(super) fn quantile(samples: &[f64], share: f64) -> f64 {
+/// Returns the CPU time that all the threads of the process have used.
+pub(crate) fn process_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call writes only `time`.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// Returns the smallest sample that at least this share of the samples do not exceed.
+pub fn quantile(samples: &[f64], share: f64) -> f64 {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
     sorted[((sorted.len() as f64 * share).ceil() as usize).saturating_sub(1)]
 }
 
-pub(super) fn median(samples: &[f64]) -> f64 {
+/// Returns the middle sample, or the mean of the middle two.
+pub fn median(samples: &[f64]) -> f64 {
     (quantile(samples, 0.5) + quantile(samples, 0.5 + 0.25 / samples.len() as f64)) / 2.0
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn statistics_of_known_samples() {
-        assert_eq!(median(&[9.0]), 9.0);
-        assert_eq!(median(&[5.0, 1.0, 3.0]), 3.0);
-        assert_eq!(median(&[8.0, 1.0, 2.0, 4.0]), 3.0);
-        let hundred: Vec<f64> = (1..=100).rev().map(f64::from).collect();
-        assert_eq!([0.0, 0.99, 1.0].map(|share| quantile(&hundred, share)), [1.0, 99.0, 100.0]);
-    }
 }

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use arrow_array::{Int64Array, RecordBatch};
 use rand::Rng;
 
-use super::chatter::{Chatter, Interval, overlapping};
-use super::executor::run_all;
-use super::measurement::{Latency, Measurement, Route};
-use super::references::References;
-use super::subject::Subject;
-use super::workload::{batch_of, values};
-use super::{Direction, Failure};
-use crate::system::MIB;
-use crate::{Device, DeviceBatch, DeviceTable, MemoryKind, Result};
+use crate::MIB;
+use crate::chatter::{Chatter, Interval, overlapping};
+use crate::measurement::{Latency, Measurement, Route};
+use crate::references::References;
+use crate::subject::Subject;
+use crate::workload::{batch_of, values};
+use crate::{Direction, Failure};
+use futures::executor::block_on;
+use futures::future::join_all;
+use pinframe::{Device, DeviceBatch, DeviceTable, MemoryKind, Result};
 
 const SMALL_BYTES: usize = 64 << 10;
 /// The small transfers take turns among this many batches, so that none finds its own bytes in
@@ -31,18 +32,18 @@ type Outcome<T> = Result<T, Failure>;
 
 /// How the small transfers are called.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Calls {
+pub(crate) enum Calls {
     Blocking,
     Async,
 }
 
 /// One such case, ready to run.
-pub(super) struct Sharing<'a> {
-    pub(super) name: &'a str,
-    pub(super) device: &'a Device,
-    pub(super) references: &'a References,
-    pub(super) runs: usize,
-    pub(super) progress: &'a mut dyn FnMut(&str),
+pub(crate) struct Sharing<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) device: &'a Device,
+    pub(crate) references: &'a References,
+    pub(crate) runs: usize,
+    pub(crate) progress: &'a mut dyn FnMut(&str),
 }
 
 /// The timed calls of a case, and the last one's result.
@@ -53,7 +54,7 @@ struct Runs<T> {
 }
 
 impl Sharing<'_> {
-    pub(super) fn fair_download(self, bulk: &RecordBatch, calls: Calls) -> Outcome<Measurement> {
+    pub(crate) fn fair_download(self, bulk: &RecordBatch, calls: Calls) -> Outcome<Measurement> {
         let (device, references) = (self.device, self.references);
         let sources = random_batches(SMALL_BATCHES, SMALL_BYTES)?;
         let (resident, small) = (device.upload(bulk)?, upload_each(device, &sources)?);
@@ -67,13 +68,13 @@ impl Sharing<'_> {
             Direction::Download,
             resident.bytes(),
             || device.download(&resident),
-            // SAFETY: `time` spoils a result of its own, and drops it next.
-            |result| unsafe { references.spoil_download(result.columns()) },
+            // SAFETY: `time` poisons a result of its own, and drops it next.
+            |result| unsafe { references.poison_download(result.columns()) },
             |result, small| verify([&result], [bulk]).and(verify(&small, &sources)),
         )
     }
 
-    pub(super) fn fair_upload(self, bulk: &RecordBatch, calls: Calls) -> Outcome<Measurement> {
+    pub(crate) fn fair_upload(self, bulk: &RecordBatch, calls: Calls) -> Outcome<Measurement> {
         let (device, references) = (self.device, self.references);
         let sources = random_batches(SMALL_BATCHES, SMALL_BYTES)?;
         let bytes = device.upload(bulk)?.bytes();
@@ -87,8 +88,8 @@ impl Sharing<'_> {
             Direction::Upload,
             bytes,
             || device.upload(bulk),
-            // SAFETY: `time` spoils a result of its own, and drops it next.
-            |result| unsafe { references.spoil_upload(&DeviceTable::from(result.clone())) },
+            // SAFETY: `time` poisons a result of its own, and drops it next.
+            |result| unsafe { references.poison_upload(&DeviceTable::from(result.clone())) },
             |result, small| {
                 verify([&device.download(&result)?], [bulk])?;
                 let small = small.iter().map(|resident| device.download(resident));
@@ -97,7 +98,7 @@ impl Sharing<'_> {
         )
     }
 
-    pub(super) fn concurrent_download(mut self, scale: f64) -> Outcome<Measurement> {
+    pub(crate) fn concurrent_download(mut self, scale: f64) -> Outcome<Measurement> {
         let (device, references) = (self.device, self.references);
         let sources = random_batches(TASKS, (TASK_BYTES as f64 * scale) as usize)?;
         let residents = upload_each(device, &sources)?;
@@ -111,15 +112,19 @@ impl Sharing<'_> {
         };
         let runs = self.time(
             || references.ceiling(Direction::Download),
-            || Interval::of(|| run_all(residents.iter().map(&task)).into_iter().collect()),
-            // SAFETY: `time` spoils results of its own, and drops them next.
-            |results: &Vec<RecordBatch>| unsafe { references.spoil_download(&results.arrays()?) },
+            || {
+                Interval::of(|| {
+                    block_on(join_all(residents.iter().map(&task))).into_iter().collect()
+                })
+            },
+            // SAFETY: `time` poisons results of its own, and drops them next.
+            |results: &Vec<RecordBatch>| unsafe { references.poison_download(&results.arrays()?) },
         )?;
         verify(&runs.result, &sources)?;
         Ok(self.measurement(Route::Download, bytes * DOWNLOADS_PER_TASK, &runs))
     }
 
-    pub(super) fn duplex(mut self, bulk: &RecordBatch) -> Outcome<Measurement> {
+    pub(crate) fn duplex(mut self, bulk: &RecordBatch) -> Outcome<Measurement> {
         let (device, references) = (self.device, self.references);
         let resident = device.upload(bulk)?;
         reserve(device, MemoryKind::Pinned, 2 * resident.bytes())?;
@@ -132,10 +137,10 @@ impl Sharing<'_> {
         let runs = self.time(
             references.ceiling_both_ways()?,
             || Interval::of(both),
-            // SAFETY: `time` spoils results of its own, and drops them next.
+            // SAFETY: `time` poisons results of its own, and drops them next.
             |(down, up)| unsafe {
-                references.spoil_download(down.columns())?;
-                references.spoil_upload(&DeviceTable::from(up.clone()))
+                references.poison_download(down.columns())?;
+                references.poison_upload(&DeviceTable::from(up.clone()))
             },
         )?;
         let measurement = self.measurement(Route::BothWays, 2 * resident.bytes(), &runs);
@@ -153,14 +158,14 @@ impl Sharing<'_> {
         direction: Direction,
         bytes: usize,
         bulk: impl Fn() -> Result<T>,
-        spoil: impl Fn(&T) -> Result<()>,
+        poison: impl Fn(&T) -> Result<()>,
         verify: impl FnOnce(T, Vec<R>) -> Outcome<()>,
     ) -> Outcome<Measurement> {
         let references = self.references;
         let runs = self.time(
             || references.ceiling(direction),
             || chatter.during(|| Interval::of(&bulk)),
-            spoil,
+            poison,
         )?;
         let (small_calls, small_results) = chatter.finish();
         let latency = Latency::of(&overlapping(&small_calls, &runs.calls));
@@ -175,13 +180,13 @@ impl Sharing<'_> {
         &mut self,
         ceiling: impl Fn() -> Result<f64>,
         mut call: impl FnMut() -> Result<(Interval, T)>,
-        spoil: impl Fn(&T) -> Result<()>,
+        poison: impl Fn(&T) -> Result<()>,
     ) -> Result<Runs<T>> {
         let (mut calls, mut ceilings, (_, mut result)) = (Vec::new(), Vec::new(), call()?);
         for run in 1..=self.runs {
             (self.progress)(&format!("run {run} of {}", self.runs));
             if run == self.runs {
-                spoil(&result)?;
+                poison(&result)?;
             }
             ceilings.push(ceiling()?);
             drop(result);

@@ -1,23 +1,24 @@
 //! The workloads as Polars frames.
 
 use arrow_array::{ArrayRef, RecordBatch};
-use polars::prelude::{Categories, DataFrame, DataType, FrozenCategories, PolarsResult};
+use arrow_schema::ArrowError;
+use pinframe::polars::prelude::{Categories, DataFrame, DataType, FrozenCategories, PolarsResult};
 use rayon::prelude::*;
 
-use super::Workload;
-use super::subject::Subject;
-use super::workload::{concatenated, lineitem_parts};
-use crate::interop::polars::{arrow_chunks, frame_of};
-use crate::{Device, DeviceTable, DownloadOptions, Error, Result};
+use crate::Workload;
+use crate::subject::Subject;
+use crate::workload::{concatenated, lineitem_parts};
+use pinframe::raw::{arrow_chunks, frame_of};
+use pinframe::{Device, DeviceTable, DownloadOptions, Result};
 
 const SHIP_MODES: [&str; 7] = ["AIR", "FOB", "MAIL", "RAIL", "REG AIR", "SHIP", "TRUCK"];
 
-pub(super) fn tall(scale: f64) -> Result<DataFrame> {
+pub(crate) fn tall(scale: f64) -> Result<DataFrame> {
     frame_of(&[Workload::Tall.generate(scale)?])
 }
 
 /// In 1,000 chunks, each in memory of its own, with the flags as Categorical and the ship mode as Enum.
-pub(super) fn lineitem(scale: f64) -> Result<DataFrame> {
+pub(crate) fn lineitem(scale: f64) -> Result<DataFrame> {
     let parts = lineitem_parts(scale, 1000)?.into_par_iter().filter(|part| !part.is_empty());
     let chunks: Vec<RecordBatch> = parts.map(|part| concatenated(&part)).collect::<Result<_>>()?;
     let frames: Vec<DataFrame> = chunks.chunks(1).map(frame_of).collect::<Result<_>>()?;
@@ -38,8 +39,7 @@ pub(super) fn lineitem(scale: f64) -> Result<DataFrame> {
         frames[1..].iter().try_for_each(|frame| whole.vstack_mut(frame).map(drop))?;
         Ok(whole)
     };
-    stack()
-        .map_err(|error| Error::CannotConvert { column: String::new(), reason: error.to_string() })
+    Ok(stack().map_err(|error| ArrowError::CastError(error.to_string()))?)
 }
 
 impl Subject for DataFrame {

@@ -6,31 +6,31 @@ use std::time::Duration;
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 
-use super::measurement::{Measurement, Route, gb_per_s, timed};
-use super::neighbours::compute_for;
-use super::references::References;
-use super::subject::same_rows;
-use super::{Direction, Failure};
-use crate::driver::Stream;
-use crate::{Device, DeviceBatch, DeviceTable, DownloadOptions, LoadOptions, Loader, Result};
+use crate::measurement::{Measurement, Route, gb_per_s, timed};
+use crate::neighbours::compute_for;
+use crate::references::References;
+use crate::subject::same_rows;
+use crate::{Direction, Failure};
+use pinframe::raw::RawStream;
+use pinframe::{Device, DeviceBatch, DeviceTable, DownloadOptions, LoadOptions, Loader, Result};
 
-pub(super) struct Loading<'a> {
-    pub(super) name: &'a str,
-    pub(super) device: &'a Device,
-    pub(super) references: &'a References,
-    pub(super) runs: usize,
-    pub(super) path: &'a Path,
+pub(crate) struct Loading<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) device: &'a Device,
+    pub(crate) references: &'a References,
+    pub(crate) runs: usize,
+    pub(crate) path: &'a Path,
     /// What the file holds.
-    pub(super) expected: RecordBatch,
+    pub(crate) expected: RecordBatch,
 }
 
 impl Loading<'_> {
-    pub(super) fn whole(&self) -> Result<Measurement, Failure> {
+    pub(crate) fn whole(&self) -> Result<Measurement, Failure> {
         let load = || self.device.load(Loader::file(self.path).open()?, &LoadOptions::new());
         let (mut runs, mut ceilings, mut result) = (Vec::new(), Vec::new(), load()?);
         for _ in 0..self.runs {
             // SAFETY: the result is this call's own, and dropped unread.
-            unsafe { self.references.spoil_upload(&DeviceTable::from(result))? };
+            unsafe { self.references.poison_upload(&DeviceTable::from(result))? };
             ceilings.push(self.references.ceiling(Direction::Upload)?);
             let seconds;
             (seconds, result) = timed(load)?;
@@ -42,7 +42,7 @@ impl Loading<'_> {
 
     /// Each batch gets a kernel that fills the GPU, and together they take as long as the load. The
     /// ceiling is the slower of the two alone.
-    pub(super) fn beside_kernels(&self) -> Result<Measurement, Failure> {
+    pub(crate) fn beside_kernels(&self) -> Result<Measurement, Failure> {
         let (mut sizes, mut rows) = (Vec::new(), 0);
         for batch in self.batches()? {
             let batch = batch?;
@@ -50,10 +50,10 @@ impl Loading<'_> {
             rows += batch.num_rows();
             sizes.push(batch.bytes());
         }
-        let (bytes, stream) = (sizes.iter().sum(), Stream::new(self.device.engine.driver())?);
+        let (bytes, stream) = (sizes.iter().sum(), RawStream::new(self.device)?);
         let compute = |seconds: f64, size: usize| {
             let share = Duration::from_secs_f64(seconds * size as f64 / bytes as f64);
-            compute_for(self.device, &stream, share)
+            compute_for(&stream, share)
         };
         let load_alone = || timed(|| self.batches()?.try_for_each(|batch| batch.map(drop)));
         let kernels_alone =
@@ -73,7 +73,7 @@ impl Loading<'_> {
         Ok(Measurement::new(self.name.into(), Route::Upload, bytes, &runs, &ceilings))
     }
 
-    fn batches(&self) -> Result<crate::LoadBatches> {
+    fn batches(&self) -> Result<pinframe::LoadBatches> {
         self.device.load_batches(Loader::file(self.path).open()?, &LoadOptions::new())
     }
 

@@ -1,9 +1,9 @@
-//! The project's benchmark cases, shared by the command and the criterion benches.
+//! The project's benchmark cases, which `pinframe bench` and the criterion benches share.
+//!
 //! docs/performance.md explains the method. None of this is stable API.
 
 mod cases;
 mod chatter;
-mod executor;
 mod files;
 #[cfg(feature = "polars")]
 mod frames;
@@ -21,15 +21,27 @@ mod workload;
 
 use std::fmt;
 
+use pinframe::Error;
+
 pub use cases::{Case, cases};
-pub use measurement::{Cost, Latency, Measurement, Route, Unpacked};
+pub use chatter::{Chatter, Interval, overlapping};
+pub use measurement::{Cost, Latency, Measurement, Route, Unpacked, median, quantile};
 pub use references::ceiling;
 pub use reshapes::{Reshape, Reshaping};
+pub use subject::Subject;
 pub use suite::{Suite, fitting_scale};
 pub use workload::Workload;
 
-use crate::Error;
-pub use crate::driver::Direction;
+const MIB: usize = 1 << 20;
+
+/// The way that a transfer's bytes travel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From the host to the device.
+    Upload,
+    /// From the device to the host.
+    Download,
+}
 
 /// Why a case gave no figure.
 #[derive(Debug)]

@@ -12,12 +12,12 @@ use rayon::prelude::*;
 use tpchgen::generators::LineItemGenerator;
 use tpchgen_arrow::LineItemArrow;
 
-use crate::error::Result;
+use pinframe::Result;
 
 const TALL_ROWS: f64 = 125e6;
 
 /// The bytes of the largest workload at scale 1.
-pub(super) const LARGEST: f64 = TALL_ROWS * 80.0;
+pub(crate) const LARGEST: f64 = TALL_ROWS * 80.0;
 
 /// A benchmark's data.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,7 +48,7 @@ impl Workload {
             }
             Self::Random(share) => random_numbers(rows(TALL_ROWS * share), 0),
             Self::Lineitem => concatenated(&lineitem_parts(scale, 64)?.concat()),
-            Self::Nested => super::nested::batch(rows(18e6)),
+            Self::Nested => crate::nested::batch(rows(18e6)),
             Self::Wide(columns) => batch_of((0..columns as u64).map(|seed| {
                 let nulls = nulls(1024, !seed);
                 Arc::new(Int64Array::new(values(1024, seed, Rng::random), nulls)) as ArrayRef
@@ -60,12 +60,12 @@ impl Workload {
     }
 }
 
-pub(super) fn batch_of(columns: impl IntoIterator<Item = ArrayRef>) -> Result<RecordBatch> {
+pub(crate) fn batch_of(columns: impl IntoIterator<Item = ArrayRef>) -> Result<RecordBatch> {
     let named = columns.into_iter().enumerate().map(|(index, array)| (format!("c{index}"), array));
     Ok(RecordBatch::try_from_iter(named)?)
 }
 
-pub(super) fn values<T: ArrowNativeType>(
+pub(crate) fn values<T: ArrowNativeType>(
     len: usize,
     seed: u64,
     draw: impl Fn(&mut SmallRng) -> T + Sync,
@@ -79,14 +79,14 @@ pub(super) fn values<T: ArrowNativeType>(
 }
 
 /// One row in eight is null.
-pub(super) fn nulls(len: usize, seed: u64) -> Option<NullBuffer> {
+pub(crate) fn nulls(len: usize, seed: u64) -> Option<NullBuffer> {
     let word = |rng: &mut SmallRng| rng.random::<u64>() | rng.random::<u64>() | rng.random::<u64>();
     let words: Buffer = values(len.div_ceil(64), seed, word).into_inner();
     Some(BooleanBuffer::new(words, 0, len).into())
 }
 
 /// Batches of 8,192 rows with `Random`'s columns, each in memory of its own.
-pub(super) fn small_batches(scale: f64) -> Result<Vec<RecordBatch>> {
+pub(crate) fn small_batches(scale: f64) -> Result<Vec<RecordBatch>> {
     let count = ((4000.0 * scale) as u64).max(1);
     let batches: Vec<_> = (0..count)
         .into_par_iter()
@@ -118,7 +118,7 @@ fn numbers(
 }
 
 /// TPC-H lineitem in this many parts, each as the generator's batches.
-pub(super) fn lineitem_parts(scale: f64, parts: i32) -> Result<Vec<Vec<RecordBatch>>> {
+pub(crate) fn lineitem_parts(scale: f64, parts: i32) -> Result<Vec<Vec<RecordBatch>>> {
     // Below this, the generator has no suppliers to draw from.
     let scale_factor = (5.0 * scale).max(0.001);
     let part =
@@ -126,7 +126,7 @@ pub(super) fn lineitem_parts(scale: f64, parts: i32) -> Result<Vec<Vec<RecordBat
     Ok((1..=parts).into_par_iter().map(part).collect::<Result<_, _>>()?)
 }
 
-pub(super) fn concatenated(batches: &[RecordBatch]) -> Result<RecordBatch> {
+pub(crate) fn concatenated(batches: &[RecordBatch]) -> Result<RecordBatch> {
     let schema = batches[0].schema();
     let column = |index| concat(&batches.iter().map(|b| &**b.column(index)).collect::<Vec<_>>());
     let columns =

@@ -6,18 +6,18 @@ use std::path::{Path, PathBuf};
 
 use arrow_array::RecordBatch;
 
-use super::cases::{Case, Conditions, Data, Load, Method, Work};
-use super::files::Stored;
-use super::loads::Loading;
-use super::measurement::{Cost, Latency, Measurement, Route, Unpacked, gb_per_s, median, timed};
-use super::references::References;
-use super::sharing::Sharing;
-use super::subject::Subject;
-use super::trial::{Sample, Trial};
-use super::workload::{LARGEST, small_batches};
-use super::{Direction, Failure, Reshape, Reshaping, Workload};
-use crate::system::MIB;
-use crate::{Device, DeviceBuilder};
+use crate::MIB;
+use crate::cases::{Case, Conditions, Data, Load, Method, Work};
+use crate::files::Stored;
+use crate::loads::Loading;
+use crate::measurement::{Cost, Latency, Measurement, Route, Unpacked, gb_per_s, median, timed};
+use crate::references::References;
+use crate::sharing::Sharing;
+use crate::subject::Subject;
+use crate::trial::{Sample, Trial};
+use crate::workload::{LARGEST, small_batches};
+use crate::{Direction, Failure, Reshape, Reshaping, Workload};
+use pinframe::{Device, DeviceBuilder};
 
 /// A reference that takes longer is timed only once.
 const SLOW_SECONDS: f64 = 1.0;
@@ -128,8 +128,8 @@ impl Suite {
     fn subject<S: Subject>(
         &mut self,
         data: Data,
-        generate: impl FnOnce(f64) -> crate::Result<S>,
-    ) -> crate::Result<S> {
+        generate: impl FnOnce(f64) -> pinframe::Result<S>,
+    ) -> pinframe::Result<S> {
         let kept = self.latest.take().filter(|(latest, _)| *latest == data);
         let kept = kept.and_then(|(_, subject)| subject.downcast().ok());
         let subject: S = kept.map_or_else(|| generate(self.scale), |subject| Ok(*subject))?;
@@ -154,7 +154,7 @@ impl Suite {
             progress(&format!("run {run} of {}", self.runs));
             // SAFETY: the call has finished these buffers, and only the result has them. It is
             // dropped unread.
-            unsafe { self.references.spoil_on_device(&reshaping.written(&result))? };
+            unsafe { self.references.poison_on_device(&reshaping.written(&result))? };
             ceilings.push(ceiling()?);
             drop(result);
             let seconds;
@@ -184,7 +184,7 @@ impl Suite {
             unsafe { device.import_batch(array, &schema) }
         };
         let seconds = (0..self.runs * calls).map(|_| Ok(timed(round_trip)?.0));
-        let seconds = seconds.collect::<crate::Result<Vec<_>>>()?;
+        let seconds = seconds.collect::<pinframe::Result<Vec<_>>>()?;
         if let Some(column) = device.download(&round_trip()?)?.difference(&batch) {
             return Err(Failure::WrongResult(column));
         }
@@ -240,10 +240,10 @@ impl Suite {
             }
             Data::Stream => self.run_on(name, data, method, small_batches, progress),
             #[cfg(feature = "polars")]
-            Data::TallFrame => self.run_on(name, data, method, super::frames::tall, progress),
+            Data::TallFrame => self.run_on(name, data, method, crate::frames::tall, progress),
             #[cfg(feature = "polars")]
             Data::LineitemFrame => {
-                self.run_on(name, data, method, super::frames::lineitem, progress)
+                self.run_on(name, data, method, crate::frames::lineitem, progress)
             }
         }
     }
@@ -253,7 +253,7 @@ impl Suite {
         name: &str,
         data: Data,
         (method, conditions): (Method, Conditions),
-        generate: impl FnOnce(f64) -> crate::Result<S>,
+        generate: impl FnOnce(f64) -> pinframe::Result<S>,
         progress: &mut dyn FnMut(&str),
     ) -> Rows {
         let subject = self.subject(data, generate)?;

@@ -1,38 +1,38 @@
 //! One run of a case: whole public calls, with their result checked outside the timing.
 
-use super::cases::Method;
-use super::measurement::timed;
-use super::neighbours::Neighbour;
-use super::references::References;
-use super::subject::Subject;
-use super::{Direction, Failure};
-use crate::system::process_time;
-use crate::{Device, DeviceBuilder, DeviceTable, DownloadOptions, Result};
+use crate::cases::Method;
+use crate::measurement::{process_time, timed};
+use crate::neighbours::Neighbour;
+use crate::references::References;
+use crate::subject::Subject;
+use crate::{Direction, Failure};
+use pinframe::raw::wire_bytes;
+use pinframe::{Device, DeviceBuilder, DeviceTable, DownloadOptions, Result};
 
 type Outcome<T> = Result<T, Failure>;
 
 #[derive(Default)]
-pub(super) struct Sample {
+pub(crate) struct Sample {
     /// The seconds of each call.
-    pub(super) calls: Vec<f64>,
-    pub(super) setup_seconds: Option<f64>,
-    pub(super) held_bytes: Option<usize>,
+    pub(crate) calls: Vec<f64>,
+    pub(crate) setup_seconds: Option<f64>,
+    pub(crate) held_bytes: Option<usize>,
     /// These two are of the last call.
-    pub(super) cpu_seconds: Option<f64>,
-    pub(super) wire_bytes: Option<f64>,
+    pub(crate) cpu_seconds: Option<f64>,
+    pub(crate) wire_bytes: Option<f64>,
 }
 
 impl Sample {
-    pub(super) fn of(calls: Vec<f64>) -> Self {
+    pub(crate) fn of(calls: Vec<f64>) -> Self {
         Self { calls, ..Self::default() }
     }
 
     fn time<T>(&mut self, device: &Device, call: impl FnOnce() -> Result<T>) -> Result<T> {
-        let wire_bytes = || device.engine.totals().traffic.map(|way| way.wire_bytes).iter().sum();
-        let (sent_before, cpu_before): (u64, _) = (wire_bytes(), process_time());
+        let sent_before = wire_bytes(device);
+        let cpu_before = process_time();
         let (seconds, result) = timed(call)?;
         self.cpu_seconds = Some((process_time() - cpu_before).as_secs_f64());
-        self.wire_bytes = Some((wire_bytes() - sent_before) as f64);
+        self.wire_bytes = Some((wire_bytes(device) - sent_before) as f64);
         self.calls.push(seconds);
         Ok(result)
     }
@@ -45,20 +45,20 @@ impl Sample {
 }
 
 /// A workload on both sides, and the means to move it.
-pub(super) struct Trial<'a, S> {
-    pub(super) builder: DeviceBuilder,
-    pub(super) device: Device,
-    pub(super) references: &'a References,
-    pub(super) subject: S,
-    pub(super) resident: DeviceTable,
-    pub(super) neighbour: Option<Neighbour>,
-    pub(super) calls: usize,
-    pub(super) check: bool,
+pub(crate) struct Trial<'a, S> {
+    pub(crate) builder: DeviceBuilder,
+    pub(crate) device: Device,
+    pub(crate) references: &'a References,
+    pub(crate) subject: S,
+    pub(crate) resident: DeviceTable,
+    pub(crate) neighbour: Option<Neighbour>,
+    pub(crate) calls: usize,
+    pub(crate) check: bool,
 }
 
 impl<S: Subject> Trial<'_, S> {
     /// Like a warm upload, the baseline's finds the device pool warm.
-    pub(super) fn baseline(&self, direction: Direction, is_first: bool) -> Result<Vec<f64>> {
+    pub(crate) fn baseline(&self, direction: Direction, is_first: bool) -> Result<Vec<f64>> {
         let arrays = self.subject.arrays()?;
         let call = |_| match direction {
             Direction::Upload => self.references.baseline_upload(&arrays),
@@ -71,7 +71,7 @@ impl<S: Subject> Trial<'_, S> {
     }
 
     /// A pool's first download leaves the landing places of packed columns for the next to pin.
-    pub(super) fn fill_pool(&self, method: Method) -> Result<()> {
+    pub(crate) fn fill_pool(&self, method: Method) -> Result<()> {
         match method {
             Method::Download | Method::Ladder | Method::UploadPinned => {
                 S::download(&self.device, &self.resident, &DownloadOptions::new()).map(drop)
@@ -80,7 +80,7 @@ impl<S: Subject> Trial<'_, S> {
         }
     }
 
-    pub(super) fn call(&self, method: Method) -> Outcome<Sample> {
+    pub(crate) fn call(&self, method: Method) -> Outcome<Sample> {
         let (device, options) = (&self.device, DownloadOptions::new());
         match method {
             Method::Download | Method::Ladder => {
@@ -100,7 +100,7 @@ impl<S: Subject> Trial<'_, S> {
                 if matches!(method, Method::DownloadSecond) {
                     let first = S::download(device, &resident, &options)?;
                     // SAFETY: the result is this call's own, and dropped next.
-                    unsafe { self.references.spoil_download(&first.arrays()?)? };
+                    unsafe { self.references.poison_download(&first.arrays()?)? };
                 }
                 let result = sample.time(device, || S::download(device, &resident, &options))?;
                 self.verify(|| Ok(result))?;
@@ -114,7 +114,7 @@ impl<S: Subject> Trial<'_, S> {
         }
     }
 
-    pub(super) fn download_over(&self, streams: usize) -> Outcome<Sample> {
+    pub(crate) fn download_over(&self, streams: usize) -> Outcome<Sample> {
         let device = self.builder.clone().streams(streams).packing(false).build()?;
         self.warm_download(&device, &self.subject.upload(&device)?, &DownloadOptions::new())
     }
@@ -130,12 +130,12 @@ impl<S: Subject> Trial<'_, S> {
         &self,
         device: &Device,
         call: impl Fn() -> Result<T>,
-        spoil: impl Fn(&T) -> Result<()>,
+        poison: impl Fn(&T) -> Result<()>,
     ) -> Result<(Sample, T)> {
         let (mut sample, mut result) = (Sample::default(), call()?);
         for remaining in (0..self.calls).rev() {
             if self.check && remaining == 0 {
-                spoil(&result)?;
+                poison(&result)?;
             }
             drop(result);
             result = match self.neighbour {
@@ -153,18 +153,18 @@ impl<S: Subject> Trial<'_, S> {
         resident: &DeviceTable,
         options: &DownloadOptions,
     ) -> Outcome<Sample> {
-        // SAFETY: `warm` spoils a result of its own, and drops it next.
-        let spoil = |result: &S| unsafe { self.references.spoil_download(&result.arrays()?) };
+        // SAFETY: `warm` poisons a result of its own, and drops it next.
+        let poison = |result: &S| unsafe { self.references.poison_download(&result.arrays()?) };
         let (sample, result) =
-            self.warm(device, || S::download(device, resident, options), spoil)?;
+            self.warm(device, || S::download(device, resident, options), poison)?;
         self.verify(|| Ok(result))?;
         Ok(sample.held_by(device))
     }
 
     fn warm_upload(&self, source: &S) -> Outcome<Sample> {
-        // SAFETY: `warm` spoils a result of its own, and drops it next.
-        let spoil = |result: &DeviceTable| unsafe { self.references.spoil_upload(result) };
-        let (sample, resident) = self.warm(&self.device, || source.upload(&self.device), spoil)?;
+        // SAFETY: `warm` poisons a result of its own, and drops it next.
+        let poison = |result: &DeviceTable| unsafe { self.references.poison_upload(result) };
+        let (sample, resident) = self.warm(&self.device, || source.upload(&self.device), poison)?;
         self.finish_upload(&self.device, sample, &resident)
     }
 

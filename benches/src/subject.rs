@@ -3,11 +3,14 @@
 use arrow_array::{ArrayRef, RecordBatch};
 use rayon::prelude::*;
 
-use crate::{Device, DeviceTable, DownloadOptions, Result};
+use pinframe::{Device, DeviceTable, DownloadOptions, Result};
 
-pub(super) trait Subject: Clone + Sized + 'static {
+/// A case's data on the host: a batch, a list of batches or a Polars frame.
+pub trait Subject: Clone + Sized + 'static {
+    /// Uploads the data with the call that suits its form.
     fn upload(&self, device: &Device) -> Result<DeviceTable>;
 
+    /// Downloads a table into this form.
     fn download(device: &Device, resident: &DeviceTable, options: &DownloadOptions)
     -> Result<Self>;
 
@@ -44,7 +47,7 @@ impl Subject for RecordBatch {
 }
 
 /// Equality on all cores. Arrow compares primitive values by their bits.
-pub(super) fn same_rows(actual: &ArrayRef, expected: &ArrayRef) -> bool {
+pub(crate) fn same_rows(actual: &ArrayRef, expected: &ArrayRef) -> bool {
     const ROWS_PER_JOB: usize = 1 << 20;
     let rows = expected.len();
     actual.len() == rows
@@ -79,22 +82,5 @@ impl Subject for Vec<RecordBatch> {
         self.par_iter()
             .zip(expected)
             .find_map_first(|(actual, expected)| actual.difference(expected))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::bench::Workload;
-
-    #[test]
-    fn a_changed_column_or_a_missing_batch_is_a_difference() {
-        let batch = Workload::Wide(3).generate(1.0).unwrap();
-        let [first, second, _] = batch.columns() else { panic!("three columns") };
-        let columns = vec![first.clone(), second.clone(), second.clone()];
-        let changed = RecordBatch::try_new(batch.schema(), columns).unwrap();
-        assert_eq!(batch.difference(&batch), None);
-        assert_eq!(changed.difference(&batch).as_deref(), Some("c2"));
-        assert!(vec![batch.clone()].difference(&vec![batch; 2]).is_some());
     }
 }

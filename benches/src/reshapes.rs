@@ -16,11 +16,11 @@ use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
 
-use super::Failure;
-use super::references::device_buffers;
-use super::subject::same_rows;
-use super::workload::values;
-use crate::{
+use crate::Failure;
+use crate::references::device_buffers;
+use crate::subject::same_rows;
+use crate::workload::values;
+use pinframe::{
     Device, DeviceBatch, DeviceBuffer, DeviceColumn, DeviceTable, MatrixOptions, MatrixOrder,
     Result,
 };
@@ -137,7 +137,7 @@ impl Reshaping {
 
     /// The bytes of the inputs and of the result, less those that they share, which nobody moved.
     /// A filter passes over all its input, and a take reads only the rows that it names.
-    pub(super) fn bytes(&self, result: &[DeviceColumn]) -> usize {
+    pub(crate) fn bytes(&self, result: &[DeviceColumn]) -> usize {
         let sum = |buffers: Vec<&DeviceBuffer>| buffers.iter().map(|buffer| buffer.len()).sum();
         let written: usize = sum(self.written(result));
         written
@@ -148,7 +148,7 @@ impl Reshaping {
     }
 
     /// The buffers of a result that share no memory with the inputs.
-    pub(super) fn written<'a>(&self, result: &'a [DeviceColumn]) -> Vec<&'a DeviceBuffer> {
+    pub(crate) fn written<'a>(&self, result: &'a [DeviceColumn]) -> Vec<&'a DeviceBuffer> {
         apart_from(device_buffers(result), &self.input_buffers())
     }
 
