@@ -140,3 +140,174 @@ pub(crate) const DEFAULT_DEVICE_CACHE: usize = 64 * MIB;
 pub(crate) const DEFAULT_IDLE_TIME: std::time::Duration = std::time::Duration::from_secs(60);
 
 // The loader.
+
+/// Decoding runs this many bytes ahead of a reader of batches. That keeps the threads busy, and
+/// bounds the memory that a load takes outside the budgets.
+pub(crate) const DECODE_WINDOW: usize = 256 * MIB;
+
+/// `Dataset::read` makes the columns that are still in their file in batches of about this size,
+/// since one chunk of them can be larger than memory.
+pub(crate) const MAX_HOST_BATCH_BYTES: usize = 64 * MIB;
+
+/// A whole load has no reader to keep pace with, so it may decode further ahead: by the process's
+/// memory limit divided by this.
+pub(crate) const WHOLE_LOAD_WINDOW_DIVISOR: usize = 16;
+
+/// That window stops growing at this size, so that a large machine does not spend its memory on it.
+pub(crate) const MAX_WHOLE_LOAD_WINDOW: usize = 1024 * MIB;
+
+/// A load keeps this many batches ahead of its reader by default, so that one can cross the link
+/// while another waits to be taken.
+pub(crate) const DEFAULT_PREFETCH: usize = 2;
+
+/// A thread that decodes gets a stack of this size, since readers recurse through a schema's
+/// levels.
+pub(crate) const DECODER_STACK_BYTES: usize = 32 * MIB;
+
+/// At most this many units are started ahead, since units that take no memory would never fill the
+/// window.
+pub(crate) const MAX_UNITS_AHEAD: usize = 256;
+
+/// Until a unit has been measured, units are assumed to take this many times their estimate, since
+/// headers can hide the size of text.
+pub(crate) const INITIAL_UNDERESTIMATE: f64 = 8.0;
+
+/// A batch that was sized by the average row is kept if it is at most this many times too large.
+/// Finding the exact row would take a search.
+pub(crate) const BATCH_SIZE_TOLERANCE: f64 = 1.25;
+
+/// One stage of a load may keep one file open for this many of the process's descriptors. A few
+/// stages do so at once, a file may take two descriptors, and the application needs some too.
+pub(crate) const DESCRIPTORS_PER_OPEN_FILE: usize = 16;
+
+/// One stage of a load never keeps more files open than this, however high the limit on descriptors
+/// is, since the application shares that limit.
+pub(crate) const MAX_OPEN_FILES: usize = 64;
+
+/// Values for files of every format.
+#[cfg(feature = "files")]
+pub(crate) mod files {
+    /// Headers are read on up to this many threads, whatever the number of cores, since the threads
+    /// mostly wait for storage.
+    pub(crate) const MAX_OPENING_THREADS: usize = 8;
+
+    /// This many of a dataset's first files stay open after their headers are read, so that a load
+    /// of a few files reads those only once.
+    pub(crate) const MAX_FILES_KEPT_OPEN: usize = 16;
+
+    /// A decoded column that its conversion makes over this many times larger is converted a batch
+    /// at a time. Converting it ahead would overrun the decoding window.
+    pub(crate) const MAX_EAGER_GROWTH: usize = 8;
+}
+
+/// Values for the arrays of NumPy and HDF5.
+#[cfg(any(feature = "hdf5", feature = "npy"))]
+pub(crate) mod arrays {
+    use super::MIB;
+
+    /// One thread decodes about this much of an array at a time, which is worth a task and still
+    /// spreads a file over the threads.
+    pub(crate) const TASK_BYTES: usize = 4 * MIB;
+
+    /// A unit takes at most this much, to bound its memory. Where one row of HDF5 chunks is larger,
+    /// each chunk is decoded again for several units.
+    pub(crate) const MAX_UNIT_BYTES: usize = 128 * MIB;
+
+    /// A string of variable length is guessed to take this much, since no header tells its length.
+    pub(crate) const VARIABLE_TEXT_BYTES: usize = 256;
+}
+
+/// Values for NumPy's archives.
+#[cfg(feature = "npy")]
+pub(crate) mod npy {
+    use super::{KIB, MIB};
+
+    /// Each compressed array that is being read has a buffer of this size. It is small, since an
+    /// archive may have many arrays.
+    pub(crate) const INFLATE_BUFFER_BYTES: usize = 16 * KIB;
+
+    /// Arrays that must be inflated whole move to a temporary file past this size, so that small
+    /// archives need no file and large ones little memory.
+    pub(crate) const MAX_SPOOL_MEMORY: usize = 16 * MIB;
+}
+
+/// Values for HDF5 files.
+#[cfg(feature = "hdf5")]
+pub(crate) mod hdf5 {
+    use super::MIB;
+
+    /// A file gets at most this many raw readers for its threads, since each takes a descriptor.
+    pub(crate) const MAX_RAW_READERS: usize = 8;
+
+    /// One read touches at most this many bytes of chunks, since `rust_hdf5` keeps every chunk that
+    /// a read touches until the read ends.
+    pub(crate) const MAX_TOUCHED_BYTES: usize = 64 * MIB;
+}
+
+/// Values for Arrow IPC files and streams.
+#[cfg(feature = "ipc")]
+pub(crate) mod ipc {
+    use super::KIB;
+
+    /// This much is read at the start of a message. It holds the whole header of a batch of some
+    /// twenty columns, which then takes one read.
+    pub(crate) const HEAD_BYTES: usize = 1024;
+
+    /// The starts of this many messages are read together, which bounds their memory.
+    pub(crate) const HEADS_AT_ONCE: usize = 4096;
+
+    /// Up to this many threads read them, since each read waits for the system or the disk.
+    pub(crate) const HEAD_READERS: usize = 4;
+
+    /// A thread is worth starting only for this many reads.
+    pub(crate) const MIN_HEADS_PER_READER: usize = 64;
+
+    /// From this size a plain buffer is read straight into the staging ring. A shorter one is not
+    /// worth a read of its own, and is read with its neighbours.
+    pub(crate) const MIN_STORED_BYTES: usize = 16 * KIB;
+
+    /// Buffers that lie closer than this are read together, since the bytes between them cost less
+    /// than another read.
+    pub(crate) const MAX_READ_GAP: usize = 4 * KIB;
+}
+
+/// Values for Parquet files.
+#[cfg(feature = "parquet")]
+pub(crate) mod parquet {
+    use super::{KIB, MIB};
+
+    /// A decoded chunk has at most this many rows. Arrays this short stay in the cache, and the
+    /// allocator reuses their memory.
+    pub(crate) const MAX_CHUNK_ROWS: usize = 1 << 17;
+
+    /// A chunk of wide rows has fewer, so that all its columns together take about this much.
+    pub(crate) const CHUNK_BYTES: usize = 32 * MIB;
+
+    /// A row group that does not fit the decoding window this many times is decoded in several
+    /// units. As one unit it would overshoot the window, and leave threads idle while it is handed
+    /// out.
+    pub(crate) const MIN_UNITS_PER_WINDOW: usize = 4;
+
+    /// Each of those units takes about this much, so that several fit the window.
+    pub(crate) const UNIT_BYTES: usize = 64 * MIB;
+
+    /// This much is read for a page's header, which does not tell its own length. Few headers are
+    /// longer, and those are read again.
+    pub(crate) const PAGE_HEADER_READ_BYTES: usize = 1024;
+
+    /// Brotli's decoder takes its input through a buffer of this size, which is allocated for each
+    /// page and so is kept small.
+    pub(crate) const BROTLI_BUFFER_BYTES: usize = 32 * KIB;
+
+    /// Where no entry of a dictionary is longer than this, each key is counted as the longest
+    /// entry. That saves ordinary columns a pass over their keys.
+    pub(crate) const SHORT_ENTRY_BYTES: usize = 64;
+
+    /// Planning measures the entries of a dictionary page only up to this size, since one thread
+    /// plans for all that decode.
+    pub(crate) const MAX_MEASURED_PAGE_BYTES: usize = 128 * KIB;
+
+    /// Planning counts each key as at least the longest entry divided by this, which bounds its
+    /// error where that entry is also the most frequent.
+    pub(crate) const MAX_TEXT_UNDERESTIMATE: usize = 2;
+}

@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use arrow_schema::{DataType, SchemaRef};
 
 use super::chunk::RowChunk;
-use super::dataset::{RowChunks, WINDOW};
+use super::dataset::RowChunks;
 use super::groups::Groups;
 use super::{Dataset, LoadOptions, upload};
 use crate::column::{DeviceBatch, Layout};
@@ -20,6 +20,7 @@ use crate::error::{Error, Result};
 use crate::system::interrupt::{self, InterruptOnDrop};
 use crate::system::{MIB, spawn_thread};
 use crate::transfer::{Dictionaries, Engine, Pending};
+use crate::tuning::DECODE_WINDOW;
 
 const LARGEST_BATCH: usize = 64 * MIB;
 
@@ -74,7 +75,7 @@ impl LoadBatches {
     ) -> Result<Self> {
         // A caller's reader may wait for an answer to one batch before it gives the next.
         let joins = !dataset.is_read_by_caller || options.batch_bytes.is_some();
-        Self::start(compute, dataset, options, WINDOW, true, joins)
+        Self::start(compute, dataset, options, DECODE_WINDOW, true, joins)
     }
 
     /// Unless `cuts_stored`, only what is decoded counts towards a batch's size. Unless `joins`, a

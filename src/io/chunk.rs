@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::transfer::{Description, Dictionaries};
 
 /// Values of one width, of which any thread can read any range.
-pub(super) trait Flat: Send + Sync {
+pub(super) trait ValueReader: Send + Sync {
     /// Fills `out` with the values from this position on, in the host's byte order.
     fn read(&self, first: usize, out: &mut [u8]) -> Result<()>;
 }
@@ -25,12 +25,12 @@ pub(super) trait OpenFile: Send + Sync {
 
 /// The layout of numbers, or of fixed-size lists of them: any bytes are valid, and need no decoding.
 #[derive(Clone, Copy)]
-pub(super) struct Plain {
+pub(super) struct PlainLayout {
     pub(super) values_per_row: usize,
     pub(super) width: usize,
 }
 
-impl Plain {
+impl PlainLayout {
     pub(super) fn of(data_type: &DataType) -> Option<Self> {
         let (leaf, values_per_row) = match data_type {
             DataType::FixedSizeList(item, size) => (item.data_type(), usize::try_from(*size).ok()?),
@@ -47,8 +47,8 @@ impl Plain {
 /// A plain column that goes from its file straight into the staging ring.
 #[derive(Clone)]
 pub(super) struct Stored {
-    pub(super) flat: Arc<dyn Flat>,
-    pub(super) plain: Plain,
+    pub(super) flat: Arc<dyn ValueReader>,
+    pub(super) plain: PlainLayout,
     pub(super) first_row: usize,
     pub(super) nulls: Option<NullBuffer>,
 }
@@ -86,7 +86,7 @@ pub(super) struct DecodeTask {
 /// Some rows to decode.
 pub(super) struct DecodeUnit {
     /// They give neighbouring columns, in chunks of the same rows.
-    pub(super) parts: Vec<DecodeTask>,
+    pub(super) tasks: Vec<DecodeTask>,
     /// Those of their rows that are wanted.
     pub(super) rows: Range<usize>,
     /// About the host memory that they take.
@@ -102,8 +102,8 @@ pub(super) struct DecodeUnit {
 pub(super) type Arrange = Box<dyn FnMut(RowChunk) -> RowChunk + Send>;
 
 impl DecodeUnit {
-    pub(super) fn new(parts: Vec<DecodeTask>, rows: Range<usize>, bytes: usize) -> Self {
-        Self { parts, rows, bytes, is_quick: false, file: 0, arrange: Box::new(|chunk| chunk) }
+    pub(super) fn new(tasks: Vec<DecodeTask>, rows: Range<usize>, bytes: usize) -> Self {
+        Self { tasks, rows, bytes, is_quick: false, file: 0, arrange: Box::new(|chunk| chunk) }
     }
 }
 
@@ -140,7 +140,7 @@ impl ChunkColumn {
             Self::Stored(stored) => stored,
         };
         let read = |bytes: &mut [u8]| flat.read(first_row * plain.values_per_row, bytes);
-        let values = filled(rows * plain.row_bytes(), read)?;
+        let values = aligned_buffer(rows * plain.row_bytes(), read)?;
         let array = ArrayData::builder(data_type.clone()).len(rows).nulls(nulls.clone());
         let array = match data_type {
             DataType::FixedSizeList(item, _) => {
@@ -156,7 +156,7 @@ impl ChunkColumn {
 }
 
 /// A buffer that is aligned for any value. It starts as zeros, which cost nothing until written.
-pub(super) fn filled<E>(
+pub(super) fn aligned_buffer<E>(
     len: usize,
     fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
 ) -> Result<Buffer, E> {

@@ -9,20 +9,15 @@ use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{DataType, SchemaRef};
 
 use super::chunk::{DecodeUnit, RowChunk, next_rows};
-use super::decoding::Decoding;
+use super::decoding::ParallelDecoder;
 use super::groups::Groups;
 use super::loader::ScanOptions;
 use crate::column::Layout;
 use crate::error::{Error, Result};
-use crate::system::MIB;
-
-/// How far decoding runs ahead of a reader of batches.
-pub(super) const WINDOW: usize = 256 * MIB;
-
-const HOST_BATCH: usize = 64 * MIB;
+use crate::tuning::{DECODE_WINDOW, MAX_HOST_BATCH_BYTES};
 
 pub(super) type RowChunks = Box<dyn Iterator<Item = Result<RowChunk>> + Send>;
-pub(super) type AllUnits = Box<dyn Iterator<Item = Result<DecodeUnit>> + Send>;
+pub(super) type DatasetUnits = Box<dyn Iterator<Item = Result<DecodeUnit>> + Send>;
 
 /// A kind of file that a [`Loader`](crate::Loader) reads, with the feature of that name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -72,28 +67,28 @@ pub struct Dataset {
     pub(super) files: Vec<PathBuf>,
     pub(super) format: Option<FileFormat>,
     pub(super) warnings: Vec<String>,
-    pub(super) feed: Feed,
+    pub(super) source: DatasetSource,
     /// Whether only the thread that asks for a batch may read the source, and never ahead.
     pub(crate) is_read_by_caller: bool,
 }
 
-pub(super) enum Feed {
+pub(super) enum DatasetSource {
     /// With the files that are still open, by their positions.
     #[cfg(feature = "files")]
     Files(super::files::ReadPlan, std::collections::HashMap<usize, super::files::OpenedFile>),
-    RowChunks(RowChunks),
+    Reader(RowChunks),
 }
 
 impl Dataset {
     pub(super) fn of_reader(
         mut reader: Box<dyn RecordBatchReader + Send>,
-        choice: &ScanOptions,
+        scan: &ScanOptions,
     ) -> Result<Self> {
-        if choice.dataset.is_some() || choice.block.is_some() {
+        if scan.dataset.is_some() || scan.block.is_some() {
             return Err(Error::invalid_argument("a reader has no datasets and no blocks"));
         }
-        let (declared, mut rest, mut index) = (reader.schema(), choice.rows.clone(), 0);
-        let positions = choice.positions(&declared)?;
+        let (declared, mut rest, mut index) = (reader.schema(), scan.rows.clone(), 0);
+        let positions = scan.positions(&declared)?;
         let schema = Arc::new(declared.project(&positions)?);
         let chunks = iter::from_fn(move || {
             let batch = (rest.end > 0).then(|| reader.next()).flatten()?;
@@ -109,8 +104,8 @@ impl Dataset {
             });
             Some(chunk.inspect_err(|_| rest = 0..0))
         });
-        let (text_bytes, feed) =
-            (vec![0; schema.fields().len()], Feed::RowChunks(Box::new(chunks.fuse())));
+        let (text_bytes, source) =
+            (vec![0; schema.fields().len()], DatasetSource::Reader(Box::new(chunks.fuse())));
         Ok(Self {
             schema,
             rows: None,
@@ -121,7 +116,7 @@ impl Dataset {
             files: Vec::new(),
             format: None,
             warnings: Vec::new(),
-            feed,
+            source,
             is_read_by_caller: false,
         })
     }
@@ -163,12 +158,15 @@ impl Dataset {
     /// Each item can be an error of [`Loader::open`](crate::Loader::open), or [`Error::System`] without threads.
     pub fn read(self) -> impl Iterator<Item = Result<RecordBatch>> + Send + 'static {
         let (schema, mut has_failed) = (self.schema.clone(), false);
-        let chunks =
-            self.into_chunks(thread::available_parallelism().map_or(1, NonZero::get), WINDOW);
+        let chunks = self
+            .into_chunks(thread::available_parallelism().map_or(1, NonZero::get), DECODE_WINDOW);
         let cut = |chunk: Result<RowChunk>| -> RowChunks {
             match chunk {
-                Ok(it) if it.unread_bytes(true) > HOST_BATCH => Box::new(
-                    Groups::new(iter::once(Ok(it)), HOST_BATCH, true).flatten().flatten().map(Ok),
+                Ok(it) if it.unread_bytes(true) > MAX_HOST_BATCH_BYTES => Box::new(
+                    Groups::new(iter::once(Ok(it)), MAX_HOST_BATCH_BYTES, true)
+                        .flatten()
+                        .flatten()
+                        .map(Ok),
                 ),
                 whole => Box::new(iter::once(whole)),
             }
@@ -186,11 +184,11 @@ impl Dataset {
     }
 
     pub(super) fn into_chunks(self, threads: usize, window: usize) -> RowChunks {
-        match self.feed {
-            Feed::RowChunks(chunks) => chunks,
+        match self.source {
+            DatasetSource::Reader(chunks) => chunks,
             #[cfg(feature = "files")]
-            Feed::Files(plan, kept) => {
-                Box::new(Decoding::new(plan.units(kept, window), threads, window))
+            DatasetSource::Files(plan, kept) => {
+                Box::new(ParallelDecoder::new(plan.units(kept, window), threads, window))
             }
         }
     }

@@ -7,28 +7,20 @@ use std::sync::{Arc, mpsc};
 use std::{io, vec};
 
 use super::chunk::{Arrange, DecodeTask, DecodeUnit, RowChunk, next_rows};
-use super::dataset::AllUnits;
-use super::groups::most_open_files;
+use super::dataset::DatasetUnits;
+use super::groups::max_open_files;
 use crate::error::{Error, Result};
 use crate::system::{MIB, interrupt};
 use crate::transfer::Dictionaries;
-
-/// Readers recurse through a schema's levels.
-const STACK_BYTES: usize = 32 * MIB;
-
-/// Units that take no memory are still not planned without end.
-const MOST_UNITS: usize = 256;
-
-/// Until a unit has been measured, this much less is started.
-const FIRST_DOUBT: f64 = 8.0;
+use crate::tuning::{DECODER_STACK_BYTES, INITIAL_UNDERESTIMATE, MAX_UNITS_AHEAD};
 
 type Decoded = mpsc::Receiver<Result<Vec<RowChunk>>>;
 
-pub(super) struct Decoding {
+pub(super) struct ParallelDecoder {
     /// Gone once they have ended or failed.
-    units: Option<AllUnits>,
+    units: Option<DatasetUnits>,
     window: usize,
-    most_files: usize,
+    max_files: usize,
     /// How many times their estimate units have lately taken. Headers can hide the size of text.
     underestimate: f64,
     counted: Dictionaries,
@@ -41,21 +33,22 @@ pub(super) struct Decoding {
 }
 
 struct StartedUnit {
-    parts: Vec<Decoded>,
+    tasks: Vec<Decoded>,
     rows: Range<usize>,
     bytes: usize,
     file: usize,
     arrange: Arrange,
 }
 
-impl Decoding {
-    pub(super) fn new(units: AllUnits, threads: usize, window: usize) -> Self {
+impl ParallelDecoder {
+    pub(super) fn new(units: DatasetUnits, threads: usize, window: usize) -> Self {
         let (pending, ready, is_abandoned, counted, pool) = Default::default();
-        let (units, underestimate, most_files) = (Some(units), FIRST_DOUBT, most_open_files());
+        let (units, underestimate, max_files) =
+            (Some(units), INITIAL_UNDERESTIMATE, max_open_files());
         Self {
             units,
             window,
-            most_files,
+            max_files,
             underestimate,
             counted,
             pending,
@@ -70,8 +63,8 @@ impl Decoding {
         let mut bytes = self.pending.iter().flatten().map(|unit| unit.bytes).sum::<usize>();
         let mut files: HashSet<_> = self.pending.iter().flatten().map(|unit| unit.file).collect();
         while bytes as f64 * self.underestimate < self.window as f64
-            && self.pending.len() < MOST_UNITS
-            && files.len() <= self.most_files
+            && self.pending.len() < MAX_UNITS_AHEAD
+            && files.len() <= self.max_files
         {
             let Some(unit) = self.units.as_mut().and_then(Iterator::next) else {
                 self.units = None;
@@ -97,15 +90,15 @@ impl Decoding {
     }
 
     fn start(&mut self, unit: DecodeUnit) -> Result<StartedUnit> {
-        let DecodeUnit { parts, rows, bytes, is_quick, file, arrange } = unit;
+        let DecodeUnit { tasks, rows, bytes, is_quick, file, arrange } = unit;
         if !is_quick && self.pool.is_none() {
-            self.pool = Some(pool_of(self.threads)?);
+            self.pool = Some(decoder_pool(self.threads)?);
         }
-        let start = |part: DecodeTask| {
+        let start = |task: DecodeTask| {
             let ((sender, decoded), is_abandoned) = (mpsc::channel(), self.is_abandoned.clone());
             let decode = move || {
                 if !is_abandoned.load(Ordering::Relaxed) {
-                    let _ = sender.send((part.decode)());
+                    let _ = sender.send((task.decode)());
                 }
             };
             match self.pool.as_ref().filter(|_| !is_quick) {
@@ -115,7 +108,7 @@ impl Decoding {
             decoded
         };
         Ok(StartedUnit {
-            parts: parts.into_iter().map(start).collect(),
+            tasks: tasks.into_iter().map(start).collect(),
             rows,
             bytes,
             file,
@@ -124,10 +117,10 @@ impl Decoding {
     }
 }
 
-pub(super) fn pool_of(threads: usize) -> Result<rayon::ThreadPool> {
+pub(super) fn decoder_pool(threads: usize) -> Result<rayon::ThreadPool> {
     rayon::ThreadPoolBuilder::new()
         .num_threads(threads)
-        .stack_size(STACK_BYTES)
+        .stack_size(DECODER_STACK_BYTES)
         .thread_name(|_| "pinframe-read".into())
         .panic_handler(drop)
         .build()
@@ -137,18 +130,18 @@ pub(super) fn pool_of(threads: usize) -> Result<rayon::ThreadPool> {
 impl StartedUnit {
     fn finish(self) -> Result<Vec<RowChunk>> {
         let lost = Error::Internal { reason: "a reader's parts do not fit together" };
-        let decoded = |part: Decoded| interrupt::receive(&part)?.unwrap_or(Err(lost.clone()));
-        let mut parts = self.parts.into_iter().map(decoded);
+        let decoded = |task: Decoded| interrupt::receive(&task)?.unwrap_or(Err(lost.clone()));
+        let mut tasks = self.tasks.into_iter().map(decoded);
         let no_columns = || Ok(vec![RowChunk::of(self.rows.end, [])]);
-        let mut chunks = parts.next().unwrap_or_else(no_columns)?;
-        for part in parts {
-            let part = part?;
-            if !part.iter().map(|it| it.rows).eq(chunks.iter().map(|it| it.rows)) {
+        let mut chunks = tasks.next().unwrap_or_else(no_columns)?;
+        for task in tasks {
+            let task = task?;
+            if !task.iter().map(|it| it.rows).eq(chunks.iter().map(|it| it.rows)) {
                 return Err(lost);
             }
             chunks
                 .iter_mut()
-                .zip(part)
+                .zip(task)
                 .for_each(|(chunk, more)| chunk.columns.extend(more.columns));
         }
         let (mut rest, mut arrange) = (self.rows, self.arrange);
@@ -158,7 +151,7 @@ impl StartedUnit {
     }
 }
 
-impl Iterator for Decoding {
+impl Iterator for ParallelDecoder {
     type Item = Result<RowChunk>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -179,7 +172,7 @@ impl Iterator for Decoding {
     }
 }
 
-impl Drop for Decoding {
+impl Drop for ParallelDecoder {
     fn drop(&mut self) {
         self.is_abandoned.store(true, Ordering::Relaxed);
     }

@@ -7,14 +7,12 @@ use super::chunk::RowChunk;
 use crate::error::Result;
 use crate::system::descriptor_limit;
 use crate::transfer::Dictionaries;
-
-/// A cut that goes by the average row stands if it is at most this many times too large.
-const TOLERANCE: f64 = 1.25;
+use crate::tuning::{BATCH_SIZE_TOLERANCE, DESCRIPTORS_PER_OPEN_FILE, MAX_OPEN_FILES};
 
 /// The most files that one stage of a load keeps open. A few stages do so at once, a file may take two
 /// descriptors, and the application needs some too.
-pub(super) fn most_open_files() -> usize {
-    (descriptor_limit() / 16).clamp(1, 64)
+pub(super) fn max_open_files() -> usize {
+    (descriptor_limit() / DESCRIPTORS_PER_OPEN_FILE).clamp(1, MAX_OPEN_FILES)
 }
 
 /// Gives groups of about `limit` bytes. A group has at least one row.
@@ -23,13 +21,13 @@ pub(super) struct Groups<I> {
     limit: usize,
     counts_stored: bool,
     joins: bool,
-    most_files: usize,
+    max_files: usize,
     counted: Dictionaries,
-    rest: Option<Result<Weighed>>,
+    rest: Option<Result<SizedChunk>>,
 }
 
 /// A chunk, or what is left of one.
-struct Weighed {
+struct SizedChunk {
     chunk: RowChunk,
     /// The average over the whole chunk.
     row_bytes: f64,
@@ -38,8 +36,8 @@ struct Weighed {
 
 impl<I> Groups<I> {
     pub(super) fn new(chunks: I, limit: usize, counts_stored: bool) -> Self {
-        let (counted, most_files) = (Dictionaries::default(), most_open_files());
-        Self { chunks, limit, counts_stored, joins: true, most_files, counted, rest: None }
+        let (counted, max_files) = (Dictionaries::default(), max_open_files());
+        Self { chunks, limit, counts_stored, joins: true, max_files, counted, rest: None }
     }
 
     /// Whether a group may take rows of several chunks.
@@ -52,14 +50,14 @@ impl<I> Groups<I> {
         decoded.saturating_add(chunk.unread_bytes(self.counts_stored)) as f64
     }
 
-    fn weigh(&mut self, chunk: RowChunk) -> Weighed {
+    fn measure(&mut self, chunk: RowChunk) -> SizedChunk {
         let row_bytes = self.bytes_of(&chunk) / chunk.rows.max(1) as f64;
-        Weighed { chunk, row_bytes, is_whole: true }
+        SizedChunk { chunk, row_bytes, is_whole: true }
     }
 
     /// How many of the first rows fit the room, and what they take of it.
-    fn fitting(&mut self, next: &Weighed, room: f64) -> (usize, f64) {
-        let Weighed { chunk, row_bytes, is_whole } = next;
+    fn fitting(&mut self, next: &SizedChunk, room: f64) -> (usize, f64) {
+        let SizedChunk { chunk, row_bytes, is_whole } = next;
         let rows = match row_bytes {
             0.0 => chunk.rows,
             _ => ((room / row_bytes) as usize).min(chunk.rows),
@@ -70,7 +68,7 @@ impl<I> Groups<I> {
         }
         // Long rows may lie together, so that a part is far larger than the average says.
         let bytes = self.bytes_of(&chunk.slice(0..rows));
-        if bytes <= room * TOLERANCE {
+        if bytes <= room * BATCH_SIZE_TOLERANCE {
             return (rows, bytes.max(expected));
         }
         let (mut fits, mut too_many) = (0, rows);
@@ -92,7 +90,7 @@ impl<I: Iterator<Item = Result<RowChunk>>> Iterator for Groups<I> {
         let (mut group, mut room) = (Vec::new(), self.limit as f64);
         let mut files = HashSet::new();
         while let Some(next) =
-            self.rest.take().or_else(|| Some(self.chunks.next()?.map(|chunk| self.weigh(chunk))))
+            self.rest.take().or_else(|| Some(self.chunks.next()?.map(|chunk| self.measure(chunk))))
         {
             let next = match next {
                 Ok(next) => next,
@@ -103,9 +101,9 @@ impl<I: Iterator<Item = Result<RowChunk>>> Iterator for Groups<I> {
                     break;
                 }
             };
-            let Weighed { chunk, row_bytes, .. } = &next;
+            let SizedChunk { chunk, row_bytes, .. } = &next;
             files.extend(chunk.file.as_ref().map(|file| Arc::as_ptr(file).addr()));
-            let (rows, bytes) = match files.len() > self.most_files {
+            let (rows, bytes) = match files.len() > self.max_files {
                 true => (0, 0.0),
                 false => self.fitting(&next, room),
             };
@@ -115,7 +113,7 @@ impl<I: Iterator<Item = Result<RowChunk>>> Iterator for Groups<I> {
             if taken < chunk.rows {
                 let (chunk, is_whole) =
                     (chunk.slice(taken..chunk.rows), next.is_whole && taken == 0);
-                self.rest = Some(Ok(Weighed { chunk, is_whole, ..next }));
+                self.rest = Some(Ok(SizedChunk { chunk, is_whole, ..next }));
                 break;
             }
             // The next chunk may be long in coming, so a finished group does not wait for it.

@@ -33,7 +33,7 @@ use crate::error::{Error, Result};
 #[must_use]
 pub struct Loader {
     source: LoaderSource,
-    choice: ScanOptions,
+    scan: ScanOptions,
 }
 
 enum LoaderSource {
@@ -130,8 +130,8 @@ impl Loader {
     /// Paths and contents in any mix. A pandas index is read beside the chosen columns.
     #[cfg(all(feature = "bindings", feature = "files"))]
     pub(crate) fn with_index(sources: Vec<files::FileSource>, is_list: bool) -> Self {
-        let choice = ScanOptions { reads_index: true, ..ScanOptions::default() };
-        Self { source: LoaderSource::Files { sources, is_list }, choice }
+        let scan = ScanOptions { reads_index: true, ..ScanOptions::default() };
+        Self { source: LoaderSource::Files { sources, is_list }, scan }
     }
 
     /// Any other source of batches, such as arrow-rs's readers of CSV and JSON.
@@ -140,25 +140,25 @@ impl Loader {
     }
 
     fn of(source: LoaderSource) -> Self {
-        Self { source, choice: ScanOptions::default() }
+        Self { source, scan: ScanOptions::default() }
     }
 
     /// Only these columns, in this order.
     pub fn columns(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.choice.columns = Some(names.into_iter().map(Into::into).collect());
+        self.scan.columns = Some(names.into_iter().map(Into::into).collect());
         self
     }
 
     /// Only these rows, counted through all files, as far as there are any.
     pub fn rows(mut self, rows: impl RangeBounds<usize>) -> Self {
-        self.choice.rows = range_of(rows);
+        self.scan.rows = range_of(rows);
         self
     }
 
     /// Whether `key=value` folders become columns, as they do by default.
     #[cfg(feature = "files")]
     pub fn partitions(mut self, are_columns: bool) -> Self {
-        self.choice.has_partitions = are_columns;
+        self.scan.has_partitions = are_columns;
         self
     }
 
@@ -167,7 +167,7 @@ impl Loader {
     /// the unit cannot hold is an error.
     #[cfg(feature = "parquet")]
     pub fn int96_nanoseconds(mut self, is_on: bool) -> Self {
-        self.choice.int96_nanoseconds = is_on;
+        self.scan.int96_nanoseconds = is_on;
         self
     }
 
@@ -175,7 +175,7 @@ impl Loader {
     /// was cut off between two batches looks just so.
     #[cfg(feature = "ipc")]
     pub fn allow_unterminated(mut self, is_allowed: bool) -> Self {
-        self.choice.allows_unterminated = is_allowed;
+        self.scan.allows_unterminated = is_allowed;
         self
     }
 
@@ -183,7 +183,7 @@ impl Loader {
     /// it, a file must have only one dataset. In an `.npz` it names an array, and `/` names them all.
     #[cfg(any(feature = "hdf5", feature = "npy"))]
     pub fn dataset(mut self, path: impl Into<String>) -> Self {
-        self.choice.dataset = Some(path.into());
+        self.scan.dataset = Some(path.into());
         self
     }
 
@@ -191,7 +191,7 @@ impl Loader {
     /// [`Loader::rows`] counts within it.
     #[cfg(feature = "hdf5")]
     pub fn block(mut self, ranges: impl IntoIterator<Item: RangeBounds<usize>>) -> Self {
-        self.choice.block = Some(ranges.into_iter().map(range_of).collect());
+        self.scan.block = Some(ranges.into_iter().map(range_of).collect());
         self
     }
 
@@ -202,8 +202,8 @@ impl Loader {
     /// also names a folder or a glob without files, and two files whose types conflict.
     /// [`Error::InvalidArgument`] is for a range that ends before it starts, or no file at all.
     pub fn open(self) -> Result<Dataset> {
-        let Self { source, choice } = self;
-        let ranges = || choice.block.iter().flatten().chain([&choice.rows]);
+        let Self { source, scan } = self;
+        let ranges = || scan.block.iter().flatten().chain([&scan.rows]);
         if let Some(range) = ranges().find(|range| range.end < range.start) {
             return Err(Error::invalid_argument(format!(
                 "the range {range:?} ends before it starts"
@@ -211,14 +211,14 @@ impl Loader {
         }
         match source {
             #[cfg(feature = "files")]
-            LoaderSource::Files { sources, is_list } => files::open_all(sources, is_list, choice),
-            LoaderSource::Reader(reader) => Dataset::of_reader(reader, &choice),
+            LoaderSource::Files { sources, is_list } => files::open_all(sources, is_list, scan),
+            LoaderSource::Reader(reader) => Dataset::of_reader(reader, &scan),
         }
     }
 }
 
 impl fmt::Debug for Loader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Loader").field("choice", &self.choice).finish_non_exhaustive()
+        f.debug_struct("Loader").field("choice", &self.scan).finish_non_exhaustive()
     }
 }

@@ -9,6 +9,7 @@ use super::retype::Retype;
 use crate::column::{DeviceBatch, DeviceColumn};
 use crate::compute::{Compute, Exactness};
 use crate::error::{Error, Result};
+use crate::tuning::DEFAULT_PREFETCH;
 
 /// Choices for [`Device::load`](crate::Device::load) and
 /// [`Device::load_batches`](crate::Device::load_batches).
@@ -31,7 +32,12 @@ impl Default for LoadOptions {
 impl LoadOptions {
     /// The defaults.
     pub fn new() -> Self {
-        Self { casts: Vec::new(), uncast: Vec::new(), batch_bytes: None, prefetch: 2 }
+        Self {
+            casts: Vec::new(),
+            uncast: Vec::new(),
+            batch_bytes: None,
+            prefetch: DEFAULT_PREFETCH,
+        }
     }
 
     /// Turns each column of one integer or float type into another, on the device and batch by batch,

@@ -7,7 +7,7 @@ use arrow_array::{Array, ArrayRef};
 use arrow_buffer::Buffer;
 use arrow_schema::{Field, SchemaRef};
 
-use super::chunk::{ChunkColumn, Flat, Plain, RowChunk, Stored};
+use super::chunk::{ChunkColumn, PlainLayout, RowChunk, Stored, ValueReader};
 use crate::column::DeviceBatch;
 use crate::error::{Error, Result};
 use crate::transfer::{Computed, Description, Dictionaries, Engine, Pending, PlainPart};
@@ -39,7 +39,7 @@ impl Computed for Reading {
 
 struct InMemory(Buffer, usize);
 
-impl Flat for InMemory {
+impl ValueReader for InMemory {
     fn read(&self, first: usize, out: &mut [u8]) -> Result<()> {
         out.copy_from_slice(&self.0[first * self.1..][..out.len()]);
         Ok(())
@@ -102,7 +102,7 @@ fn as_stored(values: &ChunkColumn) -> Option<Stored> {
         ChunkColumn::Decoded(array) => array,
         ChunkColumn::Deferred(_) => return None,
     };
-    let plain = Plain::of(array.data_type())?;
+    let plain = PlainLayout::of(array.data_type())?;
     let leaf = match array.as_fixed_size_list_opt() {
         Some(lists) => Some(lists.values()).filter(|items| items.null_count() == 0)?,
         None => array,

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 
 use super::collect::join_column;
-use super::dataset::WINDOW;
 use super::fields::{map_all, with_keys_for};
 use super::retype::Retype;
 use super::{Dataset, LoadBatches, LoadOptions};
@@ -13,7 +12,8 @@ use crate::column::{DeviceBatch, DeviceColumn};
 use crate::completion::WhenShort;
 use crate::compute::{Compute, Exactness};
 use crate::error::{Error, MemoryKind, Result};
-use crate::system::{MIB, memory_limit};
+use crate::system::memory_limit;
+use crate::tuning::{DECODE_WINDOW, MAX_WHOLE_LOAD_WINDOW, WHOLE_LOAD_WINDOW_DIVISOR};
 
 /// What needs no decoding and no cast lands where it stays. The rest arrives in batches, which are
 /// joined one column at a time.
@@ -38,7 +38,8 @@ pub(crate) fn load_whole(
         return Err(Error::DoesNotFit { needed, free, budget });
     }
 
-    let window = (memory_limit() / 16).clamp(WINDOW, 1024 * MIB);
+    let window =
+        (memory_limit() / WHOLE_LOAD_WINDOW_DIVISOR).clamp(DECODE_WINDOW, MAX_WHOLE_LOAD_WINDOW);
     let mut columns: Vec<Vec<DeviceColumn>> = vec![Vec::new(); schema.fields().len()];
     let (mut rows, mut held) = (0_usize, 0);
     let ran_out = |held: usize, error| match error {

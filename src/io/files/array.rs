@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow_array::ArrayRef;
 use arrow_schema::{Field, FieldRef};
 
-use super::Outcome;
-use super::element::{Element, Places, RecordMember, product, tensor_field, tensor_of};
+use super::FileResult;
+use super::element::{Element, RecordMember, StridedBytes, product, tensor_field, tensor_of};
 use super::reader::TIME_UNITS;
 use crate::io::chunk::ChunkColumn;
 
@@ -15,17 +15,17 @@ use crate::io::chunk::ChunkColumn;
 pub(super) type Members = Arc<[(usize, FieldRef)]>;
 
 /// Work for one thread, which gives a column for each of some [`Members`].
-pub(super) type Read = Box<dyn FnOnce() -> Outcome<Vec<ChunkColumn>> + Send>;
+pub(super) type ReadTask = Box<dyn FnOnce() -> FileResult<Vec<ChunkColumn>> + Send>;
 
 /// An array in a file. Its first dimension is its rows.
-pub(super) trait Array: Send + Sync + 'static {
+pub(super) trait FileArray: Send + Sync + 'static {
     /// What the reads of one file's arrays share. It is dropped after the last of them.
     type Shared: Default + Send + Sync;
 
-    fn form(&self) -> &Form;
+    fn info(&self) -> &ArrayInfo;
 
     /// Refuses a member that cannot be read.
-    fn check(&self, member: usize) -> Outcome<()>;
+    fn check(&self, member: usize) -> FileResult<()>;
 
     /// Whether its values go from the file straight into the staging ring.
     fn is_stored(&self) -> bool;
@@ -40,7 +40,7 @@ pub(super) trait Array: Send + Sync + 'static {
         shared: Arc<Self::Shared>,
         members: Members,
         rows: Range<usize>,
-    ) -> Read;
+    ) -> ReadTask;
 }
 
 /// How an array is cut into chunks, each of which is decoded whole.
@@ -53,7 +53,7 @@ pub(super) struct Chunking {
 }
 
 /// An array's name, shape and type.
-pub(super) struct Form {
+pub(super) struct ArrayInfo {
     pub(super) name: String,
     /// A scalar's is empty.
     pub(super) shape: Vec<usize>,
@@ -67,20 +67,20 @@ pub(super) struct Form {
     pub(super) time_units: Option<String>,
 }
 
-impl Form {
+impl ArrayInfo {
     pub(super) fn new(
         name: &str,
         shape: Vec<usize>,
         element: Element,
         element_bytes: usize,
-    ) -> Outcome<Self> {
+    ) -> FileResult<Self> {
         let is_record = matches!(element, Element::Record(_));
         let members = match element {
             Element::Record(members) => members,
             element => vec![RecordMember { name: name.into(), offset: 0, element }],
         };
         let name = name.into();
-        let form = Self {
+        let info = Self {
             name,
             shape,
             members,
@@ -89,8 +89,8 @@ impl Form {
             is_masked: false,
             time_units: None,
         };
-        product(&[product(form.row_shape())?, element_bytes, form.rows()])?;
-        Ok(form)
+        product(&[product(info.row_shape())?, element_bytes, info.rows()])?;
+        Ok(info)
     }
 
     /// A scalar is one row.
@@ -119,7 +119,7 @@ impl Form {
     }
 
     /// A field for each member, under that member's name.
-    pub(super) fn fields(&self) -> Outcome<Vec<Field>> {
+    pub(super) fn fields(&self) -> FileResult<Vec<Field>> {
         let field = |member: &RecordMember| {
             let item = member.element.field(&member.name)?;
             let is_nullable = item.is_nullable() || self.is_masked;
@@ -130,7 +130,7 @@ impl Form {
         self.members.iter().map(field).collect()
     }
 
-    pub(super) fn check(&self, member: usize) -> Outcome<()> {
+    pub(super) fn check(&self, member: usize) -> FileResult<()> {
         let RecordMember { name, offset, element } = &self.members[member];
         element.check(name, self.element_bytes.saturating_sub(*offset))
     }
@@ -141,9 +141,9 @@ impl Form {
         members: &Members,
         bytes: &[u8],
         rows: usize,
-    ) -> Outcome<Vec<ChunkColumn>> {
+    ) -> FileResult<Vec<ChunkColumn>> {
         let count = rows * self.row_elements();
-        let places = Places { bytes, offset: 0, stride: self.element_bytes, count };
+        let places = StridedBytes { bytes, offset: 0, stride: self.element_bytes, count };
         let decode = |(member, field): &(usize, FieldRef)| {
             let RecordMember { name, offset, element } = &self.members[*member];
             self.column_of(element.decode(name, places.after(*offset))?, field, rows)
@@ -157,7 +157,7 @@ impl Form {
         items: ArrayRef,
         field: &Field,
         rows: usize,
-    ) -> Outcome<ChunkColumn> {
+    ) -> FileResult<ChunkColumn> {
         tensor_of(items, field, self.row_shape(), rows).map(ChunkColumn::Decoded)
     }
 }

@@ -18,9 +18,9 @@ use arrow_schema::{DataType, Field, FieldRef, Fields};
 use arrow_select::take::take;
 use parking_lot::Mutex;
 
-use super::input::Input;
-use super::schema::{categories_of, common_data_type, has_categories_of, keys_of, ticks_a_day};
-use super::{Outcome, Problem};
+use super::input::InputFile;
+use super::schema::{categories_of, common_data_type, has_categories_of, keys_of, ticks_per_day};
+use super::{FileResult, Problem};
 use crate::io::dataset::least_bytes;
 use crate::io::fields::unnamed;
 
@@ -52,7 +52,7 @@ impl ColumnConversion {
         Self { from, to, dictionaries: Mutex::default() }
     }
 
-    pub(super) fn apply(&self, array: &ArrayRef) -> Outcome<ArrayRef> {
+    pub(super) fn apply(&self, array: &ArrayRef) -> FileResult<ArrayRef> {
         self.array(array, &self.from, &self.to)
     }
 
@@ -63,13 +63,13 @@ impl ColumnConversion {
         least_bytes(self.to.data_type(), array.len()).saturating_add(repeated)
     }
 
-    fn array(&self, array: &ArrayRef, from: &Field, to: &Field) -> Outcome<ArrayRef> {
+    fn array(&self, array: &ArrayRef, from: &Field, to: &Field) -> FileResult<ArrayRef> {
         use DataType::*;
         let target = to.data_type();
         if is_alike(from, to) {
             return Ok(array.clone());
         }
-        Input::check_size(least_bytes(target, array.len()))?;
+        InputFile::check_size(least_bytes(target, array.len()))?;
         match (array.data_type(), target) {
             _ if array.logical_null_count() == array.len() => {
                 Ok(new_null_array(target, array.len()))
@@ -108,7 +108,7 @@ impl ColumnConversion {
         to: &Field,
         key_type: &DataType,
         value_type: &DataType,
-    ) -> Outcome<ArrayRef> {
+    ) -> FileResult<ArrayRef> {
         let dictionary = array.as_any_dictionary();
         let new = self.new_dictionary(dictionary.values(), to, value_type)?;
         let keys = match &new.keys {
@@ -125,7 +125,7 @@ impl ColumnConversion {
         old: &ArrayRef,
         to: &Field,
         value_type: &DataType,
-    ) -> Outcome<NewDictionary> {
+    ) -> FileResult<NewDictionary> {
         let (place, old_values) = (ptr::from_ref(value_type).addr(), old.to_data());
         let last = self.dictionaries.lock().get(&place).cloned();
         if let Some(last) = last.filter(|last| last.old_values.ptr_eq(&old_values)) {
@@ -152,8 +152,8 @@ impl ColumnConversion {
     }
 
     /// The plain values of a dictionary or of runs.
-    fn decoded(&self, array: &ArrayRef, values: &DataType, to: &Field) -> Outcome<ArrayRef> {
-        Input::check_size(repeated_bytes(array))?;
+    fn decoded(&self, array: &ArrayRef, values: &DataType, to: &Field) -> FileResult<ArrayRef> {
+        InputFile::check_size(repeated_bytes(array))?;
         // Text that is repeated may outgrow the offsets of the dictionary's own.
         let plain = match (array.as_any_dictionary_opt(), values) {
             (Some(dictionary), DataType::Utf8 | DataType::Binary) if values != to.data_type() => {
@@ -171,20 +171,20 @@ impl ColumnConversion {
         array: &StructArray,
         wanted: &Fields,
         sources: impl Iterator<Item = Option<usize>>,
-    ) -> Outcome<ArrayRef> {
+    ) -> FileResult<ArrayRef> {
         let member = |(to, source): (&FieldRef, Option<usize>)| match source {
             Some(at) => self.array(array.column(at), &array.fields()[at], to),
             None => Ok(new_null_array(to.data_type(), array.len())),
         };
-        let members = wanted.iter().zip(sources).map(member).collect::<Outcome<_>>()?;
+        let members = wanted.iter().zip(sources).map(member).collect::<FileResult<_>>()?;
         let nulls = array.nulls().cloned();
         Ok(Arc::new(StructArray::try_new_with_length(wanted.clone(), members, nulls, array.len())?))
     }
 
     /// Any kind of list or map goes by way of a large list.
-    fn lists(&self, array: &ArrayRef, wanted: &FieldRef, to: &DataType) -> Outcome<ArrayRef> {
+    fn lists(&self, array: &ArrayRef, wanted: &FieldRef, to: &DataType) -> FileResult<ArrayRef> {
         use DataType::*;
-        Input::check_size(repeated_bytes(array))?;
+        InputFile::check_size(repeated_bytes(array))?;
         let large = match array.data_type() {
             Map(entries, _) => {
                 let (_, offsets, pairs, nulls, _) = array.as_map().clone().into_parts();
@@ -225,11 +225,11 @@ impl ColumnConversion {
         )?))
     }
 
-    fn values(&self, array: &ArrayRef, to: &DataType) -> Outcome<ArrayRef> {
+    fn values(&self, array: &ArrayRef, to: &DataType) -> FileResult<ArrayRef> {
         let from = array.data_type();
         let is_widening =
             common_data_type(from, to).as_ref() == Some(to) || from.is_integer() && to.is_decimal();
-        let converted = match (ticks_a_day(from), ticks_a_day(to)) {
+        let converted = match (ticks_per_day(from), ticks_per_day(to)) {
             (Some(coarse), Some(fine)) if fine % coarse == 0 => rescaled(array, fine / coarse, to)?,
             _ if from.is_integer() && *to == DataType::Float64 => exact_floats(array)?,
             _ if is_widening => cast(array, to)?,
@@ -240,7 +240,7 @@ impl ColumnConversion {
     }
 
     /// A conversion leaves a null where it cannot keep the value.
-    fn checked(&self, array: &ArrayRef, converted: ArrayRef) -> Outcome<ArrayRef> {
+    fn checked(&self, array: &ArrayRef, converted: ArrayRef) -> FileResult<ArrayRef> {
         if converted.logical_null_count() == array.logical_null_count() {
             return Ok(converted);
         }
@@ -312,12 +312,12 @@ fn first_value(array: &ArrayRef) -> usize {
 }
 
 /// The same bytes as another type of their width.
-fn relabelled(array: &dyn Array, to: &DataType) -> Outcome<ArrayRef> {
+fn relabelled(array: &dyn Array, to: &DataType) -> FileResult<ArrayRef> {
     Ok(make_array(array.to_data().into_builder().data_type(to.clone()).build()?))
 }
 
 /// Times in a finer unit. Arrow's own cast would shift some between zones, and wrap others.
-fn rescaled(times: &ArrayRef, factor: i64, to: &DataType) -> Outcome<ArrayRef> {
+fn rescaled(times: &ArrayRef, factor: i64, to: &DataType) -> FileResult<ArrayRef> {
     let integers = |time: &DataType| match time.primitive_width() {
         Some(4) => DataType::Int32,
         _ => DataType::Int64,
@@ -334,7 +334,7 @@ fn rescaled(times: &ArrayRef, factor: i64, to: &DataType) -> Outcome<ArrayRef> {
     relabelled(&cast(&finer, &integers(to))?, to)
 }
 
-fn exact_floats(integers: &ArrayRef) -> Outcome<ArrayRef> {
+fn exact_floats(integers: &ArrayRef) -> FileResult<ArrayRef> {
     // A float has 53 binary digits, wherever they stand.
     let is_exact =
         |size: u64| size.leading_zeros() + size.trailing_zeros() + f64::MANTISSA_DIGITS >= 64;

@@ -11,11 +11,9 @@ use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_K
 use arrow_schema::{DataType, Field, Fields};
 
 use super::input::swap;
-use super::{Outcome, Problem};
-use crate::io::chunk::filled;
-
-/// A guess, since no header tells how long the strings of variable length are.
-const VARIABLE_TEXT_BYTES: usize = 256;
+use super::{FileResult, Problem};
+use crate::io::chunk::aligned_buffer;
+use crate::tuning::arrays::VARIABLE_TEXT_BYTES;
 
 #[derive(Clone, Debug)]
 pub(super) enum Element {
@@ -65,14 +63,14 @@ pub(super) struct RecordMember {
 
 /// Where some elements lie: `count` of them, `stride` apart from `offset` on.
 #[derive(Clone, Copy)]
-pub(super) struct Places<'a> {
+pub(super) struct StridedBytes<'a> {
     pub(super) bytes: &'a [u8],
     pub(super) offset: usize,
     pub(super) stride: usize,
     pub(super) count: usize,
 }
 
-impl<'a> Places<'a> {
+impl<'a> StridedBytes<'a> {
     fn each(self, len: usize) -> impl Iterator<Item = &'a [u8]> {
         (0..self.count).map(move |index| &self.bytes[self.offset + index * self.stride..][..len])
     }
@@ -100,13 +98,13 @@ pub(super) fn number_type(kind: char, bytes: usize) -> Option<DataType> {
     })
 }
 
-pub(super) fn product(shape: &[usize]) -> Outcome<usize> {
+pub(super) fn product(shape: &[usize]) -> FileResult<usize> {
     let product = shape.iter().try_fold(1_usize, |all, &len| all.checked_mul(len));
     product.ok_or_else(|| Problem::corrupt(format!("no array can have the shape {shape:?}")))
 }
 
 /// A column whose rows each have this shape: a tensor, unless that is empty.
-pub(super) fn tensor_field(item: Field, shape: &[usize]) -> Outcome<Field> {
+pub(super) fn tensor_field(item: Field, shape: &[usize]) -> FileResult<Field> {
     if shape.is_empty() {
         return Ok(item);
     }
@@ -132,7 +130,7 @@ pub(super) fn tensor_of(
     field: &Field,
     shape: &[usize],
     rows: usize,
-) -> Outcome<ArrayRef> {
+) -> FileResult<ArrayRef> {
     match field.data_type() {
         DataType::FixedSizeList(item, size) if !shape.is_empty() => Ok(Arc::new(
             FixedSizeListArray::try_new_with_length(item.clone(), *size, items, None, rows)?,
@@ -161,7 +159,7 @@ impl Element {
     }
 
     /// Refuses what cannot be decoded, and what reaches past `room` bytes.
-    pub(super) fn check(&self, name: &str, room: usize) -> Outcome<()> {
+    pub(super) fn check(&self, name: &str, room: usize) -> FileResult<()> {
         let needed = match self {
             Self::Number { data_type, .. } => data_type.primitive_width().unwrap_or(0),
             Self::Time { .. } => 8,
@@ -195,7 +193,7 @@ impl Element {
         }
     }
 
-    pub(super) fn field(&self, name: &str) -> Outcome<Field> {
+    pub(super) fn field(&self, name: &str) -> FileResult<Field> {
         let data_type = match self {
             Self::Number { data_type, .. } => data_type.clone(),
             Self::Time { data_type, .. } => return Ok(Field::new(name, data_type.clone(), true)),
@@ -209,9 +207,9 @@ impl Element {
     }
 
     /// It must have passed [`Self::check`].
-    pub(super) fn decode(&self, name: &str, places: Places<'_>) -> Outcome<ArrayRef> {
+    pub(super) fn decode(&self, name: &str, places: StridedBytes<'_>) -> FileResult<ArrayRef> {
         let gather = |width: usize, is_swapped: bool| {
-            filled::<Problem>(places.count * width, |out| {
+            aligned_buffer::<Problem>(places.count * width, |out| {
                 if places.stride == width && !out.is_empty() {
                     out.copy_from_slice(&places.bytes[places.offset..][..out.len()]);
                 } else {
@@ -265,7 +263,7 @@ impl Element {
             Self::Array { shape, item, item_bytes } => {
                 let each = product(shape)?;
                 let bytes = gather(each * item_bytes, false)?;
-                let items = Places {
+                let items = StridedBytes {
                     bytes: &bytes,
                     offset: 0,
                     stride: *item_bytes,
@@ -276,7 +274,7 @@ impl Element {
             Self::Record(members) => {
                 let arrays =
                     members.iter().map(|it| it.element.decode(name, places.after(it.offset)));
-                let arrays = arrays.collect::<Outcome<_>>()?;
+                let arrays = arrays.collect::<FileResult<_>>()?;
                 Arc::new(StructArray::try_new_with_length(
                     fields_of(members)?,
                     arrays,
@@ -289,11 +287,13 @@ impl Element {
     }
 }
 
-fn fields_of(members: &[RecordMember]) -> Outcome<Fields> {
+fn fields_of(members: &[RecordMember]) -> FileResult<Fields> {
     members.iter().map(|member| member.element.field(&member.name)).collect()
 }
 
-pub(super) fn strings(texts: impl Iterator<Item = Outcome<impl AsRef<str>>>) -> Outcome<ArrayRef> {
+pub(super) fn strings(
+    texts: impl Iterator<Item = FileResult<impl AsRef<str>>>,
+) -> FileResult<ArrayRef> {
     let mut builder = StringBuilder::new();
     for text in texts {
         let text = text?;

@@ -1,7 +1,7 @@
 //! Tells a file's format from its first bytes.
 
-use super::input::Input;
-use super::{Outcome, Problem};
+use super::input::InputFile;
+use super::{FileResult, Problem};
 use crate::error::Remedy;
 use crate::io::FileFormat;
 
@@ -65,7 +65,7 @@ const TEXT_SIGNATURES: &[(&str, &str)] = &[
 /// Of two that are equally frequent, the later wins: commas also occur in names and in numbers.
 const DELIMITERS: [char; 4] = [',', '|', ';', '\t'];
 
-pub(super) fn recognise(input: &Input) -> Outcome<FileFormat> {
+pub(super) fn recognise(input: &InputFile) -> FileResult<FileFormat> {
     by_signature(&input.read(0..input.len.min(HEAD_BYTES))?).or_else(|problem| {
         // HDF5 may follow a block of its user's, as in MATLAB's files.
         let mut starts = (9..usize::BITS - 1).map(|bit| 1 << bit).take_while(|&at| at < input.len);
@@ -75,7 +75,7 @@ pub(super) fn recognise(input: &Input) -> Outcome<FileFormat> {
     })
 }
 
-pub(super) fn by_signature(head: &[u8]) -> Outcome<FileFormat> {
+pub(super) fn by_signature(head: &[u8]) -> FileResult<FileFormat> {
     if head.is_empty() {
         return Err(Problem::CutOff("the file is empty".into()));
     }

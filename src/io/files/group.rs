@@ -8,25 +8,19 @@ use std::{iter, thread};
 
 use arrow_schema::{Field, Schema, SchemaRef};
 
-use super::array::{Array, Form, Members};
-use super::input::Input;
-use super::{FormatReader, Outcome, Problem, Units};
+use super::array::{ArrayInfo, FileArray, Members};
+use super::input::InputFile;
+use super::{FileResult, FileUnits, FormatReader, Problem};
 use crate::io::chunk::{DecodeUnit, RowChunk};
-use crate::system::MIB;
+use crate::tuning::arrays::{MAX_UNIT_BYTES, TASK_BYTES};
 
-/// About what one thread decodes at a time.
-const PART_BYTES: usize = 4 * MIB;
-
-/// Where one row of chunks is larger, each chunk is decoded for several units.
-const LARGEST_UNIT: usize = 128 * MIB;
-
-const MOST_LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 
 static CORES: LazyLock<usize> =
     LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
 
-pub(super) struct Group<A> {
-    input: Arc<Input>,
+pub(super) struct ArrayGroup<A> {
+    input: Arc<InputFile>,
     schema: SchemaRef,
     rows: usize,
     arrays: Vec<Arc<A>>,
@@ -34,9 +28,9 @@ pub(super) struct Group<A> {
     columns: Vec<(usize, usize)>,
 }
 
-impl<A: Array> Group<A> {
-    pub(super) fn of_one(input: &Arc<Input>, array: A) -> Outcome<Self> {
-        let (rows, fields) = (array.form().rows(), array.form().fields()?);
+impl<A: FileArray> ArrayGroup<A> {
+    pub(super) fn of_one(input: &Arc<InputFile>, array: A) -> FileResult<Self> {
+        let (rows, fields) = (array.info().rows(), array.info().fields()?);
         Ok(Self::new(input, rows, vec![(array, fields)]))
     }
 
@@ -46,14 +40,14 @@ impl<A: Array> Group<A> {
     /// Only what is `chosen` must be a column, and as long as the others. A chosen name that the
     /// group lacks is not listed, since another file may have it.
     pub(super) fn of_entries(
-        input: &Arc<Input>,
+        input: &Arc<InputFile>,
         names: &[String],
         chosen: Option<&[String]>,
-        open: impl Fn(&str) -> Outcome<Option<A>>,
-    ) -> Outcome<Self> {
+        open: impl Fn(&str) -> FileResult<Option<A>>,
+    ) -> FileResult<Self> {
         let chosen = chosen.map(Chosen::new);
         let open = |name: &str| {
-            let with_fields = |array: A| array.form().fields().map(|fields| (array, fields));
+            let with_fields = |array: A| array.info().fields().map(|fields| (array, fields));
             open(name)?.map(with_fields).transpose()
         };
         let mut arrays = match chosen.as_ref().and_then(|it| it.open_directly(names, open)) {
@@ -61,16 +55,16 @@ impl<A: Array> Group<A> {
             None => open_all(names, chosen.as_ref(), open)?,
         };
         if arrays.len() > 1 {
-            for (array, fields) in arrays.iter_mut().filter(|(array, _)| array.form().is_record) {
+            for (array, fields) in arrays.iter_mut().filter(|(array, _)| array.info().is_record) {
                 for field in fields {
-                    field.set_name(format!("{}.{}", array.form().name, field.name()));
+                    field.set_name(format!("{}.{}", array.info().name, field.name()));
                 }
             }
         }
         Ok(Self::new(input, common_rows(&arrays, chosen.as_ref())?, arrays))
     }
 
-    fn new(input: &Arc<Input>, rows: usize, opened: Vec<ArrayWithFields<A>>) -> Self {
+    fn new(input: &Arc<InputFile>, rows: usize, opened: Vec<ArrayWithFields<A>>) -> Self {
         let (mut arrays, mut fields, mut columns) = (Vec::new(), Vec::new(), Vec::new());
         for (array, own) in opened {
             columns.extend((0..own.len()).map(|member| (arrays.len(), member)));
@@ -102,14 +96,14 @@ impl<'a> Chosen<'a> {
 
     /// Opens nothing else if each chosen column is an array of its own name, since opening an entry
     /// can mean opening another file.
-    fn open_directly<A: Array>(
+    fn open_directly<A: FileArray>(
         &self,
         names: &[String],
-        open: impl Fn(&str) -> Outcome<Option<ArrayWithFields<A>>>,
+        open: impl Fn(&str) -> FileResult<Option<ArrayWithFields<A>>>,
     ) -> Option<Vec<ArrayWithFields<A>>> {
         let mut arrays = Vec::new();
         for name in names.iter().filter(|name| self.columns.contains(name.as_str())) {
-            arrays.push(open(name).ok()?.filter(|(array, _)| !array.form().is_record)?);
+            arrays.push(open(name).ok()?.filter(|(array, _)| !array.info().is_record)?);
         }
         (!arrays.is_empty() && arrays.len() == self.columns.len()).then_some(arrays)
     }
@@ -118,8 +112,8 @@ impl<'a> Chosen<'a> {
 fn open_all<A>(
     names: &[String],
     chosen: Option<&Chosen<'_>>,
-    open: impl Fn(&str) -> Outcome<Option<ArrayWithFields<A>>>,
-) -> Outcome<Vec<ArrayWithFields<A>>> {
+    open: impl Fn(&str) -> FileResult<Option<ArrayWithFields<A>>>,
+) -> FileResult<Vec<ArrayWithFields<A>>> {
     let (mut arrays, mut first_problem) = (Vec::new(), None);
     for name in names {
         match open(name) {
@@ -138,31 +132,31 @@ fn open_all<A>(
 
 /// The length of the chosen arrays. A group that has none of them still has rows, which are null in
 /// those columns, and then all its arrays must agree on how many.
-fn common_rows<A: Array>(
+fn common_rows<A: FileArray>(
     arrays: &[ArrayWithFields<A>],
     chosen: Option<&Chosen<'_>>,
-) -> Outcome<usize> {
+) -> FileResult<usize> {
     let is_chosen =
         |field: &Field| chosen.is_none_or(|it| it.columns.contains(field.name().as_str()));
     let of_chosen = arrays.iter().filter(|(_, fields)| fields.iter().any(is_chosen));
-    let mut forms: Vec<_> = of_chosen.map(|(array, _)| array.form()).collect();
+    let mut infos: Vec<_> = of_chosen.map(|(array, _)| array.info()).collect();
     let mut reason = "its arrays differ in length; choose columns of one length";
-    if forms.is_empty() {
+    if infos.is_empty() {
         reason = "it has none of the chosen columns, and its arrays differ in length";
-        forms.extend(arrays.iter().map(|(array, _)| array.form()));
-        if forms.iter().any(|form| !form.shape.is_empty()) {
-            forms.retain(|form| !form.shape.is_empty());
+        infos.extend(arrays.iter().map(|(array, _)| array.info()));
+        if infos.iter().any(|info| !info.shape.is_empty()) {
+            infos.retain(|info| !info.shape.is_empty());
         }
     }
-    let rows = forms[0].rows();
-    let Some(other) = forms.iter().position(|form| form.rows() != rows) else { return Ok(rows) };
+    let rows = infos[0].rows();
+    let Some(other) = infos.iter().position(|info| info.rows() != rows) else { return Ok(rows) };
     // The list may be cut short, and must show an array that differs.
-    forms[other.min(MOST_LISTED - 1)..=other].rotate_right(1);
-    let describe = |form: &&Form| match form.shape.first() {
-        Some(rows) => format!("{:?} ({rows} rows)", form.name),
-        None => format!("{:?} (a scalar)", form.name),
+    infos[other.min(MAX_LISTED - 1)..=other].rotate_right(1);
+    let describe = |info: &&ArrayInfo| match info.shape.first() {
+        Some(rows) => format!("{:?} ({rows} rows)", info.name),
+        None => format!("{:?} (a scalar)", info.name),
     };
-    Err(Problem::Mismatch(format!("{reason}: {}", list(forms.iter().map(describe)))))
+    Err(Problem::Mismatch(format!("{reason}: {}", list(infos.iter().map(describe)))))
 }
 
 /// The refusal of an entry, such as "is a group".
@@ -171,11 +165,11 @@ pub(super) fn no_column(name: &str, why: &str) -> Problem {
 }
 
 pub(super) fn list(names: impl ExactSizeIterator<Item = String>) -> String {
-    let more = (names.len() > MOST_LISTED).then(|| format!("{} more", names.len() - MOST_LISTED));
-    names.take(MOST_LISTED).chain(more).collect::<Vec<_>>().join(", ")
+    let more = (names.len() > MAX_LISTED).then(|| format!("{} more", names.len() - MAX_LISTED));
+    names.take(MAX_LISTED).chain(more).collect::<Vec<_>>().join(", ")
 }
 
-impl<A: Array> FormatReader for Group<A> {
+impl<A: FileArray> FormatReader for ArrayGroup<A> {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -184,7 +178,7 @@ impl<A: Array> FormatReader for Group<A> {
         self.rows
     }
 
-    fn check(&self, column: usize) -> Outcome<()> {
+    fn check(&self, column: usize) -> FileResult<()> {
         let (array, member) = self.columns[column];
         self.arrays[array].check(member)
     }
@@ -193,7 +187,7 @@ impl<A: Array> FormatReader for Group<A> {
         self.arrays[self.columns[column].0].is_stored()
     }
 
-    fn units(self: Box<Self>, columns: Vec<usize>, mut rest: Range<usize>, _: usize) -> Units {
+    fn units(self: Box<Self>, columns: Vec<usize>, mut rest: Range<usize>, _: usize) -> FileUnits {
         let mut wanted: Vec<(Arc<A>, Members)> = Vec::new();
         for columns in columns.chunk_by(|&a, &b| self.columns[a].0 == self.columns[b].0) {
             let members =
@@ -208,12 +202,12 @@ impl<A: Array> FormatReader for Group<A> {
             let len = rest.len().min(size.rows - (rest.start + size.skipped_rows) % size.rows);
             let rows = Some(rest.start..rest.start + len).filter(|rows| !rows.is_empty())?;
             rest.start = rows.end;
-            let part = |(array, members): &(Arc<A>, Members)| {
+            let task = |(array, members): &(Arc<A>, Members)| {
                 let read = array.clone().read(shared.clone(), members.clone(), rows.clone());
-                input.part(members.len(), move |_| Ok(vec![RowChunk::new(len, read()?)]))
+                input.task(members.len(), move |_| Ok(vec![RowChunk::new(len, read()?)]))
             };
             let bytes = len.saturating_mul(size.row_bytes).saturating_add(size.chunk_bytes);
-            let unit = DecodeUnit::new(wanted.iter().map(part).collect(), 0..len, bytes);
+            let unit = DecodeUnit::new(wanted.iter().map(task).collect(), 0..len, bytes);
             Some(Ok(DecodeUnit { is_quick, ..unit }))
         }))
     }
@@ -229,8 +223,8 @@ struct UnitSize {
 }
 
 impl UnitSize {
-    fn of(decoded: &[&impl Array]) -> Self {
-        let row_bytes = decoded.iter().map(|array| array.form().row_bytes());
+    fn of(decoded: &[&impl FileArray]) -> Self {
+        let row_bytes = decoded.iter().map(|array| array.info().row_bytes());
         let row_bytes = row_bytes.fold(0, usize::saturating_add);
         let chunkings = || decoded.iter().filter_map(|array| array.chunking());
         let all_chunks = chunkings().map(|it| it.bytes).fold(0, usize::saturating_add);
@@ -239,9 +233,9 @@ impl UnitSize {
         // Units end where the longest chunks do, so that those are decoded once.
         let (chunk_rows, skipped_rows) =
             chunkings().max().map_or((1, 0), |it| (it.rows, it.skipped_rows));
-        let rows = match PART_BYTES.saturating_mul(decoded.len()).checked_div(row_bytes) {
+        let rows = match TASK_BYTES.saturating_mul(decoded.len()).checked_div(row_bytes) {
             Some(rows) => {
-                let most = (LARGEST_UNIT / row_bytes).max(1);
+                let most = (MAX_UNIT_BYTES / row_bytes).max(1);
                 ((rows.min(most) / chunk_rows).max(1) * chunk_rows).min(most)
             }
             None => usize::MAX,

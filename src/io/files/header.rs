@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Metadata};
 
-use super::input::Bookmark;
+use super::input::FileLocator;
 use super::opening::OpenedFile;
 use super::pandas::{NamedRange, PandasMetadata};
 use super::schema::ColumnHeader;
-use super::{Outcome, Problem};
+use super::{FileResult, Problem};
 use crate::column::check_nesting;
 use crate::error::Error;
 use crate::io::FileFormat;
 use crate::io::loader::ScanOptions;
 
 pub(super) struct FileHeader {
-    pub(super) bookmark: Bookmark,
+    pub(super) locator: FileLocator,
     pub(super) format: FileFormat,
     pub(super) metadata: Metadata,
     pub(super) row_groups: Vec<usize>,
@@ -34,15 +34,19 @@ pub(super) struct FileHeader {
 impl FileHeader {
     /// A lone file's metadata describes the whole dataset, so its range needs a column only if that is
     /// asked for, or if the range would not fit the chosen rows.
-    pub(super) fn of(opened: &OpenedFile, choice: &ScanOptions, is_lone: bool) -> Outcome<Self> {
+    pub(super) fn of(
+        opened: &OpenedFile,
+        scan: &ScanOptions,
+        is_single_file: bool,
+    ) -> FileResult<Self> {
         let OpenedFile { input, format, reader } = opened;
         let (schema, rows) = (reader.schema(), reader.rows());
-        let has_all_rows = choice.rows.start == 0 && choice.rows.end >= rows;
-        let is_whole = is_lone && has_all_rows && choice.columns.is_none();
+        let has_all_rows = scan.rows.start == 0 && scan.rows.end >= rows;
+        let is_whole = is_single_file && has_all_rows && scan.columns.is_none();
         let mut frame = (!is_whole).then(|| PandasMetadata::of(&schema)).flatten();
-        let levels = frame.iter().flat_map(|it| &it.levels).filter(|_| choice.reads_index);
+        let levels = frame.iter().flat_map(|it| &it.levels).filter(|_| scan.reads_index);
         let chosen: Option<HashSet<&String>> =
-            choice.columns.as_ref().map(|names| names.iter().chain(levels).collect());
+            scan.columns.as_ref().map(|names| names.iter().chain(levels).collect());
         let is_chosen = |name: &String| chosen.as_ref().is_none_or(|names| names.contains(name));
 
         let (mut columns, mut text_bytes, mut is_stored) = (Vec::new(), Vec::new(), true);
@@ -61,7 +65,7 @@ impl FileHeader {
                 .map_err(|error| Problem::Unsupported(error.to_string()))?;
             columns.push(ColumnHeader {
                 field: field.clone(),
-                has_only_nulls: rows == 0 || !is_lone && reader.has_only_nulls(position),
+                has_only_nulls: rows == 0 || !is_single_file && reader.has_only_nulls(position),
                 dictionaries: reader.dictionaries(position)?,
             });
             let text = Some(reader.text_bytes(position)).filter(|&bytes| bytes > 0);
@@ -70,9 +74,9 @@ impl FileHeader {
         }
 
         // A file that is one part of a frame may have the range of the whole.
-        let is_column = |range: &NamedRange| match choice.reads_index {
+        let is_column = |range: &NamedRange| match scan.reads_index {
             _ if range.len != rows => false,
-            true => !is_lone,
+            true => !is_single_file,
             false => is_chosen(&range.name),
         };
         let range = frame.as_ref().and_then(|frame| frame.range.clone()).filter(is_column);
@@ -87,7 +91,7 @@ impl FileHeader {
             is_stored = false;
         }
         Ok(Self {
-            bookmark: input.bookmark(),
+            locator: input.locator(),
             format: *format,
             metadata: schema.metadata().clone(),
             row_groups: reader.row_groups(),

@@ -10,14 +10,14 @@ use std::sync::{Arc, LazyLock, OnceLock};
 
 use tempfile::{NamedTempFile, TempPath};
 
-use super::stamp::Stamp;
-use super::{Outcome, Problem};
+use super::stamp::FileStamp;
+use super::{FileResult, Problem};
 use crate::error::{Error, Result};
-use crate::io::chunk::{DecodeTask, DecodeUnit, Flat, OpenFile, RowChunk};
+use crate::io::chunk::{DecodeTask, DecodeUnit, OpenFile, RowChunk, ValueReader};
 use crate::system::{address_space_limit, memory_limit};
 
 /// The most that is decoded at once.
-static LARGEST_PART: LazyLock<usize> =
+static MAX_DECODED_BYTES: LazyLock<usize> =
     LazyLock::new(|| memory_limit().min(address_space_limit()) / 4);
 
 type FileBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
@@ -31,7 +31,7 @@ pub enum FileSource {
     Bytes(PathBuf, FileBytes),
 }
 
-pub(super) struct Input {
+pub(super) struct InputFile {
     /// The path as it was given.
     name: PathBuf,
     storage: InputStorage,
@@ -40,7 +40,7 @@ pub(super) struct Input {
 
 enum InputStorage {
     /// The path is absolute, so that it outlasts a change of directory.
-    File { file: File, path: PathBuf, stamp: Stamp },
+    File { file: File, path: PathBuf, stamp: FileStamp },
     /// What a pipe was copied to.
     Copy(NamedTempFile),
     /// The copy is made only for a library that needs a path.
@@ -49,12 +49,12 @@ enum InputStorage {
 
 /// What it takes to open the same file again. It holds no descriptor where a path will do.
 #[derive(Clone)]
-pub(super) enum Bookmark {
-    Closed { name: PathBuf, path: PathBuf, stamp: Stamp },
-    Open(Arc<Input>),
+pub(super) enum FileLocator {
+    Closed { name: PathBuf, path: PathBuf, stamp: FileStamp },
+    Open(Arc<InputFile>),
 }
 
-impl Bookmark {
+impl FileLocator {
     pub(super) fn name(&self) -> &Path {
         match self {
             Self::Closed { name, .. } => name,
@@ -62,12 +62,12 @@ impl Bookmark {
         }
     }
 
-    pub(super) fn open(&self) -> Result<Arc<Input>> {
+    pub(super) fn open(&self) -> Result<Arc<InputFile>> {
         let (name, path, earlier) = match self {
             Self::Closed { name, path, stamp } => (name, path, stamp),
             Self::Open(input) => return Ok(input.clone()),
         };
-        let input = Input::at(name, path)?;
+        let input = InputFile::at(name, path)?;
         match &input.storage {
             InputStorage::File { stamp, .. } if stamp.is_same_file_as(earlier) => {
                 Ok(Arc::new(input))
@@ -77,7 +77,7 @@ impl Bookmark {
     }
 }
 
-impl Input {
+impl InputFile {
     pub(super) fn open(source: FileSource) -> Result<Self> {
         match source {
             FileSource::Path(name) => Self::at(&name, &name),
@@ -93,31 +93,31 @@ impl Input {
     }
 
     fn at(name: &Path, path: &Path) -> Result<Self> {
-        let open = || -> Outcome<_> {
+        let open = || -> FileResult<_> {
             let file = File::open(path)?;
             let metadata = file.metadata()?;
             if !metadata.is_file() {
                 let (len, copy) = copy_to_temporary_file(file)?;
                 return Ok((len, InputStorage::Copy(copy)));
             }
-            let (path, stamp) = (path::absolute(path)?, Stamp::of(&metadata));
+            let (path, stamp) = (path::absolute(path)?, FileStamp::of(&metadata));
             Ok((metadata.len(), InputStorage::File { file, path, stamp }))
         };
         let (len, storage) = open().map_err(|problem| problem.into_error(name))?;
         Ok(Self { name: name.into(), storage, len: len as usize })
     }
 
-    pub(super) fn bookmark(self: &Arc<Self>) -> Bookmark {
+    pub(super) fn locator(self: &Arc<Self>) -> FileLocator {
         match &self.storage {
             InputStorage::File { path, stamp, .. } => {
-                Bookmark::Closed { name: self.name.clone(), path: path.clone(), stamp: *stamp }
+                FileLocator::Closed { name: self.name.clone(), path: path.clone(), stamp: *stamp }
             }
-            _ => Bookmark::Open(self.clone()),
+            _ => FileLocator::Open(self.clone()),
         }
     }
 
     /// Where a library that opens files itself finds the same bytes.
-    pub(super) fn place(&self) -> Outcome<&Path> {
+    pub(super) fn path(&self) -> FileResult<&Path> {
         Ok(match &self.storage {
             InputStorage::File { path, .. } => path,
             InputStorage::Copy(copy) => copy.path(),
@@ -132,21 +132,25 @@ impl Input {
         })
     }
 
-    /// For a library that has just opened [`Self::place`].
-    pub(super) fn check_not_replaced(&self) -> Outcome<()> {
+    /// For a library that has just opened [`Self::path`].
+    pub(super) fn check_not_replaced(&self) -> FileResult<()> {
         let InputStorage::File { path, stamp, .. } = &self.storage else { return Ok(()) };
-        let is_same = Stamp::of(&fs::metadata(path)?).is_same_file_as(stamp);
+        let is_same = FileStamp::of(&fs::metadata(path)?).is_same_file_as(stamp);
         if is_same { Ok(()) } else { Err(Problem::changed()) }
     }
 
     /// This also serves a library that reads zeros past a file's end.
-    pub(super) fn check_not_written(&self) -> Outcome<()> {
+    pub(super) fn check_not_written(&self) -> FileResult<()> {
         let InputStorage::File { file, stamp, .. } = &self.storage else { return Ok(()) };
         let metadata = file.metadata()?;
         if metadata.len() < self.len as u64 {
             return Err(Problem::CutOff("it has changed, and shrunk, since it was opened".into()));
         }
-        if Stamp::of(&metadata).has_contents_of(stamp) { Ok(()) } else { Err(Problem::changed()) }
+        if FileStamp::of(&metadata).has_contents_of(stamp) {
+            Ok(())
+        } else {
+            Err(Problem::changed())
+        }
     }
 
     pub(super) fn read_into(&self, offset: usize, out: &mut [u8]) -> io::Result<()> {
@@ -160,7 +164,7 @@ impl Input {
     }
 
     /// Allocates only for bytes that the file has.
-    pub(super) fn read(&self, bytes: Range<usize>) -> Outcome<Vec<u8>> {
+    pub(super) fn read(&self, bytes: Range<usize>) -> FileResult<Vec<u8>> {
         if bytes.end > self.len {
             return Err(Problem::CutOff(format!(
                 "it has {} bytes, and refers to {bytes:?}",
@@ -171,11 +175,11 @@ impl Input {
         Ok(self.read_into(bytes.start, &mut out).map(|()| out)?)
     }
 
-    pub(super) fn check_size(bytes: usize) -> Outcome<usize> {
-        if bytes <= *LARGEST_PART { Ok(bytes) } else { Err(Problem::TooLarge(bytes)) }
+    pub(super) fn check_size(bytes: usize) -> FileResult<usize> {
+        if bytes <= *MAX_DECODED_BYTES { Ok(bytes) } else { Err(Problem::TooLarge(bytes)) }
     }
 
-    pub(super) fn admit(unit: DecodeUnit) -> Outcome<DecodeUnit> {
+    pub(super) fn check_unit_size(unit: DecodeUnit) -> FileResult<DecodeUnit> {
         Self::check_size(unit.bytes).map(|_| unit)
     }
 
@@ -184,17 +188,17 @@ impl Input {
     }
 
     /// Runs a decoder. Those of other crates panic at some damaged files.
-    pub(super) fn guard<T>(&self, decode: impl FnOnce() -> Outcome<T>) -> Result<T> {
+    pub(super) fn guard<T>(&self, decode: impl FnOnce() -> FileResult<T>) -> Result<T> {
         let panicked = |_| Err(Problem::corrupt("its contents contradict each other"));
         let outcome = catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(panicked);
         // A file that is being saved over only seems damaged.
         outcome.map_err(|problem| self.error(self.check_not_written().err().unwrap_or(problem)))
     }
 
-    pub(super) fn part(
+    pub(super) fn task(
         self: &Arc<Self>,
         columns: usize,
-        decode: impl FnOnce(&Arc<Self>) -> Outcome<Vec<RowChunk>> + Send + 'static,
+        decode: impl FnOnce(&Arc<Self>) -> FileResult<Vec<RowChunk>> + Send + 'static,
     ) -> DecodeTask {
         let input = self.clone();
         let decode = move || {
@@ -209,13 +213,13 @@ impl Input {
     }
 }
 
-impl OpenFile for Input {
+impl OpenFile for InputFile {
     fn check_unchanged(&self) -> Result<()> {
         self.check_not_written().map_err(|problem| self.error(problem))
     }
 }
 
-fn temporary_file() -> Outcome<NamedTempFile> {
+fn temporary_file() -> FileResult<NamedTempFile> {
     NamedTempFile::new().map_err(|error| {
         let action = "make a temporary copy of the input (TMPDIR names the folder)";
         Problem::Named(Error::System { action, source: Arc::new(error) })
@@ -223,7 +227,7 @@ fn temporary_file() -> Outcome<NamedTempFile> {
 }
 
 /// Gives the bytes that a pipe or a device had, and their copy.
-fn copy_to_temporary_file(mut source: File) -> Outcome<(u64, NamedTempFile)> {
+fn copy_to_temporary_file(mut source: File) -> FileResult<(u64, NamedTempFile)> {
     let mut head = Vec::new();
     (&mut source).take(super::format::HEAD_BYTES as u64).read_to_end(&mut head)?;
     let mut copy = temporary_file()?;
@@ -234,14 +238,14 @@ fn copy_to_temporary_file(mut source: File) -> Outcome<(u64, NamedTempFile)> {
 }
 
 /// Values that lie end to end in a file.
-pub(super) struct Contiguous {
-    pub(super) input: Arc<Input>,
+pub(super) struct ContiguousValues {
+    pub(super) input: Arc<InputFile>,
     pub(super) start: usize,
     pub(super) width: usize,
     pub(super) is_swapped: bool,
 }
 
-impl Flat for Contiguous {
+impl ValueReader for ContiguousValues {
     fn read(&self, first: usize, out: &mut [u8]) -> Result<()> {
         self.input.guard(|| Ok(self.input.read_into(self.start + first * self.width, out)?))?;
         if self.is_swapped {

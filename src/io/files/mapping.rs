@@ -11,22 +11,20 @@ use arrow_schema::{DataType, FieldRef, Schema};
 use arrow_select::take::take;
 
 use super::convert::{ColumnConversion, is_alike};
-use super::input::Input;
+use super::input::InputFile;
 use super::opening::OpenedFile;
 use super::pandas::NamedRange;
 use super::plan::PlannedFile;
-use super::schema::{Key, keys_of};
-use super::{Outcome, Problem};
+use super::schema::{ColumnKey, keys_of};
+use super::{FileResult, Problem};
 use crate::error::Result;
 use crate::io::chunk::{ChunkColumn, DecodeTask, DecodeUnit, Deferred, RowChunk, next_rows};
-use crate::io::dataset::{AllUnits, least_bytes};
+use crate::io::dataset::{DatasetUnits, least_bytes};
 use crate::io::fields::unnamed;
-
-/// A decoded column that grows more than this is converted a batch at a time, and not ahead.
-const MOST_GROWTH: usize = 8;
+use crate::tuning::files::MAX_EAGER_GROWTH;
 
 pub(super) struct ColumnMapping {
-    input: Arc<Input>,
+    input: Arc<InputFile>,
     /// The columns that are read, in the file's order.
     read: Vec<ReadColumn>,
     /// There is one for each of the dataset's columns.
@@ -48,12 +46,13 @@ enum ColumnSource {
 impl ColumnMapping {
     pub(super) fn new(
         schema: &Schema,
-        keys: &[Key],
+        keys: &[ColumnKey],
         file: &PlannedFile,
         opened: &OpenedFile,
     ) -> Result<Self> {
         let (input, own) = (&opened.input, opened.reader.schema());
-        let positions: HashMap<Key, usize> = keys_of(own.fields()).into_iter().zip(0..).collect();
+        let positions: HashMap<ColumnKey, usize> =
+            keys_of(own.fields()).into_iter().zip(0..).collect();
         let mut read = Vec::new();
         for (key, to) in keys.iter().zip(schema.fields()) {
             if let Some(&position) = positions.get(key) {
@@ -65,7 +64,7 @@ impl ColumnMapping {
         }
         read.sort_by_key(|column| column.position);
         read.dedup_by_key(|column| column.position);
-        let origin = |(key, field): (&Key, &FieldRef)| match positions.get(key) {
+        let origin = |(key, field): (&ColumnKey, &FieldRef)| match positions.get(key) {
             Some(&position) => {
                 Ok(ColumnSource::Read(read.partition_point(|it| it.position < position)))
             }
@@ -82,12 +81,13 @@ impl ColumnMapping {
         file: usize,
         rows: Range<usize>,
         window: usize,
-    ) -> AllUnits {
+    ) -> DatasetUnits {
         let positions = self.read.iter().map(|column| column.position).collect();
         let (mapping, mut first_row) = (Arc::new(self), rows.start);
         let mut units = opened.reader.units(positions, rows, window);
         Box::new(iter::from_fn(move || {
-            let next = || units.next().map(|unit| unit.and_then(Input::admit)).transpose();
+            let next =
+                || units.next().map(|unit| unit.and_then(InputFile::check_unit_size)).transpose();
             let unit = mapping.input.guard(next).transpose()?;
             Some(unit.map(|unit| {
                 let (unit, mapping, mut row) =
@@ -109,7 +109,7 @@ impl ColumnMapping {
             return unit;
         }
         let mut first_column = 0;
-        for DecodeTask { columns, decode } in mem::take(&mut unit.parts) {
+        for DecodeTask { columns, decode } in mem::take(&mut unit.tasks) {
             let (mapping, mut rest) = (self.clone(), unit.rows.clone());
             let ranks = first_column..first_column + columns;
             first_column = ranks.end;
@@ -120,7 +120,7 @@ impl ColumnMapping {
                 Ok(RowChunk::new(rows, columns.collect::<Result<_>>()?))
             };
             let decode = move || decode()?.into_iter().map(convert).collect();
-            unit.parts.push(DecodeTask { columns, decode: Box::new(decode) });
+            unit.tasks.push(DecodeTask { columns, decode: Box::new(decode) });
         }
         DecodeUnit { rows: 0..unit.rows.len(), ..unit }
     }
@@ -130,7 +130,7 @@ impl ColumnMapping {
         let row_bytes = match &values {
             ChunkColumn::Decoded(array) => {
                 let bytes = self.input.guard(|| Ok(conversion.result_bytes(array)))?;
-                if bytes / MOST_GROWTH <= least_bytes(array.data_type(), array.len()) {
+                if bytes / MAX_EAGER_GROWTH <= least_bytes(array.data_type(), array.len()) {
                     return self.input.guard(|| conversion.apply(array)).map(ChunkColumn::Decoded);
                 }
                 bytes.div_ceil(array.len().max(1))
@@ -167,12 +167,17 @@ fn row_bytes(field: &FieldRef) -> usize {
 }
 
 /// A column that the file lacks: a partition's value, the numbers of its range, or nulls.
-fn added(input: &Arc<Input>, file: &PlannedFile, key: &Key, field: &FieldRef) -> Outcome<Deferred> {
-    type Make = Box<dyn Fn(Range<usize>) -> Outcome<ArrayRef> + Send + Sync>;
+fn added(
+    input: &Arc<InputFile>,
+    file: &PlannedFile,
+    key: &ColumnKey,
+    field: &FieldRef,
+) -> FileResult<Deferred> {
+    type Make = Box<dyn Fn(Range<usize>) -> FileResult<ArrayRef> + Send + Sync>;
     let is_named = |name: &String| (name, 0) == (&key.0, key.1);
     let range = file.range.clone().filter(|it| is_named(&it.name));
     let partition = file.partitions.iter().find(|it| is_named(&it.key));
-    let (field, mut row_bytes) = (field.clone(), Input::check_size(row_bytes(field))?);
+    let (field, mut row_bytes) = (field.clone(), InputFile::check_size(row_bytes(field))?);
     let make: Make = match (range, partition) {
         (Some(NamedRange { start, step, .. }), _) => Box::new(move |rows| {
             // The product alone may overflow, but never the sum.
@@ -198,7 +203,7 @@ fn added(input: &Arc<Input>, file: &PlannedFile, key: &Key, field: &FieldRef) ->
             })
         }),
     };
-    let name = input.bookmark().name().to_owned();
+    let name = input.locator().name().to_owned();
     let make = move |rows| make(rows).map_err(|problem: Problem| problem.into_error(&name));
     Ok(Deferred { make: Arc::new(make), first_row: 0, row_bytes })
 }

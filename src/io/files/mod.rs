@@ -37,8 +37,8 @@ mod survey;
 pub use self::input::FileSource;
 pub(super) use self::opening::OpenedFile;
 pub(super) use self::plan::ReadPlan;
-use self::problem::{Outcome, Problem};
-use self::reader::{FormatReader, Units};
+use self::problem::{FileResult, Problem};
+use self::reader::{FileUnits, FormatReader};
 #[cfg(feature = "bindings")]
 pub(crate) use self::schema::categories_of;
 pub(super) use self::survey::open_all;

@@ -3,30 +3,29 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, mpsc};
 
-use super::input::Input;
+use super::input::InputFile;
 use super::reader::{FormatReader, reader_of};
-use super::{Outcome, Problem, format};
+use super::{FileResult, Problem, format};
 use crate::error::{Error, Result};
 use crate::io::FileFormat;
-use crate::io::decoding::pool_of;
-use crate::io::groups::most_open_files;
+use crate::io::decoding::decoder_pool;
+use crate::io::groups::max_open_files;
 use crate::io::loader::ScanOptions;
 use crate::system::interrupt::{self, InterruptOnDrop};
-
-const MOST_THREADS: usize = 8;
+use crate::tuning::files::MAX_OPENING_THREADS;
 
 /// A file whose headers are read.
 pub(in crate::io) struct OpenedFile {
-    pub(super) input: Arc<Input>,
+    pub(super) input: Arc<InputFile>,
     pub(super) format: FileFormat,
     pub(super) reader: Box<dyn FormatReader>,
 }
 
 impl OpenedFile {
     /// It must run under the input's guard.
-    pub(super) fn of(input: &Arc<Input>, choice: &ScanOptions) -> Outcome<Self> {
+    pub(super) fn of(input: &Arc<InputFile>, scan: &ScanOptions) -> FileResult<Self> {
         let format = format::recognise(input)?;
-        let reader = reader_of(format, input, choice)?;
+        let reader = reader_of(format, input, scan)?;
         if i64::try_from(reader.rows()).is_err() {
             return Err(Problem::corrupt("it claims an impossible number of rows"));
         }
@@ -37,7 +36,7 @@ impl OpenedFile {
 /// Runs jobs on threads of its own, a few ahead, and gives their results in order.
 ///
 /// Dropping it does not wait for the jobs, one of which may be reading a pipe. It interrupts them.
-pub(super) struct InOrder<Jobs, T> {
+pub(super) struct OrderedJobs<Jobs, T> {
     jobs: Jobs,
     ahead: usize,
     pending: VecDeque<mpsc::Receiver<Result<T>>>,
@@ -46,9 +45,9 @@ pub(super) struct InOrder<Jobs, T> {
     interrupt: InterruptOnDrop,
 }
 
-impl<Jobs: ExactSizeIterator, T> InOrder<Jobs, T> {
+impl<Jobs: ExactSizeIterator, T> OrderedJobs<Jobs, T> {
     pub(super) fn new(jobs: Jobs) -> Self {
-        let ahead = jobs.len().min(most_open_files()).min(2 * MOST_THREADS);
+        let ahead = jobs.len().min(max_open_files()).min(2 * MAX_OPENING_THREADS);
         Self {
             jobs,
             ahead,
@@ -59,7 +58,7 @@ impl<Jobs: ExactSizeIterator, T> InOrder<Jobs, T> {
     }
 }
 
-impl<Jobs, T> InOrder<Jobs, T>
+impl<Jobs, T> OrderedJobs<Jobs, T>
 where
     Jobs: Iterator<Item: FnOnce() -> Result<T> + Send + 'static>,
     T: Send + 'static,
@@ -70,7 +69,7 @@ where
         {
             let pool = match &mut self.pool {
                 Some(pool) => pool,
-                none => none.insert(pool_of(self.ahead.min(MOST_THREADS))?),
+                none => none.insert(decoder_pool(self.ahead.min(MAX_OPENING_THREADS))?),
             };
             let (sender, result) = mpsc::channel();
             let token = self.interrupt.token();
@@ -87,7 +86,7 @@ where
     }
 }
 
-impl<Jobs, T> Iterator for InOrder<Jobs, T>
+impl<Jobs, T> Iterator for OrderedJobs<Jobs, T>
 where
     Jobs: Iterator<Item: FnOnce() -> Result<T> + Send + 'static>,
     T: Send + 'static,
@@ -123,9 +122,9 @@ mod tests {
             }
         });
         let mut count = 0;
-        for result in InOrder::new(jobs) {
+        for result in OrderedJobs::new(jobs) {
             assert_eq!(result.unwrap(), count);
-            assert!(started.load(Ordering::Relaxed) <= count + 2 * MOST_THREADS);
+            assert!(started.load(Ordering::Relaxed) <= count + 2 * MAX_OPENING_THREADS);
             count += 1;
         }
         assert_eq!(count, 1000);

@@ -91,7 +91,7 @@ fn is_masked(entry: &Object) -> bool {
 
 /// The metadata of all the files that were added.
 #[derive(Default)]
-pub(super) struct Frames {
+pub(super) struct CommonPandasMetadata {
     first: Option<Object>,
     /// An empty frame may have no columns, and then says nothing of their labels.
     first_without_rows: Option<Object>,
@@ -102,7 +102,7 @@ pub(super) struct Frames {
     entries: HashMap<String, Vec<(DataType, Object)>>,
 }
 
-impl Frames {
+impl CommonPandasMetadata {
     pub(super) fn add<'a>(
         &mut self,
         frame: Option<PandasMetadata>,

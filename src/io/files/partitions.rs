@@ -10,7 +10,7 @@ use arrow_schema::{DataType, FieldRef, TimeUnit};
 use percent_encoding::percent_decode;
 
 use super::convert::ColumnConversion;
-use super::{Outcome, Problem};
+use super::{FileResult, Problem};
 use crate::error::Remedy;
 use crate::io::fields::unnamed;
 
@@ -38,7 +38,7 @@ pub(super) fn partitions_of(
     file: &Path,
     depth: usize,
     counts_adjacent: bool,
-) -> Outcome<Vec<Partition>> {
+) -> FileResult<Vec<Partition>> {
     let folders = || file.iter().rev().skip(1);
     let adjacent = folders().take_while(|name| counts_adjacent && is_partition(name)).count();
     let refuse = |reason| Problem::Mismatch(reason).with_remedy(Remedy::NoPartitions);
@@ -75,7 +75,7 @@ impl Partition {
     }
 
     /// The value as one row of its column, which has another type where some files hold it too.
-    pub(super) fn to_array(&self, field: &FieldRef) -> Outcome<ArrayRef> {
+    pub(super) fn to_array(&self, field: &FieldRef) -> FileResult<ArrayRef> {
         let Self { key, value: Some(value) } = self else {
             return Ok(new_null_array(field.data_type(), 1));
         };

@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 
-use super::input::Bookmark;
+use super::input::FileLocator;
 use super::mapping::ColumnMapping;
-use super::opening::{InOrder, OpenedFile};
+use super::opening::{OpenedFile, OrderedJobs};
 use super::pandas::NamedRange;
 use super::partitions::Partition;
-use super::schema::Key;
+use super::schema::ColumnKey;
 use crate::error::Result;
-use crate::io::dataset::AllUnits;
+use crate::io::dataset::DatasetUnits;
 use crate::io::loader::ScanOptions;
 
 /// A clone is cheap but for its splits, and reads the same files again.
@@ -26,15 +26,15 @@ pub(in crate::io) struct ReadPlan {
 }
 
 struct PlanInputs {
-    choice: Arc<ScanOptions>,
+    scan: Arc<ScanOptions>,
     schema: SchemaRef,
     /// What each of the schema's columns is matched by.
-    keys: Vec<Key>,
+    keys: Vec<ColumnKey>,
     files: Vec<PlannedFile>,
 }
 
 pub(super) struct PlannedFile {
-    pub(super) bookmark: Bookmark,
+    pub(super) locator: FileLocator,
     pub(super) partitions: Vec<Partition>,
     pub(super) range: Option<NamedRange>,
 }
@@ -51,13 +51,13 @@ pub(super) struct Split {
 
 impl ReadPlan {
     pub(super) fn new(
-        choice: Arc<ScanOptions>,
+        scan: Arc<ScanOptions>,
         schema: SchemaRef,
-        keys: Vec<Key>,
+        keys: Vec<ColumnKey>,
         files: Vec<PlannedFile>,
         splits: Vec<Split>,
     ) -> Self {
-        Self { shared: Arc::new(PlanInputs { choice, schema, keys, files }), splits }
+        Self { shared: Arc::new(PlanInputs { scan, schema, keys, files }), splits }
     }
 
     pub(super) fn files(&self) -> &[PlannedFile] {
@@ -70,7 +70,7 @@ impl ReadPlan {
         &self,
         mut kept: HashMap<usize, OpenedFile>,
         window: usize,
-    ) -> AllUnits {
+    ) -> DatasetUnits {
         // Splits that follow each other in a file are read with one opening of it.
         let follows =
             |one: &Split, next: &Split| one.file == next.file && one.rows.end == next.rows.start;
@@ -83,22 +83,23 @@ impl ReadPlan {
         let reopen = |&(file, _): &(usize, _)| {
             let shared = self.shared.clone();
             move || {
-                let input = shared.files[file].bookmark.open()?;
-                input.guard(|| OpenedFile::of(&input, &shared.choice))
+                let input = shared.files[file].locator.open()?;
+                input.guard(|| OpenedFile::of(&input, &shared.scan))
             }
         };
         let closed: Vec<_> = runs[open.len()..].iter().map(reopen).collect();
-        let opened = open.into_iter().chain(InOrder::new(closed.into_iter()));
+        let opened = open.into_iter().chain(OrderedJobs::new(closed.into_iter()));
 
         let shared = self.shared.clone();
-        let units_of = move |((file, rows), opened): ((usize, _), Result<OpenedFile>)| -> AllUnits {
-            let PlanInputs { schema, keys, files, .. } = &*shared;
-            let units = opened.and_then(|opened| {
-                let mapping = ColumnMapping::new(schema, keys, &files[file], &opened)?;
-                Ok(mapping.units(opened, file, rows, window))
-            });
-            units.unwrap_or_else(|error| Box::new(iter::once(Err(error))))
-        };
+        let units_of =
+            move |((file, rows), opened): ((usize, _), Result<OpenedFile>)| -> DatasetUnits {
+                let PlanInputs { schema, keys, files, .. } = &*shared;
+                let units = opened.and_then(|opened| {
+                    let mapping = ColumnMapping::new(schema, keys, &files[file], &opened)?;
+                    Ok(mapping.units(opened, file, rows, window))
+                });
+                units.unwrap_or_else(|error| Box::new(iter::once(Err(error))))
+            };
         Box::new(runs.into_iter().zip(opened).flat_map(units_of))
     }
 }
@@ -114,13 +115,13 @@ mod tests {
 
     use super::*;
     use crate::io::Loader;
-    use crate::io::dataset::Feed;
-    use crate::io::decoding::Decoding;
+    use crate::io::dataset::DatasetSource;
+    use crate::io::decoding::ParallelDecoder;
 
     /// The value and the partition of each row.
     fn read(plan: &ReadPlan) -> Vec<(i64, i64)> {
         let mut rows = Vec::new();
-        for chunk in Decoding::new(plan.units(HashMap::new(), 1 << 20), 2, 1 << 20) {
+        for chunk in ParallelDecoder::new(plan.units(HashMap::new(), 1 << 20), 2, 1 << 20) {
             let batch = chunk.unwrap().to_batch(&plan.shared.schema).unwrap();
             let column = |at| batch.column(at).as_primitive::<Int64Type>().values().to_vec();
             rows.extend(column(0).into_iter().zip(column(1)));
@@ -146,7 +147,7 @@ mod tests {
             writer.close().unwrap();
         }
         let dataset = Loader::file(folder.path()).rows(1..6).open().unwrap();
-        let Feed::Files(mut plan, _) = dataset.feed else { panic!("files have a plan") };
+        let DatasetSource::Files(mut plan, _) = dataset.source else { panic!("files have a plan") };
 
         let split = |file, row_group, rows| Split { file, row_group, rows };
         assert_eq!(plan.splits, [split(0, 0, 1..2), split(0, 1, 2..4), split(1, 0, 0..2)]);

@@ -10,7 +10,7 @@ use crate::column::MAX_NESTING;
 use crate::error::kind::is_exhaustion;
 use crate::error::{Error, FileFault, Remedy};
 
-pub(super) type Outcome<T> = Result<T, Problem>;
+pub(super) type FileResult<T> = Result<T, Problem>;
 
 #[derive(Debug)]
 pub(super) enum Problem {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 
-use super::input::Input;
-use super::{Outcome, Problem};
+use super::input::InputFile;
+use super::{FileResult, Problem};
 use crate::io::FileFormat;
 use crate::io::chunk::DecodeUnit;
 use crate::io::loader::ScanOptions;
@@ -19,7 +19,7 @@ pub(super) const ZONE_UNKNOWN: &str = "pinframe:zone_unknown";
 /// `days since 2020-01-01`. Files whose values differ are a conflict.
 pub(super) const TIME_UNITS: &str = "pinframe:time_units";
 
-pub(super) type Units = Box<dyn Iterator<Item = Outcome<DecodeUnit>> + Send>;
+pub(super) type FileUnits = Box<dyn Iterator<Item = FileResult<DecodeUnit>> + Send>;
 
 /// One dictionary in a file. Their sum tells how wide the keys of a column must be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,7 +42,7 @@ pub(super) trait FormatReader: Send {
     }
 
     /// Refuses a column that is listed, and cannot be read.
-    fn check(&self, _column: usize) -> Outcome<()> {
+    fn check(&self, _column: usize) -> FileResult<()> {
         Ok(())
     }
 
@@ -58,7 +58,7 @@ pub(super) trait FormatReader: Send {
 
     /// Each dictionary that a column's rows use, at any depth. Only those with keys of 8 or 16 bits
     /// need be told.
-    fn dictionaries(&self, _column: usize) -> Outcome<Vec<DictionarySize>> {
+    fn dictionaries(&self, _column: usize) -> FileResult<Vec<DictionarySize>> {
         Ok(Vec::new())
     }
 
@@ -72,20 +72,20 @@ pub(super) trait FormatReader: Send {
     }
 
     /// `columns` ascend, and the rows exist. `window` is how many bytes are decoded ahead.
-    fn units(self: Box<Self>, columns: Vec<usize>, rows: Range<usize>, window: usize) -> Units;
+    fn units(self: Box<Self>, columns: Vec<usize>, rows: Range<usize>, window: usize) -> FileUnits;
 }
 
 pub(super) fn reader_of(
     format: FileFormat,
-    input: &Arc<Input>,
-    choice: &ScanOptions,
-) -> Outcome<Box<dyn FormatReader>> {
+    input: &Arc<InputFile>,
+    scan: &ScanOptions,
+) -> FileResult<Box<dyn FormatReader>> {
     let has_datasets = matches!(format, FileFormat::Hdf5 | FileFormat::Npz);
-    if choice.dataset.is_some() && !has_datasets {
+    if scan.dataset.is_some() && !has_datasets {
         let reason = format!("it is {format}, and only HDF5 and .npz have datasets");
         return Err(Problem::Mismatch(reason));
     }
-    if choice.block.is_some() && format != FileFormat::Hdf5 {
+    if scan.block.is_some() && format != FileFormat::Hdf5 {
         let reason = format!("it is {format}, and only HDF5 has blocks");
         return Err(Problem::Mismatch(reason));
     }
@@ -93,15 +93,15 @@ pub(super) fn reader_of(
         #[cfg(feature = "ipc")]
         FileFormat::ArrowFile => Box::new(super::ipc::Ipc::open_file(input)?),
         #[cfg(feature = "ipc")]
-        FileFormat::ArrowStream => Box::new(super::ipc::Ipc::open_stream(input, choice)?),
+        FileFormat::ArrowStream => Box::new(super::ipc::Ipc::open_stream(input, scan)?),
         #[cfg(feature = "parquet")]
-        FileFormat::Parquet => Box::new(super::parquet::Parquet::open(input, choice)?),
+        FileFormat::Parquet => Box::new(super::parquet::Parquet::open(input, scan)?),
         #[cfg(feature = "npy")]
         FileFormat::Npy => Box::new(super::npy::open(input)?),
         #[cfg(feature = "npy")]
-        FileFormat::Npz => Box::new(super::npy::open_archive(input, choice)?),
+        FileFormat::Npz => Box::new(super::npy::open_archive(input, scan)?),
         #[cfg(feature = "hdf5")]
-        FileFormat::Hdf5 => Box::new(super::hdf5::open(input, choice)?),
+        FileFormat::Hdf5 => Box::new(super::hdf5::open(input, scan)?),
         #[allow(unreachable_patterns)]
         other => {
             let reason = format!("it is {other}, and pinframe was built without that feature");

@@ -21,7 +21,7 @@ const TABLE_MARKS: [(&str, &str); 3] = [
     ("_spark_metadata", "the output of Spark's streaming"),
 ];
 
-pub(super) struct Found {
+pub(super) struct FoundFile {
     pub(super) source: FileSource,
     pub(super) partitions: Vec<Partition>,
     /// Whether it lies in a folder or matches a glob, and was not named itself.
@@ -33,11 +33,11 @@ pub(super) fn search(
     sources: Vec<FileSource>,
     is_list: bool,
     has_partitions: bool,
-) -> Result<Vec<Found>> {
+) -> Result<Vec<FoundFile>> {
     let mut found = Vec::new();
     for source in sources {
         let FileSource::Path(path) = &source else {
-            found.push(Found { source, partitions: Vec::new(), is_searched: false });
+            found.push(FoundFile { source, partitions: Vec::new(), is_searched: false });
             continue;
         };
         let is_glob = is_glob(path);
@@ -48,7 +48,7 @@ pub(super) fn search(
             };
             let partitions = partitions.map_err(|problem| problem.into_error(&file))?;
             let is_searched = file != *path;
-            found.push(Found { source: FileSource::Path(file), partitions, is_searched });
+            found.push(FoundFile { source: FileSource::Path(file), partitions, is_searched });
         }
     }
     Ok(found)

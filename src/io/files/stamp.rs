@@ -8,7 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 const SETTLED_AFTER_SECONDS: i64 = 2;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Stamp {
+pub(super) struct FileStamp {
     len: u64,
     modified: (i64, i64),
     inode: (u64, u64),
@@ -17,7 +17,7 @@ pub(super) struct Stamp {
     is_settled: bool,
 }
 
-impl Stamp {
+impl FileStamp {
     pub(super) fn of(file: &Metadata) -> Self {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
         Self {
@@ -47,7 +47,7 @@ mod tests {
 
     #[test]
     fn a_new_inode_is_a_new_file_unless_nothing_else_tells_of_a_change() {
-        let old = Stamp {
+        let old = FileStamp {
             len: 9,
             modified: (5, 0),
             inode: (1, 1),
@@ -55,14 +55,14 @@ mod tests {
             is_settled: true,
         };
         let (fresh, renumbered) =
-            (Stamp { is_settled: false, ..old }, Stamp { inode: (1, 2), ..old });
+            (FileStamp { is_settled: false, ..old }, FileStamp { inode: (1, 2), ..old });
         let cases = [
-            (old, Stamp { inode_changed: (8, 0), ..old }, true),
+            (old, FileStamp { inode_changed: (8, 0), ..old }, true),
             (old, renumbered, true),
             (fresh, renumbered, false),
-            (old, Stamp { inode_changed: (8, 0), ..renumbered }, false),
-            (old, Stamp { len: 10, ..old }, false),
-            (old, Stamp { modified: (5, 1), ..old }, false),
+            (old, FileStamp { inode_changed: (8, 0), ..renumbered }, false),
+            (old, FileStamp { len: 10, ..old }, false),
+            (old, FileStamp { modified: (5, 1), ..old }, false),
         ];
         for (earlier, later, is_same) in cases {
             assert_eq!(later.is_same_file_as(&earlier), is_same, "{earlier:?} and {later:?}");

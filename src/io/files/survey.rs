@@ -9,48 +9,46 @@ use arrow_schema::{DataType, Field, FieldRef, Metadata, Schema};
 
 use super::Problem;
 use super::header::FileHeader;
-use super::input::{FileSource, Input};
-use super::opening::{InOrder, OpenedFile};
-use super::pandas::{self, Frames};
+use super::input::{FileSource, InputFile};
+use super::opening::{OpenedFile, OrderedJobs};
+use super::pandas::{self, CommonPandasMetadata};
 use super::partitions::Partition;
 use super::plan::{PlannedFile, ReadPlan, Split};
 use super::reader::TIME_UNITS;
-use super::schema::{CommonSchema, Conflict, Key};
+use super::schema::{ColumnKey, CommonSchema, Conflict};
 use super::search::search;
 use crate::column::Layout;
 use crate::error::{Error, Result};
 use crate::io::FileFormat;
 use crate::io::chunk::next_rows;
-use crate::io::dataset::{Dataset, Feed};
-use crate::io::groups::most_open_files;
+use crate::io::dataset::{Dataset, DatasetSource};
+use crate::io::groups::max_open_files;
 use crate::io::loader::ScanOptions;
-
-/// The first files stay open, so that their headers are read only once.
-const MOST_KEPT_OPEN: usize = 16;
+use crate::tuning::files::MAX_FILES_KEPT_OPEN;
 
 pub(in crate::io) fn open_all(
     sources: Vec<FileSource>,
     is_list: bool,
-    choice: ScanOptions,
+    scan: ScanOptions,
 ) -> Result<Dataset> {
-    let found = search(sources, is_list, choice.has_partitions)?;
-    let is_lone = matches!(&found[..], [only] if only.partitions.is_empty());
-    let (choice, kept_open) = (Arc::new(choice), MOST_KEPT_OPEN.min(most_open_files()));
+    let found = search(sources, is_list, scan.has_partitions)?;
+    let is_single_file = matches!(&found[..], [only] if only.partitions.is_empty());
+    let (scan, kept_open) = (Arc::new(scan), MAX_FILES_KEPT_OPEN.min(max_open_files()));
     let (sources, partitions): (Vec<_>, Vec<_>) =
         found.into_iter().map(|it| ((it.source, it.is_searched), it.partitions)).unzip();
     let jobs = sources.into_iter().enumerate().map(|(position, (source, is_searched))| {
-        let choice = choice.clone();
+        let scan = scan.clone();
         move || {
-            let input = Arc::new(Input::open(source)?);
+            let input = Arc::new(InputFile::open(source)?);
             let stray =
                 |problem: Problem| if is_searched { problem.among_files() } else { problem };
-            let opened = input.guard(|| OpenedFile::of(&input, &choice).map_err(stray))?;
-            let header = opened.input.guard(|| FileHeader::of(&opened, &choice, is_lone))?;
+            let opened = input.guard(|| OpenedFile::of(&input, &scan).map_err(stray))?;
+            let header = opened.input.guard(|| FileHeader::of(&opened, &scan, is_single_file))?;
             Ok((header, (position < kept_open).then_some(opened)))
         }
     });
-    let mut survey = HeaderSurvey::new(choice.clone(), is_lone);
-    for (result, partitions) in InOrder::new(jobs).zip(partitions) {
+    let mut survey = HeaderSurvey::new(scan.clone(), is_single_file);
+    for (result, partitions) in OrderedJobs::new(jobs).zip(partitions) {
         let (header, opened) = result?;
         survey.kept.extend(opened.map(|opened| (survey.files.len(), opened)));
         survey.add(header, partitions);
@@ -60,9 +58,9 @@ pub(in crate::io) fn open_all(
 
 /// What the files so far have told. It keeps little for each, however many columns they have.
 struct HeaderSurvey {
-    choice: Arc<ScanOptions>,
+    scan: Arc<ScanOptions>,
     /// Whether the dataset is one file as it is, which its own metadata describes.
-    is_lone: bool,
+    is_single_file: bool,
     /// The format and the metadata of the first file.
     first: Option<(FileFormat, Metadata)>,
     files: Vec<PlannedFile>,
@@ -74,7 +72,7 @@ struct HeaderSurvey {
     columns: CommonSchema,
     /// The keys of the folders in order, with the type that holds their values.
     partitions: Vec<(String, DataType)>,
-    frames: Frames,
+    frames: CommonPandasMetadata,
     /// The first named range that is no column, with its file's position.
     unread_range: Option<(String, usize)>,
     text_bytes: HashMap<String, usize>,
@@ -83,11 +81,11 @@ struct HeaderSurvey {
 }
 
 impl HeaderSurvey {
-    fn new(choice: Arc<ScanOptions>, is_lone: bool) -> Self {
+    fn new(scan: Arc<ScanOptions>, is_single_file: bool) -> Self {
         Self {
-            rest: choice.rows.clone(),
-            choice,
-            is_lone,
+            rest: scan.rows.clone(),
+            scan,
+            is_single_file,
             first: None,
             files: Vec::new(),
             kept: HashMap::new(),
@@ -95,7 +93,7 @@ impl HeaderSurvey {
             all_rows: 0,
             columns: CommonSchema::default(),
             partitions: Vec::new(),
-            frames: Frames::default(),
+            frames: CommonPandasMetadata::default(),
             unread_range: None,
             text_bytes: HashMap::new(),
             is_stored: true,
@@ -114,9 +112,9 @@ impl HeaderSurvey {
         for partition in &partitions {
             self.add_partition(partition);
         }
-        self.is_lone &= header.range.is_none();
+        self.is_single_file &= header.range.is_none();
         let range = header.frame.as_ref().and_then(|frame| frame.range.as_ref());
-        if let Some(range) = range.filter(|it| self.is_lone || rows > 0 && it.len != rows) {
+        if let Some(range) = range.filter(|it| self.is_single_file || rows > 0 && it.len != rows) {
             self.unread_range.get_or_insert((range.name.clone(), file));
         }
         self.frames.add(header.frame, header.columns.iter().map(|it| &it.field), rows);
@@ -124,9 +122,9 @@ impl HeaderSurvey {
         self.first.get_or_insert((header.format, header.metadata));
         self.all_rows = self.all_rows.saturating_add(rows);
         self.is_stored &= header.is_stored;
-        let name = header.bookmark.name().display();
+        let name = header.locator.name().display();
         self.warnings.extend(header.warning.map(|it| format!("{name}: warning: {it}")));
-        self.files.push(PlannedFile { bookmark: header.bookmark, partitions, range: header.range });
+        self.files.push(PlannedFile { locator: header.locator, partitions, range: header.range });
     }
 
     /// Gives how many of the next file's rows are chosen.
@@ -157,11 +155,11 @@ impl HeaderSurvey {
     }
 
     fn error(&self, file: usize, problem: Problem) -> Error {
-        problem.into_error(self.files[file].bookmark.name())
+        problem.into_error(self.files[file].locator.name())
     }
 
     /// A column's field, if any file or folder has it.
-    fn field(&self, key: &Key) -> Result<Option<Field>> {
+    fn field(&self, key: &ColumnKey) -> Result<Option<Field>> {
         let held = self.columns.field(key).map_err(|Conflict(earlier, later)| {
             let reason = format!(
                 "column {:?} is {} here, and {} in {}; no type holds both, so leave it out or \
@@ -169,7 +167,7 @@ impl HeaderSurvey {
                 key.0,
                 describe(&later.field),
                 describe(&earlier.field),
-                self.files[earlier.file].bookmark.name().display()
+                self.files[earlier.file].locator.name().display()
             );
             self.error(later.file, Problem::Mismatch(reason))
         })?;
@@ -182,20 +180,21 @@ impl HeaderSurvey {
         })
     }
 
-    fn all_columns(&self) -> Result<Vec<(Key, FieldRef)>> {
-        let held: HashSet<&Key> = self.columns.keys().collect();
+    fn all_columns(&self) -> Result<Vec<(ColumnKey, FieldRef)>> {
+        let held: HashSet<&ColumnKey> = self.columns.keys().collect();
         let added = self.partitions.iter().map(|(name, _)| (name.clone(), 0));
         let mut columns = Vec::new();
         for key in self.columns.keys().cloned().chain(added.filter(|key| !held.contains(key))) {
             let field = self.field(&key)?;
-            let field = field.filter(|it| self.is_lone || !self.frames.is_stray_row_numbers(it));
+            let field =
+                field.filter(|it| self.is_single_file || !self.frames.is_stray_row_numbers(it));
             columns.extend(field.map(|field| (key, Arc::new(field))));
         }
         Ok(columns)
     }
 
-    fn chosen_columns(&self, names: &[String]) -> Result<Vec<(Key, FieldRef)>> {
-        let ScanOptions { reads_index, .. } = *self.choice;
+    fn chosen_columns(&self, names: &[String]) -> Result<Vec<(ColumnKey, FieldRef)>> {
+        let ScanOptions { reads_index, .. } = *self.scan;
         let levels = self.frames.levels().iter().filter(|it| reads_index && !names.contains(it));
         let mut columns = Vec::new();
         for (position, name) in names.iter().chain(levels).enumerate() {
@@ -205,7 +204,7 @@ impl HeaderSurvey {
                 reads_index && self.unread_range.as_ref().is_some_and(|it| it.0 == *name);
             match self.field(&key)? {
                 Some(field) => columns.push((key, Arc::new(field))),
-                None if position >= names.len() || is_range && self.is_lone => {}
+                None if position >= names.len() || is_range && self.is_single_file => {}
                 None => {
                     let reason = match self.files.len() {
                         1 => format!("it has no column {name:?}"),
@@ -241,12 +240,12 @@ impl HeaderSurvey {
         let Some((format, mut metadata)) = self.first.take() else {
             return Err(Error::invalid_argument("there is no file to load"));
         };
-        let columns = match &self.choice.columns {
+        let columns = match &self.scan.columns {
             Some(names) => self.chosen_columns(names)?,
             None => self.all_columns()?,
         };
         let (keys, fields): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
-        if !self.is_lone {
+        if !self.is_single_file {
             metadata.extend(
                 mem::take(&mut self.frames)
                     .describe(&fields, self.all_rows)
@@ -256,7 +255,7 @@ impl HeaderSurvey {
                 self.warnings.push(format!(
                     "{}: warning: the index {name:?} is left out: pandas stored it as a range, which \
                      does not fit the file's rows",
-                    self.files[*file].bookmark.name().display()
+                    self.files[*file].locator.name().display()
                 ));
             }
         }
@@ -270,7 +269,7 @@ impl HeaderSurvey {
         let is_uniform =
             self.partitions.is_empty() && keys.iter().all(|it| self.columns.is_uniform(it));
         let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
-        let plan = ReadPlan::new(self.choice, schema.clone(), keys, self.files, self.splits);
+        let plan = ReadPlan::new(self.scan, schema.clone(), keys, self.files, self.splits);
         Ok(Dataset {
             schema,
             rows: Some(plan.splits.iter().map(|it| it.rows.len()).fold(0, usize::saturating_add)),
@@ -278,10 +277,10 @@ impl HeaderSurvey {
             text_bytes,
             is_stored: self.is_stored && is_uniform,
             is_uniform,
-            files: plan.files().iter().map(|file| file.bookmark.name().into()).collect(),
+            files: plan.files().iter().map(|file| file.locator.name().into()).collect(),
             format: Some(format),
             warnings: self.warnings,
-            feed: Feed::Files(plan, self.kept),
+            source: DatasetSource::Files(plan, self.kept),
             is_read_by_caller: false,
         })
     }

@@ -12,7 +12,7 @@ use arrow_ipc::{Footer, Message, root_as_footer_with_opts, root_as_message_with_
 
 pub(super) use self::schema::read_schema;
 use crate::column::MAX_NESTING;
-use crate::io::files::{Outcome, Problem};
+use crate::io::files::{FileResult, Problem};
 use crate::system::MIB;
 
 /// The default depth would refuse schemas that the library takes.
@@ -20,21 +20,21 @@ const MAX_DEPTH: usize = 2 * MAX_NESTING;
 
 /// Parts of a flatbuffer can be shared, and arrow-rs copies them for each use. Polars shares the
 /// categories of equal Enums, so even a sound schema can grow a thousandfold.
-const MOST_EXPANDED_BYTES: usize = 256 * MIB;
+const MAX_EXPANDED_BYTES: usize = 256 * MIB;
 
 /// The greatest depth, the most tables, and the most bytes once nothing is shared.
 fn limits(bytes: &[u8]) -> (usize, usize, usize) {
     // Unless its parent is shared, each use of a table takes an offset of four bytes.
-    (MAX_DEPTH, bytes.len() / 4, MOST_EXPANDED_BYTES)
+    (MAX_DEPTH, bytes.len() / 4, MAX_EXPANDED_BYTES)
 }
 
-pub(super) fn message(bytes: &[u8], damage: impl FnOnce() -> Problem) -> Outcome<Message<'_>> {
+pub(super) fn message(bytes: &[u8], damage: impl FnOnce() -> Problem) -> FileResult<Message<'_>> {
     let mut options = default_options(root_as_message_with_opts);
     (options.max_depth, options.max_tables, options.max_apparent_size) = limits(bytes);
     root_as_message_with_opts(&options, bytes).map_err(|error| over_limit_or(error, damage))
 }
 
-pub(super) fn footer(bytes: &[u8], damage: impl FnOnce() -> Problem) -> Outcome<Footer<'_>> {
+pub(super) fn footer(bytes: &[u8], damage: impl FnOnce() -> Problem) -> FileResult<Footer<'_>> {
     let mut options = default_options(root_as_footer_with_opts);
     (options.max_depth, options.max_tables, options.max_apparent_size) = limits(bytes);
     root_as_footer_with_opts(&options, bytes).map_err(|error| over_limit_or(error, damage))
@@ -48,7 +48,7 @@ fn over_limit_or(error: impl Debug, damage: impl FnOnce() -> Problem) -> Problem
     match format!("{error:?}").as_str() {
         "DepthLimitReached" => Problem::too_deep(),
         "ApparentSizeTooLarge" => {
-            Problem::Unsupported(format!("a header expands to over {MOST_EXPANDED_BYTES} bytes"))
+            Problem::Unsupported(format!("a header expands to over {MAX_EXPANDED_BYTES} bytes"))
         }
         _ => damage(),
     }

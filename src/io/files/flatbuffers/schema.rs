@@ -8,13 +8,13 @@ use arrow_schema::extension::EXTENSION_TYPE_NAME_KEY;
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 
 use crate::column::{INT128, UINT128};
-use crate::io::files::{Outcome, Problem};
+use crate::io::files::{FileResult, Problem};
 
 /// `find` verifies a message or a footer, and gives the schema in it.
 pub(in crate::io::files) fn read_schema(
     flatbuffer: &[u8],
-    find: impl Fn(&[u8]) -> Outcome<Option<arrow_ipc::Schema<'_>>>,
-) -> Outcome<Schema> {
+    find: impl Fn(&[u8]) -> FileResult<Option<arrow_ipc::Schema<'_>>>,
+) -> FileResult<Schema> {
     let no_schema = || Problem::corrupt("it has no schema");
     let stored = find(flatbuffer)?.ok_or_else(no_schema)?;
     if !stored.endianness().equals_to_target_endianness() {
@@ -37,7 +37,10 @@ fn wide_integer(field: arrow_ipc::Field<'_>) -> Option<Int<'_>> {
 
 /// Turns each 128-bit integer into FixedSizeBinary(16) in a copy of the flatbuffer, and tells whether
 /// there was one. Both types keep their width in the first slot of their table.
-fn patch_wide_integers(field: arrow_ipc::Field<'_>, copy: &mut Option<Vec<u8>>) -> Outcome<bool> {
+fn patch_wide_integers(
+    field: arrow_ipc::Field<'_>,
+    copy: &mut Option<Vec<u8>>,
+) -> FileResult<bool> {
     let kind = field.type_type();
     let unsupported = |what: &str| {
         Problem::Unsupported(format!("{:.100?} has {what}", field.name().unwrap_or_default()))

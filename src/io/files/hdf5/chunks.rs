@@ -8,9 +8,9 @@ use rust_hdf5::format::messages::filter::{
     FILTER_NBIT, FILTER_SCALEOFFSET, FILTER_SHUFFLE, FILTER_ZSTD,
 };
 
-use crate::io::files::input::Input;
-use crate::io::files::{Outcome, Problem};
-use crate::system::MIB;
+use crate::io::files::input::InputFile;
+use crate::io::files::{FileResult, Problem};
+use crate::tuning::hdf5::MAX_TOUCHED_BYTES;
 
 const COMPRESSORS: [u16; 6] =
     [FILTER_DEFLATE, FILTER_LZF, FILTER_ZSTD, FILTER_LZ4, FILTER_BLOSC, FILTER_BSHUF];
@@ -21,20 +21,17 @@ const OTHER_FILTERS: [u16; 4] =
 /// The crate lets a filter decode to this many times a chunk for each compressor that is yet to be undone.
 const GROWTH: usize = 5;
 
-/// The crate keeps every chunk that a read touches until the read ends, however little of each is wanted.
-const MOST_TOUCHED_BYTES: usize = 64 * MIB;
-
 /// About what the crate notes for each chunk of a read.
 const BOOKKEEPING_BYTES: usize = 256;
 
 /// A range of indices on each axis.
 #[derive(Clone)]
-pub(super) struct Slab {
+pub(super) struct Hyperslab {
     pub(super) starts: Vec<u64>,
     pub(super) counts: Vec<u64>,
 }
 
-impl Slab {
+impl Hyperslab {
     pub(super) fn len(&self) -> usize {
         self.counts.iter().product::<u64>() as usize
     }
@@ -54,7 +51,7 @@ impl ChunkLayout {
 
     /// The crate holds what each filter's own header claims to the size of a chunk, so bounding that
     /// bounds them all.
-    pub(super) fn check(&self, filters: &[Filter], path: &str) -> Outcome<()> {
+    pub(super) fn check(&self, filters: &[Filter], path: &str) -> FileResult<()> {
         let mut most = self.bytes;
         for (position, filter) in filters.iter().enumerate() {
             if !COMPRESSORS.contains(&filter.id) && !OTHER_FILTERS.contains(&filter.id) {
@@ -68,11 +65,11 @@ impl ChunkLayout {
                 most = most.saturating_add(BOOKKEEPING_BYTES).saturating_mul(GROWTH);
             }
         }
-        Input::check_size(most).map(drop)
+        InputFile::check_size(most).map(drop)
     }
 
     /// On each axis, the positions of the chunks that a slab touches.
-    pub(super) fn touched_by(&self, slab: &Slab) -> Vec<Range<u64>> {
+    pub(super) fn touched_by(&self, slab: &Hyperslab) -> Vec<Range<u64>> {
         let axes = slab.starts.iter().zip(&slab.counts).zip(&self.shape);
         axes.map(|((start, count), &len)| start / len..(start + count).div_ceil(len)).collect()
     }
@@ -80,10 +77,10 @@ impl ChunkLayout {
     /// Fills `out` with a slab, by reads that each touch few enough chunks.
     pub(super) fn read_in_parts<T: Clone + Default>(
         &self,
-        slab: &Slab,
+        slab: &Hyperslab,
         out: &mut [T],
-        read: &impl Fn(&Slab, &mut [T]) -> Outcome<()>,
-    ) -> Outcome<()> {
+        read: &impl Fn(&Hyperslab, &mut [T]) -> FileResult<()>,
+    ) -> FileResult<()> {
         let Some((axis, first, second)) = self.halve(slab) else { return read(slab, out) };
         // Each index on the earlier axes has a run in `out`, which the halves share.
         let runs = slab.counts[..axis].iter().product::<u64>() as usize;
@@ -104,11 +101,11 @@ impl ChunkLayout {
     }
 
     /// Cuts a slab that touches too many chunks between two of them, and tells on which axis.
-    fn halve(&self, slab: &Slab) -> Option<(usize, Slab, Slab)> {
+    fn halve(&self, slab: &Hyperslab) -> Option<(usize, Hyperslab, Hyperslab)> {
         let touched = self.touched_by(slab);
         let counts = || touched.iter().map(|range| (range.end - range.start) as usize);
         let each = self.bytes.saturating_add(BOOKKEEPING_BYTES);
-        if counts().fold(each, usize::saturating_mul) <= MOST_TOUCHED_BYTES {
+        if counts().fold(each, usize::saturating_mul) <= MAX_TOUCHED_BYTES {
             return None;
         }
         let axis = counts().position(|count| count > 1)?;

@@ -2,7 +2,7 @@
 
 use rust_hdf5::{H5Dataset, H5Group};
 
-use crate::io::files::{Outcome, Problem};
+use crate::io::files::{FileResult, Problem};
 
 const BARE_DIMENSION: &str = "This is a netCDF dimension but not a netCDF variable";
 
@@ -28,7 +28,7 @@ pub(super) fn text_attribute(dataset: &H5Dataset, name: &str) -> Option<String> 
     dataset.attr(name).and_then(|attribute| attribute.read_string()).ok()
 }
 
-pub(super) fn is_netcdf(dataset: &H5Dataset) -> Outcome<bool> {
+pub(super) fn is_netcdf(dataset: &H5Dataset) -> FileResult<bool> {
     let names = dataset.attr_names()?;
     let has = |wanted: &str| names.iter().any(|name| name == wanted);
     // Older versions leave only dimension scales, which other writers use too.
@@ -53,7 +53,7 @@ pub(super) fn column_name(path: &str) -> &str {
     name.strip_prefix(RENAMED_VARIABLE).unwrap_or(name)
 }
 
-pub(super) fn check_group(group: &H5Group, path: &str) -> Outcome<()> {
+pub(super) fn check_group(group: &H5Group, path: &str) -> FileResult<()> {
     let attributes = group.attr_names()?;
     match ENCODED_GROUPS.iter().find(|(mark, _)| attributes.iter().any(|name| name == mark)) {
         Some((_, what)) => Err(Problem::Unsupported(format!("{path} {what}"))),
@@ -62,7 +62,7 @@ pub(super) fn check_group(group: &H5Group, path: &str) -> Outcome<()> {
 }
 
 /// Refuses a dataset whose numbers are not the values that were saved.
-pub(super) fn check_dataset(dataset: &H5Dataset, path: &str) -> Outcome<()> {
+pub(super) fn check_dataset(dataset: &H5Dataset, path: &str) -> FileResult<()> {
     let what = match text_attribute(dataset, "MATLAB_class") {
         None => return Ok(()),
         // Its dataset holds its shape.

@@ -7,24 +7,24 @@ use arrow_array::ArrayRef;
 use arrow_buffer::Buffer;
 use rust_hdf5::{Complex64, FillTime, FillValue, H5Dataset, H5Type, StorageLayout};
 
-use super::chunks::{ChunkLayout, Slab};
+use super::chunks::{ChunkLayout, Hyperslab};
 use super::packing::CfPacking;
 use super::raw::{self, RawReaders};
 use super::types::element_of;
 use super::{conventions, text};
 use crate::error::Result;
-use crate::io::chunk::{ChunkColumn, Flat, Plain, Stored, filled};
-use crate::io::files::array::{Array, Chunking, Form, Members, Read};
+use crate::io::chunk::{ChunkColumn, PlainLayout, Stored, ValueReader, aligned_buffer};
+use crate::io::files::array::{ArrayInfo, Chunking, FileArray, Members, ReadTask};
 use crate::io::files::element::{Element, strings};
-use crate::io::files::input::Input;
-use crate::io::files::{Outcome, Problem};
+use crate::io::files::input::InputFile;
+use crate::io::files::{FileResult, Problem};
 
 pub(in crate::io::files) struct Hdf5Array {
-    input: Arc<Input>,
+    input: Arc<InputFile>,
     h5: H5Dataset,
     path: String,
     /// It has the block's shape.
-    form: Form,
+    info: ArrayInfo,
     /// Where the block starts.
     starts: Vec<usize>,
     chunks: Option<ChunkLayout>,
@@ -35,11 +35,11 @@ pub(in crate::io::files) struct Hdf5Array {
 
 impl Hdf5Array {
     pub(super) fn open(
-        input: &Arc<Input>,
+        input: &Arc<InputFile>,
         h5: H5Dataset,
         path: &str,
         block: &[Range<usize>],
-    ) -> Outcome<Self> {
+    ) -> FileResult<Self> {
         conventions::check_dataset(&h5, path)?;
         let whole = if h5.is_null() { vec![0] } else { h5.shape()? };
         if block.len() > whole.len() {
@@ -61,12 +61,12 @@ impl Hdf5Array {
                 data_type.clone_from(packing.data_type());
             }
         }
-        let form = Form::new(conventions::column_name(path), shape, element, element_bytes)?;
+        let info = ArrayInfo::new(conventions::column_name(path), shape, element, element_bytes)?;
         let is_masked = packing.as_ref().is_some_and(CfPacking::has_missing_values);
         Ok(Self {
             input: input.clone(),
             path: path.into(),
-            form: Form { is_masked, time_units: conventions::time_units(&h5), ..form },
+            info: ArrayInfo { is_masked, time_units: conventions::time_units(&h5), ..info },
             starts,
             chunks: h5.chunk_dims().map(|shape| ChunkLayout::new(shape, element_bytes)),
             packing,
@@ -77,7 +77,7 @@ impl Hdf5Array {
     }
 
     fn is_plain_numbers(&self) -> bool {
-        self.packing.is_none() && matches!(self.form.plain_element(), Some(Element::Number { .. }))
+        self.packing.is_none() && matches!(self.info.plain_element(), Some(Element::Number { .. }))
     }
 
     fn decode(
@@ -85,9 +85,10 @@ impl Hdf5Array {
         raw: &RawReaders,
         members: &Members,
         rows: Range<usize>,
-    ) -> Outcome<Vec<ChunkColumn>> {
-        let (form, field) = (&self.form, &members[0].1);
-        if let Some(plain) = Plain::of(field.data_type()).filter(|_| self.is_plain_numbers()) {
+    ) -> FileResult<Vec<ChunkColumn>> {
+        let (info, field) = (&self.info, &members[0].1);
+        if let Some(plain) = PlainLayout::of(field.data_type()).filter(|_| self.is_plain_numbers())
+        {
             let (flat, first_row) = (self.clone(), rows.start);
             let stored = ChunkColumn::Stored(Stored { flat, plain, first_row, nulls: None });
             if self.is_stored() {
@@ -97,36 +98,40 @@ impl Hdf5Array {
             return Ok(vec![ChunkColumn::Decoded(array)]);
         }
         let bytes = self.read_rows(raw, rows.clone())?;
-        let columns = match (&self.packing, form.plain_element()) {
+        let columns = match (&self.packing, info.plain_element()) {
             (Some(packing), _) => {
-                vec![form.column_of(packing.unpack(&bytes)?, field, rows.len())?]
+                vec![info.column_of(packing.unpack(&bytes)?, field, rows.len())?]
             }
             (None, Some(Element::VariableText)) => {
                 let texts = self.read_text(&self.slab(&[rows.start], rows.len()), &bytes)?;
-                vec![form.column_of(texts, field, rows.len())?]
+                vec![info.column_of(texts, field, rows.len())?]
             }
-            (None, _) => form.decode(members, &bytes, rows.len())?,
+            (None, _) => info.decode(members, &bytes, rows.len())?,
         };
         self.input.check_not_written().map(|()| columns)
     }
 
     /// The bytes of some rows' elements. Lone numbers come in the host's byte order, and all else as
     /// it is in the file.
-    fn read_rows(&self, raw: &RawReaders, rows: Range<usize>) -> Outcome<Buffer> {
-        let (each, width) = (self.form.row_elements(), self.form.element_bytes);
+    fn read_rows(&self, raw: &RawReaders, rows: Range<usize>) -> FileResult<Buffer> {
+        let (each, width) = (self.info.row_elements(), self.info.element_bytes);
         let first = rows.start * each;
-        filled(rows.len() * (each * width), |out| match (self.form.plain_element(), width) {
-            (Some(Element::Number { .. } | Element::Boolean), _) => self.read_numbers(first, out),
-            // Any type of their size gives the references to strings, with no raw reader.
-            (Some(Element::VariableText), 16) => self.read_as::<Complex64>(first, out),
-            _ => self.read_slab(&self.slab(&[rows.start], rows.len()), out, |part, out| {
-                out.copy_from_slice(&self.read_raw(raw, part)?);
-                Ok(())
-            }),
+        aligned_buffer(rows.len() * (each * width), |out| {
+            match (self.info.plain_element(), width) {
+                (Some(Element::Number { .. } | Element::Boolean), _) => {
+                    self.read_numbers(first, out)
+                }
+                // Any type of their size gives the references to strings, with no raw reader.
+                (Some(Element::VariableText), 16) => self.read_as::<Complex64>(first, out),
+                _ => self.read_slab(&self.slab(&[rows.start], rows.len()), out, |part, out| {
+                    out.copy_from_slice(&self.read_raw(raw, part)?);
+                    Ok(())
+                }),
+            }
         })
     }
 
-    fn read_raw(&self, raw: &RawReaders, slab: &Slab) -> Outcome<Vec<u8>> {
+    fn read_raw(&self, raw: &RawReaders, slab: &Hyperslab) -> FileResult<Vec<u8>> {
         if slab.len() as u64 == self.h5.total_elements()? {
             return Ok(self.h5.read_raw_bytes()?);
         }
@@ -137,7 +142,7 @@ impl Hdf5Array {
         raw.read(&self.input, &self.path, slab)
     }
 
-    fn read_text(&self, slab: &Slab, references: &[u8]) -> Outcome<ArrayRef> {
+    fn read_text(&self, slab: &Hyperslab, references: &[u8]) -> FileResult<ArrayRef> {
         text::check_size(&self.h5, slab, references)?;
         let mut texts = vec![String::new(); slab.len()];
         self.read_slab(slab, &mut texts, |part, out| {
@@ -147,8 +152,8 @@ impl Hdf5Array {
         strings(texts.into_iter().map(Ok))
     }
 
-    fn read_numbers(&self, first: usize, out: &mut [u8]) -> Outcome<()> {
-        match self.form.element_bytes {
+    fn read_numbers(&self, first: usize, out: &mut [u8]) -> FileResult<()> {
+        match self.info.element_bytes {
             1 => self.read_as::<u8>(first, out),
             2 => self.read_as::<u16>(first, out),
             4 => self.read_as::<u32>(first, out),
@@ -157,7 +162,7 @@ impl Hdf5Array {
     }
 
     /// Covers a range of values with the largest slabs that fit, of which there are under two an axis.
-    fn read_as<T: H5Type + Default>(&self, mut first: usize, out: &mut [u8]) -> Outcome<()> {
+    fn read_as<T: H5Type + Default>(&self, mut first: usize, out: &mut [u8]) -> FileResult<()> {
         if out.is_empty() {
             return Ok(());
         }
@@ -165,7 +170,7 @@ impl Hdf5Array {
         let ([], mut out, []) = (unsafe { out.align_to_mut::<T>() }) else {
             unreachable!("slots and buffers are aligned, and hold whole values")
         };
-        let shape = &self.form.shape;
+        let shape = &self.info.shape;
         if shape.is_empty() {
             return Ok(self.h5.read_raw_into(out)?);
         }
@@ -187,10 +192,10 @@ impl Hdf5Array {
 
     fn read_slab<T: Clone + Default>(
         &self,
-        slab: &Slab,
+        slab: &Hyperslab,
         out: &mut [T],
-        read: impl Fn(&Slab, &mut [T]) -> Outcome<()>,
-    ) -> Outcome<()> {
+        read: impl Fn(&Hyperslab, &mut [T]) -> FileResult<()>,
+    ) -> FileResult<()> {
         match &self.chunks {
             _ if out.is_empty() => Ok(()),
             Some(chunks) => chunks.read_in_parts(slab, out, &read),
@@ -199,25 +204,25 @@ impl Hdf5Array {
     }
 
     /// One index on each axis of `at` but its last, `len` on that, and all of each later axis.
-    fn slab(&self, at: &[usize], len: usize) -> Slab {
+    fn slab(&self, at: &[usize], len: usize) -> Hyperslab {
         let axis = |axis: usize| match at.get(axis) {
             Some(index) => (self.starts[axis] + index, if axis + 1 == at.len() { len } else { 1 }),
-            None => (self.starts[axis], self.form.shape[axis]),
+            None => (self.starts[axis], self.info.shape[axis]),
         };
         let axes = (0..self.starts.len()).map(axis);
         let (starts, counts) = axes.map(|(start, count)| (start as u64, count as u64)).unzip();
-        Slab { starts, counts }
+        Hyperslab { starts, counts }
     }
 }
 
-impl Array for Hdf5Array {
+impl FileArray for Hdf5Array {
     type Shared = RawReaders;
 
-    fn form(&self) -> &Form {
-        &self.form
+    fn info(&self) -> &ArrayInfo {
+        &self.info
     }
 
-    fn check(&self, member: usize) -> Outcome<()> {
+    fn check(&self, member: usize) -> FileResult<()> {
         // Those could name any file's bytes as their values.
         if self.h5.storage_layout()? == StorageLayout::Virtual
             || !self.h5.external_files()?.is_empty()
@@ -229,10 +234,10 @@ impl Array for Hdf5Array {
             chunks.check(&self.h5.filters()?, &self.path)?;
         }
         // Values that were never written take no room in the file, so its length bounds nothing.
-        Input::check_size(self.form.row_bytes())?;
-        match self.form.plain_element() {
+        InputFile::check_size(self.info.row_bytes())?;
+        match self.info.plain_element() {
             Some(Element::Number { .. } | Element::VariableText) => Ok(()),
-            _ => self.form.check(member),
+            _ => self.info.check(member),
         }
     }
 
@@ -246,12 +251,17 @@ impl Array for Hdf5Array {
         Some(Chunking { rows, skipped_rows: self.starts.first()? % rows, bytes: chunks.bytes })
     }
 
-    fn read(self: Arc<Self>, raw: Arc<RawReaders>, members: Members, rows: Range<usize>) -> Read {
+    fn read(
+        self: Arc<Self>,
+        raw: Arc<RawReaders>,
+        members: Members,
+        rows: Range<usize>,
+    ) -> ReadTask {
         Box::new(move || self.decode(&raw, &members, rows))
     }
 }
 
-impl Flat for Hdf5Array {
+impl ValueReader for Hdf5Array {
     fn read(&self, first: usize, out: &mut [u8]) -> Result<()> {
         if self.may_skip_values {
             out.fill(0);

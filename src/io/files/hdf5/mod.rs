@@ -17,27 +17,30 @@ use rust_hdf5::format::FormatError;
 use rust_hdf5::{H5Dataset, H5File, H5Group, Hdf5Error, LinkClass};
 
 use self::dataset::Hdf5Array;
-use super::group::{Group, list, no_column};
-use super::input::Input;
-use super::{Outcome, Problem};
+use super::group::{ArrayGroup, list, no_column};
+use super::input::InputFile;
+use super::{FileResult, Problem};
 use crate::io::loader::ScanOptions;
 
 /// No superblock is longer, and no file with a root group shorter.
-const SHORTEST_FILE: usize = 100;
+const MIN_FILE_BYTES: usize = 100;
 
 /// Hard links can form a cycle, which the crate does not reveal, so a search of the groups must stop.
-const MOST_GROUPS_SEARCHED: usize = 256;
+const MAX_GROUPS_SEARCHED: usize = 256;
 
-pub(super) fn open(input: &Arc<Input>, choice: &ScanOptions) -> Outcome<Group<Hdf5Array>> {
-    if input.len < SHORTEST_FILE {
+pub(super) fn open(
+    input: &Arc<InputFile>,
+    scan: &ScanOptions,
+) -> FileResult<ArrayGroup<Hdf5Array>> {
+    if input.len < MIN_FILE_BYTES {
         return Err(Problem::CutOff("it ends inside its superblock".into()));
     }
-    let h5 = H5File::options().best_effort_locking().open(input.place()?)?;
+    let h5 = H5File::options().best_effort_locking().open(input.path()?)?;
     input.check_not_replaced()?;
-    let file = File { input, h5, block: choice.block.as_deref().unwrap_or_default() };
-    let path = match &choice.dataset {
+    let file = Hdf5File { input, h5, block: scan.block.as_deref().unwrap_or_default() };
+    let path = match &scan.dataset {
         Some(path) => format!("/{}", path.trim_matches('/')),
-        None => match (file.only_dataset(), &choice.columns) {
+        None => match (file.only_dataset(), &scan.columns) {
             // Among several datasets, the columns name some at the top of the file.
             (Err(Problem::Mismatch(_)), Some(names)) if file.has_any_at_the_top(names)? => {
                 "/".into()
@@ -46,22 +49,24 @@ pub(super) fn open(input: &Arc<Input>, choice: &ScanOptions) -> Outcome<Group<Hd
         },
     };
     match file.object(&path)? {
-        Object::Dataset(dataset) => Group::of_one(input, file.open_dataset(dataset, &path)?),
-        Object::Group(group) => file.open_group(&group, &path, choice.columns.as_deref()),
-        Object::NoData(what) => Err(file.choose_another(&format!("{path} is {what}"))?),
-        Object::Dangling(why) => Err(file.choose_another(&format!("{path} {why}"))?),
-        Object::Missing => Err(file.choose_another(&format!("it has no {path}"))?),
+        Hdf5Object::Dataset(dataset) => {
+            ArrayGroup::of_one(input, file.open_dataset(dataset, &path)?)
+        }
+        Hdf5Object::Group(group) => file.open_group(&group, &path, scan.columns.as_deref()),
+        Hdf5Object::NoData(what) => Err(file.choose_another(&format!("{path} is {what}"))?),
+        Hdf5Object::Dangling(why) => Err(file.choose_another(&format!("{path} {why}"))?),
+        Hdf5Object::Missing => Err(file.choose_another(&format!("it has no {path}"))?),
     }
 }
 
-struct File<'a> {
-    input: &'a Arc<Input>,
+struct Hdf5File<'a> {
+    input: &'a Arc<InputFile>,
     h5: H5File,
     block: &'a [Range<usize>],
 }
 
 /// What a path leads to, through any links.
-enum Object {
+enum Hdf5Object {
     Dataset(H5Dataset),
     Group(H5Group),
     /// With what it is.
@@ -71,37 +76,37 @@ enum Object {
     Missing,
 }
 
-impl File<'_> {
-    fn object(&self, path: &str) -> Outcome<Object> {
+impl Hdf5File<'_> {
+    fn object(&self, path: &str) -> FileResult<Hdf5Object> {
         if path == "/" {
-            return Ok(Object::Group(self.h5.root_group()));
+            return Ok(Hdf5Object::Group(self.h5.root_group()));
         }
         let error = match self.h5.dataset(path) {
             Ok(dataset) if conventions::is_bare_dimension(&dataset) => {
-                return Ok(Object::NoData("a netCDF dimension without a variable"));
+                return Ok(Hdf5Object::NoData("a netCDF dimension without a variable"));
             }
-            Ok(dataset) => return Ok(Object::Dataset(dataset)),
+            Ok(dataset) => return Ok(Hdf5Object::Dataset(dataset)),
             Err(error) => error,
         };
         if let Ok(group) = self.h5.root_group().group(&path[1..]) {
-            return Ok(Object::Group(group));
+            return Ok(Hdf5Object::Group(group));
         }
         if self.h5.named_datatype(path).is_ok() {
-            return Ok(Object::NoData("a named datatype"));
+            return Ok(Hdf5Object::NoData("a named datatype"));
         }
         match error {
-            Hdf5Error::NotFound(_) => Ok(Object::Missing),
+            Hdf5Error::NotFound(_) => Ok(Hdf5Object::Missing),
             Hdf5Error::DanglingLink { target, .. } => {
-                Ok(Object::Dangling(format!("is a link to {target}, which does not exist")))
+                Ok(Hdf5Object::Dangling(format!("is a link to {target}, which does not exist")))
             }
             Hdf5Error::ExternalFileNotFound { file, .. } => {
-                Ok(Object::Dangling(format!("is a link into {file}, which does not exist")))
+                Ok(Hdf5Object::Dangling(format!("is a link into {file}, which does not exist")))
             }
             other => Err(other.into()),
         }
     }
 
-    fn open_dataset(&self, dataset: H5Dataset, path: &str) -> Outcome<Hdf5Array> {
+    fn open_dataset(&self, dataset: H5Dataset, path: &str) -> FileResult<Hdf5Array> {
         Hdf5Array::open(self.input, dataset, path, self.block)
     }
 
@@ -110,58 +115,58 @@ impl File<'_> {
         group: &H5Group,
         path: &str,
         columns: Option<&[String]>,
-    ) -> Outcome<Group<Hdf5Array>> {
+    ) -> FileResult<ArrayGroup<Hdf5Array>> {
         conventions::check_group(group, path)?;
         let links = group.link_names()?;
         if links.is_empty() {
             return Err(self.choose_another(&format!("the group {path} is empty"))?);
         }
-        Group::of_entries(self.input, &links, columns, |name| {
+        ArrayGroup::of_entries(self.input, &links, columns, |name| {
             let path = join(path, name);
             match self.object(&path)? {
-                Object::Dataset(dataset) => self.open_dataset(dataset, &path).map(Some),
-                Object::NoData(_) => Ok(None),
-                Object::Group(_) => Err(no_column(&path, "is a group")),
-                Object::Dangling(why) => Err(no_column(&path, &why)),
-                Object::Missing => Err(no_column(&path, "leads to no dataset")),
+                Hdf5Object::Dataset(dataset) => self.open_dataset(dataset, &path).map(Some),
+                Hdf5Object::NoData(_) => Ok(None),
+                Hdf5Object::Group(_) => Err(no_column(&path, "is a group")),
+                Hdf5Object::Dangling(why) => Err(no_column(&path, &why)),
+                Hdf5Object::Missing => Err(no_column(&path, "leads to no dataset")),
             }
         })
     }
 
-    fn has_any_at_the_top(&self, names: &[String]) -> Outcome<bool> {
+    fn has_any_at_the_top(&self, names: &[String]) -> FileResult<bool> {
         let paths: HashSet<_> = self.dataset_paths()?.into_iter().collect();
         Ok(names.iter().any(|name| paths.contains(&join("/", name))))
     }
 
-    fn only_dataset(&self) -> Outcome<String> {
+    fn only_dataset(&self) -> FileResult<String> {
         let all = self.dataset_paths()?;
         let [only] = &all[..] else {
             return Err(choose_from(&all, &format!("it has {} datasets", all.len())));
         };
         if let Some((parent, _)) = only.rsplit_once('/').filter(|(parent, _)| !parent.is_empty())
-            && let Object::Group(group) = self.object(parent)?
+            && let Hdf5Object::Group(group) = self.object(parent)?
         {
             conventions::check_group(&group, parent)?;
         }
         Ok(only.clone())
     }
 
-    fn choose_another(&self, reason: &str) -> Outcome<Problem> {
+    fn choose_another(&self, reason: &str) -> FileResult<Problem> {
         Ok(choose_from(&self.dataset_paths()?, reason))
     }
 
     /// One path to each dataset that has values. Where there is at most one, links into other files
     /// count too, so that taking the only dataset leaves none of those out.
-    fn dataset_paths(&self) -> Outcome<Vec<String>> {
+    fn dataset_paths(&self) -> FileResult<Vec<String>> {
         let mut paths: Vec<_> = self.h5.dataset_names()?.iter().map(|it| join("/", it)).collect();
-        paths.retain(|path| !matches!(self.object(path), Ok(Object::NoData(_))));
+        paths.retain(|path| !matches!(self.object(path), Ok(Hdf5Object::NoData(_))));
         if paths.len() <= 1 {
             paths.extend(self.external_links()?);
         }
         Ok(paths)
     }
 
-    fn external_links(&self) -> Outcome<Vec<String>> {
+    fn external_links(&self) -> FileResult<Vec<String>> {
         let (mut links, mut groups) = (Vec::new(), vec![("/".to_owned(), self.h5.root_group())]);
         let mut searched = 0;
         while let Some((path, group)) = groups.get(searched) {
@@ -171,7 +176,7 @@ impl File<'_> {
                 }
             }
             let mut children = Vec::new();
-            for name in group.group_names()?.iter().take(MOST_GROUPS_SEARCHED - groups.len()) {
+            for name in group.group_names()?.iter().take(MAX_GROUPS_SEARCHED - groups.len()) {
                 children.push((join(path, name), group.group(name)?));
             }
             groups.extend(children);

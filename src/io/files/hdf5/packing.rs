@@ -12,11 +12,11 @@ use rust_hdf5::{H5Dataset, Hdf5Error};
 
 use super::conventions::{is_netcdf, text_attribute};
 use super::types::element_of;
-use crate::io::files::element::{Element, Places, number_type};
-use crate::io::files::{Outcome, Problem};
+use crate::io::files::element::{Element, StridedBytes, number_type};
+use crate::io::files::{FileResult, Problem};
 
 /// Each value is compared with each of them.
-const MOST_MISSING_VALUES: usize = 64;
+const MAX_MISSING_VALUES: usize = 64;
 
 /// How the numbers in a file become a variable's values.
 pub(super) struct CfPacking {
@@ -35,7 +35,7 @@ struct Scale {
 
 impl CfPacking {
     /// There is none if the numbers are the values. `declared` is the dataset's type.
-    pub(super) fn of(dataset: &H5Dataset, declared: &DataType) -> Outcome<Option<Self>> {
+    pub(super) fn of(dataset: &H5Dataset, declared: &DataType) -> FileResult<Option<Self>> {
         // Other writers give these attributes other meanings.
         if !is_netcdf(dataset)? {
             return Ok(None);
@@ -61,9 +61,9 @@ impl CfPacking {
     }
 
     /// `bytes` are numbers in the host's byte order.
-    pub(super) fn unpack(&self, bytes: &[u8]) -> Outcome<ArrayRef> {
+    pub(super) fn unpack(&self, bytes: &[u8]) -> FileResult<ArrayRef> {
         let width = self.stored.primitive_width().unwrap_or(1);
-        let places = Places { bytes, offset: 0, stride: width, count: bytes.len() / width };
+        let places = StridedBytes { bytes, offset: 0, stride: width, count: bytes.len() / width };
         let element = Element::Number { data_type: self.stored.clone(), is_swapped: false };
         let is_valid = |number: &[u8]| self.missing.iter().all(|missing| missing != number);
         let nulls: NullBuffer = bytes.chunks(width).map(is_valid).collect();
@@ -82,13 +82,13 @@ impl Scale {
         factor: Option<ArrayRef>,
         offset: Option<ArrayRef>,
         declared: &DataType,
-    ) -> Outcome<Option<Self>> {
+    ) -> FileResult<Option<Self>> {
         // The values have the attributes' type, unless that could not tell the numbers apart.
         let is_single =
             [&factor, &offset].into_iter().flatten().all(|it| it.data_type() == &DataType::Float32)
                 && (declared == &DataType::Float32 || declared.primitive_width() <= Some(2));
         let data_type = if is_single { DataType::Float32 } else { DataType::Float64 };
-        let first = |numbers: Option<ArrayRef>, default: f64| -> Outcome<f64> {
+        let first = |numbers: Option<ArrayRef>, default: f64| -> FileResult<f64> {
             let Some(numbers) = numbers else { return Ok(default) };
             Ok(cast(&numbers, &DataType::Float64)?.as_primitive::<Float64Type>().value(0))
         };
@@ -101,12 +101,12 @@ fn missing_numbers(
     dataset: &H5Dataset,
     declared: &DataType,
     stored: &DataType,
-) -> Outcome<Vec<Vec<u8>>> {
+) -> FileResult<Vec<Vec<u8>>> {
     let (fill, others) = (numbers(dataset, "_FillValue")?, numbers(dataset, "missing_value")?);
     let has_default_fill = fill.is_none() && stored == declared;
     let mut missing = Vec::from_iter(default_fill(declared).filter(|_| has_default_fill));
     for values in [fill, others].iter().flatten() {
-        if values.len() > MOST_MISSING_VALUES {
+        if values.len() > MAX_MISSING_VALUES {
             let (path, count) = (dataset.name(), values.len());
             return Err(Problem::Unsupported(format!("{path} has {count} kinds of missing value")));
         }
@@ -142,7 +142,7 @@ fn default_fill(data_type: &DataType) -> Option<Vec<u8>> {
 }
 
 /// An attribute's numbers, if it has any. netCDF's own readers also ignore one that is text.
-fn numbers(dataset: &H5Dataset, name: &str) -> Outcome<Option<ArrayRef>> {
+fn numbers(dataset: &H5Dataset, name: &str) -> FileResult<Option<ArrayRef>> {
     let attribute = match dataset.attr(name) {
         Err(Hdf5Error::NotFound(_)) => return Ok(None),
         attribute => attribute?,
@@ -151,6 +151,6 @@ fn numbers(dataset: &H5Dataset, name: &str) -> Outcome<Option<ArrayRef>> {
         return Ok(None);
     };
     let (bytes, stride) = (attribute.read_raw()?, element.decoded_bytes());
-    let places = Places { bytes: &bytes, offset: 0, stride, count: bytes.len() / stride };
+    let places = StridedBytes { bytes: &bytes, offset: 0, stride, count: bytes.len() / stride };
     Ok(Some(element.decode(name, places)?).filter(|numbers| !numbers.is_empty()))
 }

@@ -2,9 +2,9 @@
 
 use rust_hdf5::{H5Dataset, Hdf5Error};
 
-use super::chunks::Slab;
-use crate::io::files::input::Input;
-use crate::io::files::{Outcome, Problem};
+use super::chunks::Hyperslab;
+use crate::io::files::input::InputFile;
+use crate::io::files::{FileResult, Problem};
 
 /// A reference starts with its string's length, and the rest says where the string is.
 const LENGTH_BYTES: usize = 4;
@@ -14,7 +14,11 @@ const COPIES: usize = 3;
 
 /// Refuses a slab whose strings would take too much memory. Any number of its references may lead to
 /// one long string, and the crate ignores the lengths that they claim. So such a string is measured.
-pub(super) fn check_size(dataset: &H5Dataset, slab: &Slab, references: &[u8]) -> Outcome<()> {
+pub(super) fn check_size(
+    dataset: &H5Dataset,
+    slab: &Hyperslab,
+    references: &[u8],
+) -> FileResult<()> {
     let references = references.chunks(dataset.element_size());
     let references = references.filter_map(<[u8]>::split_first_chunk::<LENGTH_BYTES>);
     let mut places: Vec<_> =
@@ -26,12 +30,13 @@ pub(super) fn check_size(dataset: &H5Dataset, slab: &Slab, references: &[u8]) ->
             [(_, _, claimed)] => u32::from_le_bytes(**claimed) as usize,
             _ => read(dataset, &element_of(slab, same[0].1))?.iter().map(String::len).sum(),
         };
-        bytes = Input::check_size(bytes.saturating_add(len.saturating_mul(COPIES * same.len())))?;
+        bytes =
+            InputFile::check_size(bytes.saturating_add(len.saturating_mul(COPIES * same.len())))?;
     }
     Ok(())
 }
 
-pub(super) fn read(dataset: &H5Dataset, slab: &Slab) -> Outcome<Vec<String>> {
+pub(super) fn read(dataset: &H5Dataset, slab: &Hyperslab) -> FileResult<Vec<String>> {
     let strings = match slab.starts.is_empty() {
         true => dataset.read_strings(),
         false => dataset.read_strings_slice(&slab.starts, &slab.counts),
@@ -46,7 +51,7 @@ pub(super) fn read(dataset: &H5Dataset, slab: &Slab) -> Outcome<Vec<String>> {
 }
 
 /// The slab of one of a slab's elements, which count in C order.
-fn element_of(slab: &Slab, index: usize) -> Slab {
+fn element_of(slab: &Hyperslab, index: usize) -> Hyperslab {
     let (mut element, mut index) = (slab.clone(), index as u64);
     for (start, count) in element.starts.iter_mut().zip(&mut element.counts).rev() {
         (*start, index) = (*start + index % *count, index / *count);

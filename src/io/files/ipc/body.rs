@@ -10,14 +10,12 @@ use arrow_schema::{DataType, Field, Schema};
 use super::frames::{MessageFrame, unreadable};
 use super::selection::BodySelection;
 use crate::column::Layout;
-use crate::io::chunk::{Plain, Stored};
-use crate::io::files::input::{Contiguous, Input};
-use crate::io::files::{Outcome, Problem};
+use crate::io::chunk::{PlainLayout, Stored};
+use crate::io::files::input::{ContiguousValues, InputFile};
+use crate::io::files::{FileResult, Problem};
+use crate::tuning::ipc::MIN_STORED_BYTES;
 
-/// Shorter buffers are read together with their neighbours.
-const SHORTEST_STORED: usize = 16 << 10;
-
-pub(super) struct Body {
+pub(super) struct BatchBody {
     pub(super) rows: usize,
     version: MetadataVersion,
     codec: Option<CompressionType>,
@@ -31,12 +29,12 @@ pub(super) struct Body {
     bounds: Vec<BodyPosition>,
 }
 
-impl Body {
+impl BatchBody {
     pub(super) fn of(
         frame: &MessageFrame,
         batch: RecordBatch<'_>,
         schema: &Schema,
-    ) -> Outcome<Self> {
+    ) -> FileResult<Self> {
         let version = frame.message()?.version();
         Self::checked(&frame.body, batch, version, schema).ok_or_else(|| unreadable(frame.start))
     }
@@ -95,8 +93,8 @@ impl Body {
     }
 
     /// Its layout, if its values can go to the device as they lie.
-    pub(super) fn plain(&self, column: usize, data_type: &DataType) -> Option<Plain> {
-        let (plain, values) = (Plain::of(data_type)?, self.buffers_of(column).last()?);
+    pub(super) fn plain(&self, column: usize, data_type: &DataType) -> Option<PlainLayout> {
+        let (plain, values) = (PlainLayout::of(data_type)?, self.buffers_of(column).last()?);
         let items = data_type.is_nested().then(|| self.nodes_of(column)[1]);
         let count = self.rows.checked_mul(plain.values_per_row)?;
         let are_whole =
@@ -107,7 +105,7 @@ impl Body {
 
     pub(super) fn is_worth_storing(&self, column: usize, data_type: &DataType) -> bool {
         self.plain(column, data_type)
-            .is_some_and(|it| self.rows * it.row_bytes() >= SHORTEST_STORED)
+            .is_some_and(|it| self.rows * it.row_bytes() >= MIN_STORED_BYTES)
     }
 
     pub(super) fn null_count(&self, column: usize) -> usize {
@@ -117,10 +115,10 @@ impl Body {
     /// Reads only the validity of a column that is worth storing.
     pub(super) fn stored(
         &self,
-        input: &Arc<Input>,
+        input: &Arc<InputFile>,
         column: usize,
         field: &Field,
-    ) -> Outcome<Option<Stored>> {
+    ) -> FileResult<Option<Stored>> {
         let plain = self
             .plain(column, field.data_type())
             .filter(|_| self.is_worth_storing(column, field.data_type()));
@@ -140,7 +138,7 @@ impl Body {
                 })?)
             }
         };
-        let flat = Contiguous {
+        let flat = ContiguousValues {
             input: input.clone(),
             start: values.start,
             width: plain.width,

@@ -16,24 +16,24 @@ use arrow_ipc::DictionaryBatch;
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 use arrow_select::concat::concat;
 
-use super::body::Body;
+use super::body::BatchBody;
 use super::frames::{MessageFrame, unreadable};
 use crate::column::Layout;
 use crate::io::fields::children;
-use crate::io::files::input::Input;
+use crate::io::files::input::InputFile;
 use crate::io::files::reader::DictionarySize;
-use crate::io::files::{Outcome, Problem};
+use crate::io::files::{FileResult, Problem};
 use crate::system::MIB;
 use crate::system::cut;
 
 /// Merging dictionaries takes about this much for each value, even for one that has no bytes.
-const BYTES_TO_MERGE_A_VALUE: usize = 16;
+const MERGE_BYTES_PER_VALUE: usize = 16;
 
 /// Where each dictionary lies, by its id. A position counts the batches and dictionaries in the order
 /// in which they are to be read.
-pub(super) struct DictionaryIndex(HashMap<i64, Versions>);
+pub(super) struct DictionaryIndex(HashMap<i64, DictionaryVersions>);
 
-struct Versions {
+struct DictionaryVersions {
     value_type: DataType,
     /// Each is a dictionary and then its deltas, and replaces the one before it.
     all: Vec<Vec<DictionaryMessage>>,
@@ -49,10 +49,10 @@ struct DictionaryMessage {
 }
 
 impl DictionaryIndex {
-    pub(super) fn of(schema: &Schema) -> Outcome<Self> {
+    pub(super) fn of(schema: &Schema) -> FileResult<Self> {
         let mut by_id = HashMap::new();
         for (id, _, values) in all_dictionaries(schema.fields()) {
-            let new = || Versions { value_type: values.clone(), all: Vec::new() };
+            let new = || DictionaryVersions { value_type: values.clone(), all: Vec::new() };
             // This also keeps a dictionary from holding itself.
             if by_id.entry(id).or_insert_with(new).value_type != *values {
                 return Err(Problem::corrupt(format!("its dictionary {id} has two types")));
@@ -66,7 +66,7 @@ impl DictionaryIndex {
         position: usize,
         frame: &MessageFrame,
         header: DictionaryBatch<'_>,
-    ) -> Outcome<()> {
+    ) -> FileResult<()> {
         let refuse = || unreadable(frame.start);
         let versions = &mut self.0.get_mut(&header.id()).ok_or_else(refuse)?.all;
         if !header.isDelta() {
@@ -92,7 +92,11 @@ impl DictionaryIndex {
     ///
     /// Those of different members of a column are never merged with each other. So the first of each
     /// member count together as the longest of them, and likewise their replacements.
-    pub(super) fn sizes(&self, input: &Input, column: &FieldRef) -> Outcome<Vec<DictionarySize>> {
+    pub(super) fn sizes(
+        &self,
+        input: &InputFile,
+        column: &FieldRef,
+    ) -> FileResult<Vec<DictionarySize>> {
         let mut sizes: Vec<(DefaultHasher, usize)> = Vec::new();
         for (id, keys, _) in all_dictionaries([column]) {
             let nameable = match keys {
@@ -134,14 +138,14 @@ impl DictionaryReader {
     /// What the message at this position needs for these of its columns.
     pub(super) fn at(
         &mut self,
-        input: &Input,
+        input: &InputFile,
         index: &DictionaryIndex,
         position: usize,
         columns: &[FieldRef],
-    ) -> Outcome<MessageDictionaries> {
+    ) -> FileResult<MessageDictionaries> {
         let mut needed = MessageDictionaries::default();
         for (id, ..) in outer_dictionaries(columns) {
-            let Versions { value_type, all } = &index.0[&id];
+            let DictionaryVersions { value_type, all } = &index.0[&id];
             let begun = all.partition_point(|parts| parts[0].position < position);
             // A column of nulls may come before its dictionary.
             let Some(version) = begun.checked_sub(1) else { continue };
@@ -162,21 +166,22 @@ impl DictionaryReader {
 
     fn read(
         &mut self,
-        input: &Input,
+        input: &InputFile,
         index: &DictionaryIndex,
         value_type: &DataType,
         parts: &[DictionaryMessage],
-    ) -> Outcome<ArrayRef> {
+    ) -> FileResult<ArrayRef> {
         let field = Arc::new(Field::new("values", value_type.clone(), true));
         let (schema, mut arrays) = (Arc::new(Schema::new([field.clone()])), Vec::new());
         let (len, mut bytes) = (parts[parts.len() - 1].len, 0_usize);
-        Input::check_size(len.saturating_mul(BYTES_TO_MERGE_A_VALUE))?;
+        InputFile::check_size(len.saturating_mul(MERGE_BYTES_PER_VALUE))?;
         for part in parts {
             let frame = MessageFrame::listed_at(input, part.start)?;
             let header = frame.message()?.header_as_dictionary_batch().and_then(|it| it.data());
-            let body = Body::of(&frame, header.ok_or_else(|| unreadable(part.start))?, &schema)?;
+            let body =
+                BatchBody::of(&frame, header.ok_or_else(|| unreadable(part.start))?, &schema)?;
             let selection = body.select(&[0]);
-            bytes = Input::check_size(bytes.saturating_add(selection.bytes(input)?))?;
+            bytes = InputFile::check_size(bytes.saturating_add(selection.bytes(input)?))?;
             let inner = self.at(input, index, part.position, slice::from_ref(&field))?;
             arrays.extend(selection.decode(input, &schema, &inner)?);
         }
@@ -186,7 +191,7 @@ impl DictionaryReader {
 }
 
 /// A dictionary and its deltas as one array.
-fn join(value_type: &DataType, mut parts: Vec<ArrayRef>) -> Outcome<ArrayRef> {
+fn join(value_type: &DataType, mut parts: Vec<ArrayRef>) -> FileResult<ArrayRef> {
     parts.retain(|part| !part.is_empty());
     if parts.len() < 2 {
         return Ok(parts.pop().unwrap_or_else(|| new_empty_array(value_type)));
@@ -200,11 +205,11 @@ fn join(value_type: &DataType, mut parts: Vec<ArrayRef>) -> Outcome<ArrayRef> {
     })?;
     // Views keep a buffer for each delta, and every batch would go through all of those.
     if let Some(views) = whole.as_string_view_opt() {
-        Input::check_size(views.total_buffer_bytes_used())?;
+        InputFile::check_size(views.total_buffer_bytes_used())?;
         return Ok(Arc::new(views.gc()));
     }
     if let Some(views) = whole.as_binary_view_opt() {
-        Input::check_size(views.total_buffer_bytes_used())?;
+        InputFile::check_size(views.total_buffer_bytes_used())?;
         return Ok(Arc::new(views.gc()));
     }
     Ok(whole)
@@ -228,11 +233,11 @@ pub(super) struct MessageDictionaries {
 
 impl MessageDictionaries {
     /// Refuses a key that names a value of a later delta.
-    pub(super) fn check_keys(&self, field: &Field, array: &dyn Array) -> Outcome<()> {
+    pub(super) fn check_keys(&self, field: &Field, array: &dyn Array) -> FileResult<()> {
         if self.known.is_empty() { Ok(()) } else { self.check_keys_of(field, &array.to_data()) }
     }
 
-    fn check_keys_of(&self, field: &Field, data: &ArrayData) -> Outcome<()> {
+    fn check_keys_of(&self, field: &Field, data: &ArrayData) -> FileResult<()> {
         if let Some(&known) = encoding_of(field).and_then(|(id, ..)| self.known.get(&id)) {
             let values = vec![data.child_data()[0].slice(0, known)];
             data.clone().into_builder().child_data(values).build()?;

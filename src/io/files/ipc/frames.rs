@@ -8,19 +8,14 @@ use std::thread;
 
 use arrow_ipc::{Footer, Message, MessageHeader};
 
-use super::index::Index;
+use super::index::IpcIndex;
 use crate::io::files::flatbuffers::{self, read_schema};
 use crate::io::files::format::{ARROW_MAGIC, CONTINUATION};
-use crate::io::files::input::Input;
-use crate::io::files::{Outcome, Problem};
+use crate::io::files::input::InputFile;
+use crate::io::files::{FileResult, Problem};
 use crate::system::MIB;
 use crate::system::cut;
-
-/// Enough for the whole header of a batch of some twenty columns, which then takes one read.
-const HEAD_BYTES: usize = 1024;
-const HEADS_AT_ONCE: usize = 4096;
-const HEAD_READERS: usize = 4;
-const FEWEST_HEADS_A_READER: usize = 64;
+use crate::tuning::ipc::{HEAD_BYTES, HEAD_READERS, HEADS_AT_ONCE, MIN_HEADS_PER_READER};
 
 /// One message that lies wholly inside the file.
 pub(super) struct MessageFrame {
@@ -32,16 +27,16 @@ pub(super) struct MessageFrame {
 
 impl MessageFrame {
     /// The message at `start`, or `None` for an end marker.
-    pub(super) fn at(input: &Input, start: usize) -> Outcome<Option<Self>> {
+    pub(super) fn at(input: &InputFile, start: usize) -> FileResult<Option<Self>> {
         Self::with_head(input, start, &read_head(input, start)?)
     }
 
     /// A message that an earlier walk has found.
-    pub(super) fn listed_at(input: &Input, start: usize) -> Outcome<Self> {
+    pub(super) fn listed_at(input: &InputFile, start: usize) -> FileResult<Self> {
         Self::at(input, start)?.ok_or_else(|| unreadable(start))
     }
 
-    fn with_head(input: &Input, start: usize, head: &[u8]) -> Outcome<Option<Self>> {
+    fn with_head(input: &InputFile, start: usize, head: &[u8]) -> FileResult<Option<Self>> {
         let cut_off = || Problem::CutOff(format!("it ends inside the message at byte {start}"));
         let span = |offset: usize, len: i64| {
             let end = offset.checked_add(usize::try_from(len).map_err(|_| unreadable(start))?);
@@ -63,24 +58,24 @@ impl MessageFrame {
         Ok(Some(Self { header, start, body, kind }))
     }
 
-    pub(super) fn message(&self) -> Outcome<Message<'_>> {
+    pub(super) fn message(&self) -> FileResult<Message<'_>> {
         parse(&self.header, self.start)
     }
 }
 
 /// Empty past the end of the file.
-fn read_head(input: &Input, start: usize) -> Outcome<Vec<u8>> {
+fn read_head(input: &InputFile, start: usize) -> FileResult<Vec<u8>> {
     input.read(start.min(input.len)..start.saturating_add(HEAD_BYTES).min(input.len))
 }
 
 /// In their order, and empty where one cannot be read. No row is loaded until all are known, and
 /// each is a wait for the system or the disk.
-fn read_heads(input: &Input, starts: &[i64]) -> Vec<Vec<u8>> {
+fn read_heads(input: &InputFile, starts: &[i64]) -> Vec<Vec<u8>> {
     let read = |starts: &[i64]| -> Vec<_> {
         let head = |&start: &i64| read_head(input, start.try_into().ok()?).ok();
         starts.iter().map(|start| head(start).unwrap_or_default()).collect()
     };
-    let mut shares = starts.chunks(starts.len().div_ceil(HEAD_READERS).max(FEWEST_HEADS_A_READER));
+    let mut shares = starts.chunks(starts.len().div_ceil(HEAD_READERS).max(MIN_HEADS_PER_READER));
     thread::scope(|scope| {
         let own = shares.next().unwrap_or_default();
         let spawn =
@@ -98,19 +93,19 @@ pub(super) fn unreadable(start: usize) -> Problem {
     Problem::corrupt(format!("the message at byte {start} cannot be read"))
 }
 
-fn parse(header: &[u8], start: usize) -> Outcome<Message<'_>> {
+fn parse(header: &[u8], start: usize) -> FileResult<Message<'_>> {
     flatbuffers::message(header, || unreadable(start))
 }
 
-fn parse_footer(footer: &[u8]) -> Outcome<Footer<'_>> {
+fn parse_footer(footer: &[u8]) -> FileResult<Footer<'_>> {
     flatbuffers::footer(footer, || Problem::corrupt("the footer cannot be read"))
 }
 
 /// Also tells whether the stream has its end marker, which the format makes optional.
-pub(super) fn walk_stream(input: &Input) -> Outcome<(Index, bool)> {
+pub(super) fn walk_stream(input: &InputFile) -> FileResult<(IpcIndex, bool)> {
     let first = MessageFrame::listed_at(input, 0)?;
     let schema = read_schema(&first.header, |header| Ok(parse(header, 0)?.header_as_schema()))?;
-    let (mut index, mut offset) = (Index::new(schema)?, first.body.end);
+    let (mut index, mut offset) = (IpcIndex::new(schema)?, first.body.end);
     while offset < input.len {
         let Some(frame) = MessageFrame::at(input, offset)? else {
             return check_end_marker(input, offset).map(|()| (index, true));
@@ -121,7 +116,7 @@ pub(super) fn walk_stream(input: &Input) -> Outcome<(Index, bool)> {
     Ok((index, false))
 }
 
-fn check_end_marker(input: &Input, offset: usize) -> Outcome<()> {
+fn check_end_marker(input: &InputFile, offset: usize) -> FileResult<()> {
     let is_marked = |at: usize| Ok::<_, Problem>(input.read(at..at + 4)? == CONTINUATION);
     // Zeros alone are what an interrupted download leaves in a preallocated file.
     if is_marked(0)? && !is_marked(offset)? {
@@ -137,7 +132,7 @@ fn check_end_marker(input: &Input, offset: usize) -> Outcome<()> {
     Ok(())
 }
 
-pub(super) fn walk_file(input: &Input) -> Outcome<Index> {
+pub(super) fn walk_file(input: &InputFile) -> FileResult<IpcIndex> {
     let no_footer =
         || Problem::CutOff("an Arrow IPC file ends with a footer, and this has none".into());
     let end = input.len.checked_sub(4 + ARROW_MAGIC.len()).ok_or_else(no_footer)?;
@@ -147,11 +142,11 @@ pub(super) fn walk_file(input: &Input) -> Outcome<Index> {
     let start =
         start.ok_or_else(|| Problem::corrupt("the footer claims to be longer than the file"))?;
     let footer = input.read(start..end)?;
-    let mut index = Index::new(read_schema(&footer, |it| Ok(parse_footer(it)?.schema()))?)?;
+    let mut index = IpcIndex::new(read_schema(&footer, |it| Ok(parse_footer(it)?.schema()))?)?;
     let (footer, mut indexed_end, mut listed_bytes) = (parse_footer(&footer)?, None, 0);
 
     let before_footer =
-        |frame: Outcome<Option<MessageFrame>>| frame.ok()?.filter(|it| it.body.end <= start);
+        |frame: FileResult<Option<MessageFrame>>| frame.ok()?.filter(|it| it.body.end <= start);
     let frame_at = |offset| before_footer(MessageFrame::at(input, offset));
     for (blocks, kind) in [
         (footer.dictionaries(), MessageHeader::DictionaryBatch),

@@ -2,21 +2,21 @@
 
 use arrow_schema::{Schema, SchemaRef};
 
-use super::body::Body;
+use super::body::BatchBody;
 use super::dictionaries::DictionaryIndex;
 use super::frames::MessageFrame;
-use crate::io::files::{Outcome, Problem};
+use crate::io::files::{FileResult, Problem};
 
-pub(super) struct Index {
+pub(super) struct IpcIndex {
     pub(super) schema: SchemaRef,
-    pub(super) batches: Vec<Batch>,
+    pub(super) batches: Vec<IndexedBatch>,
     pub(super) dictionaries: DictionaryIndex,
     pub(super) columns: Vec<IndexedColumn>,
     messages: usize,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Batch {
+pub(super) struct IndexedBatch {
     /// How many batches and dictionaries are to be read before it.
     pub(super) position: usize,
     pub(super) start: usize,
@@ -31,8 +31,8 @@ pub(super) struct IndexedColumn {
     pub(super) has_values: bool,
 }
 
-impl Index {
-    pub(super) fn new(schema: Schema) -> Outcome<Self> {
+impl IpcIndex {
+    pub(super) fn new(schema: Schema) -> FileResult<Self> {
         Ok(Self {
             batches: Vec::new(),
             dictionaries: DictionaryIndex::of(&schema)?,
@@ -43,7 +43,7 @@ impl Index {
     }
 
     /// Takes each message after the schema, in the order in which they are to be read.
-    pub(super) fn add(&mut self, frame: &MessageFrame) -> Outcome<()> {
+    pub(super) fn add(&mut self, frame: &MessageFrame) -> FileResult<()> {
         let (message, position) = (frame.message()?, self.messages);
         self.messages += 1;
         if let Some(dictionary) = message.header_as_dictionary_batch() {
@@ -55,8 +55,8 @@ impl Index {
                 frame.start
             )));
         };
-        let body = Body::of(frame, batch, &self.schema)?;
-        self.batches.push(Batch { position, start: frame.start, rows: body.rows });
+        let body = BatchBody::of(frame, batch, &self.schema)?;
+        self.batches.push(IndexedBatch { position, start: frame.start, rows: body.rows });
         for (index, column) in self.columns.iter_mut().enumerate() {
             let data_type = self.schema.field(index).data_type();
             column.text_bytes = column.text_bytes.saturating_add(body.text_bytes(index, data_type));

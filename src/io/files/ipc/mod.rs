@@ -13,13 +13,13 @@ use std::sync::Arc;
 
 use arrow_schema::{Schema, SchemaRef};
 
-use self::body::Body;
+use self::body::BatchBody;
 use self::dictionaries::DictionaryReader;
 use self::frames::{MessageFrame, unreadable, walk_file, walk_stream};
-use self::index::{Batch, Index};
-use super::input::Input;
-use super::reader::{DictionarySize, FormatReader, Units};
-use super::{Outcome, Problem};
+use self::index::{IndexedBatch, IpcIndex};
+use super::input::InputFile;
+use super::reader::{DictionarySize, FileUnits, FormatReader};
+use super::{FileResult, Problem};
 use crate::error::Remedy;
 use crate::io::chunk::{ChunkColumn, DecodeUnit, RowChunk, next_rows};
 use crate::io::loader::ScanOptions;
@@ -28,39 +28,39 @@ const NO_END_MARKER: &str =
     "the stream has no end marker, so it may have been cut off between two batches";
 
 pub(super) struct Ipc {
-    input: Arc<Input>,
-    index: Index,
-    has_its_end: bool,
+    input: Arc<InputFile>,
+    index: IpcIndex,
+    has_end_marker: bool,
 }
 
 impl Ipc {
-    pub(super) fn open_file(input: &Arc<Input>) -> Outcome<Self> {
-        Ok(Self { input: input.clone(), index: walk_file(input)?, has_its_end: true })
+    pub(super) fn open_file(input: &Arc<InputFile>) -> FileResult<Self> {
+        Ok(Self { input: input.clone(), index: walk_file(input)?, has_end_marker: true })
     }
 
-    pub(super) fn open_stream(input: &Arc<Input>, choice: &ScanOptions) -> Outcome<Self> {
-        let (index, has_its_end) = walk_stream(input)?;
-        if !has_its_end && !choice.allows_unterminated {
+    pub(super) fn open_stream(input: &Arc<InputFile>, scan: &ScanOptions) -> FileResult<Self> {
+        let (index, has_end_marker) = walk_stream(input)?;
+        if !has_end_marker && !scan.allows_unterminated {
             let cause = "the stream has no end marker, so batches may be missing";
             return Err(Problem::CutOff(cause.into()).with_remedy(Remedy::AllowUnterminated));
         }
-        Ok(Self { input: input.clone(), index, has_its_end })
+        Ok(Self { input: input.clone(), index, has_end_marker })
     }
 
-    fn body_of(&self, batch: Batch) -> Outcome<Body> {
+    fn body_of(&self, batch: IndexedBatch) -> FileResult<BatchBody> {
         let frame = MessageFrame::listed_at(&self.input, batch.start)?;
         let header = frame.message()?.header_as_record_batch();
         let header = header.filter(|header| header.length() as usize == batch.rows);
-        Body::of(&frame, header.ok_or_else(|| unreadable(batch.start))?, &self.index.schema)
+        BatchBody::of(&frame, header.ok_or_else(|| unreadable(batch.start))?, &self.index.schema)
     }
 
     fn unit(
         &self,
-        batch: Batch,
+        batch: IndexedBatch,
         columns: &[usize],
         rows: Range<usize>,
         dictionaries: &mut DictionaryReader,
-    ) -> Outcome<DecodeUnit> {
+    ) -> FileResult<DecodeUnit> {
         let (schema, body) = (self.index.schema.clone(), self.body_of(batch)?);
         let (stored, decoded): (Vec<usize>, Vec<usize>) = columns
             .iter()
@@ -73,11 +73,11 @@ impl Ipc {
         let bitmaps = stored.len() * (body.rows / 8);
         let bytes =
             [selection.bytes(&self.input)?, bitmaps, mem::take(&mut dictionaries.new_bytes)];
-        let bytes = Input::check_size(bytes.into_iter().fold(0, usize::saturating_add))?;
+        let bytes = InputFile::check_size(bytes.into_iter().fold(0, usize::saturating_add))?;
         let is_quick = decoded.is_empty() && stored.iter().all(|&it| body.null_count(it) == 0);
 
         let columns = columns.to_vec();
-        let part = self.input.part(columns.len(), move |input| {
+        let task = self.input.task(columns.len(), move |input| {
             let arrays = selection.decode(input, &Arc::new(Schema::new(fields)), &needed)?;
             let mut arrays = arrays.into_iter();
             let values = |&column: &usize| match body.stored(input, column, schema.field(column))? {
@@ -86,9 +86,12 @@ impl Ipc {
                     arrays.next().map(ChunkColumn::Decoded).ok_or_else(|| unreadable(batch.start))
                 }
             };
-            Ok(vec![RowChunk::new(body.rows, columns.iter().map(values).collect::<Outcome<_>>()?)])
+            Ok(vec![RowChunk::new(
+                body.rows,
+                columns.iter().map(values).collect::<FileResult<_>>()?,
+            )])
         });
-        Ok(DecodeUnit { is_quick, ..DecodeUnit::new(vec![part], rows, bytes) })
+        Ok(DecodeUnit { is_quick, ..DecodeUnit::new(vec![task], rows, bytes) })
     }
 }
 
@@ -109,7 +112,7 @@ impl FormatReader for Ipc {
         !self.index.columns[column].has_values
     }
 
-    fn dictionaries(&self, column: usize) -> Outcome<Vec<DictionarySize>> {
+    fn dictionaries(&self, column: usize) -> FileResult<Vec<DictionarySize>> {
         self.index.dictionaries.sizes(&self.input, &self.index.schema.fields()[column])
     }
 
@@ -118,10 +121,10 @@ impl FormatReader for Ipc {
     }
 
     fn warning(&self) -> Option<&'static str> {
-        (!self.has_its_end).then_some(NO_END_MARKER)
+        (!self.has_end_marker).then_some(NO_END_MARKER)
     }
 
-    fn units(self: Box<Self>, columns: Vec<usize>, mut rest: Range<usize>, _: usize) -> Units {
+    fn units(self: Box<Self>, columns: Vec<usize>, mut rest: Range<usize>, _: usize) -> FileUnits {
         // A file's empty batches are kept only where all of it is read.
         let is_whole = rest.len() == self.rows();
         let mut dictionaries = DictionaryReader::default();

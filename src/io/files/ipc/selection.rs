@@ -14,13 +14,11 @@ use arrow_ipc::{
 use arrow_schema::{Schema, SchemaRef};
 
 use super::dictionaries::MessageDictionaries;
-use crate::io::chunk::filled;
+use crate::io::chunk::aligned_buffer;
 use crate::io::files::flatbuffers;
-use crate::io::files::input::Input;
-use crate::io::files::{Outcome, Problem};
-
-/// Buffers that lie closer than this are read together.
-const LONGEST_GAP: usize = 4 << 10;
+use crate::io::files::input::InputFile;
+use crate::io::files::{FileResult, Problem};
+use crate::tuning::ipc::MAX_READ_GAP;
 
 /// Each read starts at a multiple of this, which suits any value.
 const ALIGNMENT: usize = 64;
@@ -68,7 +66,7 @@ impl BodySelection {
     /// Gives the buffer's start in the new body.
     fn add_read(&mut self, buffer: &Range<usize>) -> usize {
         if let Some((last, start)) = self.reads.last_mut()
-            && (last.end..last.end + LONGEST_GAP).contains(&buffer.start)
+            && (last.end..last.end + MAX_READ_GAP).contains(&buffer.start)
         {
             last.end = buffer.end;
             return *start + (buffer.start - last.start);
@@ -84,7 +82,7 @@ impl BodySelection {
 
     /// The most that decoding takes. Arrow may make a bitmap for any child, and a compressed buffer
     /// starts with its length.
-    pub(super) fn bytes(&self, input: &Input) -> Outcome<usize> {
+    pub(super) fn bytes(&self, input: &InputFile) -> FileResult<usize> {
         let mut bytes = self.body_len().saturating_add(self.child_rows / 8);
         for (place, _) in &self.buffers {
             let mut claimed = [0; 8];
@@ -99,14 +97,14 @@ impl BodySelection {
     /// `schema` has the selected columns alone. The caller must have checked [`Self::bytes`].
     pub(super) fn decode(
         &self,
-        input: &Input,
+        input: &InputFile,
         schema: &SchemaRef,
         dictionaries: &MessageDictionaries,
-    ) -> Outcome<Vec<ArrayRef>> {
+    ) -> FileResult<Vec<ArrayRef>> {
         if self.nodes.is_empty() {
             return Ok(Vec::new());
         }
-        let body = filled::<Problem>(self.body_len(), |body| {
+        let body = aligned_buffer::<Problem>(self.body_len(), |body| {
             for (place, start) in &self.reads {
                 input.read_into(place.start, &mut body[*start..][..place.len()])?;
             }

@@ -10,13 +10,13 @@ use rawzip::{
 
 use super::inflate::Deflated;
 use super::{Npy, problem_of};
-use crate::io::files::group::{Group, list, no_column};
-use crate::io::files::input::Input;
-use crate::io::files::{Outcome, Problem};
+use crate::io::files::group::{ArrayGroup, list, no_column};
+use crate::io::files::input::InputFile;
+use crate::io::files::{FileResult, Problem};
 use crate::io::loader::ScanOptions;
 
 /// Deflate spends at least two bits on a match, which has at most 258 bytes.
-const LARGEST_RATIO: usize = 1032;
+const MAX_DEFLATE_RATIO: usize = 1032;
 
 /// Other kinds of ZIP archive, by how the name of one of their entries ends.
 const FOREIGN_ENTRIES: [(&str, &str); 6] = [
@@ -32,25 +32,25 @@ const FOREIGN_ENTRIES: [(&str, &str); 6] = [
 const SPARSE_ARRAYS: [&str; 3] = ["format", "shape", "data"];
 
 pub(in crate::io::files) fn open_archive(
-    input: &Arc<Input>,
-    choice: &ScanOptions,
-) -> Outcome<Group<Npy>> {
+    input: &Arc<InputFile>,
+    scan: &ScanOptions,
+) -> FileResult<ArrayGroup<Npy>> {
     let archive = Archive::open(input)?;
     archive.check_has_arrays()?;
-    match choice.dataset.as_deref().filter(|&name| name != "/") {
-        Some(name) => Group::of_one(input, archive.array(archive.find(name)?)?),
-        None if choice.columns.is_none() && archive.is_sparse_matrix() => {
+    match scan.dataset.as_deref().filter(|&name| name != "/") {
+        Some(name) => ArrayGroup::of_one(input, archive.array(archive.find(name)?)?),
+        None if scan.columns.is_none() && archive.is_sparse_matrix() => {
             let reason = "it is a sparse matrix; read it with `scipy.sparse.load_npz`";
             Err(Problem::Unsupported(reason.into()))
         }
-        None => Group::of_entries(input, &archive.names, choice.columns.as_deref(), |name| {
+        None => ArrayGroup::of_entries(input, &archive.names, scan.columns.as_deref(), |name| {
             archive.array(name).map(Some)
         }),
     }
 }
 
 struct Archive {
-    zip: ZipArchive<Arc<Input>>,
+    zip: ZipArchive<Arc<InputFile>>,
     /// In the archive's order, and without `.npy`.
     names: Vec<String>,
     entries: HashMap<String, ArchiveEntry>,
@@ -65,7 +65,7 @@ struct ArchiveEntry {
 }
 
 impl Archive {
-    fn open(input: &Arc<Input>) -> Outcome<Self> {
+    fn open(input: &Arc<InputFile>) -> FileResult<Self> {
         let mut buffer = vec![0; MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
         let zip = ZipLocator::new().locate_in_reader(input.clone(), &mut buffer, input.len as u64);
         let zip = zip.map_err(|(_, error)| error)?;
@@ -103,7 +103,7 @@ impl Archive {
         Ok(Self { zip, names, entries })
     }
 
-    fn check_has_arrays(&self) -> Outcome<()> {
+    fn check_has_arrays(&self) -> FileResult<()> {
         if self.entries.values().any(|entry| entry.is_array) {
             return Ok(());
         }
@@ -113,13 +113,13 @@ impl Archive {
 
     /// A table may have columns of these names too, but its `format` is no scalar.
     fn is_sparse_matrix(&self) -> bool {
-        let is_scalar = |array: Npy| array.form.shape.is_empty();
+        let is_scalar = |array: Npy| array.info.shape.is_empty();
         SPARSE_ARRAYS.iter().all(|&name| self.entries.contains_key(name))
             && self.array("format").is_ok_and(is_scalar)
     }
 
     /// An array may be named as a path, as an HDF5 dataset is, or as its entry is.
-    fn find<'a>(&self, name: &'a str) -> Outcome<&'a str> {
+    fn find<'a>(&self, name: &'a str) -> FileResult<&'a str> {
         let relative = name.trim_start_matches('/');
         let spellings = [name, relative, relative.trim_end_matches(".npy")];
         spellings.into_iter().find(|&it| self.entries.contains_key(it)).ok_or_else(|| {
@@ -128,7 +128,7 @@ impl Archive {
         })
     }
 
-    fn array(&self, name: &str) -> Outcome<Npy> {
+    fn array(&self, name: &str) -> FileResult<Npy> {
         let entry = &self.entries[name];
         if !entry.is_array {
             return Err(no_column(&format!("{name:?}"), "is no NumPy array"));
@@ -141,7 +141,7 @@ impl Archive {
         })
     }
 
-    fn read_header(&self, name: &str, entry: &ArchiveEntry) -> Outcome<Npy> {
+    fn read_header(&self, name: &str, entry: &ArchiveEntry) -> FileResult<Npy> {
         if entry.is_encrypted {
             return Err(Problem::Unsupported("it is encrypted".into()));
         }
@@ -154,7 +154,7 @@ impl Archive {
             _ if bytes.end > input.len => Err(misfit()),
             CompressionMethod::STORE if len != bytes.len() => Err(misfit()),
             CompressionMethod::STORE => Npy::of_bytes(input, bytes, name),
-            CompressionMethod::DEFLATE if len / LARGEST_RATIO > bytes.len() => Err(misfit()),
+            CompressionMethod::DEFLATE if len / MAX_DEFLATE_RATIO > bytes.len() => Err(misfit()),
             CompressionMethod::DEFLATE => Npy::of_deflated(
                 Deflated { input: input.clone(), bytes, len, crc: entry.crc },
                 name,

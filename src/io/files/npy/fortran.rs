@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use crate::error::Result;
-use crate::io::chunk::Flat;
+use crate::io::chunk::ValueReader;
 
 pub(super) struct Fortran {
     /// The elements in the file's order.
-    pub(super) stored: Arc<dyn Flat>,
+    pub(super) stored: Arc<dyn ValueReader>,
     pub(super) width: usize,
     pub(super) rows: usize,
     pub(super) row_shape: Vec<usize>,
 }
 
-impl Flat for Fortran {
+impl ValueReader for Fortran {
     /// Each position in a row has its values in one run of the file.
     fn read(&self, first: usize, out: &mut [u8]) -> Result<()> {
         let Self { stored, width, rows, row_shape } = self;

@@ -6,19 +6,19 @@ use arrow_schema::{DataType, TimeUnit};
 use npyz::{DType, Endianness, NpyHeader, Order, TimeUnits, TypeChar};
 
 use super::problem_of;
-use crate::io::files::array::Form;
+use crate::io::files::array::ArrayInfo;
 use crate::io::files::element::{Element, RecordMember, TextEnd, number_type};
 use crate::io::files::format::NPY_MAGIC;
-use crate::io::files::{Outcome, Problem};
+use crate::io::files::{FileResult, Problem};
 
 /// Enough for thousands of fields. NumPy itself refuses far less by default.
-const LONGEST_HEADER: usize = 1 << 18;
+const MAX_HEADER_BYTES: usize = 1 << 18;
 
 /// The header's parser backtracks at each level of brackets.
-const DEEPEST_HEADER: usize = 10;
+const MAX_HEADER_DEPTH: usize = 10;
 
 pub(super) struct ArrayHeader {
-    pub(super) form: Form,
+    pub(super) info: ArrayInfo,
     pub(super) is_fortran: bool,
     /// The values follow these many bytes.
     pub(super) len: usize,
@@ -26,7 +26,7 @@ pub(super) struct ArrayHeader {
 
 impl ArrayHeader {
     /// Reads the start of an `.npy` of `total` bytes, and checks that its values fill the rest.
-    pub(super) fn read(source: impl Read, total: usize, name: &str) -> Outcome<Self> {
+    pub(super) fn read(source: impl Read, total: usize, name: &str) -> FileResult<Self> {
         let (header, len) = parse(source, total)?;
         let dtype = header.dtype();
         if dtype.uses_pickled_array() {
@@ -34,8 +34,8 @@ impl ArrayHeader {
         }
         let shape = header.shape().iter().map(|&len| len as usize).collect();
         let element_bytes = dtype.num_bytes().unwrap_or(usize::MAX);
-        let form = Form::new(name, shape, element_of(&dtype), element_bytes)?;
-        let (bytes, present) = (form.row_elements() * element_bytes * form.rows(), total - len);
+        let info = ArrayInfo::new(name, shape, element_of(&dtype), element_bytes)?;
+        let (bytes, present) = (info.row_elements() * element_bytes * info.rows(), total - len);
         if bytes > present {
             return Err(Problem::CutOff(format!(
                 "its header claims {bytes} bytes, and it has {present}"
@@ -47,13 +47,13 @@ impl ArrayHeader {
                 "{more} more bytes follow its array, as when several are saved to one file"
             )));
         }
-        let is_fortran = header.order() == Order::Fortran && form.shape.len() > 1;
-        Ok(Self { form, is_fortran, len })
+        let is_fortran = header.order() == Order::Fortran && info.shape.len() > 1;
+        Ok(Self { info, is_fortran, len })
     }
 }
 
 /// The header, and its length in the file.
-fn parse(mut source: impl Read, total: usize) -> Outcome<(NpyHeader, usize)> {
+fn parse(mut source: impl Read, total: usize) -> FileResult<(NpyHeader, usize)> {
     let mut position = 0;
     let mut read = |len: usize| {
         position += len;
@@ -70,7 +70,7 @@ fn parse(mut source: impl Read, total: usize) -> Outcome<(NpyHeader, usize)> {
     };
     let len = read(if version == 1 { 2 } else { 4 })?;
     let len = len.iter().rev().fold(0, |len, &byte| len << 8 | usize::from(byte));
-    if len > LONGEST_HEADER {
+    if len > MAX_HEADER_BYTES {
         return Err(match len > total {
             true => Problem::corrupt(format!("its header claims {len} bytes")),
             false => Problem::Unsupported(format!("its header has {len} bytes")),
@@ -94,7 +94,7 @@ fn parse(mut source: impl Read, total: usize) -> Outcome<(NpyHeader, usize)> {
 }
 
 /// Drops the letters of Python 2's `1L` and `u'name'`, and refuses brackets that nest too deeply.
-fn to_python_3(text: &[u8]) -> Outcome<Vec<u8>> {
+fn to_python_3(text: &[u8]) -> FileResult<Vec<u8>> {
     let (mut out, mut open_quote, mut depth) = (Vec::with_capacity(text.len()), None, 0_usize);
     let mut bytes = text.iter().copied().peekable();
     while let Some(byte) = bytes.next() {
@@ -116,7 +116,7 @@ fn to_python_3(text: &[u8]) -> Outcome<Vec<u8>> {
             (None, b')' | b']' | b'}') => depth = depth.saturating_sub(1),
             _ => {}
         }
-        if depth > DEEPEST_HEADER {
+        if depth > MAX_HEADER_DEPTH {
             return Err(Problem::Unsupported("the fields in its header nest too deeply".into()));
         }
         out.push(byte);

@@ -10,18 +10,15 @@ use parking_lot::Mutex;
 use rawzip::RangeReader;
 
 use super::{problem_of, reader_of};
-use crate::io::files::input::Input;
-use crate::io::files::{Outcome, Problem};
-use crate::system::KIB;
+use crate::io::files::input::InputFile;
+use crate::io::files::{FileResult, Problem};
+use crate::tuning::npy::INFLATE_BUFFER_BYTES;
 
-/// Each array that is being read has a buffer of this size.
-const BUFFER_BYTES: usize = 16 * KIB;
-
-type EntryDecoder = DeflateDecoder<BufReader<RangeReader<Arc<Input>>>>;
+type EntryDecoder = DeflateDecoder<BufReader<RangeReader<Arc<InputFile>>>>;
 
 #[derive(Clone)]
 pub(super) struct Deflated {
-    pub(super) input: Arc<Input>,
+    pub(super) input: Arc<InputFile>,
     /// Where it lies in the archive.
     pub(super) bytes: Range<usize>,
     /// The length and the checksum of what it inflates to.
@@ -32,7 +29,10 @@ pub(super) struct Deflated {
 impl Deflated {
     pub(super) fn decoder(&self) -> EntryDecoder {
         let reader = reader_of(&self.input, &self.bytes);
-        DeflateDecoder::new(BufReader::with_capacity(BUFFER_BYTES.min(self.bytes.len()), reader))
+        DeflateDecoder::new(BufReader::with_capacity(
+            INFLATE_BUFFER_BYTES.min(self.bytes.len()),
+            reader,
+        ))
     }
 }
 
@@ -49,14 +49,14 @@ impl Inflater {
         Self { entry, position: 0, decoder: None }
     }
 
-    pub(super) fn read(&mut self, bytes: Range<usize>) -> Outcome<Vec<u8>> {
+    pub(super) fn read(&mut self, bytes: Range<usize>) -> FileResult<Vec<u8>> {
         let mut decoder = self.decoder.take().unwrap_or_else(|| {
             self.position = 0;
             CrcReader::new(self.entry.decoder())
         });
         let mut skipped = (&mut decoder).take((bytes.start - self.position) as u64);
         io::copy(&mut skipped, &mut io::sink()).map_err(problem_of)?;
-        let mut out = vec![0; Input::check_size(bytes.len())?];
+        let mut out = vec![0; InputFile::check_size(bytes.len())?];
         decoder.read_exact(&mut out).map_err(problem_of)?;
         self.position = bytes.end;
         if bytes.end < self.entry.len {
@@ -77,7 +77,7 @@ pub(super) struct SharedInflater {
     worker: Arc<Mutex<Worker>>,
 }
 
-type QueuedRange = (Range<usize>, mpsc::SyncSender<Outcome<Vec<u8>>>);
+type QueuedRange = (Range<usize>, mpsc::SyncSender<FileResult<Vec<u8>>>);
 
 struct Worker {
     inflater: Inflater,
@@ -85,7 +85,7 @@ struct Worker {
 }
 
 pub(super) struct InflateRequest {
-    answer: mpsc::Receiver<Outcome<Vec<u8>>>,
+    answer: mpsc::Receiver<FileResult<Vec<u8>>>,
     worker: Arc<Mutex<Worker>>,
 }
 
@@ -104,7 +104,7 @@ impl SharedInflater {
 }
 
 impl InflateRequest {
-    pub(super) fn bytes(self) -> Outcome<Vec<u8>> {
+    pub(super) fn bytes(self) -> FileResult<Vec<u8>> {
         let mut worker = self.worker.lock();
         loop {
             if let Ok(answer) = self.answer.try_recv() {

@@ -17,23 +17,23 @@ use self::fortran::Fortran;
 use self::header::ArrayHeader;
 use self::inflate::{Deflated, SharedInflater};
 use self::spool::Spool;
-use super::array::{Array, Form, Members, Read};
+use super::array::{ArrayInfo, FileArray, Members, ReadTask};
 use super::element::Element;
-use super::group::Group;
-use super::input::{Contiguous, Input};
-use super::{Outcome, Problem};
-use crate::io::chunk::{ChunkColumn, Flat, Plain, Stored};
+use super::group::ArrayGroup;
+use super::input::{ContiguousValues, InputFile};
+use super::{FileResult, Problem};
+use crate::io::chunk::{ChunkColumn, PlainLayout, Stored, ValueReader};
 
 /// The name of the one column of an array without fields.
 const COLUMN: &str = "values";
 
-pub(super) fn open(input: &Arc<Input>) -> Outcome<Group<Npy>> {
-    Group::of_one(input, Npy::of_bytes(input, 0..input.len, COLUMN)?)
+pub(super) fn open(input: &Arc<InputFile>) -> FileResult<ArrayGroup<Npy>> {
+    ArrayGroup::of_one(input, Npy::of_bytes(input, 0..input.len, COLUMN)?)
 }
 
 pub(super) struct Npy {
-    input: Arc<Input>,
-    form: Form,
+    input: Arc<InputFile>,
+    info: ArrayInfo,
     is_fortran: bool,
     /// Where the values start in their storage.
     start: usize,
@@ -49,84 +49,84 @@ enum NpyStorage {
 }
 
 impl Npy {
-    fn of_bytes(input: &Arc<Input>, bytes: Range<usize>, name: &str) -> Outcome<Self> {
-        let ArrayHeader { form, is_fortran, len } =
+    fn of_bytes(input: &Arc<InputFile>, bytes: Range<usize>, name: &str) -> FileResult<Self> {
+        let ArrayHeader { info, is_fortran, len } =
             ArrayHeader::read(reader_of(input, &bytes), bytes.len(), name)?;
         let (input, start) = (input.clone(), bytes.start + len);
-        Ok(Self { input, form, is_fortran, start, storage: NpyStorage::File })
+        Ok(Self { input, info, is_fortran, start, storage: NpyStorage::File })
     }
 
-    fn of_deflated(deflated: Deflated, name: &str) -> Outcome<Self> {
-        let ArrayHeader { form, is_fortran, len } =
+    fn of_deflated(deflated: Deflated, name: &str) -> FileResult<Self> {
+        let ArrayHeader { info, is_fortran, len } =
             ArrayHeader::read(deflated.decoder(), deflated.len, name)?;
         let input = deflated.input.clone();
         let storage = match is_fortran {
             true => NpyStorage::Spool(deflated),
             false => NpyStorage::Inflated(SharedInflater::new(deflated)),
         };
-        Ok(Self { input, form, is_fortran, start: len, storage })
+        Ok(Self { input, info, is_fortran, start: len, storage })
     }
 
-    fn in_file(&self, is_swapped: bool) -> Arc<dyn Flat> {
-        let (input, start, width) = (self.input.clone(), self.start, self.form.element_bytes);
-        self.in_c_order(Arc::new(Contiguous { input, start, width, is_swapped }))
+    fn in_file(&self, is_swapped: bool) -> Arc<dyn ValueReader> {
+        let (input, start, width) = (self.input.clone(), self.start, self.info.element_bytes);
+        self.in_c_order(Arc::new(ContiguousValues { input, start, width, is_swapped }))
     }
 
-    fn in_c_order(&self, stored: Arc<dyn Flat>) -> Arc<dyn Flat> {
+    fn in_c_order(&self, stored: Arc<dyn ValueReader>) -> Arc<dyn ValueReader> {
         if !self.is_fortran {
             return stored;
         }
-        let (form, row_shape) = (&self.form, self.form.row_shape().to_vec());
-        Arc::new(Fortran { stored, width: form.element_bytes, rows: form.rows(), row_shape })
+        let (info, row_shape) = (&self.info, self.info.row_shape().to_vec());
+        Arc::new(Fortran { stored, width: info.element_bytes, rows: info.rows(), row_shape })
     }
 
     fn decode(
         &self,
-        flat: &dyn Flat,
+        flat: &dyn ValueReader,
         members: &Members,
         rows: Range<usize>,
-    ) -> Outcome<Vec<ChunkColumn>> {
-        let each = self.form.row_elements();
-        let mut bytes = vec![0; rows.len() * (each * self.form.element_bytes)];
+    ) -> FileResult<Vec<ChunkColumn>> {
+        let each = self.info.row_elements();
+        let mut bytes = vec![0; rows.len() * (each * self.info.element_bytes)];
         flat.read(rows.start * each, &mut bytes).map_err(Problem::Named)?;
-        self.form.decode(members, &bytes, rows.len())
+        self.info.decode(members, &bytes, rows.len())
     }
 }
 
-impl Array for Npy {
+impl FileArray for Npy {
     type Shared = Spool;
 
-    fn form(&self) -> &Form {
-        &self.form
+    fn info(&self) -> &ArrayInfo {
+        &self.info
     }
 
-    fn check(&self, member: usize) -> Outcome<()> {
-        self.form.check(member)
+    fn check(&self, member: usize) -> FileResult<()> {
+        self.info.check(member)
     }
 
     fn is_stored(&self) -> bool {
         matches!(self.storage, NpyStorage::File)
-            && matches!(self.form.plain_element(), Some(Element::Number { .. }))
+            && matches!(self.info.plain_element(), Some(Element::Number { .. }))
     }
 
-    fn read(self: Arc<Self>, spool: Arc<Spool>, members: Members, rows: Range<usize>) -> Read {
+    fn read(self: Arc<Self>, spool: Arc<Spool>, members: Members, rows: Range<usize>) -> ReadTask {
         if self.is_stored()
-            && let Some(&Element::Number { is_swapped, .. }) = self.form.plain_element()
-            && let Some(plain) = Plain::of(members[0].1.data_type())
+            && let Some(&Element::Number { is_swapped, .. }) = self.info.plain_element()
+            && let Some(plain) = PlainLayout::of(members[0].1.data_type())
         {
             let flat = self.in_file(is_swapped);
             let stored = Stored { flat, plain, first_row: rows.start, nulls: None };
             return Box::new(|| Ok(vec![ChunkColumn::Stored(stored)]));
         }
-        let width = self.form.element_bytes;
+        let width = self.info.element_bytes;
         match &self.storage {
             NpyStorage::File => {
                 Box::new(move || self.decode(&*self.in_file(false), &members, rows))
             }
             NpyStorage::Inflated(stream) => {
-                let offset = |row| self.start + row * (self.form.row_elements() * width);
+                let offset = |row| self.start + row * (self.info.row_elements() * width);
                 let request = stream.request(offset(rows.start)..offset(rows.end));
-                Box::new(move || self.form.decode(&members, &request.bytes()?, rows.len()))
+                Box::new(move || self.info.decode(&members, &request.bytes()?, rows.len()))
             }
             NpyStorage::Spool(deflated) => {
                 let deflated = deflated.clone();
@@ -139,11 +139,11 @@ impl Array for Npy {
     }
 }
 
-fn reader_of(input: &Arc<Input>, bytes: &Range<usize>) -> RangeReader<Arc<Input>> {
+fn reader_of(input: &Arc<InputFile>, bytes: &Range<usize>) -> RangeReader<Arc<InputFile>> {
     RangeReader::new(input.clone(), bytes.start as u64..bytes.end as u64)
 }
 
-impl ReaderAt for Input {
+impl ReaderAt for InputFile {
     fn read_at(&self, out: &mut [u8], offset: u64) -> io::Result<usize> {
         let offset = self.len.min(offset as usize);
         let len = out.len().min(self.len - offset);

@@ -9,13 +9,11 @@ use tempfile::SpooledTempFile;
 
 use super::inflate::{Deflated, Inflater};
 use crate::error::{Error, Result};
-use crate::io::chunk::Flat;
-use crate::io::files::{Outcome, Problem};
+use crate::io::chunk::ValueReader;
+use crate::io::files::{FileResult, Problem};
 use crate::system::MIB;
 use crate::system::cut;
-
-/// Past this, the arrays move to a temporary file.
-const MOST_IN_MEMORY: usize = 16 * MIB;
+use crate::tuning::npy::MAX_SPOOL_MEMORY;
 
 pub(in crate::io::files) struct Spool(Mutex<SpoolFile>);
 
@@ -27,7 +25,7 @@ struct SpoolFile {
 
 impl Default for Spool {
     fn default() -> Self {
-        let file = SpooledTempFile::new(MOST_IN_MEMORY);
+        let file = SpooledTempFile::new(MAX_SPOOL_MEMORY);
         Self(Mutex::new(SpoolFile { file, starts: HashMap::new() }))
     }
 }
@@ -39,14 +37,14 @@ impl Spool {
         entry: &Deflated,
         header_len: usize,
         width: usize,
-    ) -> Outcome<Arc<dyn Flat>> {
+    ) -> FileResult<Arc<dyn ValueReader>> {
         let start = self.0.lock().start_of(entry, header_len)?;
         Ok(Arc::new(Spooled { spool: self, start, width }))
     }
 }
 
 impl SpoolFile {
-    fn start_of(&mut self, entry: &Deflated, header_len: usize) -> Outcome<u64> {
+    fn start_of(&mut self, entry: &Deflated, header_len: usize) -> FileResult<u64> {
         if let Some(&start) = self.starts.get(&entry.bytes.start) {
             return Ok(start);
         }
@@ -67,7 +65,7 @@ struct Spooled {
     width: usize,
 }
 
-impl Flat for Spooled {
+impl ValueReader for Spooled {
     fn read(&self, first: usize, out: &mut [u8]) -> Result<()> {
         let file = &mut self.spool.0.lock().file;
         file.seek(SeekFrom::Start(self.start + (first * self.width) as u64)).map_err(no_room)?;

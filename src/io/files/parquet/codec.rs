@@ -7,16 +7,15 @@ use parquet::basic::CompressionCodec;
 
 use super::cursor::ByteCursor;
 use super::header::{PageHeader, PageKind};
-use crate::io::files::input::Input;
-use crate::io::files::{Outcome, Problem};
+use crate::io::files::input::InputFile;
+use crate::io::files::{FileResult, Problem};
+use crate::tuning::parquet::BROTLI_BUFFER_BYTES;
 
 // The most that one compressed byte can stand for in each format.
 const SNAPPY_RATIO: usize = 22;
 const LZ4_RATIO: usize = 255;
 const GZIP_RATIO: usize = 1032;
 const ZSTD_RATIO: usize = 32_768;
-
-const BROTLI_BUFFER_BYTES: usize = 32 * 1024;
 
 pub(super) struct Decompressor {
     kind: CompressionCodec,
@@ -29,7 +28,7 @@ impl Decompressor {
         Self { kind, zstd: None }
     }
 
-    pub(super) fn decompress(&mut self, header: &PageHeader, body: Vec<u8>) -> Outcome<Vec<u8>> {
+    pub(super) fn decompress(&mut self, header: &PageHeader, body: Vec<u8>) -> FileResult<Vec<u8>> {
         let levels_len = match header.kind {
             _ if self.kind == CompressionCodec::UNCOMPRESSED => return Ok(body),
             PageKind::DataV2 { is_compressed: false, .. } => return Ok(body),
@@ -43,7 +42,7 @@ impl Decompressor {
         let len = (header.uncompressed_len.checked_sub(levels_len))
             .filter(|&len| len <= compressed.len().saturating_mul(self.largest_ratio()))
             .ok_or_else(wrong_size)?;
-        Input::check_size(header.uncompressed_len)?;
+        InputFile::check_size(header.uncompressed_len)?;
 
         let mut page = levels.to_vec();
         // A page of nulls may have no compressed bytes at all.

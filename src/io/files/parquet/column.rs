@@ -13,7 +13,7 @@ use parquet::arrow::{
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 
 use super::convert::LeafConversion;
-use super::footer::{Footer, keeps_to_dictionary};
+use super::footer::{Footer, is_all_dictionary_encoded};
 use super::leaves::{leaves, map_leaves, slots_of_null_lists, with_raw_leaves};
 use super::spark::Calendars;
 use super::types::{LeafType, TimeRules};
@@ -22,7 +22,7 @@ use crate::io::dataset::least_bytes;
 use crate::io::fields::children;
 use crate::io::files::pandas::PandasMetadata;
 use crate::io::files::reader::DictionarySize;
-use crate::io::files::{Outcome, Problem};
+use crate::io::files::{FileResult, Problem};
 use crate::io::loader::ScanOptions;
 
 /// A column that can be decoded.
@@ -39,7 +39,7 @@ pub(super) struct Leaf {
     pub(super) position: usize,
     pub(super) descriptor: ColumnDescPtr,
     pub(super) conversion: Option<LeafConversion>,
-    pub(super) text: Text,
+    pub(super) text: TextCopying,
     /// What a value takes while it is decoded, with its levels and without its text.
     pub(super) slot_bytes: usize,
     /// What a null fixed-size list inside another list takes.
@@ -54,7 +54,7 @@ impl Leaf {
 
 /// Whether the entries of a dictionary page are copied for each key that refers to them.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Text {
+pub(super) enum TextCopying {
     /// The leaf has views, or values of one size.
     NotCopied,
     Copied,
@@ -62,7 +62,7 @@ pub(super) enum Text {
     CopiedOutsideDictionary,
 }
 
-impl Text {
+impl TextCopying {
     fn of(data_type: &DataType) -> Self {
         use DataType::*;
         match data_type {
@@ -76,15 +76,15 @@ impl Text {
 /// Gives a file's schema, and for each of its fields the column or why that cannot be read.
 pub(super) fn columns_of(
     footer: &Footer,
-    choice: &ScanOptions,
-) -> Outcome<(Schema, Vec<Result<ParquetColumn, String>>)> {
+    scan: &ScanOptions,
+) -> FileResult<(Schema, Vec<Result<ParquetColumn, String>>)> {
     let hints = footer.value_of(ARROW_SCHEMA_META_KEY).and_then(hints::parse);
     let hints = hints.unwrap_or_else(Schema::empty);
     let hints_by_name: HashMap<_, _> = hints.fields().iter().map(|it| (&**it.name(), it)).collect();
     let calendars = Calendars::of(footer);
-    let rules = TimeRules { calendars, int96_nanoseconds: choice.int96_nanoseconds };
+    let rules = TimeRules { calendars, int96_nanoseconds: scan.int96_nanoseconds };
     let metadata = Schema::empty().with_metadata(metadata_of(footer, &hints, calendars));
-    let chosen = chosen_names(choice, &metadata);
+    let chosen = chosen_names(scan, &metadata);
 
     let schema = footer.metadata.file_metadata().schema_descr();
     let roots: Vec<_> =
@@ -98,7 +98,8 @@ pub(super) fn columns_of(
         let hint = hints.fields().get(run[0]).filter(|hint| hint.name() == root.name());
         let hint = hint.or_else(|| hints_by_name.get(root.name()).copied());
         let is_chosen = chosen.as_ref().is_none_or(|names| names.contains(root.name()));
-        let builder = Builder { footer, rules, root, positions: leaves.clone(), is_chosen };
+        let builder =
+            ParquetColumnBuilder { footer, rules, root, positions: leaves.clone(), is_chosen };
         let column = builder.build(hint.map(Arc::as_ref))?;
         fields.push(match &column {
             Ok(column) => column.field.clone(),
@@ -110,9 +111,9 @@ pub(super) fn columns_of(
 }
 
 /// The names of the columns that will be read, unless all will. pandas' metadata can add those of an index.
-fn chosen_names(choice: &ScanOptions, metadata: &Schema) -> Option<HashSet<String>> {
-    let names = choice.columns.as_ref()?.iter().cloned();
-    let frame = choice.reads_index.then(|| PandasMetadata::of(metadata)).flatten();
+fn chosen_names(scan: &ScanOptions, metadata: &Schema) -> Option<HashSet<String>> {
+    let names = scan.columns.as_ref()?.iter().cloned();
+    let frame = scan.reads_index.then(|| PandasMetadata::of(metadata)).flatten();
     Some(names.chain(frame.into_iter().flat_map(|frame| frame.levels)).collect())
 }
 
@@ -124,7 +125,7 @@ fn metadata_of(footer: &Footer, hints: &Schema, calendars: Calendars) -> HashMap
     all.filter(|(key, _)| key != ARROW_SCHEMA_META_KEY && !calendars.is_stale(key)).collect()
 }
 
-struct Builder<'a> {
+struct ParquetColumnBuilder<'a> {
     footer: &'a Footer,
     rules: TimeRules,
     root: &'a TypePtr,
@@ -133,8 +134,8 @@ struct Builder<'a> {
     is_chosen: bool,
 }
 
-impl Builder<'_> {
-    fn build(&self, hint: Option<&Field>) -> Outcome<Result<ParquetColumn, String>> {
+impl ParquetColumnBuilder<'_> {
+    fn build(&self, hint: Option<&Field>) -> FileResult<Result<ParquetColumn, String>> {
         let unreadable = |problem: Problem| {
             let detail = match problem {
                 Problem::Corrupt(detail) | Problem::Unsupported(detail) => detail,
@@ -172,7 +173,11 @@ impl Builder<'_> {
     }
 
     /// The field to ask the `parquet` crate for, and the dictionaries that decided its keys.
-    fn request(&self, hint: &Field, types: &[LeafType]) -> Outcome<(Field, Vec<DictionarySize>)> {
+    fn request(
+        &self,
+        hint: &Field,
+        types: &[LeafType],
+    ) -> FileResult<(Field, Vec<DictionarySize>)> {
         let (mut all_keys, mut all_sizes) = (Vec::new(), Vec::new());
         for (leaf, position) in types.iter().zip(self.positions.clone()) {
             let mut longest = 0;
@@ -194,11 +199,11 @@ impl Builder<'_> {
 
     /// Only the dictionary pages tell the order of categories, so it is lost where a chunk has others.
     fn keeps_order(&self, leaf: usize) -> bool {
-        let mut chunks = self.footer.filled_groups().map(|group| self.footer.chunk(group, leaf));
-        chunks.all(|chunk| keeps_to_dictionary(chunk) != Some(false))
+        let mut chunks = self.footer.nonempty_groups().map(|group| self.footer.chunk(group, leaf));
+        chunks.all(|chunk| is_all_dictionary_encoded(chunk) != Some(false))
     }
 
-    fn column(&self, types: &[LeafType], request: Option<Field>) -> Outcome<ParquetColumn> {
+    fn column(&self, types: &[LeafType], request: Option<Field>) -> FileResult<ParquetColumn> {
         let conversions: Vec<_> = types.iter().map(|leaf| leaf.conversion(self.rules)).collect();
         let mut is_raw = conversions.iter().map(|it| it.is_some_and(LeafConversion::is_raw));
         let (levels, decoded) = self.resolve(with_raw_leaves(self.root, &mut is_raw)?, request)?;
@@ -213,7 +218,7 @@ impl Builder<'_> {
                 position: self.positions.start + leaf,
                 descriptor: descriptor.clone(),
                 conversion: conversions[leaf],
-                text: Text::of(data_type),
+                text: TextCopying::of(data_type),
                 slot_bytes,
                 null_list_bytes: null_slots.saturating_mul(slot_bytes),
             }
@@ -223,7 +228,11 @@ impl Builder<'_> {
     }
 
     /// What the `parquet` crate decodes a column as. It tells that only through a decoder.
-    fn resolve(&self, root: TypePtr, request: Option<Field>) -> Outcome<(FieldLevels, FieldRef)> {
+    fn resolve(
+        &self,
+        root: TypePtr,
+        request: Option<Field>,
+    ) -> FileResult<(FieldLevels, FieldRef)> {
         let message = Type::group_type_builder("schema").with_fields(vec![root]).build()?;
         let (schema, request) =
             (SchemaDescriptor::new(message.into()), request.map(|it| Fields::from(vec![it])));

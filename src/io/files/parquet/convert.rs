@@ -13,9 +13,9 @@ use super::column::Leaf;
 use super::spark::Calendar;
 use crate::error::Remedy;
 use crate::io::fields::children;
-use crate::io::files::{Outcome, Problem};
+use crate::io::files::{FileResult, Problem};
 
-const NANOSECONDS_A_DAY: i64 = 86_400_000_000_000;
+const NANOSECONDS_PER_DAY: i64 = 86_400_000_000_000;
 
 /// The Julian day number of 1 January 1970.
 const JULIAN_DAY_OF_EPOCH: i64 = 2_440_588;
@@ -37,13 +37,18 @@ impl LeafConversion {
     }
 
     /// Slots that are not `valid` hold no value, and cannot fail.
-    fn apply(self, data: ArrayData, valid: Option<NullBuffer>, name: &str) -> Outcome<ArrayData> {
+    fn apply(
+        self,
+        data: ArrayData,
+        valid: Option<NullBuffer>,
+        name: &str,
+    ) -> FileResult<ArrayData> {
         let (len, nulls) = (data.len(), data.nulls().cloned());
-        let times = |time_at: &dyn Fn(usize) -> Result<i64, Unfit>| {
+        let times = |time_at: &dyn Fn(usize) -> Result<i64, TimeError>| {
             let is_valid = |slot| valid.as_ref().is_none_or(|valid| valid.is_valid(slot));
             let mut times = vec![0; len];
             for slot in (0..len).filter(|&slot| is_valid(slot)) {
-                times[slot] = time_at(slot).map_err(|unfit| unfit.into_problem(name))?;
+                times[slot] = time_at(slot).map_err(|error| error.into_problem(name))?;
             }
             Ok(Int64Array::new(times.into(), nulls.clone()).into_data())
         };
@@ -80,13 +85,13 @@ pub(super) fn convert(
     target: &DataType,
     leaves: &mut slice::Iter<Leaf>,
     parent_nulls: Option<&NullBuffer>,
-) -> Outcome<ArrayData> {
+) -> FileResult<ArrayData> {
     let nulls = NullBuffer::union(parent_nulls, data.nulls());
     let converted = if let Some(fields) = children(target) {
         let nulls = nulls.filter(|_| matches!(target, DataType::Struct(_)));
         let children = (data.child_data().iter().zip(fields))
             .map(|(child, field)| convert(child.clone(), field.data_type(), leaves, nulls.as_ref()))
-            .collect::<Outcome<_>>()?;
+            .collect::<FileResult<_>>()?;
         data.into_builder().child_data(children)
     } else if let Some(Leaf { conversion: Some(conversion), descriptor, .. }) = leaves.next() {
         conversion.apply(data, nulls, &descriptor.path().string())?.into_builder()
@@ -97,13 +102,13 @@ pub(super) fn convert(
 }
 
 /// Why a time has no exact value in its column's type.
-enum Unfit {
+enum TimeError {
     TooFine,
     TooFar(TimeUnit),
     LegacyZone,
 }
 
-impl Unfit {
+impl TimeError {
     fn into_problem(self, column: &str) -> Problem {
         let problem =
             |what: &str| Problem::Unsupported(format!("the column {column:?} has {what}"));
@@ -131,26 +136,26 @@ fn nanoseconds_in(unit: TimeUnit) -> i64 {
     }
 }
 
-fn from_int96(bytes: [u8; 12], unit: TimeUnit, calendar: Calendar) -> Result<i64, Unfit> {
+fn from_int96(bytes: [u8; 12], unit: TimeUnit, calendar: Calendar) -> Result<i64, TimeError> {
     let [nanoseconds @ .., d0, d1, d2, d3] = bytes;
     let (nanoseconds, step) = (i64::from_le_bytes(nanoseconds), nanoseconds_in(unit));
     if nanoseconds % step != 0 {
-        return Err(Unfit::TooFine);
+        return Err(TimeError::TooFine);
     }
     let day = i64::from(i32::from_le_bytes([d0, d1, d2, d3])) - JULIAN_DAY_OF_EPOCH;
     let time =
-        i128::from(day) * i128::from(NANOSECONDS_A_DAY / step) + i128::from(nanoseconds / step);
-    rebase(time.try_into().map_err(|_| Unfit::TooFar(unit))?, unit, calendar)
+        i128::from(day) * i128::from(NANOSECONDS_PER_DAY / step) + i128::from(nanoseconds / step);
+    rebase(time.try_into().map_err(|_| TimeError::TooFar(unit))?, unit, calendar)
 }
 
-fn rebase(time: i64, unit: TimeUnit, calendar: Calendar) -> Result<i64, Unfit> {
+fn rebase(time: i64, unit: TimeUnit, calendar: Calendar) -> Result<i64, TimeError> {
     if calendar == Calendar::Gregorian || time >= 0 {
         return Ok(time);
     }
-    let steps_a_day = NANOSECONDS_A_DAY / nanoseconds_in(unit);
-    let day = time.div_euclid(steps_a_day);
-    let shift = calendar.rebase(day).ok_or(Unfit::LegacyZone)? - day;
-    time.checked_add(shift * steps_a_day).ok_or(Unfit::TooFar(unit))
+    let steps_per_day = NANOSECONDS_PER_DAY / nanoseconds_in(unit);
+    let day = time.div_euclid(steps_per_day);
+    let shift = calendar.rebase(day).ok_or(TimeError::LegacyZone)? - day;
+    time.checked_add(shift * steps_per_day).ok_or(TimeError::TooFar(unit))
 }
 
 /// DuckDB, which writes these, reads months and days as signed, and milliseconds as unsigned.

@@ -4,15 +4,15 @@ use crate::io::files::Problem;
 
 /// Why some bytes cannot be parsed. It is small, so that the parsers' results are too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Malformed {
+pub(super) enum ParseError {
     /// A length or a count reaches past the bytes.
     TooShort,
     Invalid,
 }
 
-pub(super) type Parsed<T> = Result<T, Malformed>;
+pub(super) type ParseResult<T> = Result<T, ParseError>;
 
-impl Malformed {
+impl ParseError {
     /// `part` names what was being parsed.
     pub(super) fn within(self, part: &str) -> Problem {
         Problem::corrupt(match self {
@@ -35,8 +35,8 @@ impl<'a> ByteCursor<'a> {
         self.rest
     }
 
-    pub(super) fn take(&mut self, len: usize) -> Parsed<&'a [u8]> {
-        self.rest.split_off(..len).ok_or(Malformed::TooShort)
+    pub(super) fn take(&mut self, len: usize) -> ParseResult<&'a [u8]> {
+        self.rest.split_off(..len).ok_or(ParseError::TooShort)
     }
 
     /// Takes fewer bytes if there are no more.
@@ -46,23 +46,23 @@ impl<'a> ByteCursor<'a> {
         taken
     }
 
-    pub(super) fn array<const N: usize>(&mut self) -> Parsed<[u8; N]> {
-        let (array, rest) = self.rest.split_first_chunk().ok_or(Malformed::TooShort)?;
+    pub(super) fn array<const N: usize>(&mut self) -> ParseResult<[u8; N]> {
+        let (array, rest) = self.rest.split_first_chunk().ok_or(ParseError::TooShort)?;
         self.rest = rest;
         Ok(*array)
     }
 
-    pub(super) fn byte(&mut self) -> Parsed<u8> {
+    pub(super) fn byte(&mut self) -> ParseResult<u8> {
         Ok(self.array::<1>()?[0])
     }
 
     /// Takes the bytes that follow their length, which has four little-endian bytes.
-    pub(super) fn length_prefixed(&mut self) -> Parsed<&'a [u8]> {
+    pub(super) fn length_prefixed(&mut self) -> ParseResult<&'a [u8]> {
         let len = u32::from_le_bytes(self.array()?);
         self.take(len as usize)
     }
 
-    pub(super) fn varint(&mut self) -> Parsed<u64> {
+    pub(super) fn varint(&mut self) -> ParseResult<u64> {
         let mut value = 0;
         for shift in (0..u64::BITS).step_by(7) {
             let byte = self.byte()?;
@@ -71,17 +71,17 @@ impl<'a> ByteCursor<'a> {
                 return Ok(value);
             }
         }
-        Err(Malformed::Invalid)
+        Err(ParseError::Invalid)
     }
 
     /// Reads a varint that counts something. Parquet's counts have 32 bits.
-    pub(super) fn count(&mut self) -> Parsed<usize> {
-        let count = u32::try_from(self.varint()?).map_err(|_| Malformed::Invalid)?;
+    pub(super) fn count(&mut self) -> ParseResult<usize> {
+        let count = u32::try_from(self.varint()?).map_err(|_| ParseError::Invalid)?;
         Ok(count as usize)
     }
 
-    pub(super) fn zigzag<T: TryFrom<i64>>(&mut self) -> Parsed<T> {
+    pub(super) fn zigzag<T: TryFrom<i64>>(&mut self) -> ParseResult<T> {
         let bits = self.varint()?;
-        T::try_from((bits >> 1) as i64 ^ -((bits & 1) as i64)).map_err(|_| Malformed::Invalid)
+        T::try_from((bits >> 1) as i64 ^ -((bits & 1) as i64)).map_err(|_| ParseError::Invalid)
     }
 }

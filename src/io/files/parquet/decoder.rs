@@ -12,18 +12,18 @@ use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelector};
 
 use super::Parquet;
 use super::check::check;
-use super::claims::Claims;
+use super::checker::PageChecker;
 use super::codec::Decompressor;
 use super::column::Leaf;
 use super::convert::convert;
-use super::pages::{self, ChunkPageReader, Progress};
+use super::pages::{self, ChunkPageReader, DecodeProgress};
 use crate::io::chunk::RowChunk;
-use crate::io::files::{Outcome, Problem};
+use crate::io::files::{FileResult, Problem};
 use crate::system::cut;
 
 /// The rows of a row group that are wanted, and how they are cut. All its columns are cut alike.
 #[derive(Clone)]
-pub(super) struct Cuts {
+pub(super) struct RowGroupCuts {
     pub(super) group: usize,
     pub(super) wanted: Range<usize>,
     pub(super) chunk_rows: usize,
@@ -34,22 +34,27 @@ pub(super) struct Cuts {
 pub(super) struct ColumnDecoder {
     file: Arc<Parquet>,
     column: usize,
-    cuts: Cuts,
+    cuts: RowGroupCuts,
     reader: Option<ParquetRecordBatchReader>,
-    progress: Arc<Mutex<Progress>>,
+    progress: Arc<Mutex<DecodeProgress>>,
     done: usize,
-    decoded: BTreeMap<usize, Outcome<Vec<RowChunk>>>,
+    decoded: BTreeMap<usize, FileResult<Vec<RowChunk>>>,
 }
 
 impl ColumnDecoder {
-    pub(super) fn new(file: Arc<Parquet>, column: usize, cuts: Cuts, progress: Progress) -> Self {
+    pub(super) fn new(
+        file: Arc<Parquet>,
+        column: usize,
+        cuts: RowGroupCuts,
+        progress: DecodeProgress,
+    ) -> Self {
         let ((reader, done, decoded), progress) =
             (Default::default(), Arc::new(Mutex::new(progress)));
         Self { file, column, cuts, reader, progress, done, decoded }
     }
 
     /// The chunks of the unit that starts at this one of the wanted rows.
-    pub(super) fn unit_at(&mut self, start: usize) -> Outcome<Vec<RowChunk>> {
+    pub(super) fn unit_at(&mut self, start: usize) -> FileResult<Vec<RowChunk>> {
         while self.done <= start {
             let end = self.cuts.wanted.len().min(self.done.saturating_add(self.cuts.unit_rows));
             let rows = self.done..end;
@@ -62,7 +67,7 @@ impl ColumnDecoder {
             .unwrap_or_else(|| Err(Problem::corrupt("a page cannot be read")))
     }
 
-    fn decode_unit(&mut self, rows: Range<usize>) -> Outcome<Vec<RowChunk>> {
+    fn decode_unit(&mut self, rows: Range<usize>) -> FileResult<Vec<RowChunk>> {
         if rows.start == 0 {
             self.reader = Some(self.open()?);
         }
@@ -85,7 +90,7 @@ impl ColumnDecoder {
         Ok(chunks)
     }
 
-    fn next_array(&self, reader: &mut ParquetRecordBatchReader) -> Outcome<Option<ArrayRef>> {
+    fn next_array(&self, reader: &mut ParquetRecordBatchReader) -> FileResult<Option<ArrayRef>> {
         let batch = reader.next().transpose().map_err(|error| {
             self.progress.lock().problem.take().unwrap_or_else(|| match Problem::from(error) {
                 Problem::Corrupt(detail) if detail.contains("overflow") => Problem::Unsupported(
@@ -107,20 +112,20 @@ impl ColumnDecoder {
         Ok(Some(make_array(convert(array.to_data(), data_type, &mut column.leaves.iter(), None)?)))
     }
 
-    fn open(&self) -> Outcome<ParquetRecordBatchReader> {
+    fn open(&self) -> FileResult<ParquetRecordBatchReader> {
         let (footer, column) = (&self.file.footer, self.file.column(self.column)?);
-        let Cuts { group, ref wanted, chunk_rows, .. } = self.cuts;
+        let RowGroupCuts { group, ref wanted, chunk_rows, .. } = self.cuts;
         // The crate reserves memory for a whole batch.
         let batch_rows = chunk_rows.min(wanted.len());
         let pages_of = |leaf: &Leaf| {
             Ok(ChunkPageReader::new(
                 footer.headers(group, leaf.position)?,
                 Decompressor::new(footer.chunk(group, leaf.position).compression_codec()),
-                Claims::new(leaf, batch_rows, wanted.start),
+                PageChecker::new(leaf, batch_rows, wanted.start),
                 self.progress.clone(),
             ))
         };
-        let pages = column.leaves.iter().map(pages_of).collect::<Outcome<_>>()?;
+        let pages = column.leaves.iter().map(pages_of).collect::<FileResult<_>>()?;
         let selection = (wanted.len() < footer.rows_in(group)).then(|| {
             vec![RowSelector::skip(wanted.start), RowSelector::select(wanted.len())].into()
         });

@@ -6,22 +6,19 @@ use arrow_schema::DataType;
 
 use super::codec::Decompressor;
 use super::cursor::ByteCursor;
-use super::footer::{Footer, is_dictionary, keeps_to_dictionary};
+use super::footer::{Footer, is_all_dictionary_encoded, is_dictionary};
 use super::header::PageKind;
-use crate::io::files::Outcome;
+use crate::io::files::FileResult;
 use crate::io::files::reader::DictionarySize;
-
-/// One thread plans for all that decode, so it must not spend long on a page.
-const LONGEST_PAGE_READ_AHEAD: usize = 128 << 10;
-const MOST_UNDERESTIMATE: usize = 2;
+use crate::tuning::parquet::{MAX_MEASURED_PAGE_BYTES, MAX_TEXT_UNDERESTIMATE};
 
 /// The dictionaries of a leaf's chunks. The values outside a chunk's dictionary count as a second one.
 /// Also gives the most values that one chunk has in both.
-pub(super) fn sizes(footer: &Footer, leaf: usize) -> Outcome<(Vec<DictionarySize>, usize)> {
+pub(super) fn sizes(footer: &Footer, leaf: usize) -> FileResult<(Vec<DictionarySize>, usize)> {
     let (mut sizes, mut most) = (Vec::new(), 0);
-    for group in footer.filled_groups() {
+    for group in footer.nonempty_groups() {
         let mut headers = footer.headers(group, leaf)?;
-        let is_all_keys = keeps_to_dictionary(footer.chunk(group, leaf)) == Some(true);
+        let is_all_keys = is_all_dictionary_encoded(footer.chunk(group, leaf)) == Some(true);
         let (mut inside, mut outside) = (0, 0);
         while let Some(header) = headers.next()? {
             if header.kind == PageKind::Dictionary {
@@ -71,19 +68,19 @@ pub(super) fn keys_for(keys: &DataType, len: usize) -> DataType {
 
 /// About the text that a chunk's keys stand for. The longest entry of its dictionary may be the most
 /// frequent, so each key counts for the average entry, or for a share of the longest if that is more.
-pub(super) fn text_of_keys(footer: &Footer, group: usize, leaf: usize) -> Outcome<usize> {
+pub(super) fn text_of_keys(footer: &Footer, group: usize, leaf: usize) -> FileResult<usize> {
     let mut headers = footer.headers(group, leaf)?;
     let values = headers.values_left();
     let Some(header) = headers.next()?.filter(|it| it.kind == PageKind::Dictionary) else {
         return Ok(0);
     };
     let mut entry_bytes = header.uncompressed_len.checked_div(header.values).unwrap_or(0);
-    if header.uncompressed_len <= LONGEST_PAGE_READ_AHEAD {
+    if header.uncompressed_len <= MAX_MEASURED_PAGE_BYTES {
         let mut codec = Decompressor::new(footer.chunk(group, leaf).compression_codec());
         let page = codec.decompress(&header, headers.body(&header)?)?;
         let mut entries = ByteCursor::new(&page);
         while let Ok(entry) = entries.length_prefixed() {
-            entry_bytes = entry_bytes.max(entry.len() / MOST_UNDERESTIMATE);
+            entry_bytes = entry_bytes.max(entry.len() / MAX_TEXT_UNDERESTIMATE);
         }
     }
     Ok(values.saturating_mul(entry_bytes))

@@ -1,6 +1,6 @@
 //! Walking through run-length and delta encodings, to learn what decoding them would take.
 
-use super::cursor::{ByteCursor, Malformed, Parsed};
+use super::cursor::{ByteCursor, ParseError, ParseResult};
 
 /// Calls `visit` with each run's value and length, for the first `count` values of Parquet's hybrid of
 /// run-length encoding and bit packing. There may be fewer, since nulls have no dictionary key.
@@ -9,9 +9,9 @@ pub(super) fn for_each_run(
     bit_width: usize,
     mut count: usize,
     mut visit: impl FnMut(usize, usize),
-) -> Parsed<()> {
+) -> ParseResult<()> {
     if bit_width > 32 {
-        return Err(Malformed::Invalid);
+        return Err(ParseError::Invalid);
     }
     let mut cursor = ByteCursor::new(bytes);
     while count > 0 && !cursor.rest().is_empty() {
@@ -60,21 +60,21 @@ pub(super) struct DeltaHeader {
 
 impl DeltaHeader {
     /// The page has room for `most` values.
-    pub(super) fn read(cursor: &mut ByteCursor, most: usize) -> Parsed<Self> {
+    pub(super) fn read(cursor: &mut ByteCursor, most: usize) -> ParseResult<Self> {
         let (block_len, miniblocks, count) = (cursor.count()?, cursor.count()?, cursor.count()?);
         let first = cursor.zigzag()?;
         let miniblock_len = block_len.checked_div(miniblocks).unwrap_or(0);
         if count > most {
-            return Err(Malformed::TooShort);
+            return Err(ParseError::TooShort);
         }
         if count > 1 && (miniblock_len == 0 || miniblock_len % 8 != 0) {
-            return Err(Malformed::Invalid);
+            return Err(ParseError::Invalid);
         }
         Ok(Self { miniblocks, miniblock_len, count, first })
     }
 
     /// Adds up the 32-bit lengths that follow the header, and leaves the cursor after them.
-    pub(super) fn sum_of_lengths(&self, cursor: &mut ByteCursor) -> Parsed<usize> {
+    pub(super) fn sum_of_lengths(&self, cursor: &mut ByteCursor) -> ParseResult<usize> {
         let Some(mut left) = self.count.checked_sub(1) else { return Ok(0) };
         let mut length = self.first as u32;
         let mut sum = length as usize;
@@ -87,7 +87,7 @@ impl DeltaHeader {
                     break;
                 }
                 if bit_width > 32 {
-                    return Err(Malformed::Invalid);
+                    return Err(ParseError::Invalid);
                 }
                 let packed = cursor.take(self.miniblock_len / 8 * bit_width)?;
                 for position in 0..values {

@@ -7,31 +7,31 @@ use std::sync::Arc;
 use parquet::basic::{CompressionCodec, Encoding};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
 
-use super::header::Headers;
+use super::header::PageHeaders;
 use super::survey::FooterSurvey;
 use crate::column::MAX_NESTING;
 use crate::io::files::format::PARQUET_MAGIC;
-use crate::io::files::input::Input;
-use crate::io::files::{Outcome, Problem};
+use crate::io::files::input::InputFile;
+use crate::io::files::{FileResult, Problem};
 
 /// Parquet spends up to two levels on one of Arrow's.
 const MAX_DEPTH: usize = 2 * MAX_NESTING;
 
 pub(super) struct Footer {
-    pub(super) input: Arc<Input>,
+    pub(super) input: Arc<InputFile>,
     pub(super) metadata: ParquetMetaData,
     pub(super) rows: usize,
     encrypted_leaves: HashSet<usize>,
 }
 
 impl Footer {
-    pub(super) fn read(input: &Arc<Input>) -> Outcome<Self> {
-        let bytes = input.read(place_of_footer(input)?)?;
+    pub(super) fn read(input: &Arc<InputFile>) -> FileResult<Self> {
+        let bytes = input.read(footer_range(input)?)?;
         let survey = FooterSurvey::of(&bytes, MAX_DEPTH).map_err(|it| it.within("its footer"))?;
         if survey.depth > MAX_DEPTH {
             return Err(Problem::too_deep());
         }
-        Input::check_size(survey.parsed_bytes)?;
+        InputFile::check_size(survey.parsed_bytes)?;
         let metadata = ParquetMetaDataReader::decode_metadata(&bytes)?;
         let rows = count_rows(&metadata)?;
         Ok(Self { input: input.clone(), metadata, rows, encrypted_leaves: survey.encrypted_leaves })
@@ -53,12 +53,12 @@ impl Footer {
     }
 
     /// The row groups that have rows. The chunks of the others are never read.
-    pub(super) fn filled_groups(&self) -> impl Iterator<Item = usize> {
+    pub(super) fn nonempty_groups(&self) -> impl Iterator<Item = usize> {
         (0..self.metadata.num_row_groups()).filter(|&group| self.rows_in(group) > 0)
     }
 
     /// The headers of a chunk's pages, or why the chunk cannot be read. This reads nothing yet.
-    pub(super) fn headers(&self, group: usize, leaf: usize) -> Outcome<Headers> {
+    pub(super) fn headers(&self, group: usize, leaf: usize) -> FileResult<PageHeaders> {
         let chunk = self.chunk(group, leaf);
         let unsupported = |what: &str| {
             Err(Problem::Unsupported(format!("the column {} {what}", chunk.column_path())))
@@ -72,7 +72,7 @@ impl Footer {
         if chunk.file_path().is_some_and(|path| !path.is_empty()) {
             return unsupported("lies in other files, which this one only lists; load those");
         }
-        let Some(bytes) = place_of_chunk(chunk).filter(|it| it.end <= self.input.len) else {
+        let Some(bytes) = chunk_range(chunk).filter(|it| it.end <= self.input.len) else {
             let name = chunk.column_path();
             return Err(Problem::corrupt(format!("the column {name} lies outside the file")));
         };
@@ -80,7 +80,7 @@ impl Footer {
             0 => self.rows_in(group),
             _ => chunk.num_values().max(0) as usize,
         };
-        Ok(Headers::new(self.input.clone(), bytes, values))
+        Ok(PageHeaders::new(self.input.clone(), bytes, values))
     }
 }
 
@@ -89,7 +89,7 @@ pub(super) fn is_dictionary(encoding: Encoding) -> bool {
 }
 
 /// Whether all of a chunk's values are keys into its dictionary page, if the footer tells.
-pub(super) fn keeps_to_dictionary(chunk: &ColumnChunkMetaData) -> Option<bool> {
+pub(super) fn is_all_dictionary_encoded(chunk: &ColumnChunkMetaData) -> Option<bool> {
     match chunk.page_encoding_stats_mask() {
         Some(of_data_pages) => Some(of_data_pages.encodings().all(is_dictionary)),
         None if chunk.encodings().any(is_dictionary) => None,
@@ -98,7 +98,7 @@ pub(super) fn keeps_to_dictionary(chunk: &ColumnChunkMetaData) -> Option<bool> {
 }
 
 /// A file ends with its footer, the footer's length, and the signature.
-fn place_of_footer(input: &Input) -> Outcome<Range<usize>> {
+fn footer_range(input: &InputFile) -> FileResult<Range<usize>> {
     const TAIL_BYTES: usize = size_of::<u32>() + PARQUET_MAGIC.len();
     let missing = || Problem::CutOff("a Parquet file ends with a footer, and this has none".into());
     let end = input.len.checked_sub(TAIL_BYTES).ok_or_else(missing)?;
@@ -110,14 +110,14 @@ fn place_of_footer(input: &Input) -> Outcome<Range<usize>> {
     }
 }
 
-fn place_of_chunk(chunk: &ColumnChunkMetaData) -> Option<Range<usize>> {
+fn chunk_range(chunk: &ColumnChunkMetaData) -> Option<Range<usize>> {
     // Some writers give a chunk without a dictionary the offset zero for it.
     let dictionary = chunk.dictionary_page_offset().filter(|&offset| offset != 0);
     let start = usize::try_from(dictionary.unwrap_or(chunk.data_page_offset())).ok()?;
     Some(start..start.checked_add(chunk.compressed_size().try_into().ok()?)?)
 }
 
-fn count_rows(metadata: &ParquetMetaData) -> Outcome<usize> {
+fn count_rows(metadata: &ParquetMetaData) -> FileResult<usize> {
     let promised = metadata.file_metadata().num_rows();
     let mut groups = metadata.row_groups().iter();
     let counted = groups

@@ -5,13 +5,11 @@ use std::sync::Arc;
 
 use parquet::basic::Encoding;
 
-use super::cursor::{ByteCursor, Malformed, Parsed};
+use super::cursor::{ByteCursor, ParseError, ParseResult};
 use super::thrift::{ThriftType, WireType};
-use crate::io::files::input::Input;
-use crate::io::files::{Outcome, Problem};
-
-/// A header does not tell its own length. Few are longer than this, and those are read again.
-const FIRST_READ_BYTES: usize = 1024;
+use crate::io::files::input::InputFile;
+use crate::io::files::{FileResult, Problem};
+use crate::tuning::parquet::PAGE_HEADER_READ_BYTES;
 
 #[derive(Clone, Debug)]
 pub(super) struct PageHeader {
@@ -45,15 +43,15 @@ pub(super) enum PageKind {
 }
 
 /// Walks through a chunk's dictionary and data pages without reading their bodies.
-pub(super) struct Headers {
-    input: Arc<Input>,
+pub(super) struct PageHeaders {
+    input: Arc<InputFile>,
     rest: Range<usize>,
     values_left: usize,
 }
 
-impl Headers {
+impl PageHeaders {
     /// The footer says that these bytes hold this many values.
-    pub(super) fn new(input: Arc<Input>, bytes: Range<usize>, values: usize) -> Self {
+    pub(super) fn new(input: Arc<InputFile>, bytes: Range<usize>, values: usize) -> Self {
         Self { input, rest: bytes, values_left: values }
     }
 
@@ -62,7 +60,7 @@ impl Headers {
     }
 
     /// Reads a page's body as it lies in the file.
-    pub(super) fn body(&self, header: &PageHeader) -> Outcome<Vec<u8>> {
+    pub(super) fn body(&self, header: &PageHeader) -> FileResult<Vec<u8>> {
         let body = self.input.read(header.body.clone())?;
         if header.crc.is_some_and(|crc| crc != crc32fast::hash(&body)) {
             return Err(Problem::corrupt("a page does not match its checksum"));
@@ -70,12 +68,12 @@ impl Headers {
         Ok(body)
     }
 
-    pub(super) fn next(&mut self) -> Outcome<Option<PageHeader>> {
+    pub(super) fn next(&mut self) -> FileResult<Option<PageHeader>> {
         while !self.rest.is_empty() {
             let fields = self.read_fields()?;
             let body_len = fields.page.count(3)?;
             if body_len > self.rest.len() {
-                return Err(Malformed::TooShort.within("a page"));
+                return Err(ParseError::TooShort.within("a page"));
             }
             let body = self.rest.start..self.rest.start + body_len;
             self.rest.start = body.end;
@@ -93,19 +91,19 @@ impl Headers {
         Ok(None)
     }
 
-    fn read_fields(&mut self) -> Outcome<Fields> {
-        let mut len = FIRST_READ_BYTES;
+    fn read_fields(&mut self) -> FileResult<RawPageHeader> {
+        let mut len = PAGE_HEADER_READ_BYTES;
         loop {
             len = len.min(self.rest.len());
             let bytes = self.input.read(self.rest.start..self.rest.start + len)?;
             let mut cursor = ByteCursor::new(&bytes);
-            match Fields::parse(&mut cursor) {
+            match RawPageHeader::parse(&mut cursor) {
                 Ok(fields) => {
                     self.rest.start += len - cursor.rest().len();
                     return Ok(fields);
                 }
-                Err(Malformed::TooShort) if len < self.rest.len() => len *= 8,
-                Err(malformed) => return Err(malformed.within("a page's header")),
+                Err(ParseError::TooShort) if len < self.rest.len() => len *= 8,
+                Err(error) => return Err(error.within("a page's header")),
             }
         }
     }
@@ -116,7 +114,7 @@ impl Headers {
 struct IntegerFields([Option<i32>; 8]);
 
 impl IntegerFields {
-    fn read(&mut self, cursor: &mut ByteCursor, id: i16, kind: WireType) -> Parsed<()> {
+    fn read(&mut self, cursor: &mut ByteCursor, id: i16, kind: WireType) -> ParseResult<()> {
         match (self.0.get_mut(id as usize), kind) {
             (Some(number), WireType::Integer) => *number = Some(cursor.integer(kind)?),
             (Some(number), WireType::Bool(value)) => *number = Some(value.into()),
@@ -125,12 +123,12 @@ impl IntegerFields {
         Ok(())
     }
 
-    fn count(&self, id: usize) -> Outcome<usize> {
+    fn count(&self, id: usize) -> FileResult<usize> {
         let count = self.0[id].and_then(|number| usize::try_from(number).ok());
-        count.ok_or_else(|| Malformed::Invalid.within("a page's header"))
+        count.ok_or_else(|| ParseError::Invalid.within("a page's header"))
     }
 
-    fn encoding(&self, id: usize) -> Outcome<Encoding> {
+    fn encoding(&self, id: usize) -> FileResult<Encoding> {
         let code = self.count(id)?;
         let known = Encoding::VARIANTS.iter().find(|&&encoding| encoding as usize == code);
         known.copied().ok_or_else(|| Problem::Unsupported(format!("Parquet's encoding {code}")))
@@ -139,15 +137,15 @@ impl IntegerFields {
 
 /// Thrift's `PageHeader`, with the struct in it for each type of page.
 #[derive(Default)]
-struct Fields {
+struct RawPageHeader {
     page: IntegerFields,
     data_v1: IntegerFields,
     dictionary: IntegerFields,
     data_v2: IntegerFields,
 }
 
-impl Fields {
-    fn parse(cursor: &mut ByteCursor) -> Parsed<Self> {
+impl RawPageHeader {
+    fn parse(cursor: &mut ByteCursor) -> ParseResult<Self> {
         let mut all = Self::default();
         cursor.fields(WireType::Struct, |cursor, id, kind| {
             let inner = match id {
@@ -162,7 +160,7 @@ impl Fields {
     }
 
     /// An index page holds no values, and gives `None`.
-    fn into_header(self, body: Range<usize>) -> Outcome<Option<PageHeader>> {
+    fn into_header(self, body: Range<usize>) -> FileResult<Option<PageHeader>> {
         let Self { page, data_v1: v1, dictionary, data_v2: v2 } = self;
         let (kind, values, encoding) = match page.count(1)? {
             0 => {
@@ -181,7 +179,7 @@ impl Fields {
                 };
                 (kind, v2.count(1)?, v2.encoding(4)?)
             }
-            _ => return Err(Malformed::Invalid.within("a page's header")),
+            _ => return Err(ParseError::Invalid.within("a page's header")),
         };
         let (uncompressed_len, crc) = (page.count(2)?, page.0[4].map(i32::cast_unsigned));
         Ok(Some(PageHeader { kind, values, encoding, body, uncompressed_len, crc }))

@@ -5,7 +5,7 @@
 //! [`mod@column`] decides each column's type, and [`convert`] makes the values that the crate would change.
 
 mod check;
-mod claims;
+mod checker;
 mod codec;
 mod column;
 mod convert;
@@ -31,27 +31,18 @@ use arrow_schema::{DataType, SchemaRef};
 use parking_lot::Mutex;
 use parquet::errors::ParquetError;
 
-use self::column::{Leaf, ParquetColumn, Text, columns_of};
-use self::decoder::{ColumnDecoder, Cuts};
+use self::column::{Leaf, ParquetColumn, TextCopying, columns_of};
+use self::decoder::{ColumnDecoder, RowGroupCuts};
 use self::footer::{Footer, is_dictionary};
-use self::pages::Progress;
-use super::input::Input;
-use super::reader::{DictionarySize, FormatReader, Units};
-use super::{Outcome, Problem};
+use self::pages::DecodeProgress;
+use super::input::InputFile;
+use super::reader::{DictionarySize, FileUnits, FormatReader};
+use super::{FileResult, Problem};
 use crate::io::chunk::{DecodeUnit, next_rows};
 use crate::io::dataset::least_bytes;
 use crate::io::loader::ScanOptions;
-use crate::system::MIB;
 use crate::system::cut;
-
-/// Arrays this short stay in the cache, and the allocator reuses their memory.
-const MOST_CHUNK_ROWS: usize = 1 << 17;
-const CHUNK_BYTES: usize = 32 * MIB;
-
-/// A row group that the window does not hold this often is decoded in several units, one after the
-/// other. Whole, it would overshoot the window and leave threads idle while it is handed out.
-const LEAST_UNITS_A_WINDOW: usize = 4;
-const UNIT_BYTES: usize = 64 * MIB;
+use crate::tuning::parquet::{CHUNK_BYTES, MAX_CHUNK_ROWS, MIN_UNITS_PER_WINDOW, UNIT_BYTES};
 
 pub(super) struct Parquet {
     footer: Footer,
@@ -61,13 +52,13 @@ pub(super) struct Parquet {
 }
 
 impl Parquet {
-    pub(super) fn open(input: &Arc<Input>, choice: &ScanOptions) -> Outcome<Self> {
+    pub(super) fn open(input: &Arc<InputFile>, scan: &ScanOptions) -> FileResult<Self> {
         let footer = Footer::read(input)?;
-        let (schema, columns) = columns_of(&footer, choice)?;
+        let (schema, columns) = columns_of(&footer, scan)?;
         Ok(Self { footer, schema: Arc::new(schema), columns })
     }
 
-    fn column(&self, column: usize) -> Outcome<&ParquetColumn> {
+    fn column(&self, column: usize) -> FileResult<&ParquetColumn> {
         self.columns[column].as_ref().map_err(|reason| Problem::Unsupported(reason.clone()))
     }
 
@@ -78,7 +69,7 @@ impl Parquet {
     }
 
     /// About what a column of a row group takes once it is decoded.
-    fn decoded_bytes(&self, group: usize, column: usize) -> Outcome<usize> {
+    fn decoded_bytes(&self, group: usize, column: usize) -> FileResult<usize> {
         let column = self.column(column)?;
         let data_type = column.field.data_type();
         let mut bytes = least_bytes(data_type, self.footer.rows_in(group));
@@ -90,7 +81,10 @@ impl Parquet {
             let text = told.unwrap_or(chunk.uncompressed_size());
             bytes = bytes
                 .saturating_add(text.saturating_add(items.saturating_mul(width)).max(0) as usize);
-            if told.is_none() && leaf.text == Text::Copied && chunk.encodings().any(is_dictionary) {
+            if told.is_none()
+                && leaf.text == TextCopying::Copied
+                && chunk.encodings().any(is_dictionary)
+            {
                 let hidden = dictionaries::text_of_keys(&self.footer, group, leaf.position)?;
                 bytes = bytes.saturating_add(hidden);
             }
@@ -104,7 +98,7 @@ impl Parquet {
         group: usize,
         wanted: Range<usize>,
         window: usize,
-    ) -> Outcome<Units> {
+    ) -> FileResult<FileUnits> {
         if wanted.is_empty() {
             return Ok(Box::new(iter::empty()));
         }
@@ -113,26 +107,26 @@ impl Parquet {
             bytes = bytes.saturating_add(self.decoded_bytes(group, column)?);
         }
         let row_bytes = bytes.div_ceil(self.footer.rows_in(group)).max(1);
-        let chunk_rows = (CHUNK_BYTES / row_bytes).clamp(1, MOST_CHUNK_ROWS);
-        let unit_rows = match wanted.len() <= window / LEAST_UNITS_A_WINDOW / row_bytes {
+        let chunk_rows = (CHUNK_BYTES / row_bytes).clamp(1, MAX_CHUNK_ROWS);
+        let unit_rows = match wanted.len() <= window / MIN_UNITS_PER_WINDOW / row_bytes {
             true => usize::MAX,
             false => (UNIT_BYTES / row_bytes / chunk_rows).max(1) * chunk_rows,
         };
         let (units, input) = (cut(0..wanted.len(), unit_rows), self.footer.input.clone());
-        let cuts = Cuts { group, wanted, chunk_rows, unit_rows };
+        let cuts = RowGroupCuts { group, wanted, chunk_rows, unit_rows };
         let group_bytes = Arc::default();
         let decoder = |&column| {
-            let progress = Progress::new(Arc::clone(&group_bytes));
+            let progress = DecodeProgress::new(Arc::clone(&group_bytes));
             Arc::new(Mutex::new(ColumnDecoder::new(self.clone(), column, cuts.clone(), progress)))
         };
         let decoders: Vec<_> = columns.iter().map(decoder).collect();
         Ok(Box::new(units.map(move |rows| {
-            let part = |decoder: &Arc<Mutex<ColumnDecoder>>| {
+            let task = |decoder: &Arc<Mutex<ColumnDecoder>>| {
                 let (decoder, start) = (decoder.clone(), rows.start);
-                input.part(1, move |_| decoder.lock().unit_at(start))
+                input.task(1, move |_| decoder.lock().unit_at(start))
             };
             let bytes = rows.len().saturating_mul(row_bytes);
-            Ok(DecodeUnit::new(decoders.iter().map(part).collect(), 0..rows.len(), bytes))
+            Ok(DecodeUnit::new(decoders.iter().map(task).collect(), 0..rows.len(), bytes))
         })))
     }
 }
@@ -150,9 +144,9 @@ impl FormatReader for Parquet {
         (0..self.footer.metadata.num_row_groups()).map(|it| self.footer.rows_in(it)).collect()
     }
 
-    fn check(&self, column: usize) -> Outcome<()> {
+    fn check(&self, column: usize) -> FileResult<()> {
         for leaf in &self.column(column)?.leaves {
-            for group in self.footer.filled_groups() {
+            for group in self.footer.nonempty_groups() {
                 self.footer.headers(group, leaf.position)?;
             }
         }
@@ -160,10 +154,10 @@ impl FormatReader for Parquet {
     }
 
     fn text_bytes(&self, column: usize) -> usize {
-        let Some(leaf) = self.flat_leaf(column).filter(|it| it.text == Text::Copied) else {
+        let Some(leaf) = self.flat_leaf(column).filter(|it| it.text == TextCopying::Copied) else {
             return 0;
         };
-        let chunks = self.footer.filled_groups().map(|it| self.footer.chunk(it, leaf.position));
+        let chunks = self.footer.nonempty_groups().map(|it| self.footer.chunk(it, leaf.position));
         chunks
             .filter_map(|it| it.unencoded_byte_array_data_bytes()?.try_into().ok())
             .fold(0, usize::saturating_add)
@@ -177,14 +171,19 @@ impl FormatReader for Parquet {
             statistics.and_then(|it| it.null_count_opt()) == Some(self.footer.rows_in(group) as u64)
         };
         *field.data_type() == DataType::Null
-            || field.is_nullable() && self.footer.filled_groups().all(is_all_null)
+            || field.is_nullable() && self.footer.nonempty_groups().all(is_all_null)
     }
 
-    fn dictionaries(&self, column: usize) -> Outcome<Vec<DictionarySize>> {
+    fn dictionaries(&self, column: usize) -> FileResult<Vec<DictionarySize>> {
         Ok(self.column(column)?.dictionaries.clone())
     }
 
-    fn units(self: Box<Self>, columns: Vec<usize>, mut rest: Range<usize>, window: usize) -> Units {
+    fn units(
+        self: Box<Self>,
+        columns: Vec<usize>,
+        mut rest: Range<usize>,
+        window: usize,
+    ) -> FileUnits {
         let file = Arc::new(*self);
         Box::new((0..file.footer.metadata.num_row_groups()).flat_map(move |group| {
             let wanted = next_rows(&mut rest, file.footer.rows_in(group));

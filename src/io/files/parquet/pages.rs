@@ -12,14 +12,14 @@ use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 
-use super::claims::Claims;
+use super::checker::PageChecker;
 use super::codec::Decompressor;
-use super::header::{Headers, PageHeader, PageKind};
-use crate::io::files::input::Input;
-use crate::io::files::{Outcome, Problem};
+use super::header::{PageHeader, PageHeaders, PageKind};
+use crate::io::files::input::InputFile;
+use crate::io::files::{FileResult, Problem};
 
 /// What the pages of a column's leaves share with the decoder that asks for them.
-pub(super) struct Progress {
+pub(super) struct DecodeProgress {
     /// About the memory that the rows so far take, with those of the pages that have been handed out.
     bytes: usize,
     /// The sum of that over the columns of the row group, which are decoded side by side.
@@ -28,51 +28,52 @@ pub(super) struct Progress {
     pub(super) problem: Option<Problem>,
 }
 
-impl Progress {
+impl DecodeProgress {
     pub(super) fn new(group_bytes: Arc<AtomicUsize>) -> Self {
         Self { bytes: 0, group_bytes, problem: None }
     }
 
-    pub(super) fn set_bytes(&mut self, bytes: usize) -> Outcome<()> {
-        let change = Input::check_size(bytes)?.wrapping_sub(mem::replace(&mut self.bytes, bytes));
+    pub(super) fn set_bytes(&mut self, bytes: usize) -> FileResult<()> {
+        let change =
+            InputFile::check_size(bytes)?.wrapping_sub(mem::replace(&mut self.bytes, bytes));
         let before = self.group_bytes.fetch_add(change, Ordering::Relaxed);
-        Input::check_size(before.wrapping_add(change)).map(drop)
+        InputFile::check_size(before.wrapping_add(change)).map(drop)
     }
 }
 
 pub(super) struct ChunkPageReader {
-    headers: Headers,
+    headers: PageHeaders,
     peeked: Option<PageHeader>,
     codec: Decompressor,
-    claims: Claims,
-    progress: Arc<Mutex<Progress>>,
+    checker: PageChecker,
+    progress: Arc<Mutex<DecodeProgress>>,
 }
 
 impl ChunkPageReader {
     pub(super) fn new(
-        headers: Headers,
+        headers: PageHeaders,
         codec: Decompressor,
-        claims: Claims,
-        progress: Arc<Mutex<Progress>>,
+        checker: PageChecker,
+        progress: Arc<Mutex<DecodeProgress>>,
     ) -> Self {
-        Self { headers, peeked: None, codec, claims, progress }
+        Self { headers, peeked: None, codec, checker, progress }
     }
 
-    fn next_header(&mut self) -> Outcome<Option<PageHeader>> {
+    fn next_header(&mut self) -> FileResult<Option<PageHeader>> {
         self.peeked.take().map_or_else(|| self.headers.next(), |header| Ok(Some(header)))
     }
 
-    fn read(&mut self) -> Outcome<Option<Page>> {
+    fn read(&mut self) -> FileResult<Option<Page>> {
         let Some(header) = self.next_header()? else { return Ok(None) };
         let page = self.codec.decompress(&header, self.headers.body(&header)?)?;
-        let bytes = self.claims.check(&header, &page)?;
+        let bytes = self.checker.check(&header, &page)?;
         let mut progress = self.progress.lock();
         let bytes = progress.bytes.saturating_add(bytes);
         progress.set_bytes(bytes)?;
         Ok(Some(page_of(&header, page.into())))
     }
 
-    fn report<T>(&self, outcome: Outcome<T>) -> Result<T, ParquetError> {
+    fn report<T>(&self, outcome: FileResult<T>) -> Result<T, ParquetError> {
         outcome.map_err(|problem| {
             self.progress.lock().problem = Some(problem);
             ParquetError::General("a page was refused".into())
@@ -125,7 +126,7 @@ impl PageReader for ChunkPageReader {
                 PageMetadata { num_rows: None, num_levels: None, is_dict: true }
             }
             _ => PageMetadata {
-                num_rows: self.claims.rows_in(header),
+                num_rows: self.checker.rows_in(header),
                 num_levels: Some(header.values),
                 is_dict: false,
             },
@@ -135,7 +136,7 @@ impl PageReader for ChunkPageReader {
     fn skip_next_page(&mut self) -> Result<(), ParquetError> {
         let header = self.next_header();
         if let Some(header) = self.report(header)? {
-            self.claims.skip(&header);
+            self.checker.skip(&header);
         }
         Ok(())
     }
@@ -156,7 +157,7 @@ pub(super) fn decode(
     pages: Vec<ChunkPageReader>,
     batch_rows: usize,
     selection: Option<RowSelection>,
-) -> Outcome<ParquetRecordBatchReader> {
+) -> FileResult<ParquetRecordBatchReader> {
     let chunks = LeafPages { metadata, pages: Mutex::new(pages.into_iter().map(Some).collect()) };
     Ok(ParquetRecordBatchReader::try_new_with_row_groups(levels, &chunks, batch_rows, selection)?)
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use parquet::file::metadata::{ColumnChunkMetaData, KeyValue, RowGroupMetaData};
 
-use super::cursor::{ByteCursor, Malformed, Parsed};
+use super::cursor::{ByteCursor, ParseError, ParseResult};
 use super::thrift::ThriftType::{Any, List, Scalar, Struct};
 use super::thrift::{ThriftType, WireType};
 
@@ -65,7 +65,7 @@ struct OpenGroup {
 
 impl FooterSurvey {
     /// The schema is followed down to `max_depth`, and one level further.
-    pub(super) fn of(footer: &[u8], max_depth: usize) -> Parsed<Self> {
+    pub(super) fn of(footer: &[u8], max_depth: usize) -> ParseResult<Self> {
         let mut survey = Self { parsed_bytes: footer.len(), ..Self::default() };
         ByteCursor::new(footer).fields(WireType::Struct, |cursor, id, kind| {
             let (count, bytes_each) = match id {
@@ -92,7 +92,7 @@ impl FooterSurvey {
         cursor: &mut ByteCursor,
         kind: WireType,
         max_depth: usize,
-    ) -> Parsed<usize> {
+    ) -> ParseResult<usize> {
         let mut ancestors = Vec::<OpenGroup>::new();
         cursor.items(kind, |cursor, _, kind| {
             let (mut name, mut children): (&[u8], _) = (&[], 0);
@@ -104,7 +104,7 @@ impl FooterSurvey {
                 }
                 Ok(())
             })?;
-            let children_left = usize::try_from(children).map_err(|_| Malformed::Invalid)?;
+            let children_left = usize::try_from(children).map_err(|_| ParseError::Invalid)?;
             while ancestors.pop_if(|group| group.children_left == 0).is_some() {}
             self.depth = self.depth.max(ancestors.len());
 
@@ -122,7 +122,7 @@ impl FooterSurvey {
         })
     }
 
-    fn row_group(&mut self, cursor: &mut ByteCursor, kind: WireType) -> Parsed<()> {
+    fn row_group(&mut self, cursor: &mut ByteCursor, kind: WireType) -> ParseResult<()> {
         cursor.fields(kind, |cursor, id, kind| {
             let (count, bytes_each) = if id == 1 {
                 let chunks = cursor.items(kind, |it, leaf, kind| self.chunk(it, leaf, kind))?;
@@ -135,7 +135,7 @@ impl FooterSurvey {
         })
     }
 
-    fn chunk(&mut self, cursor: &mut ByteCursor, leaf: usize, kind: WireType) -> Parsed<()> {
+    fn chunk(&mut self, cursor: &mut ByteCursor, leaf: usize, kind: WireType) -> ParseResult<()> {
         const CRYPTO_METADATA: i16 = 8;
         cursor.fields(kind, |cursor, id, kind| {
             if id == CRYPTO_METADATA {

@@ -1,6 +1,6 @@
 //! Thrift's compact protocol, in which footers and page headers are written. Nothing here allocates.
 
-use super::cursor::{ByteCursor, Malformed, Parsed};
+use super::cursor::{ByteCursor, ParseError, ParseResult};
 
 /// Parquet's own structures nest about eight deep.
 const MAX_DEPTH: usize = 32;
@@ -19,7 +19,7 @@ pub(super) enum WireType {
 }
 
 impl WireType {
-    fn of(header: u8) -> Parsed<Self> {
+    fn of(header: u8) -> ParseResult<Self> {
         Ok(match header & 0x0f {
             code @ (1 | 2) => Self::Bool(code == 1),
             3 => Self::Byte,
@@ -28,12 +28,12 @@ impl WireType {
             8 => Self::Binary,
             9 | 10 => Self::List,
             12 => Self::Struct,
-            _ => return Err(Malformed::Invalid),
+            _ => return Err(ParseError::Invalid),
         })
     }
 
-    fn must_be(self, expected: Self) -> Parsed<()> {
-        if self == expected { Ok(()) } else { Err(Malformed::Invalid) }
+    fn must_be(self, expected: Self) -> ParseResult<()> {
+        if self == expected { Ok(()) } else { Err(ParseError::Invalid) }
     }
 }
 
@@ -63,8 +63,8 @@ impl<'a> ByteCursor<'a> {
     pub(super) fn fields(
         &mut self,
         kind: WireType,
-        mut read: impl FnMut(&mut Self, i16, WireType) -> Parsed<()>,
-    ) -> Parsed<()> {
+        mut read: impl FnMut(&mut Self, i16, WireType) -> ParseResult<()>,
+    ) -> ParseResult<()> {
         kind.must_be(WireType::Struct)?;
         let mut id = 0_i16;
         loop {
@@ -72,7 +72,7 @@ impl<'a> ByteCursor<'a> {
             id = match header >> 4 {
                 _ if header == 0 => return Ok(()),
                 0 => self.zigzag()?,
-                step => id.checked_add(step.into()).ok_or(Malformed::Invalid)?,
+                step => id.checked_add(step.into()).ok_or(ParseError::Invalid)?,
             };
             read(self, id, WireType::of(header)?)?;
         }
@@ -82,8 +82,8 @@ impl<'a> ByteCursor<'a> {
     pub(super) fn items(
         &mut self,
         kind: WireType,
-        mut read: impl FnMut(&mut Self, usize, WireType) -> Parsed<()>,
-    ) -> Parsed<usize> {
+        mut read: impl FnMut(&mut Self, usize, WireType) -> ParseResult<()>,
+    ) -> ParseResult<usize> {
         kind.must_be(WireType::List)?;
         let header = self.byte()?;
         let count = if header >> 4 == 15 { self.count()? } else { usize::from(header >> 4) };
@@ -98,24 +98,29 @@ impl<'a> ByteCursor<'a> {
         Ok(count)
     }
 
-    pub(super) fn integer(&mut self, kind: WireType) -> Parsed<i32> {
+    pub(super) fn integer(&mut self, kind: WireType) -> ParseResult<i32> {
         kind.must_be(WireType::Integer)?;
         self.zigzag()
     }
 
-    pub(super) fn binary(&mut self, kind: WireType) -> Parsed<&'a [u8]> {
+    pub(super) fn binary(&mut self, kind: WireType) -> ParseResult<&'a [u8]> {
         kind.must_be(WireType::Binary)?;
         let len = self.count()?;
         self.take(len)
     }
 
     /// Passes over a value, which must have this shape. Gives the number of items in all its lists.
-    pub(super) fn skip(&mut self, kind: WireType, shape: ThriftType) -> Parsed<usize> {
+    pub(super) fn skip(&mut self, kind: WireType, shape: ThriftType) -> ParseResult<usize> {
         self.skip_within(kind, shape, MAX_DEPTH)
     }
 
-    fn skip_within(&mut self, kind: WireType, shape: ThriftType, depth: usize) -> Parsed<usize> {
-        let depth = depth.checked_sub(1).ok_or(Malformed::Invalid)?;
+    fn skip_within(
+        &mut self,
+        kind: WireType,
+        shape: ThriftType,
+        depth: usize,
+    ) -> ParseResult<usize> {
+        let depth = depth.checked_sub(1).ok_or(ParseError::Invalid)?;
         match shape {
             ThriftType::Any => {}
             ThriftType::Scalar(expected) => kind.must_be(expected)?,

@@ -13,14 +13,14 @@ use arrow_schema::{DataType, Field, FieldRef};
 pub(crate) use self::enums::categories_of;
 pub(super) use self::enums::has_categories_of;
 use self::types::common_field;
-pub(super) use self::types::{common_data_type, ticks_a_day};
+pub(super) use self::types::{common_data_type, ticks_per_day};
 use super::reader::{DictionarySize, ZONE_UNKNOWN};
 use crate::io::fields::{map_children, with_keys_for};
 
 /// A name, and how many fields before it have that name too. Fields are matched by this.
-pub(super) type Key = (String, usize);
+pub(super) type ColumnKey = (String, usize);
 
-pub(super) fn keys_of<'a>(fields: impl IntoIterator<Item = &'a FieldRef>) -> Vec<Key> {
+pub(super) fn keys_of<'a>(fields: impl IntoIterator<Item = &'a FieldRef>) -> Vec<ColumnKey> {
     let mut counts = HashMap::<&str, usize>::new();
     let key = |field: &'a FieldRef| {
         let count = counts.entry(field.name()).or_default();
@@ -39,26 +39,26 @@ pub(super) struct ColumnHeader {
 
 /// A column's field in the file at some position.
 #[derive(Clone, Debug)]
-pub(super) struct Sighting {
+pub(super) struct FieldInFile {
     pub(super) field: FieldRef,
     pub(super) file: usize,
 }
 
 /// No type holds the values of both.
 #[derive(Clone, Debug)]
-pub(super) struct Conflict(pub(super) Sighting, pub(super) Sighting);
+pub(super) struct Conflict(pub(super) FieldInFile, pub(super) FieldInFile);
 
 /// The columns of the files that were added, in the order of their first appearance.
 #[derive(Default)]
 pub(super) struct CommonSchema {
     columns: Vec<CommonColumn>,
-    positions: HashMap<Key, usize>,
+    positions: HashMap<ColumnKey, usize>,
     files: usize,
 }
 
 #[derive(Default)]
 struct CommonColumn {
-    key: Key,
+    key: ColumnKey,
     with_values: Widening,
     /// Writers have to guess the type of a column without values, so that counts only if no file has any.
     without_values: Widening,
@@ -73,12 +73,12 @@ struct CommonColumn {
 struct Widening {
     common: Option<Field>,
     /// The fields that changed the common type, one of which a conflict names.
-    steps: Vec<Sighting>,
+    steps: Vec<FieldInFile>,
     conflict: Option<Conflict>,
 }
 
 impl Widening {
-    fn add(&mut self, new: Sighting) {
+    fn add(&mut self, new: FieldInFile) {
         let widened = match &self.common {
             Some(common) => common_field(common, &new.field),
             None => Some(Field::clone(&new.field)),
@@ -114,30 +114,30 @@ impl CommonSchema {
                 true => &mut column.without_values,
                 false => &mut column.with_values,
             };
-            widening.add(Sighting { field, file: self.files });
+            widening.add(FieldInFile { field, file: self.files });
         }
         self.files += 1;
     }
 
-    pub(super) fn keys(&self) -> impl Iterator<Item = &Key> {
+    pub(super) fn keys(&self) -> impl Iterator<Item = &ColumnKey> {
         self.columns.iter().map(|column| &column.key)
     }
 
     /// Whether every file has the column, and all with one type.
-    pub(super) fn is_uniform(&self, key: &Key) -> bool {
+    pub(super) fn is_uniform(&self, key: &ColumnKey) -> bool {
         self.column(key).is_some_and(|column| column.files == self.files && !column.do_types_differ)
     }
 
-    pub(super) fn is_in_some_files_only(&self, key: &Key) -> bool {
+    pub(super) fn is_in_some_files_only(&self, key: &ColumnKey) -> bool {
         self.column(key).is_some_and(|column| column.files < self.files)
     }
 
-    fn column(&self, key: &Key) -> Option<&CommonColumn> {
+    fn column(&self, key: &ColumnKey) -> Option<&CommonColumn> {
         self.positions.get(key).map(|&position| &self.columns[position])
     }
 
     /// A column's field, if any file has it. A conflict matters only to those who ask for its column.
-    pub(super) fn field(&self, key: &Key) -> Result<Option<Field>, Conflict> {
+    pub(super) fn field(&self, key: &ColumnKey) -> Result<Option<Field>, Conflict> {
         let Some(column) = self.column(key) else {
             return Ok(None);
         };

@@ -258,7 +258,8 @@ fn columns_are_matched_by_name_and_are_nullable_where_a_file_lacks_them() {
     for names in [["a", "b", "a"], ["c", "b", "a"]] {
         schema.add_file(names.map(|name| header(&Field::new(name, DataType::Int8, false))).into());
     }
-    let describe = |key: &Key| (key.0.clone(), schema.field(key).unwrap().unwrap().is_nullable());
+    let describe =
+        |key: &ColumnKey| (key.0.clone(), schema.field(key).unwrap().unwrap().is_nullable());
     let expected =
         [("a", false), ("b", false), ("a", true), ("c", true)].map(|it| (it.0.into(), it.1));
     assert_eq!(schema.keys().map(describe).collect::<Vec<_>>(), expected);

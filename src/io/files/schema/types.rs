@@ -236,7 +236,7 @@ fn unit_of(time: &DataType) -> Option<TimeUnit> {
 }
 
 /// How many steps of a date, a time or a duration make a day.
-pub(in crate::io::files) fn ticks_a_day(time: &DataType) -> Option<i64> {
+pub(in crate::io::files) fn ticks_per_day(time: &DataType) -> Option<i64> {
     const SECONDS: i64 = 24 * 60 * 60;
     match unit_of(time) {
         Some(TimeUnit::Second) => Some(SECONDS),
@@ -250,7 +250,7 @@ pub(in crate::io::files) fn ticks_a_day(time: &DataType) -> Option<i64> {
 fn common_time(one: &Field, other: &Field) -> Option<DataType> {
     use DataType::*;
     let (a, b) = (one.data_type(), other.data_type());
-    let finer = if ticks_a_day(a) < ticks_a_day(b) { b } else { a };
+    let finer = if ticks_per_day(a) < ticks_per_day(b) { b } else { a };
     let takes_any_zone = |field: &Field| field.metadata().contains_key(ZONE_UNKNOWN);
     let zone = match (a, b) {
         (Date32 | Date64, Date32 | Date64)

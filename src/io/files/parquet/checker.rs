@@ -4,22 +4,19 @@
 use parquet::basic::{Encoding, Type};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::column::{Leaf, Text};
-use super::cursor::{ByteCursor, Malformed, Parsed};
+use super::column::{Leaf, TextCopying};
+use super::cursor::{ByteCursor, ParseError, ParseResult};
 use super::encodings::{DeltaHeader, for_each_run};
 use super::footer::is_dictionary;
 use super::header::{PageHeader, PageKind};
-use crate::io::files::Outcome;
-use crate::io::files::input::Input;
-
-/// Where no entry of a dictionary is longer than this, each key is taken to stand for the longest.
-/// That saves ordinary columns a pass over their keys.
-const SHORT_ENTRY_BYTES: usize = 64;
+use crate::io::files::FileResult;
+use crate::io::files::input::InputFile;
+use crate::tuning::parquet::SHORT_ENTRY_BYTES;
 
 /// The checks of one column chunk's pages, in their order.
-pub(super) struct Claims {
+pub(super) struct PageChecker {
     descriptor: ColumnDescPtr,
-    text: Text,
+    text: TextCopying,
     slot_bytes: usize,
     null_list_bytes: usize,
     /// The most values of one page that one batch takes.
@@ -32,7 +29,7 @@ pub(super) struct Claims {
     text_in_keys: usize,
 }
 
-impl Claims {
+impl PageChecker {
     pub(super) fn new(leaf: &Leaf, batch_rows: usize, rows_to_skip: usize) -> Self {
         Self {
             descriptor: leaf.descriptor.clone(),
@@ -63,7 +60,7 @@ impl Claims {
     }
 
     /// Gives about the most that a decompressed page adds to a batch.
-    pub(super) fn check(&mut self, header: &PageHeader, page: &[u8]) -> Outcome<usize> {
+    pub(super) fn check(&mut self, header: &PageHeader, page: &[u8]) -> FileResult<usize> {
         if header.kind == PageKind::Dictionary {
             let checked = self.check_dictionary(header.values, page);
             return checked.map(|()| page.len()).map_err(|it| it.within("a dictionary page"));
@@ -72,12 +69,12 @@ impl Claims {
             || header.encoding == Encoding::DELTA_LENGTH_BYTE_ARRAY
         {
             // The decoder unpacks up to two lengths for each of the page's values at once.
-            Input::check_size(header.values * 2 * size_of::<i32>())?;
+            InputFile::check_size(header.values * 2 * size_of::<i32>())?;
         }
         self.check_data(header, page).map_err(|it| it.within("a data page"))
     }
 
-    fn check_dictionary(&mut self, entries: usize, page: &[u8]) -> Parsed<()> {
+    fn check_dictionary(&mut self, entries: usize, page: &[u8]) -> ParseResult<()> {
         let least_bits = match self.descriptor.physical_type() {
             Type::BOOLEAN => 1,
             Type::INT32 | Type::FLOAT | Type::BYTE_ARRAY => 32,
@@ -86,19 +83,19 @@ impl Claims {
             Type::FIXED_LEN_BYTE_ARRAY => 8 * self.descriptor.type_length().max(0) as usize,
         };
         if entries.saturating_mul(least_bits) > 8 * page.len() {
-            return Err(Malformed::TooShort);
+            return Err(ParseError::TooShort);
         }
-        if self.text != Text::NotCopied {
+        if self.text != TextCopying::NotCopied {
             let mut cursor = ByteCursor::new(page);
             let lengths = (0..entries).map(|_| Ok(cursor.length_prefixed()?.len() as u32));
-            self.entry_lengths = lengths.collect::<Parsed<_>>()?;
+            self.entry_lengths = lengths.collect::<ParseResult<_>>()?;
             self.longest_entry = self.entry_lengths.iter().copied().max().unwrap_or(0) as usize;
         }
         self.has_dictionary = true;
         Ok(())
     }
 
-    fn check_data(&mut self, header: &PageHeader, page: &[u8]) -> Parsed<usize> {
+    fn check_data(&mut self, header: &PageHeader, page: &[u8]) -> ParseResult<usize> {
         let mut cursor = ByteCursor::new(page);
         let (repetition, definition) = Levels::of(header, &self.descriptor, &mut cursor)?;
         let mut bytes = page.len().saturating_add(self.check_values(header, cursor)?);
@@ -121,18 +118,18 @@ impl Claims {
     }
 
     /// Gives the bytes of text that the values have beyond those in the page.
-    fn check_values(&mut self, header: &PageHeader, mut values: ByteCursor) -> Parsed<usize> {
+    fn check_values(&mut self, header: &PageHeader, mut values: ByteCursor) -> ParseResult<usize> {
         if is_dictionary(header.encoding) {
             let text = self.text_of_keys(header.values, values)?;
-            if self.text == Text::CopiedOutsideDictionary {
+            if self.text == TextCopying::CopiedOutsideDictionary {
                 self.text_in_keys = self.text_in_keys.saturating_add(text);
                 return Ok(0);
             }
             return Ok(text);
         }
         let mut text = 0;
-        if self.text == Text::CopiedOutsideDictionary {
-            self.text = Text::Copied;
+        if self.text == TextCopying::CopiedOutsideDictionary {
+            self.text = TextCopying::Copied;
             text = self.text_in_keys.min(self.batch_values.saturating_mul(self.longest_entry));
         }
 
@@ -155,14 +152,14 @@ impl Claims {
         }
         let is_fixed = self.descriptor.physical_type() == Type::FIXED_LEN_BYTE_ARRAY;
         if is_fixed && has_values && self.descriptor.type_length() as usize > len {
-            return Err(Malformed::TooShort);
+            return Err(ParseError::TooShort);
         }
         Ok(text)
     }
 
-    fn text_of_keys(&self, count: usize, mut keys: ByteCursor) -> Parsed<usize> {
+    fn text_of_keys(&self, count: usize, mut keys: ByteCursor) -> ParseResult<usize> {
         if !self.has_dictionary {
-            return Err(Malformed::Invalid);
+            return Err(ParseError::Invalid);
         }
         let most = count.min(self.batch_values) * self.longest_entry;
         if self.longest_entry <= SHORT_ENTRY_BYTES || keys.rest().is_empty() {
@@ -191,7 +188,7 @@ impl<'a> Levels<'a> {
         header: &PageHeader,
         leaf: &ColumnDescPtr,
         page: &mut ByteCursor<'a>,
-    ) -> Parsed<(Self, Self)> {
+    ) -> ParseResult<(Self, Self)> {
         let [mut repetition, mut definition] =
             [leaf.max_rep_level(), leaf.max_def_level()].map(|max_level| {
                 let bit_width = (i16::BITS - max_level.leading_zeros()) as usize;
@@ -211,19 +208,19 @@ impl<'a> Levels<'a> {
         Ok((repetition, definition))
     }
 
-    fn take_v1(&mut self, encoding: Encoding, page: &mut ByteCursor<'a>) -> Parsed<()> {
+    fn take_v1(&mut self, encoding: Encoding, page: &mut ByteCursor<'a>) -> ParseResult<()> {
         match encoding {
             _ if self.bit_width == 0 => {}
             Encoding::RLE => self.runs = Some(page.length_prefixed()?),
             #[expect(deprecated, reason = "old files have it")]
             Encoding::BIT_PACKED => _ = page.take((self.count * self.bit_width).div_ceil(8))?,
-            _ => return Err(Malformed::Invalid),
+            _ => return Err(ParseError::Invalid),
         }
         Ok(())
     }
 
     /// At most this many are below `level`.
-    fn count_below(&self, level: i16) -> Parsed<usize> {
+    fn count_below(&self, level: i16) -> ParseResult<usize> {
         let Some(runs) = self.runs else { return Ok(self.count) };
         let mut below = 0;
         for_each_run(runs, self.bit_width, self.count, |value, repeats| {
