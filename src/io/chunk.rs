@@ -1,4 +1,4 @@
-//! Some rows of a dataset, decoded or still in their file.
+//! Chunks of a dataset's rows, and the units of work that produce them.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,19 +11,21 @@ use arrow_schema::{DataType, SchemaRef};
 use crate::error::Result;
 use crate::transfer::{Description, Dictionaries};
 
-/// Values of one width, of which any thread can read any range.
+/// Reads values of one width from a file. Any thread can read any range of them.
 pub(super) trait ValueReader: Send + Sync {
     /// Fills `out` with the values from this position on, in the host's byte order.
     fn read(&self, first: usize, out: &mut [u8]) -> Result<()>;
 }
 
-/// A file that some columns are yet to be read from.
+/// A file from which some columns have yet to be read.
 pub(super) trait OpenFile: Send + Sync {
-    /// Fails if the file was written since it was opened, so that what was read may be of two versions.
+    /// Fails if the file has been written since it was opened, since the reads could then mix two
+    /// versions.
     fn check_unchanged(&self) -> Result<()>;
 }
 
-/// The layout of numbers, or of fixed-size lists of them: any bytes are valid, and need no decoding.
+/// The layout of numbers, or of fixed-size lists of numbers. Any bytes are valid values, so they
+/// need no decoding.
 #[derive(Clone, Copy)]
 pub(super) struct PlainLayout {
     pub(super) values_per_row: usize,
@@ -44,7 +46,8 @@ impl PlainLayout {
     }
 }
 
-/// A plain column that goes from its file straight into the staging ring.
+/// A column of a [`PlainLayout`] that is still in its file. It is read straight into the staging
+/// ring.
 #[derive(Clone)]
 pub(super) struct Stored {
     pub(super) flat: Arc<dyn ValueReader>,
@@ -53,7 +56,8 @@ pub(super) struct Stored {
     pub(super) nulls: Option<NullBuffer>,
 }
 
-/// A column that is made only for the rows of one batch, since a chunk can be larger than memory.
+/// A column that is computed only for the rows of one batch, since a chunk can be larger than
+/// memory.
 #[derive(Clone)]
 pub(super) struct Deferred {
     pub(super) make: Arc<dyn Fn(Range<usize>) -> Result<ArrayRef> + Send + Sync>,
@@ -61,6 +65,7 @@ pub(super) struct Deferred {
     pub(super) row_bytes: usize,
 }
 
+/// One column of a [`RowChunk`].
 #[derive(Clone)]
 pub(super) enum ChunkColumn {
     Decoded(ArrayRef),
@@ -68,32 +73,33 @@ pub(super) enum ChunkColumn {
     Deferred(Deferred),
 }
 
+/// Consecutive rows of a dataset, each column of which is decoded or still in its file.
 #[derive(Clone)]
 pub(super) struct RowChunk {
     pub(super) rows: usize,
     pub(super) columns: Vec<ChunkColumn>,
-    /// It is kept open for the columns that are not decoded.
+    /// The file, which stays open for the columns that are not decoded.
     pub(super) file: Option<Arc<dyn OpenFile>>,
 }
 
-/// Work for one thread. It gives chunks that follow each other.
+/// The work of one thread, which produces consecutive chunks of some columns.
 pub(super) struct DecodeTask {
-    /// How many columns each chunk has.
+    /// The number of columns in each chunk.
     pub(super) columns: usize,
     pub(super) decode: Box<dyn FnOnce() -> Result<Vec<RowChunk>> + Send>,
 }
 
-/// Some rows to decode.
+/// A range of one file's rows, and the tasks that decode them.
 pub(super) struct DecodeUnit {
-    /// They give neighbouring columns, in chunks of the same rows.
+    /// The tasks produce neighbouring columns, in chunks of the same rows.
     pub(super) tasks: Vec<DecodeTask>,
-    /// Those of their rows that are wanted.
+    /// The rows that are wanted, among those that the tasks produce.
     pub(super) rows: Range<usize>,
-    /// About the host memory that they take.
+    /// An estimate of the host memory that the decoded rows take.
     pub(super) bytes: usize,
-    /// Whether the parts only note places in the file, which is quicker than waking a thread.
+    /// Whether the tasks only note positions in the file, which is quicker than waking a thread.
     pub(super) is_quick: bool,
-    /// Its file's position in the dataset.
+    /// The index of the unit's file in the dataset.
     pub(super) file: usize,
     pub(super) arrange: Arrange,
 }
@@ -107,7 +113,8 @@ impl DecodeUnit {
     }
 }
 
-/// Those of the next `len` rows that are wanted. `rest` then counts from the row after them.
+/// Returns which of the next `len` rows lie in `rest`, and makes `rest` count from the row after
+/// them.
 pub(super) fn next_rows(rest: &mut Range<usize>, len: usize) -> Range<usize> {
     let rows = rest.start.min(len)..rest.end.min(len);
     *rest = rest.start - rows.start..rest.end - rows.end;
@@ -116,7 +123,8 @@ pub(super) fn next_rows(rest: &mut Range<usize>, len: usize) -> Range<usize> {
 
 impl ChunkColumn {
     pub(super) fn slice(&self, rows: Range<usize>) -> Self {
-        let (start, len) = (rows.start, rows.len());
+        let start = rows.start;
+        let len = rows.len();
         match self {
             Self::Decoded(array) => Self::Decoded(array.slice(start, len)),
             Self::Stored(stored) => Self::Stored(Stored {
@@ -131,6 +139,7 @@ impl ChunkColumn {
         }
     }
 
+    /// Returns the column as an array, reading or computing it if that is still to do.
     pub(super) fn to_array(&self, data_type: &DataType, rows: usize) -> Result<ArrayRef> {
         let Stored { flat, plain, first_row, nulls } = match self {
             Self::Decoded(array) => return Ok(array.clone()),
@@ -155,7 +164,8 @@ impl ChunkColumn {
     }
 }
 
-/// A buffer that is aligned for any value. It starts as zeros, which cost nothing until written.
+/// Allocates a buffer that is aligned for any value, and lets `fill` write it. It starts as zeros,
+/// which cost nothing until they are written.
 pub(super) fn aligned_buffer<E>(
     len: usize,
     fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
@@ -187,7 +197,8 @@ impl RowChunk {
         self.columns.iter().any(|values| matches!(values, ChunkColumn::Decoded(_)))
     }
 
-    /// About what its decoded columns take, without the dictionaries of the chunk before.
+    /// Estimates the bytes of the decoded columns, without the dictionaries that the previous chunk
+    /// had too.
     pub(super) fn decoded_bytes(&self, counted: &mut Dictionaries) -> usize {
         let arrays = self.columns.iter().filter_map(|values| match values {
             ChunkColumn::Decoded(array) => Some(array),
@@ -196,7 +207,8 @@ impl RowChunk {
         Description::size_of(arrays, counted)
     }
 
-    /// What its deferred columns will take, and its stored ones if they count.
+    /// Returns the bytes that the deferred columns will take, and the stored ones if
+    /// `counts_stored`.
     pub(super) fn unread_bytes(&self, counts_stored: bool) -> usize {
         let row_bytes = self.columns.iter().map(|values| match values {
             ChunkColumn::Stored(stored) if counts_stored => stored.plain.row_bytes(),

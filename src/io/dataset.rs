@@ -1,4 +1,4 @@
-//! A source that is open, and whose rows are yet to be read.
+//! A source that has been opened, and whose rows have yet to be read.
 
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -27,11 +27,11 @@ pub enum FileFormat {
     ArrowFile,
     /// An Arrow IPC stream: `ipc`.
     ArrowStream,
-    /// `parquet`.
+    /// A Parquet file: `parquet`.
     Parquet,
     /// One NumPy array: `npy`.
     Npy,
-    /// `hdf5`.
+    /// An HDF5 file: `hdf5`.
     Hdf5,
     /// A ZIP archive of NumPy arrays: `npy`.
     Npz,
@@ -55,12 +55,12 @@ impl fmt::Display for FileFormat {
 pub struct Dataset {
     pub(super) schema: SchemaRef,
     pub(super) rows: Option<usize>,
-    /// The rows of all its files, chosen or not.
+    /// The number of rows in all the files, chosen or not.
     #[cfg_attr(not(feature = "bindings"), expect(dead_code))]
     pub(crate) all_rows: Option<usize>,
     /// The bytes of each column's text, as far as the headers tell.
     pub(super) text_bytes: Vec<usize>,
-    /// Whether all of it is known to go from its files straight into the staging ring.
+    /// Whether every column is known to go from its files straight into the staging ring.
     pub(super) is_stored: bool,
     /// Whether every file holds every column, with the schema's type.
     pub(super) is_uniform: bool,
@@ -73,7 +73,7 @@ pub struct Dataset {
 }
 
 pub(super) enum DatasetSource {
-    /// With the files that are still open, by their positions.
+    /// The plan, and the files that are still open, by their index in the plan.
     #[cfg(feature = "files")]
     Files(super::files::ReadPlan, std::collections::HashMap<usize, super::files::OpenedFile>),
     Reader(RowChunks),
@@ -87,12 +87,16 @@ impl Dataset {
         if scan.dataset.is_some() || scan.block.is_some() {
             return Err(Error::invalid_argument("a reader has no datasets and no blocks"));
         }
-        let (declared, mut rest, mut index) = (reader.schema(), scan.rows.clone(), 0);
+        let declared = reader.schema();
+        let mut rest = scan.rows.clone();
+        let mut index = 0;
         let positions = scan.positions(&declared)?;
         let schema = Arc::new(declared.project(&positions)?);
         let chunks = iter::from_fn(move || {
-            let batch = (rest.end > 0).then(|| reader.next()).flatten()?;
-            let chunk = batch.map_err(Error::from).and_then(|batch| {
+            if rest.end == 0 {
+                return None;
+            }
+            let chunk = reader.next()?.map_err(Error::from).and_then(|batch| {
                 if batch.schema_ref().fields() != declared.fields() {
                     let (expected, found) = (declared.clone(), batch.schema());
                     return Err(Error::SchemaMismatch { batch: index, expected, found });
@@ -102,10 +106,13 @@ impl Dataset {
                 let arrays = positions.iter().map(|&position| batch.column(position).clone());
                 Ok(RowChunk::of(batch.num_rows(), arrays).slice(rows))
             });
-            Some(chunk.inspect_err(|_| rest = 0..0))
+            if chunk.is_err() {
+                rest = 0..0;
+            }
+            Some(chunk)
         });
-        let (text_bytes, source) =
-            (vec![0; schema.fields().len()], DatasetSource::Reader(Box::new(chunks.fuse())));
+        let text_bytes = vec![0; schema.fields().len()];
+        let source = DatasetSource::Reader(Box::new(chunks.fuse()));
         Ok(Self {
             schema,
             rows: None,
@@ -126,38 +133,41 @@ impl Dataset {
         &self.schema
     }
 
-    /// The chosen rows. Files tell that ahead, and a reader does not.
+    /// The number of chosen rows. Files tell it in advance, and a reader does not.
     pub fn num_rows(&self) -> Option<usize> {
         self.rows
     }
 
-    /// The least that those rows take in memory. It is exact for columns of fixed size without nulls.
+    /// The least memory that the chosen rows take, in bytes. It is exact for columns of fixed size
+    /// without nulls.
     pub fn least_bytes(&self) -> usize {
         self.least_bytes_as(&self.schema).fold(0, usize::saturating_add)
     }
 
-    /// Its files, in the order of their rows.
+    /// The dataset's files, in the order of their rows.
     pub fn files(&self) -> &[PathBuf] {
         &self.files
     }
 
-    /// The format of its first file.
+    /// The format of the first file.
     pub fn format(&self) -> Option<FileFormat> {
         self.format
     }
 
-    /// Reasons to doubt that it is whole, each with its file's name.
+    /// Reasons to doubt that the dataset is complete, each with its file's name.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
 
-    /// Reads it into ordinary memory instead, as the file's own batches or parts of them. It decodes
-    /// ahead on a thread for each core, blocks in `next`, and ends after its first error.
+    /// Reads the dataset into ordinary memory instead of onto a device, as the file's own batches
+    /// or parts of them. It decodes ahead on a thread for each core, blocks in `next`, and ends
+    /// after its first error.
     ///
     /// # Errors
     /// Each item can be an error of [`Loader::open`](crate::Loader::open), or [`Error::System`] without threads.
     pub fn read(self) -> impl Iterator<Item = Result<RecordBatch>> + Send + 'static {
-        let (schema, mut has_failed) = (self.schema.clone(), false);
+        let schema = self.schema.clone();
+        let mut has_failed = false;
         let chunks = self
             .into_chunks(thread::available_parallelism().map_or(1, NonZero::get), DECODE_WINDOW);
         let cut = |chunk: Result<RowChunk>| -> RowChunks {
@@ -172,11 +182,16 @@ impl Dataset {
             }
         };
         chunks.flat_map(cut).map_while(move |chunk| {
-            (!has_failed).then(|| chunk?.to_batch(&schema)).inspect(|it| has_failed = it.is_err())
+            if has_failed {
+                return None;
+            }
+            let batch = chunk.and_then(|chunk| chunk.to_batch(&schema));
+            has_failed = batch.is_err();
+            Some(batch)
         })
     }
 
-    /// The least that each column takes, once it has its type in this schema.
+    /// Returns the least bytes that each column takes, once it has its type in this schema.
     pub(super) fn least_bytes_as(&self, schema: &SchemaRef) -> impl Iterator<Item = usize> {
         let rows = self.rows.unwrap_or(0);
         let fields = schema.fields().iter().zip(&self.text_bytes);
@@ -194,7 +209,7 @@ impl Dataset {
     }
 }
 
-/// What the rows take in the buffers and children that go by rows.
+/// Returns the bytes that this many rows take in the buffers and children that are indexed by row.
 pub(super) fn least_bytes(data_type: &DataType, rows: usize) -> usize {
     let Some(layout) = Layout::of(data_type) else { return 0 };
     let own =

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::{io, vec};
 
-use super::chunk::{Arrange, DecodeTask, DecodeUnit, RowChunk, next_rows};
+use super::chunk::{Arrange, DecodeUnit, RowChunk, next_rows};
 use super::dataset::DatasetUnits;
 use super::groups::max_open_files;
 use crate::error::{Error, Result};
@@ -16,19 +16,21 @@ use crate::tuning::{DECODER_STACK_BYTES, INITIAL_UNDERESTIMATE, MAX_UNITS_AHEAD}
 
 type Decoded = mpsc::Receiver<Result<Vec<RowChunk>>>;
 
+/// An iterator over the chunks of some units, which decodes the units ahead on a thread pool.
 pub(super) struct ParallelDecoder {
-    /// Gone once they have ended or failed.
+    /// The units that have not been started. This is `None` once they have ended or failed.
     units: Option<DatasetUnits>,
     window: usize,
     max_files: usize,
-    /// How many times their estimate units have lately taken. Headers can hide the size of text.
+    /// The ratio of recent units' real size to their estimate. Headers can hide the size of text.
     underestimate: f64,
     counted: Dictionaries,
     pending: VecDeque<Result<StartedUnit>>,
     ready: vec::IntoIter<RowChunk>,
     is_abandoned: Arc<AtomicBool>,
     threads: usize,
-    /// Not the device's own, whose staging would wait behind a long decode. Many files need none.
+    /// The pool is started for the first unit that needs one. It is not the device's pool, whose
+    /// staging would then wait behind a long decode.
     pool: Option<rayon::ThreadPool>,
 }
 
@@ -42,23 +44,21 @@ struct StartedUnit {
 
 impl ParallelDecoder {
     pub(super) fn new(units: DatasetUnits, threads: usize, window: usize) -> Self {
-        let (pending, ready, is_abandoned, counted, pool) = Default::default();
-        let (units, underestimate, max_files) =
-            (Some(units), INITIAL_UNDERESTIMATE, max_open_files());
         Self {
-            units,
+            units: Some(units),
             window,
-            max_files,
-            underestimate,
-            counted,
-            pending,
-            ready,
-            is_abandoned,
+            max_files: max_open_files(),
+            underestimate: INITIAL_UNDERESTIMATE,
+            counted: Dictionaries::default(),
+            pending: VecDeque::new(),
+            ready: vec::IntoIter::default(),
+            is_abandoned: Arc::default(),
             threads,
-            pool,
+            pool: None,
         }
     }
 
+    /// Starts units until the window is full.
     fn start_more(&mut self) {
         let mut bytes = self.pending.iter().flatten().map(|unit| unit.bytes).sum::<usize>();
         let mut files: HashSet<_> = self.pending.iter().flatten().map(|unit| unit.file).collect();
@@ -70,9 +70,14 @@ impl ParallelDecoder {
                 self.units = None;
                 return;
             };
-            let unit = unit.and_then(|unit| self.start(unit)).inspect_err(|_| self.units = None);
-            bytes += unit.as_ref().map_or(0, |unit| unit.bytes);
-            files.extend(unit.iter().map(|unit| unit.file));
+            let unit = unit.and_then(|unit| self.start(unit));
+            match &unit {
+                Ok(unit) => {
+                    bytes += unit.bytes;
+                    files.insert(unit.file);
+                }
+                Err(_) => self.units = None,
+            }
             self.pending.push_back(unit);
             // With nothing to overlap, planning ahead would only delay the first rows.
             if self.pool.is_none() {
@@ -82,7 +87,8 @@ impl ParallelDecoder {
     }
 
     fn finish(&mut self, unit: StartedUnit) -> Result<Vec<RowChunk>> {
-        let (estimate, chunks) = (unit.bytes.max(MIB), unit.finish()?);
+        let estimate = unit.bytes.max(MIB);
+        let chunks = unit.finish()?;
         let bytes: usize = chunks.iter().map(|chunk| chunk.decoded_bytes(&mut self.counted)).sum();
         self.underestimate =
             (bytes as f64 / estimate as f64).max(self.underestimate / 2.0).max(1.0);
@@ -94,26 +100,22 @@ impl ParallelDecoder {
         if !is_quick && self.pool.is_none() {
             self.pool = Some(decoder_pool(self.threads)?);
         }
-        let start = |task: DecodeTask| {
-            let ((sender, decoded), is_abandoned) = (mpsc::channel(), self.is_abandoned.clone());
+        let mut results = Vec::with_capacity(tasks.len());
+        for task in tasks {
+            let (sender, result) = mpsc::channel();
+            let is_abandoned = self.is_abandoned.clone();
             let decode = move || {
                 if !is_abandoned.load(Ordering::Relaxed) {
                     let _ = sender.send((task.decode)());
                 }
             };
-            match self.pool.as_ref().filter(|_| !is_quick) {
-                Some(pool) => pool.spawn_fifo(decode),
-                None => decode(),
+            match &self.pool {
+                Some(pool) if !is_quick => pool.spawn_fifo(decode),
+                _ => decode(),
             }
-            decoded
-        };
-        Ok(StartedUnit {
-            tasks: tasks.into_iter().map(start).collect(),
-            rows,
-            bytes,
-            file,
-            arrange,
-        })
+            results.push(result);
+        }
+        Ok(StartedUnit { tasks: results, rows, bytes, file, arrange })
     }
 }
 
@@ -128,26 +130,26 @@ pub(super) fn decoder_pool(threads: usize) -> Result<rayon::ThreadPool> {
 }
 
 impl StartedUnit {
+    /// Waits for the unit's tasks, and puts their columns side by side.
     fn finish(self) -> Result<Vec<RowChunk>> {
-        let lost = Error::Internal { reason: "a reader's parts do not fit together" };
-        let decoded = |task: Decoded| interrupt::receive(&task)?.unwrap_or(Err(lost.clone()));
+        let mismatch = Error::Internal { reason: "a reader's parts do not fit together" };
+        let decoded = |task: Decoded| interrupt::receive(&task)?.unwrap_or(Err(mismatch.clone()));
         let mut tasks = self.tasks.into_iter().map(decoded);
         let no_columns = || Ok(vec![RowChunk::of(self.rows.end, [])]);
         let mut chunks = tasks.next().unwrap_or_else(no_columns)?;
         for task in tasks {
             let task = task?;
             if !task.iter().map(|it| it.rows).eq(chunks.iter().map(|it| it.rows)) {
-                return Err(lost);
+                return Err(mismatch);
             }
-            chunks
-                .iter_mut()
-                .zip(task)
-                .for_each(|(chunk, more)| chunk.columns.extend(more.columns));
+            for (chunk, more) in chunks.iter_mut().zip(task) {
+                chunk.columns.extend(more.columns);
+            }
         }
-        let (mut rest, mut arrange) = (self.rows, self.arrange);
+        let Self { rows: mut rest, mut arrange, .. } = self;
         let wanted = |chunk: RowChunk| arrange(chunk.slice(next_rows(&mut rest, chunk.rows)));
         let chunks = chunks.into_iter().map(wanted).collect();
-        if rest.end == 0 { Ok(chunks) } else { Err(lost) }
+        if rest.end == 0 { Ok(chunks) } else { Err(mismatch) }
     }
 }
 

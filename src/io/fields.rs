@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef};
 
-/// The members of a struct, or the item of a list or a map. Any other type gives `None`.
+/// Returns the members of a struct, or the item of a list or a map. Any other type gives `None`.
 pub(crate) fn children(data_type: &DataType) -> Option<&[FieldRef]> {
     use DataType::*;
     match data_type {
@@ -20,8 +20,8 @@ pub(crate) fn children(data_type: &DataType) -> Option<&[FieldRef]> {
     }
 }
 
-/// The same field, with each child changed. A dictionary's values count as a child, and the ends of
-/// runs do not.
+/// Returns the field with each child changed. A dictionary's values count as a child, and run ends
+/// do not.
 pub(super) fn map_children(field: &Field, mut change: impl FnMut(&Field) -> Field) -> Field {
     use DataType::*;
     let mut child = |child: &FieldRef| Arc::new(change(child));
@@ -45,7 +45,7 @@ pub(super) fn map_children(field: &Field, mut change: impl FnMut(&Field) -> Fiel
     field.clone().with_data_type(data_type)
 }
 
-/// The same field, changed at every depth from the leaves up.
+/// Returns the field changed at every depth, from the leaves up.
 pub(super) fn map_all(field: &Field, change: &impl Fn(Field) -> Field) -> Field {
     change(map_children(field, |child| map_all(child, change)))
 }
@@ -54,22 +54,34 @@ pub(super) fn unnamed(data_type: &DataType) -> Field {
     Field::new("", data_type.clone(), true)
 }
 
-/// A dictionary's field with keys of the same sign that can name this many values. Keys grow to 32
-/// bits at most, and any other field stays as it is.
-pub(super) fn with_keys_for(field: Field, values: usize) -> Field {
-    use DataType::*;
-    let Dictionary(keys, value_type) = field.data_type() else { return field };
-    let widths = match **keys {
-        Int8 | Int16 => [(Int8, 7), (Int16, 15), (Int32, usize::BITS)],
-        UInt8 | UInt16 => [(UInt8, 8), (UInt16, 16), (UInt32, usize::BITS)],
-        _ => return field,
-    };
-    let mut candidates = widths.into_iter().skip_while(|(narrower, _)| narrower != &**keys);
-    match candidates.find(|(_, bits)| values as u128 <= 1 << bits) {
-        Some((keys, _)) => {
-            let data_type = Dictionary(keys.into(), value_type.clone());
-            field.with_data_type(data_type)
-        }
-        None => field,
+/// Returns how many values keys of this type can index, if they have 8 or 16 bits.
+pub(super) fn narrow_key_capacity(keys: &DataType) -> Option<usize> {
+    match keys {
+        DataType::Int8 => Some(1 << 7),
+        DataType::UInt8 => Some(1 << 8),
+        DataType::Int16 => Some(1 << 15),
+        DataType::UInt16 => Some(1 << 16),
+        _ => None,
     }
+}
+
+/// Widens a key type, keeping its sign, until it can index this many values or has 32 bits.
+pub(super) fn keys_for(keys: &DataType, values: usize) -> DataType {
+    if narrow_key_capacity(keys).is_none_or(|capacity| values <= capacity) {
+        return keys.clone();
+    }
+    let wider = match keys {
+        DataType::Int8 => DataType::Int16,
+        DataType::UInt8 => DataType::UInt16,
+        DataType::Int16 => DataType::Int32,
+        _ => DataType::UInt32,
+    };
+    keys_for(&wider, values)
+}
+
+/// Applies [`keys_for`] to a dictionary's field. Any other field stays as it is.
+pub(super) fn with_keys_for(field: Field, values: usize) -> Field {
+    let DataType::Dictionary(keys, value_type) = field.data_type() else { return field };
+    let data_type = DataType::Dictionary(keys_for(keys, values).into(), value_type.clone());
+    field.with_data_type(data_type)
 }

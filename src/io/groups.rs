@@ -9,13 +9,12 @@ use crate::system::descriptor_limit;
 use crate::transfer::Dictionaries;
 use crate::tuning::{BATCH_SIZE_TOLERANCE, DESCRIPTORS_PER_OPEN_FILE, MAX_OPEN_FILES};
 
-/// The most files that one stage of a load keeps open. A few stages do so at once, a file may take two
-/// descriptors, and the application needs some too.
+/// Returns the most files that one stage of a load may keep open.
 pub(super) fn max_open_files() -> usize {
     (descriptor_limit() / DESCRIPTORS_PER_OPEN_FILE).clamp(1, MAX_OPEN_FILES)
 }
 
-/// Gives groups of about `limit` bytes. A group has at least one row.
+/// An iterator over groups of chunks, each of about `limit` bytes and with at least one row.
 pub(super) struct Groups<I> {
     chunks: I,
     limit: usize,
@@ -26,21 +25,28 @@ pub(super) struct Groups<I> {
     rest: Option<Result<SizedChunk>>,
 }
 
-/// A chunk, or what is left of one.
+/// A chunk, or what is left of one, with the size of its rows.
 struct SizedChunk {
     chunk: RowChunk,
-    /// The average over the whole chunk.
+    /// The average size of a row over the whole chunk.
     row_bytes: f64,
     is_whole: bool,
 }
 
 impl<I> Groups<I> {
     pub(super) fn new(chunks: I, limit: usize, counts_stored: bool) -> Self {
-        let (counted, max_files) = (Dictionaries::default(), max_open_files());
-        Self { chunks, limit, counts_stored, joins: true, max_files, counted, rest: None }
+        Self {
+            chunks,
+            limit,
+            counts_stored,
+            joins: true,
+            max_files: max_open_files(),
+            counted: Dictionaries::default(),
+            rest: None,
+        }
     }
 
-    /// Whether a group may take rows of several chunks.
+    /// Sets whether a group may take rows of several chunks.
     pub(super) fn joining(self, joins: bool) -> Self {
         Self { joins, ..self }
     }
@@ -55,8 +61,8 @@ impl<I> Groups<I> {
         SizedChunk { chunk, row_bytes, is_whole: true }
     }
 
-    /// How many of the first rows fit the room, and what they take of it.
-    fn fitting(&mut self, next: &SizedChunk, room: f64) -> (usize, f64) {
+    /// Returns how many of the first rows fit in `room` bytes, and the bytes that they take.
+    fn rows_that_fit(&mut self, next: &SizedChunk, room: f64) -> (usize, f64) {
         let SizedChunk { chunk, row_bytes, is_whole } = next;
         let rows = match row_bytes {
             0.0 => chunk.rows,
@@ -71,12 +77,14 @@ impl<I> Groups<I> {
         if bytes <= room * BATCH_SIZE_TOLERANCE {
             return (rows, bytes.max(expected));
         }
-        let (mut fits, mut too_many) = (0, rows);
+        let mut fits = 0;
+        let mut too_many = rows;
         while too_many - fits > 1 {
             let middle = fits.midpoint(too_many);
-            match self.bytes_of(&chunk.slice(0..middle)) <= room {
-                true => fits = middle,
-                false => too_many = middle,
+            if self.bytes_of(&chunk.slice(0..middle)) <= room {
+                fits = middle;
+            } else {
+                too_many = middle;
             }
         }
         (fits, room)
@@ -87,7 +95,8 @@ impl<I: Iterator<Item = Result<RowChunk>>> Iterator for Groups<I> {
     type Item = Result<Vec<RowChunk>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let (mut group, mut room) = (Vec::new(), self.limit as f64);
+        let mut group = Vec::new();
+        let mut room = self.limit as f64;
         let mut files = HashSet::new();
         while let Some(next) =
             self.rest.take().or_else(|| Some(self.chunks.next()?.map(|chunk| self.measure(chunk))))
@@ -95,7 +104,7 @@ impl<I: Iterator<Item = Result<RowChunk>>> Iterator for Groups<I> {
             let next = match next {
                 Ok(next) => next,
                 Err(error) if group.is_empty() => return Some(Err(error)),
-                // The rows before it come first.
+                // The rows before the error are handed out first.
                 failure => {
                     self.rest = Some(failure);
                     break;
@@ -103,16 +112,19 @@ impl<I: Iterator<Item = Result<RowChunk>>> Iterator for Groups<I> {
             };
             let SizedChunk { chunk, row_bytes, .. } = &next;
             files.extend(chunk.file.as_ref().map(|file| Arc::as_ptr(file).addr()));
-            let (rows, bytes) = match files.len() > self.max_files {
-                true => (0, 0.0),
-                false => self.fitting(&next, room),
+            let (rows, bytes) = if files.len() > self.max_files {
+                (0, 0.0)
+            } else {
+                self.rows_that_fit(&next, room)
             };
             let taken = rows.max(usize::from(group.is_empty())).min(chunk.rows);
             room -= bytes.max(taken as f64 * row_bytes);
-            group.extend((taken > 0).then(|| chunk.slice(0..taken)));
+            if taken > 0 {
+                group.push(chunk.slice(0..taken));
+            }
             if taken < chunk.rows {
-                let (chunk, is_whole) =
-                    (chunk.slice(taken..chunk.rows), next.is_whole && taken == 0);
+                let chunk = chunk.slice(taken..chunk.rows);
+                let is_whole = next.is_whole && taken == 0;
                 self.rest = Some(Ok(SizedChunk { chunk, is_whole, ..next }));
                 break;
             }

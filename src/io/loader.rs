@@ -1,4 +1,4 @@
-//! Saying what to load.
+//! The builder that says what to load.
 
 use std::fmt;
 use std::ops::{Bound, Range, RangeBounds};
@@ -45,6 +45,7 @@ enum LoaderSource {
     Reader(Box<dyn RecordBatchReader + Send>),
 }
 
+/// The columns and rows to read, and how to read them. [`Loader`]'s methods describe each field.
 #[derive(Clone, Debug)]
 pub(super) struct ScanOptions {
     pub(super) columns: Option<Vec<String>>,
@@ -74,7 +75,7 @@ impl Default for ScanOptions {
 }
 
 impl ScanOptions {
-    /// The positions of the chosen columns, in the order in which they were named.
+    /// Returns the positions of the chosen columns, in the order in which they were named.
     pub(super) fn positions(&self, schema: &Schema) -> Result<Vec<usize>> {
         match &self.columns {
             Some(names) => {
@@ -100,8 +101,8 @@ fn range_of(bounds: impl RangeBounds<usize>) -> Range<usize> {
 }
 
 impl Loader {
-    /// A file, a folder or a glob. Each file's format is told from its content, and a pipe is first copied
-    /// to a temporary file.
+    /// Loads a file, a folder or a glob. Each file's format is recognised from its content, and a
+    /// pipe is first copied to a temporary file.
     ///
     /// A folder is searched in depth, and its `key=value` folders become columns. Files come in sorted
     /// order, without those whose names begin with `_` or `.`. They get one schema: columns are matched
@@ -112,29 +113,30 @@ impl Loader {
         Self::of(LoaderSource::Files { sources, is_list: false })
     }
 
-    /// Files, folders and globs, whose rows follow each other in this order. The `key=value` folders
-    /// right above each file become columns.
+    /// Loads files, folders and globs, whose rows follow each other in this order. The `key=value`
+    /// folders right above each file become columns.
     #[cfg(feature = "files")]
     pub fn files(paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
         let sources = paths.into_iter().map(|path| files::FileSource::Path(path.as_ref().into()));
         Self::of(LoaderSource::Files { sources: sources.collect(), is_list: true })
     }
 
-    /// The contents of one file. They are not copied, except that HDF5 is read from a temporary file.
+    /// Loads the contents of one file. They are not copied, except that HDF5 is read from a
+    /// temporary file.
     #[cfg(feature = "files")]
     pub fn bytes(contents: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
         let sources = vec![files::FileSource::Bytes("<bytes>".into(), Arc::new(contents))];
         Self::of(LoaderSource::Files { sources, is_list: false })
     }
 
-    /// Paths and contents in any mix. A pandas index is read beside the chosen columns.
+    /// Loads any mix of paths and contents. A pandas index is read beside the chosen columns.
     #[cfg(all(feature = "bindings", feature = "files"))]
     pub(crate) fn with_index(sources: Vec<files::FileSource>, is_list: bool) -> Self {
         let scan = ScanOptions { reads_index: true, ..ScanOptions::default() };
         Self { source: LoaderSource::Files { sources, is_list }, scan }
     }
 
-    /// Any other source of batches, such as arrow-rs's readers of CSV and JSON.
+    /// Loads any other source of batches, such as arrow-rs's readers of CSV and JSON.
     pub fn reader(reader: impl RecordBatchReader + Send + 'static) -> Self {
         Self::of(LoaderSource::Reader(Box::new(reader)))
     }
@@ -143,13 +145,13 @@ impl Loader {
         Self { source, scan: ScanOptions::default() }
     }
 
-    /// Only these columns, in this order.
+    /// Loads only these columns, in this order.
     pub fn columns(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         self.scan.columns = Some(names.into_iter().map(Into::into).collect());
         self
     }
 
-    /// Only these rows, counted through all files, as far as there are any.
+    /// Loads only these rows, counted through all files, as far as there are any.
     pub fn rows(mut self, rows: impl RangeBounds<usize>) -> Self {
         self.scan.rows = range_of(rows);
         self
@@ -171,24 +173,25 @@ impl Loader {
         self
     }
 
-    /// Whether an IPC stream may lack its end marker. By default that is an error, since a stream that
-    /// was cut off between two batches looks just so.
+    /// Whether an IPC stream may lack its end marker. By default that is an error, since a stream
+    /// that was cut off between two batches looks the same.
     #[cfg(feature = "ipc")]
     pub fn allow_unterminated(mut self, is_allowed: bool) -> Self {
         self.scan.allows_unterminated = is_allowed;
         self
     }
 
-    /// The HDF5 dataset at this path, or the group whose equally long datasets are the columns. Without
-    /// it, a file must have only one dataset. In an `.npz` it names an array, and `/` names them all.
+    /// Loads the HDF5 dataset at this path, or the group whose equally long datasets are the
+    /// columns. Without it, a file must have only one dataset. In an `.npz` it names an array, and
+    /// `/` names them all.
     #[cfg(any(feature = "hdf5", feature = "npy"))]
     pub fn dataset(mut self, path: impl Into<String>) -> Self {
         self.scan.dataset = Some(path.into());
         self
     }
 
-    /// Only this block of an HDF5 dataset: a range for each of its first dimensions, cut to its shape.
-    /// [`Loader::rows`] counts within it.
+    /// Loads only this block of an HDF5 dataset: a range for each of its first dimensions, clipped
+    /// to its shape. [`Loader::rows`] counts within it.
     #[cfg(feature = "hdf5")]
     pub fn block(mut self, ranges: impl IntoIterator<Item: RangeBounds<usize>>) -> Self {
         self.scan.block = Some(ranges.into_iter().map(range_of).collect());
@@ -198,8 +201,8 @@ impl Loader {
     /// Finds the files, and reads and checks their headers, several at once. It reads no row.
     ///
     /// # Errors
-    /// [`Error::BadFile`] names a file and what is wrong with it, or with the choice for it. It
-    /// also names a folder or a glob without files, and two files whose types conflict.
+    /// [`Error::BadFile`] names a file and what is wrong with it, or with what was chosen from it.
+    /// It also names a folder or a glob without files, and two files whose types conflict.
     /// [`Error::InvalidArgument`] is for a range that ends before it starts, or no file at all.
     pub fn open(self) -> Result<Dataset> {
         let Self { source, scan } = self;

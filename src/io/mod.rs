@@ -1,7 +1,7 @@
-//! Loading datasets. A source plans *units*, threads decode those into *chunks* of rows, and chunks
-//! are gathered into batches and uploaded.
+//! Loading datasets. A source plans *units* of rows, threads decode each unit into *chunks*, and
+//! the chunks are gathered into batches and uploaded.
 
-// Each format uses only some of what they share.
+// Each format uses only some of the shared code.
 #![cfg_attr(
     not(all(feature = "hdf5", feature = "ipc", feature = "npy", feature = "parquet")),
     allow(dead_code, unused_imports, unused_variables)

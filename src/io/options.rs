@@ -30,7 +30,7 @@ impl Default for LoadOptions {
 }
 
 impl LoadOptions {
-    /// The defaults.
+    /// Returns the default options.
     pub fn new() -> Self {
         Self {
             casts: Vec::new(),
@@ -40,29 +40,31 @@ impl LoadOptions {
         }
     }
 
-    /// Turns each column of one integer or float type into another, on the device and batch by batch,
-    /// checked like [`Device::cast`](crate::Device::cast). It reaches numbers at any depth, but not
-    /// the storage of an extension type other than a tensor. Of several casts from one type, the last holds.
+    /// Turns each column of one integer or float type into another, on the device and batch by
+    /// batch, checked like [`Device::cast`](crate::Device::cast). It reaches numbers at any depth,
+    /// but not the storage of an extension type other than a tensor. Of several casts from one
+    /// type, the last one applies.
     pub fn cast(mut self, from: DataType, to: DataType) -> Self {
         self.casts.insert(0, (from, to, Exactness::Checked));
         self
     }
 
-    /// The same, like [`Device::cast_lossy`](crate::Device::cast_lossy), as from Float64 to Float32.
+    /// Works like [`LoadOptions::cast`], but converts as
+    /// [`Device::cast_lossy`](crate::Device::cast_lossy) does, for example from Float64 to Float32.
     pub fn cast_lossy(mut self, from: DataType, to: DataType) -> Self {
         self.casts.insert(0, (from, to, Exactness::Lossy));
         self
     }
 
-    /// About how large a batch is, before its casts. By default, the batches that are read ahead and
-    /// six more fit the device's memory that is to be had at the start, casts included. That default
-    /// lies between 64 KiB and 64 MiB.
+    /// The approximate size of a batch, before its casts. By default, the batches that are read
+    /// ahead and six more fit the device memory that is available at the start, casts included.
+    /// That default lies between 64 KiB and 64 MiB.
     pub fn batch_bytes(self, bytes: usize) -> Self {
         Self { batch_bytes: Some(bytes.max(1)), ..self }
     }
 
-    /// How many batches are on the device or on their way before they are asked for. The default is 2,
-    /// and the number is held between 1 and 1,024.
+    /// How many batches are on the device or on their way before they are asked for. The default is
+    /// 2, and the number is clamped between 1 and 1,024.
     pub fn prefetch(self, batches: usize) -> Self {
         Self { prefetch: batches.clamp(1, 1024), ..self }
     }
@@ -74,9 +76,12 @@ impl LoadOptions {
                 format!("a load casts only between integer and float types, and not {other}");
             return Err(Error::invalid_argument(reason));
         }
-        let cast = |field: &Arc<Field>| match self.uncast.contains(field.name()) {
-            true => Field::clone(field),
-            false => self.cast_field(field),
+        let cast = |field: &Arc<Field>| {
+            if self.uncast.contains(field.name()) {
+                Field::clone(field)
+            } else {
+                self.cast_field(field)
+            }
         };
         let fields: Vec<_> = schema.fields().iter().map(cast).collect();
         Ok(Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())))
@@ -87,7 +92,8 @@ impl LoadOptions {
         Some((to, *exactness))
     }
 
-    /// A tensor may have any values. Other extension types are of their storage alone.
+    /// Applies the casts to a field. A tensor may have values of any type, but other extension
+    /// types depend on their storage type, which therefore stays.
     fn cast_field(&self, field: &Field) -> Field {
         match (self.cast_of(field.data_type()), field.extension_type_name()) {
             (Some((to, _)), None) => field.clone().with_data_type(to.clone()),
@@ -96,7 +102,8 @@ impl LoadOptions {
         }
     }
 
-    /// `schema` must be that of the batch after its casts, and `first_row` names rows in an error.
+    /// Applies the casts to a batch. `schema` must be the batch's schema after its casts, and
+    /// `first_row` is added to the row that an error names.
     pub(super) fn cast_batch(
         &self,
         compute: &Compute,

@@ -9,13 +9,14 @@ use crate::error::{Error, Result};
 
 pub(super) struct Retype<'a> {
     pub(super) compute: &'a Compute,
-    /// How numbers of a type are cast.
+    /// Tells whether the cast of numbers of a type is checked.
     pub(super) exactness: &'a dyn Fn(&DataType) -> Exactness,
 }
 
 impl Retype<'_> {
-    /// `to` may differ from the column's type only in its numbers, in wider keys or offsets, and in the
-    /// metadata of its fields. An error names the first row that a checked cast would change.
+    /// Converts a column to the type `to`, which may differ from the column's type only in its
+    /// numbers, in wider keys or offsets, and in the metadata of its fields. An error names the
+    /// first row that a checked cast would change.
     pub(super) fn column(&self, column: &DeviceColumn, to: &DataType) -> Result<DeviceColumn> {
         let mut outcome = self.node(column, to);
         if let Err(Error::LossyCast { row, .. }) = &mut outcome
@@ -26,8 +27,9 @@ impl Retype<'_> {
         outcome
     }
 
-    /// A kernel tells only the item. Trying copies of some rows finds the row, in any layout. The copies
-    /// are small, since a large one needs memory, and may keep the items of other rows.
+    /// Finds the first row that a checked cast would change. A kernel reports only the item, so
+    /// this searches by casting copies of some rows, which works for any layout. The copies are
+    /// small, since a large one needs memory and may keep the items of other rows.
     fn first_lossy_row(&self, column: &DeviceColumn, to: &DataType) -> Result<usize> {
         let mut rows = 0..column.len();
         while rows.len() > 1 {
@@ -44,7 +46,7 @@ impl Retype<'_> {
 
     /// Fails where a checked cast would change a value that the rows use.
     fn try_rows(&self, column: &DeviceColumn, to: &DataType) -> Result<()> {
-        let mut children = column.children().iter().zip(layout_of(to)?.children());
+        let children = column.children().iter().zip(layout_of(to)?.children());
         match (column.data_type(), children.clone().next()) {
             (_, None) => self.node(column, to).map(drop),
             (DataType::Dictionary(keys, _), Some((values, to))) => {
@@ -55,12 +57,18 @@ impl Retype<'_> {
                     self.compute.take(&values.to_table(), &unsafe { self.integers(node) })?;
                 self.try_rows(&used.columns()[0], to)
             }
-            _ => children.try_for_each(|(child, to)| self.try_rows(child, to)),
+            _ => {
+                for (child, to) in children {
+                    self.try_rows(child, to)?;
+                }
+                Ok(())
+            }
         }
     }
 
     fn node(&self, column: &DeviceColumn, to: &DataType) -> Result<DeviceColumn> {
-        let (from, layout) = (column.data_type(), layout_of(to)?);
+        let from = column.data_type();
+        let layout = layout_of(to)?;
         if from.is_numeric() && from != to {
             return self.compute.cast_column(column, to, (self.exactness)(from));
         }
@@ -106,7 +114,7 @@ impl Retype<'_> {
     }
 
     /// # Safety
-    /// As for [`DeviceColumn::new`], with a node of integers.
+    /// The node must be of integers, and meet the rules of [`DeviceColumn::new`].
     unsafe fn integers(&self, node: Node<DeviceBuffer, DeviceColumn>) -> DeviceColumn {
         // SAFETY: the caller's promise, and any bytes are integers.
         unsafe { DeviceColumn::new(node, self.compute.engine.id, true) }

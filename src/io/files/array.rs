@@ -14,12 +14,12 @@ use crate::io::chunk::ChunkColumn;
 /// Some members of an array's elements, each by its position and with its column's field.
 pub(super) type Members = Arc<[(usize, FieldRef)]>;
 
-/// Work for one thread, which gives a column for each of some [`Members`].
+/// The work of one thread, which produces a column for each of some [`Members`].
 pub(super) type ReadTask = Box<dyn FnOnce() -> FileResult<Vec<ChunkColumn>> + Send>;
 
 /// An array in a file. Its first dimension is its rows.
 pub(super) trait FileArray: Send + Sync + 'static {
-    /// What the reads of one file's arrays share. It is dropped after the last of them.
+    /// The state that the reads of one file's arrays share. It is dropped after the last of them.
     type Shared: Default + Send + Sync;
 
     fn info(&self) -> &ArrayInfo;
@@ -27,14 +27,15 @@ pub(super) trait FileArray: Send + Sync + 'static {
     /// Refuses a member that cannot be read.
     fn check(&self, member: usize) -> FileResult<()>;
 
-    /// Whether its values go from the file straight into the staging ring.
+    /// Returns whether the values go from the file straight into the staging ring.
     fn is_stored(&self) -> bool;
 
     fn chunking(&self) -> Option<Chunking> {
         None
     }
 
-    /// Calls come in the order of their rows. The reads that they give may run in any order.
+    /// Returns the task that reads these members and rows. Calls must come in the order of their
+    /// rows, but the tasks may run in any order.
     fn read(
         self: Arc<Self>,
         shared: Arc<Self::Shared>,
@@ -55,15 +56,15 @@ pub(super) struct Chunking {
 /// An array's name, shape and type.
 pub(super) struct ArrayInfo {
     pub(super) name: String,
-    /// A scalar's is empty.
+    /// The shape is empty for a scalar.
     pub(super) shape: Vec<usize>,
-    /// A record has one for each of its columns, and anything else has one.
+    /// A record has one member for each of its columns, and any other array has a single member.
     pub(super) members: Vec<RecordMember>,
     pub(super) is_record: bool,
     pub(super) element_bytes: usize,
     /// Whether values may be null, although their type has no null.
     pub(super) is_masked: bool,
-    /// The unit and the date from which its numbers count time, if they do.
+    /// The unit and the date from which the numbers count time, if they do.
     pub(super) time_units: Option<String>,
 }
 
@@ -89,11 +90,12 @@ impl ArrayInfo {
             is_masked: false,
             time_units: None,
         };
+        // This refuses a size that overflows.
         product(&[product(info.row_shape())?, element_bytes, info.rows()])?;
         Ok(info)
     }
 
-    /// A scalar is one row.
+    /// Returns the number of rows. A scalar is one row.
     pub(super) fn rows(&self) -> usize {
         self.shape.first().copied().unwrap_or(1)
     }
@@ -106,19 +108,20 @@ impl ArrayInfo {
         self.row_shape().iter().product()
     }
 
-    /// About the memory that a row takes, as it lies in the file or once it is decoded.
+    /// Estimates the memory that a row takes, as it lies in the file or once it is decoded,
+    /// whichever is more.
     pub(super) fn row_bytes(&self) -> usize {
         let decoded = self.members.iter().map(|member| member.element.decoded_bytes());
         let bytes = decoded.fold(0, usize::saturating_add).max(self.element_bytes);
         self.row_elements().saturating_mul(bytes)
     }
 
-    /// Its element, unless that is a record.
+    /// Returns the array's element, unless that is a record.
     pub(super) fn plain_element(&self) -> Option<&Element> {
         self.members.first().filter(|_| !self.is_record).map(|member| &member.element)
     }
 
-    /// A field for each member, under that member's name.
+    /// Returns a field for each member, under that member's name.
     pub(super) fn fields(&self) -> FileResult<Vec<Field>> {
         let field = |member: &RecordMember| {
             let item = member.element.field(&member.name)?;
@@ -143,10 +146,10 @@ impl ArrayInfo {
         rows: usize,
     ) -> FileResult<Vec<ChunkColumn>> {
         let count = rows * self.row_elements();
-        let places = StridedBytes { bytes, offset: 0, stride: self.element_bytes, count };
+        let elements = StridedBytes { bytes, offset: 0, stride: self.element_bytes, count };
         let decode = |(member, field): &(usize, FieldRef)| {
             let RecordMember { name, offset, element } = &self.members[*member];
-            self.column_of(element.decode(name, places.after(*offset))?, field, rows)
+            self.column_of(element.decode(name, elements.after(*offset))?, field, rows)
         };
         members.iter().map(decode).collect()
     }

@@ -24,18 +24,19 @@ use super::{FileResult, Problem};
 use crate::io::dataset::least_bytes;
 use crate::io::fields::unnamed;
 
-/// Whether arrays of one field can stand for the other's as they are.
+/// Returns whether arrays of one field can be used as the other's without conversion.
 pub(super) fn is_alike(from: &Field, to: &Field) -> bool {
     from.data_type() == to.data_type() && has_categories_of(from, to)
 }
 
-/// Converts the arrays of one column. The new field must be a common field of the old one, unless an
-/// array has only nulls.
+/// Converts the arrays of one column. The new field must be the common field of the old one and
+/// some others, unless an array has only nulls.
 pub(super) struct ColumnConversion {
     pub(super) from: FieldRef,
     pub(super) to: FieldRef,
-    /// The last dictionary at each place in the new type, by that place's address. Chunks that share a
-    /// dictionary then share its conversion, so that it is made and uploaded once.
+    /// The last dictionary at each position in the new type, by the address of that position.
+    /// Chunks that share a dictionary then share its conversion, so that it is made and uploaded
+    /// once.
     dictionaries: Mutex<HashMap<usize, NewDictionary>>,
 }
 
@@ -43,7 +44,7 @@ pub(super) struct ColumnConversion {
 struct NewDictionary {
     old_values: ArrayData,
     values: ArrayRef,
-    /// The new key for each old one, unless they stay.
+    /// The new key for each old one, or `None` if the keys stay.
     keys: Option<UInt32Array>,
 }
 
@@ -56,7 +57,8 @@ impl ColumnConversion {
         self.array(array, &self.from, &self.to)
     }
 
-    /// About what the result takes, apart from text and items that are as large in the array itself.
+    /// Estimates the bytes of the result, apart from text and items that are as large in the array
+    /// itself.
     pub(super) fn result_bytes(&self, array: &dyn Array) -> usize {
         let stays_encoded = matches!(self.to.data_type(), DataType::Dictionary(..));
         let repeated = if stays_encoded { 0 } else { repeated_bytes(array) };
@@ -115,9 +117,9 @@ impl ColumnConversion {
             Some(new_keys) => take(new_keys, dictionary.keys(), None)?,
             None => make_array(dictionary.keys().to_data()),
         };
-        let (keys, values) = (cast(&keys, key_type)?.to_data().into_builder(), new.values);
-        let data = keys.data_type(to.data_type().clone()).child_data(vec![values.to_data()]);
-        self.checked(array, make_array(data.build()?))
+        let keys = cast(&keys, key_type)?.to_data().into_builder();
+        let data = keys.data_type(to.data_type().clone()).child_data(vec![new.values.to_data()]);
+        self.check_nothing_lost(array, make_array(data.build()?))
     }
 
     fn new_dictionary(
@@ -126,13 +128,15 @@ impl ColumnConversion {
         to: &Field,
         value_type: &DataType,
     ) -> FileResult<NewDictionary> {
-        let (place, old_values) = (ptr::from_ref(value_type).addr(), old.to_data());
-        let last = self.dictionaries.lock().get(&place).cloned();
+        let address = ptr::from_ref(value_type).addr();
+        let old_values = old.to_data();
+        let last = self.dictionaries.lock().get(&address).cloned();
         if let Some(last) = last.filter(|last| last.old_values.ptr_eq(&old_values)) {
             return Ok(last);
         }
-        let (mut values, mut keys) = (old.clone(), None);
-        // An Enum's keys count in its list of categories.
+        let mut values = old.clone();
+        let mut keys = None;
+        // An Enum's keys are indices into its list of categories.
         if let Some(categories) = categories_of(to) {
             let positions: HashMap<&str, u32> = categories.iter().copied().zip(0..).collect();
             let own = cast(old, &DataType::LargeUtf8)?;
@@ -144,14 +148,14 @@ impl ColumnConversion {
         let new = NewDictionary { old_values, values, keys };
         // Another thread may have been quicker, and its values are the ones that are shared.
         let mut dictionaries = self.dictionaries.lock();
-        let last = dictionaries.entry(place).or_insert_with(|| new.clone());
+        let last = dictionaries.entry(address).or_insert_with(|| new.clone());
         if !last.old_values.ptr_eq(&new.old_values) {
             *last = new;
         }
         Ok(last.clone())
     }
 
-    /// The plain values of a dictionary or of runs.
+    /// Decodes a dictionary or runs to plain values, and converts those.
     fn decoded(&self, array: &ArrayRef, values: &DataType, to: &Field) -> FileResult<ArrayRef> {
         InputFile::check_size(repeated_bytes(array))?;
         // Text that is repeated may outgrow the offsets of the dictionary's own.
@@ -165,7 +169,7 @@ impl ColumnConversion {
         self.array(&plain, &unnamed(plain.data_type()), to)
     }
 
-    /// `sources` has the position of each wanted member in the struct.
+    /// Converts a struct. `sources` yields the position in `array` of each wanted member.
     fn members(
         &self,
         array: &StructArray,
@@ -181,7 +185,7 @@ impl ColumnConversion {
         Ok(Arc::new(StructArray::try_new_with_length(wanted.clone(), members, nulls, array.len())?))
     }
 
-    /// Any kind of list or map goes by way of a large list.
+    /// Converts any kind of list or map, by way of a large list.
     fn lists(&self, array: &ArrayRef, wanted: &FieldRef, to: &DataType) -> FileResult<ArrayRef> {
         use DataType::*;
         InputFile::check_size(repeated_bytes(array))?;
@@ -196,7 +200,7 @@ impl ColumnConversion {
             | ListView(item)
             | LargeListView(item)
             | FixedSizeList(item, _) => cast(array, &LargeList(item.clone()))?,
-            _ => return Err(self.misfit(array, first_value(array), to)),
+            _ => return Err(self.inexact_value(array, first_value(array), to)),
         };
         let (item, offsets, items, nulls) = large.as_list::<i64>().clone().into_parts();
         // A slice keeps the items of other rows too.
@@ -234,13 +238,13 @@ impl ColumnConversion {
             _ if from.is_integer() && *to == DataType::Float64 => exact_floats(array)?,
             _ if is_widening => cast(array, to)?,
             // The header said that the column has no values, so its type did not count.
-            _ => return Err(self.misfit(array, first_value(array), to)),
+            _ => return Err(self.inexact_value(array, first_value(array), to)),
         };
-        self.checked(array, converted)
+        self.check_nothing_lost(array, converted)
     }
 
-    /// A conversion leaves a null where it cannot keep the value.
-    fn checked(&self, array: &ArrayRef, converted: ArrayRef) -> FileResult<ArrayRef> {
+    /// Refuses a result that has new nulls, which a cast leaves where it cannot keep a value.
+    fn check_nothing_lost(&self, array: &ArrayRef, converted: ArrayRef) -> FileResult<ArrayRef> {
         if converted.logical_null_count() == array.logical_null_count() {
             return Ok(converted);
         }
@@ -249,11 +253,15 @@ impl ColumnConversion {
             before.as_ref().is_none_or(|it| it.is_valid(row))
                 && after.as_ref().is_some_and(|it| it.is_null(row))
         };
-        Err(self.misfit(array, (0..array.len()).find(is_lost).unwrap_or(0), converted.data_type()))
+        Err(self.inexact_value(
+            array,
+            (0..array.len()).find(is_lost).unwrap_or(0),
+            converted.data_type(),
+        ))
     }
 
-    fn misfit(&self, array: &ArrayRef, row: usize, to: &DataType) -> Problem {
-        // Naming a zone's own time would need a database of zones.
+    fn inexact_value(&self, array: &ArrayRef, row: usize, to: &DataType) -> Problem {
+        // The time is shown in UTC, since showing a named zone's would need a database of zones.
         let shown = match array.data_type() {
             DataType::Timestamp(unit, Some(_)) => {
                 relabelled(array, &DataType::Timestamp(*unit, Some("+00:00".into())))
@@ -270,7 +278,7 @@ impl ColumnConversion {
     }
 }
 
-/// About the text and the items that keys, runs or list views stand for.
+/// Estimates the bytes of the text and items that keys, runs or list views expand to.
 fn repeated_bytes(array: &dyn Array) -> usize {
     fn lengths<O: OffsetSizeTrait>(offsets: &[O]) -> impl Fn(usize) -> usize {
         |at| offsets.get(at..at + 2).map_or(0, |ends| (ends[1] - ends[0]).as_usize())
@@ -311,12 +319,13 @@ fn first_value(array: &ArrayRef) -> usize {
     array.logical_nulls().and_then(|nulls| nulls.valid_indices().next()).unwrap_or(0)
 }
 
-/// The same bytes as another type of their width.
+/// Reinterprets an array as another type of the same width.
 fn relabelled(array: &dyn Array, to: &DataType) -> FileResult<ArrayRef> {
     Ok(make_array(array.to_data().into_builder().data_type(to.clone()).build()?))
 }
 
-/// Times in a finer unit. Arrow's own cast would shift some between zones, and wrap others.
+/// Converts times to a finer unit. Arrow's own cast would shift some between zones, and wrap
+/// others.
 fn rescaled(times: &ArrayRef, factor: i64, to: &DataType) -> FileResult<ArrayRef> {
     let integers = |time: &DataType| match time.primitive_width() {
         Some(4) => DataType::Int32,

@@ -10,7 +10,7 @@ use arrow_data::ArrayData;
 use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
 use arrow_schema::{DataType, Field, Fields};
 
-use super::input::swap;
+use super::input::swap_bytes;
 use super::{FileResult, Problem};
 use crate::io::chunk::aligned_buffer;
 use crate::tuning::arrays::VARIABLE_TEXT_BYTES;
@@ -21,7 +21,7 @@ pub(super) enum Element {
         data_type: DataType,
         is_swapped: bool,
     },
-    /// NumPy's 64 bits, of which the least value is no time.
+    /// NumPy's 64-bit date, time or duration. Its least value is NaT, which becomes null.
     Time {
         data_type: DataType,
         is_swapped: bool,
@@ -43,14 +43,15 @@ pub(super) enum Element {
         item_bytes: usize,
     },
     Record(Vec<RecordMember>),
-    /// With what it is.
+    /// A type that cannot be loaded, with its description.
     Unsupported(String),
 }
 
+/// Where the text in a field of fixed length ends.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum TextEnd {
     FirstZero,
-    /// At the last byte that is not this one.
+    /// The text ends before the trailing run of this padding byte.
     Before(u8),
 }
 
@@ -61,7 +62,7 @@ pub(super) struct RecordMember {
     pub(super) element: Element,
 }
 
-/// Where some elements lie: `count` of them, `stride` apart from `offset` on.
+/// The bytes of `count` elements, which lie `stride` apart from `offset` on.
 #[derive(Clone, Copy)]
 pub(super) struct StridedBytes<'a> {
     pub(super) bytes: &'a [u8],
@@ -103,7 +104,8 @@ pub(super) fn product(shape: &[usize]) -> FileResult<usize> {
     product.ok_or_else(|| Problem::corrupt(format!("no array can have the shape {shape:?}")))
 }
 
-/// A column whose rows each have this shape: a tensor, unless that is empty.
+/// Returns the field of a column whose rows each have this shape. It is a tensor, unless the shape
+/// is empty.
 pub(super) fn tensor_field(item: Field, shape: &[usize]) -> FileResult<Field> {
     if shape.is_empty() {
         return Ok(item);
@@ -118,13 +120,13 @@ pub(super) fn tensor_field(item: Field, shape: &[usize]) -> FileResult<Field> {
             format!("{{\"shape\":{shape:?}}}").replace(' ', ""),
         ),
     ];
-    // As pyarrow has it, the items are nullable.
+    // The items are nullable, as in pyarrow.
     let lists =
         DataType::FixedSizeList(item.clone().with_name("item").with_nullable(true).into(), size);
     Ok(Field::new(item.name(), lists, false).with_metadata(HashMap::from(extension)))
 }
 
-/// `rows` rows of a [`tensor_field`] of this shape.
+/// Gathers items into `rows` rows of a [`tensor_field`] of this shape.
 pub(super) fn tensor_of(
     items: ArrayRef,
     field: &Field,
@@ -140,7 +142,8 @@ pub(super) fn tensor_of(
 }
 
 impl Element {
-    /// About what one takes in a column. Even an empty string has an offset there.
+    /// Estimates the bytes that one element takes in a column. Even an empty string has an offset
+    /// there.
     pub(super) fn decoded_bytes(&self) -> usize {
         match self {
             Self::Number { data_type, .. } => data_type.primitive_width().unwrap_or(0),
@@ -158,7 +161,7 @@ impl Element {
         }
     }
 
-    /// Refuses what cannot be decoded, and what reaches past `room` bytes.
+    /// Refuses an element that cannot be decoded, or that takes more than `room` bytes.
     pub(super) fn check(&self, name: &str, room: usize) -> FileResult<()> {
         let needed = match self {
             Self::Number { data_type, .. } => data_type.primitive_width().unwrap_or(0),
@@ -171,9 +174,10 @@ impl Element {
                 product(shape)?.saturating_mul(*item_bytes)
             }
             Self::Record(members) => {
-                let check =
-                    |it: &RecordMember| it.element.check(name, room.saturating_sub(it.offset));
-                return members.iter().try_for_each(check);
+                for member in members {
+                    member.element.check(name, room.saturating_sub(member.offset))?;
+                }
+                return Ok(());
             }
             Self::VariableText | Self::Unsupported(_) => {
                 let what = if let Self::Unsupported(what) = self {
@@ -206,24 +210,24 @@ impl Element {
         Ok(Field::new(name, data_type, false))
     }
 
-    /// It must have passed [`Self::check`].
-    pub(super) fn decode(&self, name: &str, places: StridedBytes<'_>) -> FileResult<ArrayRef> {
+    /// Decodes elements of this type, which must have passed [`Self::check`].
+    pub(super) fn decode(&self, name: &str, elements: StridedBytes<'_>) -> FileResult<ArrayRef> {
         let gather = |width: usize, is_swapped: bool| {
-            aligned_buffer::<Problem>(places.count * width, |out| {
-                if places.stride == width && !out.is_empty() {
-                    out.copy_from_slice(&places.bytes[places.offset..][..out.len()]);
+            aligned_buffer::<Problem>(elements.count * width, |out| {
+                if elements.stride == width && !out.is_empty() {
+                    out.copy_from_slice(&elements.bytes[elements.offset..][..out.len()]);
                 } else {
-                    for (to, from) in out.chunks_mut(width.max(1)).zip(places.each(width)) {
+                    for (to, from) in out.chunks_mut(width.max(1)).zip(elements.each(width)) {
                         to.copy_from_slice(from);
                     }
                 }
                 if is_swapped {
-                    swap(out, width);
+                    swap_bytes(out, width);
                 }
                 Ok(())
             })
         };
-        let of = |data_type: &DataType| ArrayData::builder(data_type.clone()).len(places.count);
+        let of = |data_type: &DataType| ArrayData::builder(data_type.clone()).len(elements.count);
         let no_text =
             || Problem::Unsupported(format!("column {name:?} has text that is not Unicode"));
         Ok(match self {
@@ -246,15 +250,15 @@ impl Element {
                 make_array(of(data_type).add_buffer(values).nulls(Some(nulls)).build()?)
             }
             Self::Boolean => Arc::new(BooleanArray::from(
-                places.each(1).map(|it| it[0] != 0).collect::<BooleanBuffer>(),
+                elements.each(1).map(|it| it[0] != 0).collect::<BooleanBuffer>(),
             )),
             Self::Utf8 { len, end } => {
                 let text = |bytes| str::from_utf8(end.cut(bytes)).map_err(|_| no_text());
-                strings(places.each(*len).map(text))?
+                strings(elements.each(*len).map(text))?
             }
             Self::Utf32 { len, is_swapped } => {
                 let read = if *is_swapped { u32::from_be_bytes } else { u32::from_le_bytes };
-                strings(places.each(4 * len).map(|bytes| {
+                strings(elements.each(4 * len).map(|bytes| {
                     let text = bytes.as_chunks().0.iter().map(|&code| char::from_u32(read(code)));
                     let text: String = text.collect::<Option<_>>().ok_or_else(no_text)?;
                     Ok(text.trim_end_matches('\0').to_owned())
@@ -267,19 +271,19 @@ impl Element {
                     bytes: &bytes,
                     offset: 0,
                     stride: *item_bytes,
-                    count: places.count * each,
+                    count: elements.count * each,
                 };
-                tensor_of(item.decode(name, items)?, &self.field(name)?, shape, places.count)?
+                tensor_of(item.decode(name, items)?, &self.field(name)?, shape, elements.count)?
             }
             Self::Record(members) => {
                 let arrays =
-                    members.iter().map(|it| it.element.decode(name, places.after(it.offset)));
+                    members.iter().map(|it| it.element.decode(name, elements.after(it.offset)));
                 let arrays = arrays.collect::<FileResult<_>>()?;
                 Arc::new(StructArray::try_new_with_length(
                     fields_of(members)?,
                     arrays,
                     None,
-                    places.count,
+                    elements.count,
                 )?)
             }
             Self::VariableText | Self::Unsupported(_) => unreachable!("it was checked"),

@@ -1,11 +1,11 @@
-//! Tells a file's format from its first bytes.
+//! Recognises a file's format from its first bytes.
 
 use super::input::InputFile;
 use super::{FileResult, Problem};
 use crate::error::Remedy;
 use crate::io::FileFormat;
 
-/// Enough to recognise any format, and to guess at a text file's.
+/// This many bytes are enough to recognise any format, and to guess at a text file's.
 pub(super) const HEAD_BYTES: usize = 1024;
 
 pub(super) const ARROW_MAGIC: &[u8] = b"ARROW1";
@@ -24,7 +24,7 @@ const SIGNATURES: &[(&[u8], FileFormat)] = &[
     (HDF5_MAGIC, FileFormat::Hdf5),
 ];
 
-/// Only what is no text is compared with these, since a column may be called `PARENT` or `ORCID`.
+/// Only binary files are compared with these, since a CSV column may be called `PARENT` or `ORCID`.
 const FOREIGN_SIGNATURES: &[(&[u8], &str)] = &[
     (b"FEA1", "Feather version 1; write it again as version 2"),
     (b"PARE", "encrypted Parquet; decrypt it first"),
@@ -62,12 +62,13 @@ const TEXT_SIGNATURES: &[(&str, &str)] = &[
     ("<", "HTML or XML, as a failed download leaves"),
 ];
 
-/// Of two that are equally frequent, the later wins: commas also occur in names and in numbers.
+/// Of two delimiters that are equally frequent the later one wins, since commas also occur in names
+/// and numbers.
 const DELIMITERS: [char; 4] = [',', '|', ';', '\t'];
 
 pub(super) fn recognise(input: &InputFile) -> FileResult<FileFormat> {
     by_signature(&input.read(0..input.len.min(HEAD_BYTES))?).or_else(|problem| {
-        // HDF5 may follow a block of its user's, as in MATLAB's files.
+        // HDF5 may follow a user block, as in MATLAB's files.
         let mut starts = (9..usize::BITS - 1).map(|bit| 1 << bit).take_while(|&at| at < input.len);
         let is_hdf5 =
             |at: usize| input.read(at..at + HDF5_MAGIC.len()).is_ok_and(|it| it == HDF5_MAGIC);
@@ -105,7 +106,7 @@ fn starts_like_legacy_stream(head: &[u8]) -> bool {
     length > root && length % 8 == 4 && (8..=32).contains(&root) && root % 4 == 0
 }
 
-/// It may be in any encoding that extends ASCII.
+/// Returns the bytes as text, if they look like text in any encoding that extends ASCII.
 fn as_text(head: &[u8]) -> Option<String> {
     let is_binary = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
     let text = String::from_utf8_lossy(head);
@@ -126,8 +127,8 @@ fn refuse_text(text: &str) -> Problem {
     }
 }
 
-/// The most frequent delimiter of the first line, outside its quotes. One word above more lines is
-/// taken for a table of one column.
+/// Returns the most frequent delimiter of the first line, outside its quotes. One word above more
+/// lines is taken for a table of one column.
 fn delimiter_of(text: &str) -> Option<char> {
     let mut lines = text.lines();
     let unquoted: String = lines.next()?.split('"').step_by(2).collect();

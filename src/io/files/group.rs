@@ -24,21 +24,22 @@ pub(super) struct ArrayGroup<A> {
     schema: SchemaRef,
     rows: usize,
     arrays: Vec<Arc<A>>,
-    /// Each column's array, and its member there.
+    /// The index of each column's array, and of its member in that array.
     columns: Vec<(usize, usize)>,
 }
 
 impl<A: FileArray> ArrayGroup<A> {
     pub(super) fn of_one(input: &Arc<InputFile>, array: A) -> FileResult<Self> {
-        let (rows, fields) = (array.info().rows(), array.info().fields()?);
+        let rows = array.info().rows();
+        let fields = array.info().fields()?;
         Ok(Self::new(input, rows, vec![(array, fields)]))
     }
 
-    /// The table of the entries with these names. `open` gives an entry's array, or nothing if the
-    /// entry holds no data, or the reason that it cannot be a column.
+    /// Builds the table of the entries with these names. `open` returns an entry's array, or
+    /// nothing if the entry holds no data, or the reason that it cannot be a column.
     ///
-    /// Only what is `chosen` must be a column, and as long as the others. A chosen name that the
-    /// group lacks is not listed, since another file may have it.
+    /// Only the `chosen` entries must be valid columns of equal length. A chosen name that the
+    /// group lacks is left out, since another file may have it.
     pub(super) fn of_entries(
         input: &Arc<InputFile>,
         names: &[String],
@@ -65,7 +66,9 @@ impl<A: FileArray> ArrayGroup<A> {
     }
 
     fn new(input: &Arc<InputFile>, rows: usize, opened: Vec<ArrayWithFields<A>>) -> Self {
-        let (mut arrays, mut fields, mut columns) = (Vec::new(), Vec::new(), Vec::new());
+        let mut arrays = Vec::new();
+        let mut fields = Vec::new();
+        let mut columns = Vec::new();
         for (array, own) in opened {
             columns.extend((0..own.len()).map(|member| (arrays.len(), member)));
             fields.extend(own);
@@ -94,8 +97,8 @@ impl<'a> Chosen<'a> {
         Self { columns, entries }
     }
 
-    /// Opens nothing else if each chosen column is an array of its own name, since opening an entry
-    /// can mean opening another file.
+    /// Opens only the chosen entries, if each chosen column is an array of its own name. That
+    /// matters because opening an entry can mean opening another file.
     fn open_directly<A: FileArray>(
         &self,
         names: &[String],
@@ -114,7 +117,8 @@ fn open_all<A>(
     chosen: Option<&Chosen<'_>>,
     open: impl Fn(&str) -> FileResult<Option<ArrayWithFields<A>>>,
 ) -> FileResult<Vec<ArrayWithFields<A>>> {
-    let (mut arrays, mut first_problem) = (Vec::new(), None);
+    let mut arrays = Vec::new();
+    let mut first_problem = None;
     for name in names {
         match open(name) {
             Ok(array) => arrays.extend(array),
@@ -130,8 +134,8 @@ fn open_all<A>(
     Ok(arrays)
 }
 
-/// The length of the chosen arrays. A group that has none of them still has rows, which are null in
-/// those columns, and then all its arrays must agree on how many.
+/// Returns the length of the chosen arrays. A group that has none of them still has rows, which are
+/// null in those columns, and then all its arrays must agree on how many.
 fn common_rows<A: FileArray>(
     arrays: &[ArrayWithFields<A>],
     chosen: Option<&Chosen<'_>>,
@@ -159,7 +163,7 @@ fn common_rows<A: FileArray>(
     Err(Problem::Mismatch(format!("{reason}: {}", list(infos.iter().map(describe)))))
 }
 
-/// The refusal of an entry, such as "is a group".
+/// Refuses an entry for a reason such as "is a group".
 pub(super) fn no_column(name: &str, why: &str) -> Problem {
     Problem::Mismatch(format!("{name} {why}, so it cannot be a column; choose the other columns"))
 }
@@ -196,8 +200,10 @@ impl<A: FileArray> FormatReader for ArrayGroup<A> {
         }
         let decoded = wanted.iter().map(|(array, _)| &**array).filter(|array| !array.is_stored());
         let decoded: Vec<_> = decoded.collect();
-        let (size, is_quick) = (UnitSize::of(&decoded), decoded.is_empty());
-        let (input, shared) = (self.input, Arc::<A::Shared>::default());
+        let size = UnitSize::of(&decoded);
+        let is_quick = decoded.is_empty();
+        let input = self.input;
+        let shared = Arc::<A::Shared>::default();
         Box::new(iter::from_fn(move || {
             let len = rest.len().min(size.rows - (rest.start + size.skipped_rows) % size.rows);
             let rows = Some(rest.start..rest.start + len).filter(|rows| !rows.is_empty())?;
@@ -215,10 +221,10 @@ impl<A: FileArray> FormatReader for ArrayGroup<A> {
 
 struct UnitSize {
     rows: usize,
-    /// How many rows the first unit is short of that.
+    /// The number of rows by which the first unit is shorter than the others.
     skipped_rows: usize,
     row_bytes: usize,
-    /// What the chunks that are decoded at the same time take.
+    /// The bytes of the HDF5 chunks that are decoded at the same time.
     chunk_bytes: usize,
 }
 

@@ -21,26 +21,28 @@ pub(super) struct FileHeader {
     pub(super) metadata: Metadata,
     pub(super) row_groups: Vec<usize>,
     pub(super) columns: Vec<ColumnHeader>,
-    /// The bytes of text in each of those that has any, by its name.
+    /// The name and the bytes of text of each column that has any text.
     pub(super) text_bytes: Vec<(String, usize)>,
-    /// Whether none of those needs decoding.
+    /// Whether none of the columns needs decoding.
     pub(super) is_stored: bool,
     pub(super) frame: Option<PandasMetadata>,
-    /// The range that is the last of the columns.
+    /// The pandas RangeIndex that was added as the last column, if any.
     pub(super) range: Option<NamedRange>,
     pub(super) warning: Option<&'static str>,
 }
 
 impl FileHeader {
-    /// A lone file's metadata describes the whole dataset, so its range needs a column only if that is
-    /// asked for, or if the range would not fit the chosen rows.
+    /// Gathers what an opened file's headers say. A single file's metadata describes the whole
+    /// dataset, so its RangeIndex needs a column only if that is asked for, or if the range would
+    /// not fit the chosen rows.
     pub(super) fn of(
         opened: &OpenedFile,
         scan: &ScanOptions,
         is_single_file: bool,
     ) -> FileResult<Self> {
         let OpenedFile { input, format, reader } = opened;
-        let (schema, rows) = (reader.schema(), reader.rows());
+        let schema = reader.schema();
+        let rows = reader.rows();
         let has_all_rows = scan.rows.start == 0 && scan.rows.end >= rows;
         let is_whole = is_single_file && has_all_rows && scan.columns.is_none();
         let mut frame = (!is_whole).then(|| PandasMetadata::of(&schema)).flatten();
@@ -49,7 +51,9 @@ impl FileHeader {
             scan.columns.as_ref().map(|names| names.iter().chain(levels).collect());
         let is_chosen = |name: &String| chosen.as_ref().is_none_or(|names| names.contains(name));
 
-        let (mut columns, mut text_bytes, mut is_stored) = (Vec::new(), Vec::new(), true);
+        let mut columns = Vec::new();
+        let mut text_bytes = Vec::new();
+        let mut is_stored = true;
         let mut seen = HashSet::new();
         for (position, field) in schema.fields().iter().enumerate() {
             let name = field.name();
@@ -68,16 +72,17 @@ impl FileHeader {
                 has_only_nulls: rows == 0 || !is_single_file && reader.has_only_nulls(position),
                 dictionaries: reader.dictionaries(position)?,
             });
-            let text = Some(reader.text_bytes(position)).filter(|&bytes| bytes > 0);
-            text_bytes.extend(text.map(|bytes| (name.clone(), bytes)));
+            let text = reader.text_bytes(position);
+            if text > 0 {
+                text_bytes.push((name.clone(), text));
+            }
             is_stored &= reader.is_stored(position);
         }
 
         // A file that is one part of a frame may have the range of the whole.
-        let is_column = |range: &NamedRange| match scan.reads_index {
-            _ if range.len != rows => false,
-            true => !is_single_file,
-            false => is_chosen(&range.name),
+        let is_column = |range: &NamedRange| {
+            range.len == rows
+                && if scan.reads_index { !is_single_file } else { is_chosen(&range.name) }
         };
         let range = frame.as_ref().and_then(|frame| frame.range.clone()).filter(is_column);
         if let Some((frame, range)) = frame.as_mut().zip(range.as_ref()) {

@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::io::chunk::{DecodeTask, DecodeUnit, OpenFile, RowChunk, ValueReader};
 use crate::system::{address_space_limit, memory_limit};
 
-/// The most that is decoded at once.
+/// The most bytes that may be decoded at once. A file that claims more is refused.
 static MAX_DECODED_BYTES: LazyLock<usize> =
     LazyLock::new(|| memory_limit().min(address_space_limit()) / 4);
 
@@ -39,15 +39,16 @@ pub(super) struct InputFile {
 }
 
 enum InputStorage {
-    /// The path is absolute, so that it outlasts a change of directory.
+    /// A regular file. The path is absolute, so that it stays valid after a change of directory.
     File { file: File, path: PathBuf, stamp: FileStamp },
-    /// What a pipe was copied to.
+    /// The temporary copy of a pipe or a device.
     Copy(NamedTempFile),
-    /// The copy is made only for a library that needs a path.
+    /// Contents in memory. They are copied to a file only for a library that needs a path.
     Memory { contents: FileBytes, copy: OnceLock<TempPath> },
 }
 
-/// What it takes to open the same file again. It holds no descriptor where a path will do.
+/// The information that is needed to open the same file again. It holds no descriptor where a path
+/// is enough.
 #[derive(Clone)]
 pub(super) enum FileLocator {
     Closed { name: PathBuf, path: PathBuf, stamp: FileStamp },
@@ -100,7 +101,8 @@ impl InputFile {
                 let (len, copy) = copy_to_temporary_file(file)?;
                 return Ok((len, InputStorage::Copy(copy)));
             }
-            let (path, stamp) = (path::absolute(path)?, FileStamp::of(&metadata));
+            let path = path::absolute(path)?;
+            let stamp = FileStamp::of(&metadata);
             Ok((metadata.len(), InputStorage::File { file, path, stamp }))
         };
         let (len, storage) = open().map_err(|problem| problem.into_error(name))?;
@@ -116,7 +118,7 @@ impl InputFile {
         }
     }
 
-    /// Where a library that opens files itself finds the same bytes.
+    /// Returns a path with the same bytes, for a library that opens files itself.
     pub(super) fn path(&self) -> FileResult<&Path> {
         Ok(match &self.storage {
             InputStorage::File { path, .. } => path,
@@ -132,14 +134,15 @@ impl InputFile {
         })
     }
 
-    /// For a library that has just opened [`Self::path`].
+    /// Checks that the path still names this file, after a library has opened [`Self::path`].
     pub(super) fn check_not_replaced(&self) -> FileResult<()> {
         let InputStorage::File { path, stamp, .. } = &self.storage else { return Ok(()) };
         let is_same = FileStamp::of(&fs::metadata(path)?).is_same_file_as(stamp);
         if is_same { Ok(()) } else { Err(Problem::changed()) }
     }
 
-    /// This also serves a library that reads zeros past a file's end.
+    /// Checks that the file has not been written since it was opened. That also protects against a
+    /// library that reads zeros past a file's end.
     pub(super) fn check_not_written(&self) -> FileResult<()> {
         let InputStorage::File { file, stamp, .. } = &self.storage else { return Ok(()) };
         let metadata = file.metadata()?;
@@ -163,7 +166,7 @@ impl InputFile {
         }
     }
 
-    /// Allocates only for bytes that the file has.
+    /// Reads a range of bytes. It allocates only after checking that the file has them.
     pub(super) fn read(&self, bytes: Range<usize>) -> FileResult<Vec<u8>> {
         if bytes.end > self.len {
             return Err(Problem::CutOff(format!(
@@ -172,9 +175,11 @@ impl InputFile {
             )));
         }
         let mut out = vec![0; Self::check_size(bytes.len())?];
-        Ok(self.read_into(bytes.start, &mut out).map(|()| out)?)
+        self.read_into(bytes.start, &mut out)?;
+        Ok(out)
     }
 
+    /// Refuses a size that is too large to decode at once.
     pub(super) fn check_size(bytes: usize) -> FileResult<usize> {
         if bytes <= *MAX_DECODED_BYTES { Ok(bytes) } else { Err(Problem::TooLarge(bytes)) }
     }
@@ -187,14 +192,16 @@ impl InputFile {
         problem.into_error(&self.name)
     }
 
-    /// Runs a decoder. Those of other crates panic at some damaged files.
+    /// Runs a decoder, and turns its problem or panic into an error that names the file. Other
+    /// crates' decoders panic at some damaged files.
     pub(super) fn guard<T>(&self, decode: impl FnOnce() -> FileResult<T>) -> Result<T> {
         let panicked = |_| Err(Problem::corrupt("its contents contradict each other"));
         let outcome = catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(panicked);
-        // A file that is being saved over only seems damaged.
+        // A file that is being overwritten only seems damaged, so that cause is reported first.
         outcome.map_err(|problem| self.error(self.check_not_written().err().unwrap_or(problem)))
     }
 
+    /// Wraps a decoder of this many columns in a task that runs it inside [`Self::guard`].
     pub(super) fn task(
         self: &Arc<Self>,
         columns: usize,
@@ -203,7 +210,7 @@ impl InputFile {
         let input = self.clone();
         let decode = move || {
             let chunks = input.guard(|| decode(&input))?;
-            // Stored values are checked once they are read.
+            // For stored columns the file is checked later, when they have been read.
             if chunks.iter().any(RowChunk::has_decoded) {
                 input.check_unchanged()?;
             }
@@ -226,12 +233,12 @@ fn temporary_file() -> FileResult<NamedTempFile> {
     })
 }
 
-/// Gives the bytes that a pipe or a device had, and their copy.
+/// Copies a pipe or a device to a temporary file, and returns the length and the copy.
 fn copy_to_temporary_file(mut source: File) -> FileResult<(u64, NamedTempFile)> {
     let mut head = Vec::new();
     (&mut source).take(super::format::HEAD_BYTES as u64).read_to_end(&mut head)?;
     let mut copy = temporary_file()?;
-    // An endless device such as /dev/zero is told by its start, and must not fill the disk.
+    // An endless device such as /dev/zero is recognised by its start, and must not fill the disk.
     let rest = if super::format::by_signature(&head).is_ok() { u64::MAX } else { 0 };
     let len = io::copy(&mut head.chain(source.take(rest)), copy.as_file_mut())?;
     Ok((len, copy))
@@ -249,21 +256,27 @@ impl ValueReader for ContiguousValues {
     fn read(&self, first: usize, out: &mut [u8]) -> Result<()> {
         self.input.guard(|| Ok(self.input.read_into(self.start + first * self.width, out)?))?;
         if self.is_swapped {
-            swap(out, self.width);
+            swap_bytes(out, self.width);
         }
         Ok(())
     }
 }
 
 /// Reverses the bytes of each value.
-pub(super) fn swap(values: &mut [u8], width: usize) {
+pub(super) fn swap_bytes(values: &mut [u8], width: usize) {
     fn each<const N: usize>(values: &mut [u8]) {
-        values.as_chunks_mut::<N>().0.iter_mut().for_each(|value| value.reverse());
+        for value in values.as_chunks_mut::<N>().0 {
+            value.reverse();
+        }
     }
     match width {
         2 => each::<2>(values),
         4 => each::<4>(values),
         8 => each::<8>(values),
-        _ => values.chunks_mut(width).for_each(<[u8]>::reverse),
+        _ => {
+            for value in values.chunks_mut(width) {
+                value.reverse();
+            }
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! Making the dataset's columns from one file: its own are converted, and those that it lacks are added.
+//! Makes the dataset's columns from one file. The file's own columns are converted, and those that
+//! it lacks are added.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -27,8 +28,8 @@ pub(super) struct ColumnMapping {
     input: Arc<InputFile>,
     /// The columns that are read, in the file's order.
     read: Vec<ReadColumn>,
-    /// There is one for each of the dataset's columns.
-    origins: Vec<ColumnSource>,
+    /// The source of each of the dataset's columns.
+    sources: Vec<ColumnSource>,
 }
 
 struct ReadColumn {
@@ -37,9 +38,9 @@ struct ReadColumn {
 }
 
 enum ColumnSource {
-    /// Its rank among the columns that are read.
+    /// The column is read from the file. This is its index among the columns that are read.
     Read(usize),
-    /// Its rows count from the start of the file.
+    /// The file lacks the column. Its rows count from the start of the file.
     Added(Deferred),
 }
 
@@ -50,7 +51,8 @@ impl ColumnMapping {
         file: &PlannedFile,
         opened: &OpenedFile,
     ) -> Result<Self> {
-        let (input, own) = (&opened.input, opened.reader.schema());
+        let input = &opened.input;
+        let own = opened.reader.schema();
         let positions: HashMap<ColumnKey, usize> =
             keys_of(own.fields()).into_iter().zip(0..).collect();
         let mut read = Vec::new();
@@ -64,17 +66,18 @@ impl ColumnMapping {
         }
         read.sort_by_key(|column| column.position);
         read.dedup_by_key(|column| column.position);
-        let origin = |(key, field): (&ColumnKey, &FieldRef)| match positions.get(key) {
+        let source = |(key, field): (&ColumnKey, &FieldRef)| match positions.get(key) {
             Some(&position) => {
                 Ok(ColumnSource::Read(read.partition_point(|it| it.position < position)))
             }
             None => added(input, file, key, field).map(ColumnSource::Added),
         };
-        let origins = input.guard(|| keys.iter().zip(schema.fields()).map(origin).collect())?;
-        Ok(Self { input: input.clone(), read, origins })
+        let sources = input.guard(|| keys.iter().zip(schema.fields()).map(source).collect())?;
+        Ok(Self { input: input.clone(), read, sources })
     }
 
-    /// `file` is the file's position in the dataset.
+    /// Returns the units that read these rows of a file as the dataset's columns. `file` is the
+    /// file's index in the dataset.
     pub(super) fn units(
         self,
         opened: OpenedFile,
@@ -83,40 +86,44 @@ impl ColumnMapping {
         window: usize,
     ) -> DatasetUnits {
         let positions = self.read.iter().map(|column| column.position).collect();
-        let (mapping, mut first_row) = (Arc::new(self), rows.start);
+        let mapping = Arc::new(self);
+        let mut first_row = rows.start;
         let mut units = opened.reader.units(positions, rows, window);
         Box::new(iter::from_fn(move || {
             let next =
                 || units.next().map(|unit| unit.and_then(InputFile::check_unit_size)).transpose();
             let unit = mapping.input.guard(next).transpose()?;
             Some(unit.map(|unit| {
-                let (unit, mapping, mut row) =
-                    (mapping.converting(unit), mapping.clone(), first_row);
+                let unit = mapping.with_conversions(unit);
+                let mapping = mapping.clone();
+                let mut row = first_row;
                 first_row += unit.rows.len();
                 let arrange = move |chunk: RowChunk| {
                     let rows = row..row + chunk.rows;
                     row = rows.end;
-                    mapping.arranged(chunk, rows)
+                    mapping.arrange_chunk(chunk, rows)
                 };
                 DecodeUnit { file, arrange: Box::new(arrange), ..unit }
             }))
         }))
     }
 
-    /// The threads that decode also convert, and only the rows that are wanted.
-    fn converting(self: &Arc<Self>, mut unit: DecodeUnit) -> DecodeUnit {
+    /// Makes each task convert its columns too, so that the decoding threads do it, and only for
+    /// the wanted rows.
+    fn with_conversions(self: &Arc<Self>, mut unit: DecodeUnit) -> DecodeUnit {
         if self.read.iter().all(|column| column.conversion.is_none()) {
             return unit;
         }
         let mut first_column = 0;
         for DecodeTask { columns, decode } in mem::take(&mut unit.tasks) {
-            let (mapping, mut rest) = (self.clone(), unit.rows.clone());
+            let mapping = self.clone();
+            let mut rest = unit.rows.clone();
             let ranks = first_column..first_column + columns;
             first_column = ranks.end;
             let convert = move |chunk: RowChunk| {
                 let RowChunk { rows, columns, .. } = chunk.slice(next_rows(&mut rest, chunk.rows));
                 let pairs = columns.into_iter().zip(&mapping.read[ranks.clone()]);
-                let columns = pairs.map(|(values, column)| mapping.converted(values, column));
+                let columns = pairs.map(|(values, column)| mapping.convert_column(values, column));
                 Ok(RowChunk::new(rows, columns.collect::<Result<_>>()?))
             };
             let decode = move || decode()?.into_iter().map(convert).collect();
@@ -125,7 +132,7 @@ impl ColumnMapping {
         DecodeUnit { rows: 0..unit.rows.len(), ..unit }
     }
 
-    fn converted(&self, values: ChunkColumn, column: &ReadColumn) -> Result<ChunkColumn> {
+    fn convert_column(&self, values: ChunkColumn, column: &ReadColumn) -> Result<ChunkColumn> {
         let Some(conversion) = column.conversion.clone() else { return Ok(values) };
         let row_bytes = match &values {
             ChunkColumn::Decoded(array) => {
@@ -146,27 +153,29 @@ impl ColumnMapping {
         Ok(ChunkColumn::Deferred(Deferred { make: Arc::new(make), first_row: 0, row_bytes }))
     }
 
-    /// `rows` are the chunk's in the file.
-    fn arranged(&self, chunk: RowChunk, rows: Range<usize>) -> RowChunk {
+    /// Puts a chunk's columns in the dataset's order, and adds those that the file lacks. `rows` is
+    /// the chunk's range in the file.
+    fn arrange_chunk(&self, chunk: RowChunk, rows: Range<usize>) -> RowChunk {
         let is_decoded =
             chunk.columns.iter().all(|values| matches!(values, ChunkColumn::Decoded(_)));
-        let column = |origin: &ColumnSource| match origin {
+        let column = |source: &ColumnSource| match source {
             ColumnSource::Read(rank) => chunk.columns[*rank].clone(),
             ColumnSource::Added(added) => {
                 ChunkColumn::Deferred(Deferred { first_row: rows.start, ..added.clone() })
             }
         };
-        let columns = self.origins.iter().map(column).collect();
+        let columns = self.sources.iter().map(column).collect();
         RowChunk { rows: rows.len(), columns, file: (!is_decoded).then(|| self.input.clone() as _) }
     }
 }
 
-/// Eight rows are counted, since one may take only a bit.
+/// Returns the bytes of one row. Eight rows are measured, since one may take only a bit.
 fn row_bytes(field: &FieldRef) -> usize {
     least_bytes(field.data_type(), 8).div_ceil(8)
 }
 
-/// A column that the file lacks: a partition's value, the numbers of its range, or nulls.
+/// Returns a column that the file lacks: a partition's value, the numbers of a pandas RangeIndex,
+/// or nulls.
 fn added(
     input: &Arc<InputFile>,
     file: &PlannedFile,
@@ -177,7 +186,8 @@ fn added(
     let is_named = |name: &String| (name, 0) == (&key.0, key.1);
     let range = file.range.clone().filter(|it| is_named(&it.name));
     let partition = file.partitions.iter().find(|it| is_named(&it.key));
-    let (field, mut row_bytes) = (field.clone(), InputFile::check_size(row_bytes(field))?);
+    let mut row_bytes = InputFile::check_size(row_bytes(field))?;
+    let field = field.clone();
     let make: Make = match (range, partition) {
         (Some(NamedRange { start, step, .. }), _) => Box::new(move |rows| {
             // The product alone may overflow, but never the sum.

@@ -14,7 +14,7 @@ use crate::io::loader::ScanOptions;
 use crate::system::interrupt::{self, InterruptOnDrop};
 use crate::tuning::files::MAX_OPENING_THREADS;
 
-/// A file whose headers are read.
+/// A file whose headers have been read.
 pub(in crate::io) struct OpenedFile {
     pub(super) input: Arc<InputFile>,
     pub(super) format: FileFormat,
@@ -22,7 +22,7 @@ pub(in crate::io) struct OpenedFile {
 }
 
 impl OpenedFile {
-    /// It must run under the input's guard.
+    /// Recognises a file's format and reads its headers. Call it inside [`InputFile::guard`].
     pub(super) fn of(input: &Arc<InputFile>, scan: &ScanOptions) -> FileResult<Self> {
         let format = format::recognise(input)?;
         let reader = reader_of(format, input, scan)?;
@@ -40,7 +40,7 @@ pub(super) struct OrderedJobs<Jobs, T> {
     jobs: Jobs,
     ahead: usize,
     pending: VecDeque<mpsc::Receiver<Result<T>>>,
-    /// It starts with the first job.
+    /// The pool is started for the first job.
     pool: Option<rayon::ThreadPool>,
     interrupt: InterruptOnDrop,
 }
@@ -108,7 +108,8 @@ mod tests {
     #[test]
     fn jobs_run_side_by_side_and_only_a_few_ahead() {
         // The first job cannot end before the second has run.
-        let ((signal, signalled), started) = (mpsc::channel(), Arc::new(AtomicUsize::new(0)));
+        let (signal, signalled) = mpsc::channel();
+        let started = Arc::new(AtomicUsize::new(0));
         let mut signalled = Some(signalled);
         let jobs = (0..1000_usize).map(|index| {
             let (signal, signalled, started) = (signal.clone(), signalled.take(), started.clone());

@@ -21,12 +21,12 @@ pub(super) struct PandasMetadata {
     metadata: Object,
     /// The columns that hold the levels of its index.
     pub(super) levels: Vec<String>,
-    /// Its name is none of the file's columns.
+    /// The named RangeIndex, unless one of the file's columns has its name.
     pub(super) range: Option<NamedRange>,
 }
 
 impl PandasMetadata {
-    /// Metadata that pandas did not write is left alone.
+    /// Parses a schema's pandas metadata. It returns `None` for metadata that pandas did not write.
     pub(super) fn of(schema: &Schema) -> Option<Self> {
         let metadata: Object = json::from_str(schema.metadata().get(KEY)?).ok()?;
         let Value::Array(index) = metadata.get("index_columns")? else { return None };
@@ -36,7 +36,8 @@ impl PandasMetadata {
         Some(Self { metadata, levels, range })
     }
 
-    /// Makes its range a level that is stored as a column, with the entry that pyarrow needs for one.
+    /// Turns the RangeIndex into a level that is stored as a column, with the entry that pyarrow
+    /// needs for one.
     pub(super) fn store_range(&mut self, name: &str) {
         self.levels.push(name.into());
         let pairs = [
@@ -75,7 +76,7 @@ fn named_range(level: &Value) -> Option<NamedRange> {
     Some(NamedRange { name, start, step, len })
 }
 
-/// pyarrow's name for the column of an unnamed level.
+/// Returns whether this is pyarrow's name for the column of an unnamed level.
 fn is_unnamed_level(name: &str) -> bool {
     name.starts_with("__index_level_") && name.ends_with("__")
 }
@@ -84,7 +85,7 @@ fn dtype(entry: &Object) -> &str {
     entry.get("numpy_type").and_then(text).unwrap_or_default()
 }
 
-/// Whether the dtype is one of pandas' own numbers or Booleans, which hold nulls.
+/// Returns whether the dtype is one of pandas' own numbers or Booleans, which hold nulls.
 fn is_masked(entry: &Object) -> bool {
     ["Int", "UInt", "Float", "boolean"].iter().any(|start| dtype(entry).starts_with(start))
 }
@@ -93,9 +94,10 @@ fn is_masked(entry: &Object) -> bool {
 #[derive(Default)]
 pub(super) struct CommonPandasMetadata {
     first: Option<Object>,
-    /// An empty frame may have no columns, and then says nothing of their labels.
+    /// The metadata of the first file without rows. It is only a fallback, since an empty frame may
+    /// have no columns and then says nothing of their labels.
     first_without_rows: Option<Object>,
-    /// Those of the first file with rows.
+    /// The index levels of the first file with rows.
     levels: Option<Vec<String>>,
     do_levels_differ: bool,
     /// Each column's entry for each type that it has.
@@ -133,12 +135,14 @@ impl CommonPandasMetadata {
         first.get_or_insert(metadata);
     }
 
-    /// The index that all files have. Where they differ there is none, and its levels are plain columns.
+    /// Returns the levels of the index that all files share. Where the files differ there is no
+    /// index, and its levels are plain columns.
     pub(super) fn levels(&self) -> &[String] {
         self.levels.as_deref().filter(|_| !self.do_levels_differ).unwrap_or_default()
     }
 
-    /// Whether a column is what pandas keeps of a filtered frame's row numbers, in only some files.
+    /// Returns whether a column holds the row numbers that pandas keeps for a filtered frame, in
+    /// only some of the files.
     pub(super) fn is_stray_row_numbers(&self, field: &Field) -> bool {
         let is_integer = field.data_type().is_integer() || field.data_type().is_null();
         is_integer
@@ -147,7 +151,7 @@ impl CommonPandasMetadata {
             && !self.levels().contains(field.name())
     }
 
-    /// The metadata of a frame of these columns, if pandas wrote any of the files.
+    /// Returns the metadata of a frame of these columns, if pandas wrote any of the files.
     pub(super) fn describe(mut self, fields: &[FieldRef], rows: usize) -> Option<String> {
         let mut metadata = self.first.take().or(self.first_without_rows.take())?;
         let is_chosen = |level: &String| fields.iter().any(|field| field.name() == level);
@@ -164,9 +168,11 @@ impl CommonPandasMetadata {
         Some(json::to_string(&metadata))
     }
 
-    /// The entry of a file whose type is the common one, or else one that asks for no other type.
+    /// Takes a column's entry from a file whose type is the common one, or else makes an entry that
+    /// asks for no other type.
     fn take_entry(&mut self, field: &Field) -> Option<Object> {
-        let (mut known, common) = (self.entries.remove(field.name())?, field.data_type());
+        let mut known = self.entries.remove(field.name())?;
+        let common = field.data_type();
         let is_common = |own: &DataType| match (own, common) {
             (DataType::Dictionary(_, own), DataType::Dictionary(_, common)) => own == common,
             _ => own == common,

@@ -32,8 +32,8 @@ pub(super) fn is_partition(name: &OsStr) -> bool {
     split(name).is_some()
 }
 
-/// The partitions among the `depth` folders above a file, from the outermost on. With `counts_adjacent`,
-/// an unbroken run of them right above it counts too, however long.
+/// Returns the partitions among the `depth` folders above a file, from the outermost on. With
+/// `counts_adjacent`, an unbroken run of them right above it counts too, however long.
 pub(super) fn partitions_of(
     file: &Path,
     depth: usize,
@@ -63,7 +63,8 @@ pub(super) fn partitions_of(
 }
 
 impl Partition {
-    /// It is an integer only if it would be written the same again.
+    /// Returns the value's type. It is an integer only if formatting that integer gives the same
+    /// text.
     pub(super) fn data_type(&self) -> DataType {
         match &self.value {
             None => DataType::Null,
@@ -74,7 +75,8 @@ impl Partition {
         }
     }
 
-    /// The value as one row of its column, which has another type where some files hold it too.
+    /// Returns the value as one row of its column. The column has another type than the value where
+    /// some files hold it too.
     pub(super) fn to_array(&self, field: &FieldRef) -> FileResult<ArrayRef> {
         let Self { key, value: Some(value) } = self else {
             return Ok(new_null_array(field.data_type(), 1));
@@ -89,10 +91,11 @@ impl Partition {
     }
 }
 
-/// Text as one row of a field, if that holds it exactly.
+/// Parses text as one row of a field, if the field's type holds the value exactly.
 fn parse(text: &str, field: &FieldRef) -> Option<ArrayRef> {
     use DataType::*;
-    let (data_type, is_integer) = (field.data_type(), text.parse::<i128>().is_ok());
+    let data_type = field.data_type();
+    let is_integer = text.parse::<i128>().is_ok();
     let text: ArrayRef = Arc::new(StringArray::from(vec![text]));
     let parsed = cast(&text, data_type).ok().filter(|_| !data_type.is_nested())?;
     // Arrow's parsers round, so the value must be the same in a type that has room for all of it.

@@ -1,4 +1,5 @@
-//! What a load of files is to read, as plain data. It holds no file open that a path can open again.
+//! What a load of files is to read, as plain data. It keeps a file open only if no path can open it
+//! again.
 
 use std::collections::HashMap;
 use std::iter;
@@ -17,18 +18,19 @@ use crate::error::Result;
 use crate::io::dataset::DatasetUnits;
 use crate::io::loader::ScanOptions;
 
-/// A clone is cheap but for its splits, and reads the same files again.
+/// The files and rows that a load reads. A clone copies only the splits, and reads the same files
+/// again.
 #[derive(Clone)]
 pub(in crate::io) struct ReadPlan {
     shared: Arc<PlanInputs>,
-    /// They are read in this order. Any may be left out, moved or repeated.
+    /// The splits are read in this order. Any of them may be left out, moved or repeated.
     pub(super) splits: Vec<Split>,
 }
 
 struct PlanInputs {
     scan: Arc<ScanOptions>,
     schema: SchemaRef,
-    /// What each of the schema's columns is matched by.
+    /// The key by which each of the schema's columns is found in a file.
     keys: Vec<ColumnKey>,
     files: Vec<PlannedFile>,
 }
@@ -45,7 +47,7 @@ pub(super) struct Split {
     /// The file's position in the plan.
     pub(super) file: usize,
     pub(super) row_group: usize,
-    /// They count from the start of the file.
+    /// The rows count from the start of the file.
     pub(super) rows: Range<usize>,
 }
 
@@ -64,8 +66,8 @@ impl ReadPlan {
         &self.shared.files
     }
 
-    /// `kept` has files that are open already, by their positions. `window` is how many bytes are
-    /// decoded ahead.
+    /// Returns the units that read the splits. `kept` holds the files that are open already, by
+    /// their index. `window` is how many bytes are decoded ahead.
     pub(in crate::io) fn units(
         &self,
         mut kept: HashMap<usize, OpenedFile>,
@@ -118,7 +120,7 @@ mod tests {
     use crate::io::dataset::DatasetSource;
     use crate::io::decoding::ParallelDecoder;
 
-    /// The value and the partition of each row.
+    /// Returns the value and the partition of each row.
     fn read(plan: &ReadPlan) -> Vec<(i64, i64)> {
         let mut rows = Vec::new();
         for chunk in ParallelDecoder::new(plan.units(HashMap::new(), 1 << 20), 2, 1 << 20) {

@@ -1,4 +1,4 @@
-//! What is wrong with a file, before it has that file's name.
+//! What is wrong with a file, before the file's name is added to make an [`Error`].
 
 use std::path::Path;
 use std::sync::Arc;
@@ -17,15 +17,15 @@ pub(super) enum Problem {
     Io(io::Error),
     /// A folder or a glob has no files.
     Missing(String),
-    /// Another kind of file, with a guess at which.
+    /// The file is of another kind. The text is a guess at which.
     Foreign(Option<&'static str>),
     CutOff(String),
     Corrupt(String),
     Unsupported(String),
-    /// These many bytes would have to be decoded at once.
+    /// This many bytes would have to be decoded at once.
     TooLarge(usize),
     Mismatch(String),
-    /// One that has its file's name already, or that is no fault of the file.
+    /// An error that names its file already, or that is not the file's fault.
     Named(Error),
     Remediable(Box<Problem>, Remedy),
 }
@@ -40,7 +40,8 @@ impl Problem {
         Self::Remediable(self.into(), remedy)
     }
 
-    /// For a file that a search found. Another reader for that one file would not load the others.
+    /// Rewords the problem for a file that a search found. It drops the advice to use another
+    /// reader, which would not load the other files.
     pub(super) fn among_files(self) -> Self {
         match self {
             Self::Remediable(problem, _) if matches!(*problem, Self::Foreign(_)) => {

@@ -21,48 +21,50 @@ pub(super) const TIME_UNITS: &str = "pinframe:time_units";
 
 pub(super) type FileUnits = Box<dyn Iterator<Item = FileResult<DecodeUnit>> + Send>;
 
-/// One dictionary in a file. Their sum tells how wide the keys of a column must be.
+/// The size of one dictionary in a file. The sum over a column's dictionaries tells how wide its
+/// keys must be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct DictionarySize {
-    /// A hash of its bytes in the file, so that equal dictionaries count once.
+    /// A hash of the dictionary's bytes in the file, so that equal dictionaries count once.
     pub(super) fingerprint: u64,
-    /// It has at most this many values.
+    /// An upper bound on the number of values.
     pub(super) len: usize,
 }
 
-/// One file, whose headers are read and checked.
+/// The reader of one file, whose headers have been read and checked.
 pub(super) trait FormatReader: Send {
-    /// It lists the columns that cannot be read too. Decoded arrays have exactly these types.
+    /// Returns the schema, which also lists the columns that cannot be read. Decoded arrays have
+    /// exactly these types.
     fn schema(&self) -> SchemaRef;
     fn rows(&self) -> usize;
 
-    /// The rows of each part that can be read without the others.
+    /// Returns the row count of each part that can be read without the others.
     fn row_groups(&self) -> Vec<usize> {
         vec![self.rows()]
     }
 
-    /// Refuses a column that is listed, and cannot be read.
+    /// Refuses a column that the schema lists but that cannot be read.
     fn check(&self, _column: usize) -> FileResult<()> {
         Ok(())
     }
 
-    /// The bytes of a column's text, where its headers tell them.
+    /// Returns the bytes of a column's text, where the headers tell them.
     fn text_bytes(&self, _column: usize) -> usize {
         0
     }
 
-    /// Whether the headers say that each of a column's rows is null.
+    /// Returns whether the headers say that all of a column's rows are null.
     fn has_only_nulls(&self, _column: usize) -> bool {
         false
     }
 
-    /// Each dictionary that a column's rows use, at any depth. Only those with keys of 8 or 16 bits
-    /// need be told.
+    /// Lists the dictionaries that a column's rows use, at any depth. Only those with keys of 8 or
+    /// 16 bits need to be listed.
     fn dictionaries(&self, _column: usize) -> FileResult<Vec<DictionarySize>> {
         Ok(Vec::new())
     }
 
-    /// Whether a column needs no decoding.
+    /// Returns whether a column needs no decoding.
     fn is_stored(&self, _column: usize) -> bool {
         false
     }
@@ -71,7 +73,8 @@ pub(super) trait FormatReader: Send {
         None
     }
 
-    /// `columns` ascend, and the rows exist. `window` is how many bytes are decoded ahead.
+    /// Plans the units that decode these columns and rows. `columns` must ascend, and the rows must
+    /// exist. `window` is how many bytes are decoded ahead.
     fn units(self: Box<Self>, columns: Vec<usize>, rows: Range<usize>, window: usize) -> FileUnits;
 }
 

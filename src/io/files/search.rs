@@ -14,8 +14,8 @@ use super::partitions::{Partition, is_partition, partitions_of};
 use crate::error::{Error, Result};
 use crate::system::interrupt;
 
-/// The folders that mark a table whose old files stay beside those that count.
-const TABLE_MARKS: [(&str, &str); 3] = [
+/// The folders that mark a table format, in which obsolete files stay beside the current ones.
+const TABLE_MARKERS: [(&str, &str); 3] = [
     ("_delta_log", "a Delta table"),
     (".hoodie", "a Hudi table"),
     ("_spark_metadata", "the output of Spark's streaming"),
@@ -24,11 +24,12 @@ const TABLE_MARKS: [(&str, &str); 3] = [
 pub(super) struct FoundFile {
     pub(super) source: FileSource,
     pub(super) partitions: Vec<Partition>,
-    /// Whether it lies in a folder or matches a glob, and was not named itself.
+    /// Whether the file was found in a folder or by a glob, and not named itself.
     pub(super) is_searched: bool,
 }
 
-/// The files of each source in turn. Unless `is_list`, there is one source, which was named alone.
+/// Returns the files of each source in turn. Unless `is_list`, there is one source, which was not
+/// given in a list.
 pub(super) fn search(
     sources: Vec<FileSource>,
     is_list: bool,
@@ -42,9 +43,10 @@ pub(super) fn search(
         };
         let is_glob = is_glob(path);
         for (file, depth) in files_of(path, is_glob)? {
-            let partitions = match has_partitions {
-                true => partitions_of(&file, depth, is_list || is_glob),
-                false => Ok(Vec::new()),
+            let partitions = if has_partitions {
+                partitions_of(&file, depth, is_list || is_glob)
+            } else {
+                Ok(Vec::new())
             };
             let partitions = partitions.map_err(|problem| problem.into_error(&file))?;
             let is_searched = file != *path;
@@ -66,10 +68,11 @@ fn is_glob(path: &Path) -> bool {
     has_wildcard(path.as_os_str()) && !exists(path)
 }
 
-/// Each file in sorted order, with how many folders lie between it and the one that was searched.
+/// Returns the files in sorted order, each with the number of folders between it and the one that
+/// was searched.
 fn files_of(path: &Path, is_glob: bool) -> Result<BTreeMap<PathBuf, usize>> {
     let mut search = FileSearch::default();
-    let lack = if path.to_string_lossy().contains("://") && !exists(path) {
+    let reason_if_empty = if path.to_string_lossy().contains("://") && !exists(path) {
         "it is a URL, and only local paths are opened; pass its bytes, or a reader of its batches"
     } else if is_glob {
         let parts: Vec<&OsStr> = path.iter().collect();
@@ -82,10 +85,10 @@ fn files_of(path: &Path, is_glob: bool) -> Result<BTreeMap<PathBuf, usize>> {
     } else {
         return Ok([(path.into(), 0)].into());
     };
-    match search.files.is_empty() {
-        true => Err(Problem::Missing(lack.into()).into_error(path)),
-        false => Ok(search.files),
+    if search.files.is_empty() {
+        return Err(Problem::Missing(reason_if_empty.into()).into_error(path));
     }
+    Ok(search.files)
 }
 
 #[derive(Default)]
@@ -117,11 +120,11 @@ impl FileSearch {
             return self.walk(base, 0);
         };
         let literal = base.join(part);
-        if !has_wildcard(part) || exists(&literal) {
-            return match exists(&literal) {
-                true => self.matched(&FolderEntry::at(literal), rest, glob),
-                false => Ok(()),
-            };
+        if exists(&literal) {
+            return self.matched(&FolderEntry::at(literal), rest, glob);
+        }
+        if !has_wildcard(part) {
+            return Ok(());
         }
         refuse_inside_table(base)?;
         if part == "**" {
@@ -176,6 +179,7 @@ impl FileSearch {
         Ok(())
     }
 
+    /// Runs `work` with the folder among the ancestors, and refuses a folder that is there already.
     fn inside(&mut self, folder: &Path, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let real = fs::canonicalize(or_current(folder)).map_err(unreadable(folder))?;
         if self.ancestors.contains(&real) {
@@ -203,7 +207,7 @@ struct FolderEntry {
 }
 
 impl FolderEntry {
-    /// It follows links.
+    /// Looks at what a path names, following links.
     fn at(path: PathBuf) -> Self {
         let kind = match fs::metadata(&path) {
             Ok(metadata) if metadata.is_dir() => EntryKind::Folder,
@@ -217,7 +221,7 @@ impl FolderEntry {
         self.path.file_name().unwrap_or_default()
     }
 
-    /// Writers keep markers, checksums and drafts under such names.
+    /// Returns whether the name is of the kind that writers give to markers, checksums and drafts.
     fn is_hidden(&self) -> bool {
         let name = self.name().as_encoded_bytes();
         match self.kind {
@@ -234,16 +238,18 @@ fn entries(folder: &Path) -> Result<Vec<FolderEntry>> {
         let listed = listed?;
         let path = folder.join(listed.file_name());
         // The listing tells most kinds, which saves a call for each file.
-        Ok(match listed.file_type()?.is_file() {
-            true => FolderEntry { path, kind: EntryKind::File },
-            false => FolderEntry::at(path),
+        Ok(if listed.file_type()?.is_file() {
+            FolderEntry { path, kind: EntryKind::File }
+        } else {
+            FolderEntry::at(path)
         })
     };
     let listing = fs::read_dir(or_current(folder));
     listing.and_then(|listing| listing.map(entry).collect()).map_err(unreadable(folder))
 }
 
-/// A relative glob starts from the empty path, so that its matches are spelled as it is.
+/// Returns `.` for the empty path. A relative glob starts from the empty path, so that its matches
+/// are spelled as the glob is.
 fn or_current(folder: &Path) -> &Path {
     if folder.as_os_str().is_empty() { Path::new(".") } else { folder }
 }
@@ -252,17 +258,20 @@ fn unreadable(folder: &Path) -> impl Fn(io::Error) -> Error {
     |error| Problem::Io(error).into_error(or_current(folder))
 }
 
-/// Also refuses a table's partitions, and Iceberg's folder of data.
+/// Refuses a table's folder, its partitions, and Iceberg's data folder.
 fn refuse_inside_table(folder: &Path) -> Result<()> {
     refuse_table(folder)?;
     let real = fs::canonicalize(or_current(folder)).map_err(unreadable(folder))?;
     let is_inner =
         |folder: &&Path| folder.file_name().is_some_and(|it| is_partition(it) || it == "data");
-    real.ancestors().take_while(is_inner).filter_map(Path::parent).try_for_each(refuse_table)
+    for parent in real.ancestors().take_while(is_inner).filter_map(Path::parent) {
+        refuse_table(parent)?;
+    }
+    Ok(())
 }
 
 fn refuse_table(folder: &Path) -> Result<()> {
-    let marked = TABLE_MARKS.iter().find(|(mark, _)| folder.join(mark).is_dir());
+    let marked = TABLE_MARKERS.iter().find(|(mark, _)| folder.join(mark).is_dir());
     let table = match marked {
         Some((_, table)) => table,
         None if is_iceberg(folder) => "an Iceberg table",

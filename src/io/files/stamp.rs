@@ -13,7 +13,7 @@ pub(super) struct FileStamp {
     modified: (i64, i64),
     inode: (u64, u64),
     inode_changed: (i64, i64),
-    /// Whether any file that takes its place later is sure to have another `inode_changed`.
+    /// Whether the file is old enough that any replacement is sure to have another `inode_changed`.
     is_settled: bool,
 }
 
@@ -29,12 +29,13 @@ impl FileStamp {
         }
     }
 
-    /// Both stamps must be of one open file.
+    /// Returns whether the file seems unwritten. Both stamps must be of one open file.
     pub(super) fn has_contents_of(&self, earlier: &Self) -> bool {
         (self.len, self.modified) == (earlier.len, earlier.modified)
     }
 
-    /// Both stamps must be of one path. A mounted object store may number a closed file anew.
+    /// Returns whether the path still names the same file. A mounted object store may give a closed
+    /// file a new inode number, so that alone does not count as a change.
     pub(super) fn is_same_file_as(&self, earlier: &Self) -> bool {
         let is_untouched = earlier.is_settled && self.inode_changed == earlier.inode_changed;
         self.has_contents_of(earlier) && (self.inode == earlier.inode || is_untouched)

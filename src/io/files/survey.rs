@@ -33,7 +33,8 @@ pub(in crate::io) fn open_all(
 ) -> Result<Dataset> {
     let found = search(sources, is_list, scan.has_partitions)?;
     let is_single_file = matches!(&found[..], [only] if only.partitions.is_empty());
-    let (scan, kept_open) = (Arc::new(scan), MAX_FILES_KEPT_OPEN.min(max_open_files()));
+    let scan = Arc::new(scan);
+    let kept_open = MAX_FILES_KEPT_OPEN.min(max_open_files());
     let (sources, partitions): (Vec<_>, Vec<_>) =
         found.into_iter().map(|it| ((it.source, it.is_searched), it.partitions)).unzip();
     let jobs = sources.into_iter().enumerate().map(|(position, (source, is_searched))| {
@@ -56,10 +57,12 @@ pub(in crate::io) fn open_all(
     survey.finish()
 }
 
-/// What the files so far have told. It keeps little for each, however many columns they have.
+/// What the headers that have been read so far say. It keeps little for each file, however many
+/// columns the files have.
 struct HeaderSurvey {
     scan: Arc<ScanOptions>,
-    /// Whether the dataset is one file as it is, which its own metadata describes.
+    /// Whether the dataset is one file with no added columns, so that the file's own metadata
+    /// describes it.
     is_single_file: bool,
     /// The format and the metadata of the first file.
     first: Option<(FileFormat, Metadata)>,
@@ -70,10 +73,10 @@ struct HeaderSurvey {
     rest: Range<usize>,
     all_rows: usize,
     columns: CommonSchema,
-    /// The keys of the folders in order, with the type that holds their values.
+    /// The keys of the partition folders in order, each with the type that holds its values.
     partitions: Vec<(String, DataType)>,
     frames: CommonPandasMetadata,
-    /// The first named range that is no column, with its file's position.
+    /// The name of the first pandas RangeIndex that did not become a column, with its file's index.
     unread_range: Option<(String, usize)>,
     text_bytes: HashMap<String, usize>,
     is_stored: bool,
@@ -102,7 +105,8 @@ impl HeaderSurvey {
     }
 
     fn add(&mut self, header: FileHeader, partitions: Vec<Partition>) {
-        let (file, rows) = (self.files.len(), header.row_groups.iter().sum());
+        let file = self.files.len();
+        let rows = header.row_groups.iter().sum();
         if self.add_splits(&header.row_groups, rows) == rows {
             for (name, bytes) in header.text_bytes {
                 let sum = self.text_bytes.entry(name).or_default();
@@ -127,9 +131,12 @@ impl HeaderSurvey {
         self.files.push(PlannedFile { locator: header.locator, partitions, range: header.range });
     }
 
-    /// Gives how many of the next file's rows are chosen.
+    /// Adds a split for each chosen row group of the next file, and returns the number of chosen
+    /// rows.
     fn add_splits(&mut self, row_groups: &[usize], file_rows: usize) -> usize {
-        let (file, mut start, mut chosen) = (self.files.len(), 0, 0);
+        let file = self.files.len();
+        let mut start = 0;
+        let mut chosen = 0;
         for (row_group, &len) in row_groups.iter().enumerate() {
             let rows = next_rows(&mut self.rest, len);
             // A file without rows may still have batches, which hold its dictionaries.
@@ -140,7 +147,8 @@ impl HeaderSurvey {
                     rows: start + rows.start..start + rows.end,
                 });
             }
-            (start, chosen) = (start + len, chosen + rows.len());
+            start += len;
+            chosen += rows.len();
         }
         chosen
     }
@@ -158,7 +166,7 @@ impl HeaderSurvey {
         problem.into_error(self.files[file].locator.name())
     }
 
-    /// A column's field, if any file or folder has it.
+    /// Returns a column's field, if any file or partition folder has the column.
     fn field(&self, key: &ColumnKey) -> Result<Option<Field>> {
         let held = self.columns.field(key).map_err(|Conflict(earlier, later)| {
             let reason = format!(
@@ -199,7 +207,7 @@ impl HeaderSurvey {
         let mut columns = Vec::new();
         for (position, name) in names.iter().chain(levels).enumerate() {
             let key = (name.clone(), 0);
-            // Whoever reads the index makes the column of a lone file's range.
+            // A caller that reads the index builds the column of a single file's RangeIndex itself.
             let is_range =
                 reads_index && self.unread_range.as_ref().is_some_and(|it| it.0 == *name);
             match self.field(&key)? {
@@ -219,7 +227,8 @@ impl HeaderSurvey {
         Ok(columns)
     }
 
-    /// A folder's value may not suit a column whose type comes from files that hold it.
+    /// Checks that each partition's value suits its column, where the column's type comes from
+    /// files that hold it.
     fn check_partitions(&self, fields: &[FieldRef]) -> Result<()> {
         let is_held = |field: &&FieldRef| {
             let key = (field.name().clone(), 0);
@@ -260,7 +269,7 @@ impl HeaderSurvey {
             }
         }
         self.check_partitions(&fields)?;
-        // Views hold short text in themselves, so theirs is not on top of the rows.
+        // Views hold short text inline, so their text does not add to the size of the rows.
         let text_of = |field: &FieldRef| match Layout::of(field.data_type()) {
             Some(Layout::Bytes(_)) => self.text_bytes.get(field.name()).copied().unwrap_or(0),
             _ => 0,

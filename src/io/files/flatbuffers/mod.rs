@@ -1,5 +1,5 @@
-//! Arrow's flatbuffers, checked before they are read. IPC's headers are such, and so is the schema that a
-//! writer may store in Parquet's footer.
+//! Arrow's flatbuffers, checked before they are read. IPC's headers are flatbuffers, and so is the
+//! schema that a writer may store in Parquet's footer.
 //!
 //! arrow-ipc moves to a new `flatbuffers` even in a minor release, and exports none of its types. A
 //! dependency of our own would then be another crate, so those types are inferred and never named.
@@ -22,7 +22,8 @@ const MAX_DEPTH: usize = 2 * MAX_NESTING;
 /// categories of equal Enums, so even a sound schema can grow a thousandfold.
 const MAX_EXPANDED_BYTES: usize = 256 * MIB;
 
-/// The greatest depth, the most tables, and the most bytes once nothing is shared.
+/// Returns the verifier's limits: the depth, the number of tables, and the bytes once nothing is
+/// shared.
 fn limits(bytes: &[u8]) -> (usize, usize, usize) {
     // Unless its parent is shared, each use of a table takes an offset of four bytes.
     (MAX_DEPTH, bytes.len() / 4, MAX_EXPANDED_BYTES)

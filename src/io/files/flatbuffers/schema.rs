@@ -1,4 +1,5 @@
-//! An IPC schema as Arrow's, with the 128-bit integers that Polars writes and Arrow lacks.
+//! Converts an IPC schema to arrow-rs's, including the 128-bit integers that Polars writes and
+//! Arrow lacks.
 
 use std::sync::Arc;
 
@@ -10,7 +11,8 @@ use arrow_schema::{DataType, Field, FieldRef, Schema};
 use crate::column::{INT128, UINT128};
 use crate::io::files::{FileResult, Problem};
 
-/// `find` verifies a message or a footer, and gives the schema in it.
+/// Reads the schema in a message or a footer. `find` must verify the flatbuffer and return its
+/// schema.
 pub(in crate::io::files) fn read_schema(
     flatbuffer: &[u8],
     find: impl Fn(&[u8]) -> FileResult<Option<arrow_ipc::Schema<'_>>>,
@@ -35,8 +37,8 @@ fn wide_integer(field: arrow_ipc::Field<'_>) -> Option<Int<'_>> {
     field.type_as_int().filter(|integer| integer.bitWidth() == 128)
 }
 
-/// Turns each 128-bit integer into FixedSizeBinary(16) in a copy of the flatbuffer, and tells whether
-/// there was one. Both types keep their width in the first slot of their table.
+/// Turns each 128-bit integer into FixedSizeBinary(16) in a copy of the flatbuffer, and returns
+/// whether there was one. Both types keep their width in the first slot of their table.
 fn patch_wide_integers(
     field: arrow_ipc::Field<'_>,
     copy: &mut Option<Vec<u8>>,
@@ -74,7 +76,8 @@ fn patch_wide_integers(
 fn with_extensions(field: &Field, stored: arrow_ipc::Field<'_>) -> Field {
     use DataType::*;
     if let Some(integer) = wide_integer(stored) {
-        let (mut field, name) = (field.clone(), if integer.is_signed() { INT128 } else { UINT128 });
+        let name = if integer.is_signed() { INT128 } else { UINT128 };
+        let mut field = field.clone();
         field.metadata_mut().insert(EXTENSION_TYPE_NAME_KEY.to_owned(), name.to_owned());
         return field;
     }

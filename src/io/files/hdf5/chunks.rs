@@ -18,10 +18,11 @@ const COMPRESSORS: [u16; 6] =
 const OTHER_FILTERS: [u16; 4] =
     [FILTER_SHUFFLE, FILTER_FLETCHER32, FILTER_NBIT, FILTER_SCALEOFFSET];
 
-/// The crate lets a filter decode to this many times a chunk for each compressor that is yet to be undone.
+/// `rust_hdf5` lets a filter decode to this many times a chunk for each compressor that is yet to
+/// be undone.
 const GROWTH: usize = 5;
 
-/// About what the crate notes for each chunk of a read.
+/// `rust_hdf5` keeps about this many bytes of records for each chunk of a read.
 const BOOKKEEPING_BYTES: usize = 256;
 
 /// A range of indices on each axis.
@@ -49,8 +50,9 @@ impl ChunkLayout {
         Self { shape, bytes }
     }
 
-    /// The crate holds what each filter's own header claims to the size of a chunk, so bounding that
-    /// bounds them all.
+    /// Refuses unknown filters, and chunks that are too large to decode. `rust_hdf5` checks what
+    /// each filter's own header claims against the size of a chunk, so bounding that size bounds
+    /// them all.
     pub(super) fn check(&self, filters: &[Filter], path: &str) -> FileResult<()> {
         let mut most = self.bytes;
         for (position, filter) in filters.iter().enumerate() {
@@ -68,7 +70,7 @@ impl ChunkLayout {
         InputFile::check_size(most).map(drop)
     }
 
-    /// On each axis, the positions of the chunks that a slab touches.
+    /// Returns the range of chunks that a hyperslab touches on each axis.
     pub(super) fn touched_by(&self, slab: &Hyperslab) -> Vec<Range<u64>> {
         let axes = slab.starts.iter().zip(&slab.counts).zip(&self.shape);
         axes.map(|((start, count), &len)| start / len..(start + count).div_ceil(len)).collect()
@@ -100,7 +102,8 @@ impl ChunkLayout {
         Ok(())
     }
 
-    /// Cuts a slab that touches too many chunks between two of them, and tells on which axis.
+    /// Cuts a slab that touches too many chunks between two of them, and returns the axis and the
+    /// halves.
     fn halve(&self, slab: &Hyperslab) -> Option<(usize, Hyperslab, Hyperslab)> {
         let touched = self.touched_by(slab);
         let counts = || touched.iter().map(|range| (range.end - range.start) as usize);

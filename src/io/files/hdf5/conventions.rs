@@ -65,7 +65,7 @@ pub(super) fn check_group(group: &H5Group, path: &str) -> FileResult<()> {
 pub(super) fn check_dataset(dataset: &H5Dataset, path: &str) -> FileResult<()> {
     let what = match text_attribute(dataset, "MATLAB_class") {
         None => return Ok(()),
-        // Its dataset holds its shape.
+        // The dataset of an empty array holds the array's shape.
         Some(_) if dataset.attr("MATLAB_empty").is_ok() => "an empty array of MATLAB's".into(),
         Some(class) if MATLAB_NUMBERS.contains(&class.as_str()) => return Ok(()),
         Some(class) => format!("of MATLAB's class {class:.40}"),

@@ -23,9 +23,9 @@ pub(in crate::io::files) struct Hdf5Array {
     input: Arc<InputFile>,
     h5: H5Dataset,
     path: String,
-    /// It has the block's shape.
+    /// The shape here is that of the block, not of the whole dataset.
     info: ArrayInfo,
-    /// Where the block starts.
+    /// The index on each axis at which the block starts.
     starts: Vec<usize>,
     chunks: Option<ChunkLayout>,
     packing: Option<CfPacking>,
@@ -53,7 +53,8 @@ impl Hdf5Array {
             None => (0, len),
         };
         let (starts, shape) = whole.iter().map(|&len| len as usize).enumerate().map(cut).unzip();
-        let (mut element, element_bytes) = (element_of(&h5.datatype()?), h5.element_size());
+        let mut element = element_of(&h5.datatype()?);
+        let element_bytes = h5.element_size();
         let mut packing = None;
         if let Element::Number { data_type, .. } = &mut element {
             packing = CfPacking::of(&h5, data_type)?;
@@ -86,11 +87,16 @@ impl Hdf5Array {
         members: &Members,
         rows: Range<usize>,
     ) -> FileResult<Vec<ChunkColumn>> {
-        let (info, field) = (&self.info, &members[0].1);
+        let info = &self.info;
+        let field = &members[0].1;
         if let Some(plain) = PlainLayout::of(field.data_type()).filter(|_| self.is_plain_numbers())
         {
-            let (flat, first_row) = (self.clone(), rows.start);
-            let stored = ChunkColumn::Stored(Stored { flat, plain, first_row, nulls: None });
+            let stored = ChunkColumn::Stored(Stored {
+                flat: self.clone(),
+                plain,
+                first_row: rows.start,
+                nulls: None,
+            });
             if self.is_stored() {
                 return Ok(vec![stored]);
             }
@@ -111,17 +117,18 @@ impl Hdf5Array {
         self.input.check_not_written().map(|()| columns)
     }
 
-    /// The bytes of some rows' elements. Lone numbers come in the host's byte order, and all else as
-    /// it is in the file.
+    /// Reads the bytes of some rows' elements. Plain numbers come in the host's byte order, and
+    /// anything else as it is in the file.
     fn read_rows(&self, raw: &RawReaders, rows: Range<usize>) -> FileResult<Buffer> {
-        let (each, width) = (self.info.row_elements(), self.info.element_bytes);
+        let each = self.info.row_elements();
+        let width = self.info.element_bytes;
         let first = rows.start * each;
         aligned_buffer(rows.len() * (each * width), |out| {
             match (self.info.plain_element(), width) {
                 (Some(Element::Number { .. } | Element::Boolean), _) => {
                     self.read_numbers(first, out)
                 }
-                // Any type of their size gives the references to strings, with no raw reader.
+                // Reading the references to strings as any type of their size needs no raw reader.
                 (Some(Element::VariableText), 16) => self.read_as::<Complex64>(first, out),
                 _ => self.read_slab(&self.slab(&[rows.start], rows.len()), out, |part, out| {
                     out.copy_from_slice(&self.read_raw(raw, part)?);
@@ -161,7 +168,8 @@ impl Hdf5Array {
         }
     }
 
-    /// Covers a range of values with the largest slabs that fit, of which there are under two an axis.
+    /// Covers a range of values with the largest slabs that fit, of which there are fewer than two
+    /// for each axis.
     fn read_as<T: H5Type + Default>(&self, mut first: usize, out: &mut [u8]) -> FileResult<()> {
         if out.is_empty() {
             return Ok(());
@@ -203,7 +211,8 @@ impl Hdf5Array {
         }
     }
 
-    /// One index on each axis of `at` but its last, `len` on that, and all of each later axis.
+    /// Returns the hyperslab that starts at `at`. It has one index on each axis of `at` but the
+    /// last, `len` on that one, and all of each later axis.
     fn slab(&self, at: &[usize], len: usize) -> Hyperslab {
         let axis = |axis: usize| match at.get(axis) {
             Some(index) => (self.starts[axis] + index, if axis + 1 == at.len() { len } else { 1 }),
@@ -223,7 +232,7 @@ impl FileArray for Hdf5Array {
     }
 
     fn check(&self, member: usize) -> FileResult<()> {
-        // Those could name any file's bytes as their values.
+        // Virtual and external storage could name any file's bytes as values.
         if self.h5.storage_layout()? == StorageLayout::Virtual
             || !self.h5.external_files()?.is_empty()
         {

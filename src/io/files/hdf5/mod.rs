@@ -25,7 +25,8 @@ use crate::io::loader::ScanOptions;
 /// No superblock is longer, and no file with a root group shorter.
 const MIN_FILE_BYTES: usize = 100;
 
-/// Hard links can form a cycle, which the crate does not reveal, so a search of the groups must stop.
+/// Hard links can form a cycle, which `rust_hdf5` does not reveal, so a search of the groups must
+/// stop.
 const MAX_GROUPS_SEARCHED: usize = 256;
 
 pub(super) fn open(
@@ -69,9 +70,9 @@ struct Hdf5File<'a> {
 enum Hdf5Object {
     Dataset(H5Dataset),
     Group(H5Group),
-    /// With what it is.
+    /// An object that holds no data, with its description.
     NoData(&'static str),
-    /// With what is wrong with the link.
+    /// A broken link, with what is wrong with it.
     Dangling(String),
     Missing,
 }
@@ -155,8 +156,8 @@ impl Hdf5File<'_> {
         Ok(choose_from(&self.dataset_paths()?, reason))
     }
 
-    /// One path to each dataset that has values. Where there is at most one, links into other files
-    /// count too, so that taking the only dataset leaves none of those out.
+    /// Returns one path to each dataset that has values. Where there is at most one, links into
+    /// other files count too, so that taking the only dataset leaves none of those out.
     fn dataset_paths(&self) -> FileResult<Vec<String>> {
         let mut paths: Vec<_> = self.h5.dataset_names()?.iter().map(|it| join("/", it)).collect();
         paths.retain(|path| !matches!(self.object(path), Ok(Hdf5Object::NoData(_))));
@@ -167,7 +168,8 @@ impl Hdf5File<'_> {
     }
 
     fn external_links(&self) -> FileResult<Vec<String>> {
-        let (mut links, mut groups) = (Vec::new(), vec![("/".to_owned(), self.h5.root_group())]);
+        let mut links = Vec::new();
+        let mut groups = vec![("/".to_owned(), self.h5.root_group())];
         let mut searched = 0;
         while let Some((path, group)) = groups.get(searched) {
             for name in group.link_names()? {

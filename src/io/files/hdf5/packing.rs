@@ -15,7 +15,8 @@ use super::types::element_of;
 use crate::io::files::element::{Element, StridedBytes, number_type};
 use crate::io::files::{FileResult, Problem};
 
-/// Each value is compared with each of them.
+/// A variable may name at most this many missing values, since every value is compared with each of
+/// them.
 const MAX_MISSING_VALUES: usize = 64;
 
 /// How the numbers in a file become a variable's values.
@@ -34,7 +35,8 @@ struct Scale {
 }
 
 impl CfPacking {
-    /// There is none if the numbers are the values. `declared` is the dataset's type.
+    /// Returns a dataset's packing, or `None` if its numbers are its values. `declared` is the
+    /// dataset's type.
     pub(super) fn of(dataset: &H5Dataset, declared: &DataType) -> FileResult<Option<Self>> {
         // Other writers give these attributes other meanings.
         if !is_netcdf(dataset)? {
@@ -60,14 +62,14 @@ impl CfPacking {
         !self.missing.is_empty()
     }
 
-    /// `bytes` are numbers in the host's byte order.
+    /// Turns stored numbers, in the host's byte order, into values.
     pub(super) fn unpack(&self, bytes: &[u8]) -> FileResult<ArrayRef> {
         let width = self.stored.primitive_width().unwrap_or(1);
-        let places = StridedBytes { bytes, offset: 0, stride: width, count: bytes.len() / width };
+        let elements = StridedBytes { bytes, offset: 0, stride: width, count: bytes.len() / width };
         let element = Element::Number { data_type: self.stored.clone(), is_swapped: false };
         let is_valid = |number: &[u8]| self.missing.iter().all(|missing| missing != number);
         let nulls: NullBuffer = bytes.chunks(width).map(is_valid).collect();
-        let numbers = element.decode("", places)?.to_data().into_builder().nulls(Some(nulls));
+        let numbers = element.decode("", elements)?.to_data().into_builder().nulls(Some(nulls));
         let numbers = make_array(numbers.build()?);
         let Some(Scale { factor, offset, data_type }) = &self.scale else { return Ok(numbers) };
         let floats = cast(&numbers, &DataType::Float64)?;
@@ -116,7 +118,7 @@ fn missing_numbers(
         let all_bytes = data.buffers()[0].chunks(declared.primitive_width().unwrap_or(1));
         let floats = floats.as_primitive::<Float64Type>().values();
         for (index, (float, bytes)) in floats.iter().zip(all_bytes).enumerate() {
-            // NaN says for itself that it is missing, and its column then needs no decoding.
+            // NaN needs no null to mark it as missing, and its column then needs no decoding.
             if values.is_valid(index) && !float.is_nan() {
                 missing.push(bytes.to_vec());
             }
@@ -125,7 +127,8 @@ fn missing_numbers(
     Ok(missing)
 }
 
-/// What netCDF writes for a missing value if the variable names none. Any byte is a value.
+/// Returns what netCDF writes for a missing value if the variable names none. Single bytes have no
+/// such default.
 fn default_fill(data_type: &DataType) -> Option<Vec<u8>> {
     const FLOAT: f32 = 9.969_21e36;
     Some(match data_type {
@@ -141,7 +144,8 @@ fn default_fill(data_type: &DataType) -> Option<Vec<u8>> {
     })
 }
 
-/// An attribute's numbers, if it has any. netCDF's own readers also ignore one that is text.
+/// Returns an attribute's numbers, if it has any. netCDF's own readers also ignore one that is
+/// text.
 fn numbers(dataset: &H5Dataset, name: &str) -> FileResult<Option<ArrayRef>> {
     let attribute = match dataset.attr(name) {
         Err(Hdf5Error::NotFound(_)) => return Ok(None),
@@ -151,6 +155,6 @@ fn numbers(dataset: &H5Dataset, name: &str) -> FileResult<Option<ArrayRef>> {
         return Ok(None);
     };
     let (bytes, stride) = (attribute.read_raw()?, element.decoded_bytes());
-    let places = StridedBytes { bytes: &bytes, offset: 0, stride, count: bytes.len() / stride };
-    Ok(Some(element.decode(name, places)?).filter(|numbers| !numbers.is_empty()))
+    let elements = StridedBytes { bytes: &bytes, offset: 0, stride, count: bytes.len() / stride };
+    Ok(Some(element.decode(name, elements)?).filter(|numbers| !numbers.is_empty()))
 }

@@ -1,4 +1,4 @@
-//! Reading elements of any size, such as records. The crate does that only through its reader for
+//! Reading elements of any size, such as records. `rust_hdf5` does that only through its reader for
 //! files that are still being written, which opens the file again and takes one thread at a time.
 
 use std::num::NonZeroU32;
@@ -39,8 +39,9 @@ fn open(input: &InputFile) -> FileResult<SwmrFileReader> {
     Ok(reader)
 }
 
-/// A raw reader expects the file to grow, so it would allocate any length that the index of the chunks
-/// claims. The ordinary reader holds those lengths to the file's.
+/// Checks the chunks that a hyperslab touches. A raw reader expects the file to grow, so it would
+/// allocate any length that the index of the chunks claims. The ordinary reader checks those
+/// lengths against the file's.
 pub(super) fn check_chunks(
     dataset: &H5Dataset,
     chunks: &ChunkLayout,
@@ -62,11 +63,13 @@ pub(super) fn check_chunks(
     Ok(())
 }
 
-/// A raw reader also reads the attributes of a dataset and of the groups above it, whose heaps have
-/// lengths too. The ordinary reader reports a damaged one only if it is asked for the attributes.
+/// Checks the attributes that a raw reader will parse. It reads the attributes of a dataset and of
+/// the groups above it, whose heaps have lengths too. The ordinary reader reports a damaged one
+/// only if it is asked for the attributes.
 pub(super) fn check_attributes(dataset: &H5Dataset) -> FileResult<()> {
     dataset.attr_names()?;
-    let (root, path) = (dataset.file().root_group(), dataset.name());
+    let root = dataset.file().root_group();
+    let path = dataset.name();
     root.attr_names()?;
     let groups = path.match_indices('/').filter_map(|(end, _)| root.group(&path[..end]).ok());
     for group in groups {

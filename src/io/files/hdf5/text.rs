@@ -9,11 +9,12 @@ use crate::io::files::{FileResult, Problem};
 /// A reference starts with its string's length, and the rest says where the string is.
 const LENGTH_BYTES: usize = 4;
 
-/// The text is in its heap, in a string and in the column at the same time.
+/// The text exists three times at once: in its heap, in a string and in the column.
 const COPIES: usize = 3;
 
-/// Refuses a slab whose strings would take too much memory. Any number of its references may lead to
-/// one long string, and the crate ignores the lengths that they claim. So such a string is measured.
+/// Refuses a slab whose strings would take too much memory. Any number of its references may lead
+/// to one long string, and `rust_hdf5` ignores the lengths that they claim. So such a string is
+/// measured.
 pub(super) fn check_size(
     dataset: &H5Dataset,
     slab: &Hyperslab,
@@ -37,9 +38,10 @@ pub(super) fn check_size(
 }
 
 pub(super) fn read(dataset: &H5Dataset, slab: &Hyperslab) -> FileResult<Vec<String>> {
-    let strings = match slab.starts.is_empty() {
-        true => dataset.read_strings(),
-        false => dataset.read_strings_slice(&slab.starts, &slab.counts),
+    let strings = if slab.starts.is_empty() {
+        dataset.read_strings()
+    } else {
+        dataset.read_strings_slice(&slab.starts, &slab.counts)
     };
     strings.map_err(|error| match error {
         // HDF5 itself does not hold text to the character set that its type declares.
@@ -50,9 +52,10 @@ pub(super) fn read(dataset: &H5Dataset, slab: &Hyperslab) -> FileResult<Vec<Stri
     })
 }
 
-/// The slab of one of a slab's elements, which count in C order.
+/// Returns the hyperslab of one element of `slab`. Elements are counted in C order.
 fn element_of(slab: &Hyperslab, index: usize) -> Hyperslab {
-    let (mut element, mut index) = (slab.clone(), index as u64);
+    let mut element = slab.clone();
+    let mut index = index as u64;
     for (start, count) in element.starts.iter_mut().zip(&mut element.counts).rev() {
         (*start, index) = (*start + index % *count, index / *count);
         *count = 1;

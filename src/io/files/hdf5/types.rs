@@ -4,7 +4,7 @@ use rust_hdf5::{ByteOrder, DatatypeMessage};
 
 use crate::io::files::element::{Element, RecordMember, TextEnd, number_type};
 
-/// In the file's byte order.
+/// Returns the element of a datatype, in the file's byte order.
 pub(super) fn element_of(datatype: &DatatypeMessage) -> Element {
     use DatatypeMessage::*;
     let unsupported = || Element::Unsupported(format!("the type {datatype}"));
@@ -23,7 +23,7 @@ pub(super) fn element_of(datatype: &DatatypeMessage) -> Element {
         FloatingPoint { size, byte_order, .. } if datatype.ieee_format().is_some() => {
             number('f', *size, byte_order)
         }
-        // PyTables' Boolean, and then h5py's.
+        // PyTables stores a Boolean as a bit field, and h5py as an enum.
         BitField { size: 1, .. } => number('u', 1, &ByteOrder::LittleEndian),
         Enum { members, .. }
             if members

@@ -19,11 +19,11 @@ pub(super) struct BatchBody {
     pub(super) rows: usize,
     version: MetadataVersion,
     codec: Option<CompressionType>,
-    /// None has a negative count, or more nulls than rows.
+    /// No node has a negative count, or more nulls than rows.
     nodes: Vec<FieldNode>,
-    /// Their places in the file, which lie within the body.
+    /// The range of each buffer in the file. All lie within the body.
     buffers: Vec<Range<usize>>,
-    /// How many payload buffers each array of views has.
+    /// The number of payload buffers of each array of views.
     payload_counts: Vec<i64>,
     /// Where each column starts in those three lists, and then where the last one ends.
     bounds: Vec<BodyPosition>,
@@ -45,13 +45,13 @@ impl BatchBody {
         version: MetadataVersion,
         schema: &Schema,
     ) -> Option<Self> {
-        let place = |buffer: &arrow_ipc::Buffer| {
+        let range_of = |buffer: &arrow_ipc::Buffer| {
             let start = body.start.checked_add(buffer.offset().try_into().ok()?)?;
             let end = start.checked_add(buffer.length().try_into().ok()?)?;
             (end <= body.end).then_some(start..end)
         };
         let buffers: Vec<_> =
-            batch.buffers().into_iter().flatten().map(place).collect::<Option<_>>()?;
+            batch.buffers().into_iter().flatten().map(range_of).collect::<Option<_>>()?;
         let nodes: Vec<_> = batch.nodes().into_iter().flatten().copied().collect();
         let payload_counts: Vec<_> = batch.variadicBufferCounts().into_iter().flatten().collect();
         // Buffers that overlap could make a small body into large columns.
@@ -61,19 +61,20 @@ impl BatchBody {
             return None;
         }
 
-        let (mut cursor, mut bounds) = (BodyPosition::default(), vec![BodyPosition::default()]);
+        let mut cursor = BodyPosition::default();
+        let mut bounds = vec![cursor];
         for field in schema.fields() {
             if nodes.get(cursor.node)?.length() != batch.length() {
                 return None;
             }
-            cursor.pass(field.data_type(), version, &payload_counts)?;
+            cursor.advance(field.data_type(), version, &payload_counts)?;
             bounds.push(cursor);
         }
         if cursor.node > nodes.len() || cursor.buffer > buffers.len() {
             return None;
         }
-        let (rows, codec) = (batch.length().try_into().ok()?, batch.compression());
-        let codec = codec.map(|compression| compression.codec());
+        let rows = batch.length().try_into().ok()?;
+        let codec = batch.compression().map(|compression| compression.codec());
         Some(Self { rows, version, codec, nodes, buffers, payload_counts, bounds })
     }
 
@@ -85,14 +86,14 @@ impl BatchBody {
         &self.buffers[self.bounds[column].buffer..self.bounds[column + 1].buffer]
     }
 
-    /// The bytes of an uncompressed column of strings.
+    /// Returns the bytes of text in an uncompressed column of strings, and zero for any other.
     pub(super) fn text_bytes(&self, column: usize, data_type: &DataType) -> usize {
         let is_text =
             matches!(Layout::of(data_type), Some(Layout::Bytes(_))) && self.codec.is_none();
         if is_text { self.buffers_of(column)[2].len() } else { 0 }
     }
 
-    /// Its layout, if its values can go to the device as they lie.
+    /// Returns a column's layout, if its values can go to the device as they lie in the file.
     pub(super) fn plain(&self, column: usize, data_type: &DataType) -> Option<PlainLayout> {
         let (plain, values) = (PlainLayout::of(data_type)?, self.buffers_of(column).last()?);
         let items = data_type.is_nested().then(|| self.nodes_of(column)[1]);
@@ -112,7 +113,7 @@ impl BatchBody {
         self.nodes_of(column)[0].null_count() as usize
     }
 
-    /// Reads only the validity of a column that is worth storing.
+    /// Returns a column as it lies in the file, if it is worth storing. Only its validity is read.
     pub(super) fn stored(
         &self,
         input: &Arc<InputFile>,
@@ -158,7 +159,7 @@ impl BatchBody {
     }
 }
 
-/// A place in a header's lists of nodes, of buffers and of arrays of views.
+/// A position in a header's lists of nodes, of buffers and of arrays of views.
 #[derive(Clone, Copy, Default)]
 struct BodyPosition {
     node: usize,
@@ -168,7 +169,7 @@ struct BodyPosition {
 
 impl BodyPosition {
     /// Moves past an array of this type.
-    fn pass(
+    fn advance(
         &mut self,
         data_type: &DataType,
         version: MetadataVersion,
@@ -183,14 +184,14 @@ impl BodyPosition {
                 self.buffer += u32::try_from(*payload_counts.get(self.views)?).ok()? as usize;
                 self.views += 1;
             }
-            // Unions once had a validity.
+            // Before version 5 of the metadata, unions had a validity buffer.
             Layout::SparseUnion(_) | Layout::DenseUnion(_) if version < MetadataVersion::V5 => {
                 self.buffer += 1;
             }
             _ => {}
         }
         for child in layout.children() {
-            self.pass(child, version, payload_counts)?;
+            self.advance(child, version, payload_counts)?;
         }
         Some(())
     }

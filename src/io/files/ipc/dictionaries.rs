@@ -19,7 +19,7 @@ use arrow_select::concat::concat;
 use super::body::BatchBody;
 use super::frames::{MessageFrame, unreadable};
 use crate::column::Layout;
-use crate::io::fields::children;
+use crate::io::fields::{children, narrow_key_capacity};
 use crate::io::files::input::InputFile;
 use crate::io::files::reader::DictionarySize;
 use crate::io::files::{FileResult, Problem};
@@ -35,16 +35,16 @@ pub(super) struct DictionaryIndex(HashMap<i64, DictionaryVersions>);
 
 struct DictionaryVersions {
     value_type: DataType,
-    /// Each is a dictionary and then its deltas, and replaces the one before it.
+    /// Each version is a dictionary followed by its deltas, and replaces the version before it.
     all: Vec<Vec<DictionaryMessage>>,
 }
 
-/// One message.
+/// The message of a dictionary or of one of its deltas.
 struct DictionaryMessage {
     position: usize,
     start: usize,
     body: Range<usize>,
-    /// How many values the dictionary has once this part is added.
+    /// The number of values in the dictionary once this message is added.
     len: usize,
 }
 
@@ -88,10 +88,12 @@ impl DictionaryIndex {
         self.0.values().any(|versions| versions.all.len() > 1)
     }
 
-    /// It reads the dictionaries whose keys have 8 or 16 bits, and leaves the others out.
+    /// Returns the sizes of a column's dictionaries whose keys have 8 or 16 bits. It reads those,
+    /// and leaves the others out.
     ///
-    /// Those of different members of a column are never merged with each other. So the first of each
-    /// member count together as the longest of them, and likewise their replacements.
+    /// The dictionaries of different members of a column are never merged with each other. So the
+    /// first versions of all members count as the longest among them, and likewise each later
+    /// version.
     pub(super) fn sizes(
         &self,
         input: &InputFile,
@@ -99,18 +101,12 @@ impl DictionaryIndex {
     ) -> FileResult<Vec<DictionarySize>> {
         let mut sizes: Vec<(DefaultHasher, usize)> = Vec::new();
         for (id, keys, _) in all_dictionaries([column]) {
-            let nameable = match keys {
-                DataType::Int8 => 1 << 7,
-                DataType::UInt8 => 1 << 8,
-                DataType::Int16 => 1 << 15,
-                DataType::UInt16 => 1 << 16,
-                _ => continue,
-            };
+            let Some(capacity) = narrow_key_capacity(keys) else { continue };
             let versions = &self.0[&id].all;
             sizes.resize_with(sizes.len().max(versions.len()), Default::default);
             for ((hasher, longest), parts) in sizes.iter_mut().zip(versions) {
                 let len = parts[parts.len() - 1].len;
-                *longest = len.min(nameable).max(*longest);
+                *longest = len.min(capacity).max(*longest);
                 hasher.write_usize(len);
                 for piece in parts.iter().flat_map(|part| cut(part.body.clone(), MIB)) {
                     hasher.write(&input.read(piece)?);
@@ -128,14 +124,14 @@ impl DictionaryIndex {
 /// Reads a dictionary when a message first needs it, and keeps it until it is replaced.
 #[derive(Default)]
 pub(super) struct DictionaryReader {
-    /// For each id, which version was read last, and its values.
+    /// The version that was read last for each id, and its values.
     latest: HashMap<i64, (usize, ArrayRef)>,
-    /// What was read since the caller last took this count.
+    /// The bytes that were read since the caller last took this count.
     pub(super) new_bytes: usize,
 }
 
 impl DictionaryReader {
-    /// What the message at this position needs for these of its columns.
+    /// Returns the dictionaries that the message at this position needs for these columns.
     pub(super) fn at(
         &mut self,
         input: &InputFile,
@@ -172,8 +168,10 @@ impl DictionaryReader {
         parts: &[DictionaryMessage],
     ) -> FileResult<ArrayRef> {
         let field = Arc::new(Field::new("values", value_type.clone(), true));
-        let (schema, mut arrays) = (Arc::new(Schema::new([field.clone()])), Vec::new());
-        let (len, mut bytes) = (parts[parts.len() - 1].len, 0_usize);
+        let schema = Arc::new(Schema::new([field.clone()]));
+        let len = parts[parts.len() - 1].len;
+        let mut arrays = Vec::new();
+        let mut bytes = 0_usize;
         InputFile::check_size(len.saturating_mul(MERGE_BYTES_PER_VALUE))?;
         for part in parts {
             let frame = MessageFrame::listed_at(input, part.start)?;
@@ -190,7 +188,7 @@ impl DictionaryReader {
     }
 }
 
-/// A dictionary and its deltas as one array.
+/// Joins a dictionary and its deltas into one array.
 fn join(value_type: &DataType, mut parts: Vec<ArrayRef>) -> FileResult<ArrayRef> {
     parts.retain(|part| !part.is_empty());
     if parts.len() < 2 {
@@ -215,7 +213,8 @@ fn join(value_type: &DataType, mut parts: Vec<ArrayRef>) -> FileResult<ArrayRef>
     Ok(whole)
 }
 
-/// Joining such arrays copies an item for each row that names it, so no header bounds the result.
+/// Returns whether several rows of this type can refer to one item. Joining such arrays copies the
+/// item for each row, so no header bounds the result.
 fn can_share_items(data_type: &DataType) -> bool {
     Layout::of(data_type).is_some_and(|layout| {
         matches!(layout, Layout::ListView(..) | Layout::DenseUnion(_))
@@ -227,7 +226,8 @@ fn can_share_items(data_type: &DataType) -> bool {
 #[derive(Default)]
 pub(super) struct MessageDictionaries {
     pub(super) values: HashMap<i64, ArrayRef>,
-    /// How many values came before the message, for those that have later deltas too.
+    /// The number of values that came before the message, for each dictionary that has later deltas
+    /// too.
     known: HashMap<i64, usize>,
 }
 
@@ -258,9 +258,10 @@ fn encoding_of(field: &Field) -> Option<Encoding<'_>> {
     Some((field.dict_id()?, keys, values))
 }
 
-/// The dictionaries at any depth, but for those within the values of another.
+/// Returns the dictionaries at any depth, except those within the values of another.
 fn outer_dictionaries<'a>(fields: impl IntoIterator<Item = &'a FieldRef>) -> Vec<Encoding<'a>> {
-    let (mut found, mut unseen) = (Vec::new(), Vec::from_iter(fields));
+    let mut found = Vec::new();
+    let mut unseen = Vec::from_iter(fields);
     while let Some(field) = unseen.pop() {
         found.extend(encoding_of(field));
         unseen.extend(child_fields(field.data_type()));
@@ -269,7 +270,8 @@ fn outer_dictionaries<'a>(fields: impl IntoIterator<Item = &'a FieldRef>) -> Vec
 }
 
 fn all_dictionaries<'a>(fields: impl IntoIterator<Item = &'a FieldRef>) -> Vec<Encoding<'a>> {
-    let (mut found, mut unseen) = (Vec::new(), outer_dictionaries(fields));
+    let mut found = Vec::new();
+    let mut unseen = outer_dictionaries(fields);
     while let Some(encoding @ (_, _, values)) = unseen.pop() {
         found.push(encoding);
         unseen.extend(outer_dictionaries(child_fields(values)));
@@ -277,7 +279,7 @@ fn all_dictionaries<'a>(fields: impl IntoIterator<Item = &'a FieldRef>) -> Vec<E
     found
 }
 
-/// A dictionary's values have no field, so it has none.
+/// Returns the fields of a type's children. A dictionary has none, since its values have no field.
 fn child_fields(data_type: &DataType) -> Vec<&FieldRef> {
     use DataType::*;
     match data_type {

@@ -26,12 +26,12 @@ pub(super) struct MessageFrame {
 }
 
 impl MessageFrame {
-    /// The message at `start`, or `None` for an end marker.
+    /// Reads the message at `start`, or returns `None` for an end marker.
     pub(super) fn at(input: &InputFile, start: usize) -> FileResult<Option<Self>> {
         Self::with_head(input, start, &read_head(input, start)?)
     }
 
-    /// A message that an earlier walk has found.
+    /// Reads a message that an earlier walk has found.
     pub(super) fn listed_at(input: &InputFile, start: usize) -> FileResult<Self> {
         Self::at(input, start)?.ok_or_else(|| unreadable(start))
     }
@@ -47,14 +47,16 @@ impl MessageFrame {
             CONTINUATION => (word(1)?, start + 8),
             len => (len, start + 4),
         };
-        let place = span(after, i32::from_le_bytes(len).into())?;
-        if place.is_empty() {
+        let header_range = span(after, i32::from_le_bytes(len).into())?;
+        if header_range.is_empty() {
             return Ok(None);
         }
-        let header = head.get(place.start - start..place.end - start);
-        let header = header.map_or_else(|| input.read(place.clone()), |it| Ok(it.to_vec()))?;
+        let header = head.get(header_range.start - start..header_range.end - start);
+        let header =
+            header.map_or_else(|| input.read(header_range.clone()), |it| Ok(it.to_vec()))?;
         let message = parse(&header, start)?;
-        let (body, kind) = (span(place.end, message.bodyLength())?, message.header_type());
+        let body = span(header_range.end, message.bodyLength())?;
+        let kind = message.header_type();
         Ok(Some(Self { header, start, body, kind }))
     }
 
@@ -63,13 +65,14 @@ impl MessageFrame {
     }
 }
 
-/// Empty past the end of the file.
+/// Reads the first bytes of a message. The result is empty past the end of the file.
 fn read_head(input: &InputFile, start: usize) -> FileResult<Vec<u8>> {
     input.read(start.min(input.len)..start.saturating_add(HEAD_BYTES).min(input.len))
 }
 
-/// In their order, and empty where one cannot be read. No row is loaded until all are known, and
-/// each is a wait for the system or the disk.
+/// Reads the first bytes of several messages, in their order, with an empty result for any that
+/// cannot be read. It uses several threads, since no row is loaded until all are known and each
+/// read waits for the system or the disk.
 fn read_heads(input: &InputFile, starts: &[i64]) -> Vec<Vec<u8>> {
     let read = |starts: &[i64]| -> Vec<_> {
         let head = |&start: &i64| read_head(input, start.try_into().ok()?).ok();
@@ -101,11 +104,12 @@ fn parse_footer(footer: &[u8]) -> FileResult<Footer<'_>> {
     flatbuffers::footer(footer, || Problem::corrupt("the footer cannot be read"))
 }
 
-/// Also tells whether the stream has its end marker, which the format makes optional.
+/// Indexes a stream, and returns whether it has its end marker, which the format makes optional.
 pub(super) fn walk_stream(input: &InputFile) -> FileResult<(IpcIndex, bool)> {
     let first = MessageFrame::listed_at(input, 0)?;
     let schema = read_schema(&first.header, |header| Ok(parse(header, 0)?.header_as_schema()))?;
-    let (mut index, mut offset) = (IpcIndex::new(schema)?, first.body.end);
+    let mut index = IpcIndex::new(schema)?;
+    let mut offset = first.body.end;
     while offset < input.len {
         let Some(frame) = MessageFrame::at(input, offset)? else {
             return check_end_marker(input, offset).map(|()| (index, true));
@@ -143,7 +147,9 @@ pub(super) fn walk_file(input: &InputFile) -> FileResult<IpcIndex> {
         start.ok_or_else(|| Problem::corrupt("the footer claims to be longer than the file"))?;
     let footer = input.read(start..end)?;
     let mut index = IpcIndex::new(read_schema(&footer, |it| Ok(parse_footer(it)?.schema()))?)?;
-    let (footer, mut indexed_end, mut listed_bytes) = (parse_footer(&footer)?, None, 0);
+    let footer = parse_footer(&footer)?;
+    let mut indexed_end = None;
+    let mut listed_bytes = 0;
 
     let before_footer =
         |frame: FileResult<Option<MessageFrame>>| frame.ok()?.filter(|it| it.body.end <= start);

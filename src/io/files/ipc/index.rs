@@ -17,13 +17,13 @@ pub(super) struct IpcIndex {
 
 #[derive(Clone, Copy)]
 pub(super) struct IndexedBatch {
-    /// How many batches and dictionaries are to be read before it.
+    /// The number of batches and dictionaries that are read before this one.
     pub(super) position: usize,
     pub(super) start: usize,
     pub(super) rows: usize,
 }
 
-/// One column through all batches.
+/// What the headers of all batches say about one column.
 #[derive(Clone, Default)]
 pub(super) struct IndexedColumn {
     pub(super) text_bytes: usize,
@@ -42,9 +42,11 @@ impl IpcIndex {
         })
     }
 
-    /// Takes each message after the schema, in the order in which they are to be read.
+    /// Adds a message. Call it for each message after the schema, in the order in which they are to
+    /// be read.
     pub(super) fn add(&mut self, frame: &MessageFrame) -> FileResult<()> {
-        let (message, position) = (frame.message()?, self.messages);
+        let message = frame.message()?;
+        let position = self.messages;
         self.messages += 1;
         if let Some(dictionary) = message.header_as_dictionary_batch() {
             return self.dictionaries.add(position, frame, dictionary);

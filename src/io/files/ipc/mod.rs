@@ -1,5 +1,5 @@
-//! Arrow IPC files and streams. Plain columns stay in the file until they are staged, and Arrow decodes
-//! and checks the rest, a batch to a thread.
+//! Arrow IPC files and streams. Plain columns stay in the file until they are staged, and Arrow
+//! decodes and checks the rest, with one batch on each thread.
 
 mod body;
 mod dictionaries;
@@ -61,15 +61,15 @@ impl Ipc {
         rows: Range<usize>,
         dictionaries: &mut DictionaryReader,
     ) -> FileResult<DecodeUnit> {
-        let (schema, body) = (self.index.schema.clone(), self.body_of(batch)?);
+        let schema = self.index.schema.clone();
+        let body = self.body_of(batch)?;
         let (stored, decoded): (Vec<usize>, Vec<usize>) = columns
             .iter()
             .partition(|&&it| body.is_worth_storing(it, schema.field(it).data_type()));
         let fields: Vec<_> = decoded.iter().map(|&it| schema.fields()[it].clone()).collect();
-        let (selection, needed) = (
-            body.select(&decoded),
-            dictionaries.at(&self.input, &self.index.dictionaries, batch.position, &fields)?,
-        );
+        let selection = body.select(&decoded);
+        let needed =
+            dictionaries.at(&self.input, &self.index.dictionaries, batch.position, &fields)?;
         let bitmaps = stored.len() * (body.rows / 8);
         let bytes =
             [selection.bytes(&self.input)?, bitmaps, mem::take(&mut dictionaries.new_bytes)];

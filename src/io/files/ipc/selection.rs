@@ -31,9 +31,10 @@ pub(super) struct BodySelection {
     payload_counts: Vec<i64>,
     /// Where each buffer lies in the file, and where it starts in the new body.
     buffers: Vec<(Range<usize>, usize)>,
-    /// The same for each read, which takes one buffer or several.
+    /// Where each read lies in the file, and where it starts in the new body. A read covers one
+    /// buffer or several.
     reads: Vec<(Range<usize>, usize)>,
-    /// The rows of all the columns' children. Those of some types take no bytes in the file.
+    /// The rows of all the columns' children. The rows of some types take no bytes in the file.
     child_rows: usize,
 }
 
@@ -43,8 +44,16 @@ impl BodySelection {
         version: MetadataVersion,
         codec: Option<CompressionType>,
     ) -> Self {
-        let (nodes, payload_counts, buffers, reads) = Default::default();
-        Self { rows, version, codec, nodes, payload_counts, buffers, reads, child_rows: 0 }
+        Self {
+            rows,
+            version,
+            codec,
+            nodes: Vec::new(),
+            payload_counts: Vec::new(),
+            buffers: Vec::new(),
+            reads: Vec::new(),
+            child_rows: 0,
+        }
     }
 
     pub(super) fn add_column(
@@ -63,7 +72,7 @@ impl BodySelection {
         }
     }
 
-    /// Gives the buffer's start in the new body.
+    /// Adds a buffer to the reads, and returns its start in the new body.
     fn add_read(&mut self, buffer: &Range<usize>) -> usize {
         if let Some((last, start)) = self.reads.last_mut()
             && (last.end..last.end + MAX_READ_GAP).contains(&buffer.start)
@@ -77,24 +86,25 @@ impl BodySelection {
     }
 
     fn body_len(&self) -> usize {
-        self.reads.last().map_or(0, |(place, start)| start + place.len())
+        self.reads.last().map_or(0, |(range, start)| start + range.len())
     }
 
-    /// The most that decoding takes. Arrow may make a bitmap for any child, and a compressed buffer
-    /// starts with its length.
+    /// Returns the most memory that decoding takes. Arrow may make a bitmap for any child, and a
+    /// compressed buffer starts with its uncompressed length.
     pub(super) fn bytes(&self, input: &InputFile) -> FileResult<usize> {
         let mut bytes = self.body_len().saturating_add(self.child_rows / 8);
-        for (place, _) in &self.buffers {
+        for (range, _) in &self.buffers {
             let mut claimed = [0; 8];
-            if self.codec.is_some() && place.len() >= claimed.len() {
-                input.read_into(place.start, &mut claimed)?;
+            if self.codec.is_some() && range.len() >= claimed.len() {
+                input.read_into(range.start, &mut claimed)?;
             }
             bytes = bytes.saturating_add(i64::from_le_bytes(claimed).max(0) as usize);
         }
         Ok(bytes)
     }
 
-    /// `schema` has the selected columns alone. The caller must have checked [`Self::bytes`].
+    /// Reads and decodes the columns. `schema` must have only the selected columns, and the caller
+    /// must have checked [`Self::bytes`].
     pub(super) fn decode(
         &self,
         input: &InputFile,
@@ -105,14 +115,16 @@ impl BodySelection {
             return Ok(Vec::new());
         }
         let body = aligned_buffer::<Problem>(self.body_len(), |body| {
-            for (place, start) in &self.reads {
-                input.read_into(place.start, &mut body[*start..][..place.len()])?;
+            for (range, start) in &self.reads {
+                input.read_into(range.start, &mut body[*start..][..range.len()])?;
             }
             Ok(())
         })?;
-        let (header, unreadable) = (self.header(), || Problem::corrupt("a batch cannot be read"));
+        let unreadable = || Problem::corrupt("a batch cannot be read");
+        let header = self.header();
         let header = flatbuffers::message(&header, unreadable)?.header_as_record_batch();
-        let (header, values) = (header.ok_or_else(unreadable)?, &dictionaries.values);
+        let header = header.ok_or_else(unreadable)?;
+        let values = &dictionaries.values;
         let batch = read_record_batch(&body, header, schema.clone(), values, None, &self.version)?;
         for (field, array) in schema.fields().iter().zip(batch.columns()) {
             dictionaries.check_keys(field, array)?;
@@ -126,7 +138,7 @@ impl BodySelection {
         builder.reset();
         let buffers = self.buffers.iter();
         let buffers =
-            buffers.map(|(place, start)| arrow_ipc::Buffer::new(*start as i64, place.len() as i64));
+            buffers.map(|(range, start)| arrow_ipc::Buffer::new(*start as i64, range.len() as i64));
         let batch = RecordBatchArgs {
             length: self.rows as i64,
             nodes: Some(builder.create_vector(&self.nodes)),

@@ -28,7 +28,7 @@ const FOREIGN_ENTRIES: [(&str, &str); 6] = [
     ("", "a ZIP archive without NumPy arrays; unpack it first"),
 ];
 
-/// What `scipy.sparse.save_npz` writes for a matrix of any format.
+/// The arrays that `scipy.sparse.save_npz` writes for a matrix of any format.
 const SPARSE_ARRAYS: [&str; 3] = ["format", "shape", "data"];
 
 pub(in crate::io::files) fn open_archive(
@@ -51,7 +51,7 @@ pub(in crate::io::files) fn open_archive(
 
 struct Archive {
     zip: ZipArchive<Arc<InputFile>>,
-    /// In the archive's order, and without `.npy`.
+    /// The entries' names in the archive's order, without `.npy`.
     names: Vec<String>,
     entries: HashMap<String, ArchiveEntry>,
 }
@@ -61,7 +61,7 @@ struct ArchiveEntry {
     is_encrypted: bool,
     method: CompressionMethod,
     crc: u32,
-    place: ZipArchiveEntryWayfinder,
+    wayfinder: ZipArchiveEntryWayfinder,
 }
 
 impl Archive {
@@ -69,8 +69,11 @@ impl Archive {
         let mut buffer = vec![0; MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
         let zip = ZipLocator::new().locate_in_reader(input.clone(), &mut buffer, input.len as u64);
         let zip = zip.map_err(|(_, error)| error)?;
-        let (mut names, mut entries) = (Vec::new(), HashMap::new());
-        let (mut records, mut count, mut bytes) = (zip.entries(&mut buffer), 0_u64, 0_u64);
+        let mut names = Vec::new();
+        let mut entries = HashMap::new();
+        let mut records = zip.entries(&mut buffer);
+        let mut count = 0_u64;
+        let mut bytes = 0_u64;
         while let Some(record) = records.next_entry()? {
             count += 1;
             bytes = bytes.saturating_add(record.compressed_size_hint());
@@ -84,7 +87,7 @@ impl Archive {
                 is_encrypted: record.flags().is_encrypted(),
                 method: record.compression_method(),
                 crc: record.crc32(),
-                place: record.wayfinder(),
+                wayfinder: record.wayfinder(),
             };
             // Of two entries with one name, NumPy reads the later.
             let name = name.unwrap_or(&path);
@@ -111,14 +114,15 @@ impl Archive {
         Err(Problem::Foreign(FOREIGN_ENTRIES.iter().find(|(end, _)| has(end)).map(|it| it.1)))
     }
 
-    /// A table may have columns of these names too, but its `format` is no scalar.
+    /// Returns whether SciPy wrote the archive. A table may have columns of the same names, but its
+    /// `format` is not a scalar.
     fn is_sparse_matrix(&self) -> bool {
         let is_scalar = |array: Npy| array.info.shape.is_empty();
         SPARSE_ARRAYS.iter().all(|&name| self.entries.contains_key(name))
             && self.array("format").is_ok_and(is_scalar)
     }
 
-    /// An array may be named as a path, as an HDF5 dataset is, or as its entry is.
+    /// Finds an array by its own name, by a path like an HDF5 dataset's, or by its entry's name.
     fn find<'a>(&self, name: &'a str) -> FileResult<&'a str> {
         let relative = name.trim_start_matches('/');
         let spellings = [name, relative, relative.trim_end_matches(".npy")];
@@ -146,15 +150,17 @@ impl Archive {
             return Err(Problem::Unsupported("it is encrypted".into()));
         }
         let input = self.zip.get_ref();
-        let (start, end) = self.zip.get_entry(entry.place)?.compressed_data_range();
+        let (start, end) = self.zip.get_entry(entry.wayfinder)?.compressed_data_range();
         let bytes = start as usize..end as usize;
-        let len = entry.place.uncompressed_size_hint() as usize;
-        let misfit = || Problem::corrupt(format!("the bytes {bytes:?} cannot hold its {len}"));
+        let len = entry.wayfinder.uncompressed_size_hint() as usize;
+        let wrong_size = || Problem::corrupt(format!("the bytes {bytes:?} cannot hold its {len}"));
         match entry.method {
-            _ if bytes.end > input.len => Err(misfit()),
-            CompressionMethod::STORE if len != bytes.len() => Err(misfit()),
+            _ if bytes.end > input.len => Err(wrong_size()),
+            CompressionMethod::STORE if len != bytes.len() => Err(wrong_size()),
             CompressionMethod::STORE => Npy::of_bytes(input, bytes, name),
-            CompressionMethod::DEFLATE if len / MAX_DEFLATE_RATIO > bytes.len() => Err(misfit()),
+            CompressionMethod::DEFLATE if len / MAX_DEFLATE_RATIO > bytes.len() => {
+                Err(wrong_size())
+            }
             CompressionMethod::DEFLATE => Npy::of_deflated(
                 Deflated { input: input.clone(), bytes, len, crc: entry.crc },
                 name,

@@ -1,4 +1,4 @@
-//! An array whose first index moves fastest, read as if its last did.
+//! Reads an array in Fortran order, whose first index varies fastest, as if it were in C order.
 
 use std::sync::Arc;
 
@@ -14,16 +14,20 @@ pub(super) struct Fortran {
 }
 
 impl ValueReader for Fortran {
-    /// Each position in a row has its values in one run of the file.
+    /// Reads one run of the file for each position in a row, since a position's values lie
+    /// together.
     fn read(&self, first: usize, out: &mut [u8]) -> Result<()> {
         let Self { stored, width, rows, row_shape } = self;
-        let (each, count) = (row_shape.iter().product::<usize>(), out.len() / width.max(&1));
+        let each: usize = row_shape.iter().product();
+        let count = out.len() / width.max(&1);
         let mut run = Vec::new();
         for index in 0..count.min(each) {
-            let (row, mut position, mut run_index) =
-                ((first + index) / each, (first + index) % each, 0);
+            let row = (first + index) / each;
+            let mut position = (first + index) % each;
+            let mut run_index = 0;
             for &len in row_shape.iter().rev() {
-                (run_index, position) = (run_index * len + position % len, position / len);
+                run_index = run_index * len + position % len;
+                position /= len;
             }
             run.resize((count - index).div_ceil(each) * width, 0);
             stored.read(run_index * rows + row, &mut run)?;

@@ -11,7 +11,7 @@ use crate::io::files::element::{Element, RecordMember, TextEnd, number_type};
 use crate::io::files::format::NPY_MAGIC;
 use crate::io::files::{FileResult, Problem};
 
-/// Enough for thousands of fields. NumPy itself refuses far less by default.
+/// This is enough for thousands of fields. NumPy itself refuses far shorter headers by default.
 const MAX_HEADER_BYTES: usize = 1 << 18;
 
 /// The header's parser backtracks at each level of brackets.
@@ -20,7 +20,7 @@ const MAX_HEADER_DEPTH: usize = 10;
 pub(super) struct ArrayHeader {
     pub(super) info: ArrayInfo,
     pub(super) is_fortran: bool,
-    /// The values follow these many bytes.
+    /// The length of the header in the file. The values follow it.
     pub(super) len: usize,
 }
 
@@ -35,7 +35,8 @@ impl ArrayHeader {
         let shape = header.shape().iter().map(|&len| len as usize).collect();
         let element_bytes = dtype.num_bytes().unwrap_or(usize::MAX);
         let info = ArrayInfo::new(name, shape, element_of(&dtype), element_bytes)?;
-        let (bytes, present) = (info.row_elements() * element_bytes * info.rows(), total - len);
+        let bytes = info.row_elements() * element_bytes * info.rows();
+        let present = total - len;
         if bytes > present {
             return Err(Problem::CutOff(format!(
                 "its header claims {bytes} bytes, and it has {present}"
@@ -52,7 +53,7 @@ impl ArrayHeader {
     }
 }
 
-/// The header, and its length in the file.
+/// Returns the header, and its length in the file.
 fn parse(mut source: impl Read, total: usize) -> FileResult<(NpyHeader, usize)> {
     let mut position = 0;
     let mut read = |len: usize| {
@@ -71,9 +72,10 @@ fn parse(mut source: impl Read, total: usize) -> FileResult<(NpyHeader, usize)> 
     let len = read(if version == 1 { 2 } else { 4 })?;
     let len = len.iter().rev().fold(0, |len, &byte| len << 8 | usize::from(byte));
     if len > MAX_HEADER_BYTES {
-        return Err(match len > total {
-            true => Problem::corrupt(format!("its header claims {len} bytes")),
-            false => Problem::Unsupported(format!("its header has {len} bytes")),
+        return Err(if len > total {
+            Problem::corrupt(format!("its header claims {len} bytes"))
+        } else {
+            Problem::Unsupported(format!("its header has {len} bytes"))
         });
     }
     let text = to_python_3(&read(len)?)?;
@@ -95,7 +97,9 @@ fn parse(mut source: impl Read, total: usize) -> FileResult<(NpyHeader, usize)> 
 
 /// Drops the letters of Python 2's `1L` and `u'name'`, and refuses brackets that nest too deeply.
 fn to_python_3(text: &[u8]) -> FileResult<Vec<u8>> {
-    let (mut out, mut open_quote, mut depth) = (Vec::with_capacity(text.len()), None, 0_usize);
+    let mut out = Vec::with_capacity(text.len());
+    let mut open_quote = None;
+    let mut depth = 0_usize;
     let mut bytes = text.iter().copied().peekable();
     while let Some(byte) = bytes.next() {
         match (open_quote, byte) {
@@ -155,7 +159,8 @@ fn element_of(dtype: &DType) -> Element {
             return Element::Record(members.filter(|member| !member.name.is_empty()).collect());
         }
     };
-    let (len, is_swapped) = (plain.size_field() as usize, plain.endianness() == Endianness::Big);
+    let len = plain.size_field() as usize;
+    let is_swapped = plain.endianness() == Endianness::Big;
     let number =
         |kind| number_type(kind, len).map(|data_type| Element::Number { data_type, is_swapped });
     let unit = plain.time_units().and_then(|unit| match unit {

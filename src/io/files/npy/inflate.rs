@@ -16,13 +16,15 @@ use crate::tuning::npy::INFLATE_BUFFER_BYTES;
 
 type EntryDecoder = DeflateDecoder<BufReader<RangeReader<Arc<InputFile>>>>;
 
+/// One compressed entry of an archive.
 #[derive(Clone)]
 pub(super) struct Deflated {
     pub(super) input: Arc<InputFile>,
-    /// Where it lies in the archive.
+    /// The range of the compressed bytes in the archive.
     pub(super) bytes: Range<usize>,
-    /// The length and the checksum of what it inflates to.
+    /// The length of the inflated bytes.
     pub(super) len: usize,
+    /// The checksum of the inflated bytes.
     pub(super) crc: u32,
 }
 

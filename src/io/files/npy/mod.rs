@@ -44,7 +44,8 @@ enum NpyStorage {
     File,
     /// A compressed array in C order is inflated as its rows are read.
     Inflated(SharedInflater),
-    /// Each row of one in Fortran order is spread over all of it, so it is first inflated whole.
+    /// Each row of a compressed array in Fortran order is spread over the whole array, so that is
+    /// first inflated whole.
     Spool(Deflated),
 }
 
@@ -52,31 +53,42 @@ impl Npy {
     fn of_bytes(input: &Arc<InputFile>, bytes: Range<usize>, name: &str) -> FileResult<Self> {
         let ArrayHeader { info, is_fortran, len } =
             ArrayHeader::read(reader_of(input, &bytes), bytes.len(), name)?;
-        let (input, start) = (input.clone(), bytes.start + len);
-        Ok(Self { input, info, is_fortran, start, storage: NpyStorage::File })
+        Ok(Self {
+            input: input.clone(),
+            info,
+            is_fortran,
+            start: bytes.start + len,
+            storage: NpyStorage::File,
+        })
     }
 
     fn of_deflated(deflated: Deflated, name: &str) -> FileResult<Self> {
         let ArrayHeader { info, is_fortran, len } =
             ArrayHeader::read(deflated.decoder(), deflated.len, name)?;
         let input = deflated.input.clone();
-        let storage = match is_fortran {
-            true => NpyStorage::Spool(deflated),
-            false => NpyStorage::Inflated(SharedInflater::new(deflated)),
+        let storage = if is_fortran {
+            NpyStorage::Spool(deflated)
+        } else {
+            NpyStorage::Inflated(SharedInflater::new(deflated))
         };
         Ok(Self { input, info, is_fortran, start: len, storage })
     }
 
     fn in_file(&self, is_swapped: bool) -> Arc<dyn ValueReader> {
-        let (input, start, width) = (self.input.clone(), self.start, self.info.element_bytes);
-        self.in_c_order(Arc::new(ContiguousValues { input, start, width, is_swapped }))
+        self.in_c_order(Arc::new(ContiguousValues {
+            input: self.input.clone(),
+            start: self.start,
+            width: self.info.element_bytes,
+            is_swapped,
+        }))
     }
 
     fn in_c_order(&self, stored: Arc<dyn ValueReader>) -> Arc<dyn ValueReader> {
         if !self.is_fortran {
             return stored;
         }
-        let (info, row_shape) = (&self.info, self.info.row_shape().to_vec());
+        let info = &self.info;
+        let row_shape = info.row_shape().to_vec();
         Arc::new(Fortran { stored, width: info.element_bytes, rows: info.rows(), row_shape })
     }
 
@@ -151,7 +163,7 @@ impl ReaderAt for InputFile {
     }
 }
 
-/// A decompressor reports damaged data as an error of reading.
+/// Classifies a read's error. A decompressor reports damaged data as an I/O error.
 fn problem_of(error: io::Error) -> Problem {
     match error.kind() {
         io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData => Problem::corrupt(error),

@@ -1,4 +1,5 @@
-//! Room for the compressed arrays of one archive that cannot be read in the order of their bytes.
+//! Temporary storage for the compressed arrays of one archive that cannot be read in the order of
+//! their bytes.
 
 use std::collections::HashMap;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -31,7 +32,7 @@ impl Default for Spool {
 }
 
 impl Spool {
-    /// The values that follow an entry's header. The first call for an entry inflates them.
+    /// Returns the values that follow an entry's header. The first call for an entry inflates them.
     pub(super) fn values_of(
         self: Arc<Self>,
         entry: &Deflated,

@@ -7,13 +7,16 @@ use arrow_schema::ArrowError;
 
 pub(super) fn check(array: &dyn Array) -> Result<(), ArrowError> {
     let data = array.to_data();
-    match array.as_string_view_opt().is_some_and(is_sound_ascii) {
-        true => data.validate().and_then(|()| data.validate_nulls()),
-        false => data.validate_full(),
+    if array.as_string_view_opt().is_some_and(is_sound_ascii) {
+        data.validate()?;
+        data.validate_nulls()
+    } else {
+        data.validate_full()
     }
 }
 
-/// Arrow decodes each string's UTF-8, which for short ones takes as long as reading them.
+/// Returns whether all views are valid and their text is ASCII. That is quicker than Arrow's check,
+/// which decodes each string's UTF-8 and for short ones takes as long as reading them.
 fn is_sound_ascii(array: &StringViewArray) -> bool {
     const HIGH_BITS: u128 = u128::from_le_bytes([0x80; 16]);
     let buffers = array.data_buffers();

@@ -13,7 +13,7 @@ use crate::io::files::FileResult;
 use crate::io::files::input::InputFile;
 use crate::tuning::parquet::SHORT_ENTRY_BYTES;
 
-/// The checks of one column chunk's pages, in their order.
+/// Checks the pages of one column chunk, in their order.
 pub(super) struct PageChecker {
     descriptor: ColumnDescPtr,
     text: TextCopying,
@@ -25,7 +25,8 @@ pub(super) struct PageChecker {
     has_dictionary: bool,
     entry_lengths: Vec<u32>,
     longest_entry: usize,
-    /// The text that keys stand for, while it need not be copied for each.
+    /// The bytes of text that the keys so far expand to. They count only once a page without keys
+    /// forces the decoder to copy them.
     text_in_keys: usize,
 }
 
@@ -45,7 +46,7 @@ impl PageChecker {
         }
     }
 
-    /// The rows of a data page, if its header tells them.
+    /// Returns the rows of a data page, if its header tells them.
     pub(super) fn rows_in(&self, header: &PageHeader) -> Option<usize> {
         match header.kind {
             _ if self.descriptor.max_rep_level() == 0 => Some(header.values),
@@ -59,7 +60,7 @@ impl PageChecker {
         self.rows_to_skip = self.rows_to_skip.saturating_sub(self.rows_in(header).unwrap_or(0));
     }
 
-    /// Gives about the most that a decompressed page adds to a batch.
+    /// Checks a decompressed page, and estimates the most bytes that it adds to a batch.
     pub(super) fn check(&mut self, header: &PageHeader, page: &[u8]) -> FileResult<usize> {
         if header.kind == PageKind::Dictionary {
             let checked = self.check_dictionary(header.values, page);
@@ -117,7 +118,8 @@ impl PageChecker {
         Ok(bytes.saturating_add(header.values.saturating_mul(self.slot_bytes)))
     }
 
-    /// Gives the bytes of text that the values have beyond those in the page.
+    /// Checks a page's values, and returns the bytes of text that they expand to beyond those in
+    /// the page.
     fn check_values(&mut self, header: &PageHeader, mut values: ByteCursor) -> ParseResult<usize> {
         if is_dictionary(header.encoding) {
             let text = self.text_of_keys(header.values, values)?;
@@ -165,7 +167,8 @@ impl PageChecker {
         if self.longest_entry <= SHORT_ENTRY_BYTES || keys.rest().is_empty() {
             return Ok(most);
         }
-        let (bit_width, mut text) = (keys.byte()?.into(), 0);
+        let bit_width = keys.byte()?.into();
+        let mut text = 0;
         for_each_run(keys.rest(), bit_width, count, |key, repeats| {
             // The decoder refuses a key that is out of range, unless it only pads the page.
             text += self.entry_lengths.get(key).map_or(0, |&len| len as usize) * repeats;
@@ -176,7 +179,7 @@ impl PageChecker {
 
 /// A page's repetition or definition levels.
 struct Levels<'a> {
-    /// The deprecated encoding of levels has none.
+    /// The encoded runs. Levels in the deprecated bit-packed encoding have none.
     runs: Option<&'a [u8]>,
     bit_width: usize,
     count: usize,
@@ -219,7 +222,7 @@ impl<'a> Levels<'a> {
         Ok(())
     }
 
-    /// At most this many are below `level`.
+    /// Returns an upper bound on the number of levels below `level`.
     fn count_below(&self, level: i16) -> ParseResult<usize> {
         let Some(runs) = self.runs else { return Ok(self.count) };
         let mut below = 0;

@@ -11,7 +11,7 @@ use crate::io::files::input::InputFile;
 use crate::io::files::{FileResult, Problem};
 use crate::tuning::parquet::BROTLI_BUFFER_BYTES;
 
-// The most that one compressed byte can stand for in each format.
+// These are the most bytes that one compressed byte can expand to in each format.
 const SNAPPY_RATIO: usize = 22;
 const LZ4_RATIO: usize = 255;
 const GZIP_RATIO: usize = 1032;
@@ -102,7 +102,7 @@ impl Decompressor {
     }
 }
 
-/// Lets `write` fill up to `len` more bytes. It gives their number.
+/// Lets `write` fill up to `len` more bytes. `write` returns how many it wrote.
 fn fill(
     page: &mut Vec<u8>,
     len: usize,
@@ -127,7 +127,8 @@ fn lz4_block(compressed: &[u8], out: &mut [u8]) -> io::Result<usize> {
 /// Hadoop gives the size of a run of blocks, and then each block after its own compressed size.
 fn hadoop_lz4(compressed: &[u8], out: &mut [u8]) -> Option<usize> {
     let size = |cursor: &mut ByteCursor| Some(u32::from_be_bytes(cursor.array().ok()?) as usize);
-    let (mut cursor, mut written) = (ByteCursor::new(compressed), 0);
+    let mut cursor = ByteCursor::new(compressed);
+    let mut written = 0;
     while !cursor.rest().is_empty() {
         let end = written + size(&mut cursor)?;
         while written < end {

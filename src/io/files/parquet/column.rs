@@ -19,7 +19,7 @@ use super::spark::Calendars;
 use super::types::{LeafType, TimeRules};
 use super::{dictionaries, hints, pages};
 use crate::io::dataset::least_bytes;
-use crate::io::fields::children;
+use crate::io::fields::{children, keys_for, narrow_key_capacity};
 use crate::io::files::pandas::PandasMetadata;
 use crate::io::files::reader::DictionarySize;
 use crate::io::files::{FileResult, Problem};
@@ -30,19 +30,19 @@ pub(super) struct ParquetColumn {
     pub(super) field: FieldRef,
     pub(super) levels: FieldLevels,
     pub(super) leaves: Vec<Leaf>,
-    /// Those with narrow keys, if the column is chosen.
+    /// The sizes of the dictionaries with keys of 8 or 16 bits, if the column is chosen.
     pub(super) dictionaries: Vec<DictionarySize>,
 }
 
 pub(super) struct Leaf {
-    /// Its position among the chunks of a row group.
+    /// The leaf's position among the column chunks of a row group.
     pub(super) position: usize,
     pub(super) descriptor: ColumnDescPtr,
     pub(super) conversion: Option<LeafConversion>,
     pub(super) text: TextCopying,
-    /// What a value takes while it is decoded, with its levels and without its text.
+    /// The bytes that a value takes while it is decoded, with its levels and without its text.
     pub(super) slot_bytes: usize,
-    /// What a null fixed-size list inside another list takes.
+    /// The bytes that a null fixed-size list inside another list takes.
     pub(super) null_list_bytes: usize,
 }
 
@@ -73,7 +73,7 @@ impl TextCopying {
     }
 }
 
-/// Gives a file's schema, and for each of its fields the column or why that cannot be read.
+/// Returns a file's schema, and for each of its fields the column or why that cannot be read.
 pub(super) fn columns_of(
     footer: &Footer,
     scan: &ScanOptions,
@@ -89,7 +89,9 @@ pub(super) fn columns_of(
     let schema = footer.metadata.file_metadata().schema_descr();
     let roots: Vec<_> =
         (0..schema.num_columns()).map(|it| schema.get_column_root_idx(it)).collect();
-    let (mut fields, mut columns, mut leaves) = (Vec::new(), Vec::new(), 0..0);
+    let mut fields = Vec::new();
+    let mut columns = Vec::new();
+    let mut leaves = 0..0;
     // A group without leaves has no field.
     for run in roots.chunk_by(|a, b| a == b) {
         leaves = leaves.end..leaves.end + run.len();
@@ -110,7 +112,8 @@ pub(super) fn columns_of(
     Ok((Schema::new_with_metadata(fields, metadata.metadata), columns))
 }
 
-/// The names of the columns that will be read, unless all will. pandas' metadata can add those of an index.
+/// Returns the names of the columns that will be read, unless all will. pandas' metadata can add
+/// those of an index.
 fn chosen_names(scan: &ScanOptions, metadata: &Schema) -> Option<HashSet<String>> {
     let names = scan.columns.as_ref()?.iter().cloned();
     let frame = scan.reads_index.then(|| PandasMetadata::of(metadata)).flatten();
@@ -130,7 +133,8 @@ struct ParquetColumnBuilder<'a> {
     rules: TimeRules,
     root: &'a TypePtr,
     positions: Range<usize>,
-    /// The pages of other columns are not read, so their keys are not widened.
+    /// Whether the column will be read. The pages of other columns are not looked at, so their keys
+    /// are not widened.
     is_chosen: bool,
 }
 
@@ -172,21 +176,24 @@ impl ParquetColumnBuilder<'_> {
         self.descriptors().iter().zip(leaves(plain)).map(leaf_type).collect()
     }
 
-    /// The field to ask the `parquet` crate for, and the dictionaries that decided its keys.
+    /// Returns the field to ask the `parquet` crate for, and the dictionaries that decided its
+    /// keys.
     fn request(
         &self,
         hint: &Field,
         types: &[LeafType],
     ) -> FileResult<(Field, Vec<DictionarySize>)> {
-        let (mut all_keys, mut all_sizes) = (Vec::new(), Vec::new());
+        let mut all_keys = Vec::new();
+        let mut all_sizes = Vec::new();
         for (leaf, position) in types.iter().zip(self.positions.clone()) {
             let mut longest = 0;
-            if self.is_chosen && leaf.keys().and_then(dictionaries::capacity).is_some() {
+            if self.is_chosen && leaf.keys().and_then(narrow_key_capacity).is_some() {
                 let sizes;
                 (sizes, longest) = dictionaries::sizes(self.footer, position)?;
                 all_sizes.extend(sizes);
             }
-            all_keys.push(leaf.keys().map(|keys| dictionaries::keys_for(keys, longest)));
+            // The `parquet` crate needs the dictionary's length itself to be a valid key.
+            all_keys.push(leaf.keys().map(|keys| keys_for(keys, longest.saturating_add(1))));
         }
         let request = map_leaves(hint, |leaf, hint| {
             let is_ordered = hint.dict_is_ordered() == Some(true)
@@ -197,7 +204,8 @@ impl ParquetColumnBuilder<'_> {
         Ok((request, all_sizes))
     }
 
-    /// Only the dictionary pages tell the order of categories, so it is lost where a chunk has others.
+    /// Returns whether a leaf keeps the order of its categories. Only dictionary pages tell that
+    /// order, so it is lost where a chunk has values outside them.
     fn keeps_order(&self, leaf: usize) -> bool {
         let mut chunks = self.footer.nonempty_groups().map(|group| self.footer.chunk(group, leaf));
         chunks.all(|chunk| is_all_dictionary_encoded(chunk) != Some(false))
@@ -209,7 +217,8 @@ impl ParquetColumnBuilder<'_> {
         let (levels, decoded) = self.resolve(with_raw_leaves(self.root, &mut is_raw)?, request)?;
         let field = map_leaves(&decoded, |leaf, decoded| types[leaf].finish(decoded, self.rules));
 
-        let (decoded_leaves, null_slots) = (leaves(&decoded), slots_of_null_lists(&decoded));
+        let decoded_leaves = leaves(&decoded);
+        let null_slots = slots_of_null_lists(&decoded);
         let leaf_at = |(leaf, descriptor): (usize, &ColumnDescPtr)| {
             let data_type = decoded_leaves[leaf].data_type();
             let slot_bytes = least_bytes(data_type, 1) + 2 * size_of::<i16>();
@@ -227,15 +236,16 @@ impl ParquetColumnBuilder<'_> {
         Ok(ParquetColumn { field: field.into(), levels, leaves, dictionaries: Vec::new() })
     }
 
-    /// What the `parquet` crate decodes a column as. It tells that only through a decoder.
+    /// Returns the levels and the field that the `parquet` crate decodes a column as. The crate
+    /// tells those only through a decoder.
     fn resolve(
         &self,
         root: TypePtr,
         request: Option<Field>,
     ) -> FileResult<(FieldLevels, FieldRef)> {
         let message = Type::group_type_builder("schema").with_fields(vec![root]).build()?;
-        let (schema, request) =
-            (SchemaDescriptor::new(message.into()), request.map(|it| Fields::from(vec![it])));
+        let schema = SchemaDescriptor::new(message.into());
+        let request = request.map(|field| Fields::from(vec![field]));
         let levels =
             parquet_to_arrow_field_levels(&schema, ProjectionMask::all(), request.as_ref())?;
         let decoded = pages::decode(&levels, &self.footer.metadata, Vec::new(), 1, None)?.schema();
@@ -246,7 +256,8 @@ impl ParquetColumnBuilder<'_> {
     }
 }
 
-/// arrow-rs parses a fixed-size list of any length.
+/// Returns whether a hint is a possible type. arrow-rs parses a fixed-size list of any length, even
+/// a negative one.
 fn is_sound(hint: &Field) -> bool {
     let mut children = children(hint.data_type()).into_iter().flatten();
     !matches!(hint.data_type(), DataType::FixedSizeList(_, ..0)) && children.all(|it| is_sound(it))

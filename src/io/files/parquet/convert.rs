@@ -31,19 +31,20 @@ pub(super) enum LeafConversion {
 }
 
 impl LeafConversion {
-    /// Whether it starts from each value's 12 bytes.
+    /// Returns whether the conversion starts from each value's 12 raw bytes.
     pub(super) fn is_raw(self) -> bool {
         matches!(self, Self::Int96(..) | Self::Interval)
     }
 
-    /// Slots that are not `valid` hold no value, and cannot fail.
+    /// Converts a decoded leaf. Slots that are not `valid` hold no value, and cannot fail.
     fn apply(
         self,
         data: ArrayData,
         valid: Option<NullBuffer>,
         name: &str,
     ) -> FileResult<ArrayData> {
-        let (len, nulls) = (data.len(), data.nulls().cloned());
+        let len = data.len();
+        let nulls = data.nulls().cloned();
         let times = |time_at: &dyn Fn(usize) -> Result<i64, TimeError>| {
             let is_valid = |slot| valid.as_ref().is_none_or(|valid| valid.is_valid(slot));
             let mut times = vec![0; len];
@@ -138,7 +139,8 @@ fn nanoseconds_in(unit: TimeUnit) -> i64 {
 
 fn from_int96(bytes: [u8; 12], unit: TimeUnit, calendar: Calendar) -> Result<i64, TimeError> {
     let [nanoseconds @ .., d0, d1, d2, d3] = bytes;
-    let (nanoseconds, step) = (i64::from_le_bytes(nanoseconds), nanoseconds_in(unit));
+    let nanoseconds = i64::from_le_bytes(nanoseconds);
+    let step = nanoseconds_in(unit);
     if nanoseconds % step != 0 {
         return Err(TimeError::TooFine);
     }

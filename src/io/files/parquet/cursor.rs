@@ -13,7 +13,7 @@ pub(super) enum ParseError {
 pub(super) type ParseResult<T> = Result<T, ParseError>;
 
 impl ParseError {
-    /// `part` names what was being parsed.
+    /// Turns the error into a problem with the file. `part` names what was being parsed.
     pub(super) fn within(self, part: &str) -> Problem {
         Problem::corrupt(match self {
             Self::TooShort => format!("{part} claims more bytes than it has"),
@@ -39,7 +39,7 @@ impl<'a> ByteCursor<'a> {
         self.rest.split_off(..len).ok_or(ParseError::TooShort)
     }
 
-    /// Takes fewer bytes if there are no more.
+    /// Takes `len` bytes, or all that are left if there are fewer.
     pub(super) fn take_up_to(&mut self, len: usize) -> &'a [u8] {
         let taken;
         (taken, self.rest) = self.rest.split_at(len.min(self.rest.len()));

@@ -30,7 +30,8 @@ pub(super) struct RowGroupCuts {
     pub(super) unit_rows: usize,
 }
 
-/// Its pages can be read only in order, whichever unit's thread comes first.
+/// The decoder of one column of a row group. Pages can be read only in order, so a thread that
+/// comes early decodes the earlier units too, and leaves them in `decoded`.
 pub(super) struct ColumnDecoder {
     file: Arc<Parquet>,
     column: usize,
@@ -48,12 +49,11 @@ impl ColumnDecoder {
         cuts: RowGroupCuts,
         progress: DecodeProgress,
     ) -> Self {
-        let ((reader, done, decoded), progress) =
-            (Default::default(), Arc::new(Mutex::new(progress)));
-        Self { file, column, cuts, reader, progress, done, decoded }
+        let progress = Arc::new(Mutex::new(progress));
+        Self { file, column, cuts, reader: None, progress, done: 0, decoded: BTreeMap::new() }
     }
 
-    /// The chunks of the unit that starts at this one of the wanted rows.
+    /// Returns the chunks of the unit that starts at this index among the wanted rows.
     pub(super) fn unit_at(&mut self, start: usize) -> FileResult<Vec<RowChunk>> {
         while self.done <= start {
             let end = self.cuts.wanted.len().min(self.done.saturating_add(self.cuts.unit_rows));
@@ -73,7 +73,8 @@ impl ColumnDecoder {
         }
         let miscounted = || Problem::corrupt("its footer and its pages count different rows");
         let mut reader = self.reader.take().ok_or_else(miscounted)?;
-        let (mut chunks, mut bytes) = (Vec::new(), 0);
+        let mut chunks = Vec::new();
+        let mut bytes = 0;
         self.progress.lock().set_bytes(bytes)?;
         for rows in cut(rows.clone(), self.cuts.chunk_rows) {
             let array = self.next_array(&mut reader)?.filter(|it| it.len() == rows.len());
@@ -113,9 +114,10 @@ impl ColumnDecoder {
     }
 
     fn open(&self) -> FileResult<ParquetRecordBatchReader> {
-        let (footer, column) = (&self.file.footer, self.file.column(self.column)?);
+        let footer = &self.file.footer;
+        let column = self.file.column(self.column)?;
         let RowGroupCuts { group, ref wanted, chunk_rows, .. } = self.cuts;
-        // The crate reserves memory for a whole batch.
+        // The `parquet` crate reserves memory for a whole batch.
         let batch_rows = chunk_rows.min(wanted.len());
         let pages_of = |leaf: &Leaf| {
             Ok(ChunkPageReader::new(
@@ -133,7 +135,8 @@ impl ColumnDecoder {
     }
 }
 
-/// The memory of an array, without the dictionaries and the pages that it may share with other arrays.
+/// Returns the bytes of an array, without the dictionaries and pages that it may share with other
+/// arrays.
 fn own_bytes(data: &ArrayData) -> usize {
     match data.data_type() {
         BinaryView | Utf8View | Dictionary(..) => data.buffers()[0].len(),

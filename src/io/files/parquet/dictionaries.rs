@@ -2,8 +2,6 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
 
-use arrow_schema::DataType;
-
 use super::codec::Decompressor;
 use super::cursor::ByteCursor;
 use super::footer::{Footer, is_all_dictionary_encoded, is_dictionary};
@@ -12,14 +10,16 @@ use crate::io::files::FileResult;
 use crate::io::files::reader::DictionarySize;
 use crate::tuning::parquet::{MAX_MEASURED_PAGE_BYTES, MAX_TEXT_UNDERESTIMATE};
 
-/// The dictionaries of a leaf's chunks. The values outside a chunk's dictionary count as a second one.
-/// Also gives the most values that one chunk has in both.
+/// Returns the dictionaries of a leaf's column chunks, and the most values that one chunk has. The
+/// values outside a chunk's dictionary count as a second dictionary.
 pub(super) fn sizes(footer: &Footer, leaf: usize) -> FileResult<(Vec<DictionarySize>, usize)> {
-    let (mut sizes, mut most) = (Vec::new(), 0);
+    let mut sizes = Vec::new();
+    let mut most = 0;
     for group in footer.nonempty_groups() {
         let mut headers = footer.headers(group, leaf)?;
         let is_all_keys = is_all_dictionary_encoded(footer.chunk(group, leaf)) == Some(true);
-        let (mut inside, mut outside) = (0, 0);
+        let mut inside = 0;
+        let mut outside = 0;
         while let Some(header) = headers.next()? {
             if header.kind == PageKind::Dictionary {
                 let hasher = BuildHasherDefault::<DefaultHasher>::default();
@@ -43,31 +43,9 @@ pub(super) fn sizes(footer: &Footer, leaf: usize) -> FileResult<(Vec<DictionaryS
     Ok((sizes, most))
 }
 
-/// The longest dictionary that the `parquet` crate decodes with these keys, if they have 8 or 16 bits.
-pub(super) fn capacity(keys: &DataType) -> Option<usize> {
-    match keys {
-        DataType::Int8 => Some(i8::MAX as usize),
-        DataType::UInt8 => Some(u8::MAX.into()),
-        DataType::Int16 => Some(i16::MAX as usize),
-        DataType::UInt16 => Some(u16::MAX.into()),
-        _ => None,
-    }
-}
-
-/// The narrowest keys of the same sign, and no narrower than these, for a dictionary of this length.
-pub(super) fn keys_for(keys: &DataType, len: usize) -> DataType {
-    let wider = match keys {
-        _ if capacity(keys).is_none_or(|capacity| len <= capacity) => return keys.clone(),
-        DataType::Int8 => DataType::Int16,
-        DataType::UInt8 => DataType::UInt16,
-        DataType::Int16 => DataType::Int32,
-        _ => DataType::UInt32,
-    };
-    keys_for(&wider, len)
-}
-
-/// About the text that a chunk's keys stand for. The longest entry of its dictionary may be the most
-/// frequent, so each key counts for the average entry, or for a share of the longest if that is more.
+/// Estimates the bytes of text that a chunk's keys expand to. The longest entry of its dictionary
+/// may be the most frequent, so each key counts for the average entry, or for a share of the
+/// longest if that is more.
 pub(super) fn text_of_keys(footer: &Footer, group: usize, leaf: usize) -> FileResult<usize> {
     let mut headers = footer.headers(group, leaf)?;
     let values = headers.values_left();

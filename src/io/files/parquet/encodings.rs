@@ -39,7 +39,8 @@ pub(super) fn for_each_run(
     Ok(())
 }
 
-/// The number at this position among numbers of up to 32 bits. Bytes that are missing read as zeros.
+/// Returns the number at this position among numbers of up to 32 bits. Bytes that are missing read
+/// as zeros.
 fn unpack(packed: &[u8], bit_width: usize, position: usize) -> u32 {
     let bit = position * bit_width;
     let rest = packed.get(bit / 8..).unwrap_or_default();
@@ -50,7 +51,8 @@ fn unpack(packed: &[u8], bit_width: usize, position: usize) -> u32 {
     (word >> (bit % 8) & ((1 << bit_width) - 1)) as u32
 }
 
-/// The header of DELTA_BINARY_PACKED numbers. The other two delta encodings keep their lengths so.
+/// The header of DELTA_BINARY_PACKED numbers. The other two delta encodings store their lengths in
+/// this encoding.
 pub(super) struct DeltaHeader {
     miniblocks: usize,
     miniblock_len: usize,
@@ -59,9 +61,11 @@ pub(super) struct DeltaHeader {
 }
 
 impl DeltaHeader {
-    /// The page has room for `most` values.
+    /// Reads a header, and refuses one that claims more than `most` values.
     pub(super) fn read(cursor: &mut ByteCursor, most: usize) -> ParseResult<Self> {
-        let (block_len, miniblocks, count) = (cursor.count()?, cursor.count()?, cursor.count()?);
+        let block_len = cursor.count()?;
+        let miniblocks = cursor.count()?;
+        let count = cursor.count()?;
         let first = cursor.zigzag()?;
         let miniblock_len = block_len.checked_div(miniblocks).unwrap_or(0);
         if count > most {

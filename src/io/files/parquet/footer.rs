@@ -37,7 +37,8 @@ impl Footer {
         Ok(Self { input: input.clone(), metadata, rows, encrypted_leaves: survey.encrypted_leaves })
     }
 
-    /// The value of a key of the file's metadata. A key may have no value, and then gives "".
+    /// Returns the value of a key of the file's metadata. A key may have no value, and then gives
+    /// "".
     pub(super) fn value_of(&self, key: &str) -> Option<&str> {
         let pairs = self.metadata.file_metadata().key_value_metadata()?;
         let pair = pairs.iter().rfind(|pair| pair.key == key)?;
@@ -52,12 +53,13 @@ impl Footer {
         self.metadata.row_group(group).column(leaf)
     }
 
-    /// The row groups that have rows. The chunks of the others are never read.
+    /// Returns the row groups that have rows. The chunks of the others are never read.
     pub(super) fn nonempty_groups(&self) -> impl Iterator<Item = usize> {
         (0..self.metadata.num_row_groups()).filter(|&group| self.rows_in(group) > 0)
     }
 
-    /// The headers of a chunk's pages, or why the chunk cannot be read. This reads nothing yet.
+    /// Returns the headers of a chunk's pages, or why the chunk cannot be read. This reads nothing
+    /// yet.
     pub(super) fn headers(&self, group: usize, leaf: usize) -> FileResult<PageHeaders> {
         let chunk = self.chunk(group, leaf);
         let unsupported = |what: &str| {
@@ -88,7 +90,7 @@ pub(super) fn is_dictionary(encoding: Encoding) -> bool {
     matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY)
 }
 
-/// Whether all of a chunk's values are keys into its dictionary page, if the footer tells.
+/// Returns whether all of a chunk's values are keys into its dictionary page, if the footer tells.
 pub(super) fn is_all_dictionary_encoded(chunk: &ColumnChunkMetaData) -> Option<bool> {
     match chunk.page_encoding_stats_mask() {
         Some(of_data_pages) => Some(of_data_pages.encodings().all(is_dictionary)),

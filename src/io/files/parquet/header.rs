@@ -14,12 +14,12 @@ use crate::tuning::parquet::PAGE_HEADER_READ_BYTES;
 #[derive(Clone, Debug)]
 pub(super) struct PageHeader {
     pub(super) kind: PageKind,
-    /// In a data page this counts nulls and empty lists too.
+    /// The number of values. In a data page it counts nulls and empty lists too.
     pub(super) values: usize,
     pub(super) encoding: Encoding,
-    /// Where the page lies in the file. It is inside its chunk.
+    /// The range of the page in the file, which lies inside its column chunk.
     pub(super) body: Range<usize>,
-    /// This is only a claim.
+    /// The length that the header claims, which has not been checked.
     pub(super) uncompressed_len: usize,
     pub(super) crc: Option<u32>,
 }
@@ -27,12 +27,12 @@ pub(super) struct PageHeader {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum PageKind {
     Dictionary,
-    /// It is compressed whole. These are the encodings of its levels.
+    /// A data page that is compressed whole. The fields are the encodings of its levels.
     DataV1 {
         repetition: Encoding,
         definition: Encoding,
     },
-    /// Its levels come first, and are never compressed.
+    /// A data page whose levels come first, and are never compressed.
     DataV2 {
         rows: usize,
         nulls: usize,
@@ -50,7 +50,7 @@ pub(super) struct PageHeaders {
 }
 
 impl PageHeaders {
-    /// The footer says that these bytes hold this many values.
+    /// Starts a walk through bytes that hold this many values, according to the footer.
     pub(super) fn new(input: Arc<InputFile>, bytes: Range<usize>, values: usize) -> Self {
         Self { input, rest: bytes, values_left: values }
     }
@@ -159,7 +159,7 @@ impl RawPageHeader {
         Ok(all)
     }
 
-    /// An index page holds no values, and gives `None`.
+    /// Returns the header, or `None` for an index page, which holds no values.
     fn into_header(self, body: Range<usize>) -> FileResult<Option<PageHeader>> {
         let Self { page, data_v1: v1, dictionary, data_v2: v2 } = self;
         let (kind, values, encoding) = match page.count(1)? {

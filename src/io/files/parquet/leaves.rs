@@ -31,8 +31,8 @@ pub(super) fn map_leaves(field: &Field, mut change: impl FnMut(usize, &Field) ->
     })
 }
 
-/// For each leaf, how many of its slots one null can stand for that the column's rows do not tell. Those
-/// are the slots of a fixed-size list that lies inside a list of any length.
+/// Returns for each leaf how many slots one null can expand to, beyond what the column's row count
+/// tells. Those are the slots of a fixed-size list that lies inside a list of variable length.
 pub(super) fn slots_of_null_lists(field: &Field) -> Vec<usize> {
     fn collect(data_type: &DataType, slots: Option<usize>, all: &mut Vec<usize>) {
         let Some(children) = children(data_type) else { return all.push(slots.unwrap_or(1)) };

@@ -62,13 +62,13 @@ impl Parquet {
         self.columns[column].as_ref().map_err(|reason| Problem::Unsupported(reason.clone()))
     }
 
-    /// The one leaf of a column that is not nested.
+    /// Returns the only leaf of a column that is not nested.
     fn flat_leaf(&self, column: usize) -> Option<&Leaf> {
         let column = self.columns[column].as_ref().ok()?;
         column.leaves.first().filter(|_| !column.field.data_type().is_nested())
     }
 
-    /// About what a column of a row group takes once it is decoded.
+    /// Estimates the bytes that a column of a row group takes once it is decoded.
     fn decoded_bytes(&self, group: usize, column: usize) -> FileResult<usize> {
         let column = self.column(column)?;
         let data_type = column.field.data_type();
@@ -108,11 +108,13 @@ impl Parquet {
         }
         let row_bytes = bytes.div_ceil(self.footer.rows_in(group)).max(1);
         let chunk_rows = (CHUNK_BYTES / row_bytes).clamp(1, MAX_CHUNK_ROWS);
-        let unit_rows = match wanted.len() <= window / MIN_UNITS_PER_WINDOW / row_bytes {
-            true => usize::MAX,
-            false => (UNIT_BYTES / row_bytes / chunk_rows).max(1) * chunk_rows,
+        let unit_rows = if wanted.len() <= window / MIN_UNITS_PER_WINDOW / row_bytes {
+            usize::MAX
+        } else {
+            (UNIT_BYTES / row_bytes / chunk_rows).max(1) * chunk_rows
         };
-        let (units, input) = (cut(0..wanted.len(), unit_rows), self.footer.input.clone());
+        let units = cut(0..wanted.len(), unit_rows);
+        let input = self.footer.input.clone();
         let cuts = RowGroupCuts { group, wanted, chunk_rows, unit_rows };
         let group_bytes = Arc::default();
         let decoder = |&column| {
@@ -122,7 +124,8 @@ impl Parquet {
         let decoders: Vec<_> = columns.iter().map(decoder).collect();
         Ok(Box::new(units.map(move |rows| {
             let task = |decoder: &Arc<Mutex<ColumnDecoder>>| {
-                let (decoder, start) = (decoder.clone(), rows.start);
+                let decoder = decoder.clone();
+                let start = rows.start;
                 input.task(1, move |_| decoder.lock().unit_at(start))
             };
             let bytes = rows.len().saturating_mul(row_bytes);

@@ -18,13 +18,15 @@ use super::header::{PageHeader, PageHeaders, PageKind};
 use crate::io::files::input::InputFile;
 use crate::io::files::{FileResult, Problem};
 
-/// What the pages of a column's leaves share with the decoder that asks for them.
+/// The state that the page readers of a column's leaves share with the column's decoder.
 pub(super) struct DecodeProgress {
-    /// About the memory that the rows so far take, with those of the pages that have been handed out.
+    /// An estimate of the memory that the decoded rows take, with those of the pages that have been
+    /// handed out.
     bytes: usize,
-    /// The sum of that over the columns of the row group, which are decoded side by side.
+    /// The sum of `bytes` over the columns of the row group, which are decoded side by side.
     group_bytes: Arc<AtomicUsize>,
-    /// Why a page was refused. The crate keeps only the text of an error.
+    /// The reason why a page was refused. It is kept here, since the `parquet` crate keeps only the
+    /// text of an error.
     pub(super) problem: Option<Problem>,
 }
 
@@ -81,7 +83,8 @@ impl ChunkPageReader {
     }
 }
 
-/// Every count came from a 32-bit integer.
+/// Builds the `parquet` crate's page. The casts are exact, since every count was read from a 32-bit
+/// integer.
 fn page_of(header: &PageHeader, buf: Bytes) -> Page {
     let (num_values, encoding) = (header.values as u32, header.encoding);
     match header.kind {

@@ -2,7 +2,7 @@
 
 use super::footer::Footer;
 
-/// The keys of the metadata by which Spark tells its calendar all start so.
+/// The prefix of the metadata keys by which Spark tells its calendar.
 const KEY_PREFIX: &str = "org.apache.spark.";
 
 /// Hive gives this key the value `false` where its dates are in the legacy calendar.
@@ -18,14 +18,14 @@ const FIRST_DAY_OF_1900: i64 = -25_567;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Calendar {
     Gregorian,
-    /// Dates, and times that were written in UTC.
+    /// The legacy calendar, for dates and for times that were written in UTC.
     Legacy,
-    /// Times that were written in another zone, or in an unknown one.
+    /// The legacy calendar, for times that were written in another zone or in an unknown one.
     LegacyInZone,
 }
 
 impl Calendar {
-    /// The day that has the same date in Arrow's calendar, unless only Spark can tell it.
+    /// Returns the day that has the same date in Arrow's calendar, unless only Spark can tell it.
     pub(super) fn rebase(self, day: i64) -> Option<i64> {
         /// 1 March of the Julian year 0. Years are counted from March, so that leap days come last.
         const FIRST_JULIAN_DAY: i64 = -719_470;
@@ -79,7 +79,8 @@ impl Calendars {
         }
     }
 
-    /// The values are rebased as they load. A copy that kept such a key would be rebased again.
+    /// Returns whether a metadata key must be dropped. The values are rebased as they load, and a
+    /// copy that kept such a key would be rebased again.
     pub(super) fn is_stale(self, key: &str) -> bool {
         let has_legacy = [self.dates, self.int96] != [Calendar::Gregorian; 2];
         has_legacy && (key.starts_with(KEY_PREFIX) || key == HIVE_KEY)

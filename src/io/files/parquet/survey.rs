@@ -45,14 +45,14 @@ const FILE_METADATA: ThriftType = Struct(&[
     INTEGER, Any, INTEGER, Any, List(&Struct(&[BINARY; 2])), BINARY, List(&Struct(&[EMPTY; 3])),
 ]);
 
-/// About what the crate and this reader keep for each node of the schema.
+/// The `parquet` crate and this reader keep about this many bytes for each node of the schema.
 const NODE_BYTES: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct FooterSurvey {
     /// The most names in the path of a node of the schema.
     pub(super) depth: usize,
-    /// About what the footer takes once it is parsed.
+    /// An estimate of the memory that the footer takes once it is parsed.
     pub(super) parsed_bytes: usize,
     pub(super) encrypted_leaves: HashSet<usize>,
 }
@@ -64,7 +64,7 @@ struct OpenGroup {
 }
 
 impl FooterSurvey {
-    /// The schema is followed down to `max_depth`, and one level further.
+    /// Surveys a footer. The schema is followed down to `max_depth`, and one level further.
     pub(super) fn of(footer: &[u8], max_depth: usize) -> ParseResult<Self> {
         let mut survey = Self { parsed_bytes: footer.len(), ..Self::default() };
         ByteCursor::new(footer).fields(WireType::Struct, |cursor, id, kind| {

@@ -5,7 +5,7 @@ use super::cursor::{ByteCursor, ParseError, ParseResult};
 /// Parquet's own structures nest about eight deep.
 const MAX_DEPTH: usize = 32;
 
-/// The type that the bytes give a field or the items of a list.
+/// The type that the encoded bytes give a field or the items of a list.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum WireType {
     /// A field holds its value here. An item of a list has it in a byte.
@@ -43,7 +43,7 @@ pub(super) enum ThriftType {
     Any,
     Scalar(WireType),
     List(&'static ThriftType),
-    /// The shapes of the fields 1, 2, and so on. Any later field may have any shape.
+    /// The types of the fields 1, 2, and so on. Any later field may have any type.
     Struct(&'static [ThriftType]),
 }
 
@@ -78,7 +78,8 @@ impl<'a> ByteCursor<'a> {
         }
     }
 
-    /// Calls `read` with the position and the kind of each item of a list, and gives their number.
+    /// Calls `read` with the position and the kind of each item of a list, and returns their
+    /// number.
     pub(super) fn items(
         &mut self,
         kind: WireType,
@@ -109,19 +110,20 @@ impl<'a> ByteCursor<'a> {
         self.take(len)
     }
 
-    /// Passes over a value, which must have this shape. Gives the number of items in all its lists.
-    pub(super) fn skip(&mut self, kind: WireType, shape: ThriftType) -> ParseResult<usize> {
-        self.skip_within(kind, shape, MAX_DEPTH)
+    /// Skips a value, which must have the expected type, and returns the number of items in all its
+    /// lists.
+    pub(super) fn skip(&mut self, kind: WireType, expected_type: ThriftType) -> ParseResult<usize> {
+        self.skip_within(kind, expected_type, MAX_DEPTH)
     }
 
     fn skip_within(
         &mut self,
         kind: WireType,
-        shape: ThriftType,
+        expected_type: ThriftType,
         depth: usize,
     ) -> ParseResult<usize> {
         let depth = depth.checked_sub(1).ok_or(ParseError::Invalid)?;
-        match shape {
+        match expected_type {
             ThriftType::Any => {}
             ThriftType::Scalar(expected) => kind.must_be(expected)?,
             ThriftType::List(_) => kind.must_be(WireType::List)?,
@@ -135,14 +137,18 @@ impl<'a> ByteCursor<'a> {
             WireType::Double => _ = self.take(size_of::<f64>())?,
             WireType::Binary => _ = self.binary(kind)?,
             WireType::List => {
-                let item = if let ThriftType::List(item) = shape { *item } else { ThriftType::Any };
+                let item = if let ThriftType::List(item) = expected_type {
+                    *item
+                } else {
+                    ThriftType::Any
+                };
                 self.items(kind, |cursor, _, kind| {
                     items += 1 + cursor.skip_within(kind, item, depth)?;
                     Ok(())
                 })?;
             }
             WireType::Struct => self.fields(kind, |cursor, id, kind| {
-                items += cursor.skip_within(kind, shape.of_field(id), depth)?;
+                items += cursor.skip_within(kind, expected_type.of_field(id), depth)?;
                 Ok(())
             })?,
         }

@@ -9,7 +9,7 @@ use super::convert::LeafConversion;
 use super::spark::{Calendar, Calendars};
 use crate::io::files::reader::ZONE_UNKNOWN;
 
-/// What decides the types of a file's times.
+/// The rules that decide the types of a file's times.
 #[derive(Clone, Copy)]
 pub(super) struct TimeRules {
     pub(super) calendars: Calendars,
@@ -18,13 +18,13 @@ pub(super) struct TimeRules {
 
 pub(super) struct LeafType<'a> {
     pub(super) descriptor: &'a ColumnDescriptor,
-    /// What the `parquet` crate makes of the leaf without a hint.
+    /// The type that the `parquet` crate gives the leaf without a hint.
     pub(super) plain: &'a DataType,
     pub(super) hint: Option<&'a Field>,
 }
 
 impl LeafType<'_> {
-    /// The type of the hint's values, however they were encoded.
+    /// Returns the type of the hint's values, however they were encoded.
     fn hinted_values(&self) -> Option<&DataType> {
         Some(match self.hint?.data_type() {
             DataType::Dictionary(_, values) => values,
@@ -33,8 +33,8 @@ impl LeafType<'_> {
         })
     }
 
-    /// The keys of categories of text or bytes. Other categories load as plain values, as in pyarrow,
-    /// since the `parquet` crate would lose their order.
+    /// Returns the key type of categories of text or bytes. Other categories load as plain values,
+    /// as in pyarrow, since the `parquet` crate would lose their order.
     pub(super) fn keys(&self) -> Option<&DataType> {
         use DataType::*;
         match (self.plain, self.hint?.data_type()) {
@@ -69,8 +69,9 @@ impl LeafType<'_> {
         }
     }
 
-    /// The type to ask the `parquet` crate for. It ignores a hint that does not suit the leaf, but for
-    /// those that are mended here. `keys` are those of [`Self::keys`], or wider.
+    /// Returns the type to ask the `parquet` crate for. The crate ignores a hint that does not suit
+    /// the leaf, except in the cases that are corrected here. `keys` are those of [`Self::keys`],
+    /// or wider.
     pub(super) fn request(&self, rules: TimeRules, keys: Option<DataType>) -> DataType {
         use DataType::*;
         match (self.plain, self.hinted_values().unwrap_or(self.plain), keys) {
@@ -100,7 +101,7 @@ impl LeafType<'_> {
         *self.plain == Decimal128(precision, scale) && hint.primitive_width() >= Some(stored_bytes)
     }
 
-    /// The leaf as it is loaded, given the field that the `parquet` crate decodes.
+    /// Returns the leaf's field as it is loaded, given the field that the `parquet` crate decodes.
     pub(super) fn finish(&self, decoded: &Field, rules: TimeRules) -> Field {
         let mut field = decoded.clone();
         match (self.conversion(rules), self.hinted_values()) {

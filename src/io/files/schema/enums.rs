@@ -13,13 +13,14 @@ fn entry_of(field: &Field) -> Option<(&'static str, &String)> {
     KEYS.into_iter().filter(|_| is_text).find_map(|key| Some((key, field.metadata().get(key)?)))
 }
 
-/// Whether `field` lists the categories of `other`, or that is no Enum.
+/// Returns whether `field` lists the same categories as `other`, or `other` is not an Enum.
 pub(in crate::io::files) fn has_categories_of(field: &Field, other: &Field) -> bool {
     entry_of(other).is_none_or(|entry| entry_of(field) == Some(entry))
 }
 
 pub(crate) fn categories_of(field: &Field) -> Option<Vec<&str>> {
-    let (mut rest, mut categories) = (entry_of(field)?.1.as_str(), Vec::new());
+    let mut rest = entry_of(field)?.1.as_str();
+    let mut categories = Vec::new();
     while !rest.is_empty() {
         categories.push(take_polars_text(&mut rest)?);
     }
@@ -39,10 +40,12 @@ pub(super) fn with_common_categories(mut common: Field, one: &Field, other: &Fie
         let mut rest = longer.iter();
         shorter.iter().all(|category| rest.any(|it| it == category))
     };
-    let longer = match () {
-        _ if includes(&ones, &others) => one,
-        _ if includes(&others, &ones) => other,
-        _ => return common.with_dict_is_ordered(false),
+    let longer = if includes(&ones, &others) {
+        one
+    } else if includes(&others, &ones) {
+        other
+    } else {
+        return common.with_dict_is_ordered(false);
     };
     common.metadata_mut().extend(entry_of(longer));
     common

@@ -17,7 +17,8 @@ pub(super) use self::types::{common_data_type, ticks_per_day};
 use super::reader::{DictionarySize, ZONE_UNKNOWN};
 use crate::io::fields::{map_children, with_keys_for};
 
-/// A name, and how many fields before it have that name too. Fields are matched by this.
+/// A column's name, and the number of earlier fields with the same name. Fields are matched between
+/// files by this key.
 pub(super) type ColumnKey = (String, usize);
 
 pub(super) fn keys_of<'a>(fields: impl IntoIterator<Item = &'a FieldRef>) -> Vec<ColumnKey> {
@@ -37,14 +38,14 @@ pub(super) struct ColumnHeader {
     pub(super) dictionaries: Vec<DictionarySize>,
 }
 
-/// A column's field in the file at some position.
+/// A column's field in one file, with that file's index.
 #[derive(Clone, Debug)]
 pub(super) struct FieldInFile {
     pub(super) field: FieldRef,
     pub(super) file: usize,
 }
 
-/// No type holds the values of both.
+/// Two fields whose values no single type can hold.
 #[derive(Clone, Debug)]
 pub(super) struct Conflict(pub(super) FieldInFile, pub(super) FieldInFile);
 
@@ -60,7 +61,8 @@ pub(super) struct CommonSchema {
 struct CommonColumn {
     key: ColumnKey,
     with_values: Widening,
-    /// Writers have to guess the type of a column without values, so that counts only if no file has any.
+    /// The type from the files in which the column has no values. Writers have to guess that type,
+    /// so it counts only if no file has any values.
     without_values: Widening,
     files: usize,
     is_nullable: bool,
@@ -69,6 +71,7 @@ struct CommonColumn {
     dictionaries: HashSet<DictionarySize>,
 }
 
+/// The common type of a column's fields, which is widened as each file is added.
 #[derive(Default)]
 struct Widening {
     common: Option<Field>,
@@ -104,15 +107,17 @@ impl CommonSchema {
                 self.columns.push(CommonColumn { key: key.clone(), ..CommonColumn::default() });
                 self.columns.len() - 1
             });
-            let (column, field) = (&mut self.columns[position], header.field);
+            let column = &mut self.columns[position];
+            let field = header.field;
             column.files += 1;
             column.is_nullable |= field.is_nullable();
             let first_type = column.first_type.get_or_insert_with(|| field.data_type().clone());
             column.do_types_differ |= first_type != field.data_type();
             column.dictionaries.extend(header.dictionaries);
-            let widening = match header.has_only_nulls || field.data_type() == &DataType::Null {
-                true => &mut column.without_values,
-                false => &mut column.with_values,
+            let widening = if header.has_only_nulls || field.data_type() == &DataType::Null {
+                &mut column.without_values
+            } else {
+                &mut column.with_values
             };
             widening.add(FieldInFile { field, file: self.files });
         }
@@ -123,7 +128,7 @@ impl CommonSchema {
         self.columns.iter().map(|column| &column.key)
     }
 
-    /// Whether every file has the column, and all with one type.
+    /// Returns whether every file has the column, and all with the same type.
     pub(super) fn is_uniform(&self, key: &ColumnKey) -> bool {
         self.column(key).is_some_and(|column| column.files == self.files && !column.do_types_differ)
     }
@@ -136,7 +141,8 @@ impl CommonSchema {
         self.positions.get(key).map(|&position| &self.columns[position])
     }
 
-    /// A column's field, if any file has it. A conflict matters only to those who ask for its column.
+    /// Returns a column's common field, if any file has the column. A conflict is reported only
+    /// here, so that it does not matter for columns that are not chosen.
     pub(super) fn field(&self, key: &ColumnKey) -> Result<Option<Field>, Conflict> {
         let Some(column) = self.column(key) else {
             return Ok(None);
@@ -148,17 +154,18 @@ impl CommonSchema {
         let common = column.with_values.common.as_ref().or(column.without_values.common.as_ref());
         let is_nullable = column.is_nullable || column.files < self.files;
         Ok(common.map(|common| {
-            settled(common, values).with_nullable(is_nullable || common.is_nullable())
+            finalized(common, values).with_nullable(is_nullable || common.is_nullable())
         }))
     }
 }
 
-/// The field without the readers' marks, and with keys for this many values at any depth.
-fn settled(field: &Field, values: usize) -> Field {
+/// Removes the readers' own metadata from a field, and widens its keys at any depth for this many
+/// values.
+fn finalized(field: &Field, values: usize) -> Field {
     let mut field = match field.data_type() {
-        // These are the same in all files, and nothing converts what they hold.
+        // These types are the same in all files, and nothing converts their children.
         DataType::Union(..) | DataType::RunEndEncoded(..) => field.clone(),
-        _ => map_children(field, |child| settled(child, values)),
+        _ => map_children(field, |child| finalized(child, values)),
     };
     field.metadata_mut().remove(ZONE_UNKNOWN);
     let values = categories_of(&field).map_or(values, |categories| categories.len());

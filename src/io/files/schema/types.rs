@@ -13,7 +13,8 @@ use crate::column::reads_as_storage;
 use crate::io::fields::{children, unnamed};
 use crate::io::files::reader::{TIME_UNITS, ZONE_UNKNOWN};
 
-/// It has the first one's name, and the metadata on which both agree. `None` is a conflict.
+/// Returns the field that holds the values of both, or `None` for a conflict. It has the first
+/// one's name, and the metadata on which both agree.
 pub(super) fn common_field(one: &Field, other: &Field) -> Option<Field> {
     use DataType::*;
     let named = |field: &Field| field.clone().with_name(one.name()).with_nullable(true);
@@ -55,14 +56,13 @@ fn common_metadata(one: &Field, other: &Field) -> Option<Metadata> {
         (Some(name), None) | (None, Some(name)) => reads_as_storage(name).then_some(false)?,
         (name, same) => (name == same && parameters(one) == parameters(other)).then_some(true)?,
     };
-    common.retain(|key, value| match is_extension(key) {
-        true => keeps_extension,
-        false => other.metadata().get(key) == Some(&*value),
+    common.retain(|key, value| {
+        if is_extension(key) { keeps_extension } else { other.metadata().get(key) == Some(&*value) }
     });
     Some(common)
 }
 
-/// An extension type's parameters, however their JSON is spelled.
+/// Returns an extension type's parameters in a normal form, however their JSON is spelled.
 fn parameters(field: &Field) -> String {
     let text = field.extension_type_metadata().filter(|it| !it.is_empty()).unwrap_or("{}");
     let Ok(mut parameters) = json::from_str::<Object>(text) else { return text.into() };
@@ -77,7 +77,8 @@ fn parameters(field: &Field) -> String {
     json::to_string(&parameters)
 }
 
-/// It takes fields, since only those tell whether a zone is known.
+/// Returns the type that holds the values of both. It takes fields, since only their metadata tells
+/// whether a time zone is known.
 fn common_type(one: &Field, other: &Field) -> Option<DataType> {
     use DataType::*;
     let as_type =
@@ -126,7 +127,7 @@ fn item_of(list: &DataType) -> Option<&FieldRef> {
     children(list)?.first().filter(|_| !matches!(list, DataType::Struct(_)))
 }
 
-/// A map's entries under the names of another pair. Writers name them as they like.
+/// Renames a map's key and value after those of `pattern`, since writers name them as they like.
 fn entries_like(entries: &Field, pattern: &Field) -> Option<Field> {
     let (DataType::Struct(own), DataType::Struct(named)) =
         (entries.data_type(), pattern.data_type())
@@ -166,33 +167,36 @@ fn common_list(a: &DataType, b: &DataType) -> Option<DataType> {
 /// Text and bytes are different things, but each has several layouts.
 fn common_bytes(a: &DataType, b: &DataType) -> Option<DataType> {
     use DataType::*;
-    let layouts = match () {
-        _ if a.is_string() && b.is_string() => [Utf8View, LargeUtf8, Utf8],
-        _ if a.is_binary() && b.is_binary() => [BinaryView, LargeBinary, Binary],
-        _ => return None,
+    let [views, large, plain] = if a.is_string() && b.is_string() {
+        [Utf8View, LargeUtf8, Utf8]
+    } else if a.is_binary() && b.is_binary() {
+        [BinaryView, LargeBinary, Binary]
+    } else {
+        return None;
     };
-    let [views, large, plain] = layouts;
     Some([views, large].into_iter().find(|it| it == a || it == b).unwrap_or(plain))
 }
 
 fn common_number(a: &DataType, b: &DataType) -> Option<DataType> {
     use DataType::*;
     let wider = if a.primitive_width() < b.primitive_width() { b } else { a };
-    Some(match () {
-        _ if a.is_decimal() || b.is_decimal() => common_decimal(a, b)?,
-        _ if a.is_floating() != b.is_floating() => Float64,
-        _ if a.is_signed_integer() == b.is_signed_integer() => wider.clone(),
-        _ => {
-            let signed_bytes = |it: &DataType| {
-                it.primitive_width().map(|width| width << u8::from(it.is_unsigned_integer()))
-            };
-            match signed_bytes(a).max(signed_bytes(b))? {
-                2 => Int16,
-                4 => Int32,
-                // This holds only the lower half of UInt64, so each value is checked.
-                _ => Int64,
-            }
-        }
+    if a.is_decimal() || b.is_decimal() {
+        return common_decimal(a, b);
+    }
+    if a.is_floating() != b.is_floating() {
+        return Some(Float64);
+    }
+    if a.is_signed_integer() == b.is_signed_integer() {
+        return Some(wider.clone());
+    }
+    let signed_bytes = |it: &DataType| {
+        it.primitive_width().map(|width| width << u8::from(it.is_unsigned_integer()))
+    };
+    Some(match signed_bytes(a).max(signed_bytes(b))? {
+        2 => Int16,
+        4 => Int32,
+        // This holds only the lower half of UInt64, so each value is checked.
+        _ => Int64,
     })
 }
 
@@ -235,7 +239,7 @@ fn unit_of(time: &DataType) -> Option<TimeUnit> {
     }
 }
 
-/// How many steps of a date, a time or a duration make a day.
+/// Returns how many steps of a date, a time or a duration make a day.
 pub(in crate::io::files) fn ticks_per_day(time: &DataType) -> Option<i64> {
     const SECONDS: i64 = 24 * 60 * 60;
     match unit_of(time) {
