@@ -7,9 +7,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyString};
 use pyo3_arrow::{PyArray, PyDataType};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CallResult, Failure};
 
-/// Under NumPy's names.
+/// The numeric and Boolean types, under NumPy's names.
 static PLAIN_TYPES: [(&str, DataType); 12] = [
     ("bool", DataType::Boolean),
     ("int8", DataType::Int8),
@@ -25,14 +25,14 @@ static PLAIN_TYPES: [(&str, DataType); 12] = [
     ("float64", DataType::Float64),
 ];
 
-/// NumPy's name for a number or a Boolean, and otherwise arrow-rs's.
+/// Returns NumPy's name for a numeric or Boolean type, and otherwise arrow-rs's.
 pub(crate) fn name_of(data_type: &DataType) -> String {
     let found = PLAIN_TYPES.iter().find(|(_, known)| known == data_type);
     found.map_or_else(|| data_type.to_string(), |(name, _)| (*name).into())
 }
 
-/// One of NumPy's names, or an Arrow type.
-pub(crate) fn data_type(given: &Bound<'_, PyAny>) -> Outcome<DataType> {
+/// Parses one of NumPy's names, or an Arrow type.
+pub(crate) fn data_type(given: &Bound<'_, PyAny>) -> CallResult<DataType> {
     let Ok(name) = given.extract::<String>() else {
         return Ok(given.extract::<PyDataType>()?.into_inner());
     };
@@ -43,12 +43,14 @@ pub(crate) fn data_type(given: &Bound<'_, PyAny>) -> Outcome<DataType> {
     })
 }
 
-/// pandas' NaN arrives as null, so in a tensor a float's null is NaN again.
+/// Returns NaN for a float type. pandas' NaN arrives as null, so a tensor turns a float's null back
+/// into NaN.
 pub(crate) fn default_fill(data_type: &DataType) -> Option<FillValue> {
     data_type.is_floating().then(|| f64::NAN.into())
 }
 
-/// Python has one kind of float, so 0.1 stands for the nearest value of a narrower one.
+/// Rounds a value to a column's float type. Python has one kind of float, so 0.1 stands for the
+/// nearest value of a narrower type.
 fn nearest(value: f64, data_type: &DataType) -> f64 {
     let rounded = match data_type {
         DataType::Float16 => bindings::nearest_f16(value),
@@ -62,8 +64,8 @@ fn nearest(value: f64, data_type: &DataType) -> f64 {
     if rounded.is_finite() { rounded } else { value }
 }
 
-/// A plain value, or an Arrow array of one row, for a column of that type.
-pub(crate) fn fill_value(given: &Bound<'_, PyAny>, data_type: &DataType) -> Outcome<FillValue> {
+/// Converts a plain value, or an Arrow array of one row, to a fill value for a column of that type.
+pub(crate) fn fill_value(given: &Bound<'_, PyAny>, data_type: &DataType) -> CallResult<FillValue> {
     Ok(if given.is_instance_of::<PyBool>() {
         given.extract::<bool>()?.into()
     } else if given.is_instance_of::<PyInt>() {

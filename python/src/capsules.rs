@@ -12,7 +12,7 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CallResult, Failure};
 use crate::gil::adopt;
 
 pub(crate) type Capsule<'py> = Bound<'py, PyCapsule>;
@@ -24,7 +24,7 @@ const LEGACY_TENSOR: &CStr = c"dltensor";
 ///
 /// # Safety
 /// A capsule of this name must hold one, and `EMPTY` must make a released one.
-pub(crate) unsafe trait Encapsulated: Send + Sized + 'static {
+pub(crate) unsafe trait CapsuleStruct: Send + Sized + 'static {
     const NAME: &CStr;
     const EMPTY: fn() -> Self;
 
@@ -32,7 +32,7 @@ pub(crate) unsafe trait Encapsulated: Send + Sized + 'static {
         PyCapsule::new_with_value(py, self, Self::NAME)
     }
 
-    /// Leaves a released one in the capsule.
+    /// Moves the struct out of a capsule, and leaves a released one there.
     fn take(capsule: &Capsule<'_>) -> PyResult<Self> {
         let place = capsule.pointer_checked(Some(Self::NAME))?.cast::<Self>();
         // SAFETY: the name says what it holds, and a consumer may move that.
@@ -49,7 +49,7 @@ pub(crate) unsafe trait Encapsulated: Send + Sized + 'static {
 macro_rules! encapsulated {
     ($($name:literal: $struct:ty;)*) => {$(
         // SAFETY: these are the names of Arrow's PyCapsule interface.
-        unsafe impl Encapsulated for $struct {
+        unsafe impl CapsuleStruct for $struct {
             const NAME: &CStr = $name;
             const EMPTY: fn() -> Self = Self::empty;
         }
@@ -64,8 +64,9 @@ encapsulated! {
     c"arrow_device_array_stream": ArrowDeviceArrayStream;
 }
 
-/// No value is converted on request, as the interface allows. But other columns cannot be meant.
-pub(crate) fn check_request(requested: Option<&Capsule<'_>>, own: &DataType) -> Outcome<()> {
+/// Checks a consumer's requested schema. No value is converted on request, which the interface
+/// allows, but a request for another number of columns is refused.
+pub(crate) fn check_request(requested: Option<&Capsule<'_>>, own: &DataType) -> CallResult<()> {
     let (Some(requested), DataType::Struct(own)) = (requested, own) else { return Ok(()) };
     let read = |schema: &FFI_ArrowSchema| bindings::schema_of(schema, Root::Batch);
     match FFI_ArrowSchema::peek(requested, read)??.fields().len() {
@@ -79,9 +80,10 @@ pub(crate) fn tensor_capsule(
     tensor: ExportedTensor,
     is_versioned: bool,
 ) -> PyResult<Bound<'_, PyAny>> {
-    let (tensor, name) = match is_versioned {
-        true => (tensor.into_versioned().into_raw(), TENSOR),
-        false => (tensor.into_legacy().into_raw(), LEGACY_TENSOR),
+    let (tensor, name) = if is_versioned {
+        (tensor.into_versioned().into_raw(), TENSOR)
+    } else {
+        (tensor.into_legacy().into_raw(), LEGACY_TENSOR)
     };
     // SAFETY: the name is static, and the capsule owns the tensor if it is made.
     unsafe {
@@ -90,7 +92,7 @@ pub(crate) fn tensor_capsule(
     }
 }
 
-/// A consumer that takes the tensor renames its capsule.
+/// Deletes a capsule's tensor, unless a consumer has taken it and so renamed the capsule.
 unsafe extern "C" fn delete_unused(capsule: *mut ffi::PyObject) {
     for name in [TENSOR, LEGACY_TENSOR] {
         // SAFETY: it is a capsule, and under this name it still owns its tensor.
@@ -103,11 +105,12 @@ unsafe extern "C" fn delete_unused(capsule: *mut ffi::PyObject) {
     }
 }
 
-/// The tensor is released under the GIL.
+/// Takes the tensor out of a capsule. It will be released under the GIL.
 pub(crate) fn take_tensor(capsule: &Capsule<'_>) -> PyResult<DlpackTensor> {
-    let (name, used) = match capsule.is_valid_checked(Some(LEGACY_TENSOR)) {
-        true => (LEGACY_TENSOR, c"used_dltensor"),
-        false => (TENSOR, c"used_dltensor_versioned"),
+    let (name, used) = if capsule.is_valid_checked(Some(LEGACY_TENSOR)) {
+        (LEGACY_TENSOR, c"used_dltensor")
+    } else {
+        (TENSOR, c"used_dltensor_versioned")
     };
     let tensor = capsule.pointer_checked(Some(name))?;
     // SAFETY: the new name is static, and with it the capsule gives its tensor up.
@@ -124,9 +127,10 @@ pub(crate) fn take_tensor(capsule: &Capsule<'_>) -> PyResult<DlpackTensor> {
 unsafe fn own(tensor: NonNull<c_void>, name: &CStr) -> DlpackTensor {
     // SAFETY: the caller's promise.
     unsafe {
-        match name == TENSOR {
-            true => DlpackTensor::from_raw(tensor),
-            false => LegacyTensor::from_raw(tensor).into_versioned(),
+        if name == TENSOR {
+            DlpackTensor::from_raw(tensor)
+        } else {
+            LegacyTensor::from_raw(tensor).into_versioned()
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Opening a device, and seeing inside it.
+//! Opening a device, and reading its statistics.
 
 use std::collections::HashMap;
 use std::ops::Deref;
@@ -11,15 +11,16 @@ use pinframe::{
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
-use crate::failure::{Failure, Outcome};
-use crate::gil::Guarded;
+use crate::failure::{CallResult, Failure};
+use crate::gil::CustomDrop;
 
-type Figures = HashMap<&'static str, u64>;
+type Counters = HashMap<&'static str, u64>;
 
-/// All handles share one of the library's, so that the last of them closes it without the GIL.
+/// All Python handles share one handle of the library, so that the last of them closes the device
+/// without the GIL.
 #[pyclass(frozen, eq, hash, module = "pinframe._native")]
 #[derive(Clone)]
-pub(crate) struct Device(Arc<Guarded<pinframe::Device>>);
+pub(crate) struct Device(Arc<CustomDrop<pinframe::Device>>);
 
 impl Deref for Device {
     type Target = pinframe::Device;
@@ -67,7 +68,8 @@ impl From<&DeviceInfo> for Info {
         let selector = info.selector();
         let ordinal =
             if let DeviceSelector::Cuda(ordinal) = selector { Some(ordinal) } else { None };
-        let (name, total_memory) = (info.name().into(), info.total_memory());
+        let name = info.name().into();
+        let total_memory = info.total_memory();
         let fallback_reason = info.fallback_reason().map(ToString::to_string);
         Self { selector: selector.to_string(), ordinal, name, total_memory, fallback_reason }
     }
@@ -76,7 +78,7 @@ impl From<&DeviceInfo> for Info {
 #[pymethods]
 impl Device {
     #[new]
-    fn open(py: Python<'_>, selector: &str, choices: Choices) -> Outcome<Self> {
+    fn open(py: Python<'_>, selector: &str, choices: Choices) -> CallResult<Self> {
         let mut builder =
             pinframe::Device::builder().device(selector.parse()?).packing(choices.packing);
         let settings: [(_, fn(_, _) -> _); 5] = [
@@ -87,7 +89,9 @@ impl Device {
             (choices.threads, DeviceBuilder::threads),
         ];
         for (value, set) in settings {
-            builder = value.into_iter().fold(builder, set);
+            if let Some(value) = value {
+                builder = set(builder, value);
+            }
         }
         let when_short = match Duration::try_from_secs_f64(choices.memory_timeout) {
             Ok(Duration::ZERO) => WhenShort::Fail,
@@ -99,7 +103,7 @@ impl Device {
             }
         };
         let device = py.detach(|| builder.build().map(|device| device.when_short(when_short)))?;
-        Ok(Self(Arc::new(Guarded::without_gil(device))))
+        Ok(Self(Arc::new(CustomDrop::without_gil(device))))
     }
 
     fn describe(&self) -> Info {
@@ -107,7 +111,10 @@ impl Device {
     }
 
     #[pyo3(name = "statistics")]
-    fn figures<'py>(&self, py: Python<'py>) -> PyResult<HashMap<&'static str, Bound<'py, PyAny>>> {
+    fn statistics_by_name<'py>(
+        &self,
+        py: Python<'py>,
+    ) -> PyResult<HashMap<&'static str, Bound<'py, PyAny>>> {
         let now = py.detach(|| self.statistics());
         Ok(HashMap::from([
             ("device", usage(now.device).into_bound_py_any(py)?),
@@ -123,26 +130,26 @@ impl Device {
     }
 
     #[pyo3(name = "reserve")]
-    fn warm(&self, py: Python<'_>, device: usize, pinned: usize) -> Outcome<()> {
-        let pools = [(MemoryKind::Device, device), (MemoryKind::Pinned, pinned)];
-        Ok(py.detach(|| {
-            pools.into_iter().try_for_each(|(memory, bytes)| self.reserve(memory, bytes))
-        })?)
+    fn reserve_pools(&self, py: Python<'_>, device: usize, pinned: usize) -> CallResult<()> {
+        py.detach(|| {
+            self.reserve(MemoryKind::Device, device)?;
+            Ok(self.reserve(MemoryKind::Pinned, pinned)?)
+        })
     }
 
     #[pyo3(name = "trim")]
-    fn give_back(&self, py: Python<'_>) -> Outcome<()> {
+    fn trim_pools(&self, py: Python<'_>) -> CallResult<()> {
         Ok(py.detach(|| self.trim())?)
     }
 }
 
-fn usage(MemoryUsage { used, cached, peak, budget, .. }: MemoryUsage) -> Figures {
+fn usage(MemoryUsage { used, cached, peak, budget, .. }: MemoryUsage) -> Counters {
     let all = [("used", used), ("cached", cached), ("peak", peak), ("budget", budget)];
     all.map(|(name, bytes)| (name, bytes as u64)).into()
 }
 
-fn traffic(traffic: Traffic) -> Figures {
-    Figures::from([
+fn traffic(traffic: Traffic) -> Counters {
+    Counters::from([
         ("transfers", traffic.transfers),
         ("small_transfers", traffic.small_transfers),
         ("direct_bytes", traffic.direct_bytes),
@@ -157,7 +164,7 @@ fn traffic(traffic: Traffic) -> Figures {
 }
 
 #[pyfunction]
-pub(crate) fn list_devices(py: Python<'_>) -> Outcome<Vec<Info>> {
+pub(crate) fn list_devices(py: Python<'_>) -> CallResult<Vec<Info>> {
     Ok(py.detach(pinframe::Device::list)?.iter().map(Info::from).collect())
 }
 

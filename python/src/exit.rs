@@ -1,4 +1,4 @@
-//! Keeping other threads out of Python once it is going down.
+//! Keeping other threads out of Python once the interpreter is shutting down.
 //!
 //! Python ends a thread that asks for the GIL then, and ending one inside Rust or C++ aborts the process.
 
@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 
-/// A daemon thread's reader may wait for ever, and a forked child inherits a count that nothing lowers.
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
+/// The wait at exit is bounded, since a daemon thread's reader may wait for ever, and a forked
+/// child inherits a count that nothing lowers.
+const MAX_EXIT_WAIT: Duration = Duration::from_secs(2);
 
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 static THREADS_INSIDE: AtomicUsize = AtomicUsize::new(0);
@@ -20,7 +21,7 @@ thread_local! {
     static IS_EXITING_THREAD: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs code that may take the GIL, unless another thread is taking the interpreter down.
+/// Runs code that may take the GIL, unless another thread is shutting the interpreter down.
 pub(crate) fn unless_exiting<T>(work: impl FnOnce() -> T) -> Option<T> {
     struct Inside;
     impl Drop for Inside {
@@ -33,8 +34,8 @@ pub(crate) fn unless_exiting<T>(work: impl FnOnce() -> T) -> Option<T> {
     (!IS_EXITING.load(SeqCst) || IS_EXITING_THREAD.get()).then(work)
 }
 
-/// The same, for a thread that cannot go on without the answer. It must not hold the GIL. At the exit
-/// it stops for good, as Python's own daemon threads do.
+/// Works like [`unless_exiting`], for a thread that cannot go on without the result. The thread
+/// must not hold the GIL. During the exit it stops for good, as Python's own daemon threads do.
 pub(crate) fn or_stop_at_exit<T>(work: impl FnOnce() -> T) -> T {
     unless_exiting(work).unwrap_or_else(|| {
         loop {
@@ -50,7 +51,7 @@ pub(crate) fn shut_down(py: Python<'_>) {
     IS_EXITING.store(true, SeqCst);
     py.detach(|| {
         let started = Instant::now();
-        while THREADS_INSIDE.load(SeqCst) > 0 && started.elapsed() < LONGEST_WAIT {
+        while THREADS_INSIDE.load(SeqCst) > 0 && started.elapsed() < MAX_EXIT_WAIT {
             thread::sleep(Duration::from_millis(1));
         }
     });

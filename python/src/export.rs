@@ -8,18 +8,18 @@ use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
-use crate::capsules::{Capsule, Encapsulated};
+use crate::capsules::{Capsule, CapsuleStruct};
 use crate::device::Device;
 use crate::exit::unless_exiting;
-use crate::gil::{Guarded, handling_signals, without_gil};
+use crate::gil::{CustomDrop, handling_signals, without_gil};
 use crate::host::stream_capsule;
 use crate::resident::Resident;
 
 pub(crate) type Tables = Box<dyn Iterator<Item = Result<DeviceTable>> + Send>;
 
-/// The tables that a Python function gives, until it gives `None`.
+/// Yields the tables that a Python function returns, until it returns `None`.
 pub(crate) fn tables_of(next: Py<PyAny>) -> Tables {
-    let next = Guarded::with_gil(next);
+    let next = CustomDrop::with_gil(next);
     let call = move |py: Python<'_>| {
         let table = next.call0(py).and_then(|it| Ok(it.extract::<Option<Py<Resident>>>(py)?));
         match table {
@@ -33,7 +33,8 @@ pub(crate) fn tables_of(next: Py<PyAny>) -> Tables {
     }))
 }
 
-/// The interface passes only text, so Ctrl-C is raised again once the consumer returns.
+/// Turns a Python exception into an error for the consumer. The interface passes only text, so
+/// Ctrl-C is raised again once the consumer returns.
 fn for_consumer(py: Python<'_>, exception: &PyErr) -> Error {
     // This comes first, since making the text would handle a signal that is pending.
     let error = failure(exception.to_string());
@@ -48,7 +49,7 @@ fn failure(reason: String) -> Error {
     ArrowError::ExternalError(reason.into()).into()
 }
 
-/// Downloads the tables piece by piece, as the consumer asks.
+/// Exports a host stream that downloads the tables slice by slice, as the consumer asks.
 pub(crate) fn host_stream<'py>(
     py: Python<'py>,
     device: &Device,
@@ -61,7 +62,7 @@ pub(crate) fn host_stream<'py>(
         let pieces = table.map(|table| device.download_stream(bindings::pieces(&device, table)));
         pieces.into_iter().flatten().chain(failure.map(Err))
     };
-    let mut batches = Guarded::without_gil(tables.flat_map(download));
+    let mut batches = CustomDrop::without_gil(tables.flat_map(download));
     let next = move || {
         without_gil(|| handling_signals(|| batches.next()))
             .unwrap_or_else(|raised| Some(Err(Python::attach(|py| for_consumer(py, &raised)))))
@@ -69,15 +70,17 @@ pub(crate) fn host_stream<'py>(
     stream_capsule(py, root, iter::from_fn(next))
 }
 
-/// Shares the tables' own memory.
+/// Exports a device stream that shares the tables' own memory.
 pub(crate) fn device_stream<'py>(
     py: Python<'py>,
     device: &Device,
     schema: &SchemaRef,
     tables: Tables,
 ) -> PyResult<Capsule<'py>> {
-    // With this handle in it, releasing the stream closes the device only without the GIL.
-    let (handle, metadata) = (device.clone(), schema.metadata().clone());
+    // The stream holds this handle, so that releasing the stream closes the device only without the
+    // GIL.
+    let handle = device.clone();
+    let metadata = schema.metadata().clone();
     let batches = tables.flat_map(move |table| {
         let _ = &handle;
         match table.map(|table| bindings::with_metadata(&table, metadata.clone().into())) {

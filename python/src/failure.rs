@@ -4,13 +4,13 @@ use pinframe::arrow_schema::ArrowError;
 use pinframe::{Error, ErrorKind, FileFault, Remedy};
 use pyo3::prelude::*;
 
-pub(crate) type Outcome<T> = Result<T, Failure>;
+pub(crate) type CallResult<T> = Result<T, Failure>;
 
 pub(crate) enum Failure {
     Call(Error),
-    /// A wrong argument, and why.
+    /// An argument is wrong, for this reason.
     Input(String),
-    /// Why a column is no tensor.
+    /// A column cannot be a tensor, for this reason.
     NoTensor(String),
     Python(PyErr),
 }
@@ -49,7 +49,7 @@ fn class_of(error: &Error) -> &'static str {
     }
 }
 
-/// A remedy is worded for Python.
+/// Returns an error's message, with any remedy worded for Python.
 fn message_of(error: &Error) -> String {
     let Error::BadFile { path, reason, remedy: Some(remedy), .. } = error else {
         return error.to_string();

@@ -1,4 +1,4 @@
-//! What a download gives, on its way into another library.
+//! Downloaded batches and buffers, on their way into another library.
 
 use std::sync::Arc;
 
@@ -10,23 +10,24 @@ use pinframe::{Result, bindings};
 use pyo3::prelude::*;
 use pyo3_arrow::ffi::to_stream_pycapsule;
 
-use crate::capsules::{Capsule, Encapsulated};
-use crate::failure::Outcome;
+use crate::capsules::{Capsule, CapsuleStruct};
+use crate::failure::CallResult;
 
-/// What the C interfaces pass: a lone column's field, or a struct of all.
+/// Returns the field that the C interfaces pass: a single column's own, or a struct of all columns.
 pub(crate) fn root_field(schema: &Schema, is_column: bool) -> Field {
-    match is_column {
-        true => schema.field(0).clone(),
-        false => Field::new("", DataType::Struct(schema.fields().clone()), false)
-            .with_metadata(schema.metadata().clone()),
+    if is_column {
+        return schema.field(0).clone();
     }
+    Field::new("", DataType::Struct(schema.fields().clone()), false)
+        .with_metadata(schema.metadata().clone())
 }
 
 fn root_array(batch: RecordBatch, is_column: bool) -> ArrayRef {
     if is_column { batch.column(0).clone() } else { Arc::new(StructArray::from(batch)) }
 }
 
-/// A failure stands, so that a consumer that asks again does not take the stream for complete.
+/// Exports batches as a stream. A failure is repeated on every later call, so that a consumer
+/// cannot mistake the stream for complete.
 pub(crate) fn stream_capsule<'py>(
     py: Python<'py>,
     (schema, is_column): (&Schema, bool),
@@ -49,7 +50,7 @@ pub(crate) fn stream_capsule<'py>(
 
 #[pyclass(frozen, module = "pinframe._native")]
 pub(crate) struct Host {
-    /// At least one.
+    /// There is at least one batch.
     batches: Vec<RecordBatch>,
     is_column: bool,
     is_small: bool,
@@ -63,9 +64,10 @@ impl Host {
 
 #[pymethods]
 impl Host {
-    /// Consumers keep all of an exported struct alive for any column of it, so each should go alone.
-    /// The columns of a small download share one block in any case, and for those this gives none.
-    fn columns(&self) -> Outcome<Vec<Self>> {
+    /// Splits the download into its columns, since consumers keep all of an exported struct alive
+    /// for any one column. It returns none for a small download, whose columns share one block in
+    /// any case.
+    fn columns(&self) -> CallResult<Vec<Self>> {
         if self.is_small {
             return Ok(Vec::new());
         }
@@ -89,7 +91,7 @@ impl Host {
         &self,
         py: Python<'py>,
         is_for_polars: bool,
-    ) -> Outcome<Vec<(Capsule<'py>, Capsule<'py>)>> {
+    ) -> CallResult<Vec<(Capsule<'py>, Capsule<'py>)>> {
         let export = |batch: &RecordBatch| {
             let field = root_field(batch.schema_ref(), self.is_column);
             let data = root_array(batch.clone(), self.is_column).to_data();

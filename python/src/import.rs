@@ -18,18 +18,19 @@ use pinframe::{
 use pyo3::prelude::*;
 
 use crate::arguments::data_type;
-use crate::capsules::{Capsule, Encapsulated, take_tensor};
+use crate::capsules::{Capsule, CapsuleStruct, take_tensor};
 use crate::device::Device;
 use crate::exit::or_stop_at_exit;
-use crate::failure::{Failure, Outcome};
-use crate::gil::{Guarded, adopt, wait};
+use crate::failure::{CallResult, Failure};
+use crate::gil::{CustomDrop, adopt, wait};
 use crate::resident::Resident;
 use crate::source::{Batches, Source};
 
-/// The result, and whether it is a lone column.
-type Imported = Outcome<(Resident, bool)>;
+/// The imported table, and whether it is a single column.
+type Imported = CallResult<(Resident, bool)>;
 
-/// The producers that it takes from are trusted to keep their protocols, as by every consumer.
+/// Brings other libraries' data onto a device. Like every consumer, it trusts producers to follow
+/// their protocols.
 #[pyclass(frozen, module = "pinframe._native")]
 pub(crate) struct Importer {
     device: Device,
@@ -52,7 +53,8 @@ impl Importer {
         array: Capsule<'_>,
         is_column: bool,
     ) -> Imported {
-        let (schema, array) = (FFI_ArrowSchema::take(&schema)?, FFI_ArrowArray::take(&array)?);
+        let schema = FFI_ArrowSchema::take(&schema)?;
+        let array = FFI_ArrowArray::take(&array)?;
         let root = bindings::root_of(&schema, is_column);
         // SAFETY: the producer's promise.
         let batch = unsafe { bindings::read_array(adopt(array), &schema, root)? };
@@ -60,8 +62,9 @@ impl Importer {
         Ok((Resident::new(&self.device, table), root == Root::Column))
     }
 
-    fn host_stream(&self, py: Python<'_>, source: &Source) -> Outcome<Resident> {
-        let (device, schema) = (&self.device, source.schema.clone());
+    fn host_stream(&self, py: Python<'_>, source: &Source) -> CallResult<Resident> {
+        let device = &self.device;
+        let schema = source.schema.clone();
         match source.take()? {
             Batches::InMemory(batches) => wait(py, || {
                 let table = match (&batches[..], self.merges) {
@@ -84,10 +87,12 @@ impl Importer {
         array: Capsule<'_>,
         is_column: bool,
     ) -> Imported {
-        let (schema, array) = (FFI_ArrowSchema::take(&schema)?, ArrowDeviceArray::take(&array)?);
+        let schema = FFI_ArrowSchema::take(&schema)?;
+        let array = ArrowDeviceArray::take(&array)?;
         let root = bindings::root_of(&schema, is_column);
-        let (array, columns) = (adopt(array), bindings::schema_of(&schema, root)?);
-        let schema = Guarded::with_gil(schema);
+        let array = adopt(array);
+        let columns = bindings::schema_of(&schema, root)?;
+        let schema = CustomDrop::with_gil(schema);
         // SAFETY: the producer's promise.
         let batch = wait(py, move || unsafe {
             match root {
@@ -100,33 +105,33 @@ impl Importer {
         Ok((Resident::new(&self.device, batch.into()), root == Root::Column))
     }
 
-    fn device_stream(&self, py: Python<'_>, stream: Capsule<'_>) -> Outcome<Resident> {
-        let stream = Guarded::with_gil(ArrowDeviceArrayStream::take(&stream)?);
+    fn device_stream(&self, py: Python<'_>, stream: Capsule<'_>) -> CallResult<Resident> {
+        let stream = CustomDrop::with_gil(ArrowDeviceArrayStream::take(&stream)?);
         wait(py, || {
             // SAFETY: the producer's promise.
             let open = || unsafe { bindings::import_stream(&self.device, stream, adopt) };
             let mut batches = or_stop_at_exit(open)?;
             let schema = batches.schema().clone();
             let batches = std::iter::from_fn(|| or_stop_at_exit(|| batches.next()));
-            self.arranged(DeviceTable::try_new(schema, batches.collect::<Result<_>>()?)?)
+            self.merged_if_asked(DeviceTable::try_new(schema, batches.collect::<Result<_>>()?)?)
         })
     }
 
-    /// The rows of this device's own tables, which have one schema, below each other.
+    /// Stacks this device's own tables, which have one schema, below each other.
     fn stacked(
         &self,
         py: Python<'_>,
         first: &Resident,
         rest: Vec<Py<Resident>>,
-    ) -> Outcome<Resident> {
+    ) -> CallResult<Resident> {
         let tables = std::iter::once(first).chain(rest.iter().map(Py::get));
         let batches = tables.flat_map(|it| it.table.batches()).cloned().collect();
         let table = DeviceTable::try_new(first.table.schema().clone(), batches)?;
-        wait(py, || self.arranged(table))
+        wait(py, || self.merged_if_asked(table))
     }
 
-    /// A column of the numbers of a range. They must fit Int64.
-    fn range(&self, py: Python<'_>, start: i64, step: i64, length: i64) -> Outcome<Resident> {
+    /// Uploads the numbers of a range as a column. They must fit Int64.
+    fn range(&self, py: Python<'_>, start: i64, step: i64, length: i64) -> CallResult<Resident> {
         wait(py, || {
             let numbers = (0..length).map(|index| start.wrapping_add(step.wrapping_mul(index)));
             let numbers = Int64Array::from_iter_values(numbers);
@@ -134,8 +139,9 @@ impl Importer {
         })
     }
 
-    /// `export` gives a DLPack capsule that is ready on the stream that it is called with.
-    fn tensor(&self, py: Python<'_>, export: Bound<'_, PyAny>) -> Outcome<Resident> {
+    /// Imports a tensor. `export` is called with a stream, and must return a DLPack capsule that is
+    /// ready on it.
+    fn tensor(&self, py: Python<'_>, export: Bound<'_, PyAny>) -> CallResult<Resident> {
         let stream = py.detach(|| ImportStream::new(&self.device))?;
         let handle = stream.as_ref().map(|stream| stream.handle().addr());
         let capsule = export.call1((handle,))?.cast_into().map_err(PyErr::from)?;
@@ -147,8 +153,8 @@ impl Importer {
         })
     }
 
-    /// What a `__cuda_array_interface__` describes. `start` is an address and its GPU, and the
-    /// strides count values.
+    /// Imports the array that a `__cuda_array_interface__` describes. `start` is an address and its
+    /// GPU, and the strides count values.
     fn cuda_array(
         &self,
         owner: Bound<'_, PyAny>,
@@ -156,10 +162,11 @@ impl Importer {
         dtype: Bound<'_, PyAny>,
         dimensions: (Vec<i64>, Option<Vec<i64>>),
         ready_on: Option<usize>,
-    ) -> Outcome<Resident> {
+    ) -> CallResult<Resident> {
         const CUDA: i32 = 2;
-        let (py, place, owner) =
-            (owner.py(), (start.0, (CUDA, start.1)), Guarded::with_gil(owner.unbind()));
+        let py = owner.py();
+        let place = (start.0, (CUDA, start.1));
+        let owner = CustomDrop::with_gil(owner.unbind());
         let tensor = bindings::tensor_from_parts(place, &data_type(&dtype)?, dimensions, owner)?;
         wait(py, || self.import_tensor(tensor, ready_on))
     }
@@ -171,13 +178,14 @@ impl Importer {
         address: usize,
         dtype: Bound<'_, PyAny>,
         shape: Vec<usize>,
-    ) -> Outcome<Resident> {
-        let (py, data_type) = (array.py(), data_type(&dtype)?);
+    ) -> CallResult<Resident> {
+        let py = array.py();
+        let data_type = data_type(&dtype)?;
         let is_boolean = data_type == DataType::Boolean;
         let data_type = if is_boolean { DataType::UInt8 } else { data_type };
         let len: usize = shape.iter().product();
-        let (bytes, owner) =
-            (len * data_type.primitive_width().unwrap_or(0), AssertUnwindSafe(array.unbind()));
+        let bytes = len * data_type.primitive_width().unwrap_or(0);
+        let owner = AssertUnwindSafe(array.unbind());
         let values = match NonNull::new(address as *mut u8).filter(|_| bytes > 0) {
             // SAFETY: the array has these bytes, and lives as long as the buffer.
             Some(start) => unsafe { Buffer::from_custom_allocation(start, bytes, Arc::new(owner)) },
@@ -203,15 +211,15 @@ impl Importer {
         }
     }
 
-    /// The table is merged if that was asked for and its types allow it.
-    fn arranged(&self, table: DeviceTable) -> Result<Resident> {
+    /// Merges the table's batches, if that was asked for and its types allow it.
+    fn merged_if_asked(&self, table: DeviceTable) -> Result<Resident> {
         self.with_a_batch(match (table.batches(), self.merges) {
             ([_, _, ..], true) => merged_or(bindings::joined(&self.device, &table), || Ok(table))?,
             _ => table,
         })
     }
 
-    fn import_tensor(&self, tensor: DlpackTensor, ready_on: Option<usize>) -> Outcome<Resident> {
+    fn import_tensor(&self, tensor: DlpackTensor, ready_on: Option<usize>) -> CallResult<Resident> {
         let is_boolean = bindings::is_boolean(&tensor);
         // SAFETY: the producer's promise, for the tensor and for any stream that it has named.
         let mut column =
@@ -226,9 +234,10 @@ impl Importer {
             shape.push(size as usize);
             column = items;
         }
-        let values = match is_boolean {
-            true => self.device.to_boolean(&column)?,
-            false => bindings::copy_numbers(&self.device, &column)?,
+        let values = if is_boolean {
+            self.device.to_boolean(&column)?
+        } else {
+            bindings::copy_numbers(&self.device, &column)?
         };
         if self.copies {
             // The owner may write its tensor once this call returns, on a stream that is unknown here.
@@ -237,8 +246,9 @@ impl Importer {
         self.shaped(values, &shape)
     }
 
-    /// Each dimension after the first is a level of fixed-size lists.
-    fn shaped(&self, mut column: DeviceColumn, shape: &[usize]) -> Outcome<Resident> {
+    /// Gives a column of values a shape, in which each dimension after the first is a level of
+    /// fixed-size lists.
+    fn shaped(&self, mut column: DeviceColumn, shape: &[usize]) -> CallResult<Resident> {
         for axis in (1..shape.len()).rev() {
             let too_wide =
                 |_| Failure::Input(format!("a row of shape {:?} is too wide", &shape[1..]));

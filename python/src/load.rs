@@ -13,12 +13,12 @@ use pyo3::pybacked::PyBackedBytes;
 
 use crate::arguments::data_type;
 use crate::device::Device;
-use crate::failure::{Failure, Outcome};
-use crate::gil::{Guarded, wait};
+use crate::failure::{CallResult, Failure};
+use crate::gil::{CustomDrop, wait};
 use crate::resident::Resident;
 use crate::source::{Batches, Source};
 
-/// Pairs of types, and the names of the columns that they pass over.
+/// The pairs of types to cast between, and the names of the columns that the casts skip.
 type Casts<'py> = (Vec<(Bound<'py, PyAny>, Bound<'py, PyAny>)>, Vec<String>);
 
 #[pyclass(module = "pinframe._native")]
@@ -59,9 +59,10 @@ pub(crate) fn open_dataset(
     columns: Option<Vec<String>>,
     rows: (usize, usize),
     options: FileOptions,
-) -> Outcome<Dataset> {
+) -> CallResult<Dataset> {
     let (dataset, block, partitions, int96_nanoseconds, allow_unterminated) = options;
-    let (py, range) = (source.py(), |(start, end)| Range { start, end });
+    let py = source.py();
+    let range = |(start, end)| Range { start, end };
     let mut is_reader = false;
     let loader = match source.cast::<Source>().map(Bound::get) {
         Ok(source) => {
@@ -80,14 +81,20 @@ pub(crate) fn open_dataset(
             bindings::loader_with_index(files.into_iter().map(Into::into).collect(), is_list)
         }
     };
-    let loader = loader
+    let mut loader = loader
+        .rows(range(rows))
         .partitions(partitions)
         .int96_nanoseconds(int96_nanoseconds)
         .allow_unterminated(allow_unterminated);
-    let loader = columns.into_iter().fold(loader.rows(range(rows)), Loader::columns);
-    let loader = dataset.into_iter().fold(loader, Loader::dataset);
-    let loader =
-        block.into_iter().fold(loader, |loader, block| loader.block(block.into_iter().map(range)));
+    if let Some(columns) = columns {
+        loader = loader.columns(columns);
+    }
+    if let Some(dataset) = dataset {
+        loader = loader.dataset(dataset);
+    }
+    if let Some(block) = block {
+        loader = loader.block(block.into_iter().map(range));
+    }
     let dataset = wait(py, || loader.open())?;
     let dataset = if is_reader { bindings::read_by_caller(dataset) } else { dataset };
     Ok(Dataset {
@@ -100,18 +107,16 @@ pub(crate) fn open_dataset(
 }
 
 impl Dataset {
-    fn start(&self, casts: Casts<'_>, lossy: bool) -> Outcome<(pinframe::Dataset, LoadOptions)> {
+    fn start(&self, casts: Casts<'_>, lossy: bool) -> CallResult<(pinframe::Dataset, LoadOptions)> {
         let cast = if lossy { LoadOptions::cast_lossy } else { LoadOptions::cast };
-        let add = |options, (from, to): &(_, _)| {
-            Ok::<_, Failure>(cast(options, data_type(from)?, data_type(to)?))
-        };
         let (pairs, uncast) = casts;
-        let options =
-            bindings::with_uncast(pairs.iter().try_fold(LoadOptions::new(), add)?, uncast);
-        Ok((
-            self.unread.lock().take().ok_or_else(|| Failure::Input("it is read already".into()))?,
-            options,
-        ))
+        let mut options = bindings::with_uncast(LoadOptions::new(), uncast);
+        for (from, to) in &pairs {
+            options = cast(options, data_type(from)?, data_type(to)?);
+        }
+        let dataset =
+            self.unread.lock().take().ok_or_else(|| Failure::Input("it is read already".into()))?;
+        Ok((dataset, options))
     }
 
     fn cast_names(&self, loaded: &Schema) -> Vec<String> {
@@ -121,7 +126,7 @@ impl Dataset {
     }
 }
 
-/// Both loads also give the names of the columns whose type changes.
+/// Both loads also return the names of the columns whose type changes.
 #[pymethods]
 impl Dataset {
     fn metadata(&self, key: &str) -> Option<&String> {
@@ -134,7 +139,7 @@ impl Dataset {
         device: &Device,
         casts: Casts<'_>,
         lossy: bool,
-    ) -> Outcome<(Resident, Vec<String>)> {
+    ) -> CallResult<(Resident, Vec<String>)> {
         let (dataset, options) = self.start(casts, lossy)?;
         let batch = wait(py, || device.load(dataset, &options))?;
         let names = self.cast_names(batch.schema());
@@ -149,14 +154,16 @@ impl Dataset {
         lossy: bool,
         batch_bytes: Option<usize>,
         prefetch: usize,
-    ) -> Outcome<(Stream, Vec<String>)> {
+    ) -> CallResult<(Stream, Vec<String>)> {
         let (dataset, options) = self.start(casts, lossy)?;
-        let options =
-            batch_bytes.into_iter().fold(options.prefetch(prefetch), LoadOptions::batch_bytes);
+        let mut options = options.prefetch(prefetch);
+        if let Some(bytes) = batch_bytes {
+            options = options.batch_bytes(bytes);
+        }
         let batches = wait(py, || device.load_batches(dataset, &options))?;
         let schema = batches.schema().clone();
         let names = self.cast_names(&schema);
-        let batches = Guarded::without_gil(Mutex::new(Some(batches)));
+        let batches = CustomDrop::without_gil(Mutex::new(Some(batches)));
         Ok((Stream { batches, schema, device: device.clone() }, names))
     }
 }
@@ -164,8 +171,8 @@ impl Dataset {
 /// The package's `Batches` lets one call in at a time, and knows why a stream has ended.
 #[pyclass(frozen, module = "pinframe._native")]
 pub(crate) struct Stream {
-    /// This is empty once it is closed.
-    batches: Guarded<Mutex<Option<LoadBatches>>>,
+    /// The batches, or `None` once the stream is closed.
+    batches: CustomDrop<Mutex<Option<LoadBatches>>>,
     schema: SchemaRef,
     #[pyo3(get)]
     device: Device,
@@ -173,13 +180,13 @@ pub(crate) struct Stream {
 
 #[pymethods]
 impl Stream {
-    fn next(&self, py: Python<'_>) -> Outcome<Option<Resident>> {
+    fn next(&self, py: Python<'_>) -> CallResult<Option<Resident>> {
         let batch = wait(py, || self.batches.lock().as_mut().and_then(Iterator::next).transpose())?;
         Ok(batch.map(|batch| Resident::new(&self.device, batch.into())))
     }
 
-    /// A table of the batches' schema, without rows.
-    fn empty(&self, py: Python<'_>) -> Outcome<Resident> {
+    /// Returns a table of the batches' schema, without rows.
+    fn empty(&self, py: Python<'_>) -> CallResult<Resident> {
         wait(py, || Resident::empty(&self.device, self.schema.clone()))
     }
 

@@ -1,4 +1,4 @@
-//! A table on a device. A lone column is a table of one.
+//! A table on a device. A single column is a table of one column.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,17 +13,17 @@ use pinframe::{
 use pyo3::prelude::*;
 
 use crate::arguments::{data_type, default_fill, fill_value, name_of};
-use crate::capsules::{Capsule, Encapsulated, check_request};
+use crate::capsules::{Capsule, CapsuleStruct, check_request};
 use crate::device::Device;
 use crate::export::{Tables, device_stream, host_stream, tables_of};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CallResult, Failure};
 use crate::gil::wait;
 use crate::host::{Host, root_field};
 use crate::tensor::{Tensor, refuse_extension};
 
 #[pyclass(frozen, module = "pinframe._native")]
 pub(crate) struct Resident {
-    /// It has at least one batch.
+    /// The table has at least one batch.
     pub(crate) table: DeviceTable,
     #[pyo3(get)]
     device: Device,
@@ -34,7 +34,7 @@ impl Resident {
         Self { table, device: device.clone() }
     }
 
-    pub(crate) fn of_column(device: &Device, column: DeviceColumn) -> Outcome<Self> {
+    pub(crate) fn of_column(device: &Device, column: DeviceColumn) -> CallResult<Self> {
         Ok(Self::new(device, DeviceBatch::from_columns([("", column)])?.into()))
     }
 
@@ -42,7 +42,7 @@ impl Resident {
         Ok(Self::new(device, device.upload(&RecordBatch::new_empty(schema))?.into()))
     }
 
-    /// Its first column in one piece, for which it may block.
+    /// Returns the first column in one piece, for which it may block.
     pub(crate) fn column(&self) -> Result<DeviceColumn> {
         Ok(self.batch()?.columns()[0].clone())
     }
@@ -58,17 +58,18 @@ impl Resident {
         self.table.schema().field(0).data_type()
     }
 
-    /// The tables that `next` gives, or without it this one.
+    /// Returns the tables that `next` yields, or without it only this table.
     fn tables(&self, next: Option<Py<PyAny>>) -> Tables {
         next.map_or_else(|| Box::new([Ok(self.table.clone())].into_iter()) as _, tables_of)
     }
 
-    /// Other fields, and for each batch by its number, other columns.
+    /// Returns a table with these fields. `edit` gets each batch's index and columns, and returns
+    /// its new columns.
     fn rebuilt(
         &self,
         fields: Vec<FieldRef>,
         edit: impl Fn(usize, Vec<DeviceColumn>) -> Vec<DeviceColumn>,
-    ) -> Outcome<Self> {
+    ) -> CallResult<Self> {
         if fields.is_empty() {
             return Ok(Self::new(&self.device, self.table.clone()));
         }
@@ -88,7 +89,7 @@ impl Resident {
         &self,
         py: Python<'_>,
         work: impl FnOnce(&pinframe::Device, &DeviceTable) -> Result<R> + Send,
-    ) -> Outcome<Self> {
+    ) -> CallResult<Self> {
         let table = wait(py, || work(&self.device, &self.table).map(Into::into))?;
         Ok(Self::new(&self.device, table))
     }
@@ -104,7 +105,7 @@ impl Resident {
         self.table.schema().fields().iter().map(|field| name_of(field.data_type())).collect()
     }
 
-    /// Each column's extension type and its metadata, or empty text.
+    /// Returns each column's extension name and metadata, which are empty where it has none.
     fn extensions(&self) -> Vec<(&str, &str)> {
         let fields = self.table.schema().fields().iter();
         let both = fields.map(|it| (it.extension_type_name(), it.extension_type_metadata()));
@@ -135,7 +136,7 @@ impl Resident {
         self.table.schema().metadata().get(key)
     }
 
-    /// Without a text, the key is removed.
+    /// Sets a key of the schema's metadata, or removes the key if there is no text.
     fn with_metadata(&self, key: String, text: Option<String>) -> Self {
         let mut metadata: HashMap<_, _> = self.table.schema().metadata().clone().into();
         match text {
@@ -149,8 +150,8 @@ impl Resident {
         Self::new(&self.device, bindings::with_metadata(&self.table, HashMap::new()))
     }
 
-    /// That of each column.
-    fn null_counts(&self, py: Python<'_>) -> Outcome<Vec<usize>> {
+    /// Returns the null count of each column.
+    fn null_counts(&self, py: Python<'_>) -> CallResult<Vec<usize>> {
         let count = |position: usize| {
             let chunks = self.table.batches().iter().map(|batch| &batch.columns()[position]);
             chunks.map(|chunk| self.device.null_count(chunk)).sum::<Result<usize>>()
@@ -158,20 +159,23 @@ impl Resident {
         wait(py, || (0..self.num_columns()).map(count).collect::<Result<_>>())
     }
 
-    fn project(&self, positions: Vec<usize>) -> Outcome<Self> {
+    fn project(&self, positions: Vec<usize>) -> CallResult<Self> {
         Ok(Self::new(&self.device, self.table.project(&positions)?))
     }
 
-    fn with_names(&self, names: Vec<String>) -> Outcome<Self> {
+    fn with_names(&self, names: Vec<String>) -> CallResult<Self> {
         let fields = self.table.schema().fields().iter().zip(names);
         let fields = fields.map(|(field, name)| Arc::new(Field::clone(field).with_name(name)));
         self.rebuilt(fields.collect(), |_, columns| columns)
     }
 
-    /// Each group of new columns takes its positions, and must be chunked as these are.
-    fn replace(&self, groups: Vec<(Vec<usize>, Py<Self>)>) -> Outcome<Self> {
+    /// Replaces the columns at each group's positions with its table's columns, which must be
+    /// chunked as this table is.
+    fn replace(&self, groups: Vec<(Vec<usize>, Py<Self>)>) -> CallResult<Self> {
         fn place<T: Clone>(all: &mut [T], positions: &[usize], new: &[T]) {
-            positions.iter().zip(new).for_each(|(&position, new)| all[position] = new.clone());
+            for (&position, new) in positions.iter().zip(new) {
+                all[position] = new.clone();
+            }
         }
         let mut fields = self.table.schema().fields().to_vec();
         for (positions, new) in &groups {
@@ -185,7 +189,7 @@ impl Resident {
         })
     }
 
-    fn slice(&self, offset: usize, len: usize) -> Outcome<Self> {
+    fn slice(&self, offset: usize, len: usize) -> CallResult<Self> {
         let slice = self.table.slice(offset, len)?;
         let slice = if slice.batches().is_empty() {
             self.table.batches()[0].slice(0, 0)?.into()
@@ -195,21 +199,21 @@ impl Resident {
         Ok(Self::new(&self.device, slice))
     }
 
-    fn take(&self, py: Python<'_>, indices: &Self) -> Outcome<Self> {
+    fn take(&self, py: Python<'_>, indices: &Self) -> CallResult<Self> {
         self.derive(py, |device, table| device.take(table, &indices.column()?))
     }
 
-    fn filter(&self, py: Python<'_>, mask: &Self) -> Outcome<Self> {
+    fn filter(&self, py: Python<'_>, mask: &Self) -> CallResult<Self> {
         self.derive(py, |device, table| device.filter(table, &mask.column()?))
     }
 
-    /// The positions of the rows that a filter by this column keeps.
-    fn positions_of_true(&self, py: Python<'_>) -> Outcome<Self> {
+    /// Returns the positions of the rows that a filter by this column keeps.
+    fn positions_of_true(&self, py: Python<'_>) -> CallResult<Self> {
         let positions = wait(py, || bindings::positions_of_true(&self.device, &self.column()?))?;
         Self::of_column(&self.device, positions)
     }
 
-    fn cast(&self, py: Python<'_>, dtype: Bound<'_, PyAny>, lossy: bool) -> Outcome<Self> {
+    fn cast(&self, py: Python<'_>, dtype: Bound<'_, PyAny>, lossy: bool) -> CallResult<Self> {
         let to = data_type(&dtype)?;
         self.derive(
             py,
@@ -219,13 +223,13 @@ impl Resident {
         )
     }
 
-    /// There must be a column, and all must have one type.
-    fn fill_null(&self, py: Python<'_>, value: Bound<'_, PyAny>) -> Outcome<Self> {
+    /// Fills nulls. The table must have a column, and all its columns must have one type.
+    fn fill_null(&self, py: Python<'_>, value: Bound<'_, PyAny>) -> CallResult<Self> {
         let value = fill_value(&value, self.first_type())?;
         self.derive(py, |device, table| device.fill_null(table, value))
     }
 
-    fn is_valid(&self, py: Python<'_>) -> Outcome<Self> {
+    fn is_valid(&self, py: Python<'_>) -> CallResult<Self> {
         self.derive(py, |device, table| {
             let mask = |batch: &DeviceBatch| {
                 DeviceBatch::from_columns([("", device.all_valid(&[&batch.columns()[0]])?)])
@@ -235,15 +239,15 @@ impl Resident {
         })
     }
 
-    fn contiguous(&self, py: Python<'_>) -> Outcome<Self> {
+    fn contiguous(&self, py: Python<'_>) -> CallResult<Self> {
         self.derive(py, |device, table| device.contiguous(table))
     }
 
-    fn for_cudf(&self, py: Python<'_>) -> Outcome<Self> {
+    fn for_cudf(&self, py: Python<'_>) -> CallResult<Self> {
         self.derive(py, |device, table| device.for_cudf(table))
     }
 
-    fn copy_to(&self, py: Python<'_>, target: &Device) -> Outcome<Self> {
+    fn copy_to(&self, py: Python<'_>, target: &Device) -> CallResult<Self> {
         Ok(Self::new(target, wait(py, || self.device.copy_to(&self.table, target))?))
     }
 
@@ -253,13 +257,14 @@ impl Resident {
         is_row_major: bool,
         fill: Option<Bound<'_, PyAny>>,
         lossy: bool,
-    ) -> Outcome<Tensor> {
+    ) -> CallResult<Tensor> {
         let order = if is_row_major { MatrixOrder::RowMajor } else { MatrixOrder::ColumnMajor };
         let to = data_type(&dtype)?;
         let fill = fill.map(|it| fill_value(&it, &to)).transpose()?.or_else(|| default_fill(&to));
-        let options = fill
-            .into_iter()
-            .fold(MatrixOptions::new(to).order(order).lossy(lossy), MatrixOptions::fill);
+        let mut options = MatrixOptions::new(to).order(order).lossy(lossy);
+        if let Some(fill) = fill {
+            options = options.fill(fill);
+        }
         Tensor::of_matrix(
             &self.device,
             wait(dtype.py(), || self.device.matrix(&self.table, &options))?,
@@ -271,7 +276,7 @@ impl Resident {
         py: Python<'_>,
         fill: Option<Bound<'_, PyAny>>,
         may_copy: bool,
-    ) -> Outcome<Tensor> {
+    ) -> CallResult<Tensor> {
         let fill = fill.map(|it| fill_value(&it, self.first_type())).transpose()?;
         refuse_extension(self.table.schema().field(0))?;
         if self.num_chunks() > 1 && !may_copy {
@@ -289,21 +294,24 @@ impl Resident {
         is_column: bool,
         merges: bool,
         pinned: bool,
-    ) -> Outcome<Host> {
+    ) -> CallResult<Host> {
         let options = DownloadOptions::new().pinned(pinned);
-        let batches = wait(py, || match merges {
-            true => self.device.download_with(&self.batch()?, &options).map(|batch| vec![batch]),
-            false => self.device.download_with(&self.table, &options),
+        let batches = wait(py, || {
+            if merges {
+                self.device.download_with(&self.batch()?, &options).map(|batch| vec![batch])
+            } else {
+                self.device.download_with(&self.table, &options)
+            }
         })?;
         Ok(Host::new(batches, is_column, self.table.bytes()))
     }
 
-    fn schema<'py>(&self, py: Python<'py>, is_column: bool) -> Outcome<Capsule<'py>> {
+    fn schema<'py>(&self, py: Python<'py>, is_column: bool) -> CallResult<Capsule<'py>> {
         Ok(FFI_ArrowSchema::try_from(&root_field(self.table.schema(), is_column))?
             .into_capsule(py)?)
     }
 
-    fn check_request(&self, requested: Option<Capsule<'_>>, is_column: bool) -> Outcome<()> {
+    fn check_request(&self, requested: Option<Capsule<'_>>, is_column: bool) -> CallResult<()> {
         check_request(requested.as_ref(), root_field(self.table.schema(), is_column).data_type())
     }
 
@@ -311,15 +319,18 @@ impl Resident {
         &self,
         py: Python<'py>,
         is_column: bool,
-    ) -> Outcome<(Capsule<'py>, Capsule<'py>)> {
-        let (array, _) = wait(py, || match is_column {
-            true => self.device.export_column(&self.column()?),
-            false => self.device.export_batch(&self.batch()?),
+    ) -> CallResult<(Capsule<'py>, Capsule<'py>)> {
+        let (array, _) = wait(py, || {
+            if is_column {
+                self.device.export_column(&self.column()?)
+            } else {
+                self.device.export_batch(&self.batch()?)
+            }
         })?;
         Ok((self.schema(py, is_column)?, array.into_capsule(py)?))
     }
 
-    /// A stream of this table, or of the tables of this schema that `next` gives.
+    /// Exports a host stream of this table, or of the tables of this schema that `next` yields.
     fn host_stream<'py>(
         &self,
         py: Python<'py>,
@@ -329,7 +340,7 @@ impl Resident {
         host_stream(py, &self.device, (self.table.schema(), is_column), self.tables(next))
     }
 
-    /// The same, in the device's own memory.
+    /// Works like [`Self::host_stream`], but the stream shares the device's own memory.
     fn device_stream<'py>(
         &self,
         py: Python<'py>,
@@ -339,9 +350,10 @@ impl Resident {
     }
 }
 
-/// The columns of all these tables, with the first one's metadata. It copies nothing.
+/// Puts the columns of all these tables in one table, with the first one's metadata. It copies
+/// nothing.
 #[pyfunction]
-pub(crate) fn side_by_side(device: &Device, tables: Vec<Py<Resident>>) -> Outcome<Resident> {
+pub(crate) fn side_by_side(device: &Device, tables: Vec<Py<Resident>>) -> CallResult<Resident> {
     let tables: Vec<_> = tables.iter().map(|it| &it.get().table).collect();
     Ok(Resident::new(device, bindings::side_by_side(device, &tables)?))
 }

@@ -11,15 +11,15 @@ use pinframe::arrow_schema::SchemaRef;
 use pinframe::bindings::{self, Root};
 use pyo3::prelude::*;
 
-use crate::capsules::{Capsule, Encapsulated};
+use crate::capsules::{Capsule, CapsuleStruct};
 use crate::exit::or_stop_at_exit;
-use crate::failure::{Failure, Outcome};
-use crate::gil::{Guarded, adopt, adopt_thread_safe, wait};
+use crate::failure::{CallResult, Failure};
+use crate::gil::{CustomDrop, adopt, adopt_thread_safe, wait};
 
 pub(crate) enum Batches {
-    /// All of a frame or a table.
+    /// All the batches of a frame or a table.
     InMemory(Vec<RecordBatch>),
-    /// It runs its user's code, so only the user's thread may pull it.
+    /// A reader, which runs its user's code, so that only the user's thread may pull it.
     Reader(Box<dyn Iterator<Item = Result<RecordBatch>> + Send>),
 }
 
@@ -33,14 +33,14 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub(crate) fn take(&self) -> Outcome<Batches> {
+    pub(crate) fn take(&self) -> CallResult<Batches> {
         self.batches.lock().take().ok_or_else(|| Failure::Input("it is read already".into()))
     }
 }
 
 #[pymethods]
 impl Source {
-    /// A struct is taken for a table, unless the caller knows that it `is_column`.
+    /// Opens a stream. A struct is taken for a table, unless the caller knows that it `is_column`.
     #[new]
     fn new(
         py: Python<'_>,
@@ -48,10 +48,11 @@ impl Source {
         is_column: bool,
         is_in_memory: bool,
         is_thread_safe: bool,
-    ) -> Outcome<Self> {
-        let stream = Guarded::with_gil(FFI_ArrowArrayStream::take(&stream)?);
+    ) -> CallResult<Self> {
+        let stream = CustomDrop::with_gil(FFI_ArrowArrayStream::take(&stream)?);
         wait(py, || -> Result<Self> {
-            let (mut root, failure) = (Root::Batch, Arc::new(OnceLock::new()));
+            let mut root = Root::Batch;
+            let failure = Arc::new(OnceLock::new());
             let adopt = if is_thread_safe { adopt_thread_safe } else { adopt };
             let root_of = |schema: &FFI_ArrowSchema| {
                 root = bindings::root_of(schema, is_column);
@@ -60,16 +61,18 @@ impl Source {
             // SAFETY: the producer's promise.
             let open = || unsafe { bindings::read_stream(stream, root_of, adopt) };
             let (schema, mut batches) = or_stop_at_exit(open)?;
-            let batches = std::iter::from_fn(move || or_stop_at_exit(|| batches.next()));
             let noted = failure.clone();
-            let batches = batches.inspect(move |batch| {
-                if let Err(error) = batch {
+            let batches = std::iter::from_fn(move || {
+                let batch = or_stop_at_exit(|| batches.next())?;
+                if let Err(error) = &batch {
                     noted.get_or_init(|| error.to_string());
                 }
+                Some(batch)
             });
-            let batches = match is_in_memory {
-                true => Batches::InMemory(batches.collect::<Result<_>>()?),
-                false => Batches::Reader(Box::new(batches)),
+            let batches = if is_in_memory {
+                Batches::InMemory(batches.collect::<Result<_>>()?)
+            } else {
+                Batches::Reader(Box::new(batches))
             };
             Ok(Self {
                 schema,
@@ -80,7 +83,8 @@ impl Source {
         })
     }
 
-    /// What the producer has failed with. A load tells that only after the rows before it.
+    /// Returns the producer's error, if it has failed. A load reports that only after the rows
+    /// before it.
     fn failure(&self) -> Option<&String> {
         self.failure.get()
     }

@@ -4,7 +4,7 @@ use pinframe::{DeviceSparseMatrix, SparseFormat};
 use pyo3::prelude::*;
 
 use crate::device::Device;
-use crate::failure::Outcome;
+use crate::failure::CallResult;
 use crate::gil::wait;
 use crate::resident::Resident;
 
@@ -25,7 +25,7 @@ impl Sparse {
         is_csr: bool,
         shape: (usize, usize),
         parts: [Py<Resident>; 3],
-    ) -> Outcome<Self> {
+    ) -> CallResult<Self> {
         let format = if is_csr { SparseFormat::Csr } else { SparseFormat::Csc };
         let matrix = wait(py, || {
             let [pointers, indices, values] = parts.each_ref().map(|part| part.get().column());
@@ -42,12 +42,12 @@ impl Sparse {
         self.matrix.shape()
     }
 
-    fn parts(&self) -> Outcome<Vec<Resident>> {
+    fn parts(&self) -> CallResult<Vec<Resident>> {
         let parts = [self.matrix.pointers(), self.matrix.indices(), self.matrix.values()];
         parts.into_iter().map(|part| Resident::of_column(&self.device, part.clone())).collect()
     }
 
-    fn slice(&self, py: Python<'_>, offset: usize, len: usize) -> Outcome<Self> {
+    fn slice(&self, py: Python<'_>, offset: usize, len: usize) -> CallResult<Self> {
         let matrix = wait(py, || self.device.slice_sparse(&self.matrix, offset, len))?;
         Ok(Self { matrix, device: self.device.clone() })
     }

@@ -1,4 +1,4 @@
-//! Numbers without nulls, in a shape.
+//! Tensors, which are numbers without nulls in a shape.
 
 use pinframe::arrow_schema::{DataType, Field};
 use pinframe::bindings::{self, Consumer, ExportedTensor, ShapedValues};
@@ -8,28 +8,29 @@ use pyo3::prelude::*;
 use crate::arguments::{default_fill, name_of};
 use crate::capsules::tensor_capsule;
 use crate::device::Device;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CallResult, Failure};
 use crate::gil::wait;
 use crate::host::HostBuffer;
 
 #[pyclass(frozen, module = "pinframe._native")]
 pub(crate) struct Tensor {
     shaped: ShapedValues,
-    /// Its values are then bytes.
+    /// Whether the values are Booleans, which are stored as one byte each.
     is_boolean: bool,
-    /// Whether no column has its memory, so that a consumer may write it.
+    /// Whether no column shares the tensor's memory, so that a consumer may write it.
     #[pyo3(get)]
     is_own: bool,
     #[pyo3(get)]
     device: Device,
 }
 
-fn refuse<T>(reason: impl Into<String>) -> Outcome<T> {
+fn refuse<T>(reason: impl Into<String>) -> CallResult<T> {
     Err(Failure::NoTensor(reason.into()))
 }
 
-/// The numbers that an extension type is stored as are not its values.
-pub(crate) fn refuse_extension(field: &Field) -> Outcome<()> {
+/// Refuses an extension type other than a tensor, since the numbers that it is stored as are not
+/// its values.
+pub(crate) fn refuse_extension(field: &Field) -> CallResult<()> {
     match field.extension_type_name() {
         None | Some("arrow.fixed_shape_tensor") => Ok(()),
         Some(name) => refuse(format!(
@@ -40,21 +41,23 @@ pub(crate) fn refuse_extension(field: &Field) -> Outcome<()> {
 }
 
 impl Tensor {
-    pub(crate) fn of_matrix(device: &Device, matrix: DeviceMatrix) -> Outcome<Self> {
-        let (shape, order) = (vec![matrix.num_rows(), matrix.num_columns()], matrix.order());
+    pub(crate) fn of_matrix(device: &Device, matrix: DeviceMatrix) -> CallResult<Self> {
+        let shape = vec![matrix.num_rows(), matrix.num_columns()];
+        let order = matrix.order();
         let shaped = ShapedValues::new(matrix.into_values(), shape, order)?;
         Ok(Self { shaped, is_boolean: false, is_own: true, device: device.clone() })
     }
 
-    /// A float's nulls become NaN, unless there is a fill value. It shares the column's memory where
-    /// it can, and may block. `is_own` says that the column is a new copy already.
+    /// Makes a tensor of a column. A float's nulls become NaN, unless there is a fill value. It
+    /// shares the column's memory where it can, and may block. `is_own` says that the column is a
+    /// new copy already.
     pub(crate) fn of_column(
         device: &Device,
         mut column: DeviceColumn,
         is_own: bool,
         fill: Option<FillValue>,
         may_copy: bool,
-    ) -> Outcome<Self> {
+    ) -> CallResult<Self> {
         let mut shape = vec![column.len()];
         while let (DataType::FixedSizeList(item, size), Some(items)) =
             (column.data_type(), column.sliced_child(0))
@@ -110,12 +113,12 @@ impl Tensor {
         })
     }
 
-    fn with(&self, values: DeviceColumn, shape: Vec<usize>) -> Outcome<Self> {
+    fn with(&self, values: DeviceColumn, shape: Vec<usize>) -> CallResult<Self> {
         let shaped = ShapedValues::new(values, shape, self.shaped.order())?;
         Ok(Self { shaped, device: self.device.clone(), ..*self })
     }
 
-    fn export(&self, consumer: Consumer) -> Outcome<ExportedTensor> {
+    fn export(&self, consumer: Consumer) -> CallResult<ExportedTensor> {
         // SAFETY: a consumer that names a stream keeps it alive during the call.
         let mut tensor = unsafe { self.shaped.export(&self.device, consumer)? };
         if self.is_boolean {
@@ -139,25 +142,25 @@ impl Tensor {
         self.shaped.order() == MatrixOrder::RowMajor
     }
 
-    fn reshape(&self, shape: Vec<usize>) -> Outcome<Self> {
+    fn reshape(&self, shape: Vec<usize>) -> CallResult<Self> {
         self.with(self.shaped.values().clone(), shape)
     }
 
     /// Queues a copy on the device.
-    fn copied(&self, py: Python<'_>) -> Outcome<Self> {
+    fn copied(&self, py: Python<'_>) -> CallResult<Self> {
         let values = wait(py, || bindings::copy_numbers(&self.device, self.shaped.values()))?;
         Ok(Self { is_own: true, ..self.with(values, self.shape())? })
     }
 
-    /// Without a stream this thread waits, and with -1 nobody does. `is_copied` says that the tensor
-    /// was made for this consumer alone.
+    /// Exports a DLPack capsule. Without a stream this thread waits for the values, and with -1
+    /// nobody does. `is_copied` says that the tensor was made for this consumer alone.
     fn dlpack<'py>(
         &self,
         py: Python<'py>,
         stream: Option<isize>,
         is_versioned: bool,
         is_copied: bool,
-    ) -> Outcome<Bound<'py, PyAny>> {
+    ) -> CallResult<Bound<'py, PyAny>> {
         let consumer = match stream.map(usize::try_from) {
             None => Consumer::Thread,
             Some(Ok(stream)) => Consumer::Stream(stream),
@@ -170,12 +173,13 @@ impl Tensor {
         Ok(tensor_capsule(py, tensor, is_versioned)?)
     }
 
-    /// Waits until the values are ready. They count as exported from here on.
-    fn address(&self, py: Python<'_>) -> Outcome<usize> {
+    /// Waits until the values are ready, and returns their address. They count as exported from
+    /// here on.
+    fn address(&self, py: Python<'_>) -> CallResult<usize> {
         Ok(wait(py, || self.export(Consumer::Thread))?.address())
     }
 
-    fn download(&self, py: Python<'_>, pinned: bool) -> Outcome<HostBuffer> {
+    fn download(&self, py: Python<'_>, pinned: bool) -> CallResult<HostBuffer> {
         let options = DownloadOptions::new().pinned(pinned);
         let values =
             wait(py, || self.device.download_with(self.shaped.values(), &options))?.to_data();
