@@ -11,7 +11,7 @@ use arrow_array::{ArrayRef, RecordBatch};
 use polars::prelude::DataFrame;
 
 use crate::device::Device;
-use crate::driver::{Direction, Launch, Module, SharedDriver, Span, Stream, Twin};
+use crate::driver::{AllowedRanges, Direction, Launch, Module, SharedDriver, Span, Stream};
 use crate::error::{Error, Result};
 use crate::memory::DeviceBlock;
 use crate::system::Mapping;
@@ -75,17 +75,18 @@ impl RawStream {
         argument: &[u64],
         twin: impl FnOnce() + Clone + Send + 'static,
     ) -> Result<()> {
-        let new_twin = || -> Twin {
-            let twin = twin.clone();
-            Box::new(move |_| twin())
-        };
         let launch = Launch {
             module: &kernel.module,
             name: kernel.name,
             blocks,
             shared_bytes: 0,
             argument: argument.as_ptr().cast(),
-            twin: &new_twin,
+            argument_size: size_of_val(argument),
+            allowed: &AllowedRanges::new(&**self.driver()),
+            make_twin: &|| {
+                let twin = twin.clone();
+                Box::new(move |_| twin())
+            },
         };
         // SAFETY: the caller's promise.
         unsafe { self.driver().launch(&launch, &self.stream) }
@@ -110,7 +111,7 @@ pub struct RawKernel {
 impl RawKernel {
     /// Names a kernel. A driver caches by name, so neither name may be one of pinframe's.
     pub const fn new(module: &'static str, ptx: &'static str, name: &'static CStr) -> Self {
-        Self { module: Module { name: module, ptx }, name }
+        Self { module: Module::new(module, ptx), name }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Every tuning value, each with its reason.
 
+use std::time::Duration;
+
 use crate::system::{KIB, MIB};
 
 /// The thresholds that decide a transfer's path, in bytes. docs/architecture.md gives the reasons.
@@ -98,7 +100,25 @@ impl Tuning {
 
 // The system: copy loops and threads.
 
+/// The most threads that work on futures' blocking calls at once. Further calls queue, so a flood of
+/// futures cannot exhaust the process's threads.
+pub(crate) const BLOCKING_POOL_MAX_WORKING: usize = 256;
+
+/// The threads beyond that limit that only finish calls, since finishing releases memory that the working
+/// ones may be waiting for.
+pub(crate) const BLOCKING_POOL_SPARE_FOR_ENDS: usize = 16;
+
+/// Threads that only wait make room for others, up to this many, which bounds the pool as a whole.
+pub(crate) const BLOCKING_POOL_MAX_BLOCKED: usize = 4096;
+
+/// An idle thread of the pool ends after this long, so a steady load starts none and a pause keeps none.
+pub(crate) const BLOCKING_POOL_IDLE_TIME: Duration = Duration::from_secs(5);
+
 // The driver, the codecs and the kernels.
+
+/// How many allowed ranges a twin remembers. No twin's inner loop uses more buffers than this, and each
+/// one more lengthens the check of every access.
+pub(crate) const TWIN_RECENT_RANGES: usize = 8;
 
 // Describing columns, and exchanging them with other libraries.
 

@@ -1,27 +1,94 @@
-//! The device's side of a packed piece: the kernels of `kernels/packing.cu`, and their twins.
+//! The device's side of packing: the kernels of `kernels/packing.cu`, and their twins.
 //!
 //! They read and write cells in pinned memory, across the link. So they need no device memory, and
-//! nobody has to learn a piece's packed size before it travels.
+//! nobody has to learn a chunk's packed size before it travels.
 
 use std::ffi::CStr;
+use std::ops::Range;
 
+use super::cell::LINE;
 use super::host::Isa;
 use super::{BLOCK, Block, CELL, Cell, HEADER, Header, Shape};
-use crate::driver::{Driver, Launch, Memory, Module, StreamId, Twin};
+use crate::driver::{
+    Access, AllowedRanges, Direction, Driver, Kernel, Memory, Module, Span, StreamId, ptx_module,
+};
 use crate::error::Result;
 use crate::system::Stores;
 
-pub(super) static PACKING: Module =
-    Module { name: "packing", ptx: include_str!("../../kernels/packing.ptx") };
+static PACKING: Module = ptx_module!("packing");
 
-pub(super) const NAMES: [&CStr; 3] = [c"pack_blocks", c"unpack_blocks", c"measure_blocks"];
-
-/// Loading waits for all work on the GPU, so no transfer may be the one to do it.
+/// Loads the kernels ahead of their first launch. Loading waits for all work on the GPU, so no transfer
+/// may be the one to do it.
 pub(crate) fn load_kernels(driver: &dyn Driver) -> Result<()> {
-    NAMES.into_iter().try_for_each(|name| driver.load(&PACKING, name))
+    for name in [PackBlocks::NAME, UnpackBlocks::NAME, MeasureBlocks::NAME] {
+        driver.load(&PACKING, name)?;
+    }
+    Ok(())
 }
 
-/// A block on the device to measure. The kernel replaces the second word with its packed length.
+/// Queues the kernel that takes the place of a copy: it unpacks an upload, or packs a download. The
+/// span's host address is that of the cells, and its length is that of the blocks on the device.
+///
+/// # Safety
+/// As for [`Driver::copy`], with a cell on the host for each block. The cells must be pinned and
+/// aligned to 16 bytes. An upload's blocks must be aligned too, and its cells packed under this shape.
+pub(crate) unsafe fn enqueue_packed_copy(
+    direction: Direction,
+    shape: Shape,
+    span: Span,
+    driver: &dyn Driver,
+    stream: &StreamId,
+) -> Result<()> {
+    let count = span.len / BLOCK;
+    let argument = PackingArgument {
+        host: span.host as u64,
+        blocks: span.device,
+        shape: shape as u64,
+        count: count as u64,
+    };
+    let (cells_access, blocks_access) = match direction {
+        Direction::Upload => (Access::Read, Access::Write),
+        Direction::Download => (Access::Write, Access::Read),
+    };
+    let allowed = AllowedRanges::new(driver);
+    allowed.allow(argument.host, count * CELL, cells_access);
+    allowed.allow(argument.blocks, span.len, blocks_access);
+    driver.note_crossing(span, stream);
+    // SAFETY: the caller's promise.
+    unsafe {
+        match direction {
+            Direction::Upload => UnpackBlocks(argument).launch(&allowed, driver, stream),
+            Direction::Download => PackBlocks(argument).launch(&allowed, driver, stream),
+        }
+    }
+}
+
+/// Queues the kernel that finds the packed length of each of the `count` [`Sample`]s at `samples`. With
+/// none, it only shows that a kernel can run.
+///
+/// # Safety
+/// The samples must be pinned and aligned to 16 bytes, and each must name a block within `memory`. Until
+/// the kernel is done, both must stay valid, nothing may write the memory, and nothing may use the samples.
+pub(crate) unsafe fn enqueue_measurement(
+    samples: usize,
+    count: usize,
+    memory: impl IntoIterator<Item = Range<u64>>,
+    driver: &dyn Driver,
+    stream: &StreamId,
+) -> Result<()> {
+    let argument =
+        PackingArgument { host: samples as u64, blocks: 0, shape: 0, count: count as u64 };
+    let allowed = AllowedRanges::new(driver);
+    allowed.allow(argument.host, count * Sample::BYTES, Access::Write);
+    for range in memory {
+        allowed.allow(range.start, (range.end - range.start) as usize, Access::Read);
+    }
+    // SAFETY: the caller's promise.
+    unsafe { MeasureBlocks(argument).launch(&allowed, driver, stream) }
+}
+
+/// A block on the device to measure. It is written as two words, and the kernel replaces the second with
+/// the block's packed length.
 pub(crate) struct Sample {
     pub(crate) address: u64,
     pub(crate) shape: Shape,
@@ -40,78 +107,97 @@ impl Sample {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Kernel {
-    /// From blocks on the device, at any address, to cells.
-    Pack { shape: Shape, blocks: u64, cells: usize },
-    /// From cells to blocks on the device, which are aligned to 16 bytes.
-    Unpack { shape: Shape, blocks: u64, cells: usize },
-    /// With no samples, it only shows that a kernel can run.
-    Measure { samples: usize },
-}
-
-/// The argument of all three.
 #[repr(C)]
-pub(super) struct Piece {
+struct PackingArgument {
+    /// The address of the cells or the samples, in pinned memory.
     host: u64,
+    /// The address of the blocks on the device.
     blocks: u64,
     shape: u64,
     count: u64,
 }
 
-impl Kernel {
-    /// Queues it for this many blocks.
-    ///
-    /// # Safety
-    /// As for [`Driver::launch`]. The cells or samples must be pinned, and aligned to 16 bytes, and
-    /// cells to be unpacked must have been packed under the same shape.
-    pub(crate) unsafe fn launch(
-        self,
-        count: usize,
-        driver: &dyn Driver,
-        stream: &StreamId,
-    ) -> Result<()> {
-        let (name, host, blocks, shape) = match self {
-            Self::Pack { shape, blocks, cells } => (NAMES[0], cells, blocks, shape as u64),
-            Self::Unpack { shape, blocks, cells } => (NAMES[1], cells, blocks, shape as u64),
-            Self::Measure { samples } => (NAMES[2], samples, 0, 0),
-        };
-        let piece = Piece { host: host as u64, blocks, shape, count: count as u64 };
-        let twin = move |memory: &Memory| (0..count as u64).for_each(|at| self.twin(memory, at));
-        let launch = Launch {
-            module: &PACKING,
-            name,
-            blocks: count.max(1) as u32,
-            shared_bytes: 0,
-            argument: (&raw const piece).cast(),
-            twin: &|| Box::new(twin) as Twin,
-        };
-        // SAFETY: the caller's promise.
-        unsafe { driver.launch(&launch, stream) }
+impl PackingArgument {
+    fn cell_address(&self, index: u64) -> u64 {
+        self.host + index * CELL as u64
+    }
+}
+
+/// Packs one block, and returns how many bytes of the cell it used.
+fn pack_one(shape: u64, block: Block, cell: &mut Cell) -> usize {
+    Isa::PORTABLE.pack(Shape::ALL[shape as usize], &&[block][..], cell, Stores::Cached)
+}
+
+/// Packs blocks on the device, at any address, into cells.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct PackBlocks(PackingArgument);
+
+impl Kernel for PackBlocks {
+    const MODULE: &Module = &PACKING;
+    const NAME: &CStr = c"pack_blocks";
+
+    fn blocks(&self) -> u64 {
+        self.0.count
     }
 
-    fn twin(self, memory: &Memory, index: u64) {
-        let mut cell: Cell = [0; CELL];
-        let mut pack = |shape, block: Block| {
-            Isa::PORTABLE.pack(shape, &&[block][..], &mut cell, Stores::Cached) as u64
-        };
-        match self {
-            Self::Pack { shape, blocks, cells } => {
-                let len = pack(shape, memory.get(blocks, index));
-                memory.copy(cell.as_ptr() as u64, cells as u64 + index * CELL as u64, len);
+    fn twin(&self, memory: &Memory) {
+        for index in 0..self.0.count {
+            let mut cell = [0; CELL];
+            let len = pack_one(self.0.shape, memory.get(self.0.blocks, index), &mut cell);
+            for (position, &line) in (0..).zip(cell[..len].as_chunks::<LINE>().0) {
+                memory.set(self.0.cell_address(index), position, line);
             }
-            Self::Unpack { shape, blocks, cells } => {
-                let from = cells as u64 + index * CELL as u64;
-                let len = Header::read(&memory.get::<[u8; HEADER]>(from, 0)).len.min(CELL);
-                memory.copy(from, cell.as_mut_ptr() as u64, len as u64);
-                let mut block = [0; BLOCK];
-                Isa::PORTABLE.unpack(shape, &cell, &mut block);
-                memory.set(blocks, index, block);
+        }
+    }
+}
+
+/// Unpacks cells into blocks on the device, which are aligned to 16 bytes.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct UnpackBlocks(PackingArgument);
+
+impl Kernel for UnpackBlocks {
+    const MODULE: &Module = &PACKING;
+    const NAME: &CStr = c"unpack_blocks";
+
+    fn blocks(&self) -> u64 {
+        self.0.count
+    }
+
+    fn twin(&self, memory: &Memory) {
+        for index in 0..self.0.count {
+            let from = self.0.cell_address(index);
+            let len = Header::read(&memory.get::<[u8; HEADER]>(from, 0)).len.min(CELL);
+            let mut cell = [0; CELL];
+            for (position, line) in (0..).zip(cell[..len].as_chunks_mut::<LINE>().0) {
+                *line = memory.get(from, position);
             }
-            Self::Measure { samples } => {
-                let [address, shape]: [u64; 2] = memory.get(samples as u64, index);
-                let len = pack(Shape::ALL[shape as usize], memory.get(address, 0));
-                memory.set(samples as u64, 2 * index + 1, len);
-            }
+            let mut block = [0; BLOCK];
+            Isa::PORTABLE.unpack(Shape::ALL[self.0.shape as usize], &cell, &mut block);
+            memory.set(self.0.blocks, index, block);
+        }
+    }
+}
+
+/// Packs each sample's block only to learn its length.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct MeasureBlocks(PackingArgument);
+
+impl Kernel for MeasureBlocks {
+    const MODULE: &Module = &PACKING;
+    const NAME: &CStr = c"measure_blocks";
+
+    fn blocks(&self) -> u64 {
+        self.0.count.max(1)
+    }
+
+    fn twin(&self, memory: &Memory) {
+        for index in 0..self.0.count {
+            let [address, shape]: [u64; 2] = memory.get(self.0.host, index);
+            let len = pack_one(shape, memory.get(address, 0), &mut [0; CELL]);
+            memory.set(self.0.host, 2 * index + 1, len as u64);
         }
     }
 }

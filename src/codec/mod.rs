@@ -18,7 +18,7 @@ mod words;
 pub(crate) use self::cell::{BLOCK, Block, CELL};
 use self::cell::{Cell, Codec, HEADER, Header};
 pub(crate) use self::host::{Blocks, pack, packed_len, unpack};
-pub(crate) use self::kernels::{Kernel, Sample, load_kernels};
+pub(crate) use self::kernels::{Sample, enqueue_measurement, enqueue_packed_copy, load_kernels};
 pub(crate) use self::shape::Shape;
 use self::stream::{Ahead, CHUNK, Chunk, Sink};
 

@@ -1,7 +1,7 @@
 //! Holds every instruction set, and the kernels of the device under test, to the portable codecs.
 
 use std::collections::BTreeSet;
-use std::{env, slice};
+use std::{env, iter, slice};
 
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
@@ -216,14 +216,6 @@ fn ordinary_columns_shrink_as_far_as_their_values_allow() {
 }
 
 #[test]
-fn each_kernel_takes_an_argument_of_its_twins_size() {
-    for name in kernels::NAMES.map(|name| name.to_str().unwrap()) {
-        let declaration = format!(".b8 {name}_param_0[{}]", size_of::<kernels::Piece>());
-        assert!(kernels::PACKING.ptx.contains(&declaration), "{declaration}");
-    }
-}
-
-#[test]
 fn the_kernels_write_the_same_cells_and_restore_every_bit() {
     let driver = driver::open(DeviceSelector::Auto, Default::default()).unwrap();
     let stream = Stream::urgent(&driver).unwrap();
@@ -237,7 +229,10 @@ fn the_kernels_write_the_same_cells_and_restore_every_bit() {
         // waited for.
         unsafe {
             let wait = |queued: crate::Result<()>| queued.and(driver.synchronize(&stream)).unwrap();
-            let run = |kernel: Kernel| wait(kernel.launch(count, &*driver, &stream));
+            let copy_packed = |direction, device| {
+                let span = Span { host: cells, device, len };
+                wait(enqueue_packed_copy(direction, shape, span, &*driver, &stream));
+            };
             driver.pin(cells, pages.0.len()).unwrap();
             for device in [0, 1, 2, 4, 8].map(|offset| memory + offset) {
                 let span = Span { host: bytes.as_ptr() as usize, device, len };
@@ -245,16 +240,17 @@ fn the_kernels_write_the_same_cells_and_restore_every_bit() {
                 for (index, to) in pages.bytes().as_chunks_mut().0[..count].iter_mut().enumerate() {
                     Sample { address: device + (index * BLOCK) as u64, shape }.write(to);
                 }
-                run(Kernel::Measure { samples: cells });
+                let sampled = iter::once(device..device + len as u64);
+                wait(enqueue_measurement(cells, count, sampled, &*driver, &stream));
                 let lens = pages.bytes().as_chunks().0[..count].iter().map(Sample::packed_len);
                 assert!(lens.eq(headers(&expected).map(|header| header.len)), "{shape:?}");
 
                 pages.bytes().fill(UNWRITTEN);
-                run(Kernel::Pack { shape, blocks: device, cells });
+                copy_packed(Direction::Download, device);
                 assert_same(pages.bytes(), &expected, CELL, (shape, device - memory));
             }
             wait(driver.fill(memory, len, UNWRITTEN, &stream));
-            run(Kernel::Unpack { shape, blocks: memory, cells });
+            copy_packed(Direction::Upload, memory);
             let span = Span { host: back.as_mut_ptr() as usize, device: memory, len };
             wait(driver.copy(Direction::Download, span, &stream));
             wait(driver.free(memory, len + 16, &stream).and(driver.unpin(cells)));

@@ -9,7 +9,7 @@ use super::Fence;
 use crate::error::{Error, Result};
 use crate::system::sync::atomic::{AtomicBool, Ordering};
 use crate::system::sync::thread::{self, Thread};
-use crate::system::{interrupt, stepping_aside};
+use crate::system::{interrupt, while_blocked};
 
 /// Stands in for a wait too long to add to the clock.
 const A_CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -120,7 +120,7 @@ impl CallOptions {
         let me = thread::current();
         cancellation.sleepers.lock().push(me.clone());
         if cancellation.check().is_ok() {
-            stepping_aside(|| thread::park_timeout(most));
+            while_blocked(|| thread::park_timeout(most));
         }
         cancellation.sleepers.lock().retain(|sleeper| sleeper.id() != me.id());
         cancellation.check()

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::{Cancellation, Completion, Ticket, block_on};
 use crate::error::{Error, Result};
-use crate::system::{LeakedByChild, stepping_aside};
+use crate::system::{LeakedByChild, while_blocked};
 
 /// A call that is running in the background: a future for any runtime, which [`Transfer::wait`]
 /// blocks on instead.
@@ -47,7 +47,7 @@ impl<T> Transfer<T> {
     pub fn wait(self) -> Result<T> {
         let (is_finished, cancellation) = (self.is_finished(), self.0.cancellation.clone());
         let wait = || block_on(self, || cancellation.set());
-        if is_finished { wait() } else { stepping_aside(wait) }
+        if is_finished { wait() } else { while_blocked(wait) }
     }
 
     /// Whether the call has ended, so that a wait would not block.

@@ -5,11 +5,12 @@ use std::ops::Range;
 use super::Job;
 use super::job::out_of_bounds;
 use super::kernels::{
-    Bits, Extents, Integers, Kernel, List, MeasureRanges, MeasureRuns, MeasureUnion, Piece, Place,
-    Query, ScanTiles, Search, ShiftIntegers, Spread, SpreadBytes, SpreadIndices, SumTiles, Tiles,
+    Bits, Extents, Integers, List, MeasureRanges, MeasureRuns, MeasureUnion, Piece, Place, Query,
+    ScanTiles, Search, ShiftIntegers, Spread, SpreadBytes, SpreadIndices, SumTiles, Tiles,
 };
 use super::take::{Choice, integers_of};
 use crate::column::{DeviceBuffer, DeviceColumn, Layout};
+use crate::driver::Kernel;
 use crate::error::Result;
 
 pub(super) struct Measured {

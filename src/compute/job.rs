@@ -8,10 +8,10 @@ use arrow_schema::DataType;
 use smallvec::SmallVec;
 
 use super::Uses;
-use super::kernels::{CopyBytes, Fault, Kernel, List, Piece, StoreWords};
+use super::kernels::{CopyBytes, Fault, List, Piece, StoreWords};
 use crate::column::{DeviceBuffer, DeviceColumn, Node, Window};
-use crate::completion::Fence;
-use crate::driver::{Access, Direction, Launch, Span, StreamId, Twin};
+use crate::completion::{DrainOnDrop, Fence};
+use crate::driver::{Access, AllowedRanges, Direction, Kernel, Span, StreamId};
 use crate::error::{Error, Result};
 use crate::memory::{ALIGNMENT, DeviceBlock, Grant};
 use crate::transfer::Engine;
@@ -33,6 +33,8 @@ pub(super) struct Job<'a> {
     awaited: Vec<Arc<Fence>>,
     grant: Grant<'a>,
     uses: Uses,
+    /// What the kernels may read and write: the inputs, and what the job has allocated.
+    allowed: AllowedRanges,
     scratch: Vec<Arc<DeviceBlock>>,
     /// A word for each complaint, which stays zero unless a kernel reports a row.
     check_pages: Vec<DeviceBuffer>,
@@ -41,12 +43,7 @@ pub(super) struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    pub(super) fn new(
-        engine: &'a Engine,
-        stream: &'a StreamId,
-        uses: Uses,
-        awaited: Vec<Arc<Fence>>,
-    ) -> Self {
+    pub(super) fn new(engine: &'a Engine, stream: &'a StreamId, awaited: Vec<Arc<Fence>>) -> Self {
         let (grant, (scratch, check_pages, complaints)) =
             (engine.pools.device.grant(&engine.call_options), Default::default());
         Self {
@@ -54,7 +51,8 @@ impl<'a> Job<'a> {
             stream,
             awaited,
             grant,
-            uses,
+            uses: Uses::default(),
+            allowed: AllowedRanges::new(&**engine.driver()),
             scratch,
             check_pages,
             complaints,
@@ -62,15 +60,22 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Adds a column that has landed to the inputs.
+    /// Adds a column to the inputs. Its writes must be done, or the stream must wait for them.
     pub(super) fn hold(&mut self, column: &DeviceColumn) {
-        column.for_each_buffer(&mut |buffer| drop(self.uses.read(buffer)));
+        column.for_each_buffer(&mut |buffer| self.hold_buffer(buffer));
+    }
+
+    fn hold_buffer(&mut self, buffer: &DeviceBuffer) {
+        if let Some(block) = buffer.block() {
+            self.uses.hold(block, Access::Read);
+            self.allowed.allow(buffer.address(), buffer.len(), Access::Read);
+        }
     }
 
     /// Adds any buffer of this device to them.
     pub(super) fn read(&mut self, buffer: &DeviceBuffer) -> Result<()> {
         buffer.unfinished_write().map_or(Ok(()), |write| write.hold_back(self.stream))?;
-        self.uses.read(buffer);
+        self.hold_buffer(buffer);
         Ok(())
     }
 
@@ -86,6 +91,7 @@ impl<'a> Job<'a> {
     fn allocate_zeroed_from(&mut self, first_zero: usize, len: usize) -> Result<DeviceBuffer> {
         let Some(block) = self.block(len)? else { return Ok(DeviceBuffer::EMPTY) };
         self.uses.hold(&block, Access::Write);
+        self.allowed.allow(block.address(), len.next_multiple_of(ALIGNMENT), Access::Write);
         self.zero_from(&block, first_zero)?;
         Ok(DeviceBuffer::new(&block, 0, len))
     }
@@ -94,6 +100,7 @@ impl<'a> Job<'a> {
     pub(super) fn scratch(&mut self, words: usize) -> Result<DeviceBuffer> {
         let len = words.saturating_mul(8);
         let Some(block) = self.block(len)? else { return Ok(DeviceBuffer::EMPTY) };
+        self.allowed.allow(block.address(), len, Access::Write);
         Ok(DeviceBuffer::new(self.scratch.push_mut(block), 0, len))
     }
 
@@ -151,24 +158,10 @@ impl<'a> Job<'a> {
     /// # Safety
     /// The kernel may read only within memory that the job holds, and write only within what the
     /// job allocated.
-    pub(super) unsafe fn launch<K: Kernel>(&self, kernel: K) -> Result<()> {
-        let blocks = i32::try_from(kernel.blocks()).map_err(|_| Error::TooLarge {
-            column: String::new(),
-            reason: "it has more rows than one kernel can take".into(),
-        })?;
-        let launch = Launch {
-            module: K::MODULE,
-            name: K::NAME,
-            blocks: blocks as u32,
-            shared_bytes: kernel.shared_bytes() as u32,
-            argument: (&raw const kernel).cast(),
-            twin: &|| Box::new(move |memory: &_| kernel.twin(memory)) as Twin,
-        };
-        if blocks == 0 {
-            return Ok(());
-        }
-        // SAFETY: the caller's promise. The stream has waited for the inputs' writers.
-        unsafe { self.engine.driver().launch(&launch, self.stream) }
+    pub(super) unsafe fn launch(&self, kernel: impl Kernel) -> Result<()> {
+        // SAFETY: the caller's promise. The stream has waited for the inputs' writers, and the job
+        // holds all that it allows until a fence or a wait stands for the kernel.
+        unsafe { kernel.launch(&self.allowed, &**self.engine.driver(), self.stream) }
     }
 
     /// # Safety
@@ -235,10 +228,11 @@ impl<'a> Job<'a> {
             len: size_of_val(&*words),
         };
         if span.len > 0 {
+            let drain = DrainOnDrop::new(self.engine.health(), &**driver, self.stream);
             // SAFETY: the window keeps its block, and the stream is drained before `words` can go.
-            unsafe { driver.copy(Direction::Download, span, self.stream) }
-                .and_then(|()| driver.synchronize(self.stream))
-                .inspect_err(|_| self.engine.health().drain(&**driver, self.stream))?;
+            unsafe { driver.copy(Direction::Download, span, self.stream)? };
+            driver.synchronize(self.stream)?;
+            drain.disarm();
         }
         Ok(words)
     }
@@ -252,8 +246,12 @@ impl<'a> Job<'a> {
             terms.check()?;
         }
         self.engine.driver().synchronize(self.stream)?;
-        let unused = self.scratch.extract_if(.., |block| is_unused(block));
-        self.grant.forget(unused.map(|block| block.footprint()).sum());
+        let mut freed = 0;
+        for block in self.scratch.extract_if(.., |block| is_unused(block)) {
+            self.allowed.revoke(block.address());
+            freed += block.footprint();
+        }
+        self.grant.forget(freed);
         Ok(())
     }
 

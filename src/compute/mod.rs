@@ -82,17 +82,15 @@ impl Compute {
         inputs: &[&DeviceColumn],
         work: impl FnOnce(&mut Job<'_>) -> Result<T>,
     ) -> Result<T> {
-        let (mut uses, mut writes) = (Uses::default(), Vec::new());
-        for column in inputs {
-            self.engine.check_owns(column)?;
-            column.for_each_buffer(&mut |buffer| writes.extend(uses.read(buffer)));
-        }
-        writes.sort_by_key(Arc::as_ptr);
-        writes.dedup_by_key(|write| Arc::as_ptr(write));
-
+        let writes = self.engine.unfinished_writes(inputs.iter().copied())?;
         let stream = self.streams.take(self.engine.driver(), &writes)?;
-        writes.iter().try_for_each(|write| write.hold_back(&stream))?;
-        let mut job = Job::new(&self.engine, &stream, uses, writes);
+        for write in &writes {
+            write.hold_back(&stream)?;
+        }
+        let mut job = Job::new(&self.engine, &stream, writes);
+        for column in inputs {
+            job.hold(column);
+        }
         let outcome = work(&mut job).and_then(|made| job.settle_checks().map(|()| made));
         let fence = job.end();
         self.streams.give_back(stream, fence.as_ref().ok().cloned());

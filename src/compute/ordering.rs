@@ -5,28 +5,21 @@ use std::sync::Arc;
 use super::Compute;
 use crate::column::{DeviceBuffer, DeviceColumn};
 use crate::completion::Fence;
-use crate::driver::{Direction, StreamId};
+use crate::driver::{Direction, EventId};
 use crate::error::{Error, Result};
 
 impl Compute {
-    /// One fence behind all unfinished writes of these columns, if there are any.
+    /// Returns one fence that passes after all unfinished writes of these columns, if there are any.
     pub(crate) fn after_writes<'a>(
         &self,
         columns: impl IntoIterator<Item = &'a DeviceColumn>,
     ) -> Result<Option<Arc<Fence>>> {
         self.engine.health().check()?;
-        let mut writes = Vec::new();
-        for column in columns {
-            self.engine.check_owns(column)?;
-            column.for_each_buffer(&mut |buffer| writes.extend(buffer.unfinished_write()));
-        }
-        writes.sort_by_key(Arc::as_ptr);
-        writes.dedup_by_key(|write| Arc::as_ptr(write));
+        let mut writes = self.engine.unfinished_writes(columns)?;
         if writes.len() < 2 {
             return Ok(writes.pop());
         }
-        let hold_back = |stream: &_| writes.iter().try_for_each(|write| write.hold_back(stream));
-        self.fence_behind(&writes, hold_back).map(Some)
+        self.fence_behind(&writes, None).map(Some)
     }
 
     /// A fence that stands for a foreign event as it is now, and may outlive it.
@@ -37,18 +30,27 @@ impl Compute {
         let driver = self.engine.driver();
         // SAFETY: the caller's promise.
         let event = unsafe { driver.borrow_event(event)? };
-        self.fence_behind(&[], |stream| driver.stream_wait(stream, &event))
+        self.fence_behind(&[], Some(&event))
     }
 
+    /// Returns a fence that passes after all of `awaited`, and after the foreign event if there is one.
     fn fence_behind(
         &self,
         awaited: &[Arc<Fence>],
-        hold_back: impl FnOnce(&StreamId) -> Result<()>,
+        foreign: Option<&EventId>,
     ) -> Result<Arc<Fence>> {
         let driver = self.engine.driver();
         let stream = self.streams.take(driver, awaited)?;
-        let fence = hold_back(&stream).and_then(|()| Fence::record(driver, &stream));
-        let fence = fence.inspect_err(|error| self.engine.health().note(error))?;
+        let record = || {
+            for fence in awaited {
+                fence.hold_back(&stream)?;
+            }
+            if let Some(event) = foreign {
+                driver.stream_wait(&stream, event)?;
+            }
+            Fence::record(driver, &stream)
+        };
+        let fence = record().inspect_err(|error| self.engine.health().note(error))?;
         self.streams.give_back(stream, Some(fence.clone()));
         Ok(fence)
     }

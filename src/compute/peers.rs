@@ -9,7 +9,7 @@ use arrow_array::{ArrayRef, UInt64Array};
 
 use super::Compute;
 use crate::column::{DeviceBuffer, DeviceTable, TableStructure, Tabular};
-use crate::completion::Role;
+use crate::completion::{DrainOnDrop, Role};
 use crate::error::Result;
 use crate::system::MIB;
 use crate::transfer::DownloadOptions;
@@ -24,8 +24,7 @@ impl Compute {
     /// Blocks until the copy is done, since the two devices share no fences.
     pub(crate) fn copy_to(&self, table: &DeviceTable, target: &Self) -> Result<DeviceTable> {
         target.engine.health().check()?;
-        let written = self.after_writes(table.all_columns())?;
-        written.map_or(Ok(()), |written| self.engine.wait_for(&written))?;
+        self.engine.wait_for_writes(table.all_columns())?;
         let (structure, parts) = TableStructure::of(table);
         let copies = match target.can_fetch_from(self) {
             true => target.fetch_from_peer(self, &parts)?,
@@ -76,13 +75,15 @@ impl Compute {
             // All of them first, so that a shortage finds nothing queued.
             let copies = parts.iter().map(|part| job.allocate(part.len()));
             let copies = copies.collect::<Result<Vec<_>>>()?;
-            let mut pairs = parts.iter().zip(&copies).filter(|(part, _)| !part.is_empty());
-            // SAFETY: the parts are written, and outlive the wait or the drain. Each copy is new.
-            let queued = pairs.try_for_each(|(part, copy)| unsafe {
-                driver.copy_from_peer(&peer, part.address(), copy.address(), part.len(), job.stream)
-            });
-            let done = queued.and_then(|()| driver.synchronize(job.stream));
-            done.inspect_err(|_| self.engine.health().drain(&**driver, job.stream)).map(|()| copies)
+            let drain = DrainOnDrop::new(self.engine.health(), &**driver, job.stream);
+            for (part, copy) in parts.iter().zip(&copies).filter(|(part, _)| !part.is_empty()) {
+                let (from, to) = (part.address(), copy.address());
+                // SAFETY: the parts are written, and outlive the wait or the drain. Each copy is new.
+                unsafe { driver.copy_from_peer(&peer, from, to, part.len(), job.stream)? };
+            }
+            driver.synchronize(job.stream)?;
+            drain.disarm();
+            Ok(copies)
         })
     }
 

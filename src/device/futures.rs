@@ -159,7 +159,7 @@ impl Device {
                 Ok(pending) => pending,
                 Err(error) => return device.conclude(promise, Err(error)),
             };
-            let (callers, has_landed) = (device.engine.callers.clone(), pending.has_landed());
+            let (pool, has_landed) = (device.engine.blocking_pool.clone(), pending.has_landed());
             let finish = move |pending| {
                 let outcome = device.engine.wait(pending);
                 device.conclude(promise, outcome);
@@ -168,7 +168,7 @@ impl Device {
                 true => finish(pending),
                 // Where no thread can be started for it, a worker has to do.
                 false => {
-                    pending.when_landed(move |pending| callers.end(Box::new(|_| finish(pending))))
+                    pending.when_landed(move |pending| pool.end(Box::new(|_| finish(pending))))
                 }
             }
         })
@@ -191,7 +191,7 @@ impl Device {
             ..self.engine.call_options.clone()
         });
         let (subscriber, parent) = (dispatcher::get_default(Dispatch::clone), Span::current());
-        self.engine.callers.start(Box::new(move |has_thread| match has_thread {
+        self.engine.blocking_pool.start(Box::new(move |has_thread| match has_thread {
             Ok(()) if parent.is_none() && subscriber.is::<tracing::subscriber::NoSubscriber>() => {
                 call(device, promise)
             }

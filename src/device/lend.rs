@@ -68,16 +68,6 @@ impl Device {
     /// [`Error::WrongDevice`], and [`Error::DeviceLost`] after a kernel's fault.
     pub fn wait_for(&self, resident: &impl Resident) -> Result<()> {
         observe!(self, "wait_for");
-        let engine = &self.engine;
-        let mut writes = Vec::new();
-        engine.health().check()?;
-        for column in resident.all_columns() {
-            engine.check_owns(column)?;
-            column.for_each_buffer(&mut |buffer| writes.extend(buffer.unfinished_write()));
-        }
-        for write in &writes {
-            engine.wait_for(write).inspect_err(|error| engine.health().note(error))?;
-        }
-        Ok(())
+        self.engine.wait_for_writes(resident.all_columns())
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
@@ -37,7 +36,7 @@ pub(super) struct Host {
     events: Mutex<HashMap<usize, Marker>>,
     pinned: Mutex<BTreeMap<usize, usize>>,
     pool: Arc<Mutex<Pool>>,
-    /// Set by a twin's panic, which ruins this device as a kernel's fault ruins a GPU.
+    /// The first bad access or panic of a twin, which ruins this device as a kernel's fault ruins a GPU.
     lost: Arc<OnceLock<Error>>,
 }
 
@@ -275,13 +274,18 @@ impl Driver for Host {
     }
 
     unsafe fn launch(&self, launch: &Launch<'_>, stream: &StreamId) -> Result<()> {
-        let (twin, name, lost) = ((launch.twin)(), launch.name, self.lost.clone());
-        // SAFETY: the caller's promise.
-        let memory = unsafe { Memory::new() };
+        // A GPU would copy as many bytes as the PTX declares, whatever the struct holds.
+        if launch.module.argument_size(launch.name) != Some(launch.argument_size) {
+            return Err(Error::Internal { reason: "a kernel's struct does not match its PTX" });
+        }
+        let twin = (launch.make_twin)();
+        let name = launch.name.to_string_lossy();
+        let allowed = launch.allowed.clone();
+        let lost = self.lost.clone();
         self.enqueue(stream, move || {
-            if catch_unwind(AssertUnwindSafe(|| twin(&memory))).is_err() {
-                let name = format!("{name:?} panicked");
-                lost.get_or_init(|| Error::DeviceLost { call: "a kernel", code: 719, name });
+            // SAFETY: the caller keeps the allowed ranges valid and free of races until this has run.
+            if let Err(error) = unsafe { Memory::run(&name, allowed, twin) } {
+                lost.get_or_init(|| error);
             }
         })
     }

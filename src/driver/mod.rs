@@ -4,9 +4,10 @@ mod cuda;
 mod handles;
 mod host;
 mod info;
-mod launch;
+mod kernel;
 #[cfg(feature = "testing")]
 pub(crate) mod strict;
+mod twin;
 
 use std::ffi::CStr;
 use std::ops::Range;
@@ -14,7 +15,8 @@ use std::sync::Arc;
 
 pub(crate) use handles::{Event, Stream};
 pub use info::{DeviceInfo, DeviceSelector};
-pub(crate) use launch::{Launch, Memory, Module, THREADS, Twin};
+pub(crate) use kernel::{Kernel, Launch, Module, THREADS, ptx_module};
+pub(crate) use twin::{AllowedRanges, Memory};
 
 use crate::error::{Error, Result};
 use crate::system::check_first_process;
@@ -211,8 +213,7 @@ pub(crate) trait Driver: Send + Sync {
     /// Queues a kernel.
     ///
     /// # Safety
-    /// The argument must be the kernel's. Until it is done, all that it reads or writes must stay
-    /// valid, and free of other writers.
+    /// As for [`Kernel::launch`], which is the way to call this.
     unsafe fn launch(&self, launch: &Launch<'_>, stream: &StreamId) -> Result<()>;
     /// Queues a pause.
     #[cfg(feature = "testing")]

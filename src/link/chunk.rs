@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::ring::Slot;
-use crate::codec::{BLOCK, CELL, Kernel, Shape};
+use crate::codec::{self, BLOCK, CELL, Shape};
 use crate::driver::{Direction, Driver, Span, StreamId};
 use crate::error::Result;
 
@@ -204,14 +204,10 @@ impl Chunk {
         stream: &StreamId,
     ) -> Result<()> {
         if let Some((&Packing { shape, .. }, slot)) = self.packed().zip(slot) {
-            let (blocks, cells) = (self.spans[0].device, slot.address_for(self.cells_len()));
-            let kernel = match direction {
-                Direction::Upload => Kernel::Unpack { shape, blocks, cells },
-                Direction::Download => Kernel::Pack { shape, blocks, cells },
-            };
-            driver.note_crossing(Span { host: cells, device: blocks, len: self.len }, stream);
+            let cells = slot.address_for(self.cells_len());
+            let span = Span { host: cells, device: self.spans[0].device, len: self.len };
             // SAFETY: as below, for the same device range. An upload's extent is aligned.
-            return unsafe { kernel.launch(self.len / BLOCK, driver, stream) };
+            return unsafe { codec::enqueue_packed_copy(direction, shape, span, driver, stream) };
         }
         let base = self.base(slot);
         self.spans.iter().try_for_each(|&span| {

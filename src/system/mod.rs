@@ -1,6 +1,6 @@
 //! What the host offers: pages, limits, threads and fast copies. Nothing here knows a device.
 
-mod callers;
+mod blocking_pool;
 mod clock;
 mod copy;
 mod fork;
@@ -13,7 +13,7 @@ mod ranges;
 pub(crate) mod sync;
 mod workers;
 
-pub(crate) use callers::{Callers, stepping_aside};
+pub(crate) use blocking_pool::{BlockingPool, while_blocked};
 pub(crate) use clock::thread_time;
 pub(crate) use copy::{Stores, prefetch, prefetch_to_write};
 pub(crate) use fork::{Birth, LeakedByChild, around_forks, check_first_process};

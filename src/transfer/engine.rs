@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::link::{Link, RingShape};
 use crate::memory::{Accountant, Inputs, MemoryUsage, Pools, ProcessBudgets, Room};
 use crate::settings::Settings;
-use crate::system::{Callers, LeakedByChild, Workers};
+use crate::system::{BlockingPool, LeakedByChild, Workers};
 use crate::tuning::Tuning;
 
 #[derive(Clone)]
@@ -27,7 +27,7 @@ pub(crate) struct Engine {
 pub(crate) struct Core {
     pub(crate) id: DeviceId,
     pub(crate) tuning: Tuning,
-    pub(crate) callers: Arc<Callers>,
+    pub(crate) blocking_pool: Arc<BlockingPool>,
     pub(super) counters: Counters,
     pub(super) link: Link,
     pub(crate) threads: usize,
@@ -66,7 +66,7 @@ impl Engine {
         let core = Core {
             id: DeviceId::unique(),
             tuning,
-            callers: Arc::default(),
+            blocking_pool: Arc::default(),
             counters: Counters::new(driver.info().selector()),
             link,
             threads: settings.threads,

@@ -18,6 +18,7 @@ mod stream;
 mod traffic;
 mod upload;
 mod wrap;
+mod writes;
 
 pub(crate) use describe::{Description, Dictionaries, PlainPart};
 pub use download::DownloadOptions;

@@ -95,7 +95,7 @@ impl Workers {
     }
 }
 
-pub(crate) fn stepping_aside<T>(wait: impl FnOnce() -> T) -> T {
+pub(crate) fn while_blocked<T>(wait: impl FnOnce() -> T) -> T {
     wait()
 }
 

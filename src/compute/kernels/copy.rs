@@ -4,8 +4,8 @@ use std::ffi::CStr;
 
 use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 
-use super::{Bits, Integers, Kernel, List, THREADS, TILE};
-use crate::driver::Memory;
+use super::{Bits, Integers, List, RESHAPE, THREADS, TILE};
+use crate::driver::{Kernel, Memory, Module};
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -68,6 +68,7 @@ impl CopyBytes {
 }
 
 impl Kernel for CopyBytes {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"copy_bytes";
 
     fn blocks(&self) -> u64 {
@@ -93,6 +94,7 @@ impl CopyBits {
 }
 
 impl Kernel for CopyBits {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"copy_bits";
 
     fn blocks(&self) -> u64 {
@@ -133,6 +135,7 @@ impl ShiftIntegers {
 }
 
 impl Kernel for ShiftIntegers {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"shift_integers";
 
     fn blocks(&self) -> u64 {
@@ -160,6 +163,7 @@ impl ShiftViews {
 }
 
 impl Kernel for ShiftViews {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"shift_views";
 
     fn blocks(&self) -> u64 {
@@ -168,13 +172,13 @@ impl Kernel for ShiftViews {
 
     fn twin(&self, memory: &Memory) {
         for (piece, row) in self.0.elements() {
-            let mut view: ByteView = memory.get(piece.from, row);
+            let mut view = ByteView::from(memory.get::<u128>(piece.from, row));
             if view.length > MAX_INLINE_VIEW_LEN {
                 let buffer = u64::from(view.buffer_index);
                 view.buffer_index =
                     if buffer < piece.limit { (buffer + piece.shift) as u32 } else { u32::MAX };
             }
-            memory.set(piece.to, row, view);
+            memory.set(piece.to, row, view.as_u128());
         }
     }
 }
@@ -190,6 +194,7 @@ pub(crate) struct ShiftUnion {
 }
 
 impl Kernel for ShiftUnion {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"shift_union";
 
     fn blocks(&self) -> u64 {
@@ -212,6 +217,7 @@ pub(crate) struct StoreWords {
 }
 
 impl Kernel for StoreWords {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"store_words";
 
     fn blocks(&self) -> u64 {

@@ -5,8 +5,8 @@ use std::ffi::CStr;
 
 use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 
-use super::{Bits, Fault, Integers, Kernel, NONE, Selection, THREADS, first_above};
-use crate::driver::Memory;
+use super::{Bits, Fault, Integers, NONE, RESHAPE, Selection, THREADS, first_above};
+use crate::driver::{Kernel, Memory, Module};
 
 /// Where each row's contents start in the source, and how long they are. Once summed, the lengths
 /// are positions in the result.
@@ -58,6 +58,7 @@ pub(crate) struct MeasureRanges {
 }
 
 impl Kernel for MeasureRanges {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"measure_ranges";
 
     fn blocks(&self) -> u64 {
@@ -98,6 +99,7 @@ pub(crate) struct MeasureViews {
 }
 
 impl Kernel for MeasureViews {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"measure_views";
 
     fn blocks(&self) -> u64 {
@@ -106,7 +108,7 @@ impl Kernel for MeasureViews {
 
     fn twin(&self, memory: &Memory) {
         self.extents.measure(memory, |row| {
-            let view: ByteView = memory.get(self.views, row);
+            let view = ByteView::from(memory.get::<u128>(self.views, row));
             let [len, buffer, offset] =
                 [view.length, view.buffer_index, view.offset].map(u64::from);
             if view.length <= MAX_INLINE_VIEW_LEN {
@@ -143,6 +145,7 @@ pub(crate) struct MeasureUnion {
 }
 
 impl Kernel for MeasureUnion {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"measure_union";
 
     fn blocks(&self) -> u64 {
@@ -153,7 +156,7 @@ impl Kernel for MeasureUnion {
         self.extents.measure(memory, |position| match self.selection.at(memory, position) {
             NONE => (NONE, self.takes_nulls),
             row if u64::from(memory.get::<u8>(self.type_ids, row)) != self.type_id => (NONE, 0),
-            row => match memory.get::<i32>(self.offsets, row) as u64 {
+            row => match memory.get::<u32>(self.offsets, row) as i32 as u64 {
                 offset if offset < self.limit => (offset, 1),
                 _ => {
                     self.fault.report(memory, row);
@@ -192,6 +195,7 @@ impl MeasureRuns {
 }
 
 impl Kernel for MeasureRuns {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"measure_runs";
 
     fn blocks(&self) -> u64 {
@@ -239,6 +243,7 @@ impl Spread {
 pub(crate) struct SpreadIndices(pub(crate) Spread);
 
 impl Kernel for SpreadIndices {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"spread_indices";
 
     fn blocks(&self) -> u64 {
@@ -258,6 +263,7 @@ impl Kernel for SpreadIndices {
 pub(crate) struct SpreadBytes(pub(crate) Spread);
 
 impl Kernel for SpreadBytes {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"spread_bytes";
 
     fn blocks(&self) -> u64 {
@@ -286,6 +292,7 @@ pub(crate) struct Place {
 pub(crate) struct PlaceOffsets(pub(crate) Place);
 
 impl Kernel for PlaceOffsets {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"place_offsets";
 
     fn blocks(&self) -> u64 {
@@ -305,6 +312,7 @@ impl Kernel for PlaceOffsets {
 pub(crate) struct PlaceSizes(pub(crate) Place);
 
 impl Kernel for PlaceSizes {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"place_sizes";
 
     fn blocks(&self) -> u64 {
@@ -321,6 +329,7 @@ impl Kernel for PlaceSizes {
 pub(crate) struct PlaceRunEnds(pub(crate) Place);
 
 impl Kernel for PlaceRunEnds {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"place_run_ends";
 
     fn blocks(&self) -> u64 {
@@ -346,6 +355,7 @@ pub(crate) struct RepointViews {
 }
 
 impl Kernel for RepointViews {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"repoint_views";
 
     fn blocks(&self) -> u64 {
@@ -356,12 +366,9 @@ impl Kernel for RepointViews {
         for (row, position, _) in self.extents.not_empty(memory) {
             let buffer = position / self.buffer_span;
             let offset = position - memory.get::<u64>(self.buffer_starts, buffer);
-            let view: ByteView = memory.get(self.views, row);
-            memory.set(
-                self.views,
-                row,
-                view.with_buffer_index(buffer as u32).with_offset(offset as u32),
-            );
+            let view = ByteView::from(memory.get::<u128>(self.views, row));
+            let view = view.with_buffer_index(buffer as u32).with_offset(offset as u32);
+            memory.set(self.views, row, view.as_u128());
         }
     }
 }

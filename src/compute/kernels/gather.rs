@@ -2,8 +2,8 @@
 
 use std::ffi::CStr;
 
-use super::{Bits, Fault, Integers, Kernel, List, NONE, THREADS, TILE, write_bits};
-use crate::driver::Memory;
+use super::{Bits, Fault, Integers, List, NONE, RESHAPE, THREADS, TILE, write_bits};
+use crate::driver::{Kernel, Memory, Module};
 
 /// `len` rows to read. Each index, less the base, stands for a group of neighbouring rows. Without
 /// indices, they are the first `len`.
@@ -57,6 +57,7 @@ impl Gathering {
 pub(crate) struct GatherValues(pub(crate) Gathering);
 
 impl Kernel for GatherValues {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"gather_values";
 
     fn blocks(&self) -> u64 {
@@ -83,6 +84,7 @@ impl Kernel for GatherValues {
 pub(crate) struct GatherBits(pub(crate) Gathering);
 
 impl Kernel for GatherBits {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"gather_bits";
 
     fn blocks(&self) -> u64 {
@@ -114,6 +116,7 @@ pub(crate) struct ResolveIndices {
 }
 
 impl Kernel for ResolveIndices {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"resolve_indices";
 
     fn blocks(&self) -> u64 {
@@ -152,6 +155,7 @@ pub(crate) struct PatchNulls {
 }
 
 impl Kernel for PatchNulls {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"patch_nulls";
 
     fn blocks(&self) -> u64 {

@@ -2,8 +2,8 @@
 
 use std::ffi::CStr;
 
-use super::{Bits, Kernel, List, NONE, THREADS, TILE, first_above, write_bits};
-use crate::driver::Memory;
+use super::{Bits, List, NONE, RESHAPE, THREADS, TILE, first_above, write_bits};
+use crate::driver::{Kernel, Memory, Module};
 
 /// `to` may be among the inputs.
 #[derive(Clone, Copy)]
@@ -19,6 +19,7 @@ impl AndBits {
 }
 
 impl Kernel for AndBits {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"and_bits";
 
     fn blocks(&self) -> u64 {
@@ -41,6 +42,7 @@ pub(crate) struct PackBytes {
 }
 
 impl Kernel for PackBytes {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"pack_bytes";
 
     fn blocks(&self) -> u64 {
@@ -75,6 +77,7 @@ impl Stretches {
 pub(crate) struct CountBits(pub(crate) Stretches);
 
 impl Kernel for CountBits {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"count_bits";
 
     fn blocks(&self) -> u64 {
@@ -83,7 +86,7 @@ impl Kernel for CountBits {
 
     fn twin(&self, memory: &Memory) {
         for stretch in 0..self.0.len.div_ceil(Stretches::WORDS) {
-            memory.set(self.0.counts, stretch, self.0.set_bits(memory, stretch).count());
+            memory.set(self.0.counts, stretch, self.0.set_bits(memory, stretch).count() as u64);
         }
     }
 }
@@ -97,6 +100,7 @@ pub(crate) struct ListBits {
 }
 
 impl Kernel for ListBits {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"list_bits";
 
     fn blocks(&self) -> u64 {
@@ -123,6 +127,7 @@ pub(crate) struct MarkRows {
 }
 
 impl Kernel for MarkRows {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"mark_rows";
 
     fn blocks(&self) -> u64 {
@@ -148,6 +153,7 @@ pub(crate) struct RankRows {
 }
 
 impl Kernel for RankRows {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"rank_rows";
 
     fn blocks(&self) -> u64 {

@@ -3,9 +3,9 @@
 use std::ffi::CStr;
 
 use super::{
-    Conversion, Integers, Kernel, List, NUMERIC, Number, Numbers, TILE, Type, narrow, raise, widen,
+    Conversion, Integers, List, NUMERIC, Number, Numbers, TILE, Type, narrow, raise, widen,
 };
-use crate::driver::{Memory, Module};
+use crate::driver::{Kernel, Memory, Module};
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -18,8 +18,8 @@ pub(crate) struct Convert {
 }
 
 impl Kernel for Convert {
-    const NAME: &CStr = c"convert";
     const MODULE: &Module = &NUMERIC;
+    const NAME: &CStr = c"convert";
 
     fn blocks(&self) -> u64 {
         self.len.div_ceil(TILE)
@@ -72,8 +72,8 @@ impl Interleave {
 }
 
 impl Kernel for Interleave {
-    const NAME: &CStr = c"interleave";
     const MODULE: &Module = &NUMERIC;
+    const NAME: &CStr = c"interleave";
 
     fn blocks(&self) -> u64 {
         self.len.div_ceil(self.strips * Self::STRIP)
@@ -85,9 +85,13 @@ impl Kernel for Interleave {
 
     fn twin(&self, memory: &Memory) {
         let to = Integers::signed(self.to, self.to_type.width());
-        for row in 0..self.len {
-            for (index, column) in (row * self.row_width..).zip(self.columns.iter()) {
-                to.set(memory, index, column.at(memory, row, self.to_type, self.if_null));
+        // As in the kernel, one column's strip is done at a time, so few buffers are in use at once.
+        for first in (0..self.len).step_by(Self::STRIP as usize) {
+            for (index, column) in (0..).zip(self.columns.iter()) {
+                for row in first..self.len.min(first + Self::STRIP) {
+                    let value = column.at(memory, row, self.to_type, self.if_null);
+                    to.set(memory, row * self.row_width + index, value);
+                }
             }
         }
     }
@@ -104,8 +108,8 @@ pub(crate) struct Survey {
 }
 
 impl Kernel for Survey {
-    const NAME: &CStr = c"survey";
     const MODULE: &Module = &NUMERIC;
+    const NAME: &CStr = c"survey";
 
     fn blocks(&self) -> u64 {
         self.len.div_ceil(TILE)

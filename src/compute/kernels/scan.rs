@@ -2,8 +2,8 @@
 
 use std::ffi::CStr;
 
-use super::{Fault, Integers, Kernel, List, NONE, THREADS, TILE, first_above};
-use crate::driver::Memory;
+use super::{Fault, Integers, List, NONE, RESHAPE, THREADS, TILE, first_above};
+use crate::driver::{Kernel, Memory, Module};
 
 /// `len` values with room for one more, and a sum for each tile of that.
 #[derive(Clone, Copy)]
@@ -25,6 +25,7 @@ impl Tiles {
 pub(crate) struct SumTiles(pub(crate) Tiles);
 
 impl Kernel for SumTiles {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"sum_tiles";
 
     fn blocks(&self) -> u64 {
@@ -48,6 +49,7 @@ impl Kernel for SumTiles {
 pub(crate) struct ScanTiles(pub(crate) Tiles);
 
 impl Kernel for ScanTiles {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"scan_tiles";
 
     fn blocks(&self) -> u64 {
@@ -78,6 +80,7 @@ pub(crate) struct CheckAscending {
 }
 
 impl Kernel for CheckAscending {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"check_ascending";
 
     fn blocks(&self) -> u64 {
@@ -111,6 +114,7 @@ pub(crate) struct Search {
 }
 
 impl Kernel for Search {
+    const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"search";
 
     fn blocks(&self) -> u64 {

@@ -4,7 +4,7 @@ use std::hint;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::codec::{Kernel, Sample};
+use crate::codec::{self, Sample};
 use crate::completion::Fence;
 use crate::driver::{Access, Stream};
 use crate::error::Result;
@@ -67,13 +67,14 @@ impl Scout {
     unsafe fn launch<'a>(
         &self,
         count: usize,
-        blocks: impl Iterator<Item = &'a DeviceBlock>,
+        blocks: impl Iterator<Item = &'a DeviceBlock> + Clone,
         patience: Duration,
     ) -> Result<Option<Arc<Fence>>> {
         let driver = &self.equipment.driver;
-        let kernel = Kernel::Measure { samples: self.slot.address_for(count * Sample::BYTES) };
+        let samples = self.slot.address_for(count * Sample::BYTES);
+        let memory = blocks.clone().map(|block| block.address()..block.end());
         // SAFETY: as for `measure`, which has filled the slot.
-        unsafe { kernel.launch(count, &**driver, &self.stream)? };
+        unsafe { codec::enqueue_measurement(samples, count, memory, &**driver, &self.stream)? };
         blocks.for_each(|block| driver.note_use(block.address(), Access::Read, &self.stream));
         let (launch, started) = (Fence::record(driver, &self.stream)?, Instant::now());
         loop {
