@@ -67,7 +67,8 @@ impl DeviceBuffer {
     /// Returns a slice of the buffer. The bytes must exist.
     pub(crate) fn slice(&self, bytes: Range<usize>) -> Self {
         let window = self.window(bytes);
-        let (block, import) = (window.block.cloned(), self.import.clone());
+        let block = window.block.cloned();
+        let import = self.import.clone();
         Self { block, address: window.address, len: window.len, import }
     }
 

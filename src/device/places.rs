@@ -8,21 +8,21 @@ use crate::driver::{self, DeviceInfo, Direction};
 use crate::error::{Error, Result};
 
 impl Device {
-    /// The GPUs that the driver sees, which are none without one. It starts the driver, which can
-    /// block for some tenths of a second, and opens none of them.
+    /// Lists the GPUs that the driver sees. Without a driver the list is empty. It starts the
+    /// driver, which can block for some tenths of a second, and opens none of them.
     ///
     /// # Errors
-    /// [`Error::NoDriver`] for one that is installed and does not start, [`Error::Forked`], or a
-    /// driver's failure.
+    /// [`Error::NoDriver`] for a driver that is installed and does not start, [`Error::Forked`], or
+    /// a driver's failure.
     pub fn list() -> Result<Vec<DeviceInfo>> {
         driver::list()
     }
 
     /// Copies a column, a batch or a table of this device to another, and blocks until it is there.
     ///
-    /// It allocates there what the rows reach. The driver copies the bytes where the two GPUs are peers,
-    /// and a pattern of 1 MiB, sent before the first copy, has arrived intact. Otherwise they go through
-    /// this device's pinned pool, 256 MiB or one buffer at a time.
+    /// It allocates on the target only what the rows reach. The driver copies the bytes where the
+    /// two GPUs are peers, and a pattern of 1 MiB, sent before the first copy, has arrived intact.
+    /// Otherwise they go through this device's pinned pool, 256 MiB or one buffer at a time.
     ///
     /// # Errors
     /// [`Error::WrongDevice`], [`Error::OutOfMemory`], or a driver's failure.
@@ -33,9 +33,10 @@ impl Device {
         self.compute.copy_to(&table, &target.compute).map(R::from_table)
     }
 
-    /// Deals a table's batches to these devices, in order and about evenly by bytes, and gives each
-    /// one's table. It copies to all of them at once, like [`Device::copy_to`]. If this device is among
-    /// them, its share is not copied. No batch is split, so a table may come out empty.
+    /// Distributes a table's batches over these devices, in order and about evenly by bytes, and
+    /// returns each device's table. It copies to all of them at once, like [`Device::copy_to`]. If
+    /// this device is among them, its share is not copied. No batch is split, so a table may come
+    /// out empty.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] without a device, and those of [`Device::copy_to`].
@@ -71,7 +72,7 @@ impl Device {
         self.compute.prefetch(resident.all_columns(), Direction::Download)
     }
 
-    /// The same, back to the GPU.
+    /// Works like [`Device::prefetch_to_host`], but moves the pages back to the GPU.
     pub fn prefetch_to_device(&self, resident: &impl Resident) -> Result<()> {
         observe!(self, "prefetch");
         self.compute.prefetch(resident.all_columns(), Direction::Upload)

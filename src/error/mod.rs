@@ -51,7 +51,7 @@ pub enum Error {
     NoSuchDevice {
         /// The GPU asked for.
         ordinal: u32,
-        /// How many GPUs the driver sees.
+        /// The number of GPUs that the driver sees.
         count: u32,
     },
     /// A budget or the machine has no room. Dropping columns or results makes room.
@@ -122,7 +122,7 @@ pub enum Error {
     NoSuchColumn {
         /// The name, or the position in decimal.
         column: String,
-        /// How many columns there are.
+        /// The number of columns that exist.
         count: usize,
     },
     /// Several columns have this name, so it selects none.
@@ -451,7 +451,8 @@ fn describe_mismatch(
     found: &SchemaRef,
     f: &mut fmt::Formatter<'_>,
 ) -> fmt::Result {
-    let (expected, found) = (expected.fields(), found.fields());
+    let expected = expected.fields();
+    let found = found.fields();
     match expected.iter().zip(found).find(|(expected, found)| expected != found) {
         Some((expected, found)) => write!(f, "expected {expected}, found {found}"),
         None if expected.len() == found.len() => f.write_str("the schema's metadata differs"),

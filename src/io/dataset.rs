@@ -98,7 +98,8 @@ impl Dataset {
             }
             let chunk = reader.next()?.map_err(Error::from).and_then(|batch| {
                 if batch.schema_ref().fields() != declared.fields() {
-                    let (expected, found) = (declared.clone(), batch.schema());
+                    let expected = declared.clone();
+                    let found = batch.schema();
                     return Err(Error::SchemaMismatch { batch: index, expected, found });
                 }
                 let rows = next_rows(&mut rest, batch.num_rows());

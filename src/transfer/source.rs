@@ -139,7 +139,8 @@ pub(super) struct BlocksOf<'a>(pub(super) &'a Source, pub(super) usize);
 
 impl Blocks for BlocksOf<'_> {
     fn block<'a>(&'a self, position: usize, spare: &'a mut Block) -> &'a Block {
-        let (source, start) = (self.0, self.1 + position * BLOCK);
+        let source = self.0;
+        let start = self.1 + position * BLOCK;
         source.verbatim_from(start).first_chunk().unwrap_or_else(|| {
             source.fill(start, spare, Stores::Cached);
             spare
@@ -179,10 +180,12 @@ impl Computed for JoinedBits {
 
     fn fill(&self, start: usize, out: &mut [u8]) {
         out.fill(0);
-        let (first, last) = (start * 8, (start + out.len()) * 8);
+        let first = start * 8;
+        let last = (start + out.len()) * 8;
         let parts = &self.0[self.0.partition_point(|(range, _)| range.end <= first)..];
         for (range, bits) in parts.iter().take_while(|(range, _)| range.start < last) {
-            let (from, to) = (range.start.max(first), range.end.min(last));
+            let from = range.start.max(first);
+            let to = range.end.min(last);
             match bits {
                 Some(bits) => {
                     let read_at = bits.offset() + from - range.start;

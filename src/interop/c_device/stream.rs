@@ -106,7 +106,8 @@ impl Producer {
             return Ok(ArrowDeviceArray::empty());
         };
         if *batch.schema() != self.schema {
-            let (expected, found) = (self.schema.clone(), batch.schema().clone());
+            let expected = self.schema.clone();
+            let found = batch.schema().clone();
             return Err(Error::SchemaMismatch { batch: self.sent, expected, found });
         }
         self.sent += 1;

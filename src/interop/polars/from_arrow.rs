@@ -68,8 +68,8 @@ impl FromArrow {
             (Arrow::BinaryView, _) => views::<_, [u8]>(array.as_binary_view(), validity),
             (Arrow::LargeBinary, DataType::BinaryOffset) => {
                 let bytes = array.as_binary::<i64>();
-                let (offsets, values) =
-                    (large_offsets(bytes.offsets()), to_polars_buffer(bytes.values()));
+                let offsets = large_offsets(bytes.offsets());
+                let values = to_polars_buffer(bytes.values());
                 pl::BinaryArray::try_new(ArrowDataType::LargeBinary, offsets, values, validity)?
                     .boxed()
             }
@@ -132,7 +132,8 @@ impl FromArrow {
 
     fn dictionary(&mut self, array: &dyn Array, dtype: &DataType) -> ConvertResult<PolarsArray> {
         let dictionary = array.as_any_dictionary();
-        let (keys, values) = (dictionary.keys(), dictionary.values());
+        let keys = dictionary.keys();
+        let values = dictionary.values();
         if self.is_native {
             return fixed(keys, dtype, to_polars_validity(keys.nulls()));
         }

@@ -145,7 +145,8 @@ fn views(
     let shared = to_polars_buffer::<u8>(bytes);
     let mut buffer_start = offset(0);
     for row in 0..len {
-        let (start, end) = (offset(row), offset(row + 1));
+        let start = offset(row);
+        let end = offset(row + 1);
         if end - start > MAX_PAYLOAD {
             refuse!("a value of {} bytes is too long for a view", end - start);
         }

@@ -86,7 +86,8 @@ impl ColumnConversion {
             }
             (FixedSizeList(item, size), FixedSizeList(wanted, same)) if size == same => {
                 let items = self.array(array.as_fixed_size_list().values(), item, wanted)?;
-                let (nulls, len) = (array.nulls().cloned(), array.len());
+                let nulls = array.nulls().cloned();
+                let len = array.len();
                 let lists = FixedSizeListArray::try_new_with_length(
                     wanted.clone(),
                     *size,
@@ -204,7 +205,8 @@ impl ColumnConversion {
         };
         let (item, offsets, items, nulls) = large.as_list::<i64>().clone().into_parts();
         // A slice keeps the items of other rows too.
-        let (start, end) = (offsets[0], offsets[offsets.len() - 1]);
+        let start = offsets[0];
+        let end = offsets[offsets.len() - 1];
         let items = items.slice(start as usize, (end - start) as usize);
         let offsets = OffsetBuffer::new(offsets.iter().map(|offset| offset - start).collect());
         let items = match (array.data_type(), wanted.data_type()) {
@@ -248,7 +250,8 @@ impl ColumnConversion {
         if converted.logical_null_count() == array.logical_null_count() {
             return Ok(converted);
         }
-        let (before, after) = (array.logical_nulls(), converted.logical_nulls());
+        let before = array.logical_nulls();
+        let after = converted.logical_nulls();
         let is_lost = |&row: &usize| {
             before.as_ref().is_none_or(|it| it.is_valid(row))
                 && after.as_ref().is_some_and(|it| it.is_null(row))

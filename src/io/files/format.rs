@@ -102,7 +102,8 @@ pub(super) fn by_signature(head: &[u8]) -> FileResult<FileFormat> {
 /// to 8 bytes, and then the schema's small offset to its root table.
 fn starts_like_legacy_stream(head: &[u8]) -> bool {
     let [length, root, ..] = head.as_chunks().0 else { return false };
-    let (length, root) = (i32::from_le_bytes(*length), i32::from_le_bytes(*root));
+    let length = i32::from_le_bytes(*length);
+    let root = i32::from_le_bytes(*root);
     length > root && length % 8 == 4 && (8..=32).contains(&root) && root % 4 == 0
 }
 

@@ -206,7 +206,8 @@ fn added(
             // arrow-rs panics where the type cannot have so many rows, as with narrow run ends.
             let nulls = AssertUnwindSafe(|| new_null_array(field.data_type(), rows.len()));
             catch_unwind(nulls).map_err(|_| {
-                let (name, count) = (field.name(), rows.len());
+                let name = field.name();
+                let count = rows.len();
                 Problem::Unsupported(format!(
                     "it lacks {name:?}, whose type cannot hold {count} nulls"
                 ))

@@ -112,7 +112,9 @@ mod tests {
         let started = Arc::new(AtomicUsize::new(0));
         let mut signalled = Some(signalled);
         let jobs = (0..1000_usize).map(|index| {
-            let (signal, signalled, started) = (signal.clone(), signalled.take(), started.clone());
+            let signal = signal.clone();
+            let signalled = signalled.take();
+            let started = started.clone();
             move || {
                 started.fetch_add(1, Ordering::Relaxed);
                 match signalled {

@@ -16,7 +16,7 @@ pub(super) struct NamedRange {
     pub(super) len: usize,
 }
 
-/// One file's metadata.
+/// One file's pandas metadata.
 pub(super) struct PandasMetadata {
     metadata: Object,
     /// The columns that hold the levels of its index.
@@ -70,7 +70,8 @@ fn named_range(level: &Value) -> Option<NamedRange> {
         Value::Number(Number::U64(number)) => i64::try_from(*number).ok(),
         _ => None,
     });
-    let (start, step) = (start?, step.filter(|&step| step != 0)?);
+    let start = start?;
+    let step = step.filter(|&step| step != 0)?;
     let span = (i128::from(stop?) - i128::from(start)) * i128::from(step.signum());
     let len = (span.max(0) as u128).div_ceil(step.unsigned_abs().into()).try_into().ok()?;
     Some(NamedRange { name, start, step, len })

@@ -55,8 +55,8 @@ mod tests {
             inode_changed: (5, 0),
             is_settled: true,
         };
-        let (fresh, renumbered) =
-            (FileStamp { is_settled: false, ..old }, FileStamp { inode: (1, 2), ..old });
+        let fresh = FileStamp { is_settled: false, ..old };
+        let renumbered = FileStamp { inode: (1, 2), ..old };
         let cases = [
             (old, FileStamp { inode_changed: (8, 0), ..old }, true),
             (old, renumbered, true),

@@ -120,7 +120,8 @@ impl ChunkedViews {
         if rows < 4 * MAX_SAMPLED_VIEWS {
             return false;
         }
-        let (sampled, cap) = ((rows / 32).min(MAX_SAMPLED_VIEWS), 16 * limit.div_ceil(rows).max(8));
+        let sampled = (rows / 32).min(MAX_SAMPLED_VIEWS);
+        let cap = 16 * limit.div_ceil(rows).max(8);
         // Steps of the golden ratio do not line up with any period in the data.
         let sample = (1..=sampled as u64).filter_map(|step| {
             let fraction = u128::from(step.wrapping_mul(0x9E37_79B9_7F4A_7C15));
@@ -193,11 +194,12 @@ impl Computed for CompactPayload {
     }
 
     fn fill(&self, start: usize, out: &mut [u8]) {
-        let (first, end) =
-            (PayloadPosition { buffer: self.buffer, offset: start }, start + out.len());
+        let first = PayloadPosition { buffer: self.buffer, offset: start };
+        let end = start + out.len();
         let checkpoint = self.compaction.checkpoints.partition_point(|&at| at <= first) - 1;
         for (row, at) in self.compaction.walk(checkpoint) {
-            let (from, to) = (at.offset.max(start), (at.offset + row.payload_len()).min(end));
+            let from = at.offset.max(start);
+            let to = (at.offset + row.payload_len()).min(end);
             if at.buffer < self.buffer || from >= to {
                 continue;
             }

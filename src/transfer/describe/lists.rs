@@ -10,7 +10,7 @@ use arrow_buffer::{OffsetBuffer, ScalarBuffer};
 use arrow_schema::Field;
 use smallvec::{SmallVec, smallvec};
 
-use super::rows::{ArraySlice, ColumnChunks, OffsetAllocator, Span, append, map_chunks};
+use super::rows::{ArraySlice, ColumnChunks, CoveredRange, OffsetAllocator, append, map_chunks};
 use super::{BuffersAndChildren, DescribeResult, Description, Source};
 
 /// The buffer or child that each chunk's offsets point into, and the range of it that they reach.
@@ -96,7 +96,7 @@ impl Description {
             let sizes = rows.slice(list.sizes());
             let size_unless_null =
                 |row: usize| if list.is_valid(rows.start + row) { sizes[row] } else { O::zero() };
-            let mut reach = Span::NOTHING;
+            let mut reach = CoveredRange::NOTHING;
             let mut reached = 0_usize;
             for row in (0..rows.len).filter(|&row| !sizes[row].is_zero()) {
                 reach.cover(offsets[row].as_usize(), sizes[row].as_usize());
@@ -119,7 +119,8 @@ impl Description {
                     .push((0..rows.len).map(size_unless_null).collect::<ScalarBuffer<O>>().into());
                 return Ok(ScalarBuffer::from(placed).into());
             }
-            let (base, span) = (O::usize_as(reach.start), O::usize_as(reach.len()));
+            let base = O::usize_as(reach.start);
+            let span = O::usize_as(reach.len());
             let start = allocator.place::<O>(reach.len())?;
             items.push(ArraySlice::of(list.values(), reach));
             all_sizes.push(sizes.into());

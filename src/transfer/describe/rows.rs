@@ -110,12 +110,12 @@ impl OffsetAllocator {
 
 /// The shortest range that covers every range added to it.
 #[derive(Clone, Copy)]
-pub(super) struct Span {
+pub(super) struct CoveredRange {
     start: usize,
     end: usize,
 }
 
-impl Span {
+impl CoveredRange {
     pub(super) const NOTHING: Self = Self { start: usize::MAX, end: 0 };
 
     pub(super) fn cover(&mut self, start: usize, len: usize) {

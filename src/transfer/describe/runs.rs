@@ -30,17 +30,20 @@ impl Description {
         chunks: &[ArraySlice<'_>],
         field: &Field,
     ) -> BuffersAndChildren {
-        let (mut allocator, mut values) = (OffsetAllocator::default(), ColumnChunks::new());
+        let mut allocator = OffsetAllocator::default();
+        let mut values = ColumnChunks::new();
         let ends = map_chunks(chunks, |rows| {
             let array = rows.downcast::<RunArray<R>>()?;
-            let (ends, first) = (array.run_ends().inner(), array.run_ends().offset() + rows.start);
+            let ends = array.run_ends().inner();
+            let first = array.run_ends().offset() + rows.start;
             let run_of = |row| ends.partition_point(|end| end.as_usize() <= row);
             let runs =
                 if rows.len == 0 { 0..0 } else { run_of(first)..run_of(first + rows.len - 1) + 1 };
             if runs.end > ends.len() {
                 return Err(DescribeError::Invalid("the runs end before the rows do"));
             }
-            let (start, len) = (allocator.place::<R::Native>(rows.len)?.as_usize(), rows.len);
+            let start = allocator.place::<R::Native>(rows.len)?.as_usize();
+            let len = rows.len;
             let rebase = move |_, end: R::Native| {
                 R::Native::usize_as((end.as_usize() - first).min(len) + start)
             };

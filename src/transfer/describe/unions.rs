@@ -5,7 +5,7 @@ use arrow_buffer::ScalarBuffer;
 use arrow_schema::UnionFields;
 use smallvec::smallvec;
 
-use super::rows::{ArraySlice, ColumnChunks, OffsetAllocator, Span, append, map_chunks};
+use super::rows::{ArraySlice, ColumnChunks, CoveredRange, OffsetAllocator, append, map_chunks};
 use super::{BuffersAndChildren, DescribeError, DescribeResult, Description, Source};
 
 /// The length of a table that is indexed by a type id's byte.
@@ -40,8 +40,9 @@ impl Description {
             let union = rows.downcast::<UnionArray>()?;
             let offsets =
                 union.offsets().ok_or(DescribeError::Invalid("a dense union has no offsets"))?;
-            let (type_ids, offsets) = (rows.slice(union.type_ids()), rows.slice(offsets));
-            let mut reaches = [Span::NOTHING; IDS];
+            let type_ids = rows.slice(union.type_ids());
+            let offsets = rows.slice(offsets);
+            let mut reaches = [CoveredRange::NOTHING; IDS];
             for (&id, &offset) in type_ids.iter().zip(&offsets) {
                 let negative = |_| DescribeError::Invalid("a union's offset is negative");
                 reaches[index_of(id)].cover(usize::try_from(offset).map_err(negative)?, 1);

@@ -172,7 +172,8 @@ impl Description {
 
 fn view_chunk<T: ByteViewType>(rows: ArraySlice<'_>) -> DescribeResult<ViewChunk> {
     let array = rows.downcast::<GenericByteViewArray<T>>()?;
-    let (views, payload) = (rows.slice(array.views()), array.data_buffers().clone());
+    let views = rows.slice(array.views());
+    let payload = array.data_buffers().clone();
     Ok(ViewChunk { views, nulls: rows.nulls(), payload })
 }
 

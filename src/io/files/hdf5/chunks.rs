@@ -57,7 +57,8 @@ impl ChunkLayout {
         let mut most = self.bytes;
         for (position, filter) in filters.iter().enumerate() {
             if !COMPRESSORS.contains(&filter.id) && !OTHER_FILTERS.contains(&filter.id) {
-                let (id, name) = (filter.id, filter.name.as_deref().unwrap_or("unknown"));
+                let id = filter.id;
+                let name = filter.name.as_deref().unwrap_or("unknown");
                 return Err(Problem::Unsupported(format!(
                     "{path} needs the filter {id} ({name:.40}); write it with gzip or Zstandard"
                 )));
@@ -113,7 +114,8 @@ impl ChunkLayout {
         }
         let axis = counts().position(|count| count > 1)?;
         let middle = touched[axis].start.midpoint(touched[axis].end) * self.shape[axis];
-        let (mut first, mut second) = (slab.clone(), slab.clone());
+        let mut first = slab.clone();
+        let mut second = slab.clone();
         first.counts[axis] = middle - slab.starts[axis];
         second.counts[axis] -= first.counts[axis];
         second.starts[axis] = middle;

@@ -43,7 +43,8 @@ impl Hdf5Array {
         conventions::check_dataset(&h5, path)?;
         let whole = if h5.is_null() { vec![0] } else { h5.shape()? };
         if block.len() > whole.len() {
-            let (count, dimensions) = (block.len(), whole.len());
+            let count = block.len();
+            let dimensions = whole.len();
             return Err(Problem::Mismatch(format!(
                 "{path} has {dimensions} dimension(s), and the block {count}"
             )));

@@ -48,7 +48,8 @@ impl CfPacking {
         let unsigned = declared.primitive_width().and_then(|width| number_type('u', width));
         let stored = unsigned.filter(|_| is_unsigned).unwrap_or(declared.clone());
         let missing = missing_numbers(dataset, declared, &stored)?;
-        let (factor, offset) = (numbers(dataset, "scale_factor")?, numbers(dataset, "add_offset")?);
+        let factor = numbers(dataset, "scale_factor")?;
+        let offset = numbers(dataset, "add_offset")?;
         let scale = Scale::of(factor, offset, declared)?;
         let is_plain = missing.is_empty() && scale.is_none() && !is_unsigned;
         Ok((!is_plain).then_some(Self { stored, missing, scale }))
@@ -94,7 +95,8 @@ impl Scale {
             let Some(numbers) = numbers else { return Ok(default) };
             Ok(cast(&numbers, &DataType::Float64)?.as_primitive::<Float64Type>().value(0))
         };
-        let (factor, offset) = (first(factor, 1.0)?, first(offset, 0.0)?);
+        let factor = first(factor, 1.0)?;
+        let offset = first(offset, 0.0)?;
         Ok((factor != 1.0 || offset != 0.0).then_some(Self { factor, offset, data_type }))
     }
 }
@@ -104,12 +106,14 @@ fn missing_numbers(
     declared: &DataType,
     stored: &DataType,
 ) -> FileResult<Vec<Vec<u8>>> {
-    let (fill, others) = (numbers(dataset, "_FillValue")?, numbers(dataset, "missing_value")?);
+    let fill = numbers(dataset, "_FillValue")?;
+    let others = numbers(dataset, "missing_value")?;
     let has_default_fill = fill.is_none() && stored == declared;
     let mut missing = Vec::from_iter(default_fill(declared).filter(|_| has_default_fill));
     for values in [fill, others].iter().flatten() {
         if values.len() > MAX_MISSING_VALUES {
-            let (path, count) = (dataset.name(), values.len());
+            let path = dataset.name();
+            let count = values.len();
             return Err(Problem::Unsupported(format!("{path} has {count} kinds of missing value")));
         }
         let floats = cast(values, &DataType::Float64)?;
@@ -154,7 +158,8 @@ fn numbers(dataset: &H5Dataset, name: &str) -> FileResult<Option<ArrayRef>> {
     let element @ Element::Number { .. } = element_of(&attribute.datatype()?) else {
         return Ok(None);
     };
-    let (bytes, stride) = (attribute.read_raw()?, element.decoded_bytes());
+    let bytes = attribute.read_raw()?;
+    let stride = element.decoded_bytes();
     let elements = StridedBytes { bytes: &bytes, offset: 0, stride, count: bytes.len() / stride };
     Ok(Some(element.decode(name, elements)?).filter(|numbers| !numbers.is_empty()))
 }

@@ -95,7 +95,8 @@ impl BatchBody {
 
     /// Returns a column's layout, if its values can go to the device as they lie in the file.
     pub(super) fn plain(&self, column: usize, data_type: &DataType) -> Option<PlainLayout> {
-        let (plain, values) = (PlainLayout::of(data_type)?, self.buffers_of(column).last()?);
+        let plain = PlainLayout::of(data_type)?;
+        let values = self.buffers_of(column).last()?;
         let items = data_type.is_nested().then(|| self.nodes_of(column)[1]);
         let count = self.rows.checked_mul(plain.values_per_row)?;
         let are_whole =
@@ -152,7 +153,8 @@ impl BatchBody {
         let mut selection = BodySelection::new(self.rows, self.version, self.codec);
         for &column in columns {
             let views = self.bounds[column].views..self.bounds[column + 1].views;
-            let (nodes, buffers) = (self.nodes_of(column), self.buffers_of(column));
+            let nodes = self.nodes_of(column);
+            let buffers = self.buffers_of(column);
             selection.add_column(nodes, buffers, &self.payload_counts[views]);
         }
         selection

@@ -59,7 +59,8 @@ mod tests {
             (long(0, 13) | 99, false),
         ];
         for (view, is_valid) in cases {
-            let (views, buffers) = (vec![inline(b"ok"), view].into(), [Buffer::from(payload)]);
+            let views = vec![inline(b"ok"), view].into();
+            let buffers = [Buffer::from(payload)];
             // SAFETY: it is only checked.
             let array = unsafe { StringViewArray::new_unchecked(views, buffers.into(), None) };
             assert_eq!(check(&array).is_ok(), is_valid, "{view:#x}");

@@ -20,7 +20,8 @@ pub(super) fn for_each_run(
         if header == 0 {
             break;
         }
-        let (len, is_packed) = (header >> 1, header & 1 == 1);
+        let len = header >> 1;
+        let is_packed = header & 1 == 1;
         let mut values = count.min(if is_packed { 8 * len } else { len });
         if !is_packed {
             visit(unpack(cursor.take(bit_width.div_ceil(8))?, bit_width, 0) as usize, values);
@@ -85,7 +86,8 @@ impl DeltaHeader {
         while left > 0 {
             let least_delta = cursor.zigzag::<i64>()? as u32;
             for &bit_width in cursor.take(self.miniblocks)? {
-                let (bit_width, values) = (usize::from(bit_width), left.min(self.miniblock_len));
+                let bit_width = usize::from(bit_width);
+                let values = left.min(self.miniblock_len);
                 // The miniblocks after the last value have no bytes, whatever their widths say.
                 if values == 0 {
                     break;

@@ -164,7 +164,8 @@ impl RawPageHeader {
         let Self { page, data_v1: v1, dictionary, data_v2: v2 } = self;
         let (kind, values, encoding) = match page.count(1)? {
             0 => {
-                let (definition, repetition) = (v1.encoding(3)?, v1.encoding(4)?);
+                let definition = v1.encoding(3)?;
+                let repetition = v1.encoding(4)?;
                 (PageKind::DataV1 { repetition, definition }, v1.count(1)?, v1.encoding(2)?)
             }
             1 => return Ok(None),
@@ -181,7 +182,8 @@ impl RawPageHeader {
             }
             _ => return Err(ParseError::Invalid.within("a page's header")),
         };
-        let (uncompressed_len, crc) = (page.count(2)?, page.0[4].map(i32::cast_unsigned));
+        let uncompressed_len = page.count(2)?;
+        let crc = page.0[4].map(i32::cast_unsigned);
         Ok(Some(PageHeader { kind, values, encoding, body, uncompressed_len, crc }))
     }
 }

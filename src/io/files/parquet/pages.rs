@@ -86,7 +86,8 @@ impl ChunkPageReader {
 /// Builds the `parquet` crate's page. The casts are exact, since every count was read from a 32-bit
 /// integer.
 fn page_of(header: &PageHeader, buf: Bytes) -> Page {
-    let (num_values, encoding) = (header.values as u32, header.encoding);
+    let num_values = header.values as u32;
+    let encoding = header.encoding;
     match header.kind {
         PageKind::Dictionary => {
             Page::DictionaryPage { buf, num_values, encoding, is_sorted: false }

@@ -110,7 +110,8 @@ fn common(fields: &[&Field]) -> Option<Field> {
 #[test]
 fn two_types_widen_to_one_that_holds_both() {
     for &(one, other, expected) in CASES {
-        let (one, other) = (field(one), field(other));
+        let one = field(one);
+        let other = field(other);
         let expected = (expected != CONFLICT).then(|| field(expected));
         assert_eq!(common(&[&one, &other]), expected, "{one} and {other}");
         assert_eq!(common(&[&other, &one]), expected, "{other} and {one}");
@@ -194,7 +195,8 @@ fn an_extension_type_stays_if_all_have_it_and_is_never_taken_for_other_values() 
 #[test]
 fn times_of_an_unknown_zone_take_that_of_the_others() {
     let unknown = field("Timestamp(µs)").with_metadata([(ZONE_UNKNOWN, "")]);
-    let (local, zoned) = (field("Timestamp(µs)"), field("Timestamp(µs, \"UTC\")"));
+    let local = field("Timestamp(µs)");
+    let zoned = field("Timestamp(µs, \"UTC\")");
     assert_eq!(common(&[&unknown, &unknown]), Some(local.clone()));
     assert_eq!(common(&[&unknown, &unknown, &zoned, &unknown]), Some(zoned.clone()));
     assert_eq!(common(&[&unknown, &local, &zoned]), None);

@@ -83,7 +83,8 @@ fn common_type(one: &Field, other: &Field) -> Option<DataType> {
     use DataType::*;
     let as_type =
         |field: &Field, data_type: &DataType| field.clone().with_data_type(data_type.clone());
-    let (a, b) = (one.data_type(), other.data_type());
+    let a = one.data_type();
+    let b = other.data_type();
     Some(match (a, b) {
         _ if a == b && !a.is_nested() => a.clone(),
         (Union(..) | RunEndEncoded(..), _) if a == b => a.clone(),
@@ -142,7 +143,8 @@ fn entries_like(entries: &Field, pattern: &Field) -> Option<Field> {
 
 fn common_list(a: &DataType, b: &DataType) -> Option<DataType> {
     use DataType::*;
-    let (one, other) = (item_of(a)?, item_of(b)?);
+    let one = item_of(a)?;
+    let other = item_of(b)?;
     // Polars writes a map as a list of its entries.
     let item = Arc::new(match (a, b) {
         _ if one.data_type().is_null() || other.data_type().is_null() => common_field(one, other)?,
@@ -218,7 +220,8 @@ fn common_decimal(a: &DataType, b: &DataType) -> Option<DataType> {
         UInt64 => Some((20, 0, 0)),
         _ => None,
     };
-    let (a, b) = (digits(a)?, digits(b)?);
+    let a = digits(a)?;
+    let b = digits(b)?;
     let scale = a.1.max(b.1);
     let precision = u8::try_from(a.0.max(b.0) + i16::from(scale)).ok()?;
     match (a.2.max(b.2), precision) {
@@ -253,7 +256,8 @@ pub(in crate::io::files) fn ticks_per_day(time: &DataType) -> Option<i64> {
 
 fn common_time(one: &Field, other: &Field) -> Option<DataType> {
     use DataType::*;
-    let (a, b) = (one.data_type(), other.data_type());
+    let a = one.data_type();
+    let b = other.data_type();
     let finer = if ticks_per_day(a) < ticks_per_day(b) { b } else { a };
     let takes_any_zone = |field: &Field| field.metadata().contains_key(ZONE_UNKNOWN);
     let zone = match (a, b) {
