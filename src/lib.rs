@@ -33,9 +33,8 @@ compile_error!("pinframe needs a 64-bit little-endian Unix; a GPU needs Linux");
 #[cfg(feature = "bindings")]
 #[doc(hidden)]
 pub mod bindings;
-/// Compiles and runs the manual's examples.
-#[cfg(all(doctest, feature = "polars"))]
-#[doc = include_str!("../README.md")]
+/// Compiles and runs the manual's examples. The README's need Polars, so tests/polars runs those.
+#[cfg(all(doctest, feature = "parquet"))]
 #[doc = include_str!("../docs/data.md")]
 #[doc = include_str!("../docs/interop.md")]
 #[doc = include_str!("../docs/kernels.md")]
