@@ -1,10 +1,9 @@
-"""Arguments and messages that several calls share."""
+"""Checks of arguments, and other helpers that several calls share."""
 
 from __future__ import annotations
 
 import importlib
 import inspect
-import itertools
 import numbers
 import sys
 import traceback
@@ -15,11 +14,18 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from ._errors import InputError, WrongTypeError
 
-TENSOR = "arrow.fixed_shape_tensor"
+TENSOR_EXTENSION = "arrow.fixed_shape_tensor"
 
-# pyarrow and pandas raise these for values that they cannot convert. pyarrow's SystemError is for a
-# null scalar among fixed-size lists.
-REFUSALS = (ArithmeticError, LookupError, NotImplementedError, SystemError, TypeError, ValueError)
+# pyarrow and pandas raise these for values that they cannot convert. pyarrow raises SystemError for
+# a null scalar among fixed-size lists.
+CONVERSION_ERRORS = (
+    ArithmeticError,
+    LookupError,
+    NotImplementedError,
+    SystemError,
+    TypeError,
+    ValueError,
+)
 
 _Count = TypeVar("_Count", int, "int | None")
 
@@ -28,11 +34,12 @@ class ArrowType(Protocol):
     def __arrow_c_schema__(self) -> object: ...
 
 
-# One of NumPy's names, such as "float32", a dtype of NumPy or PyTorch, or an Arrow type.
+# A number type is one of NumPy's names, such as "float32", a dtype of NumPy or PyTorch, or an
+# Arrow type.
 NumberType: TypeAlias = "str | type | ArrowType | Any"
 
 
-def needed(module: str) -> Any:
+def require(module: str) -> Any:
     """Import a library that only some calls need."""
     try:
         return importlib.import_module(module)
@@ -42,20 +49,23 @@ def needed(module: str) -> Any:
 
 
 def is_instance(given: object, module: str, *classes: str) -> bool:
-    """Whether it has one of a library's classes, which it cannot unless that is imported."""
-    library = sys.modules.get(module)
-    return library is not None and isinstance(given, tuple(getattr(library, it) for it in classes))
+    """Whether an object has one of a library's classes. This never imports the library."""
+    if (library := sys.modules.get(module)) is not None:
+        for name in classes:
+            if isinstance(given, getattr(library, name)):
+                return True
+    return False
 
 
-def extension_of(field: Any, *, only_unknown: bool = False) -> str | None:
-    """The name of a pyarrow field's extension type. One that pyarrow does not know is metadata."""
+def extension_name(field: Any, *, only_unknown: bool = False) -> str | None:
+    """Return the name of a field's extension type. pyarrow keeps an unknown one as metadata."""
     if not only_unknown and (name := getattr(field.type, "extension_name", None)):
         return str(name)
     return (field.metadata or {}).get(b"ARROW:extension:name", b"").decode() or None
 
 
 def check_names(names: Iterable[str]) -> None:
-    """Arrow's C interface would end a name at its first NUL."""
+    """Refuse names that are not strings, or that Arrow's C interface would cut at a NUL."""
     for name in names:
         if not isinstance(name, str):
             raise WrongTypeError(f"a column's name is a string, and not {name!r}")
@@ -64,8 +74,8 @@ def check_names(names: Iterable[str]) -> None:
 
 
 @contextmanager
-def about(subject: str) -> Iterator[None]:
-    """Says whose values an error is about."""
+def error_context(subject: str) -> Iterator[None]:
+    """Put the subject, such as a column, in front of the message of an error in the input."""
     try:
         yield
     except (InputError, WrongTypeError) as error:
@@ -75,21 +85,22 @@ def about(subject: str) -> Iterator[None]:
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the line that called this package."""
-    packages = (
-        frame.f_globals.get("__package__")
-        for frame, _ in traceback.walk_stack(inspect.currentframe())
-    )
-    own_frames = len(list(itertools.takewhile(lambda package: package == __package__, packages)))
-    warnings.warn(message, category, stacklevel=own_frames + 1)
+    level = 1
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if str(frame.f_globals.get("__package__")).partition(".")[0] != __package__:
+            break
+        level += 1
+    warnings.warn(message, category, stacklevel=level)
 
 
-def count(name: str, given: _Count) -> _Count:
+def check_count(name: str, given: _Count) -> _Count:
     if given is not None and not (isinstance(given, numbers.Integral) and 0 <= given < 1 << 63):
         raise InputError(f"{name} must be a whole number that is not negative, and is {given!r}")
     return given
 
 
 def number_type(given: NumberType) -> str | ArrowType:
+    """Return the type as the native module takes it: NumPy's name, or an Arrow type."""
     if isinstance(given, str) or hasattr(given, "__arrow_c_schema__"):
         return given
     # Classes such as numpy.float32 have a name, and dtypes print as one: torch.float32, Float32.
@@ -97,7 +108,7 @@ def number_type(given: NumberType) -> str | ArrowType:
     return {"int": "int64", "float": "float64"}.get(name, name.lower())
 
 
-def size_in_words(size: int) -> str:
+def format_size(size: int) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if size >= scale:
             return f"{size / scale:.1f} {unit}"

@@ -6,17 +6,17 @@ import threading
 from dataclasses import dataclass
 
 from . import _native
-from ._arguments import count, warn
+from ._arguments import check_count, warn
 from ._errors import WrongTypeError
 from ._statistics import MemoryUsage, Statistics, Traffic
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceInfo:
-    """Which device it is. Only pinframe makes one, and it may gain fields."""
+    """A description of a device. Only pinframe makes one, and it may gain fields."""
 
     selector: str
-    """`"cuda:N"` or `"host"`, which `Device` and PyTorch's GPUs take alike."""
+    """`"cuda:N"` or `"host"`, as `Device` takes it. PyTorch names a GPU in the same way."""
     ordinal: int | None
     """CUDA's number for a GPU."""
     name: str
@@ -36,11 +36,13 @@ class Device:
         device_budget: The most bytes on the device. By default all of its memory.
         host_budget: The most bytes in the host's pools, pinned included. By default three
             quarters of the machine's or the container's memory, for all devices together.
-        pinned_budget: Past this, transfers use ordinary memory. By default half of that memory.
+        pinned_budget: The most bytes of pinned memory, beyond which transfers use ordinary memory.
+            By default half of the machine's or the container's memory.
         device_cache: The unused bytes that are kept on the device. By default 64 MiB.
-        threads: Those that stage and pack. By default the CPU quota less an eighth, at most 14.
+        threads: The number of threads that stage and pack data. By default the CPU quota less an
+            eighth, and at most 14.
         packing: Whether narrow values may be packed in transit.
-        memory_timeout: For how many seconds a call waits its turn when a budget is short.
+        memory_timeout: The seconds for which a call waits for memory when a budget is short.
     """
 
     __slots__ = ("_handle",)
@@ -58,18 +60,18 @@ class Device:
         memory_timeout: float = 0,
     ) -> None:
         choices = {
-            "device_budget": count("device_budget", device_budget),
-            "host_budget": count("host_budget", host_budget),
-            "pinned_budget": count("pinned_budget", pinned_budget),
-            "device_cache": count("device_cache", device_cache),
-            "threads": count("threads", threads),
+            "device_budget": check_count("device_budget", device_budget),
+            "host_budget": check_count("host_budget", host_budget),
+            "pinned_budget": check_count("pinned_budget", pinned_budget),
+            "device_cache": check_count("device_cache", device_cache),
+            "threads": check_count("threads", threads),
             "packing": bool(packing),
             "memory_timeout": float(memory_timeout),
         }
         self._handle = _native.Device(selector, choices)
 
     @classmethod
-    def _of(cls, native: _native.Device) -> Device:
+    def _wrap(cls, native: _native.Device) -> Device:
         device = cls.__new__(cls)
         device._handle = native
         return device
@@ -81,11 +83,11 @@ class Device:
 
     @property
     def is_gpu(self) -> bool:
-        """False for the host device."""
+        """Whether it is a GPU, and not the host device."""
         return self.info.ordinal is not None
 
     def statistics(self) -> Statistics:
-        """Its memory and traffic now. It asks the driver for the free memory, which may block."""
+        """Report its memory and traffic. It asks the driver for free memory, which may block."""
         figures = self._handle.statistics()
         for memory in ("device", "pinned", "host"):
             figures[memory] = MemoryUsage(**figures[memory])
@@ -99,7 +101,7 @@ class Device:
         It blocks, and pinning stalls every CUDA call in the process, so do it at start-up.
         """
         self._handle.reserve(
-            count("device_bytes", device_bytes), count("pinned_bytes", pinned_bytes)
+            check_count("device_bytes", device_bytes), check_count("pinned_bytes", pinned_bytes)
         )
 
     def trim(self) -> None:
@@ -117,21 +119,21 @@ class Device:
 
 
 def list_devices() -> list[DeviceInfo]:
-    """The GPUs, without opening any. It blocks while the driver starts."""
+    """List the GPUs without opening any. It blocks while the driver starts."""
     return [DeviceInfo(**info) for info in _native.list_devices()]
 
 
 _default: Device | None = None
-_opening = threading.RLock()
+_default_lock = threading.RLock()
 
 
 def default_device() -> Device:
-    """The device of calls that name none. Unless one is set, the first use opens `Device()`.
+    """Return the device of calls that name none. Unless one is set, this first opens `Device()`.
 
     It warns if that falls back to the host device.
     """
     global _default
-    with _opening:
+    with _default_lock:
         if _default is None:
             device = Device()
             if reason := device.info.fallback_reason:
@@ -145,11 +147,11 @@ def set_default_device(device: Device | None) -> None:
     global _default
     if device is not None and not isinstance(device, Device):
         raise WrongTypeError(f"expected a pinframe.Device, not {device!r}")
-    with _opening:
+    with _default_lock:
         _default = device
 
 
-def resolve(device: Device | None) -> _native.Device:
+def native_device(device: Device | None) -> _native.Device:
     if device is not None and not isinstance(device, Device):
         raise WrongTypeError(f"device must be a pinframe.Device, such as Device({device!r})")
     return (device or default_device())._handle

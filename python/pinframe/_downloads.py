@@ -1,4 +1,8 @@
-"""Downloads as the tables of pyarrow and Polars, in which each column keeps only its own memory."""
+"""Handing downloads to pyarrow and Polars.
+
+A consumer keeps all of an exported struct alive for any one of its columns. So the columns of a
+large download are exported one by one.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ from collections import Counter
 from typing import Any
 
 from . import _native
-from ._arguments import needed
+from ._arguments import require
 from ._errors import InputError, OutOfMemoryError
 
 
@@ -27,19 +31,19 @@ class _Array:
 
 
 def arrow_column(host: _native.Host) -> Any:
-    return needed("pyarrow").chunked_array(_Stream(host))
+    return require("pyarrow").chunked_array(_Stream(host))
 
 
 def arrow_table(host: _native.Host) -> Any:
-    pyarrow = needed("pyarrow")
+    pyarrow = require("pyarrow")
     reader = pyarrow.RecordBatchReader.from_stream(_Stream(host))
     if not (columns := host.columns()):
         return reader.read_all()
     return pyarrow.Table.from_arrays(list(map(arrow_column, columns)), schema=reader.schema)
 
 
-def download_joined(native: _native.Resident, *, pinned: bool) -> Any:
-    """pandas needs each column in one piece, which the device makes faster than pyarrow."""
+def download_merged(native: _native.Resident, *, pinned: bool) -> Any:
+    """Download a pyarrow table. The device merges its chunks if it can, which is fastest."""
     try:
         host = native.download(False, True, pinned)
     except (InputError, OutOfMemoryError):
@@ -50,7 +54,7 @@ def download_joined(native: _native.Resident, *, pinned: bool) -> Any:
 
 
 def _polars(constructor: str, host: _native.Host) -> Any:
-    polars = needed("polars")
+    polars = require("polars")
     chunks = [getattr(polars, constructor)(_Array(it)) for it in host.arrays(is_for_polars=True)]
     return chunks[0] if len(chunks) == 1 else polars.concat(chunks, rechunk=False)
 
@@ -64,4 +68,4 @@ def polars_frame(native: _native.Resident, *, pinned: bool) -> Any:
         raise InputError(f"Polars has no frame with two columns called {twice[0]!r}")
     host = native.download(False, False, pinned)
     columns = {series.name: series for series in map(polars_series, host.columns())}
-    return needed("polars").DataFrame(columns) if columns else _polars("DataFrame", host)
+    return require("polars").DataFrame(columns) if columns else _polars("DataFrame", host)

@@ -2,13 +2,13 @@
 
 
 class Error(Exception):
-    """What every exception of pinframe derives from. Nothing is leaked, and the input is whole."""
+    """The base of pinframe's exceptions. A failed call leaks nothing and changes no input."""
 
     can_retry: bool = False
     """Whether the same call may succeed later, as when others have released memory."""
 
     def __str__(self) -> str:
-        # KeyError would quote it.
+        # `KeyError` would put the message in quotes.
         return Exception.__str__(self)
 
 
@@ -57,4 +57,4 @@ class DeviceUnavailableError(DeviceError):
 
 
 class DeviceLostError(DeviceError):
-    """The GPU's context is ruined, or the process is a forked child. Start a new process."""
+    """The GPU's context is unusable, or the process is a forked child. Start a new process."""

@@ -1,4 +1,4 @@
-"""Telling pinframe's threads when the interpreter goes down."""
+"""Telling pinframe's threads that the interpreter exits."""
 
 import atexit
 
@@ -7,7 +7,10 @@ from ._batches import close_readers
 
 
 class _Exit:
-    """`atexit` drops its handlers once all have run, so that the others can still use pinframe."""
+    """Shuts pinframe down when it is dropped.
+
+    `atexit` drops its handlers once all have run, so every other handler can still use pinframe.
+    """
 
     is_under_way = False
 

@@ -1,4 +1,4 @@
-"""What a load is given, as either an Arrow stream or files."""
+"""Turning the source of a load into either an Arrow stream or a list of files."""
 
 from __future__ import annotations
 
@@ -9,30 +9,31 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from . import _pandas
-from ._arguments import is_instance, needed
+from ._arguments import is_instance, require
 from ._errors import WrongTypeError
 from ._iterables import reader_of
 from ._readers import check_exportable, has_stream
 
 
 class Files(NamedTuple):
-    # Each is a path, or a name and contents.
+    # Each source is a path, or a name together with the file's contents.
     sources: list[str | tuple[str, bytes]]
     is_list: bool
 
 
 def stream_or_files(source: Any, columns: list[str] | None) -> Any:
-    """`Files`, or an object with an Arrow stream. A lazy one computes only the chosen columns."""
-    if has_stream(source) or is_instance(source, "pandas", "Series"):
+    """Return `Files` or an object with an Arrow stream. A lazy source computes only `columns`."""
+    if has_stream(source) or _pandas.is_frame(source):
         return source
     if is_instance(source, "polars", "LazyFrame"):
         names = _among(source.collect_schema().names(), columns)
-        query = source.select(needed("polars").selectors.by_name(names)) if names else source
-        check_exportable(needed("polars").DataFrame(schema=query.collect_schema()))
+        query = source.select(require("polars").selectors.by_name(names)) if names else source
+        check_exportable(require("polars").DataFrame(schema=query.collect_schema()))
         return query.collect_batches(lazy=True)
     if is_instance(source, "pyarrow.dataset", "Dataset"):
-        header = _pandas.header_of((source.schema.metadata or {}).get(b"pandas", b"").decode())
-        levels = _pandas.stored_levels(header.metadata) if header else []
+        metadata = (source.schema.metadata or {}).get(_pandas.METADATA_KEY.encode(), b"")
+        info = _pandas.FrameInfo.parse(metadata.decode())
+        levels = info.index_fields if info else []
         names = _among(source.schema.names, columns and columns + levels)
         return source.scanner(columns=names or None).to_reader()
     if is_instance(source, "pyarrow.dataset", "Scanner"):
@@ -40,7 +41,7 @@ def stream_or_files(source: Any, columns: list[str] | None) -> Any:
     if _is_file(source):
         return Files([_file(source)], is_list=False)
     if isinstance(source, Mapping) or not isinstance(source, Iterable):
-        raise _refusal(source)
+        raise _unsupported_source(source)
     items = iter(source)
     first = list(itertools.islice(items, 1))
     if first and has_stream(first[0]):
@@ -63,7 +64,7 @@ def _is_file(source: object) -> bool:
 
 
 def _is_open_file(source: object) -> bool:
-    """Readers of tables have a method `read` too, but none of these."""
+    # Readers of tables have a method `read` too, but no `readinto` or `seek`.
     return hasattr(source, "read") and any(hasattr(source, it) for it in ("readinto", "seek"))
 
 
@@ -75,13 +76,13 @@ def _file(source: Any) -> str | tuple[str, bytes]:
     if isinstance(source, io.TextIOBase):
         raise WrongTypeError('a file is read as bytes, so open it with the mode "rb"')
     if not _is_open_file(source):
-        raise _refusal(source)
+        raise _unsupported_source(source)
     name = getattr(source, "name", None)
     return name if isinstance(name, str) else "<file>", _contents_of(source)
 
 
 def _contents_of(file: Any) -> bytes:
-    """All of a file that can seek, even if it was just written. Its position stays."""
+    """Read a file. One that can seek is read from its start, and keeps its position."""
     if not (hasattr(file, "seekable") and file.seekable()):
         return bytes(file.read())
     position = file.tell()
@@ -91,7 +92,7 @@ def _contents_of(file: Any) -> bytes:
     return contents
 
 
-def _refusal(source: object) -> WrongTypeError:
+def _unsupported_source(source: object) -> WrongTypeError:
     return WrongTypeError(
         "a load takes paths, bytes, open files, batches or an Arrow stream, "
         f"and not {type(source).__name__}; `upload` takes arrays"

@@ -1,21 +1,19 @@
-"""An iterable of batches, tables or frames as one Arrow stream."""
+"""Turning an iterable of batches, tables or frames into one Arrow stream."""
 
 from __future__ import annotations
 
 import itertools
-import json
 from collections.abc import Iterator
 from typing import Any
 
-from ._arguments import is_instance, needed
+from . import _pandas
+from ._arguments import require
 from ._errors import InputError, WrongTypeError
-from ._from_pandas import frame_to_arrow
-from ._pandas import KEY
 from ._readers import check_exportable, has_stream
 
 
 def reader_of(items: Iterator[Any]) -> Any:
-    """The first item gives the schema. Each later one is read only when its turn comes."""
+    """Return a pyarrow reader with the first item's schema. It reads later items on demand."""
     tables = map(_table_of, items)
     first = next(tables)
     schema = first.schema
@@ -25,35 +23,30 @@ def reader_of(items: Iterator[Any]) -> Any:
             yield from _with_schema(table, schema, f"batch {position}").to_batches()
 
     all_batches = batches(itertools.chain([first], tables))
-    return needed("pyarrow").RecordBatchReader.from_batches(schema, all_batches)
+    return require("pyarrow").RecordBatchReader.from_batches(schema, all_batches)
 
 
 def _table_of(item: Any) -> Any:
-    if is_instance(item, "pandas", "DataFrame"):
-        # The generator may write to the frame again. A range would describe only this one's rows.
-        frame, index = item.copy(), item.index
-        if is_instance(index, "pandas", "RangeIndex"):
-            frame.index = needed("pandas").Index(index.to_numpy(), name=index.name)
-        table, header = frame_to_arrow(frame)
-        return table.replace_schema_metadata({KEY: json.dumps(header.metadata, default=str)})
+    if _pandas.is_frame(item) and not _pandas.is_column(item):
+        return _pandas.to_arrow(item, as_batch=True)[0]
     if not has_stream(item):
         raise WrongTypeError(f"a {type(item).__name__} stands among batches")
     check_exportable(item)
-    return needed("pyarrow").table(item)
+    return require("pyarrow").table(item)
 
 
-def _with_schema(table: Any, schema: Any, whose: str) -> Any:
-    """Columns are matched by name, and converted where no value changes."""
+def _with_schema(table: Any, schema: Any, subject: str) -> Any:
+    """Match a table's columns to the schema by name, and convert them if no value changes."""
     if table.schema.equals(schema):
         return table
     if sorted(table.column_names) != sorted(schema.names):
-        raise InputError(f"{whose} has the columns {table.column_names}, and not {schema.names}")
-    columns = [_converted(table[field.name], field, whose) for field in schema]
-    return needed("pyarrow").Table.from_arrays(columns, schema=schema)
+        raise InputError(f"{subject} has the columns {table.column_names}, and not {schema.names}")
+    columns = [_converted(table[field.name], field, subject) for field in schema]
+    return require("pyarrow").Table.from_arrays(columns, schema=schema)
 
 
-def _converted(column: Any, field: Any, whose: str) -> Any:
-    pyarrow = needed("pyarrow")
+def _converted(column: Any, field: Any, subject: str) -> Any:
+    pyarrow = require("pyarrow")
     if column.type == field.type:
         return column
     if column.null_count == len(column):
@@ -68,6 +61,6 @@ def _converted(column: Any, field: Any, whose: str) -> Any:
         except pyarrow.ArrowInvalid as error:
             reason = f": {error}"
     raise InputError(
-        f"the column {field.name!r} is {column.type} in {whose}, "
+        f"the column {field.name!r} is {column.type} in {subject}, "
         f"and {field.type} in the first{reason}"
     )

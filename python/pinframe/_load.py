@@ -1,4 +1,4 @@
-"""Files and readers onto a device, whole or in batches."""
+"""Loading files and readers onto a device, whole or in batches."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, Any, Protocol, TypeAlias
 
-from ._arguments import NumberType, count, number_type
+from ._arguments import NumberType, check_count, number_type
 from ._batches import Batches
 from ._dataset import Dataset, FileOptions
-from ._device import Device, resolve
+from ._device import Device, native_device
 from ._errors import InputError, WrongTypeError
 from ._table import Table
 
@@ -48,34 +48,34 @@ def load(
 ) -> Table:
     """Read a dataset into contiguous columns on a device. It blocks.
 
-    One that cannot fit raises `OutOfMemoryError`, before it is read where its size is known.
+    A dataset that cannot fit raises `OutOfMemoryError`, before it is read if its size is known.
 
     Args:
         source: A file of Arrow IPC, Parquet, NumPy or HDF5, a folder of them, a glob, a file's
             bytes, an open file, or a list of any of those. An open file is read into memory whole.
             Or else batches: anything with `__arrow_c_stream__`, a pyarrow Dataset or Scanner, a
             LazyFrame, or an iterable of batches or frames.
-        columns: Only these, in this order. A pandas index still labels the rows, and one that is
-            chosen stays the index.
-        rows: Only these, counted through all files, as far as there are any.
+        columns: The columns to load, in this order. A pandas index still labels the rows, and stays
+            the index if it is among them.
+        rows: The rows to load, counted through all files. Rows past the end are left out.
         dataset: The dataset or the group of an HDF5 file that has several, or an `.npz`'s array.
         block: A range on each of an HDF5 dataset's first dimensions.
         partitions: Whether `key=value` folders become columns.
         int96_nanoseconds: Whether Spark's and Hive's INT96 times are read in nanoseconds, which
             hold only the years 1678 to 2261, and not in microseconds.
-        allow_unterminated: Whether an IPC stream may lack its end marker, as one that was cut does.
+        allow_unterminated: Whether an IPC stream may lack its end marker, as a truncated one does.
         cast_types: Number types to change at any depth, as in `{"float64": "float32"}`.
         lossy: As for `Column.cast`.
         device: By default, `default_device()`.
     """
-    target, casts = resolve(device), _casts(cast_types)
+    target, casts = native_device(device), _casts(cast_types)
     options = FileOptions(dataset, _block(block), partitions, int96_nanoseconds, allow_unterminated)
     opened = _open(source, columns, rows, options)
-    with opened.reading():
-        native, cast_names = opened.native.load(target, (casts, opened.index_columns), lossy)
-    opened.cast_names = set(cast_names)
-    table = Table._of(opened.rest(native, 0))
-    opened.warn_of_lost_range(native.num_rows())
+    with opened.reraising_interrupts():
+        native, cast_names = opened.native.load(target, (casts, opened.labels.index_fields), lossy)
+    opened.labels.cast_names = set(cast_names)
+    table = Table._wrap(opened.labels.label(native, 0, is_last=True))
+    opened.labels.warn_of_lost_range(native.num_rows())
     return table
 
 
@@ -106,16 +106,19 @@ def load_batches(
             batches are joined only if you give this.
         prefetch: How many batches are on the device or on their way before they are asked for.
     """
-    target, casts = resolve(device), _casts(cast_types)
-    batch_bytes, prefetch = count("batch_bytes", batch_bytes), count("prefetch", prefetch)
+    target, casts = native_device(device), _casts(cast_types)
+    batch_bytes, prefetch = (
+        check_count("batch_bytes", batch_bytes),
+        check_count("prefetch", prefetch),
+    )
     options = FileOptions(dataset, _block(block), partitions, int96_nanoseconds, allow_unterminated)
     opened = _open(source, columns, rows, options)
     native, cast_names = opened.native.load_batches(
-        target, (casts, opened.index_columns), lossy, batch_bytes, prefetch
+        target, (casts, opened.labels.index_fields), lossy, batch_bytes, prefetch
     )
-    opened.cast_names = set(cast_names)
-    opened.warn_of_lost_range()
-    return Batches._of(native, opened)
+    opened.labels.cast_names = set(cast_names)
+    opened.labels.warn_of_lost_range()
+    return Batches._wrap(native, opened)
 
 
 def _casts(types: _Casts) -> list[tuple[object, object]]:
@@ -140,7 +143,7 @@ def _block(block: Sequence[slice | range] | None) -> list[tuple[int, int]] | Non
 def _open(
     source: Any, columns: Iterable[str] | None, rows: slice | range | None, options: FileOptions
 ) -> Dataset:
-    if isinstance(source, Batches) and source._hides_labels():
+    if isinstance(source, Batches) and source._export_loses_labels():
         raise InputError("a load would lose the labels of these batches; use `upload`")
     names = [columns] if isinstance(columns, str) else None if columns is None else list(columns)
     bounds = _bounds(slice(None) if rows is None else rows)

@@ -9,26 +9,29 @@ from contextlib import contextmanager
 from typing import Any
 
 from . import _native, _pandas
-from ._arguments import check_names, is_instance, needed
+from ._arguments import check_names, is_instance, require
 from ._errors import InputError, WrongTypeError
-from ._from_pandas import frame_of, frame_to_arrow
 
 # These libraries' batches may be released without the GIL.
 THREAD_SAFE = {"_duckdb", "duckdb", "pinframe", "polars", "pyarrow"}
 
-# Of a Python reader's exception, Arrow's interface passes only the traceback as text.
+# Arrow's interface passes a Python reader's exception only as the text of its traceback.
 INTERRUPT = re.compile(r"^(KeyboardInterrupt|SystemExit)(?:: (.*))?\s*\Z", re.MULTILINE)
 
 
 class Reader:
-    """A frame's batches are all taken at once. Others are pulled by the thread that needs them."""
+    """An open Arrow stream.
+
+    The batches of a table in memory are all taken at once. Other batches are pulled by the thread
+    that needs them.
+    """
 
     def __init__(self, data: Any, *, is_column: bool = False) -> None:
-        header = None
-        if is_instance(data, "pandas", "DataFrame"):
-            data, header = frame_to_arrow(data)
-        elif is_instance(data, "pandas", "Series"):
-            (data, header), is_column = frame_to_arrow(frame_of(data)), False
+        info = None
+        if _pandas.is_frame(data) or (is_column and _pandas.is_column(data)):
+            data, info = _pandas.to_arrow(data, as_column=is_column)
+            # pandas' columns are converted to tables too.
+            is_column = False
         check_exportable(data)
         is_in_memory = is_instance(data, "polars", "DataFrame", "Series") or is_instance(
             data, "pyarrow", "Table", "RecordBatch", "ChunkedArray"
@@ -38,17 +41,17 @@ class Reader:
         is_thread_safe = type(data).__module__.partition(".")[0] in THREAD_SAFE
         stream = data.__arrow_c_stream__()
         self.source = _native.Source(stream, is_column, is_in_memory, is_thread_safe)
-        self.header = header or _pandas.header_of(self.source.metadata(_pandas.KEY))
+        self.info = info or _pandas.FrameInfo.parse(self.source.metadata(_pandas.METADATA_KEY))
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
-        """Raises Ctrl-C or an exit again that has ended the reader meanwhile."""
+    def reraising_interrupts(self) -> Iterator[None]:
+        """Raise `KeyboardInterrupt` or `SystemExit` again, if one ends the reader in this block."""
         try:
             yield
         except InputError:
             self._raise_interrupt()
             raise
-        # A failure comes after the rows before it, but Ctrl-C does not wait for its turn.
+        # An ordinary failure is reported after the rows before it. An interrupt comes at once.
         self._raise_interrupt()
 
     def _raise_interrupt(self) -> None:
@@ -60,8 +63,8 @@ class Reader:
 
 
 def _with_a_batch(table: Any) -> Any:
-    """pyarrow's stream of no rows has no batch to hold the dictionaries."""
-    pyarrow = needed("pyarrow")
+    """Stream an empty table as one batch. pyarrow would send none, and lose the dictionaries."""
+    pyarrow = require("pyarrow")
     empty = [it.chunk(0) if it.num_chunks else pyarrow.nulls(0, it.type) for it in table.columns]
     batches = [pyarrow.record_batch(empty, schema=table.schema)] if empty else []
     return pyarrow.RecordBatchReader.from_batches(table.schema, batches)
@@ -81,14 +84,14 @@ def check_exportable(data: Any) -> None:
             raise WrongTypeError(f"the column {names[0]!r} holds Python objects")
     elif is_instance(data, "pyarrow", "Table", "RecordBatch", "RecordBatchReader"):
         check_names(data.schema.names)
-        for kind in data.schema.types:
-            _check_nested_names(kind)
+        for arrow_type in data.schema.types:
+            _check_nested_names(arrow_type)
     elif is_instance(data, "pyarrow", "Array", "ChunkedArray"):
         _check_nested_names(data.type)
 
 
-def _check_nested_names(kind: Any) -> None:
-    for position in range(kind.num_fields):
-        field = kind.field(position)
+def _check_nested_names(arrow_type: Any) -> None:
+    for position in range(arrow_type.num_fields):
+        field = arrow_type.field(position)
         check_names([field.name])
         _check_nested_names(field.type)

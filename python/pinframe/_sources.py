@@ -6,28 +6,26 @@ import array
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
-from . import _native
-from ._arguments import is_instance, needed
+from . import _native, _pandas
+from ._arguments import is_instance, require
 from ._errors import Error, InputError, WrongTypeError
-from ._labelled import Labelled, arrived
-from ._labels import Labels, positions_in
+from ._pandas import LabelledTable
 from ._readers import Reader, check_exportable
-from ._tensor import DLPACK_CPU, LEGACY_STREAM, TYPE_STRINGS, place_of
+from ._tensor import DLPACK_CPU, LEGACY_STREAM, TYPE_STRINGS, dlpack_device
 from ._values import arrow_array
 
 ARROW_CPU = 1
 DLPACK_PINNED = 3
 DLPACK_VERSION = (1, 0)
 
-# The rows, and whether they are a lone column.
-Imported = tuple[Labelled, bool]
+# An import gives the data on the device, and whether that is a lone column.
+Imported = tuple[LabelledTable, bool]
 
 
 def device_of(data: object) -> _native.Device | None:
-    """That of one of this package's tables, columns, tensors, matrices or batches."""
+    """Return the device of one of this package's objects, and None for any other object."""
     is_ours = type(data).__module__ == "pinframe"
     return getattr(getattr(data, "_handle", None), "device", None) if is_ours else None
 
@@ -38,89 +36,61 @@ def check_device(device: _native.Device, data: object) -> None:
         raise InputError(f"the {type(data).__name__} belongs to another Device{remedy}")
 
 
-def column_on(
+def import_column(
     device: _native.Device, data: Any, *, copy: bool = True, if_empty: str = "int64"
-) -> Labelled:
-    """One column. That of a `Column` keeps its chunks."""
+) -> LabelledTable:
+    """Import data that must be one column. A `Column` keeps its chunks."""
     if isinstance(data, list | tuple | range) and not data:
         importer = _native.Importer(device, True, copy)
-        return Labelled.plain(importer.host_tensor(data, 0, if_empty, [0]))
-    column, is_column = bring(device, data, merge=device_of(data) is None, copy=copy)
+        return LabelledTable.plain(importer.host_tensor(data, 0, if_empty, [0]))
+    column, is_column = import_data(device, data, merge=device_of(data) is None, copy=copy)
     if not is_column:
         raise WrongTypeError(f"expected one column, and not a {type(data).__name__}")
     return column
 
 
-def are_aligned(first: Labels, second: Labels) -> bool:
-    """Whether rows are known to meet by position, without a look at their labels.
-
-    The columns of one upload do, since only the user's own slices and takes can have moved them.
-    """
-    are_equal = first.as_range is not None and first.as_range == second.as_range
-    return are_equal or first.origin is second.origin
-
-
 def aligned_column(
-    table: Labelled, data: Any, *, copy: bool = True, if_empty: str = "int64"
-) -> Labelled:
-    """One column, in the order of the table's labels if it has labels of its own."""
-    device, labels = table.handle.device, table.labels
-    column = column_on(device, data, copy=copy, if_empty=if_empty)
-    if labels is None or column.labels is None or are_aligned(labels, column.labels):
+    table: LabelledTable, data: Any, *, copy: bool = True, if_empty: str = "int64"
+) -> LabelledTable:
+    """Import one column. If both it and the table have labels, it gets the table's order."""
+    device = table.handle.device
+    column = import_column(device, data, copy=copy, if_empty=if_empty)
+    if (positions := table.positions_in(column)) is None:
         return column
-    if (positions := positions_in(column.labels.to_index(), labels.to_index())) is None:
-        return column
-    return replace(column, handle=column.handle.take(column_on(device, positions).handle))
+    return column.with_handle(column.handle.take(import_column(device, positions).handle))
 
 
-def bring(device: _native.Device, data: Any, *, merge: bool, copy: bool) -> Imported:
-    # The class is asked, since a frame answers for its columns' names too.
+def import_data(device: _native.Device, data: Any, *, merge: bool, copy: bool) -> Imported:
+    """Put any supported object on the device, by the first protocol that it has."""
+    # Protocols are looked up on the class, since a frame also has its columns as attributes.
     kind, importer = type(data), _native.Importer(device, merge, copy)
     if device_of(data) is not None:
         check_device(device, data)
         match data._handle:
             case _native.Resident():
-                return replace(
-                    data._rows, handle=importer.stacked(data._handle, [])
-                ), kind._IS_COLUMN
+                handle = importer.stacked(data._handle, [])
+                return data._labelled.with_handle(handle), kind._IS_COLUMN
             case _native.Stream():
                 return data._collect(importer), False
             case _native.Tensor() if not data._handle.is_row_major():
                 raise InputError("a column's rows are contiguous, and this matrix has order='F'")
-    if is_instance(data, "pandas", "Series", "Index") or is_instance(
-        data, "pandas.api.extensions", "ExtensionArray"
-    ):
-        return _of_pandas(importer, data), True
+    if _pandas.is_column(data):
+        return _by_stream(importer, data, is_column=True)[0], True
     if (imported := _by_arrow(importer, data)) is not None:
         return imported
     if hasattr(kind, "__dlpack__"):
         native = _by_dlpack(
-            importer, data, shares_host=not copy and place_of(device)[0] == DLPACK_CPU
+            importer, data, shares_host=not copy and dlpack_device(device)[0] == DLPACK_CPU
         )
     elif (interface := getattr(data, "__cuda_array_interface__", None)) is not None:
-        native = _by_cuda_interface(importer, place_of(device), data, interface)
+        native = _by_cuda_interface(importer, dlpack_device(device), data, interface)
     elif isinstance(data, list | tuple | range):
-        native = _of_values(importer, data)
+        native = _by_list(importer, data)
     else:
         raise WrongTypeError(
             f"a {kind.__module__}.{kind.__qualname__} has no Arrow capsule and is no tensor or list"
         )
-    return Labelled.plain(native), True
-
-
-def _of_pandas(importer: _native.Importer, values: Any) -> Labelled:
-    """A Series, an Index or one of pandas' own arrays."""
-    pandas = needed("pandas")
-    if isinstance(values, pandas.MultiIndex):
-        raise WrongTypeError("a MultiIndex is several columns; pass its `to_frame(index=False)`")
-    series = pandas.Series(values, dtype=values.dtype, copy=False).copy(deep=False)
-    labels = Labels.of_series(values.index) if isinstance(values, pandas.Series) else None
-    series.index = pandas.RangeIndex(len(series))
-    column = _by_stream(importer, series, is_column=False)[0]
-    if (header := column.header) and header.original:
-        label = pandas.Index([series.name], object, tupleize_cols=False)
-        header = replace(header, original=header.original._replace(labels=label))
-    return replace(column, header=header, labels=labels)
+    return LabelledTable.plain(native), True
 
 
 def _by_arrow(importer: _native.Importer, data: Any) -> Imported | None:
@@ -133,24 +103,24 @@ def _by_arrow(importer: _native.Importer, data: Any) -> Imported | None:
         schema, array = data.__arrow_c_device_array__()
         if _native.device_type_of(array) != ARROW_CPU or not (has_host_array or has_host_stream):
             native, is_column = importer.device_array(schema, array, is_column)
-            return arrived(native), is_column
+            return _pandas.attach(native), is_column
     if has_host_array:
         check_exportable(data)
         schema, array = data.__arrow_c_array__()
         native, is_column = importer.host_array(schema, array, is_column)
-        return arrived(native), is_column
+        return _pandas.attach(native), is_column
     if has_host_stream:
         return _by_stream(importer, data, is_column=is_column)
     if hasattr(kind, "__arrow_c_device_stream__"):
-        return arrived(importer.device_stream(data.__arrow_c_device_stream__())), False
+        return _pandas.attach(importer.device_stream(data.__arrow_c_device_stream__())), False
     return None
 
 
 def _by_stream(importer: _native.Importer, data: Any, *, is_column: bool) -> Imported:
     reader = Reader(data, is_column=is_column)
-    with reader.reading():
+    with reader.reraising_interrupts():
         native = importer.host_stream(reader.source)
-    return arrived(native, reader.header), reader.source.is_column
+    return _pandas.attach(native, reader.info), reader.source.is_column
 
 
 def _by_dlpack(importer: _native.Importer, data: Any, *, shares_host: bool) -> _native.Resident:
@@ -164,7 +134,7 @@ def _by_dlpack(importer: _native.Importer, data: Any, *, shares_host: bool) -> _
             return _by_capsule(importer, data.contiguous() if is_torch else data)
     if place in (DLPACK_CPU, DLPACK_PINNED):
         return _by_numpy(importer, data, shares=shares_host)
-    # Both export from the current GPU's current stream.
+    # PyTorch and CuPy export from the current GPU's current stream.
     if torch and is_torch:
         with torch.cuda.device(data.device):
             return _by_capsule(importer, data.contiguous())
@@ -176,7 +146,7 @@ def _by_dlpack(importer: _native.Importer, data: Any, *, shares_host: bool) -> _
 
 @contextmanager
 def _exporting(tensor: Any) -> Iterator[None]:
-    """Each library has its own exception for a tensor that it cannot pass on."""
+    """Turn each library's own exception for a tensor that it cannot export into one of ours."""
     try:
         yield
     except Error:
@@ -187,17 +157,20 @@ def _exporting(tensor: Any) -> Iterator[None]:
 
 
 def _by_numpy(importer: _native.Importer, data: Any, *, shares: bool) -> _native.Resident:
-    numpy = needed("numpy")
+    numpy = require("numpy")
     with _exporting(data):
         values = data if isinstance(data, numpy.ndarray) else numpy.from_dlpack(data)
     if not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder("="))
-    if not _is_plain(values):
+    if values.ndim == 0:
+        raise InputError("a column needs a dimension for its rows, and this is a scalar")
+    dtype = values.dtype.name
+    if dtype not in TYPE_STRINGS or hasattr(values, "mask"):
         return _by_pyarrow(importer, values)
     values = numpy.require(values, requirements=["C", "A"])
     if shares:
         return _by_capsule(importer, values)
-    return importer.host_tensor(values, values.ctypes.data, values.dtype.name, list(values.shape))
+    return importer.host_tensor(values, values.ctypes.data, dtype, list(values.shape))
 
 
 def _by_capsule(importer: _native.Importer, data: Any) -> _native.Resident:
@@ -209,12 +182,6 @@ def _by_capsule(importer: _native.Importer, data: Any) -> _native.Resident:
                 return data.__dlpack__(stream=stream)
 
     return importer.tensor(export)
-
-
-def _is_plain(values: Any) -> bool:
-    if values.ndim == 0:
-        raise InputError("a column needs a dimension for its rows, and this is a scalar")
-    return values.dtype.name in TYPE_STRINGS and not hasattr(values, "mask")
 
 
 def _by_cuda_interface(
@@ -236,8 +203,8 @@ def _by_cuda_interface(
     return importer.cuda_array(owner, start, names[typestr[1:]], dimensions, stream)
 
 
-def _of_values(importer: _native.Importer, values: Any) -> _native.Resident:
-    """Indices and masks need no other library."""
+def _by_list(importer: _native.Importer, values: Any) -> _native.Resident:
+    """Import a list. Plain integers, floats or Booleans, as for `take`, need no other library."""
     kinds = set(map(type, values))
     for kind, code, dtype in ((int, "q", "int64"), (float, "d", "float64"), (bool, "B", "bool")):
         if kinds == {kind}:
@@ -250,6 +217,6 @@ def _of_values(importer: _native.Importer, values: Any) -> _native.Resident:
 
 
 def _by_pyarrow(importer: _native.Importer, values: Any) -> _native.Resident:
-    pyarrow, converted = needed("pyarrow"), arrow_array(values)
+    pyarrow, converted = require("pyarrow"), arrow_array(values)
     chunks = converted if hasattr(converted, "chunks") else pyarrow.chunked_array([converted])
     return _by_stream(importer, chunks, is_column=True)[0].handle

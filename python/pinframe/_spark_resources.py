@@ -24,7 +24,7 @@ class Share:
     executor_tasks: int
     """The most tasks that run at once on the task's executor."""
     gpu_tasks: int
-    """The most that run at once on its GPU."""
+    """The most tasks that run at once on its GPU."""
     memory: int
     """The bytes of the host that its Python worker may use."""
 
@@ -77,7 +77,7 @@ class Resources:
         )
 
     def share(self, task_cores: Decimal | int) -> Share:
-        """That of a task with so many cores. It looks at this machine, so call it in the task."""
+        """Return the share of a task with these cores. Call it on the task's own machine."""
         tasks = max(int((self.executor_cores or self._machine_cores()) // task_cores), 1)
         executors = self._executors()
         gpu_tasks = tasks * executors
@@ -98,7 +98,7 @@ class Resources:
         return self.machine_cores or int(offered or _available_cores())
 
     def _executors(self) -> int:
-        """How many share this machine. A standalone worker starts as many as fit."""
+        """Count the executors on this machine. A standalone worker starts as many as fit."""
         if self.manager != "standalone" or not self.executor_cores:
             return 1
         cores = self._machine_cores()
@@ -115,7 +115,7 @@ class Resources:
 
 
 def _size(text: str, default_unit: str = "m") -> int:
-    """The bytes of a size as Spark writes it, such as `512m` or `2GB`."""
+    """Return the bytes of a size as Spark writes it, such as `512m` or `2GB`."""
     size = re.fullmatch(r"(\d+)(?:(b)|([kmgtp])i?b?)?", text.lower())
     if not size:
         raise InputError(f"Spark's settings give a memory size of {text!r}, which is not a size")
@@ -123,7 +123,7 @@ def _size(text: str, default_unit: str = "m") -> int:
 
 
 def _available_cores() -> int:
-    """The cores that a JVM counts: those that it may run on, up to its container's quota."""
+    """Count cores as a JVM does: those that it may run on, up to its container's quota."""
     cores = len(os.sched_getaffinity(0))
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         # Each version of cgroups has its own files. No quota is written as "max" or -1.

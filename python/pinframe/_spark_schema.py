@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ._arguments import extension_of, needed
+from ._arguments import extension_name, require
 from ._errors import InputError, WrongTypeError
 
 # A value is only converted between two types of one kind. Each name is that of a `pyarrow.types`
@@ -34,7 +34,7 @@ _KINDS = (
 
 @dataclass(frozen=True)
 class ResultSchema:
-    """Every batch of a task must have this one Arrow schema, since they form one stream."""
+    """The Arrow schema that every batch of a task must have, since they form one stream."""
 
     arrow: Any
     case_sensitive: bool
@@ -44,7 +44,7 @@ class ResultSchema:
         def is_on(name: str) -> bool:
             return (setting(name, None) or "").strip().lower() == "true"
 
-        to_arrow_schema = needed("pyspark.sql.pandas.types").to_arrow_schema
+        to_arrow_schema = require("pyspark.sql.pandas.types").to_arrow_schema
         options = {
             "timezone": "UTC",
             "prefers_large_types": is_on("spark.sql.execution.arrow.useLargeVarTypes"),
@@ -55,16 +55,16 @@ class ResultSchema:
         return cls(arrow, is_on("spark.sql.caseSensitive"))
 
     def conform(self, batch: Any) -> Any:
-        """The batch with this schema. A column that has its type already is shared."""
+        """Convert a batch to this schema. A column that has its type already is shared."""
         columns, order = [], self._positions(batch.schema.names, self.arrow.names, "")
         for position, wanted in zip(order, self.arrow, strict=True):
             if unsupported := _unsupported_part(batch.schema.field(position)):
                 raise _wrong_type(wanted.name, unsupported, wanted.type)
             columns.append(self._convert_field(batch.column(position), wanted, wanted.name))
-        return needed("pyarrow").RecordBatch.from_arrays(columns, schema=self.arrow)
+        return require("pyarrow").RecordBatch.from_arrays(columns, schema=self.arrow)
 
     def _positions(self, given: list[str], wanted: list[str], prefix: str) -> list[int]:
-        """Where each wanted name is among the given ones. Repeated names must be in order."""
+        """Find each wanted name among the given ones. Repeated names must be in order."""
         if given == wanted:
             return list(range(len(given)))
         fold = str if self.case_sensitive else str.lower
@@ -92,7 +92,7 @@ class ResultSchema:
     def _convert_field(self, array: Any, wanted: Any, path: str, parent_nulls: int = 0) -> Any:
         try:
             array = self._convert(array, wanted.type, path)
-        except needed("pyarrow").ArrowNotImplementedError as error:
+        except require("pyarrow").ArrowNotImplementedError as error:
             raise _wrong_type(path, array.type, wanted.type) from error
         # A field is null wherever its struct is, which Spark allows.
         if not wanted.nullable and array.null_count > parent_nulls:
@@ -100,7 +100,7 @@ class ResultSchema:
         return array
 
     def _convert(self, array: Any, wanted: Any, path: str) -> Any:
-        pa, given = needed("pyarrow"), array.type
+        pa, given = require("pyarrow"), array.type
         if given == wanted:
             return array
         if _is(given, "null"):
@@ -119,7 +119,7 @@ class ResultSchema:
         return _convert_values(array, wanted, path)
 
     def _convert_struct(self, array: Any, wanted: Any, path: str) -> Any:
-        pa = needed("pyarrow")
+        pa = require("pyarrow")
         order = self._positions(
             [it.name for it in array.type], [it.name for it in wanted], f"{path}."
         )
@@ -132,7 +132,7 @@ class ResultSchema:
         return pa.Array.from_buffers(wanted, len(array), [_validity(array)], children=fields)
 
     def _convert_map(self, array: Any, wanted: Any, path: str) -> Any:
-        pa, given = needed("pyarrow"), array.type
+        pa, given = require("pyarrow"), array.type
         # pyarrow flattens no map, but a map has the layout of a list of its entries.
         lists = pa.Array.from_buffers(
             pa.list_(given.field(0)),
@@ -149,8 +149,8 @@ class ResultSchema:
 
 
 def _convert_values(array: Any, wanted: Any, path: str) -> Any:
-    """The one rule: both types are of one kind, and converting back gives the same values."""
-    pa, given = needed("pyarrow"), array.type
+    """Convert values if both types are of one kind and converting back gives the same values."""
+    pa, given = require("pyarrow"), array.type
     if not any(_is(given, *kind) and _is(wanted, *kind) for kind in _KINDS):
         raise _wrong_type(path, given, wanted)
     if _is(given, "timestamp"):
@@ -179,12 +179,12 @@ def _convert_values(array: Any, wanted: Any, path: str) -> Any:
 def _cast(array: Any, wanted: Any, *, safe: bool) -> Any:
     if _is(array.type, "integer") and _is(wanted, "decimal"):
         # pyarrow would ask for a precision that holds every integer of the type.
-        array = array.cast(needed("pyarrow").decimal128(20, 0))
+        array = array.cast(require("pyarrow").decimal128(20, 0))
     return array.cast(wanted, safe=safe)
 
 
 def _are_equal(original: Any, restored: Any) -> bool:
-    compute = needed("pyarrow.compute")
+    compute = require("pyarrow.compute")
     differs = compute.not_equal(original, restored)
     if _is(original.type, "floating"):
         differs = compute.and_not(differs, compute.is_nan(original))
@@ -196,14 +196,14 @@ def _wrong_type(path: str, given: Any, wanted: Any) -> WrongTypeError:
 
 
 def _is(arrow_type: Any, *names: str) -> bool:
-    types = needed("pyarrow").types
+    types = require("pyarrow").types
     return any(getattr(types, f"is_{name}")(arrow_type) for name in names)
 
 
 def _unsupported_part(field: Any) -> str | None:
-    """The name of a type, at any depth, that must not reach the conversion."""
+    """Return the name of a type, at any depth, that must not reach the conversion."""
     # pyarrow gives an extension that it does not know as its storage.
-    if extension := extension_of(field, only_unknown=True):
+    if extension := extension_name(field, only_unknown=True):
         return f"extension<{extension}>"
     storage = getattr(field.type, "storage_type", field.type)
     # Spark has no unions, and pyarrow aborts when it flattens a struct of one.
@@ -214,8 +214,8 @@ def _unsupported_part(field: Any) -> str | None:
 
 
 def _decode(array: Any) -> Any:
-    pa, values = needed("pyarrow"), array.dictionary
-    # pyarrow takes from no view, and repeated values may outgrow 32-bit offsets.
+    pa, values = require("pyarrow"), array.dictionary
+    # pyarrow cannot take rows of a view type, and repeated values may outgrow 32-bit offsets.
     if _is(values.type, *_TEXT):
         values = values.cast(pa.large_string())
     elif _is(values.type, *_BYTES):
@@ -224,13 +224,13 @@ def _decode(array: Any) -> Any:
 
 
 def _validity(array: Any) -> Any:
-    """Its bitmap, moved to start at the first row."""
+    """Return an array's validity bitmap, shifted to start at its first row."""
     return array.is_valid().buffers()[1] if array.null_count else None
 
 
 def _with_items(lists: Any, items: Any, wanted: Any) -> Any:
-    """Lists or maps of the same lengths as `lists`, whose flattened items are `items`."""
-    pa, compute = needed("pyarrow"), needed("pyarrow.compute")
+    """Build lists or maps of the same lengths as `lists`, whose flattened items are `items`."""
+    pa, compute = require("pyarrow"), require("pyarrow.compute")
     lengths = compute.list_value_length(lists).fill_null(0).cast(pa.int32())
     offsets = compute.cumulative_sum_checked(pa.concat_arrays([pa.array([0], pa.int32()), lengths]))
     buffers = [_validity(lists), offsets.buffers()[1]]
@@ -238,15 +238,15 @@ def _with_items(lists: Any, items: Any, wanted: Any) -> Any:
 
 
 def _is_row_major_tensor(arrow_type: Any) -> bool:
-    if not isinstance(arrow_type, needed("pyarrow").FixedShapeTensorType):
+    if not isinstance(arrow_type, require("pyarrow").FixedShapeTensorType):
         return False
     order = arrow_type.permutation or []
     return order == sorted(order)
 
 
 def _tensor_lists(tensors: Any) -> Any:
-    """The same memory as fixed-size lists, one level for each dimension."""
-    pa, storage, shape = needed("pyarrow"), tensors.storage, tensors.type.shape
+    """View tensors as fixed-size lists, with one level for each dimension."""
+    pa, storage, shape = require("pyarrow"), tensors.storage, tensors.type.shape
     items = storage.values
     for depth in range(len(shape) - 1, 0, -1):
         length = (storage.offset + len(storage)) * math.prod(shape[:depth])

@@ -1,4 +1,4 @@
-"""What `Device.statistics` gives. Sizes are bytes."""
+"""The results of `Device.statistics`. Sizes are in bytes."""
 
 from dataclasses import dataclass
 
@@ -8,9 +8,9 @@ class MemoryUsage:
     """One kind of memory. Only pinframe makes one, and it may gain fields."""
 
     used: int
-    """Held by columns, results and transfers."""
+    """The bytes that columns, results and transfers hold."""
     cached: int
-    """Free, and kept for the next call."""
+    """The free bytes that are kept for the next call."""
     peak: int
     budget: int
 
@@ -21,15 +21,15 @@ class Traffic:
 
     transfers: int
     small_transfers: int
-    """Those that ran on their caller's thread."""
+    """The number of transfers that ran on their caller's thread."""
     direct_bytes: int
-    """Copied straight from or into pinned memory."""
+    """The bytes that were copied straight from or into pinned memory."""
     staged_bytes: int
-    """Copied through the staging ring."""
+    """The bytes that were copied through the staging ring."""
     packed_bytes: int
     """The columns' bytes that were packed in transit."""
     wire_bytes: int
-    """What crossed the link."""
+    """The bytes that crossed the link."""
     failures: int
     cancellations: int
     in_flight: int
@@ -47,8 +47,8 @@ class Statistics:
     uploads: Traffic
     downloads: Traffic
     free_device_memory: int
-    """What the driver has left for every library and process, or 0 if it cannot be asked."""
+    """The bytes that the driver has left for all processes, or 0 if it cannot be asked."""
     pin_fallbacks: int
-    """How often ordinary memory stood in for pinned memory."""
+    """The number of times that ordinary memory was used in place of pinned memory."""
     waiting_for_memory: int
     is_healthy: bool

@@ -1,11 +1,11 @@
-"""Numbers in a shape, for DLPack and the CUDA array interface."""
+"""Tensors, which are exported through DLPack and the CUDA array interface."""
 
 from __future__ import annotations
 
 from typing import Any, NoReturn
 
 from . import _native
-from ._arguments import needed
+from ._arguments import require
 from ._device import Device
 from ._errors import InputError, TensorError, WrongTypeError
 
@@ -30,18 +30,18 @@ class _Memory:
 
 
 def writable_view(owner: object, interface: dict[str, Any]) -> Any:
-    """A NumPy array of memory that `owner` keeps alive, and that nothing else reads."""
+    """Return a writable NumPy array of memory that `owner` keeps alive and nothing else reads."""
     interface = interface | {"data": (interface["data"][0], False)}
-    return needed("numpy").asarray(_Memory(owner, interface))
+    return require("numpy").asarray(_Memory(owner, interface))
 
 
-def place_of(device: _native.Device) -> tuple[int, int]:
+def dlpack_device(device: _native.Device) -> tuple[int, int]:
     ordinal = device.describe()["ordinal"]
     return (DLPACK_CPU, 0) if ordinal is None else (DLPACK_CUDA, ordinal)
 
 
 class OnDevice:
-    """Refuses what Python would otherwise do with the object itself, in place of its values."""
+    """A base class that refuses iteration and `==`, which would not act on the values."""
 
     __slots__ = ()
 
@@ -59,7 +59,7 @@ class Tensor(OnDevice):
     """Numbers without nulls on a device, from `Column.tensor` or `Table.matrix`.
 
     `torch.from_dlpack`, `cupy.from_dlpack` and `jax.dlpack.from_dlpack` take it as it is. You may
-    write what they give, unless it comes of `tensor(copy=False)`, which is a column's own memory.
+    write what they give, unless it is from `tensor(copy=False)`, which is a column's own memory.
     """
 
     __slots__ = ("_handle",)
@@ -69,7 +69,7 @@ class Tensor(OnDevice):
         raise TypeError("a Tensor comes from Column.tensor or Table.matrix")
 
     @classmethod
-    def _of(cls, native: _native.Tensor) -> Tensor:
+    def _wrap(cls, native: _native.Tensor) -> Tensor:
         tensor = cls.__new__(cls)
         tensor._handle = native
         return tensor
@@ -86,14 +86,14 @@ class Tensor(OnDevice):
 
     @property
     def device(self) -> Device:
-        """Where it is."""
-        return Device._of(self._handle.device)
+        """The device that holds it."""
+        return Device._wrap(self._handle.device)
 
     def to_numpy(self, *, pinned: bool = True) -> Any:
         """Download it. The array is the download's own memory, pinned unless you say otherwise."""
         values = self._handle.download(pinned)
         if 0 in self.shape:
-            return needed("numpy").empty(self.shape, self.dtype)
+            return require("numpy").empty(self.shape, self.dtype)
         return writable_view(values, self._interface(values.address()))
 
     def _interface(self, address: int) -> dict[str, Any]:
@@ -115,13 +115,13 @@ class Tensor(OnDevice):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        """Version 3. Reading it blocks until the values are ready, so it names no stream."""
+        """Version 3 of the interface. It blocks until the values are ready, and names no stream."""
         if not self.device.is_gpu:
             raise AttributeError("the host device has no __cuda_array_interface__")
         return self._interface(self._handle.address()) | {"stream": None}
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return place_of(self._handle.device)
+        return dlpack_device(self._handle.device)
 
     def __dlpack__(
         self,
@@ -131,7 +131,7 @@ class Tensor(OnDevice):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        """The consumer's stream waits for the values, and this thread does not."""
+        """Export it. The consumer's stream waits for the values, and this thread does not."""
         return self._dlpack(stream, max_version, dl_device, copy, is_new=False)
 
     def _dlpack(
@@ -143,7 +143,7 @@ class Tensor(OnDevice):
         *,
         is_new: bool,
     ) -> object:
-        """A tensor that `is_new` was made for this consumer, and serves as its copy."""
+        """Export it. A tensor that `is_new` was made for this consumer, so it needs no copy."""
         place = self.__dlpack_device__()
         if dl_device is not None and tuple(dl_device) != place:
             if tuple(dl_device) != (DLPACK_CPU, 0) or copy is False:

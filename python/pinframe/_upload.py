@@ -1,4 +1,4 @@
-"""The ways onto a device."""
+"""Uploading data that is in memory."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from typing import Any, Protocol, overload
 
 from . import _native
-from ._arguments import about, check_names
+from ._arguments import check_names, error_context
 from ._column import Column
-from ._device import Device, resolve
-from ._errors import InputError, WrongTypeError
-from ._labelled import Labelled
-from ._labels import BY_POSITION, Labels
-from ._sources import are_aligned, bring, check_device, column_on, device_of
-from ._sparse import SparseMatrix, bring_sparse
+from ._device import Device, native_device
+from ._errors import WrongTypeError
+from ._pandas import LabelledTable
+from ._sources import check_device, device_of, import_column, import_data
+from ._sparse import SparseMatrix, import_sparse
 from ._table import Table
 
 
@@ -42,7 +41,7 @@ def upload(
         data: Anything with an Arrow capsule, a tensor, a list, or a sparse matrix. A frame, a
             table or a reader gives a `Table`, and a series or an array a `Column`.
         device: By default that of pinframe's own objects, and else `default_device()`.
-        merge: Whether chunks land in one piece, so that a column is one tensor. Where their type
+        merge: Whether chunks are merged, so that each column is in one piece. Where their type
             cannot hold them all, as with over 2 GiB of plain strings, they stay apart. So do
             those of a reader, if the budget has no room to join them.
         copy: `False` shares a tensor that is on the device already, which you must then not write.
@@ -52,23 +51,23 @@ def upload(
         check_device(target, data)
         return data
     if hasattr(type(data), "tocsr"):
-        return bring_sparse(target, data, copy=copy)
+        return import_sparse(target, data, copy=copy)
     if isinstance(data, Mapping):
         raise WrongTypeError("a mapping of columns goes to `from_columns`")
-    rows, is_column = bring(target, data, merge=merge, copy=copy)
-    return Column._of(rows) if is_column else Table._of(rows)
+    imported, is_column = import_data(target, data, merge=merge, copy=copy)
+    return Column._wrap(imported) if is_column else Table._wrap(imported)
 
 
 def from_columns(
     columns: Mapping[str, Any], *, device: Device | None = None, copy: bool = True
 ) -> Table:
-    """A table of tensors, columns, arrays and lists. Each further dimension is a fixed-size list.
+    """Make a table of tensors, columns, arrays and lists. Further dimensions are fixed-size lists.
 
     It shares each `Column`, copies the rest, and blocks until that is done. The rows get the labels
     of the first column that has any. A pandas Series must have just those labels.
 
     Args:
-        columns: By name.
+        columns: The values of each column, by its name.
         device: By default that of the first `Column` or `Tensor`, else `default_device()`.
         copy: `False` shares the tensors that are on the device already, which you must then not
             write. Their current stream may still be computing them.
@@ -77,24 +76,13 @@ def from_columns(
         raise WrongTypeError("from_columns takes a mapping whose keys are strings")
     check_names(columns)
     target = _device_for(list(columns.values()), device)
-    brought: list[Labelled] = []
-    labels: Labels | None = None
+    imported = {}
     for name, values in columns.items():
-        with about(f"the column {name!r}"):
-            column = column_on(target, values, copy=copy)
-            labels = labels or column.labels
-            if labels and column.labels and not _are_same(labels, column.labels):
-                raise InputError(f"its index is not that of the columns before it; {BY_POSITION}")
-        brought.append(column.renamed({0: name}))
-    native = _native.side_by_side(target, [column.handle for column in brought])
-    notes = tuple(column.notes[0] for column in brought)
-    return Table._of(Labelled(native.without_metadata(), notes, labels=labels))
-
-
-def _are_same(first: Labels, second: Labels) -> bool:
-    return are_aligned(first, second) or bool(first.to_index().equals(second.to_index()))
+        with error_context(f"the column {name!r}"):
+            imported[name] = import_column(target, values, copy=copy)
+    return Table._wrap(LabelledTable.from_columns(target, imported))
 
 
 def _device_for(sources: list[Any], device: Device | None) -> _native.Device:
     own = next(filter(None, map(device_of, sources)), None) if device is None else None
-    return own or resolve(device)
+    return own or native_device(device)

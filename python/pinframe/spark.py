@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import Device, Table, list_devices, set_default_device, upload
-from ._arguments import needed
+from ._arguments import require
 from ._errors import DeviceUnavailableError, InputError, WrongTypeError
 from ._spark_resources import Resources
 from ._spark_schema import ResultSchema
 
 __all__ = ["map_in_arrow"]
 
-# Spark takes no batch of over 2 GiB, and starts on the first sooner.
+# Spark takes no batch of over 2 GiB, and can start sooner on a small one.
 RETURNED_BATCH_BYTES = 32 << 20
 # Decoding a dictionary can make a batch far larger, so its rows are limited too.
 RETURNED_BATCH_ROWS = 1 << 15
@@ -32,30 +32,30 @@ def map_in_arrow(
     device_budget: int | None = None,
     host_budget: int | None = None,
 ) -> Any:
-    """`frame.mapInArrow`, with the rows on a GPU. It starts no job.
+    """Run `frame.mapInArrow` with the rows on a GPU. It starts no job.
 
     Each Python worker opens one `Device`, which is its default device. The budgets are divided
     evenly among the tasks that can run at once.
 
     Args:
         frame: A PySpark DataFrame.
-        function: From a `Table` of some rows of one partition to a `Table` of any length. It
+        function: It maps a `Table` of some rows of one partition to a `Table` of any length. It
             must compute on the GPU `table.device.info.ordinal`.
-        schema: That of the result, as a DDL string or a `StructType`. Columns and fields are
+        schema: The result's schema, as a DDL string or a `StructType`. Columns and fields are
             matched to it by name, and converted on the host where no value changes. Any other
             difference fails the task with a `pinframe.Error` that names the column.
         batch_bytes: Spark's small batches are merged up to this size, and at most a quarter of a
             task's budgets.
         selector: As for `Device`, such as `"host"`. By default the GPU that Spark assigned to the
             task, and without one the first GPU.
-        device_budget: For all tasks on one GPU. By default its memory.
-        host_budget: For all tasks of one executor. By default half of the memory that the
-            executor has beside its JVM's heap.
+        device_budget: The budget for all tasks on one GPU. By default its memory.
+        host_budget: The budget for all tasks of one executor. By default half of the memory that
+            the executor has beside its JVM's heap.
     """
     if batch_bytes < 1:
         raise InputError("batch_bytes must be at least 1")
     setting = frame.sparkSession.conf.get
-    # This has the frame's own session parse and check the schema, through Spark Connect too.
+    # The frame's own session parses and checks the schema here, also through Spark Connect.
     struct = frame.mapInArrow(lambda batches: batches, schema).schema
     job = _Job(
         function,
@@ -70,7 +70,7 @@ def map_in_arrow(
 
 
 def _selector_of(address: str) -> str:
-    """Spark names a GPU as the machine does, and CUDA counts only those that are visible."""
+    """Translate Spark's address of a GPU to CUDA's ordinal, which counts only visible GPUs."""
     visible = [it.strip() for it in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if it]
     if address in visible:
         return f"cuda:{visible.index(address)}"
@@ -110,7 +110,7 @@ class _Job:
     resources: Resources
 
     def run(self, batches: Iterable[Any]) -> Iterator[Any]:
-        task = needed("pyspark").TaskContext.get()
+        task = require("pyspark").TaskContext.get()
         assigned = task.resources().get("gpu")
         selector = self.selector or (_selector_of(assigned.addresses[0]) if assigned else "cuda:0")
         device_budget, host_budget = self._budgets(task, selector)
@@ -125,7 +125,7 @@ class _Job:
             del result
 
     def _budgets(self, task: Any, selector: str) -> tuple[int, int]:
-        """This task's budgets on the device and on the host."""
+        """Return this task's budgets on the device and on the host."""
         # `cpus` rounds a fraction up. Only a Spark that allows fractions has `cpuAmount`.
         share = self.resources.share(
             task.cpuAmount() if hasattr(task, "cpuAmount") else task.cpus()
@@ -137,14 +137,14 @@ class _Job:
         return (self.device_budget or _gpu_memory(selector)) // share.gpu_tasks, host
 
     def _apply(self, group: list[Any], device: Device) -> Table:
-        result = self.function(upload(needed("pyarrow").Table.from_batches(group), device=device))
+        result = self.function(upload(require("pyarrow").Table.from_batches(group), device=device))
         if not isinstance(result, Table):
             raise WrongTypeError(f"the function must return a pinframe.Table, not {type(result)}")
         return result
 
 
 def _downloaded(table: Table, limit: int) -> Iterator[Any]:
-    """Its rows as batches for Spark, with about `limit` bytes in each download."""
+    """Yield a table's rows as batches for Spark, with about `limit` bytes in each download."""
     size = max(table.nbytes, 1)
     step = max(limit * table.num_rows // size, 1)
     rows = max(min(RETURNED_BATCH_BYTES * table.num_rows // size, RETURNED_BATCH_ROWS), 1)

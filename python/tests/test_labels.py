@@ -79,6 +79,11 @@ def test_a_series_comes_back_to_its_own_rows(frame):
     assert_same(pinframe.upload(ordered["y"]), ordered["y"])
 
 
+def test_a_series_labels_follow_several_choices_of_rows(frame):
+    chosen = pinframe.upload(frame["x"])[1:].take([3, 0, 1]).filter([True, False, True])
+    assert_same(chosen.contiguous(), frame["x"].iloc[[4, 2]])
+
+
 def test_a_null_index_gives_a_missing_label():
     back = pinframe.upload(pd.DataFrame({"x": [1, 2]}, range(10, 14, 2))).take([1, None])
     assert back.to_pandas().index.tolist() == [12, pd.NA]
@@ -200,6 +205,22 @@ def test_a_load_of_some_columns_keeps_the_labels(frame, tmp_path):
             table = pinframe.load(source, columns=["id", "x"])
             assert table.column_names == ["id", "x"]
             assert_same(table, frame[["x"]])
+
+
+def test_a_load_keeps_two_ranges_apart():
+    ranges = {"a": range(3), "b": range(10, 16, 2)}
+    frame = pd.DataFrame(
+        {"x": [1, 2, 3]}, pd.MultiIndex.from_arrays([*ranges.values()], names=[*ranges])
+    )
+    levels = [
+        {"kind": "range", "name": name, "start": it.start, "stop": it.stop, "step": it.step}
+        for name, it in ranges.items()
+    ]
+    metadata = {"pandas": json.dumps({"index_columns": levels, "columns": []})}
+    source = pa.table({"x": [1, 2, 3]}, metadata=metadata)
+    assert_same(pinframe.load(source), frame)
+    assert_same(next(pinframe.load_batches(source, rows=slice(1, 3))), frame.iloc[1:3])
+    assert pinframe.load(source, columns=["b"]).to_arrow().to_pydict() == {"b": [10, 12, 14]}
 
 
 def test_files_whose_indexes_differ_still_give_their_columns(tmp_path):

@@ -3,6 +3,7 @@
 import decimal
 import json
 import operator
+import sys
 
 import numpy as np
 import pandas as pd
@@ -76,6 +77,24 @@ def test_labels_come_back_and_take_a_new_one(labels):
     longer[("new", "") if labels.nlevels > 1 else "new"] = [1, 2]
     assert_frame_equal(table.with_column("new", [1, 2]).to_pandas(), longer)
     assert table.rename({table.column_names[0]: "new"}).to_pandas()["new"].tolist() == [1, 0]
+
+
+def test_pandas_is_imported_only_when_it_is_needed(run_python):
+    run_python("""
+        import sys
+        import pinframe
+        table = pinframe.from_columns({"x": [1, 2]}).take([1])
+        assert not {"numpy", "pandas", "pyarrow"} & set(sys.modules)
+        assert table.to_pandas()["x"].tolist() == [2]
+    """)
+
+
+@pytest.mark.parametrize("library", ["pandas", "pyarrow"])
+def test_a_missing_library_is_named(library, monkeypatch):
+    table = pinframe.from_columns({"x": [1]})
+    monkeypatch.setitem(sys.modules, library, None)
+    with pytest.raises(ModuleNotFoundError, match=f"needs {library}"):
+        table.to_pandas()
 
 
 def test_attrs_come_back():
@@ -227,8 +246,9 @@ def test_an_unknown_dtype_warns_and_costs_nothing_else():
     metadata = source.schema.pandas_metadata
     metadata["columns"][0]["numpy_type"] = "bears"
     table = pinframe.upload(source.replace_schema_metadata({"pandas": json.dumps(metadata)}))
-    with pytest.warns(UserWarning, match="'bears' of the column 'x'"):
+    with pytest.warns(UserWarning, match="'bears' of the column 'x'") as caught:
         assert_frame_equal(table.to_pandas(), frame)
+    assert caught[0].filename == __file__
 
 
 def test_a_bug_of_pinframe_is_no_warning(monkeypatch):
@@ -237,7 +257,7 @@ def test_a_bug_of_pinframe_is_no_warning(monkeypatch):
         raise KeyError("a bug")
 
     table = pinframe.upload(pd.DataFrame({"x": [[1]]}, pd.Index([7], name="k")))
-    monkeypatch.setattr("pinframe._exact._without_views", broken_once)
+    monkeypatch.setattr("pinframe._pandas.dtypes._without_views", broken_once)
     with pytest.raises(KeyError, match="a bug"):
         table.to_pandas()
 
@@ -378,10 +398,13 @@ def test_a_column_that_replaced_such_categories_keeps_its_own_values():
 
 
 @pytest.mark.parametrize("text", [pa.string(), pa.string_view()])
-def test_a_dictionary_of_structs_gives_its_values(text):
+def test_a_dictionary_of_structs_is_refused(text):
     structs = pa.array([{"a": "x"}, {"a": "y"}], pa.struct({"a": text}))
     values = pa.DictionaryArray.from_arrays([1, None, 1], structs)
-    assert through(pa.table({"x": values}))["x"].tolist() == [{"a": "y"}, None, {"a": "y"}]
+    table = pinframe.upload(pa.table({"x": values}))
+    with pytest.raises(pinframe.WrongTypeError, match=r"no categories of struct.*'x'"):
+        table.to_pandas()
+    assert table.to_arrow()["x"].to_pylist() == [{"a": "y"}, None, {"a": "y"}]
 
 
 @pytest.mark.parametrize("other", [pd.cut([900, 100, 500], 3), [9, 1, 5], ["c", "a", "b"]])
@@ -407,7 +430,7 @@ def test_an_index_may_be_named_after_a_column_whose_label_is_no_text(labels, tex
 @pytest.mark.parametrize("name", [np.nan, np.float32("nan"), pd.NA, pd.NaT])
 def test_an_index_whose_name_is_missing_stays_the_index(name, keys):
     frame = pd.DataFrame([[1.5, 2.5], [3.5, 4.5]], pd.Index(keys, name=name), [1.5, np.nan])
-    assert_frame_equal(through(frame), frame.rename_axis(None))
+    assert_frame_equal(through(frame), frame)
 
 
 def test_an_empty_frame_with_categories_may_have_a_column_without_chunks():
