@@ -21,13 +21,16 @@ fn main() -> Result<(), Box<dyn Error>> {
         Device::builder().device(DeviceSelector::Cuda(0)).device_budget(1 << 30).build()?;
     let stream = CudaContext::new(0)?.new_stream()?;
     let module = stream.context().load_module(include_str!("out_of_core.ptx").into())?;
-    let (add_squares, mut total) = (module.load_function("add_squares")?, stream.alloc_zeros(1)?);
+    let add_squares = module.load_function("add_squares")?;
+    let mut total = stream.alloc_zeros(1)?;
 
     let schema = Loader::file(&path).open()?.schema().clone();
     let numbers = schema.fields().iter().filter(|it| [Int64, Float64].contains(it.data_type()));
     let dataset = Loader::file(&path).columns(numbers.map(|field| field.name())).open()?;
 
-    let (start, mut busy_seconds, mut rows) = (Instant::now(), 0.0, 0);
+    let start = Instant::now();
+    let mut busy_seconds = 0.0;
+    let mut rows = 0;
     for batch in device.load_batches(dataset, &LoadOptions::new().cast_lossy(Int64, Float64))? {
         let batch = batch?;
         let fill = |column| device.fill_null(column, 0.0);
@@ -38,7 +41,8 @@ fn main() -> Result<(), Box<dyn Error>> {
             columns.iter().map(|it| loan.values::<f64>(it)).collect::<Result<Vec<_>, _>>()?;
         let began = stream.record_event(Some(CU_EVENT_DEFAULT))?;
         for values in &values {
-            let (len, mut launch) = (batch.num_rows(), stream.launch_builder(&add_squares));
+            let len = batch.num_rows();
+            let mut launch = stream.launch_builder(&add_squares);
             // SAFETY: the arguments are those of out_of_core.cu, and there are `len` values.
             unsafe { launch.arg(values).arg(&len).arg(&mut total).launch(GRID)? };
         }

@@ -1,23 +1,23 @@
 //! The list of cases.
 
-use crate::files::Stored;
-use crate::neighbours::Neighbour;
-use crate::sharing::Calls;
+use crate::background::Background;
+use crate::files::InputFile;
+use crate::sharing::CallStyle;
 use crate::{Direction, Reshape, Workload};
 use pinframe::MatrixOrder;
 
-/// One thing to measure.
+/// One thing that the benchmarks measure.
 #[derive(Debug)]
 pub struct Case {
-    /// Its name on the command line.
+    /// The case's name on the command line.
     pub name: &'static str,
-    /// What it times.
+    /// A few words on what the case times.
     pub about: &'static str,
     pub(crate) work: Work,
 }
 
 impl Case {
-    /// What the case does, and to what, if it stays on the device.
+    /// Returns the workload and the operation, if the case stays on the device.
     pub fn reshape(&self) -> Option<(Workload, Reshape)> {
         match self.work {
             Work::Reshape(workload, reshape) => Some((workload, reshape)),
@@ -30,9 +30,9 @@ impl Case {
 pub(crate) enum Work {
     Transfer(Data, Method, Conditions),
     Reshape(Workload, Reshape),
-    Shared(Load),
+    Shared(SharedCase),
     Export,
-    LoadWhole(Stored),
+    LoadWhole(InputFile),
     LoadBesideKernels,
 }
 
@@ -40,14 +40,14 @@ pub(crate) enum Work {
 pub(crate) enum Conditions {
     Defaults,
     Threads(usize),
-    Beside(Neighbour),
+    Beside(Background),
 }
 
-/// Transfers that share the device.
+/// The cases in which several transfers share the device.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Load {
-    FairDownload(Calls),
-    FairUpload(Calls),
+pub(crate) enum SharedCase {
+    FairDownload(CallStyle),
+    FairUpload(CallStyle),
     ConcurrentDownload,
     Duplex,
 }
@@ -56,17 +56,17 @@ pub(crate) enum Load {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Data {
     Batch(Workload),
-    /// 4,000 batches of 8,192 rows, through the stream adapters.
+    /// 4,000 batches of 8,192 rows, which go through the stream adapters.
     Stream,
     #[cfg(feature = "polars")]
     TallFrame,
-    /// In 1,000 chunks, which are merged on the way up.
+    /// A frame of 1,000 chunks, which the upload merges.
     #[cfg(feature = "polars")]
     LineitemFrame,
 }
 
 impl Data {
-    /// Whether it has buffers that packing would look at.
+    /// Returns whether any buffer is long enough for packing to consider it.
     pub(crate) fn has_long_buffers(self) -> bool {
         !matches!(self, Self::Stream | Self::Batch(Workload::Wide(_) | Workload::Tiny))
     }
@@ -97,15 +97,15 @@ impl Method {
     }
 }
 
-/// Every case, with those of one workload together.
+/// Returns every case. The cases of one workload are adjacent, so that it is generated once.
 pub fn cases() -> &'static [Case] {
-    use Calls::*;
+    use Background::*;
+    use CallStyle::*;
     use Conditions::*;
-    use Load::*;
     use MatrixOrder::*;
     use Method::*;
-    use Neighbour::*;
     use Reshape::*;
+    use SharedCase::*;
     use Workload::*;
     const fn case(
         name: &'static str,
@@ -139,11 +139,11 @@ pub fn cases() -> &'static [Case] {
     ) -> Case {
         Case { name, about, work: Work::Reshape(workload, reshape) }
     }
-    const fn shared(name: &'static str, load: Load, about: &'static str) -> Case {
-        Case { name, about, work: Work::Shared(load) }
+    const fn shared(name: &'static str, kind: SharedCase, about: &'static str) -> Case {
+        Case { name, about, work: Work::Shared(kind) }
     }
-    const fn load(name: &'static str, stored: Stored, about: &'static str) -> Case {
-        Case { name, about, work: Work::LoadWhole(stored) }
+    const fn load(name: &'static str, file: InputFile, about: &'static str) -> Case {
+        Case { name, about, work: Work::LoadWhole(file) }
     }
     const CASES: &[Case] = &[
         case("tall-download", Tall, Download, "10 GB of Int64 and Float64, warm pool"),
@@ -207,16 +207,16 @@ pub fn cases() -> &'static [Case] {
         case("tiny-upload", Tiny, Upload, "from ordinary memory"),
         of("batches-download", Data::Stream, Download, "a stream of 4,000 batches of 8,192 rows"),
         of("batches-upload", Data::Stream, Upload, "from ordinary memory, unmerged"),
-        load("load-ipc", Stored::Ipc, "2.5 GB of tall, from a cached Arrow IPC file"),
+        load("load-ipc", InputFile::Ipc, "2.5 GB of tall, from a cached Arrow IPC file"),
         Case {
             name: "load-overlap",
             about: "the same in batches, beside kernels that take as long",
             work: Work::LoadBesideKernels,
         },
-        load("load-npy", Stored::Npy, "a Float32 matrix of 2.5 GB"),
-        load("load-hdf5", Stored::Hdf5, "the same, contiguous"),
-        load("load-hdf5-gzip", Stored::Hdf5Gzip, "the same, in gzip chunks of 1 MiB"),
-        load("load-parquet", Stored::Parquet, "TPC-H lineitem at scale 10, with Snappy"),
+        load("load-npy", InputFile::Npy, "a Float32 matrix of 2.5 GB"),
+        load("load-hdf5", InputFile::Hdf5, "the same, contiguous"),
+        load("load-hdf5-gzip", InputFile::Hdf5Gzip, "the same, in gzip chunks of 1 MiB"),
+        load("load-parquet", InputFile::Parquet, "TPC-H lineitem at scale 10, with Snappy"),
         #[cfg(feature = "polars")]
         of("polars-tall-download", Data::TallFrame, Download, "tall, to a frame"),
         #[cfg(feature = "polars")]

@@ -26,16 +26,17 @@ type Written<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
 const MATRIX_ROWS: f64 = 2_441_216.0;
 const MATRIX_COLUMNS: usize = 256;
 
-/// A chunk of 1 MiB, at h5py's default level.
+/// An HDF5 chunk has 1 MiB, and is compressed at h5py's default level.
 const CHUNK_ROWS: usize = 1024;
 const GZIP_LEVEL: u32 = 4;
 
-/// As Feather's writers cut a table.
+/// Feather's writers cut a table into batches of this many rows.
 const IPC_BATCH_ROWS: usize = 1 << 16;
 
+/// A file that a load case reads.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Stored {
-    /// A quarter of `Tall`.
+pub(crate) enum InputFile {
+    /// A quarter of the workload `Tall`.
     Ipc,
     Npy,
     Hdf5,
@@ -44,7 +45,7 @@ pub(crate) enum Stored {
     Parquet,
 }
 
-impl Stored {
+impl InputFile {
     pub(crate) fn file_name(self) -> &'static str {
         match self {
             Self::Ipc => "tall.arrow",
@@ -55,7 +56,7 @@ impl Stored {
         }
     }
 
-    /// Writes the file, and gives what it holds. A matrix is one column of all its values.
+    /// Writes the file, and returns what it holds. A matrix is one column of all its values.
     pub(crate) fn write(self, path: &Path, scale: f64) -> Written<RecordBatch> {
         let write_matrix = |write: fn(&Path, &Float32Array) -> Written| {
             let rows = ((MATRIX_ROWS * scale) as usize).max(1).next_multiple_of(CHUNK_ROWS);
@@ -93,7 +94,7 @@ fn write_npy(path: &Path, matrix: &Float32Array) -> Written {
     let header =
         format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({rows}, {columns})}}");
     let mut file = File::create(path)?;
-    // Version 1.0, and the length that starts the values at byte 128.
+    // The format's version is 1.0, and the header's length puts the values at byte 128.
     file.write_all(b"\x93NUMPY\x01\x00\x76\x00")?;
     writeln!(file, "{header:117}")?;
     Ok(file.write_all(matrix.values().inner())?)
@@ -106,7 +107,8 @@ fn write_hdf5(path: &Path, matrix: &Float32Array) -> Written {
 }
 
 fn write_hdf5_gzip(path: &Path, matrix: &Float32Array) -> Written {
-    let (file, chunk) = (H5File::create(path)?, [CHUNK_ROWS, MATRIX_COLUMNS]);
+    let file = H5File::create(path)?;
+    let chunk = [CHUNK_ROWS, MATRIX_COLUMNS];
     let dataset = file.new_dataset::<f32>().shape(shape_of(matrix));
     let dataset = dataset.chunk(&chunk.map(|len| len as u64)).deflate(GZIP_LEVEL).create("x")?;
     let chunks = matrix.values().inner().par_chunks(chunk[0] * chunk[1] * size_of::<f32>());
@@ -128,14 +130,18 @@ fn write_parquet(path: &Path, groups: &[Vec<RecordBatch>]) -> Written<RecordBatc
         for batch in batches {
             let columns = table.schema_ref().fields().iter().zip(batch.columns());
             for (writer, (field, column)) in writers.iter_mut().zip(columns) {
-                compute_leaves(field, column)?.iter().try_for_each(|leaf| writer.write(leaf))?;
+                for leaf in compute_leaves(field, column)? {
+                    writer.write(&leaf)?;
+                }
             }
         }
         Ok(writers.into_iter().map(|writer| writer.close()).collect::<Result<_, _>>()?)
     };
     for columns in groups.par_iter().enumerate().map(encode).collect::<Written<Vec<_>>>()? {
         let mut group = file.next_row_group()?;
-        columns.into_iter().try_for_each(|column| column.append_to_row_group(&mut group))?;
+        for column in columns {
+            column.append_to_row_group(&mut group)?;
+        }
         group.close()?;
     }
     file.close()?;

@@ -2,19 +2,19 @@
 //!
 //! docs/performance.md explains the method. None of this is stable API.
 
+mod background;
 mod cases;
-mod chatter;
 mod files;
 #[cfg(feature = "polars")]
 mod frames;
+mod host_data;
 mod loads;
 mod measurement;
-mod neighbours;
 mod nested;
 mod references;
 mod reshapes;
 mod sharing;
-mod subject;
+mod small_transfers;
 mod suite;
 mod trial;
 mod workload;
@@ -24,11 +24,11 @@ use std::fmt;
 use pinframe::Error;
 
 pub use cases::{Case, cases};
-pub use chatter::{Chatter, Interval, overlapping};
+pub use host_data::HostData;
 pub use measurement::{Cost, Latency, Measurement, Route, Unpacked, median, quantile};
 pub use references::ceiling;
 pub use reshapes::{Reshape, Reshaping};
-pub use subject::Subject;
+pub use small_transfers::{Interval, SmallTransfers, overlapping};
 pub use suite::{Suite, fitting_scale};
 pub use workload::Workload;
 
@@ -43,7 +43,7 @@ pub enum Direction {
     Download,
 }
 
-/// Why a case gave no figure.
+/// The reason why a case gave no figure.
 #[derive(Debug)]
 pub enum Failure {
     /// A call failed.
@@ -53,6 +53,8 @@ pub enum Failure {
     /// The file for a load could not be written, for this reason.
     NoFile(String),
 }
+
+type Outcome<T> = Result<T, Failure>;
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {

@@ -1,18 +1,20 @@
 //! The cases that load a cached file. Each call opens it anew.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 
+use crate::background::compute_for;
+use crate::host_data::same_rows;
 use crate::measurement::{Measurement, Route, gb_per_s, timed};
-use crate::neighbours::compute_for;
 use crate::references::References;
-use crate::subject::same_rows;
 use crate::{Direction, Failure};
 use pinframe::raw::RawStream;
-use pinframe::{Device, DeviceBatch, DeviceTable, DownloadOptions, LoadOptions, Loader, Result};
+use pinframe::{
+    Device, DeviceBatch, DeviceTable, DownloadOptions, LoadBatches, LoadOptions, Loader, Result,
+};
 
 pub(crate) struct Loading<'a> {
     pub(crate) name: &'a str,
@@ -20,14 +22,16 @@ pub(crate) struct Loading<'a> {
     pub(crate) references: &'a References,
     pub(crate) runs: usize,
     pub(crate) path: &'a Path,
-    /// What the file holds.
+    /// The rows that the file holds.
     pub(crate) expected: RecordBatch,
 }
 
 impl Loading<'_> {
     pub(crate) fn whole(&self) -> Result<Measurement, Failure> {
         let load = || self.device.load(Loader::file(self.path).open()?, &LoadOptions::new());
-        let (mut runs, mut ceilings, mut result) = (Vec::new(), Vec::new(), load()?);
+        let mut runs = Vec::new();
+        let mut ceilings = Vec::new();
+        let mut result = load()?;
         for _ in 0..self.runs {
             // SAFETY: the result is this call's own, and dropped unread.
             unsafe { self.references.poison_upload(&DeviceTable::from(result))? };
@@ -40,40 +44,55 @@ impl Loading<'_> {
         Ok(Measurement::new(self.name.into(), Route::Upload, result.bytes(), &runs, &ceilings))
     }
 
-    /// Each batch gets a kernel that fills the GPU, and together they take as long as the load. The
-    /// ceiling is the slower of the two alone.
+    /// Times a load in batches, each of which gets a kernel that fills the GPU. Together the
+    /// kernels take as long as the load. The ceiling is the slower of the two alone.
     pub(crate) fn beside_kernels(&self) -> Result<Measurement, Failure> {
-        let (mut sizes, mut rows) = (Vec::new(), 0);
+        let mut sizes = Vec::new();
+        let mut rows = 0;
         for batch in self.batches()? {
             let batch = batch?;
             self.verify(&batch, &self.expected.slice(rows, batch.num_rows()))?;
             rows += batch.num_rows();
             sizes.push(batch.bytes());
         }
-        let (bytes, stream) = (sizes.iter().sum(), RawStream::new(self.device)?);
+        let bytes = sizes.iter().sum();
+        let stream = RawStream::new(self.device)?;
+        // A batch's kernel gets its share of `seconds`, by its size.
         let compute = |seconds: f64, size: usize| {
-            let share = Duration::from_secs_f64(seconds * size as f64 / bytes as f64);
-            compute_for(&stream, share)
+            compute_for(&stream, Duration::from_secs_f64(seconds * size as f64 / bytes as f64))
         };
-        let load_alone = || timed(|| self.batches()?.try_for_each(|batch| batch.map(drop)));
-        let kernels_alone =
-            |seconds| timed(|| sizes.iter().try_for_each(|&it| compute(seconds, it)));
-        // A kernel's blocks run in waves, so it takes a multiple of what each is told.
-        let mut seconds = load_alone()?.0;
+        let load_alone = || self.time_batches(|_| Ok(()));
+        let kernels_alone = |seconds| -> Result<f64> {
+            let start = Instant::now();
+            for &size in &sizes {
+                compute(seconds, size)?;
+            }
+            Ok(start.elapsed().as_secs_f64())
+        };
+        // A kernel's blocks run in waves, so it takes a multiple of the time that each is given.
+        let mut seconds = load_alone()?;
         for _ in 0..3 {
-            seconds *= load_alone()?.0 / kernels_alone(seconds)?.0;
+            seconds *= load_alone()? / kernels_alone(seconds)?;
         }
-        let (mut runs, mut ceilings) = (Vec::new(), Vec::new());
+        let mut runs = Vec::new();
+        let mut ceilings = Vec::new();
         for _ in 0..self.runs {
-            ceilings.push(gb_per_s(bytes, load_alone()?.0.max(kernels_alone(seconds)?.0)));
-            let on_each =
-                |batch: Result<DeviceBatch>| batch.and_then(|it| compute(seconds, it.bytes()));
-            runs.push(timed(|| self.batches()?.try_for_each(on_each))?.0);
+            ceilings.push(gb_per_s(bytes, load_alone()?.max(kernels_alone(seconds)?)));
+            runs.push(self.time_batches(|batch| compute(seconds, batch.bytes()))?);
         }
         Ok(Measurement::new(self.name.into(), Route::Upload, bytes, &runs, &ceilings))
     }
 
-    fn batches(&self) -> Result<pinframe::LoadBatches> {
+    /// Returns the seconds that it takes to load the file in batches, and to do `work` on each.
+    fn time_batches(&self, work: impl Fn(&DeviceBatch) -> Result<()>) -> Result<f64> {
+        let start = Instant::now();
+        for batch in self.batches()? {
+            work(&batch?)?;
+        }
+        Ok(start.elapsed().as_secs_f64())
+    }
+
+    fn batches(&self) -> Result<LoadBatches> {
         self.device.load_batches(Loader::file(self.path).open()?, &LoadOptions::new())
     }
 

@@ -7,65 +7,66 @@ use crate::Direction;
 /// One row of results.
 #[derive(Clone, Debug)]
 pub struct Measurement {
-    /// The case's name, and after a slash the step's where it has several.
+    /// The case's name. If the case has several steps, the step's name follows a slash.
     pub case: String,
-    /// Where the bytes went.
+    /// The way that the bytes went.
     pub route: Route,
-    /// Column bytes, each counted once and without padding. On the device, those read and written.
+    /// The columns' bytes, each counted once and without padding. A case on the device counts the
+    /// bytes read and the bytes written.
     pub bytes: usize,
-    /// How many runs were timed.
+    /// The number of timed runs.
     pub runs: usize,
-    /// The median run.
+    /// The seconds of the median run.
     pub seconds: f64,
-    /// The fastest run.
+    /// The seconds of the fastest run.
     pub min_seconds: f64,
-    /// The slowest run.
+    /// The seconds of the slowest run.
     pub max_seconds: f64,
-    /// The median of one large copy, pinned or within the device, timed between the runs.
+    /// The median rate of one large copy, pinned or within the device, timed between the runs.
     pub ceiling_gb_per_s: f64,
-    /// The median of one driver copy per buffer with ordinary memory, timed between the runs, or
-    /// once if it is slow. Only a transfer that runs alone has one.
+    /// The median rate of one driver copy for each buffer with ordinary memory. It is timed between
+    /// the runs, or once if it is slow. Only a transfer that runs alone has one.
     pub baseline_gb_per_s: Option<f64>,
-    /// Over all calls, where a run is the median of many, or over the small transfers that
-    /// overlapped the timed ones.
+    /// The percentiles of all the calls, where a run is the median of many. In a case of fairness,
+    /// they cover the small transfers that overlapped the timed ones.
     pub latency: Option<Latency>,
-    /// For a cold case, the median time to make the device and its ring.
+    /// The median time that a cold case took to open the device and pin its staging ring.
     pub setup_seconds: Option<f64>,
-    /// The most host memory that the pool held beyond the ring.
+    /// The most host memory that the pool held, apart from the staging ring.
     pub held_bytes: Option<usize>,
-    /// What a transfer that runs alone costs, in the median.
+    /// The median cost of a transfer that runs alone.
     pub cost: Option<Cost>,
     /// The same case on a device that does not pack, timed between the runs.
     pub unpacked: Option<Unpacked>,
 }
 
-/// What one call takes, besides time.
+/// The resources that one call takes, besides time.
 #[derive(Clone, Copy, Debug)]
 pub struct Cost {
-    /// On all the process's threads, the one that spins in the driver included. Unknown where other
-    /// threads compute meanwhile.
+    /// The CPU time of all the process's threads, including one that spins in the driver. It is
+    /// unknown where other threads compute meanwhile.
     pub cpu_seconds: Option<f64>,
-    /// What crossed the link.
+    /// The bytes that crossed the link.
     pub wire_bytes: usize,
 }
 
 /// A case with packing turned off.
 #[derive(Clone, Copy, Debug)]
 pub struct Unpacked {
-    /// The median run.
+    /// The seconds of the median run.
     pub seconds: f64,
-    /// As [`Cost::cpu_seconds`].
+    /// The CPU time, counted as in [`Cost::cpu_seconds`].
     pub cpu_seconds: Option<f64>,
 }
 
-/// Where a case's bytes go.
+/// The way that a case's bytes go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
-    /// To the device.
+    /// They go to the device.
     Upload,
-    /// To the host.
+    /// They go to the host.
     Download,
-    /// Half each way, at the same time.
+    /// Half of them go each way, at the same time.
     BothWays,
     /// They stay on the device.
     OnDevice,
@@ -89,12 +90,12 @@ pub struct Latency {
     pub p50_us: f64,
     /// The 99th percentile.
     pub p99_us: f64,
-    /// How many calls they cover.
+    /// The number of calls that the percentiles cover.
     pub calls: usize,
 }
 
 impl Latency {
-    /// From the seconds of each call, if there was any.
+    /// Finds the percentiles from the seconds of each call, if there was any call.
     pub(crate) fn of(calls: &[f64]) -> Option<Self> {
         (!calls.is_empty()).then(|| Self {
             p50_us: median(calls) * 1e6,
@@ -105,7 +106,8 @@ impl Latency {
 }
 
 impl Measurement {
-    /// What every case has, from the seconds of its runs and the rates of its ceilings.
+    /// Fills in the fields that every case has, from the seconds of its runs and the rates of its
+    /// ceilings.
     pub(crate) fn new(
         case: String,
         route: Route,
@@ -131,17 +133,17 @@ impl Measurement {
         }
     }
 
-    /// The median rate, which is NaN where nothing moves.
+    /// Returns the median rate, which is NaN where nothing moves.
     pub fn gb_per_s(&self) -> f64 {
         if self.route == Route::Nowhere { f64::NAN } else { gb_per_s(self.bytes, self.seconds) }
     }
 
-    /// That rate as a share of the ceiling.
+    /// Returns the median rate as a share of the ceiling.
     pub fn of_ceiling(&self) -> f64 {
         self.gb_per_s() / self.ceiling_gb_per_s
     }
 
-    /// That rate as a multiple of the baseline.
+    /// Returns the median rate as a multiple of the baseline.
     pub fn over_baseline(&self) -> Option<f64> {
         self.baseline_gb_per_s.map(|baseline| self.gb_per_s() / baseline)
     }
@@ -151,7 +153,8 @@ pub(crate) fn gb_per_s(bytes: usize, seconds: f64) -> f64 {
     bytes as f64 / seconds / 1e9
 }
 
-/// The seconds that a call takes, and its result, so that dropping it is not timed.
+/// Returns the seconds that a call takes. It also returns the result, so that dropping that is not
+/// timed.
 pub(crate) fn timed<T, E>(call: impl FnOnce() -> Result<T, E>) -> Result<(f64, T), E> {
     let start = Instant::now();
     let result = call()?;

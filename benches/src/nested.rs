@@ -13,7 +13,7 @@ use rand::Rng;
 use crate::workload::{batch_of, nulls, values};
 use pinframe::Result;
 
-/// Sliced here, every bitmap needs shifting and every offsets buffer rebasing.
+/// The batch is sliced at this row, so an upload must shift every bitmap and rebase all offsets.
 const FIRST_ROW: usize = 3;
 
 pub(crate) fn batch(rows: usize) -> Result<RecordBatch> {

@@ -1,7 +1,6 @@
 //! The cases that stay on the device: each one's inputs, its public calls, and the right answer.
 
 use std::collections::BTreeMap;
-use std::iter;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -17,8 +16,8 @@ use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
 
 use crate::Failure;
+use crate::host_data::same_rows;
 use crate::references::device_buffers;
-use crate::subject::same_rows;
 use crate::workload::values;
 use pinframe::{
     Device, DeviceBatch, DeviceBuffer, DeviceColumn, DeviceTable, MatrixOptions, MatrixOrder,
@@ -32,15 +31,15 @@ const SEED: u64 = 1 << 20;
 /// Work on resident columns. `Cast` and `Matrix` need `Tall`'s columns: Int64, then Float64.
 #[derive(Clone, Copy, Debug)]
 pub enum Reshape {
-    /// `contiguous` of 100 batches of uneven odd lengths, each uploaded by itself.
+    /// Joins 100 separately uploaded batches of uneven odd lengths, with `contiguous`.
     Concat,
-    /// The integers to Int32, checked, and the floats to Float32, lossy.
+    /// Casts the integers to Int32 with a check, and the floats to Float32 without one.
     Cast,
     /// Keeps each row with a chance of one half.
     Filter,
-    /// The first half of a random permutation of the rows, by UInt32 indices.
+    /// Takes the first half of a random permutation of the rows, by UInt32 indices.
     Take,
-    /// To Float32, lossy.
+    /// Makes a Float32 matrix, without checking the values.
     Matrix(MatrixOrder),
 }
 
@@ -100,7 +99,7 @@ impl Reshaping {
         Ok(Self { device: device.clone(), source, inputs })
     }
 
-    /// What is timed. It returns once the device has written the result.
+    /// Makes the calls that are timed, and blocks until the device has written the result.
     pub fn call(&self) -> Result<Vec<DeviceColumn>> {
         let device = &self.device;
         let finished =
@@ -135,19 +134,19 @@ impl Reshaping {
         Ok(())
     }
 
-    /// The bytes of the inputs and of the result, less those that they share, which nobody moved.
+    /// Returns the bytes of the inputs and the result, less those that they share and nobody moved.
     /// A filter passes over all its input, and a take reads only the rows that it names.
     pub(crate) fn bytes(&self, result: &[DeviceColumn]) -> usize {
         let sum = |buffers: Vec<&DeviceBuffer>| buffers.iter().map(|buffer| buffer.len()).sum();
         let written: usize = sum(self.written(result));
-        written
-            + match &self.inputs {
-                Inputs::Take(_, indices) => written + indices.resident.bytes(),
-                _ => sum(apart_from(self.input_buffers(), &device_buffers(result))),
-            }
+        let read = match &self.inputs {
+            Inputs::Take(_, indices) => written + indices.resident.bytes(),
+            _ => sum(apart_from(self.input_buffers(), &device_buffers(result))),
+        };
+        read + written
     }
 
-    /// The buffers of a result that share no memory with the inputs.
+    /// Returns the buffers of a result that share no memory with the inputs.
     pub(crate) fn written<'a>(&self, result: &'a [DeviceColumn]) -> Vec<&'a DeviceBuffer> {
         apart_from(device_buffers(result), &self.input_buffers())
     }
@@ -184,19 +183,22 @@ impl Reshaping {
     }
 }
 
-/// Odd lengths put most batches out of step with their place in the result. The last has the rest.
+/// Cuts a batch into parts of odd lengths, so that most are not aligned with their place in the
+/// result. The last part has the remaining rows.
 fn uneven_parts(batch: &RecordBatch) -> Vec<RecordBatch> {
-    let (mut rng, rows) = (SmallRng::seed_from_u64(SEED), batch.num_rows());
+    let mut rng = SmallRng::seed_from_u64(SEED);
+    let rows = batch.num_rows();
     let weights: Vec<f64> = (0..CONCAT_BATCHES).map(|_| rng.random_range(0.5..1.5)).collect();
     let rows_per_weight = rows as f64 / weights.iter().sum::<f64>();
     let odd_lengths = weights[1..].iter().map(|weight| (weight * rows_per_weight) as usize | 1);
+    let mut parts = Vec::new();
     let mut start = 0;
-    let part = |len: usize| {
-        let part = batch.slice(start, len.min(rows - start));
-        start += part.num_rows();
-        part
-    };
-    odd_lengths.chain(iter::once(rows)).map(part).collect()
+    for len in odd_lengths.chain([rows]) {
+        let len = len.min(rows - start);
+        parts.push(batch.slice(start, len));
+        start += len;
+    }
+    parts
 }
 
 fn coin_flips(rows: usize) -> BooleanArray {
@@ -239,7 +241,8 @@ fn matrix(batch: &RecordBatch, order: MatrixOrder) -> ArrayRef {
             Some(integers) => Numbers::Integers(integers.values()),
             None => Numbers::Floats(column.as_primitive::<Float64Type>().values()),
         });
-    let (numbers, rows): (Vec<Numbers>, _) = (numbers.collect(), batch.num_rows());
+    let numbers: Vec<Numbers> = numbers.collect();
+    let rows = batch.num_rows();
     let cell = |index: usize| {
         let (row, column) = match order {
             MatrixOrder::RowMajor => (index / numbers.len(), index % numbers.len()),
@@ -254,7 +257,7 @@ fn matrix(batch: &RecordBatch, order: MatrixOrder) -> ArrayRef {
     Arc::new(Float32Array::from(cells))
 }
 
-/// Those of `buffers` that overlap none of `others`, which must not overlap one another.
+/// Keeps the `buffers` that overlap none of `others`. Those must not overlap one another.
 fn apart_from<'a>(
     mut buffers: Vec<&'a DeviceBuffer>,
     others: &[&DeviceBuffer],

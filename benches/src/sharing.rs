@@ -5,13 +5,12 @@ use std::sync::Arc;
 use arrow_array::{Int64Array, RecordBatch};
 use rand::Rng;
 
-use crate::MIB;
-use crate::chatter::{Chatter, Interval, overlapping};
+use crate::host_data::HostData;
 use crate::measurement::{Latency, Measurement, Route};
 use crate::references::References;
-use crate::subject::Subject;
+use crate::small_transfers::{Interval, SmallTransfers, overlapping};
 use crate::workload::{batch_of, values};
-use crate::{Direction, Failure};
+use crate::{Direction, Failure, MIB, Outcome};
 use futures::executor::block_on;
 use futures::future::join_all;
 use pinframe::{Device, DeviceBatch, DeviceTable, MemoryKind, Result};
@@ -23,21 +22,19 @@ const SMALL_BATCHES: u64 = 16;
 const TASKS: u64 = 64;
 const TASK_BYTES: usize = 8 * MIB;
 const DOWNLOADS_PER_TASK: usize = 20;
-/// Room in a reserved pool for the small transfers and for padding.
+/// A reserved pool has this much extra room, for the small transfers and for padding.
 const SLACK: usize = 16 * MIB;
 /// No workload's column has this seed, or a higher one.
 const SEED: u64 = 1 << 21;
 
-type Outcome<T> = Result<T, Failure>;
-
-/// How the small transfers are called.
+/// The kind of call that the small transfers use.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Calls {
+pub(crate) enum CallStyle {
     Blocking,
     Async,
 }
 
-/// One such case, ready to run.
+/// A case that shares the device, ready to run.
 pub(crate) struct Sharing<'a> {
     pub(crate) name: &'a str,
     pub(crate) device: &'a Device,
@@ -54,17 +51,22 @@ struct Runs<T> {
 }
 
 impl Sharing<'_> {
-    pub(crate) fn fair_download(self, bulk: &RecordBatch, calls: Calls) -> Outcome<Measurement> {
-        let (device, references) = (self.device, self.references);
+    pub(crate) fn fair_download(
+        self,
+        bulk: &RecordBatch,
+        calls: CallStyle,
+    ) -> Outcome<Measurement> {
+        let Self { device, references, .. } = self;
         let sources = random_batches(SMALL_BATCHES, SMALL_BYTES)?;
-        let (resident, small) = (device.upload(bulk)?, upload_each(device, &sources)?);
+        let resident = device.upload(bulk)?;
+        let small = upload_each(device, &sources)?;
         reserve(device, MemoryKind::Pinned, resident.bytes())?;
-        let chatter = Chatter::new(&small, |resident| match calls {
-            Calls::Blocking => device.download(resident),
-            Calls::Async => device.download_async(resident).wait(),
+        let small_transfers = SmallTransfers::new(&small, |resident| match calls {
+            CallStyle::Blocking => device.download(resident),
+            CallStyle::Async => device.download_async(resident).wait(),
         });
         self.beside(
-            chatter,
+            small_transfers,
             Direction::Download,
             resident.bytes(),
             || device.download(&resident),
@@ -74,17 +76,17 @@ impl Sharing<'_> {
         )
     }
 
-    pub(crate) fn fair_upload(self, bulk: &RecordBatch, calls: Calls) -> Outcome<Measurement> {
-        let (device, references) = (self.device, self.references);
+    pub(crate) fn fair_upload(self, bulk: &RecordBatch, calls: CallStyle) -> Outcome<Measurement> {
+        let Self { device, references, .. } = self;
         let sources = random_batches(SMALL_BATCHES, SMALL_BYTES)?;
         let bytes = device.upload(bulk)?.bytes();
         reserve(device, MemoryKind::Device, bytes)?;
-        let chatter = Chatter::new(&sources, |source| match calls {
-            Calls::Blocking => device.upload(source),
-            Calls::Async => device.upload_async(source).wait(),
+        let small_transfers = SmallTransfers::new(&sources, |source| match calls {
+            CallStyle::Blocking => device.upload(source),
+            CallStyle::Async => device.upload_async(source).wait(),
         });
         self.beside(
-            chatter,
+            small_transfers,
             Direction::Upload,
             bytes,
             || device.upload(bulk),
@@ -99,7 +101,7 @@ impl Sharing<'_> {
     }
 
     pub(crate) fn concurrent_download(mut self, scale: f64) -> Outcome<Measurement> {
-        let (device, references) = (self.device, self.references);
+        let Self { device, references, .. } = self;
         let sources = random_batches(TASKS, (TASK_BYTES as f64 * scale) as usize)?;
         let residents = upload_each(device, &sources)?;
         let bytes: usize = residents.iter().map(DeviceBatch::bytes).sum();
@@ -125,13 +127,14 @@ impl Sharing<'_> {
     }
 
     pub(crate) fn duplex(mut self, bulk: &RecordBatch) -> Outcome<Measurement> {
-        let (device, references) = (self.device, self.references);
+        let Self { device, references, .. } = self;
         let resident = device.upload(bulk)?;
         reserve(device, MemoryKind::Pinned, 2 * resident.bytes())?;
         reserve(device, MemoryKind::Device, resident.bytes())?;
         let pinned = device.download(&resident)?;
         let both = || {
-            let (down, up) = (device.download_async(&resident), device.upload_async(&pinned));
+            let down = device.download_async(&resident);
+            let up = device.upload_async(&pinned);
             Ok((down.wait()?, up.wait()?))
         };
         let runs = self.time(
@@ -151,10 +154,10 @@ impl Sharing<'_> {
         Ok(measurement)
     }
 
-    /// Times `bulk` while the chatter goes on. It is silent during the ceilings.
+    /// Times `bulk` while the small transfers go on. They pause while a ceiling is measured.
     fn beside<S: Sync, R: Send, T>(
         mut self,
-        mut chatter: Chatter<'_, S, R, impl Fn(&S) -> Result<R> + Sync>,
+        mut small_transfers: SmallTransfers<'_, S, R, impl Fn(&S) -> Result<R> + Sync>,
         direction: Direction,
         bytes: usize,
         bulk: impl Fn() -> Result<T>,
@@ -164,25 +167,27 @@ impl Sharing<'_> {
         let references = self.references;
         let runs = self.time(
             || references.ceiling(direction),
-            || chatter.during(|| Interval::of(&bulk)),
+            || small_transfers.during(|| Interval::of(&bulk)),
             poison,
         )?;
-        let (small_calls, small_results) = chatter.finish();
+        let (small_calls, small_results) = small_transfers.finish();
         let latency = Latency::of(&overlapping(&small_calls, &runs.calls));
         let measurement = self.measurement(direction.into(), bytes, &runs);
         verify(runs.result, small_results)?;
         Ok(Measurement { latency, ..measurement })
     }
 
-    /// Times each run after a ceiling, and all after one call that is not timed. The last finds
-    /// random bits in the memory that it reuses.
+    /// Makes one call that is not timed, and then times a ceiling and a call for each run. The last
+    /// call finds random bytes in the memory that it reuses.
     fn time<T>(
         &mut self,
         ceiling: impl Fn() -> Result<f64>,
         mut call: impl FnMut() -> Result<(Interval, T)>,
         poison: impl Fn(&T) -> Result<()>,
     ) -> Result<Runs<T>> {
-        let (mut calls, mut ceilings, (_, mut result)) = (Vec::new(), Vec::new(), call()?);
+        let mut calls = Vec::new();
+        let mut ceilings = Vec::new();
+        let (_, mut result) = call()?;
         for run in 1..=self.runs {
             (self.progress)(&format!("run {run} of {}", self.runs));
             if run == self.runs {
@@ -204,13 +209,13 @@ impl Sharing<'_> {
     }
 }
 
-/// An untimed call cannot warm the pinned pool here: it does not grow while transfers share the
-/// device.
+/// Warms a pool. An untimed call cannot do that here, since the pinned pool does not grow while
+/// transfers share the device.
 fn reserve(device: &Device, memory: MemoryKind, bytes: usize) -> Result<()> {
     device.reserve(memory, bytes + SLACK)
 }
 
-/// Batches of one column of random bits, each with other bits.
+/// Makes batches that each have one column of different random bits.
 fn random_batches(count: u64, bytes: usize) -> Result<Vec<RecordBatch>> {
     let rows = (bytes / size_of::<i64>()).max(1);
     let column = |seed| Arc::new(Int64Array::new(values(rows, seed, Rng::random), None)) as _;
@@ -225,7 +230,10 @@ fn verify<'a>(
     results: impl IntoIterator<Item = &'a RecordBatch>,
     sources: impl IntoIterator<Item = &'a RecordBatch>,
 ) -> Outcome<()> {
-    let mut pairs = results.into_iter().zip(sources);
-    let wrong = pairs.find_map(|(result, source)| result.difference(source));
-    wrong.map_or(Ok(()), |column| Err(Failure::WrongResult(column)))
+    for (result, source) in results.into_iter().zip(sources) {
+        if let Some(column) = result.difference(source) {
+            return Err(Failure::WrongResult(column));
+        }
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Running a case: its runs, interleaved with the references.
+//! Runs a case, and measures its references between the runs.
 
 use std::any::Any;
 use std::fs::{self, File};
@@ -7,26 +7,26 @@ use std::path::{Path, PathBuf};
 use arrow_array::RecordBatch;
 
 use crate::MIB;
-use crate::cases::{Case, Conditions, Data, Load, Method, Work};
-use crate::files::Stored;
+use crate::cases::{Case, Conditions, Data, Method, SharedCase, Work};
+use crate::files::InputFile;
+use crate::host_data::HostData;
 use crate::loads::Loading;
 use crate::measurement::{Cost, Latency, Measurement, Route, Unpacked, gb_per_s, median, timed};
 use crate::references::References;
 use crate::sharing::Sharing;
-use crate::subject::Subject;
 use crate::trial::{Sample, Trial};
-use crate::workload::{LARGEST, small_batches};
+use crate::workload::{LARGEST_BYTES, small_batches};
 use crate::{Direction, Failure, Reshape, Reshaping, Workload};
-use pinframe::{Device, DeviceBuilder};
+use pinframe::{Device, DeviceBuilder, Result};
 
 /// A reference that takes longer is timed only once.
 const SLOW_SECONDS: f64 = 1.0;
 
-/// The largest scale, up to 1, at which every case fits this machine.
+/// Returns the largest scale, up to 1, at which every case fits this machine.
 pub fn fitting_scale(device: &Device) -> f64 {
     let settings = device.settings();
-    let by_host = settings.memory_limit as f64 / (5.0 * LARGEST);
-    let by_device = settings.device_budget as f64 / (5.0 * LARGEST);
+    let by_host = settings.memory_limit as f64 / (5.0 * LARGEST_BYTES);
+    let by_device = settings.device_budget as f64 / (5.0 * LARGEST_BYTES);
     ((by_host.min(by_device) * 1000.0).floor() / 1000.0).clamp(0.001, 1.0)
 }
 
@@ -37,6 +37,7 @@ pub struct Suite {
     references: References,
     scale: f64,
     runs: usize,
+    /// The data of the latest case, which the next one may need too.
     latest: Option<(Data, Box<dyn Any>)>,
     /// The seconds of each call of the baselines that were slow.
     slow_baselines: Vec<((Data, Direction), Vec<f64>)>,
@@ -60,15 +61,14 @@ impl Suite {
         let device = builder.clone().build()?;
         let ceiling_bytes = ((2048.0 * scale) as usize).max(16) * MIB;
         let references = References::new(&device, ceiling_bytes)?;
-        let (runs, slow_baselines) = (runs.max(1), Vec::new());
         Ok(Self {
             builder,
             device,
             references,
             scale,
-            runs,
+            runs: runs.max(1),
             latest: None,
-            slow_baselines,
+            slow_baselines: Vec::new(),
             files: None,
         })
     }
@@ -78,7 +78,7 @@ impl Suite {
         self.files = Some(folder.into());
     }
 
-    /// The device that most cases run on.
+    /// Returns the device that most cases run on.
     pub fn device(&self) -> &Device {
         &self.device
     }
@@ -93,14 +93,14 @@ impl Suite {
             }
             Work::Reshape(workload, reshape) => {
                 let batch =
-                    self.subject(Data::Batch(workload), |scale| workload.generate(scale))?;
+                    self.host_data(Data::Batch(workload), |scale| workload.generate(scale))?;
                 Ok(vec![self.run_reshape(case.name, reshape, batch, progress)?])
             }
             Work::Export => Ok(vec![self.run_export(case.name)?]),
-            Work::Shared(load) => Ok(vec![self.run_shared(case.name, load, progress)?]),
-            Work::LoadWhole(stored) => self.run_load(case.name, stored, |it| it.whole()),
+            Work::Shared(kind) => Ok(vec![self.run_shared(case.name, kind, progress)?]),
+            Work::LoadWhole(file) => self.run_load(case.name, file, |it| it.whole()),
             Work::LoadBesideKernels => {
-                self.run_load(case.name, Stored::Ipc, |it| it.beside_kernels())
+                self.run_load(case.name, InputFile::Ipc, |it| it.beside_kernels())
             }
         }
     }
@@ -108,37 +108,40 @@ impl Suite {
     fn run_load(
         &mut self,
         name: &str,
-        stored: Stored,
+        file: InputFile,
         measure: fn(&Loading) -> Result<Measurement, Failure>,
     ) -> Rows {
         self.latest = None;
         let no_file = |error: &dyn ToString| Failure::NoFile(error.to_string());
         let temporary = tempfile::tempdir().map_err(|error| no_file(&error))?;
         let folder = self.files.as_deref().unwrap_or(temporary.path());
-        let path = &folder.join(stored.file_name());
+        let path = &folder.join(file.file_name());
         fs::create_dir_all(folder).map_err(|error| no_file(&error))?;
-        let expected = stored.write(path, self.scale).map_err(|error| no_file(&error))?;
-        // Or the system writes it out during the runs.
+        let expected = file.write(path, self.scale).map_err(|error| no_file(&error))?;
+        // Otherwise the system would write the file to disk during the runs.
         File::open(path).and_then(|file| file.sync_all()).map_err(|error| no_file(&error))?;
         let Self { device, references, runs, .. } = self;
         Ok(vec![measure(&Loading { name, device, references, runs: *runs, path, expected })?])
     }
 
     /// Generates the data, unless the case before had the same.
-    fn subject<S: Subject>(
+    fn host_data<S: HostData>(
         &mut self,
         data: Data,
-        generate: impl FnOnce(f64) -> pinframe::Result<S>,
-    ) -> pinframe::Result<S> {
+        generate: impl FnOnce(f64) -> Result<S>,
+    ) -> Result<S> {
+        // Other data is dropped first, since two workloads may not fit in memory together.
         let kept = self.latest.take().filter(|(latest, _)| *latest == data);
-        let kept = kept.and_then(|(_, subject)| subject.downcast().ok());
-        let subject: S = kept.map_or_else(|| generate(self.scale), |subject| Ok(*subject))?;
-        self.latest = Some((data, Box::new(subject.clone())));
-        Ok(subject)
+        let source: S = match kept.and_then(|(_, source)| source.downcast().ok()) {
+            Some(source) => *source,
+            None => generate(self.scale)?,
+        };
+        self.latest = Some((data, Box::new(source.clone())));
+        Ok(source)
     }
 
-    /// Every result but the last, which is checked, goes back to the pool as random bits. So a call
-    /// finds the pool warm, and cannot pass on what an earlier one left there.
+    /// Checks the last result, and returns the others to the pool as random bytes. So a call finds
+    /// the pool warm, and cannot pass the check with what an earlier one left there.
     fn run_reshape(
         &self,
         name: &str,
@@ -148,7 +151,8 @@ impl Suite {
     ) -> Result<Measurement, Failure> {
         let reshaping = Reshaping::new(reshape, &self.device, batch)?;
         let ceiling = self.references.ceiling_on_device()?;
-        let (mut runs, mut ceilings) = (Vec::new(), Vec::new());
+        let mut runs = Vec::new();
+        let mut ceilings = Vec::new();
         let mut result = reshaping.call()?;
         for run in 1..=self.runs {
             progress(&format!("run {run} of {}", self.runs));
@@ -175,16 +179,19 @@ impl Suite {
     /// A run is the median of many round trips. Each result is released in the background meanwhile.
     fn run_export(&mut self, name: &str) -> Result<Measurement, Failure> {
         let batch =
-            self.subject(Data::Batch(Workload::Tall), |scale| Workload::Tall.generate(scale))?;
-        let (device, calls) = (&self.device, self.calls_per_run(Data::Batch(Workload::Tiny)));
+            self.host_data(Data::Batch(Workload::Tall), |scale| Workload::Tall.generate(scale))?;
+        let device = &self.device;
+        let calls = self.calls_per_run(Data::Batch(Workload::Tiny));
         let resident = device.upload(&batch)?;
         let round_trip = || {
             let (array, schema) = device.export_batch(&resident)?;
             // SAFETY: it is an export.
             unsafe { device.import_batch(array, &schema) }
         };
-        let seconds = (0..self.runs * calls).map(|_| Ok(timed(round_trip)?.0));
-        let seconds = seconds.collect::<pinframe::Result<Vec<_>>>()?;
+        let mut seconds = Vec::new();
+        for _ in 0..self.runs * calls {
+            seconds.push(timed(round_trip)?.0);
+        }
         if let Some(column) = device.download(&round_trip()?)?.difference(&batch) {
             return Err(Failure::WrongResult(column));
         }
@@ -197,25 +204,25 @@ impl Suite {
     fn run_shared(
         &mut self,
         name: &str,
-        load: Load,
+        kind: SharedCase,
         progress: &mut dyn FnMut(&str),
     ) -> Result<Measurement, Failure> {
         let random = Workload::Random(1.0);
         let bulk =
-            |suite: &mut Self| suite.subject(Data::Batch(random), |scale| random.generate(scale));
-        match load {
-            Load::FairDownload(calls) => {
+            |suite: &mut Self| suite.host_data(Data::Batch(random), |scale| random.generate(scale));
+        match kind {
+            SharedCase::FairDownload(calls) => {
                 let bulk = bulk(self)?;
                 self.sharing(name, progress).fair_download(&bulk, calls)
             }
-            Load::FairUpload(calls) => {
+            SharedCase::FairUpload(calls) => {
                 let bulk = bulk(self)?;
                 self.sharing(name, progress).fair_upload(&bulk, calls)
             }
-            Load::ConcurrentDownload => {
+            SharedCase::ConcurrentDownload => {
                 self.sharing(name, progress).concurrent_download(self.scale)
             }
-            Load::Duplex => {
+            SharedCase::Duplex => {
                 let bulk = bulk(self)?;
                 self.sharing(name, progress).duplex(&bulk)
             }
@@ -248,43 +255,48 @@ impl Suite {
         }
     }
 
-    fn run_on<S: Subject>(
+    fn run_on<S: HostData>(
         &mut self,
         name: &str,
         data: Data,
         (method, conditions): (Method, Conditions),
-        generate: impl FnOnce(f64) -> pinframe::Result<S>,
+        generate: impl FnOnce(f64) -> Result<S>,
         progress: &mut dyn FnMut(&str),
     ) -> Rows {
-        let subject = self.subject(data, generate)?;
+        let source = self.host_data(data, generate)?;
         let (builder, device) = match conditions {
             Conditions::Threads(threads) => (self.builder.clone().threads(threads), None),
             _ => (self.builder.clone(), Some(self.device.clone())),
         };
         let calls = self.calls_per_run(data);
-        let trial_on = |builder: DeviceBuilder, device: Option<Device>| {
+        let trial_on = |builder: DeviceBuilder, device: Option<Device>| -> Result<_> {
             let device = device.map_or_else(|| builder.clone().build(), Ok)?;
             let trial = Trial {
-                resident: subject.upload(&device)?,
+                resident: source.upload(&device)?,
                 builder,
                 device,
                 references: &self.references,
-                subject: subject.clone(),
-                neighbour: if let Conditions::Beside(it) = conditions { Some(it) } else { None },
+                source: source.clone(),
+                background: if let Conditions::Beside(it) = conditions { Some(it) } else { None },
                 calls,
                 check: false,
             };
-            trial.fill_pool(method).map(|()| trial)
+            trial.fill_pool(method)?;
+            Ok(trial)
         };
         let mut trial = trial_on(builder.clone(), device)?;
+        // Where packing can matter, the case also runs on a device that does not pack.
         let is_compared = trial.device.settings().packing
             && data.has_long_buffers()
             && !matches!(method, Method::Ladder);
-        let unpacked = is_compared.then(|| trial_on(builder.packing(false), None)).transpose()?;
+        let unpacked =
+            if is_compared { Some(trial_on(builder.packing(false), None)?) } else { None };
         let mut unpacked_samples = Vec::new();
-        let (direction, steps) = (method.direction(), steps_of(name, method));
+        let direction = method.direction();
+        let steps = steps_of(name, method);
         let mut samples: Vec<Vec<Sample>> = steps.iter().map(|_| Vec::new()).collect();
-        let (mut ceilings, mut baselines) = (Vec::new(), Vec::new());
+        let mut ceilings = Vec::new();
+        let mut baselines = Vec::new();
         let slow = self.slow_baselines.iter().find(|(of, _)| *of == (data, direction));
         let mut slow_baseline = slow.map(|(_, calls)| calls.clone());
         for run in 1..=self.runs {
@@ -293,7 +305,7 @@ impl Suite {
                 Some(calls) => calls.clone(),
                 None => trial.baseline(direction, run == 1)?,
             };
-            // Only the first decides, or one hiccup would stand for every later run.
+            // Only the first run decides, or one delay would stand for every later run.
             if run == 1 && slow_baseline.is_none() && is_slow(&baseline) {
                 self.slow_baselines.push(((data, direction), baseline.clone()));
                 slow_baseline = Some(baseline.clone());
@@ -301,7 +313,9 @@ impl Suite {
             baselines.push(median(&baseline));
             ceilings.push(self.references.ceiling(direction)?);
             trial.check = run == self.runs;
-            unpacked_samples.extend(unpacked.as_ref().map(|trial| trial.call(method)).transpose()?);
+            if let Some(unpacked) = &unpacked {
+                unpacked_samples.push(unpacked.call(method)?);
+            }
             for ((_, step), samples) in steps.iter().zip(&mut samples) {
                 let was_slow = samples.first().is_some_and(|first| is_slow(&first.calls));
                 samples.push(match *step {

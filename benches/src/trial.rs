@@ -1,24 +1,24 @@
 //! One run of a case: whole public calls, with their result checked outside the timing.
 
+use crate::background::Background;
 use crate::cases::Method;
+use crate::host_data::HostData;
 use crate::measurement::{process_time, timed};
-use crate::neighbours::Neighbour;
 use crate::references::References;
-use crate::subject::Subject;
-use crate::{Direction, Failure};
+use crate::{Direction, Failure, Outcome};
 use pinframe::raw::wire_bytes;
 use pinframe::{Device, DeviceBuilder, DeviceTable, DownloadOptions, Result};
 
-type Outcome<T> = Result<T, Failure>;
-
+/// The figures of one run.
 #[derive(Default)]
 pub(crate) struct Sample {
     /// The seconds of each call.
     pub(crate) calls: Vec<f64>,
     pub(crate) setup_seconds: Option<f64>,
     pub(crate) held_bytes: Option<usize>,
-    /// These two are of the last call.
+    /// The CPU time of the last call.
     pub(crate) cpu_seconds: Option<f64>,
+    /// The bytes that crossed the link in the last call.
     pub(crate) wire_bytes: Option<f64>,
 }
 
@@ -37,6 +37,7 @@ impl Sample {
         Ok(result)
     }
 
+    /// Records the host memory that the pool holds, apart from the staging ring.
     fn held_by(self, device: &Device) -> Self {
         let host = device.statistics().host;
         let held = (host.used + host.cached).saturating_sub(device.settings().staging_bytes);
@@ -44,22 +45,25 @@ impl Sample {
     }
 }
 
-/// A workload on both sides, and the means to move it.
+/// A workload on the host and on the device, with all that is needed to time its transfers.
 pub(crate) struct Trial<'a, S> {
     pub(crate) builder: DeviceBuilder,
     pub(crate) device: Device,
     pub(crate) references: &'a References,
-    pub(crate) subject: S,
+    pub(crate) source: S,
     pub(crate) resident: DeviceTable,
-    pub(crate) neighbour: Option<Neighbour>,
+    pub(crate) background: Option<Background>,
+    /// The number of timed calls in a run.
     pub(crate) calls: usize,
+    /// Whether this run checks its result.
     pub(crate) check: bool,
 }
 
-impl<S: Subject> Trial<'_, S> {
-    /// Like a warm upload, the baseline's finds the device pool warm.
+impl<S: HostData> Trial<'_, S> {
+    /// Returns the seconds of each call of the baseline. The first upload is not timed, so that the
+    /// baseline finds the device pool as warm as the case does.
     pub(crate) fn baseline(&self, direction: Direction, is_first: bool) -> Result<Vec<f64>> {
-        let arrays = self.subject.arrays()?;
+        let arrays = self.source.arrays()?;
         let call = |_| match direction {
             Direction::Upload => self.references.baseline_upload(&arrays),
             Direction::Download => self.references.baseline_download(&self.resident),
@@ -70,7 +74,8 @@ impl<S: Subject> Trial<'_, S> {
         (0..self.calls).map(call).collect()
     }
 
-    /// A pool's first download leaves the landing places of packed columns for the next to pin.
+    /// Makes one download ahead of the runs. A pool's first download does not pin the memory that
+    /// packed columns are unpacked into, and its second does.
     pub(crate) fn fill_pool(&self, method: Method) -> Result<()> {
         match method {
             Method::Download | Method::Ladder | Method::UploadPinned => {
@@ -81,7 +86,8 @@ impl<S: Subject> Trial<'_, S> {
     }
 
     pub(crate) fn call(&self, method: Method) -> Outcome<Sample> {
-        let (device, options) = (&self.device, DownloadOptions::new());
+        let device = &self.device;
+        let options = DownloadOptions::new();
         match method {
             Method::Download | Method::Ladder => {
                 self.warm_download(device, &self.resident, &options)
@@ -89,14 +95,15 @@ impl<S: Subject> Trial<'_, S> {
             Method::DownloadUnpinned => {
                 self.warm_download(device, &self.resident, &options.pinned(false))
             }
-            Method::Upload => self.warm_upload(&self.subject),
+            Method::Upload => self.warm_upload(&self.source),
             Method::UploadPinned => {
                 let sample = self.warm_upload(&S::download(device, &self.resident, &options)?)?;
-                // What the pool holds here is the source.
+                // The pool holds the source here, which is no cost of the upload.
                 Ok(Sample { held_bytes: None, ..sample })
             }
             Method::DownloadCold | Method::DownloadSecond => self.cold(|device| {
-                let (resident, mut sample) = (self.subject.upload(device)?, Sample::default());
+                let resident = self.source.upload(device)?;
+                let mut sample = Sample::default();
                 if matches!(method, Method::DownloadSecond) {
                     let first = S::download(device, &resident, &options)?;
                     // SAFETY: the result is this call's own, and dropped next.
@@ -108,7 +115,7 @@ impl<S: Subject> Trial<'_, S> {
             }),
             Method::UploadCold => self.cold(|device| {
                 let mut sample = Sample::default();
-                let resident = sample.time(device, || self.subject.upload(device))?;
+                let resident = sample.time(device, || self.source.upload(device))?;
                 self.finish_upload(device, sample, &resident)
             }),
         }
@@ -116,7 +123,7 @@ impl<S: Subject> Trial<'_, S> {
 
     pub(crate) fn download_over(&self, streams: usize) -> Outcome<Sample> {
         let device = self.builder.clone().streams(streams).packing(false).build()?;
-        self.warm_download(&device, &self.subject.upload(&device)?, &DownloadOptions::new())
+        self.warm_download(&device, &self.source.upload(&device)?, &DownloadOptions::new())
     }
 
     fn cold(&self, first_call: impl FnOnce(&Device) -> Outcome<Sample>) -> Outcome<Sample> {
@@ -124,7 +131,7 @@ impl<S: Subject> Trial<'_, S> {
         Ok(Sample { setup_seconds: Some(setup), ..first_call(&device)? })
     }
 
-    /// Times calls after one that is not timed, and gives the last result. Each other result is
+    /// Times calls after one that is not timed, and returns the last result. Every other result is
     /// dropped before the next call, so its memory is in the pool.
     fn warm<T>(
         &self,
@@ -132,18 +139,21 @@ impl<S: Subject> Trial<'_, S> {
         call: impl Fn() -> Result<T>,
         poison: impl Fn(&T) -> Result<()>,
     ) -> Result<(Sample, T)> {
-        let (mut sample, mut result) = (Sample::default(), call()?);
+        let mut sample = Sample::default();
+        let mut result = call()?;
         for remaining in (0..self.calls).rev() {
             if self.check && remaining == 0 {
                 poison(&result)?;
             }
             drop(result);
-            result = match self.neighbour {
-                Some(neighbour) => neighbour.beside(device, || sample.time(device, &call))?,
+            result = match self.background {
+                Some(background) => background.beside(device, || sample.time(device, &call))?,
                 None => sample.time(device, &call)?,
             };
         }
-        sample.cpu_seconds.take_if(|_| self.neighbour == Some(Neighbour::BusyCores));
+        if self.background == Some(Background::BusyCores) {
+            sample.cpu_seconds = None;
+        }
         Ok((sample, result))
     }
 
@@ -180,12 +190,10 @@ impl<S: Subject> Trial<'_, S> {
     }
 
     fn verify(&self, result: impl FnOnce() -> Result<S>) -> Outcome<()> {
-        match self
-            .check
-            .then(result)
-            .transpose()?
-            .and_then(|result| result.difference(&self.subject))
-        {
+        if !self.check {
+            return Ok(());
+        }
+        match result()?.difference(&self.source) {
             Some(column) => Err(Failure::WrongResult(column)),
             None => Ok(()),
         }

@@ -17,7 +17,7 @@ use pinframe::Result;
 const TALL_ROWS: f64 = 125e6;
 
 /// The bytes of the largest workload at scale 1.
-pub(crate) const LARGEST: f64 = TALL_ROWS * 80.0;
+pub(crate) const LARGEST_BYTES: f64 = TALL_ROWS * 80.0;
 
 /// A benchmark's data.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,21 +78,21 @@ pub(crate) fn values<T: ArrowNativeType>(
     values.into()
 }
 
-/// One row in eight is null.
+/// Makes a validity bitmap in which one row in eight is null.
 pub(crate) fn nulls(len: usize, seed: u64) -> Option<NullBuffer> {
     let word = |rng: &mut SmallRng| rng.random::<u64>() | rng.random::<u64>() | rng.random::<u64>();
     let words: Buffer = values(len.div_ceil(64), seed, word).into_inner();
     Some(BooleanBuffer::new(words, 0, len).into())
 }
 
-/// Batches of 8,192 rows with `Random`'s columns, each in memory of its own.
+/// Makes batches of 8,192 rows with `Random`'s columns, each in memory of its own.
 pub(crate) fn small_batches(scale: f64) -> Result<Vec<RecordBatch>> {
     let count = ((4000.0 * scale) as u64).max(1);
     let batches: Vec<_> = (0..count)
         .into_par_iter()
         .map(|index| random_numbers(8192, 10 * index))
         .collect::<Result<_>>()?;
-    // As from a reader, they share one schema.
+    // The batches share one schema, as a reader's would.
     let schema = batches[0].schema();
     Ok(batches
         .into_iter()
@@ -117,7 +117,7 @@ fn numbers(
     batch_of(ints.chain(floats))
 }
 
-/// TPC-H lineitem in this many parts, each as the generator's batches.
+/// Makes TPC-H lineitem in this many parts. Each part is a list of the generator's batches.
 pub(crate) fn lineitem_parts(scale: f64, parts: i32) -> Result<Vec<Vec<RecordBatch>>> {
     // Below this, the generator has no suppliers to draw from.
     let scale_factor = (5.0 * scale).max(0.001);

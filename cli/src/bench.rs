@@ -1,5 +1,6 @@
 //! `pinframe bench`: runs the benchmark suite and prints each row as it is measured.
 
+use pinframe::Settings;
 use pinframe_benches::{Case, Latency, Measurement, Route, Suite};
 use serde_json::{Value, json};
 
@@ -9,7 +10,7 @@ use crate::link::Link;
 use crate::report::{self, fact};
 
 pub(crate) fn run(args: &BenchArgs, options: &Options) -> Result<(), Failure> {
-    // In the suite's order, whatever the user's, so that each workload is generated once.
+    // The cases run in the suite's order, whatever the user's, so each workload is generated once.
     let cases: Vec<&Case> = pinframe_benches::cases()
         .iter()
         .filter(|case| args.cases.is_empty() || args.cases.iter().any(|name| name == case.name))
@@ -42,7 +43,9 @@ pub(crate) fn run(args: &BenchArgs, options: &Options) -> Result<(), Failure> {
         }),
     ]);
     if options.json {
-        report::caveats(device.is_gpu()).for_each(console::complain);
+        for caveat in report::caveats(device.is_gpu()) {
+            console::complain(caveat);
+        }
     } else {
         console::print(heading(&suite, &link, scale))?;
     }
@@ -79,13 +82,14 @@ pub(crate) fn run(args: &BenchArgs, options: &Options) -> Result<(), Failure> {
 }
 
 fn list(cases: &[&Case], as_json: bool) -> Result<(), Failure> {
-    cases.iter().try_for_each(|Case { name, about, .. }| {
+    for Case { name, about, .. } in cases {
         if as_json {
-            console::print(json!({ "case": name, "about": about }))
+            console::print(json!({ "case": name, "about": about }))?;
         } else {
-            console::print(format_args!("{name:<32}{about}"))
+            console::print(format_args!("{name:<32}{about}"))?;
         }
-    })
+    }
+    Ok(())
 }
 
 fn fields(measurement: &Measurement, peak: Option<f64>) -> Value {
@@ -143,8 +147,9 @@ fn of_pcie_peak(measurement: &Measurement, peak: Option<f64>) -> Option<f64> {
 }
 
 fn heading(suite: &Suite, link: &Result<Link, String>, scale: f64) -> String {
-    let (device, settings) = (suite.device().info(), suite.device().settings());
-    let (threads, streams) = (settings.threads, settings.streams);
+    let device = suite.device().info();
+    let settings = suite.device().settings();
+    let Settings { threads, streams, .. } = settings;
     let mut lines = vec![
         fact("device", report::device(device)),
         fact("link", report::link(link, device.is_gpu())),

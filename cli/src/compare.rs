@@ -15,7 +15,8 @@ use crate::table::{Table, child_fields, has_dictionary, keys_type};
 /// Describes the first difference, if there is one.
 pub(crate) fn difference(sent: &Table, returned: &[RecordBatch]) -> Option<String> {
     if sent.batches.len() != returned.len() {
-        let (sent, returned) = (sent.batches.len(), returned.len());
+        let sent = sent.batches.len();
+        let returned = returned.len();
         return Some(format!("{sent} batches were sent and {returned} came back"));
     }
     let mut columns = vec![ColumnCheck::default(); sent.schema.fields().len()];
@@ -24,7 +25,8 @@ pub(crate) fn difference(sent: &Table, returned: &[RecordBatch]) -> Option<Strin
             return Some(format!("batch {index} has another schema"));
         }
         if ours.num_rows() != theirs.num_rows() {
-            let (ours, theirs) = (ours.num_rows(), theirs.num_rows());
+            let ours = ours.num_rows();
+            let theirs = theirs.num_rows();
             return Some(format!("batch {index} has {theirs} rows instead of {ours}"));
         }
         for (column, check) in columns.iter_mut().enumerate() {
@@ -64,7 +66,8 @@ impl ColumnCheck {
         if ours.data_type() != theirs.data_type() {
             return false;
         }
-        let (mut our_values, mut their_values) = (Vec::new(), Vec::new());
+        let mut our_values = Vec::new();
+        let mut their_values = Vec::new();
         if split_keys(ours, &mut our_values) != split_keys(theirs, &mut their_values) {
             return false;
         }

@@ -1,4 +1,4 @@
-//! Standard output for results, standard error for progress and failures.
+//! Prints results on standard output, and progress and failures on standard error.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -8,7 +8,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use pinframe::{Error, Remedy};
 
-/// Why a command stopped early.
+/// The reason why a command stopped early.
 #[derive(Debug)]
 pub(crate) enum Failure {
     Message(String),
@@ -33,7 +33,7 @@ impl From<Error> for Failure {
     }
 }
 
-/// The library words a remedy for Rust, and this words it for a shell.
+/// Words a remedy for a user of the command. The library's own wording names Rust calls.
 fn advice(remedy: Remedy) -> String {
     match remedy {
         Remedy::ReadCsv { .. } | Remedy::ReadJsonLines | Remedy::ReadJsonArray => {
@@ -61,14 +61,14 @@ pub(crate) fn complain(message: &str) {
     let _ = io::stderr().write_all(complaint(message).as_bytes());
 }
 
-/// File names and decoders' errors can hold line breaks and terminal escapes.
+/// Makes one plain line, since file names and decoders' errors can hold line breaks and escapes.
 fn complaint(message: &str) -> String {
     let parts: Vec<_> =
         message.split(char::is_control).map(str::trim).filter(|part| !part.is_empty()).collect();
     format!("pinframe: {}\n", parts.join(" "))
 }
 
-/// A bar on standard error, drawn only on a terminal and erased when dropped.
+/// Starts a bar on standard error. It is drawn only on a terminal, and erased when it is dropped.
 pub(crate) fn progress(steps: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{spinner} {bar:24} {elapsed:>3} {wide_msg}")
         .expect("the template is well formed");

@@ -10,10 +10,10 @@ thread_local! {
     static CATCHING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// The loader's threads, which turn a decoder's panic into an error.
+/// The name of the loader's threads, which turn a decoder's panic into an error themselves.
 const READER: &str = "pinframe-read";
 
-/// Runs `work`, and gives `None` without printing anything if it panics.
+/// Runs `work`. If it panics, this returns `None` and prints nothing.
 pub(crate) fn catch_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
     static QUIET_HOOK: Once = Once::new();
     QUIET_HOOK.call_once(|| {

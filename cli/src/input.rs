@@ -1,4 +1,4 @@
-//! Opening the files that the command is given, and reading one whole.
+//! Opens the files that the command is given, and reads one whole.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ use crate::table::Table;
 pub(crate) struct Input {
     pub(crate) format: FileFormat,
     pub(crate) table: Table,
-    /// A reason to doubt that the table is whole, after the file's name.
+    /// The reasons to doubt that the table is whole. Each starts with the file's name.
     pub(crate) warnings: Vec<String>,
 }
 
@@ -32,7 +32,8 @@ pub(crate) fn read(
         if dataset.least_bytes() > memory_limit {
             return Err(Failure::of_file(path, TOO_LARGE));
         }
-        let (schema, warnings) = (dataset.schema().clone(), dataset.warnings().to_vec());
+        let schema = dataset.schema().clone();
+        let warnings = dataset.warnings().to_vec();
         let format = dataset.format().expect("a file has a format");
         let batches = dataset.read().collect::<Result<_, _>>()?;
         Ok(Input { format, table: Table { schema, batches }, warnings })
@@ -56,7 +57,7 @@ pub(crate) fn contained<T>(
         .unwrap_or_else(|| Err(Failure::of_file(subject, "corrupt: reading it panicked")))
 }
 
-/// A format's name in JSON.
+/// Returns a format's name in JSON.
 pub(crate) fn key_of(format: FileFormat) -> String {
     match format {
         FileFormat::ArrowFile => "arrow-file".into(),

@@ -1,4 +1,4 @@
-//! The two yardsticks of a rate: the PCIe link's peak, and the ceiling measured on it.
+//! The two figures that a rate is compared with: the PCIe link's peak, and the measured ceiling.
 
 use std::fmt;
 
@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use crate::nvml::Card;
 
-/// Large enough that a copy's fixed cost does not show.
+/// A ceiling copies this much, so that a copy's fixed cost does not show.
 const CEILING_BYTES: usize = 256 << 20;
 
-/// Gbit/s of one lane in one direction, from Gen1 on: the signalling rate less the line code.
+/// The Gbit/s of one lane in one direction, from Gen1 on: the signalling rate less the line code.
 const LANE_GBIT_PER_S: [f64; 6] = [
     2.5 * 8.0 / 10.0,
     5.0 * 8.0 / 10.0,
@@ -28,14 +28,14 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    /// `None` for a link whose peak we do not know.
+    /// Returns `None` for a link whose peak is not known.
     pub(crate) fn new(generation: u32, width: u32) -> Option<Self> {
         let known = (1..=LANE_GBIT_PER_S.len()).contains(&(generation as usize)) && width > 0;
         known.then_some(Self { generation, width })
     }
 
-    /// The best link that the device could have, or why that is unknown. Its current link would
-    /// flatter every rate, since an idle card drops to an earlier generation.
+    /// Returns the best link that the device could have, or why that is unknown. The current link
+    /// would flatter every rate, since an idle card drops to an earlier generation.
     pub(crate) fn of(device: &DeviceInfo) -> Result<Self, String> {
         card(device)?.best_link()
     }
@@ -75,7 +75,7 @@ pub(crate) fn card(device: &DeviceInfo) -> Result<Card, String> {
     Card::open(device.pci_bus_id().ok_or("the driver gives no PCI bus id")?)
 }
 
-/// GB/s of one large copy with pinned memory, each way.
+/// The rates in GB/s of one large copy with pinned memory, each way.
 #[derive(Clone, Copy)]
 pub(crate) struct Ceilings {
     pub(crate) upload: f64,

@@ -2,46 +2,43 @@
 
 use std::time::Instant;
 
-use indicatif::{HumanCount, ProgressBar};
-use pinframe::{Device, LoadBatches, LoadOptions, Loader};
+use indicatif::HumanCount;
+use pinframe::{Device, LoadOptions, Loader};
 use serde_json::json;
 
 use crate::args::{LoadArgs, Options};
 use crate::console::{self, Failure};
 use crate::input;
-use crate::output::{Destination, Output};
+use crate::output::Destination;
 use crate::report::{self, fact};
 
 #[derive(Default)]
 struct Totals {
     rows: usize,
+    columns: usize,
     batches: usize,
     bytes: usize,
+    warnings: Vec<String>,
 }
 
 pub(crate) fn run(args: &LoadArgs, options: &Options) -> Result<(), Failure> {
     let output = args.output.as_deref();
     let destination = output.map(Destination::check).transpose()?;
-    let builder = options.device_builder();
-    let device =
-        args.budget.into_iter().fold(builder, |it, bytes| it.device_budget(bytes)).build()?;
+    let mut builder = options.device_builder();
+    if let Some(bytes) = args.budget {
+        builder = builder.device_budget(bytes);
+    }
+    let device = builder.build()?;
 
     let start = Instant::now();
-    let (totals, columns, warnings) = input::contained(&args.sources, || {
-        let dataset = loader(args).open()?;
-        if let Some(destination) = &destination {
-            destination.check_against(&dataset)?;
-        }
-        let progress = console::progress(dataset.num_rows().unwrap_or(0));
-        let (columns, warnings) = (dataset.schema().fields().len(), dataset.warnings().to_vec());
-        let batches = device.load_batches(dataset, &load_options(args))?;
-        let output = destination.as_ref().map(|it| it.begin(batches.schema())).transpose()?;
-        Ok((stream(&device, batches, output, &progress)?, columns, warnings))
-    })?;
+    let totals = input::contained(&args.sources, || load(args, &device, destination.as_ref()))?;
     let seconds = start.elapsed().as_secs_f64();
-    warnings.iter().for_each(|warning| console::complain(warning));
+    let Totals { rows, columns, batches, bytes, warnings } = totals;
+    for warning in &warnings {
+        console::complain(warning);
+    }
 
-    let (memory, Totals { rows, batches, bytes }) = (device.statistics().device, totals);
+    let memory = device.statistics().device;
     let gb_per_s = bytes as f64 / seconds / 1e9;
     if options.json {
         let fields = json!({
@@ -57,8 +54,10 @@ pub(crate) fn run(args: &LoadArgs, options: &Options) -> Result<(), Failure> {
         });
         return console::print(report::join([report::device_fields(device.info()), fields]));
     }
-    let (rows, bytes) = (HumanCount(rows as u64), report::bytes(bytes));
-    let (peak, budget) = (report::bytes(memory.peak), report::bytes(memory.budget));
+    let rows = HumanCount(rows as u64);
+    let bytes = report::bytes(bytes);
+    let peak = report::bytes(memory.peak);
+    let budget = report::bytes(memory.budget);
     let mut lines = vec![
         fact("device", report::device(device.info())),
         fact("loaded", format_args!("rows {rows}, columns {columns}, batches {batches}")),
@@ -71,28 +70,55 @@ pub(crate) fn run(args: &LoadArgs, options: &Options) -> Result<(), Failure> {
 }
 
 fn loader(args: &LoadArgs) -> Loader {
-    let loader = match args.sources.as_slice() {
+    let mut loader = match args.sources.as_slice() {
         [only] => Loader::file(only),
         several => Loader::files(several),
     };
-    let loader = args.reading.apply_to(loader).partitions(!args.no_partitions);
-    let loader = args.columns.iter().fold(loader, Loader::columns);
-    let loader = args.rows.clone().into_iter().fold(loader, Loader::rows);
-    args.block.clone().into_iter().fold(loader, Loader::block)
+    loader = args.reading.apply_to(loader).partitions(!args.no_partitions);
+    if let Some(columns) = &args.columns {
+        loader = loader.columns(columns);
+    }
+    if let Some(rows) = &args.rows {
+        loader = loader.rows(rows.clone());
+    }
+    if let Some(block) = &args.block {
+        loader = loader.block(block.clone());
+    }
+    loader
 }
 
 fn load_options(args: &LoadArgs) -> LoadOptions {
-    let checked = args.cast.iter().cloned().fold(LoadOptions::new(), |it, (a, b)| it.cast(a, b));
-    args.cast_lossy.iter().cloned().fold(checked, |it, (from, to)| it.cast_lossy(from, to))
+    let mut options = LoadOptions::new();
+    for (from, to) in &args.cast {
+        options = options.cast(from.clone(), to.clone());
+    }
+    for (from, to) in &args.cast_lossy {
+        options = options.cast_lossy(from.clone(), to.clone());
+    }
+    options
 }
 
-fn stream(
+/// Loads each batch, and writes it to the destination if there is one.
+fn load(
+    args: &LoadArgs,
     device: &Device,
-    batches: LoadBatches,
-    mut output: Option<Output>,
-    progress: &ProgressBar,
+    destination: Option<&Destination>,
 ) -> Result<Totals, Failure> {
-    let mut totals = Totals::default();
+    let dataset = loader(args).open()?;
+    if let Some(destination) = destination {
+        destination.check_against(&dataset)?;
+    }
+    let progress = console::progress(dataset.num_rows().unwrap_or(0));
+    let mut totals = Totals {
+        columns: dataset.schema().fields().len(),
+        warnings: dataset.warnings().to_vec(),
+        ..Totals::default()
+    };
+    let batches = device.load_batches(dataset, &load_options(args))?;
+    let mut output = match destination {
+        Some(destination) => Some(destination.begin(batches.schema())?),
+        None => None,
+    };
     for batch in batches {
         let batch = batch?;
         if let Some(output) = &mut output {
@@ -104,5 +130,8 @@ fn stream(
         progress.inc(batch.num_rows() as u64);
         progress.set_message(format!("{} loaded", report::bytes(totals.bytes)));
     }
-    output.map_or(Ok(()), Output::finish).map(|()| totals)
+    if let Some(output) = output {
+        output.finish()?;
+    }
+    Ok(totals)
 }

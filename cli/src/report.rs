@@ -15,12 +15,12 @@ pub(crate) const NOT_OPTIMISED: &str =
 pub(crate) const COLUMN_BYTES: &str =
     "Rates count the columns' bytes, so a packed transfer can pass the link's.";
 
-/// A line of a report's heading.
+/// Formats one line of a report's heading.
 pub(crate) fn fact(label: &str, value: impl Display) -> String {
     format!("{label:<12}{value}")
 }
 
-/// The device, and why it is the host device if nobody asked for that.
+/// Names the device, and says why it is the host device if nobody asked for that.
 pub(crate) fn device(info: &DeviceInfo) -> String {
     match info.fallback_reason() {
         Some(reason) => format!("{info}, since no GPU could be used: {reason}"),
@@ -36,7 +36,7 @@ pub(crate) fn link(link: &Result<Link, String>, is_gpu: bool) -> String {
     }
 }
 
-/// What a reader must know before quoting the rates.
+/// Returns what a reader must know before quoting the rates.
 pub(crate) fn caveats(is_gpu: bool) -> impl Iterator<Item = &'static str> {
     let caveats = [(!is_gpu, NOT_A_GPU), (cfg!(debug_assertions), NOT_OPTIMISED)];
     caveats.into_iter().filter_map(|(applies, caveat)| applies.then_some(caveat))
@@ -51,7 +51,7 @@ pub(crate) fn device_fields(info: &DeviceInfo) -> Value {
     })
 }
 
-/// One JSON object with the fields of several.
+/// Joins the fields of several JSON objects in one.
 pub(crate) fn join(objects: impl IntoIterator<Item = Value>) -> Value {
     let mut fields = Map::new();
     for object in objects {
@@ -62,7 +62,7 @@ pub(crate) fn join(objects: impl IntoIterator<Item = Value>) -> Value {
     fields.into()
 }
 
-/// In powers of ten, like the rates.
+/// Formats a size in powers of ten, like the rates.
 pub(crate) fn bytes(bytes: usize) -> String {
     DecimalBytes(bytes as u64).to_string()
 }

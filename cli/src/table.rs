@@ -10,15 +10,15 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    /// Saturates, since a batch without buffers can claim any number of rows.
+    /// Counts the rows. The sum saturates, since a batch without buffers can claim any number.
     pub(crate) fn rows(&self) -> usize {
         let rows = self.batches.iter().map(RecordBatch::num_rows);
         rows.fold(0, usize::saturating_add)
     }
 }
 
-/// The fields of a type's children, in the order of its arrays' child data. A dictionary's values
-/// have no field, so it has none.
+/// Returns the fields of a type's children, in the order of its arrays' child data. A dictionary's
+/// values have no field, so they are left out.
 pub(crate) fn child_fields(data_type: &DataType) -> Vec<&FieldRef> {
     use DataType::*;
     match data_type {
@@ -31,7 +31,7 @@ pub(crate) fn child_fields(data_type: &DataType) -> Vec<&FieldRef> {
     }
 }
 
-/// The same type with each of its [`child_fields`] changed.
+/// Returns the type with each of its [`child_fields`] changed.
 pub(crate) fn map_child_fields(data_type: &DataType, change: fn(&Field) -> Field) -> DataType {
     use DataType::*;
     let child = |field: &FieldRef| FieldRef::new(change(field));
@@ -51,7 +51,7 @@ pub(crate) fn map_child_fields(data_type: &DataType, change: fn(&Field) -> Field
     }
 }
 
-/// The type with its keys' type in place of each dictionary.
+/// Returns the type with each dictionary replaced by the type of its keys.
 pub(crate) fn keys_type(data_type: &DataType) -> DataType {
     match data_type {
         DataType::Dictionary(keys, _) => (**keys).clone(),
@@ -63,7 +63,7 @@ pub(crate) fn as_keys(field: &Field) -> Field {
     field.clone().with_data_type(keys_type(field.data_type()))
 }
 
-/// Whether the type is a dictionary or has one at any depth.
+/// Returns whether the type is a dictionary, or has one at any depth.
 pub(crate) fn has_dictionary(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Dictionary(..))
         || child_fields(data_type).iter().any(|field| has_dictionary(field.data_type()))

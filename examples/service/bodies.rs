@@ -21,8 +21,8 @@ pub(super) struct Bodies {
     limits: Limits,
 }
 
-/// The room comes back with the last array that points into the bytes, which after a hang-up may
-/// be later than the request's end.
+/// A body that holds its permits until the last array that points into it is dropped. After a
+/// hang-up, that may be later than the request's end.
 struct Counted {
     bytes: Vec<u8>,
     _room: OwnedSemaphorePermit,

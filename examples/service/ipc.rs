@@ -1,4 +1,4 @@
-//! Arrow IPC from strangers, and back to them, without copying the data.
+//! Reads untrusted Arrow IPC, and writes IPC, without copying the data.
 //!
 //! Arrow decodes each message, but the framing is walked here: a length that a body claims must be
 //! checked before anything is allocated for it, since a failed allocation aborts the process.
@@ -21,7 +21,7 @@ type Table = (SchemaRef, Vec<RecordBatch>);
 const FILE_MAGIC: &[u8] = b"ARROW1";
 const CUT_OFF: &str = "the body is cut off, or is not Arrow IPC";
 
-/// The pieces of an IPC stream.
+/// Returns the pieces of an IPC stream.
 pub(super) fn encode(schema: &Schema, batches: &[RecordBatch]) -> Result<Vec<Buffer>> {
     let mut encoder = StreamEncoder::try_new(schema)?;
     let mut pieces = Vec::new();
@@ -96,16 +96,23 @@ impl<'a> Decoder<'a> {
             return Err("the data is big-endian".into());
         }
         let schema = Arc::new(try_fb_to_schema(schema)?);
-        let (dictionaries, batches) = Default::default();
-        Ok(Self { body, unclaimed: body.len(), schema, dictionaries, batches })
+        Ok(Self {
+            body,
+            unclaimed: body.len(),
+            schema,
+            dictionaries: HashMap::new(),
+            batches: Vec::new(),
+        })
     }
 
     fn push(&mut self, message: Message<'_>, data: &[u8]) -> Result<()> {
         let start = data.as_ptr().addr() - self.body.as_ptr().addr();
-        let (data, version) = (&self.body.slice_with_length(start, data.len()), &message.version());
+        let data = &self.body.slice_with_length(start, data.len());
+        let version = &message.version();
         if let Some(batch) = message.header_as_record_batch() {
             self.check_claims(batch)?;
-            let (schema, dictionaries) = (self.schema.clone(), &self.dictionaries);
+            let schema = self.schema.clone();
+            let dictionaries = &self.dictionaries;
             self.batches.push(read_record_batch(data, batch, schema, dictionaries, None, version)?);
         } else if let Some(dictionary) = message.header_as_dictionary_batch() {
             if dictionary.isDelta() {

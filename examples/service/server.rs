@@ -25,19 +25,19 @@ use super::bodies::Bodies;
 use super::ipc;
 use super::refusal::Refusal;
 
-/// What clients may take. The device's own budgets bound the tables and the responses.
+/// The limits on clients. The device's own budgets bound the tables and the responses.
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
-    /// Bytes in one request's body.
+    /// The most bytes in one request's body.
     pub(crate) max_body: usize,
-    /// Bytes in all bodies at once. No less than `max_body`.
+    /// The most bytes in all bodies at once. It must be at least `max_body`.
     pub(crate) body_memory: usize,
     pub(crate) max_tables: usize,
-    /// Bytes in a table's name.
+    /// The most bytes in a table's name.
     pub(crate) max_name: usize,
-    /// How long a request waits for each kind of memory.
+    /// The time that a request may wait for each kind of memory.
     pub(crate) patience: Duration,
-    /// How long a client may pause inside a body, or hold up the shutdown.
+    /// The time for which a client may pause inside a body, or hold up the shutdown.
     pub(crate) grace: Duration,
 }
 

@@ -37,7 +37,7 @@ unsafe impl GlobalAlloc for Counting {
 fn alone(test: impl FnOnce(&Device)) {
     const ALONE: &str = "PINFRAME_TEST_ALONE";
     if env::var_os(ALONE).is_some() {
-        // Without the strict driver, whose records would be counted too.
+        // This device has no strict driver, whose records would be counted too.
         return test(&rig::standard().build().unwrap());
     }
     let mut command = Command::new(env::current_exe().unwrap());
@@ -46,7 +46,7 @@ fn alone(test: impl FnOnce(&Device)) {
     assert!(report.contains("ok. 1 passed"), "{report}");
 }
 
-/// The bytes allocated by a round trip as a table and another as one batch, once the pools are warm.
+/// Returns the bytes that two round trips with warm pools allocate: one as a table, one as a batch.
 fn cost(device: &Device, frame: &DataFrame) -> usize {
     let once = || {
         let before = ALLOCATED.load(Ordering::Relaxed);
@@ -57,7 +57,7 @@ fn cost(device: &Device, frame: &DataFrame) -> usize {
     once().min(once())
 }
 
-/// Every leaf, and every container of those leaves that Polars itself would scan or rebuild.
+/// Returns every leaf, and every container of the leaves that Polars itself would scan or rebuild.
 fn subjects() -> Vec<DataType> {
     let scanned = [DataType::Time, DataType::String, dtypes::enumeration(dtypes::CATEGORIES)];
     dtypes::leaves().into_iter().chain(scanned.iter().flat_map(dtypes::containers_of)).collect()
@@ -68,7 +68,7 @@ fn no_dtype_costs_even_a_bitmap() {
     const ROWS: usize = 1 << 18;
     alone(|device| {
         for dtype in subjects() {
-            // Several chunks, so that some have nulls.
+            // There are several chunks, so that some have nulls.
             let few = frames::series(&mut seeded(0), &dtype, &[32; 8]).rechunk();
             let mut many = few.clone();
             while many.len() < ROWS {
@@ -84,7 +84,7 @@ fn no_dtype_costs_even_a_bitmap() {
     });
 }
 
-/// Whole, sliced at an odd bit, and in two such slices.
+/// Returns the series whole, sliced at an odd bit, and in two such slices.
 fn shapes(series: &Series) -> [DataFrame; 3] {
     let sliced = series.slice(3, series.len() / 2);
     let mut chunked = series.slice(5, sliced.len());

@@ -12,7 +12,7 @@ use crate::support::seeds::{for_each_seed, on_failure, seeded};
 use crate::support::values::*;
 use crate::support::{dtypes, on_standard_device};
 
-/// For the tests that write through a loan, as a kernel would.
+/// Runs a test on the host device, where it can write through a loan as a kernel would.
 fn on_host_device(test: impl FnOnce(&Device)) {
     with_device(standard().device(DeviceSelector::Host), |device, _| test(device));
 }
@@ -31,7 +31,7 @@ fn flagged(name: &str, values: impl IntoIterator<Item = Option<i32>>, flag: IsSo
     series
 }
 
-/// Named `n`: two nulls, then 124 to 131.
+/// Makes a series named `n`, of two nulls and then 124 to 131.
 fn ascending() -> Series {
     flagged("n", (122..132).map(|n| (n >= 124).then_some(n)), IsSorted::Ascending)
 }
@@ -240,7 +240,9 @@ fn a_new_bitmap_keeps_every_dtype_and_polars_rules() {
             let _note = on_failure(format!("with {dtype:?}"));
             let series = frames::series(random, &dtype, &[30]);
             let mut values = of_series(&series);
-            values.iter_mut().step_by(3).for_each(|value| *value = Value::Null);
+            for value in values.iter_mut().step_by(3) {
+                *value = Value::Null;
+            }
             let shown = mask(device, values.iter().map(|value| *value != Value::Null));
             let masked = device.with_validity(&device.upload_polars(&series).unwrap(), &shown);
             let back = device.download_polars(&masked.unwrap()).unwrap();

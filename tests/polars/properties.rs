@@ -82,7 +82,7 @@ fn assert_works_like(back: &Series, source: &Series) {
     }
 }
 
-/// What Polars makes of a series, by every operation that suits its dtype.
+/// Returns the result of every Polars operation that suits the series' dtype.
 fn results(series: &Series, other: &Series) -> Vec<Series> {
     let mask: BooleanChunked = (0..series.len()).map(|row| row % 3 != 1).collect();
     let mut stacked = frame_of(series.clone()).vstack(&frame_of(other.clone())).unwrap();

@@ -68,7 +68,7 @@ fn batches_put_together_in_another_way_lose_the_flag() {
     });
 }
 
-/// Such as that nulls have been pushed into nested values, or that no list is empty.
+/// Other flags say that nulls have been pushed into nested values, or that no list is empty.
 #[test]
 fn no_other_flag_is_claimed() {
     on_standard_device(|device| {

@@ -31,8 +31,8 @@ pub(crate) fn run(options: &Options) -> Result<(), Failure> {
     }
 }
 
-/// A driver that does not start is a finding, unless a GPU was asked for by name. The host device then
-/// serves for the other findings.
+/// Opens the device. A driver that does not start is a finding, unless a GPU was asked for by name.
+/// The host device then serves for the other findings.
 fn open(options: &Options) -> pinframe::Result<(Device, Option<Error>)> {
     let by_variable = env::var("PINFRAME_DEVICE").ok().and_then(|name| name.parse().ok());
     let is_named = [Some(options.device), by_variable]
@@ -49,7 +49,7 @@ fn open(options: &Options) -> pinframe::Result<(Device, Option<Error>)> {
 
 struct Findings {
     device: Device,
-    /// Why the driver that is installed does not start.
+    /// The reason why the installed driver does not start.
     driver_error: Option<Error>,
     system: System,
     ceilings: pinframe::Result<Ceilings>,
@@ -90,7 +90,8 @@ impl Findings {
     }
 
     fn advice(&self) -> Vec<String> {
-        let (info, settings) = (self.device.info(), self.device.settings());
+        let info = self.device.info();
+        let settings = self.device.settings();
         let mut all: Vec<String> = Vec::new();
         all.extend(self.driver_error.as_ref().map(|_| advice::BROKEN_DRIVER.into()));
         all.extend(info.fallback_reason().map(advice::on_fallback).map(Into::into));
@@ -115,7 +116,9 @@ impl Findings {
     }
 
     fn to_json(&self) -> Value {
-        let (info, settings, system) = (self.device.info(), self.device.settings(), &self.system);
+        let info = self.device.info();
+        let settings = self.device.settings();
+        let system = &self.system;
         let ceilings = self.ceilings.as_ref();
         let findings = json!({
             "driver_version": self.driver_version,
@@ -165,8 +168,10 @@ impl Findings {
         let info = self.device.info();
         let mut lines = vec![fact("device", report::device(info))];
         if info.is_gpu() {
-            let (memory, bus) = (report::bytes(info.total_memory()), known(info.pci_bus_id()));
-            let (driver, cuda) = (known(self.driver_version.as_ref()), known(self.cuda_version()));
+            let memory = report::bytes(info.total_memory());
+            let bus = known(info.pci_bus_id());
+            let driver = known(self.driver_version.as_ref());
+            let cuda = known(self.cuda_version());
             lines.push(fact("GPU", format_args!("{memory}, on bus {bus}")));
             lines.push(fact("driver", format_args!("{driver}, for CUDA {cuda}")));
         } else if let Some(error) = &self.driver_error {
@@ -184,7 +189,8 @@ impl Findings {
     }
 
     fn host_lines(&self) -> Vec<String> {
-        let (settings, system) = (self.device.settings(), &self.system);
+        let settings = self.device.settings();
+        let system = &self.system;
         let huge_pages = format!(
             "{}, defrag {}",
             known(system.huge_pages.as_ref()),

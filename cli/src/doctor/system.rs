@@ -11,11 +11,11 @@ pub(super) enum Memlock {
 }
 
 pub(super) struct System {
-    /// Transparent huge pages: `always`, `madvise` or `never`.
+    /// The mode of transparent huge pages: `always`, `madvise` or `never`.
     pub(super) huge_pages: Option<String>,
-    /// How hard the kernel tries to find a huge page.
+    /// The setting for how hard the kernel tries to find a huge page.
     pub(super) huge_page_defrag: Option<String>,
-    /// A parent process can turn them off for its descendants.
+    /// Whether a parent process has turned huge pages off for its descendants.
     pub(super) huge_pages_off_for_process: bool,
     pub(super) memlock: Option<Memlock>,
     pub(super) total_memory: Option<usize>,
@@ -38,12 +38,12 @@ impl System {
     }
 }
 
-/// The choice in brackets, as in `always [madvise] never`.
+/// Returns the choice in brackets, as in `always [madvise] never`.
 fn selected(choices: &str) -> Option<String> {
     Some(choices.split_once('[')?.1.split_once(']')?.0.to_owned())
 }
 
-/// The first word after `key`, on the line that starts with it.
+/// Returns the first word after `key`, on the line that starts with it.
 fn value<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     let rest = text.lines().find_map(|line| line.strip_prefix(key))?;
     rest.split_whitespace().next()

@@ -1,4 +1,4 @@
-//! A table as a Polars frame, through the Arrow C data interface and Polars' own import.
+//! Converts a table to a Polars frame, through the C data interface and Polars' own import.
 
 use std::collections::HashSet;
 use std::error::Error;
@@ -16,13 +16,14 @@ use crate::console::Failure;
 use crate::contain;
 use crate::table::{Table, map_child_fields};
 
-/// Makes a chunk of each batch.
+/// Makes a frame that has a chunk for each batch.
 pub(crate) fn import(table: &Table, file: &Path) -> Result<DataFrame, Failure> {
     let rows = table.rows();
     if IdxSize::try_from(rows).is_err() {
         return Err(Failure::of_file(file, format_args!("Polars cannot hold {rows} rows")));
     }
-    let (mut names, mut columns) = (HashSet::new(), Vec::new());
+    let mut names = HashSet::new();
+    let mut columns = Vec::new();
     for (index, field) in table.schema.fields().iter().enumerate() {
         let refusal = |cause: &str| {
             format!(
@@ -49,7 +50,7 @@ pub(crate) fn import(table: &Table, file: &Path) -> Result<DataFrame, Failure> {
     DataFrame::new(rows, columns).map_err(|error| Failure::of_file(file, error))
 }
 
-/// At least one, as Polars needs.
+/// Returns a column's chunks. Polars needs at least one, so it may be empty.
 fn chunks(table: &Table, column: usize) -> Vec<ArrayRef> {
     match table.batches.as_slice() {
         [] => vec![new_empty_array(table.schema.field(column).data_type())],
@@ -64,19 +65,21 @@ fn series(field: &Field, chunks: &[ArrayRef]) -> Result<Series, Box<dyn Error>> 
     let field = unsafe { import_field_from_c(&transmute::<FFI_ArrowSchema, ArrowSchema>(schema)) }?;
     let chunks = chunks.iter().map(|chunk| {
         let array = FFI_ArrowArray::new(&chunk.to_data());
-        // SAFETY: likewise for `ArrowArray`. The reader has validated the array, of the field's type.
+        // SAFETY: both types are the interface's `ArrowArray`. The array has the field's type, and
+        // the reader has validated it.
         unsafe {
             import_array_from_c(transmute::<FFI_ArrowArray, ArrowArray>(array), field.dtype.clone())
         }
     });
     let chunks = chunks.collect::<Result<_, _>>()?;
-    let (name, metadata) = (field.name.clone(), field.metadata.as_deref());
+    let name = field.name.clone();
+    let metadata = field.metadata.as_deref();
     // SAFETY: each chunk was imported with this dtype.
     Ok(unsafe { Series::_try_from_arrow_unchecked_with_md(name, chunks, &field.dtype, metadata) }?)
 }
 
-/// Without extension types at any depth. Depending on its features, Polars would refuse them, warn
-/// about them, or take the file's bytes for pointers to Objects.
+/// Removes the extension types at any depth. Depending on its features, Polars would refuse them,
+/// warn about them, or take the file's bytes for pointers to Objects.
 fn storage_field(field: &Field) -> Field {
     let mut field = field.clone().with_data_type(storage_type(field.data_type()));
     for key in [EXTENSION_TYPE_NAME_KEY, EXTENSION_TYPE_METADATA_KEY] {

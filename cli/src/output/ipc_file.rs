@@ -23,18 +23,18 @@ use crate::table::{as_keys, child_fields, has_dictionary, keys_type};
 const MAGIC: &[u8] = b"ARROW1";
 const END_MARKER: [u8; 8] = [0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0];
 
-/// That of Arrow's default options.
+/// The alignment of Arrow's default options.
 const ALIGNMENT: usize = 64;
 
 pub(super) struct IpcFileWriter<W> {
     sink: W,
     written: usize,
     schema: SchemaRef,
-    /// A dictionary's keys lie in a batch just as a column of integers does.
+    /// The schema with keys in place of dictionaries. In a batch, keys lie just as integers do.
     schema_of_keys: SchemaRef,
     columns: Vec<Encoder>,
     batches: Vec<Block>,
-    /// It knows the ids that the schema's dictionaries were given.
+    /// The record of the ids that the schema's dictionaries were given.
     tracker: DictionaryTracker,
 }
 
@@ -90,7 +90,7 @@ impl<W: Write> IpcFileWriter<W> {
         Ok(self.sink)
     }
 
-    /// Gives the messages of the batch's dictionaries, and its own.
+    /// Returns the messages of the batch's dictionaries, and the batch's own message.
     fn encode(
         &mut self,
         schema: SchemaRef,
@@ -99,7 +99,8 @@ impl<W: Write> IpcFileWriter<W> {
     ) -> Result<(Vec<EncodedData>, EncodedData), ArrowError> {
         let rows = RecordBatchOptions::new().with_row_count(Some(rows));
         let batch = RecordBatch::try_new_with_options(schema, columns, &rows)?;
-        let (options, mut context) = Default::default();
+        let options = IpcWriteOptions::default();
+        let mut context = Default::default();
         IpcDataGenerator::default().encode(&batch, &mut self.tracker, &options, &mut context)
     }
 
@@ -150,7 +151,7 @@ impl Encoder {
         }
     }
 
-    /// The array with keys into the merged dictionaries in place of its own.
+    /// Returns the array with keys into the merged dictionaries in place of its own dictionaries.
     fn keys_of(&mut self, data: ArrayData) -> Result<ArrayData, ArrowError> {
         match self {
             Self::Plain => Ok(data),
@@ -164,7 +165,7 @@ impl Encoder {
         }
     }
 
-    /// An array of the field's type that has the merged dictionaries and no rows.
+    /// Returns an array of the field's type that has the merged dictionaries and no rows.
     fn into_empty_array(self, data_type: &DataType) -> Result<ArrayData, ArrowError> {
         let empty = ArrayData::new_empty(data_type);
         let children = match self {

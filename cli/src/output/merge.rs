@@ -15,7 +15,7 @@ use pinframe::arrow_buffer::ArrowNativeType;
 use pinframe::arrow_data::ArrayData;
 use pinframe::arrow_schema::{ArrowError, DataType, Field};
 
-/// It holds the first dictionary as it is, and then each new value in order of first appearance.
+/// The first batch's dictionary as it is, followed by each new value in order of first appearance.
 pub(super) struct MergedDictionary {
     name: String,
     is_ordered: bool,
@@ -41,7 +41,7 @@ impl MergedDictionary {
         }
     }
 
-    /// Takes in the array's dictionary, and gives the keys of its rows in the merged one.
+    /// Adds the array's dictionary, and returns the keys of its rows in the merged one.
     pub(super) fn keys_of(&mut self, array: &dyn Array) -> Result<ArrayData, ArrowError> {
         downcast_dictionary_array!(
             array => self.typed_keys_of(array),
@@ -80,7 +80,8 @@ impl MergedDictionary {
         }
 
         let rows = converter.convert_columns(slice::from_ref(values))?;
-        let (mut positions, mut new_rows) = (Vec::with_capacity(values.len()), Vec::new());
+        let mut positions = Vec::with_capacity(values.len());
+        let mut new_rows = Vec::new();
         for row in &rows {
             if !self.positions.contains_key(row.data()) {
                 self.positions.insert(row.data().into(), self.len + new_rows.len());

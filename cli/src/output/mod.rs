@@ -21,7 +21,7 @@ use self::ipc_file::IpcFileWriter;
 use self::parquet::ParquetWriter;
 use crate::console::Failure;
 
-/// Whoever names a file so expects something else in it.
+/// These suffixes are refused, since a user who gives one expects another format.
 const FOREIGN_SUFFIXES: &str = "7z avro br bz2 csv db ddb duckdb gz h5 hdf hdf5 he5 htm html json \
     jsonl lance lz4 mat nc ndjson npy npz orc pickle pkl psv pt pth safetensors snappy sqlite tar \
     tfrecord tgz tsv txt xls xlsx xml xz yaml yml zarr zip zst zstd";
@@ -52,9 +52,9 @@ pub(crate) struct Destination<'a> {
     /// The path as the user gave it.
     name: &'a Path,
     format: Format,
-    /// Where it leads, so that a symbolic link is followed and not replaced.
+    /// The path with its symbolic links resolved, so that a link is followed and not replaced.
     target: PathBuf,
-    /// Those of the file that is being replaced.
+    /// The permissions of the file that is being replaced.
     permissions: Option<Permissions>,
 }
 
@@ -62,7 +62,8 @@ impl<'a> Destination<'a> {
     /// Refuses a path that cannot be written, before any long work.
     pub(crate) fn check(name: &'a Path) -> Result<Self, Failure> {
         let refuse = |cause| Err(Failure::of_file(name, cause));
-        let (format, existing) = (Format::of(name)?, fs::metadata(name).ok());
+        let format = Format::of(name)?;
+        let existing = fs::metadata(name).ok();
         if let Some(existing) = &existing {
             if !existing.is_file() {
                 return refuse("cannot write it: it is not a regular file");

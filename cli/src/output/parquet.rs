@@ -65,7 +65,7 @@ impl<W: Write + Send> ParquetWriter<W> {
     }
 }
 
-/// Keeps a full disk from being told as an error of Parquet's.
+/// Unwraps an I/O error, so that a full disk is not reported as an error of Parquet's.
 fn cause(error: ParquetError) -> ArrowError {
     match error {
         ParquetError::External(error) => io::Error::other(error).into(),
@@ -73,7 +73,7 @@ fn cause(error: ParquetError) -> ArrowError {
     }
 }
 
-/// The schema that the file gets. It refuses a column whose values would not be read back the same.
+/// Returns the file's schema, or refuses a column whose values would not be read back the same.
 pub(super) fn stored_schema(schema: &Schema) -> Result<Schema, ArrowError> {
     let refuse = |what: String| {
         let reason =
@@ -83,9 +83,11 @@ pub(super) fn stored_schema(schema: &Schema) -> Result<Schema, ArrowError> {
     if schema.fields().is_empty() {
         return refuse("a table without columns".into());
     }
-    let (mut names, mut fields) = (HashSet::new(), Vec::new());
+    let mut names = HashSet::new();
+    let mut fields = Vec::new();
     for field in schema.fields() {
-        let (name, stored) = (field.name(), stored_field(field));
+        let name = field.name();
+        let stored = stored_field(field);
         if !names.insert(name) {
             return refuse(format!("two columns named {name:?}"));
         }
@@ -103,7 +105,8 @@ pub(super) fn stored_schema(schema: &Schema) -> Result<Schema, ArrowError> {
     Ok(Schema::new_with_metadata(fields, schema.metadata().clone()))
 }
 
-/// What Parquet has no type for, at any depth. Some readers would give other values, or none.
+/// Names anything in the field, at any depth, that Parquet has no type for. Some readers would give
+/// other values for it, or none.
 fn obstacle(field: &Field) -> Option<&'static str> {
     use DataType::*;
     if matches!(field.extension_type_name(), Some("pinframe.int128" | "pinframe.uint128")) {
@@ -136,7 +139,7 @@ fn stored_field(field: &Field) -> Field {
     field.clone().with_dict_is_ordered(false).with_data_type(stored_type(field.data_type()))
 }
 
-/// A type with the same values that all readers know.
+/// Returns a type that has the same values, and that all readers know.
 fn stored_type(data_type: &DataType) -> DataType {
     use DataType::*;
     match data_type {
@@ -175,7 +178,8 @@ fn check_digits(array: &dyn Array) -> Result<(), ArrowError> {
     Ok(())
 }
 
-/// The items that the rows of a list or a map reach. A slice keeps those of all the other rows too.
+/// Returns only the items that the rows of a list or a map reach. A slice's child also holds the
+/// items of all the other rows.
 fn items_of(array: &dyn Array) -> Option<ArrayRef> {
     let (first, end) = match array.data_type() {
         DataType::FixedSizeList(..) => return Some(array.as_fixed_size_list().values().clone()),

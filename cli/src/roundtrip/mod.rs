@@ -17,7 +17,7 @@ use crate::link::{Ceilings, Link};
 use crate::output::Destination;
 use crate::{input, report};
 
-/// Odd, so that the median is one of them.
+/// The number is odd, so that the median is one of the runs.
 const WARM_RUNS: usize = 5;
 
 pub(crate) fn run(args: &RoundtripArgs, options: &Options) -> Result<(), Failure> {
@@ -44,7 +44,7 @@ pub(crate) fn run(args: &RoundtripArgs, options: &Options) -> Result<(), Failure
         Via::Polars => unreachable!("it was refused before the file was read"),
     };
 
-    // Last, so that it warms nothing for the first call.
+    // The ceilings come last, so that they warm nothing for the first call.
     progress.set_message("measuring the ceilings");
     let is_gpu = device.info().is_gpu();
     let summary = Summary {
@@ -61,7 +61,9 @@ pub(crate) fn run(args: &RoundtripArgs, options: &Options) -> Result<(), Failure
     };
     drop(progress);
 
-    input.warnings.iter().for_each(|warning| console::complain(warning));
+    for warning in &input.warnings {
+        console::complain(warning);
+    }
     if options.json {
         console::print(report::join([report::device_fields(device.info()), summary.to_json()]))
     } else {
@@ -69,7 +71,7 @@ pub(crate) fn run(args: &RoundtripArgs, options: &Options) -> Result<(), Failure
     }
 }
 
-/// What all the trips of one run share.
+/// The state that all the round trips of one run share.
 struct Trips<'a> {
     device: &'a Device,
     file: &'a Path,
@@ -98,12 +100,13 @@ impl Trips<'_> {
         self.progress.set_message("first round trip");
         let mut trip = self.make(sent)?;
         self.verify(sent, &trip.returned)?;
-        let (mut uploads, mut downloads) = (vec![trip.upload_seconds], vec![trip.download_seconds]);
+        let mut uploads = vec![trip.upload_seconds];
+        let mut downloads = vec![trip.download_seconds];
 
         self.progress.set_message("warm round trips");
         for _ in 0..WARM_RUNS {
             self.progress.inc(1);
-            // Its memory goes back to the pools, where the next trip finds it.
+            // The previous trip's memory goes back to the pools, where the next trip finds it.
             drop(trip);
             trip = self.make(sent)?;
             uploads.push(trip.upload_seconds);

@@ -13,7 +13,7 @@ pub(super) trait Payload: Sized {
     /// Describes the first difference, if there is one.
     fn difference(&self, returned: &Self) -> Option<String>;
 
-    /// As Arrow, for writing.
+    /// Converts the data to Arrow, so that it can be written.
     fn into_table(self, device: &Device) -> Result<Table>;
 }
 
@@ -50,7 +50,7 @@ impl Payload for pinframe::polars::prelude::DataFrame {
         crate::frame::difference(self, returned)
     }
 
-    /// By way of the device, since arrow-rs refuses Polars' own export of a Null column.
+    /// The frame goes through the device, since arrow-rs refuses Polars' export of a Null column.
     fn into_table(self, device: &Device) -> Result<Table> {
         let resident = device.upload_polars(&self)?;
         Ok(Table { schema: resident.schema().clone(), batches: device.download(&resident)? })

@@ -19,13 +19,13 @@ pub(super) struct Summary<'a> {
     pub(super) bytes: usize,
     pub(super) device: String,
     pub(super) link: Result<Link, String>,
-    /// `None` on the host device.
+    /// The measured ceilings. The host device has none.
     pub(super) ceilings: Option<Result<Ceilings, String>>,
     pub(super) upload: Times,
     pub(super) download: Times,
 }
 
-/// One direction's seconds.
+/// The seconds that the calls in one direction took.
 #[derive(Debug, PartialEq)]
 pub(super) struct Times {
     first: f64,
@@ -33,12 +33,18 @@ pub(super) struct Times {
 }
 
 impl Times {
-    /// From the first call's seconds, followed by the warm calls'.
+    /// Takes the seconds of the first call, followed by those of the warm calls.
     pub(super) fn of(mut seconds: Vec<f64>) -> Self {
         let first = seconds.remove(0);
         seconds.sort_by(f64::total_cmp);
         Self { first, warm: seconds[seconds.len() / 2] }
     }
+}
+
+struct Direction<'a> {
+    name: &'static str,
+    times: &'a Times,
+    ceiling: Option<f64>,
 }
 
 struct Rate {
@@ -49,12 +55,19 @@ struct Rate {
 }
 
 impl Summary<'_> {
-    /// Each direction's name, times and ceiling.
-    fn directions(&self) -> [(&'static str, &Times, Option<f64>); 2] {
+    fn directions(&self) -> [Direction<'_>; 2] {
         let ceilings = self.ceilings.as_ref().and_then(|measured| measured.as_ref().ok());
         [
-            ("upload", &self.upload, ceilings.map(|ceilings| ceilings.upload)),
-            ("download", &self.download, ceilings.map(|ceilings| ceilings.download)),
+            Direction {
+                name: "upload",
+                times: &self.upload,
+                ceiling: ceilings.map(|both| both.upload),
+            },
+            Direction {
+                name: "download",
+                times: &self.download,
+                ceiling: ceilings.map(|both| both.download),
+            },
         ]
     }
 
@@ -69,7 +82,7 @@ impl Summary<'_> {
     }
 
     fn passes_a_ceiling(&self) -> bool {
-        self.directions().into_iter().any(|(_, times, ceiling)| {
+        self.directions().into_iter().any(|Direction { times, ceiling, .. }| {
             self.rate(times.first.min(times.warm), ceiling).of_ceiling > Some(1.0)
         })
     }
@@ -94,7 +107,7 @@ impl Summary<'_> {
             "output": self.output.map(Path::to_string_lossy),
             "warm_runs": WARM_RUNS,
         });
-        for (direction, times, ceiling) in self.directions() {
+        for Direction { name, times, ceiling } in self.directions() {
             let call = |seconds| {
                 let rate = self.rate(seconds, ceiling);
                 json!({
@@ -104,7 +117,7 @@ impl Summary<'_> {
                     "of_ceiling": rate.of_ceiling,
                 })
             };
-            object[direction] = json!({
+            object[name] = json!({
                 "first": call(times.first),
                 "warm": call(times.warm),
                 "ceiling_gb_per_s": ceiling,
@@ -146,11 +159,11 @@ impl Summary<'_> {
             format!("{call:<22}{time:>10}{rate:>9}{shares}")
         };
         lines.extend([String::new(), row(["", "time", "GB/s", "of PCIe peak", "of ceiling"])]);
-        for (direction, times, ceiling) in self.directions() {
+        for Direction { name, times, ceiling } in self.directions() {
             for (call, seconds) in [("first call", times.first), ("warm", times.warm)] {
                 let rate = self.rate(seconds, ceiling);
                 lines.push(row([
-                    &format!("{direction}, {call}"),
+                    &format!("{name}, {call}"),
                     &report::duration(rate.seconds),
                     &format!("{:.2}", rate.gb_per_s),
                     &report::percent(rate.of_pcie_peak),
@@ -180,7 +193,7 @@ mod tests {
     use super::*;
     use crate::table::Table;
 
-    /// A gigabyte on a GPU, as text and as JSON.
+    /// Returns the summary of a gigabyte on a GPU, as text and as JSON.
     fn printed(link: Result<Link, String>) -> (String, Value) {
         printed_after(0.25, link)
     }

@@ -112,7 +112,7 @@ fn the_table_has_a_row_for_each_step_of_the_ladder() {
 #[test]
 fn cases_on_the_device_count_what_they_read_and_write() {
     const ROWS: f64 = 12_500.0;
-    // Bytes for each of tall's rows, which have 80. A mask keeps only about half of them.
+    // The ranges are bytes for each of tall's rows, which have 80. A mask keeps about half.
     let cases = [
         ("concat", 160.0..=160.0),
         ("cast", 120.0..=120.0),

@@ -1,10 +1,12 @@
-//! The parts of pinframe-benches that a figure depends on. Its manifest says why they are tested here.
+//! The unit tests of pinframe-benches. That package's manifest says why they are here.
 
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use pinframe::arrow_array::RecordBatch;
-use pinframe_benches::{Chatter, Interval, Subject, Workload, median, overlapping, quantile};
+use pinframe_benches::{
+    HostData, Interval, SmallTransfers, Workload, median, overlapping, quantile,
+};
 
 #[test]
 fn statistics_of_known_samples() {
@@ -27,7 +29,7 @@ fn a_call_counts_whole_if_any_of_it_overlaps() {
 #[test]
 fn small_calls_begin_before_the_bulk_and_go_on_beside_it() {
     let (sender, calls) = mpsc::channel();
-    let mut chatter = Chatter::new(&[1, 2, 3], |&source| {
+    let mut small_transfers = SmallTransfers::new(&[1, 2, 3], |&source| {
         sender.send(source).unwrap();
         Ok(10 * source)
     });
@@ -35,8 +37,8 @@ fn small_calls_begin_before_the_bulk_and_go_on_beside_it() {
         let before: Vec<i32> = calls.try_iter().take(3).collect();
         Ok((before, calls.iter().take(4).collect::<Vec<_>>()))
     };
-    assert_eq!(chatter.during(bulk).unwrap(), (vec![1, 2, 3], vec![1, 2, 3, 1]));
-    assert_eq!(chatter.finish().1, [10, 20, 30]);
+    assert_eq!(small_transfers.during(bulk).unwrap(), (vec![1, 2, 3], vec![1, 2, 3, 1]));
+    assert_eq!(small_transfers.finish().1, [10, 20, 30]);
 }
 
 #[test]

@@ -22,7 +22,7 @@ pub(crate) fn repository() -> PathBuf {
     env::var_os("PINFRAME_ROOT").map_or_else(beside_manifest, PathBuf::from)
 }
 
-/// Whether a report is a GPU's, which it must be if the tests were given one.
+/// Returns whether a report is a GPU's, which it must be if the tests were given one.
 #[track_caller]
 pub(crate) fn ran_on_gpu(report: &Value) -> bool {
     let device = report["device"].as_str().unwrap();
@@ -47,13 +47,13 @@ pub(crate) fn number(value: &Value) -> f64 {
 }
 
 pub(crate) trait Outcome {
-    /// Standard output and standard error of a run that exits with `code`.
+    /// Returns the standard output and standard error of a run that must exit with `code`.
     fn exits_with(&mut self, code: i32) -> (String, String);
 
     /// Hides every GPU and leaves the choice of device to the command.
     fn without_gpus(&mut self) -> &mut Self;
 
-    /// With `--json`: one object for each line.
+    /// Runs with `--json`, and returns one object for each line.
     fn json_lines(&mut self) -> Vec<Value>;
 
     #[track_caller]
@@ -67,7 +67,7 @@ pub(crate) trait Outcome {
         object
     }
 
-    /// Exits with 1, prints no result, and gives one line that names `file` and `cause`.
+    /// Asserts that the run exits with 1, and prints only one line that names `file` and `cause`.
     #[track_caller]
     fn fails_on(&mut self, file: &Path, cause: &str) {
         let (stdout, stderr) = self.exits_with(1);

@@ -1,4 +1,4 @@
-//! `doctor`.
+//! The tests of `doctor`.
 
 use crate::command::{Outcome, number, pinframe, ran_on_gpu};
 

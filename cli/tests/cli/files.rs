@@ -54,7 +54,7 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    /// 100 rows, in batches of 60, 0 and 40, with nulls, NaN payloads and metadata.
+    /// Makes 100 rows in batches of 60, 0 and 40, with nulls, NaN payloads and metadata.
     pub(crate) fn sample() -> Self {
         let rows = || (0..100).map(|row| (row % 7 != 0).then_some(row));
         let nans = rows().map(|row| Some(f64::from_bits(f64::NAN.to_bits() + row? as u64)));
@@ -77,7 +77,7 @@ impl Table {
         Self { schema, batches }
     }
 
-    /// One column, with a batch for each chunk.
+    /// Makes a table of one column, with a batch for each chunk.
     pub(crate) fn of_chunks(field: Field, chunks: impl IntoIterator<Item = ArrayRef>) -> Self {
         let schema = Arc::new(Schema::new(vec![field]));
         let batch = |chunk| RecordBatch::try_new(schema.clone(), vec![chunk]).unwrap();
@@ -121,7 +121,7 @@ impl Table {
         writer.into_inner().unwrap()
     }
 
-    /// With a row group for each batch that has rows.
+    /// Encodes the table with a row group for each batch that has rows.
     pub(crate) fn as_parquet(&self, compression: Compression) -> Vec<u8> {
         let properties = WriterProperties::builder().set_compression(compression).build();
         let mut writer =

@@ -1,4 +1,4 @@
-//! `load`.
+//! The tests of `load`.
 
 use std::process::Command;
 use std::sync::Arc;

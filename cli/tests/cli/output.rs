@@ -1,4 +1,4 @@
-//! `--output`.
+//! The tests of `--output`.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};

@@ -111,9 +111,10 @@ fn parquet_is_read_in_each_compression() {
     }
 }
 
-/// The sample as Parquet, with another row count in its footer.
+/// Encodes the sample as Parquet, with another row count in its footer.
 fn parquet_claiming(rows: i8) -> Vec<u8> {
-    // In Thrift: the count's field header, its two-byte zigzag varint, and the next field's header.
+    // These are Thrift's bytes for the count's field header, its two-byte zigzag varint, and the
+    // next field's header.
     let field = |rows: i8| {
         let zigzag = ((rows << 1) ^ (rows >> 7)) as u8;
         [0x16, zigzag | 0x80, zigzag >> 7, 0x19]

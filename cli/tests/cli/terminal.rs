@@ -8,7 +8,7 @@ use std::ptr::{null, null_mut};
 
 pub(crate) const ERASE_LINE: &str = "\x1b[2K";
 
-/// What a run that succeeds writes there, escapes included.
+/// Returns what a successful run writes on the terminal, escapes included.
 pub(crate) fn standard_error_on_a_terminal(mut command: Command) -> String {
     let (mut screen, terminal) = open_terminal();
     command.env("TERM", "xterm").env_remove("NO_COLOR").stdout(Stdio::null()).stderr(terminal);

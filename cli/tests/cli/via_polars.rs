@@ -1,4 +1,4 @@
-//! `roundtrip --via polars`.
+//! The tests of `roundtrip --via polars`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ fn table_of(column: ArrayRef) -> Table {
     Table::of_chunks(Field::new("x", column.data_type().clone(), true), [column])
 }
 
-/// What `--output` holds after the trip.
+/// Returns the table that `--output` holds after a round trip.
 fn returned(table: &Table) -> Table {
     let scratch = Scratch::new();
     let (file, output) = (scratch.file("in", table.as_stream(None)), scratch.path("out.arrow"));

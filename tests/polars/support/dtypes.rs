@@ -7,7 +7,7 @@ use rand::seq::IndexedRandom;
 
 use super::seeds::Random;
 
-/// In no sorted order, short and long, and with the separator of Polars' metadata.
+/// The categories are unsorted, short and long, and include the separator of Polars' metadata.
 pub(crate) const CATEGORIES: [&str; 6] =
     ["pear", "", "3;fig", "a category too long to be inline", "größe", "apple"];
 
@@ -48,7 +48,7 @@ pub(crate) fn leaves() -> Vec<DataType> {
     dtypes
 }
 
-/// Every way to nest `inner` one level deeper.
+/// Returns every way to nest `inner` one level deeper.
 pub(crate) fn containers_of(inner: &DataType) -> Vec<DataType> {
     let fields = [("flag", DataType::Boolean), ("", inner.clone())];
     let mut dtypes = vec![
@@ -64,7 +64,7 @@ pub(crate) fn containers_of(inner: &DataType) -> Vec<DataType> {
     dtypes
 }
 
-/// Every leaf, alone and in every container.
+/// Returns every leaf, alone and in every container.
 pub(crate) fn all() -> Vec<DataType> {
     leaves().iter().flat_map(|leaf| [vec![leaf.clone()], containers_of(leaf)].concat()).collect()
 }
@@ -88,7 +88,7 @@ fn categorical(keys: CategoricalPhysical) -> DataType {
     dtype
 }
 
-/// Whether the dtype, or any within it, passes the test.
+/// Returns whether the dtype, or any within it, passes the test.
 pub(crate) fn holds(dtype: &DataType, test: fn(&DataType) -> bool) -> bool {
     test(dtype)
         || match dtype {

@@ -17,7 +17,7 @@ use super::dtypes;
 use super::seeds::Random;
 use super::values::NANOSECONDS_A_DAY;
 
-/// Up to five columns. Some share their chunking, some have their own, and some are scalars.
+/// Makes up to five columns. Some share their chunking, some have their own, and some are scalars.
 pub(crate) fn frame(random: &mut Random) -> DataFrame {
     let rows = row_count(random, 200);
     let shared = chunking(random, rows);
@@ -35,12 +35,12 @@ pub(crate) fn frame_of(column: impl IntoColumn) -> DataFrame {
     column.into_column().into_frame()
 }
 
-/// A series with chunks of exactly these lengths.
+/// Makes a series with chunks of exactly these lengths.
 pub(crate) fn series(random: &mut Random, dtype: &DataType, lens: &[usize]) -> Series {
     from_chunks(lens.iter().map(|&len| chunk(random, dtype, len)).collect(), dtype)
 }
 
-/// `None` for the dtypes of which Polars cannot repeat a value.
+/// Makes a scalar column, or returns `None` if Polars cannot repeat a value of the dtype.
 pub(crate) fn scalar(random: &mut Random, dtype: &DataType, rows: usize) -> Option<Column> {
     let unrepeatable = |dtype: &DataType| match dtype {
         DataType::Extension(_, inner) | DataType::List(inner) | DataType::Array(inner, _) => {
@@ -131,7 +131,7 @@ fn texts(random: &mut Random, rows: usize) -> Vec<String> {
     (0..rows).map(text).collect()
 }
 
-/// Random bits, unless the dtype has a range.
+/// Makes numbers of random bits, or within the dtype's range if it has one.
 fn numbers(random: &mut Random, dtype: &DataType, rows: usize) -> Chunk {
     let range = match dtype {
         DataType::Time => 0..NANOSECONDS_A_DAY,

@@ -35,7 +35,7 @@ pub(crate) fn on_standard_device(test: impl FnOnce(&Device)) {
     rig::with_device(rig::standard(), |device, _| test(device));
 }
 
-/// A batch whose one column is named `subject`.
+/// Makes a batch whose one column is named `subject`.
 pub(crate) fn subject(column: ArrayRef, metadata: &[(&str, &str)]) -> RecordBatch {
     let mut field = Field::new("subject", column.data_type().clone(), true);
     for &(key, value) in metadata {

@@ -66,7 +66,7 @@ pub(crate) fn assert_same_table(frame: &DataFrame, batches: &[RecordBatch]) {
     }
 }
 
-/// Also checks the length and the null count that the series remembers.
+/// Reads a series' values, and checks the length and the null count that it remembers.
 pub(crate) fn of_series(series: &Series) -> Vec<Value> {
     let values: Vec<_> =
         series.chunks().iter().flat_map(|chunk| of_chunk(&**chunk, series.dtype())).collect();
@@ -138,7 +138,7 @@ fn polars_value(chunk: &dyn pl::Array, dtype: &DataType, row: usize) -> Value {
     }
 }
 
-/// Also checks that the array passes Arrow's full validation.
+/// Reads an array's values, and checks that it passes Arrow's full validation.
 pub(crate) fn of_array(array: &dyn Array) -> Vec<Value> {
     array.to_data().validate_full().unwrap();
     arrow_values(array)

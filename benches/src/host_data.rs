@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use pinframe::{Device, DeviceTable, DownloadOptions, Result};
 
 /// A case's data on the host: a batch, a list of batches or a Polars frame.
-pub trait Subject: Clone + Sized + 'static {
+pub trait HostData: Clone + Sized + 'static {
     /// Uploads the data with the call that suits its form.
     fn upload(&self, device: &Device) -> Result<DeviceTable>;
 
@@ -14,14 +14,14 @@ pub trait Subject: Clone + Sized + 'static {
     fn download(device: &Device, resident: &DeviceTable, options: &DownloadOptions)
     -> Result<Self>;
 
-    /// Every chunk of every column, on the same memory.
+    /// Returns every chunk of every column, without copying.
     fn arrays(&self) -> Result<Vec<ArrayRef>>;
 
-    /// The name of a column that is not the same in both.
+    /// Returns the name of a column that differs from `expected`, if there is one.
     fn difference(&self, expected: &Self) -> Option<String>;
 }
 
-impl Subject for RecordBatch {
+impl HostData for RecordBatch {
     fn upload(&self, device: &Device) -> Result<DeviceTable> {
         device.upload(self).map(DeviceTable::from)
     }
@@ -46,7 +46,7 @@ impl Subject for RecordBatch {
     }
 }
 
-/// Equality on all cores. Arrow compares primitive values by their bits.
+/// Compares two arrays on all cores. Arrow compares primitive values by their bits.
 pub(crate) fn same_rows(actual: &ArrayRef, expected: &ArrayRef) -> bool {
     const ROWS_PER_JOB: usize = 1 << 20;
     let rows = expected.len();
@@ -57,8 +57,8 @@ pub(crate) fn same_rows(actual: &ArrayRef, expected: &ArrayRef) -> bool {
         })
 }
 
-/// Batches that go through the stream adapters. There is at least one.
-impl Subject for Vec<RecordBatch> {
+/// A list of batches goes through the stream adapters. It must not be empty.
+impl HostData for Vec<RecordBatch> {
     fn upload(&self, device: &Device) -> Result<DeviceTable> {
         DeviceTable::try_new(self[0].schema(), device.upload_stream(self).collect::<Result<_>>()?)
     }

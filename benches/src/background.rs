@@ -1,4 +1,4 @@
-//! The application's own work, for the cases that run beside it.
+//! Work that stands in for an application's own, in the cases that run beside it.
 
 use std::hint::black_box;
 use std::num::NonZero;
@@ -12,25 +12,25 @@ use pinframe::{Device, Result};
 
 static OCCUPY: RawKernel = RawKernel::new("occupy", include_str!("occupy.ptx"), c"occupy");
 
-/// More than any GPU holds at once.
+/// The kernel has more blocks than any GPU runs at once.
 const BLOCKS: u32 = 2048;
 
-/// After this a long kernel ends by itself.
+/// A long kernel ends by itself after this time.
 const LONGEST: Duration = Duration::from_secs(5);
 
-/// Time for the work to get going.
+/// The timed calls wait this long, so that the other work is under way.
 const HEAD_START: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Neighbour {
-    /// A thread for each core, computing.
+pub(crate) enum Background {
+    /// One computing thread for each core.
     BusyCores,
-    /// One kernel that fills the GPU, and of which no block ends.
+    /// One kernel that fills the GPU, and whose blocks do not end.
     LongKernel,
 }
 
-impl Neighbour {
-    /// Works from before `calls` until after them.
+impl Background {
+    /// Starts the work, runs `calls`, and then stops the work.
     pub(crate) fn beside<T>(self, device: &Device, calls: impl FnOnce() -> Result<T>) -> Result<T> {
         let calls = || {
             thread::sleep(HEAD_START);

@@ -1,4 +1,4 @@
-//! Small transfers, one after another on a thread of their own, beside a bulk one.
+//! Small transfers that follow each other on a thread of their own, beside a bulk transfer.
 
 use std::panic::resume_unwind;
 use std::sync::mpsc::{self, TryRecvError};
@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use pinframe::Result;
 
+/// The pause after each small transfer.
 const PAUSE: Duration = Duration::from_micros(200);
 
-/// When a call began and ended.
+/// The times at which a call began and ended.
 #[derive(Clone, Copy)]
 pub struct Interval {
     /// The moment before the call.
@@ -30,7 +31,7 @@ impl Interval {
     }
 }
 
-/// The whole seconds of each small call that shared any time with a bulk one.
+/// Returns the full duration in seconds of each small call that overlapped a bulk call.
 pub fn overlapping(small: &[Interval], bulk: &[Interval]) -> Vec<f64> {
     let overlaps = |small: &&Interval| {
         bulk.iter().any(|bulk| small.start < bulk.end && bulk.start < small.end)
@@ -38,27 +39,28 @@ pub fn overlapping(small: &[Interval], bulk: &[Interval]) -> Vec<f64> {
     small.iter().filter(overlaps).map(Interval::seconds).collect()
 }
 
-/// Transfers its sources in turn, and keeps each one's latest result to be checked.
-pub struct Chatter<'a, S, R, F> {
+/// A loop that transfers its sources in turn, and keeps the latest result of each for checking.
+pub struct SmallTransfers<'a, S, R, F> {
     sources: &'a [S],
     transfer: F,
     calls: Vec<Interval>,
     latest: Vec<Option<R>>,
 }
 
-impl<'a, S: Sync, R: Send, F: Fn(&S) -> Result<R> + Sync> Chatter<'a, S, R, F> {
+impl<'a, S: Sync, R: Send, F: Fn(&S) -> Result<R> + Sync> SmallTransfers<'a, S, R, F> {
     /// Prepares the transfers, and starts none.
     pub fn new(sources: &'a [S], transfer: F) -> Self {
         let latest = sources.iter().map(|_| None).collect();
         Self { sources, transfer, calls: Vec::new(), latest }
     }
 
-    /// Calls `bulk` once every source has had a turn, and goes on until it returns.
+    /// Calls `bulk` once every source has had a turn. The small transfers go on until it returns.
     pub fn during<T>(&mut self, bulk: impl FnOnce() -> Result<T>) -> Result<T> {
         let Self { sources, transfer, calls, latest } = self;
-        let (sources, transfer) = (*sources, &*transfer);
+        let sources = *sources;
+        let transfer = &*transfer;
         thread::scope(|scope| {
-            // Each signals by being dropped, so that a failure on one side ends the other's wait.
+            // Each sender signals by being dropped, so a failure on one side ends the other's wait.
             let (starting, started) = mpsc::channel::<()>();
             let (running, stopped) = mpsc::channel::<()>();
             let thread = scope.spawn(move || -> Result<()> {
@@ -83,7 +85,7 @@ impl<'a, S: Sync, R: Send, F: Fn(&S) -> Result<R> + Sync> Chatter<'a, S, R, F> {
         })
     }
 
-    /// Every call so far, and the latest results in the order of their sources.
+    /// Returns every call so far, and the latest results in the order of their sources.
     pub fn finish(self) -> (Vec<Interval>, Vec<R>) {
         (self.calls, self.latest.into_iter().flatten().collect())
     }
