@@ -1,4 +1,4 @@
-//! Seeing inside a device.
+//! A device's statistics and health.
 
 use super::Device;
 use crate::error::Result;
@@ -17,22 +17,24 @@ pub struct Statistics {
     pub host: MemoryUsage,
     /// The bytes of the device that no process holds.
     pub free_device_memory: usize,
-    /// Uploads so far, and now.
+    /// The totals of the uploads so far, and those in flight.
     pub uploads: Traffic,
-    /// Downloads so far, and now.
+    /// The totals of the downloads so far, and those in flight.
     pub downloads: Traffic,
-    /// Transfers that wanted pinned memory and completed, more slowly, with ordinary memory:
-    /// the budget was spent, the driver refused, or pinning would have stalled other transfers.
+    /// The number of transfers that wanted pinned memory and completed, more slowly, with ordinary
+    /// memory: the budget was spent, the driver refused, or pinning would have stalled other
+    /// transfers.
     pub pin_fallbacks: u64,
-    /// Calls that wait for memory now.
+    /// The number of calls that are waiting for memory.
     pub waiting_for_memory: usize,
-    /// False once a call has found the device lost, and in a forked child.
+    /// Whether the device still works. It is false once a call has found the device lost, and in a
+    /// forked child.
     pub is_healthy: bool,
 }
 
 impl Device {
-    /// Memory and traffic now; all zero in a forked child. It asks the driver, which can block behind
-    /// pinning.
+    /// Returns the current memory use and traffic, which are all zero in a forked child. It asks
+    /// the driver, which can block behind pinning.
     pub fn statistics(&self) -> Statistics {
         let engine = &self.engine;
         if engine.begin_call().is_err() {
@@ -69,7 +71,8 @@ impl Device {
     /// histograms need no such call.
     #[cfg(feature = "metrics")]
     pub fn record_metrics(&self) {
-        let (now, device) = (self.statistics(), self.info().selector().to_string());
+        let now = self.statistics();
+        let device = self.info().selector().to_string();
         let set = |name: &'static str, labels: &[(&'static str, &'static str)], value: usize| {
             let labels = labels.iter().map(|&(key, text)| metrics::Label::new(key, text));
             let labels: Vec<_> =

@@ -1,4 +1,4 @@
-//! A stream of host batches as one table, without holding the stream on the host.
+//! Uploads a stream of host batches as one table, without holding the whole stream on the host.
 
 use std::sync::Arc;
 
@@ -20,15 +20,17 @@ pub(crate) fn upload_all(
     batches: impl Iterator<Item = Result<RecordBatch>>,
     merge_up_to: usize,
 ) -> Result<DeviceTable> {
-    let (engine, mut read, mut counted) = (&compute.engine, 0_usize, Dictionaries::default());
-    // Otherwise a patient call would wait for memory that it holds itself.
+    let engine = &compute.engine;
+    let mut read = 0_usize;
+    let mut counted = Dictionaries::default();
+    // Without this check, a call that waits for memory would wait for what it holds itself.
     let within_budget = |batch: Result<RecordBatch>| {
         let batch = batch?;
         read = read.saturating_add(Description::size_of(batch.columns(), &mut counted));
-        match read > settings.device_budget {
-            true => Err(engine.pools.device.out_of_memory(read, 0)),
-            false => Ok(batch),
+        if read > settings.device_budget {
+            return Err(engine.pools.device.out_of_memory(read, 0));
         }
+        Ok(batch)
     };
     let stream = UploadStream::new(engine, settings, batches.map(within_budget));
     let mut uploaded = Vec::new();
@@ -44,7 +46,7 @@ pub(crate) fn upload_all(
     DeviceTable::try_new(schema, uploaded)
 }
 
-/// A shortage speaks of the whole call, which held these bytes already.
+/// Restates an out-of-memory error for the whole call, which already held `held` bytes.
 fn for_whole_call(mut error: Error, held: usize) -> Error {
     if let Error::OutOfMemory { memory: MemoryKind::Device, asked, free, budget, can_fit, .. } =
         &mut error
@@ -80,7 +82,8 @@ pub(crate) fn join_if_possible(compute: &Compute, table: DeviceTable) -> Result<
     if table.batches().len() < 2 {
         return Ok(table);
     }
-    let (schema, rows) = (table.schema().clone(), table.num_rows());
+    let schema = table.schema().clone();
+    let rows = table.num_rows();
     let lengths: Vec<usize> = table.batches().iter().map(DeviceBatch::num_rows).collect();
     let mut columns = vec![Vec::new(); schema.fields().len()];
     for batch in table.into_batches() {
@@ -99,7 +102,8 @@ pub(crate) fn join_if_possible(compute: &Compute, table: DeviceTable) -> Result<
         let mut start = 0;
         for chunk in chunks {
             let end = start + chunk.len();
-            *chunk = whole.slice_rows(std::mem::replace(&mut start, end)..end);
+            *chunk = whole.slice_rows(start..end);
+            start = end;
         }
         joined.push(whole);
     }

@@ -1,4 +1,4 @@
-//! A whole dataset as one batch.
+//! Loads a whole dataset as one batch.
 
 use std::sync::Arc;
 
@@ -15,8 +15,8 @@ use crate::error::{Error, MemoryKind, Result};
 use crate::system::memory_limit;
 use crate::tuning::{DECODE_WINDOW, MAX_WHOLE_LOAD_WINDOW, WHOLE_LOAD_WINDOW_DIVISOR};
 
-/// What needs no decoding and no cast lands where it stays. The rest arrives in batches, which are
-/// joined one column at a time.
+/// Loads a dataset as one batch. Columns that need no decoding and no cast are uploaded straight to
+/// their final place. The others arrive in batches, which are joined one column at a time.
 pub(crate) fn load_whole(
     compute: &Compute,
     dataset: Dataset,
@@ -41,8 +41,9 @@ pub(crate) fn load_whole(
     let window =
         (memory_limit() / WHOLE_LOAD_WINDOW_DIVISOR).clamp(DECODE_WINDOW, MAX_WHOLE_LOAD_WINDOW);
     let mut columns: Vec<Vec<DeviceColumn>> = vec![Vec::new(); schema.fields().len()];
-    let (mut rows, mut held) = (0_usize, 0);
-    let ran_out = |held: usize, error| match error {
+    let mut rows = 0_usize;
+    let mut held = 0;
+    let as_does_not_fit = |held: usize, error| match error {
         Error::OutOfMemory { memory: MemoryKind::Device, asked, free, budget, .. } => {
             Error::DoesNotFit { needed: asked.saturating_add(held), free: free + held, budget }
         }
@@ -51,12 +52,16 @@ pub(crate) fn load_whole(
     // Stored values are read into memory where they share a batch with values of another layout.
     let cuts_stored = is_cast || !dataset.is_uniform;
     for batch in LoadBatches::start(compute, dataset, options, window, cuts_stored, true)? {
-        let batch = batch.map_err(|error| ran_out(held, error))?;
-        (rows, held) = (rows.saturating_add(batch.num_rows()), held + batch.bytes());
-        columns.iter_mut().zip(batch.columns()).for_each(|(all, chunk)| all.push(chunk.clone()));
+        let batch = batch.map_err(|error| as_does_not_fit(held, error))?;
+        rows = rows.saturating_add(batch.num_rows());
+        held += batch.bytes();
+        for (chunks, chunk) in columns.iter_mut().zip(batch.columns()) {
+            chunks.push(chunk.clone());
+        }
     }
-    let join =
-        |(field, chunks)| join_with_room(compute, field, chunks).map_err(|it| ran_out(held, it));
+    let join = |(field, chunks)| {
+        join_widening_if_needed(compute, field, chunks).map_err(|it| as_does_not_fit(held, it))
+    };
     let (fields, columns): (Vec<_>, Vec<_>) =
         schema.fields().iter().zip(columns).map(join).collect::<Result<_>>()?;
     let schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
@@ -64,9 +69,9 @@ pub(crate) fn load_whole(
     Ok(unsafe { DeviceBatch::new(schema, columns.into(), rows) })
 }
 
-/// Joins a column's chunks. Headers need not tell how much text or which categories it has, so a type
-/// that cannot hold all the chunks together gives way to the nearest one that can.
-fn join_with_room(
+/// Joins a column's chunks. Headers need not tell how much text or which categories it has, so a
+/// type that cannot hold all the chunks together is replaced by the nearest one that can.
+fn join_widening_if_needed(
     compute: &Compute,
     field: &FieldRef,
     chunks: Vec<DeviceColumn>,

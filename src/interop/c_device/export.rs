@@ -1,4 +1,4 @@
-//! Columns as C structs, each level of which holds its own memory.
+//! Exports columns as C structs, each level of which keeps its own memory alive.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -15,7 +15,7 @@ use crate::memory::{PinnedBuffer, Pinning};
 use crate::system::LeakedByChild;
 use crate::transfer::Engine;
 
-/// What one `ArrowArray` points into.
+/// The memory that one exported `ArrowArray` points into.
 #[derive(Default)]
 struct ArrayPrivateData {
     addresses: Vec<*const c_void>,
@@ -29,22 +29,25 @@ struct ArrayPrivateData {
 }
 
 pub(crate) fn export_column(compute: &Compute, column: &DeviceColumn) -> Result<ArrowDeviceArray> {
-    let ready = readiness(compute, [column])?;
+    let ready = ready_fence(compute, [column])?;
     Ok(on_device(&compute.engine, array_of(&compute.engine, column)?, ready))
 }
 
-/// A struct array without an offset or nulls, which is all that some consumers heed of one.
+/// Exports a batch as a struct array without an offset or nulls, since some consumers ignore those
+/// in a struct.
 pub(crate) fn export_batch(compute: &Compute, batch: &DeviceBatch) -> Result<ArrowDeviceArray> {
-    let (engine, ready) = (&compute.engine, readiness(compute, batch.columns())?);
+    let engine = &compute.engine;
+    let ready = ready_fence(compute, batch.columns())?;
     let children = batch.columns().iter().map(|column| array_of(engine, column));
     let children = children.collect::<Result<_>>()?;
-    let held =
+    let private =
         ArrayPrivateData { addresses: vec![ptr::null()], children, ..ArrayPrivateData::default() };
-    Ok(on_device(engine, held.into_array([batch.num_rows() as i64, 0, 0], false), ready))
+    Ok(on_device(engine, private.into_array([batch.num_rows() as i64, 0, 0], false), ready))
 }
 
-/// The host device has no event to give, so there this waits.
-fn readiness<'a>(
+/// Returns a fence behind the work that writes these columns. The host device has no event to
+/// export, so there this waits instead.
+fn ready_fence<'a>(
     compute: &Compute,
     columns: impl IntoIterator<Item = &'a DeviceColumn>,
 ) -> Result<Option<Arc<Fence>>> {
@@ -66,38 +69,43 @@ pub(super) fn device_type_and_id(engine: &Engine) -> (i32, i64) {
 }
 
 fn on_device(engine: &Engine, array: ArrowArray, ready: Option<Arc<Fence>>) -> ArrowDeviceArray {
-    let ((device_type, device_id), held) =
-        (device_type_and_id(engine), array.private_data.cast::<ArrayPrivateData>());
+    let (device_type, device_id) = device_type_and_id(engine);
+    let private = array.private_data.cast::<ArrayPrivateData>();
     let sync_event = ready.map_or(ptr::null_mut(), |fence| {
         // SAFETY: the array was just made, with a box of this type that nobody else uses yet.
-        let place = unsafe { &mut (*held).ready };
+        let place = unsafe { &mut (*private).ready };
         (&raw mut place.insert((fence.handle(), LeakedByChild::new(fence))).0).cast()
     });
     ArrowDeviceArray { array, device_id, device_type, sync_event, reserved: [0; 3] }
 }
 
 fn array_of(engine: &Engine, column: &DeviceColumn) -> Result<ArrowArray> {
-    let (layout, mut held) = (column.layout(), ArrayPrivateData::default());
+    let layout = column.layout();
+    let mut private = ArrayPrivateData::default();
     if layout.has_validity() {
-        held.add(column.validity().unwrap_or(&DeviceBuffer::EMPTY));
+        private.add(column.validity().unwrap_or(&DeviceBuffer::EMPTY));
     }
-    column.buffers().iter().for_each(|buffer| held.add(buffer));
+    for buffer in column.buffers() {
+        private.add(buffer);
+    }
     if let Layout::Views = layout {
-        held.add_sizes(engine, &column.buffers()[1..])?;
+        private.add_sizes(engine, &column.buffers()[1..])?;
     }
     let children = column.children().iter().map(|child| array_of(engine, child));
-    held.children = children.collect::<Result<_>>()?;
+    private.children = children.collect::<Result<_>>()?;
     let null_count = match layout {
         Layout::Null => column.len() as i64,
         _ => column.bitmap_null_count().map_or(-1, |count| count as i64),
     };
     let counts = [column.len() as i64, null_count, column.offset() as i64];
-    Ok(held.into_array(counts, matches!(layout, Layout::Dictionary { .. })))
+    Ok(private.into_array(counts, matches!(layout, Layout::Dictionary { .. })))
 }
 
 impl ArrayPrivateData {
     fn add(&mut self, buffer: &DeviceBuffer) {
-        buffer.block().inspect(|block| block.note_export());
+        if let Some(block) = buffer.block() {
+            block.note_export();
+        }
         self.addresses.push(buffer.address() as *const c_void);
         self.buffers.push(buffer.clone());
     }
@@ -110,7 +118,7 @@ impl ArrayPrivateData {
         sizes.iter_mut().zip(payload).for_each(|(size, buffer)| *size = buffer.len() as i64);
         let (address, len) = (sizes.as_ptr() as u64, size_of_val(&*sizes).max(1));
         let sizes = Arc::new(sizes);
-        // As a block, they too outlive the consumer's kernels.
+        // Adopting the sizes as a block makes them outlive the consumer's kernels too.
         match engine.pools.device.adopt(address, len, Box::new(sizes.clone())) {
             Ok(block) => self.add(&DeviceBuffer::new(&Arc::new(block), 0, len)),
             Err(_) => {
@@ -124,10 +132,10 @@ impl ArrayPrivateData {
     fn into_array(
         mut self,
         [length, null_count, offset]: [i64; 3],
-        has_values: bool,
+        is_dictionary: bool,
     ) -> ArrowArray {
         let first = self.children.as_mut_ptr();
-        let count = if has_values { 0 } else { self.children.len() };
+        let count = if is_dictionary { 0 } else { self.children.len() };
         self.child_pointers = (0..count).map(|index| first.wrapping_add(index)).collect();
         ArrowArray {
             length,
@@ -137,14 +145,14 @@ impl ArrayPrivateData {
             n_children: count as i64,
             buffers: self.addresses.as_mut_ptr(),
             children: self.child_pointers.as_mut_ptr(),
-            dictionary: if has_values { first } else { ptr::null_mut() },
+            dictionary: if is_dictionary { first } else { ptr::null_mut() },
             release: Some(release),
             private_data: Box::into_raw(Box::new(self)).cast(),
         }
     }
 }
 
-/// It waits for nothing, so any thread may call it.
+/// Releases an exported array. It waits for nothing, so any thread may call it.
 unsafe extern "C" fn release(array: *mut ArrowArray) {
     // SAFETY: the consumer passes a live array of ours, wherever it has moved it, and only once.
     unsafe {

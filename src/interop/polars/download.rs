@@ -1,4 +1,4 @@
-//! From batches on the device to a frame whose memory is the pool's blocks.
+//! Downloads batches as a Polars frame whose memory is the pool's blocks.
 
 use arrow_array::ArrayRef;
 use arrow_schema::{Field, FieldRef, Schema};
@@ -16,12 +16,13 @@ use crate::column::{DeviceBatch, DeviceColumn, Kept};
 use crate::error::Result;
 use crate::transfer::{DownloadOptions, Engine, Pending};
 
-/// All that is known of a series before its bytes are there, so that a refusal costs no transfer.
+/// Everything that is known about a series before its bytes arrive, so that a refusal costs no
+/// transfer.
 struct SeriesPlan {
     name: PlSmallStr,
     dtype: DataType,
     sorted: IsSorted,
-    /// For each chunk, whether its values came from Polars with this dtype.
+    /// Whether each chunk's values came from Polars with this dtype.
     native: Vec<bool>,
 }
 
@@ -71,10 +72,11 @@ impl SeriesPlan {
         Ok(series)
     }
 
-    /// Without the flags that Polars finds true of no rows, as they may be false of ours.
+    /// Returns an empty series without the flags that Polars sets for no rows, since they may be
+    /// false of the real rows.
     fn empty_series(&self) -> Series {
         let chunks = vec![new_empty_array(physical_type(&self.dtype))];
-        // SAFETY: a physical array of that dtype.
+        // SAFETY: the chunk is a physical array of that dtype.
         let mut empty = unsafe {
             Series::from_chunks_and_dtype_unchecked(self.name.clone(), chunks, &self.dtype)
         }
@@ -121,7 +123,7 @@ pub(super) fn download_frame(
         .and_then(move |arrays| assemble(&plans, &arrays, rows)))
 }
 
-/// `arrays` holds the first batch's columns, then the second's, and so on.
+/// Builds the frame. `arrays` holds the first batch's columns, then the second's, and so on.
 fn assemble(plans: &[SeriesPlan], arrays: &[ArrayRef], rows: usize) -> Result<DataFrame> {
     let column = |(index, plan): (usize, &SeriesPlan)| {
         plan.series(arrays.iter().skip(index).step_by(plans.len())).map(Series::into_column)

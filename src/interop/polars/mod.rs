@@ -1,5 +1,5 @@
-//! Polars frames and series. Their buffers are lent to Arrow arrays and back, so they take the
-//! same path as Arrow's own.
+//! Polars frames and series. Their buffers are shared with Arrow arrays, so they take the same path
+//! as Arrow's own.
 //!
 //! The C data interface is not used: Polars' side of it renumbers and hashes categories, and copies
 //! sliced bitmaps.
@@ -31,7 +31,7 @@ use crate::transfer::{DownloadOptions, Started, Via};
 /// | [`DataFrame`] | [`DeviceTable`] |
 /// | [`Series`] or [`Column`], whose chunks are merged | [`DeviceColumn`] |
 pub trait UploadPolars: SendsPolars<Self::Resident> + Clone + Send + 'static {
-    /// What it becomes on the device.
+    /// The type that the data becomes on the device.
     type Resident: Send + 'static;
 }
 
@@ -42,7 +42,7 @@ pub trait UploadPolars: SendsPolars<Self::Resident> + Clone + Send + 'static {
 /// | [`DeviceTable`] or [`DeviceBatch`] | [`DataFrame`] |
 /// | [`DeviceColumn`] | [`Series`], with the name that it had in Polars, if any |
 pub trait DownloadPolars: Resident + ReceivesPolars<Self::Host> {
-    /// What it becomes on the host.
+    /// The type that the data becomes on the host.
     type Host: Send + 'static;
 }
 
@@ -131,7 +131,8 @@ impl ReceivesPolars<Series> for DeviceColumn {
     }
 }
 
-/// Why a column cannot cross. Whoever knows the column's name makes the [`Error`].
+/// The reason why a column cannot be converted. The caller that knows the column's name turns it
+/// into an [`Error`].
 struct Refusal(String);
 
 type ConvertResult<T> = Result<T, Refusal>;

@@ -1,4 +1,4 @@
-//! From a frame's columns, however they are chunked, to batches on the device.
+//! Uploads a frame's columns as batches, however they are chunked.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -29,8 +29,8 @@ pub(super) fn upload_column(engine: &Engine, column: &Column) -> Result<Pending<
     Ok(upload(engine, slice::from_ref(column), &[column.len()])?.map(Tabular::from_table))
 }
 
-/// The rows at which every column ends a chunk. Cutting wherever any column does would multiply the
-/// batches by the columns, and merging is free.
+/// Returns the rows at which every column ends a chunk. Cutting wherever any column does would
+/// multiply the batches by the columns, and merging is free.
 fn common_chunk_ends(frame: &DataFrame) -> Vec<usize> {
     let ends_of = |column: &Column| {
         let lens = column.as_series()?.chunk_lengths().filter(|&len| len > 0);
@@ -56,16 +56,17 @@ fn upload(engine: &Engine, columns: &[Column], ends: &[usize]) -> Result<Pending
     let lens: Vec<usize> =
         iter::once(&0).chain(ends).zip(ends).map(|(start, end)| end - start).collect();
 
-    let (mut converter, mut chunks) = (ToArrow::default(), Vec::new());
+    let mut converter = ToArrow::default();
+    let mut chunks = Vec::new();
     let mut cursors = columns.iter().map(ColumnCursor::new).collect::<Result<Vec<_>>>()?;
-    // Batch by batch, so that a batch's small buffers lie together on the device.
+    // The steps go batch by batch, so that a batch's small buffers lie together on the device.
     let steps = lens.iter().flat_map(|&len| (0..columns.len()).map(move |index| (len, index)));
     let pending = engine.upload(steps, None, |description, (len, index)| {
         let field = schema.field(index);
         cursors[index].take(len, field, &mut converter, &mut chunks)?;
         description.push(chunks.iter().map(|chunk| &**chunk), Some(field))
     })?;
-    // While the bytes travel.
+    // These are dropped here, while the bytes are in flight.
     drop((converter, chunks));
     let origins: Vec<_> = columns
         .iter()
@@ -95,7 +96,7 @@ struct ColumnCursor<'a> {
 
 enum Rest<'a> {
     Chunks(slice::Iter<'a, Box<dyn Array>>),
-    /// Some rows of a scalar, to be sent again and again.
+    /// A block of copies of a scalar, which is sent as often as needed.
     Repeat(Series),
 }
 
@@ -104,7 +105,7 @@ impl<'a> ColumnCursor<'a> {
         // Polars panics where it cannot write a scalar out, as for one that nests BinaryOffset.
         let rest = catch_unwind(AssertUnwindSafe(|| {
             match column.as_scalar_column().filter(|scalar| !scalar.is_empty()) {
-                // Balances the block's memory against the number of its repeats.
+                // The square root balances the block's memory against the number of its repeats.
                 Some(scalar) => {
                     Rest::Repeat(scalar.as_n_values_series(8 * scalar.len().isqrt()).rechunk())
                 }
