@@ -20,6 +20,9 @@ NVRTC_PACKAGE, NVRTC_VERSION = "nvidia-cuda-nvrtc-cu12", "12.0.140"
 NVRTC_LIBRARY = "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"
 # The last option keeps a header in the working directory from standing in for a sibling.
 OPTIONS = ("-arch=compute_70", "-std=c++17", "-default-device", "--no-source-include")
+# A fused multiply-add rounds once where Rust rounds twice, so a kernel and its twin would differ in
+# the last bit. The other sources stand for applications' kernels, which have no twins.
+LIBRARY_OPTIONS = (*OPTIONS, "--fmad=false")
 
 
 class BuildError(Exception):
@@ -56,7 +59,8 @@ class Nvrtc:
             c_strings([header.name.encode() for header in headers]),
         )
         try:
-            options = c_strings([option.encode() for option in OPTIONS])
+            chosen = LIBRARY_OPTIONS if source.parent == ROOT / "kernels" else OPTIONS
+            options = c_strings([option.encode() for option in chosen])
             status = self.library.nvrtcCompileProgram(program, len(options), options)
             # A clean compilation logs nothing, so this catches warnings as well as errors.
             if log := self.output("ProgramLog", program).decode(errors="replace").strip():
