@@ -29,7 +29,7 @@ INLINE u64 thread_index() { return u64(blockIdx.x) * THREADS + threadIdx.x; }
 
 INLINE u32 lane() { return threadIdx.x % WARP; }
 
-// How many of first, first + stride, ... lie below len, up to STEPS.
+// Returns how many of first, first + stride, ... lie below len, up to STEPS.
 INLINE u32 steps_below(u64 first, u32 stride, u64 len) {
     return first < len ? (u32(min(len - first, u64(stride) * STEPS)) + stride - 1) / stride : 0;
 }
@@ -42,7 +42,7 @@ struct Bits {
         return !position || (*(const u8*)(bit / 8) >> bit % 8 & 1);
     }
 
-    // 1 to 32 bits. Reading by bytes never strays past a foreign buffer's end.
+    // Reads 1 to 32 bits. Reading by bytes never strays past a foreign buffer's end.
     INLINE u32 word(u64 row, u32 count) const {
         u32 wanted = ALL_LANES >> (32 - count);
         if (!position) return wanted;
@@ -80,12 +80,12 @@ struct Integers {
     }
 };
 
-// Looking first spares the atomic unit, which takes one thread at a time.
+// Reading the word first spares the atomic unit, which takes one thread at a time.
 INLINE void raise(u64* word, u64 value) {
     if (*(volatile u64*)word < value) atomicMax(word, value);
 }
 
-struct Fault {
+struct FaultWord {
     u64* word;
     u64 first_row;
 
@@ -94,7 +94,7 @@ struct Fault {
     }
 };
 
-// The first index below len whose value exceeds target, or len.
+// Returns the first index below len whose value exceeds target, or len.
 template <class Sorted>
 INLINE u64 first_above(const Sorted& value_at, u64 len, u64 target) {
     u64 low = 0;
@@ -117,7 +117,7 @@ INLINE void with_word(u32 width, const Body& body) {
     }
 }
 
-// The same, up to 16 bytes.
+// Calls body as with_word does, with a vector type for 16 bytes.
 template <class Body>
 INLINE void with_unit(u32 width, const Body& body) {
     if (width == 16) body(ulonglong2());

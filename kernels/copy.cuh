@@ -11,7 +11,7 @@ struct Pieces {
     u64 blocks, count;
     Piece list[80];
 
-    // This block's piece, and its number among that piece's blocks.
+    // Returns this block's piece, and sets its number among that piece's blocks.
     INLINE const Piece& mine(u64& block) const {
         const Piece& piece =
             list[first_above([&](u64 i) { return list[i].first_block; }, count, blockIdx.x) - 1];
@@ -33,7 +33,7 @@ KERNEL(copy_bytes, CopyBytes) {
     u8* to = (u8*)piece.to + block * COPIED_BYTES;
     u32 len = min(piece.len - block * COPIED_BYTES, u64(COPIED_BYTES));
 
-    // The widest unit for which both sides can be aligned at once.
+    // The copy uses the widest unit for which both sides can be aligned at once.
     u32 apart = u32(piece.from ^ piece.to) | 16;
     with_unit(apart & -apart, [&](auto unit) {
         using Unit = decltype(unit);

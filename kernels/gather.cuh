@@ -14,7 +14,7 @@ struct Selection {
         return group == 1 ? index - base : (index - base) * group + i % group;
     }
 
-    // The rows of one thread's steps through a tile, and NONE past the end.
+    // Finds the rows of one thread's steps through a tile, which are NONE past the end.
     INLINE void of_steps(u64 first, u32 steps, u64 (&rows)[STEPS]) const {
         if (indices && group == 1) {
             EACH_STEP(k) rows[k] = k < steps ? indices[first + k * THREADS] : NONE;
@@ -73,7 +73,7 @@ struct ResolveIndices {
     Bits validity;
     u64 len, rows, if_null;
     u64* to;
-    Fault fault;
+    FaultWord fault;
 };
 
 KERNEL(resolve_indices, ResolveIndices) {

@@ -113,9 +113,9 @@ INLINE u32 integers_to_floats(bool is_signed, u32 type, u64 (&wide)[STEPS]) {
     EACH_STEP(k) {
         bool is_negative = is_signed && i64(wide[k]) < 0;
         u64 size = is_negative ? -wide[k] : wide[k];
-        // Exact if no bit lies further above the lowest than the type has digits.
+        // The conversion is exact if no bit lies further above the lowest than the type has digits.
         changed |= (size && (size >> digits >= (size & -size) || (type == F16 && size > 65504))) << k;
-        // Straight to F32, since going through a double would round twice.
+        // It converts straight to F32, since going through a double would round twice.
         if (type == F32) wide[k] = __float_as_uint(float(size)) | u32(is_negative) << 31;
         else wide[k] = __double_as_longlong(double(size)) | u64(is_negative) << 63;
     }
@@ -136,7 +136,7 @@ INLINE u32 narrow_floats(u64 (&wide)[STEPS]) {
 
 struct Conversion {
     Numbers from;
-    Fault inexact, null;
+    FaultWord inexact, null;
 
     // Leaves the bits of one thread's steps in the low bytes of out.
     template <u32 STRIDE>

@@ -27,7 +27,7 @@ struct Header {
     u64 bases[4];
 };
 
-// The header and the payload are a cell.
+// This is a block's shared memory. The header and the payload together are a cell.
 struct alignas(16) Work {
     Header header;
     u8 payload[BLOCK];
@@ -44,7 +44,7 @@ INLINE void copy_units(void* to, const void* from, u32 len) {
     for (u32 i = threadIdx.x; i < len / sizeof(Unit); i += THREADS) ((Unit*)to)[i] = ((const Unit*)from)[i];
 }
 
-// Leaves the header, and the payload unless the block is raw.
+// Packs a block into work. It writes the header, and the payload unless the block is raw.
 INLINE void pack(Work& work, const u8* from, u32 shape) {
     // A slice may start at any row.
     if (u64(from) % 16 == 0) copy_units<uint4>(work.block, from, BLOCK);

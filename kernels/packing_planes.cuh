@@ -1,7 +1,7 @@
-// A base and narrow distances. The twin is src/codec/planes.rs.
+// Packing as a base and narrow distances. The twin is src/codec/planes.rs.
 #pragma once
 
-// The sum of what the threads before this one give. Every thread must call it.
+// Returns the sum of what the threads before this one give. Every thread must call it.
 INLINE u64 sum_before(Work& work, u64 own, u64* total = nullptr) {
     u64 sum = own;
     for (u32 step = 1; step < WARP; step *= 2) {

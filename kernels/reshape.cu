@@ -1,7 +1,7 @@
 // The module that moves rows about. It knows widths and layouts, and no types.
 
 #include "copy.cuh"
-#include "extents.cuh"
 #include "gather.cuh"
+#include "ranges.cuh"
 #include "masks.cuh"
 #include "scan.cuh"

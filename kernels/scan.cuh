@@ -3,10 +3,10 @@
 
 #include "common.cuh"
 
-// Saturating, so that a total too large to count is still too large.
+// Addition saturates, so that a total too large to count is still too large.
 INLINE u64 add(u64 one, u64 other) { return one + other < one ? ~0ull : one + other; }
 
-// The sum of the values of the block's earlier threads.
+// Returns the sum of the values of the block's earlier threads.
 INLINE u64 sum_before(u64 value) {
     __shared__ u64 warp_sums[THREADS / WARP];
     for (u32 distance = 1; distance < WARP; distance *= 2) {
@@ -52,7 +52,7 @@ KERNEL(scan_tiles, Tiles) {
 struct CheckAscending {
     Integers ends;
     u64 len, least_step;
-    Fault fault;
+    FaultWord fault;
 };
 
 KERNEL(check_ascending, CheckAscending) {

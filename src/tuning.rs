@@ -114,7 +114,75 @@ pub(crate) const BLOCKING_POOL_MAX_BLOCKED: usize = 4096;
 /// An idle thread of the pool ends after this long, so a steady load starts none and a pause keeps none.
 pub(crate) const BLOCKING_POOL_IDLE_TIME: Duration = Duration::from_secs(5);
 
+/// A thread that can be interrupted asks this often whether it should stop. That is quick enough for a
+/// person, and rare enough to cost nothing.
+pub(crate) const INTERRUPT_POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// One job faults in this much of a new mapping. That is two huge pages, which are worth a job and still
+/// spread a region over the threads.
+pub(crate) const TOUCHED_BYTES_PER_JOB: usize = 4 * MIB;
+
+/// Intel's prefetcher stops at each page's end. Reading this many pages side by side, and prefetching as
+/// many more, makes its cores about a quarter faster, and AMD's up to four times slower.
+#[cfg(target_arch = "x86_64")]
+pub(crate) const COPY_PAGES_SIDE_BY_SIDE: usize = 8;
+
 // The driver, the codecs and the kernels.
+
+/// At exit, threads get this long to leave the driver. A call that never returns must not hang the exit.
+pub(crate) const MAX_EXIT_WAIT: Duration = Duration::from_secs(5);
+
+/// Where a GPU has no memory pool, a block's size is rounded up to a multiple of the next power of two
+/// divided by this. Similar sizes then share their cached blocks, and waste at most a sixteenth.
+pub(crate) const SIZE_CLASS_DIVISOR: usize = 32;
+
+/// Those sizes are at least this far apart, so that small blocks fall into few classes.
+pub(crate) const MIN_SIZE_CLASS: usize = 512;
+
+/// All host devices together may use the process's memory limit divided by this. That leaves room for
+/// the same columns on the host.
+pub(crate) const HOST_DEVICE_MEMORY_DIVISOR: usize = 4;
+
+/// With up to this many distinct views in a block, comparing all rows with each is quicker than hashing.
+pub(crate) const MAX_COMPARED_VIEWS: usize = 10;
+
+/// The hash table of a block's distinct views has 2 to this power of slots. Its 64 entries then seldom
+/// collide, and it is still quick to clear.
+pub(crate) const VIEW_HASH_BITS: u32 = 10;
+
+/// Once this many streams for jobs are busy, a job queues behind the oldest, so that jobs which wait for
+/// one long kernel do not create streams without end.
+pub(crate) const MAX_JOB_STREAMS: usize = 16;
+
+/// A job allocates the words for its checks this many at a time, so that even a wide table's checks come
+/// back in one small copy.
+pub(crate) const CHECKS_PER_PAGE: usize = 512;
+
+/// A block of the `interleave` kernel uses about this much shared memory. Larger tiles leave a
+/// multiprocessor too few blocks to hide its waits.
+pub(crate) const INTERLEAVE_TILE_BYTES: u64 = 24 << 10;
+
+/// `contiguous` compacts no column below this size, which cannot waste enough to be worth the wait for
+/// measuring it.
+pub(crate) const MIN_COMPACTED_BYTES: usize = 4 * KIB;
+
+/// `contiguous` measures views this many at a time, which bounds its scratch memory.
+pub(crate) const VIEWS_MEASURED_AT_ONCE: usize = 1 << 20;
+
+/// `contiguous` keeps an allocation that exceeds what the columns need by no more than that need divided
+/// by this, since a copy would gain little.
+pub(crate) const TOLERATED_WASTE_DIVISOR: usize = 8;
+
+/// A copy between devices that cannot reach each other passes about this much through the host at a
+/// time, or one buffer if that is larger. That fills the link, and bounds the pinned memory.
+pub(crate) const MAX_BYTES_THROUGH_HOST: usize = 256 * MIB;
+
+/// Such a copy also takes no more than the host budget divided by this, which leaves room for other calls.
+pub(crate) const THROUGH_HOST_BUDGET_DIVISOR: usize = 4;
+
+/// A route between two GPUs is tested with a pattern of this size, which spans many pages and takes little
+/// time.
+pub(crate) const PEER_PATTERN_BYTES: usize = MIB;
 
 /// How many allowed ranges a twin remembers. No twin's inner loop uses more buffers than this, and each
 /// one more lengthens the check of every access.

@@ -6,7 +6,8 @@ pub(crate) const BLOCK: usize = 8192;
 pub(super) const LINE: usize = 64;
 pub(super) const HEADER: usize = LINE;
 
-/// A header and a raw block, rounded up to the 128 bytes in which a GPU reads and writes.
+/// A cell has room for a header and a raw block, rounded up to the 128 bytes in which a GPU reads
+/// and writes.
 pub(crate) const CELL: usize = BLOCK + 2 * LINE;
 
 pub(crate) type Block = [u8; BLOCK];
@@ -15,26 +16,26 @@ pub(super) type Cell = [u8; CELL];
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Codec {
     Raw,
-    /// Each word of a row has a base, and a distance from it. A constant's distances have no bytes.
+    /// Each word is stored as its distance from a base. A constant's distances take no bytes.
     Planes,
-    /// The same, of floats that hold whole numbers.
+    /// Floats that hold whole numbers are stored as the planes of those numbers.
     Whole,
-    /// The same, of the differences between offsets.
+    /// Offsets are stored as the planes of their differences.
     Lengths,
-    /// A few distinct views, and a byte a row to choose one.
+    /// A few distinct views are stored once, with a byte for each row to choose one.
     Dictionary,
-    /// Views without the places of strings that follow each other.
+    /// Views are stored without the offsets of strings that follow each other.
     Text,
 }
 
 #[derive(Debug)]
 pub(super) struct Header {
-    /// The bytes of the cell that are used, in whole lines.
+    /// The number of the cell's bytes that are used, which is a multiple of a line.
     pub(super) len: usize,
     pub(super) codec: Codec,
-    /// The bytes of each plane's distances.
+    /// The width in bytes of each plane's distances.
     pub(super) widths: [u8; 4],
-    /// What lengths are summed from, or the number of a dictionary's entries.
+    /// The offset that lengths are summed from, or the number of a dictionary's entries.
     pub(super) extra: u64,
     pub(super) bases: [u64; 4],
 }
@@ -44,7 +45,8 @@ impl Header {
         Self { len: HEADER + payload_len, codec, widths: [0; 4], extra: 0, bases: [0; 4] }
     }
 
-    /// Zeroes the rest of the last line, so that equal blocks give equal cells.
+    /// Makes a header, and zeroes the rest of the payload's last line so that equal blocks give
+    /// equal cells.
     #[inline(always)]
     pub(super) fn padding(codec: Codec, payload: &mut Block, len: usize) -> Self {
         let padded = len.next_multiple_of(LINE);
@@ -54,7 +56,8 @@ impl Header {
 
     #[inline(always)]
     pub(super) fn write(&self) -> [u8; HEADER] {
-        let (widths, [a, b, c, d]) = (u32::from_le_bytes(self.widths).into(), self.bases);
+        let widths = u32::from_le_bytes(self.widths).into();
+        let [a, b, c, d] = self.bases;
         let words = [self.len as u64, self.codec as u64, widths, self.extra, a, b, c, d];
         let mut bytes = [0; HEADER];
         bytes.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());

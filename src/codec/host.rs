@@ -1,15 +1,15 @@
-//! The host's side of a packed piece: the same codecs, compiled for each instruction set.
+//! The host's side of packing: the same codecs, compiled for each instruction set.
 
 use super::cell::LINE;
 use super::{
-    Ahead, BLOCK, Block, CELL, Chunk, Codec, HEADER, Shape, Sink, pack_block, split_cell,
+    BLOCK, Block, Burst, CELL, Codec, HEADER, PagePrefetcher, Shape, Sink, pack_block, split_cell,
     unpack_block,
 };
 use crate::system::{Stores, prefetch, prefetch_to_write};
 
-/// What is to be packed.
+/// A source of blocks to pack.
 pub(crate) trait Blocks {
-    /// The block at this position, where it lies or else written into `spare`.
+    /// Returns the block at this position, either where it lies or written into `spare`.
     fn block<'a>(&'a self, position: usize, spare: &'a mut Block) -> &'a Block;
 }
 
@@ -29,7 +29,7 @@ pub(crate) fn unpack(shape: Shape, cells: &[u8], blocks: &mut [u8]) -> usize {
     Isa::best().unpack(shape, cells, blocks)
 }
 
-/// The bytes that the source's first block would take on the link.
+/// Returns the bytes that the source's first block would take on the link.
 pub(crate) fn packed_len(shape: Shape, source: &dyn Blocks) -> usize {
     pack(shape, source, &mut [0; CELL], Stores::Cached)
 }
@@ -50,7 +50,7 @@ enum Level {
 impl Isa {
     pub(super) const PORTABLE: Self = Self(Level::Portable);
 
-    /// The widest first.
+    /// Returns the instruction sets that this processor runs, widest first.
     pub(super) fn all() -> impl Iterator<Item = Self> {
         let levels = [
             #[cfg(target_arch = "x86_64")]
@@ -97,9 +97,9 @@ impl Isa {
     }
 }
 
-type Line = [u8; LINE];
+type CacheLine = [u8; LINE];
 
-fn copy_line(to: &mut Line, from: &Line) {
+fn copy_line(to: &mut CacheLine, from: &CacheLine) {
     *to = *from;
 }
 
@@ -112,23 +112,28 @@ fn pack_cells(
     source: &dyn Blocks,
     cells: &mut [u8],
     stores: Stores,
-    stream: impl Fn(&mut Line, &Line),
+    stream: impl Fn(&mut CacheLine, &CacheLine),
 ) -> usize {
     let [Aligned(spare), Aligned(payload), Aligned(scratch)] =
         &mut [const { Aligned([0; BLOCK]) }; 3];
-    let (cells, mut sent, mut last_len) = (cells.as_chunks_mut::<CELL>().0, 0, 0);
-    let (count, spare_address) = (cells.len(), spare.as_ptr().addr());
+    let cells = cells.as_chunks_mut::<CELL>().0;
+    let mut sent = 0;
+    let mut last_len = 0;
+    let count = cells.len();
+    let spare_address = spare.as_ptr().addr();
     for (position, cell) in cells.iter_mut().enumerate() {
         let block = source.block(position, spare);
-        let mut ahead = match block.as_ptr().addr() {
-            address if address != spare_address && count > 1 => Ahead::of(address, position),
-            _ => Ahead::NOTHING,
+        let mut prefetcher = match block.as_ptr().addr() {
+            address if address != spare_address && count > 1 => {
+                PagePrefetcher::of(address, position)
+            }
+            _ => PagePrefetcher::NOTHING,
         };
         if stores == Stores::Cached {
             prefetch_to_write(cell.as_ptr().addr()..cell.as_ptr().addr() + last_len);
         }
-        let header = pack_block(shape, block, payload, scratch, &mut ahead);
-        ahead.finish();
+        let header = pack_block(shape, block, payload, scratch, &mut prefetcher);
+        prefetcher.finish();
         let payload = if header.codec == Codec::Raw { block } else { &*payload };
         let (front, rest) = cell[..header.len].split_at_mut(HEADER);
         for (to, from) in [(front, &header.write()[..]), (rest, payload)] {
@@ -136,7 +141,8 @@ fn pack_cells(
                 if stores == Stores::Cached { *to = *from } else { stream(to, from) }
             }
         }
-        (sent, last_len) = (sent + header.len, header.len);
+        sent += header.len;
+        last_len = header.len;
     }
     sent
 }
@@ -146,9 +152,10 @@ fn unpack_cells(
     shape: Shape,
     cells: &[u8],
     blocks: &mut [u8],
-    stream: impl Fn(&mut Line, &Line),
+    stream: impl Fn(&mut CacheLine, &CacheLine),
 ) -> usize {
-    let (mut sink, mut sent) = (Lines { rest: blocks, stream }, 0);
+    let mut sink = Lines { rest: blocks, stream };
+    let mut sent = 0;
     for cell in cells.as_chunks().0 {
         let (header, payload) = split_cell(cell);
         prefetch_cell(cell.as_ptr().addr() + 2 * CELL, header.len);
@@ -171,11 +178,11 @@ struct Lines<'a, F> {
     stream: F,
 }
 
-impl<F: Fn(&mut Line, &Line)> Sink for Lines<'_, F> {
+impl<F: Fn(&mut CacheLine, &CacheLine)> Sink for Lines<'_, F> {
     #[inline(always)]
-    fn put(&mut self, chunk: &Chunk) {
-        let to = self.rest.split_off_mut(..chunk.len()).expect("a block for each cell");
-        for (to, from) in to.as_chunks_mut().0.iter_mut().zip(chunk.as_chunks().0) {
+    fn put(&mut self, burst: &Burst) {
+        let to = self.rest.split_off_mut(..burst.len()).expect("a block for each cell");
+        for (to, from) in to.as_chunks_mut().0.iter_mut().zip(burst.as_chunks().0) {
             (self.stream)(to, from);
         }
     }
@@ -222,10 +229,10 @@ mod x86 {
                     sent
                 }
 
-                /// Nothing may use the line again before a fence.
+                /// Writes a line past the cache. Nothing may use the line again before a fence.
                 #[inline]
                 #[target_feature(enable = $features)]
-                fn stream(to: &mut Line, from: &Line) {
+                fn stream(to: &mut CacheLine, from: &CacheLine) {
                     if !to.as_ptr().addr().is_multiple_of(LINE) {
                         return copy_line(to, from);
                     }

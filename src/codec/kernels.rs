@@ -53,7 +53,7 @@ pub(crate) unsafe fn enqueue_packed_copy(
     let allowed = AllowedRanges::new(driver);
     allowed.allow(argument.host, count * CELL, cells_access);
     allowed.allow(argument.blocks, span.len, blocks_access);
-    driver.note_crossing(span, stream);
+    driver.note_packed_copy(span, stream);
     // SAFETY: the caller's promise.
     unsafe {
         match direction {

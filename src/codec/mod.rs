@@ -20,10 +20,10 @@ use self::cell::{Cell, Codec, HEADER, Header};
 pub(crate) use self::host::{Blocks, pack, packed_len, unpack};
 pub(crate) use self::kernels::{Sample, enqueue_measurement, enqueue_packed_copy, load_kernels};
 pub(crate) use self::shape::Shape;
-use self::stream::{Ahead, CHUNK, Chunk, Sink};
+use self::stream::{BURST, Burst, PagePrefetcher, Sink};
 
-// Everything from here down is inlined into each instruction set's entry point, to be vectorised
-// for it.
+// Everything below is inlined into each instruction set's entry point, so that it is vectorised for
+// it.
 
 /// Fills in the cell's payload and gives its header. A raw block's payload is the block itself, and
 /// is left for the caller to copy.
@@ -33,19 +33,19 @@ fn pack_block(
     block: &Block,
     payload: &mut Block,
     scratch: &mut Block,
-    ahead: &mut Ahead,
+    prefetcher: &mut PagePrefetcher,
 ) -> Header {
     let packed = match shape {
-        Shape::Words16 => planes::pack::<i16, 1>(block, payload, ahead),
-        Shape::Words32 => planes::pack::<i32, 1>(block, payload, ahead),
-        Shape::Words64 => planes::pack::<i64, 1>(block, payload, ahead),
-        Shape::Words128 => planes::pack::<i64, 2>(block, payload, ahead),
-        Shape::Words256 => planes::pack::<i64, 4>(block, payload, ahead),
-        Shape::Floats32 => planes::pack_floats::<i32>(block, payload, scratch, ahead),
-        Shape::Floats64 => planes::pack_floats::<i64>(block, payload, scratch, ahead),
-        Shape::Offsets32 => planes::pack_offsets::<i32>(block, payload, scratch, ahead),
-        Shape::Offsets64 => planes::pack_offsets::<i64>(block, payload, scratch, ahead),
-        Shape::Views => views::pack(block, payload, ahead),
+        Shape::Words16 => planes::pack::<i16, 1>(block, payload, prefetcher),
+        Shape::Words32 => planes::pack::<i32, 1>(block, payload, prefetcher),
+        Shape::Words64 => planes::pack::<i64, 1>(block, payload, prefetcher),
+        Shape::Words128 => planes::pack::<i64, 2>(block, payload, prefetcher),
+        Shape::Words256 => planes::pack::<i64, 4>(block, payload, prefetcher),
+        Shape::Floats32 => planes::pack_floats::<i32>(block, payload, scratch, prefetcher),
+        Shape::Floats64 => planes::pack_floats::<i64>(block, payload, scratch, prefetcher),
+        Shape::Offsets32 => planes::pack_offsets::<i32>(block, payload, scratch, prefetcher),
+        Shape::Offsets64 => planes::pack_offsets::<i64>(block, payload, scratch, prefetcher),
+        Shape::Views => views::pack(block, payload, prefetcher),
     };
     packed.unwrap_or(Header::new(Codec::Raw, BLOCK))
 }
@@ -54,8 +54,8 @@ fn pack_block(
 fn unpack_block(shape: Shape, header: &Header, payload: &Block, sink: &mut impl Sink) {
     match shape {
         _ if header.codec == Codec::Raw => {
-            for chunk in payload.as_chunks().0 {
-                sink.put(chunk);
+            for burst in payload.as_chunks().0 {
+                sink.put(burst);
             }
         }
         Shape::Words16 => planes::unpack::<i16, 1>(header, payload, sink),

@@ -1,4 +1,4 @@
-//! A base and narrow distances, for integers and for whatever can be turned into them.
+//! Packing as a base and narrow distances, for integers and for whatever can be turned into them.
 //!
 //! A row is one word, or several for the wide decimals. The words at one position in their rows form
 //! a *plane*, which has its own base and width.
@@ -7,24 +7,25 @@ use std::array;
 use std::marker::PhantomData;
 
 use super::words::{FloatBits, Word};
-use super::{Ahead, BLOCK, Block, CHUNK, Chunk, Codec, Header, Sink};
+use super::{BLOCK, BURST, Block, Burst, Codec, Header, PagePrefetcher, Sink};
 
-/// A pass asks for more memory after each of these, and is vectorised within one.
-const STRETCH: usize = 4 * CHUNK;
+/// A pass prefetches after this many bytes, and is vectorised within them.
+const STRETCH: usize = 4 * BURST;
 
-/// `None` if no plane is narrower than its words.
+/// Packs a block, or returns `None` if no plane is narrower than its words.
 #[inline(always)]
 pub(super) fn pack<W: Word, const PLANES: usize>(
     block: &Block,
     payload: &mut Block,
-    ahead: &mut Ahead,
+    prefetcher: &mut PagePrefetcher,
 ) -> Option<Header> {
     // Measured from the first row, a range is narrow whatever its sign, and wherever it wraps.
     let first: [W; PLANES] = array::from_fn(|plane| W::load(block, plane));
-    let (mut low, mut high) = ([W::default(); PLANES], [W::default(); PLANES]);
+    let mut low = [W::default(); PLANES];
+    let mut high = [W::default(); PLANES];
     for stretch in block.as_chunks::<STRETCH>().0 {
-        ahead.step();
-        ahead.step();
+        prefetcher.step();
+        prefetcher.step();
         for row in 0..STRETCH / W::BYTES / PLANES {
             for plane in 0..PLANES {
                 let distance = W::load(stretch, row * PLANES + plane).minus(first[plane]);
@@ -40,15 +41,17 @@ pub(super) fn pack<W: Word, const PLANES: usize>(
     if len == BLOCK {
         return None;
     }
-    let (mut header, mut start) = (Header::new(Codec::Planes, len), 0);
+    let mut header = Header::new(Codec::Planes, len);
+    let mut start = 0;
     for plane in 0..PLANES {
-        let (base, distances) = (first[plane].plus(low[plane]), &mut payload[start..]);
+        let base = first[plane].plus(low[plane]);
+        let distances = &mut payload[start..];
         match widths[plane] {
             0 => {}
-            1 => narrow::<W, i8, PLANES>(block, plane, base, distances, ahead),
-            2 => narrow::<W, i16, PLANES>(block, plane, base, distances, ahead),
-            4 => narrow::<W, i32, PLANES>(block, plane, base, distances, ahead),
-            _ => narrow::<W, i64, PLANES>(block, plane, base, distances, ahead),
+            1 => narrow::<W, i8, PLANES>(block, plane, base, distances, prefetcher),
+            2 => narrow::<W, i16, PLANES>(block, plane, base, distances, prefetcher),
+            4 => narrow::<W, i32, PLANES>(block, plane, base, distances, prefetcher),
+            _ => narrow::<W, i64, PLANES>(block, plane, base, distances, prefetcher),
         }
         (header.widths[plane], header.bases[plane]) = (widths[plane] as u8, base.widen());
         start += rows * widths[plane];
@@ -73,7 +76,7 @@ fn narrow<W: Word, Narrow: Word, const PLANES: usize>(
     plane: usize,
     base: W,
     distances: &mut [u8],
-    ahead: &mut Ahead,
+    prefetcher: &mut PagePrefetcher,
 ) {
     // No such plane exists, and the compiler should know it.
     if Narrow::BYTES > W::BYTES || (Narrow::BYTES == W::BYTES && PLANES == 1) {
@@ -82,8 +85,8 @@ fn narrow<W: Word, Narrow: Word, const PLANES: usize>(
     let rows = STRETCH / W::BYTES / PLANES;
     let stretches = block.as_chunks::<STRETCH>().0.iter();
     for (stretch, distances) in stretches.zip(distances.chunks_exact_mut(rows * Narrow::BYTES)) {
-        ahead.step();
-        ahead.step();
+        prefetcher.step();
+        prefetcher.step();
         for row in 0..rows {
             let distance = W::load(stretch, row * PLANES + plane % PLANES).minus(base);
             Narrow::narrow(distance.widen()).store(distances, row);
@@ -97,22 +100,24 @@ pub(super) fn unpack<W: Word, const PLANES: usize>(
     payload: &Block,
     sink: &mut impl Sink,
 ) {
-    let (rows, mut chunk) = (CHUNK / W::BYTES / PLANES, [0; CHUNK]);
-    for first in (0..BLOCK / CHUNK).map(|index| index * rows) {
+    let rows = BURST / W::BYTES / PLANES;
+    let mut burst = [0; BURST];
+    for first in (0..BLOCK / BURST).map(|index| index * rows) {
         let mut start = 0;
         for plane in 0..PLANES {
-            let (base, width) = (W::narrow(header.bases[plane]), usize::from(header.widths[plane]));
+            let base = W::narrow(header.bases[plane]);
+            let width = usize::from(header.widths[plane]);
             let distances = &payload[start + first * width..];
             match width {
-                0 => widen::<W, i8, PLANES>(&[0; CHUNK], plane, base, &mut chunk),
-                1 => widen::<W, i8, PLANES>(distances, plane, base, &mut chunk),
-                2 => widen::<W, i16, PLANES>(distances, plane, base, &mut chunk),
-                4 => widen::<W, i32, PLANES>(distances, plane, base, &mut chunk),
-                _ => widen::<W, i64, PLANES>(distances, plane, base, &mut chunk),
+                0 => widen::<W, i8, PLANES>(&[0; BURST], plane, base, &mut burst),
+                1 => widen::<W, i8, PLANES>(distances, plane, base, &mut burst),
+                2 => widen::<W, i16, PLANES>(distances, plane, base, &mut burst),
+                4 => widen::<W, i32, PLANES>(distances, plane, base, &mut burst),
+                _ => widen::<W, i64, PLANES>(distances, plane, base, &mut burst),
             }
             start += BLOCK / W::BYTES / PLANES * width;
         }
-        sink.put(&chunk);
+        sink.put(&burst);
     }
 }
 
@@ -121,13 +126,13 @@ fn widen<W: Word, Narrow: Word, const PLANES: usize>(
     distances: &[u8],
     plane: usize,
     base: W,
-    chunk: &mut Chunk,
+    burst: &mut Burst,
 ) {
-    let rows = CHUNK / W::BYTES / PLANES;
+    let rows = BURST / W::BYTES / PLANES;
     let distances = &distances[..rows * Narrow::BYTES];
     for row in 0..rows {
         let word = base.plus(W::narrow(Narrow::load(distances, row).widen()));
-        word.store(chunk, row * PLANES + plane % PLANES);
+        word.store(burst, row * PLANES + plane % PLANES);
     }
 }
 
@@ -137,7 +142,7 @@ pub(super) fn pack_floats<F: FloatBits>(
     block: &Block,
     payload: &mut Block,
     shifted: &mut Block,
-    ahead: &mut Ahead,
+    prefetcher: &mut PagePrefetcher,
 ) -> Option<Header> {
     let mut are_whole = true;
     for index in 0..BLOCK / F::BYTES {
@@ -146,7 +151,7 @@ pub(super) fn pack_floats<F: FloatBits>(
         float.shifted().store(shifted, index);
     }
     let (codec, words) = if are_whole { (Codec::Whole, &*shifted) } else { (Codec::Planes, block) };
-    Some(Header { codec, ..pack::<F, 1>(words, payload, ahead)? })
+    Some(Header { codec, ..pack::<F, 1>(words, payload, prefetcher)? })
 }
 
 #[inline(always)]
@@ -162,16 +167,16 @@ pub(super) fn pack_offsets<W: Word>(
     block: &Block,
     payload: &mut Block,
     lengths: &mut Block,
-    ahead: &mut Ahead,
+    prefetcher: &mut PagePrefetcher,
 ) -> Option<Header> {
     for index in 1..BLOCK / W::BYTES {
         W::load(block, index).minus(W::load(block, index - 1)).store(lengths, index);
     }
-    // The first offset has no length in this block. Its neighbour's widens no range.
+    // The first offset has no length in this block. It gets its neighbour's, which widens no range.
     let neighbour = W::load(lengths, 1);
     neighbour.store(lengths, 0);
     let extra = W::load(block, 0).minus(neighbour).widen();
-    Some(Header { codec: Codec::Lengths, extra, ..pack::<W, 1>(lengths, payload, ahead)? })
+    Some(Header { codec: Codec::Lengths, extra, ..pack::<W, 1>(lengths, payload, prefetcher)? })
 }
 
 #[inline(always)]
@@ -196,10 +201,10 @@ impl<'a, S, W, F: FnMut(W) -> W> Mapped<'a, S, W, F> {
 
 impl<S: Sink, W: Word, F: FnMut(W) -> W> Sink for Mapped<'_, S, W, F> {
     #[inline(always)]
-    fn put(&mut self, chunk: &Chunk) {
-        let mut mapped = [0; CHUNK];
-        for index in 0..CHUNK / W::BYTES {
-            self.1(W::load(chunk, index)).store(&mut mapped, index);
+    fn put(&mut self, burst: &Burst) {
+        let mut mapped = [0; BURST];
+        for index in 0..BURST / W::BYTES {
+            self.1(W::load(burst, index)).store(&mut mapped, index);
         }
         self.0.put(&mapped);
     }

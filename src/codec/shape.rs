@@ -1,10 +1,10 @@
-//! What a buffer probably holds.
+//! The kind of values that a buffer probably holds.
 
 use arrow_schema::DataType;
 
 use crate::column::{Layout, Stride};
 
-/// It picks the codecs to try. It is only a hint: any bytes come back exactly under any shape.
+/// A shape picks the codecs to try. It is only a hint: any bytes come back exactly under any shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Shape {
     Words16,
@@ -28,7 +28,8 @@ impl Shape {
         ]
     };
 
-    /// Of one of the buffers after a column's validity. Bits, text and opaque bytes have none.
+    /// Returns the shape of one of the buffers after a column's validity. Bits, text and opaque
+    /// bytes have none.
     pub(crate) fn of(data_type: &DataType, buffer: usize) -> Option<Self> {
         let layout = Layout::of(data_type)?;
         Some(match (data_type, layout.stride(buffer)) {

@@ -3,41 +3,43 @@
 use super::cell::{BLOCK, LINE};
 use crate::system::prefetch;
 
-/// So few lines that the core's write buffers take them at once, and drain during the next.
-pub(super) const CHUNK: usize = 8 * LINE;
+/// Unpacking writes this many bytes at a time. The core's write buffers take them at once, and
+/// drain while the next are computed.
+pub(super) const BURST: usize = 8 * LINE;
 
-pub(super) type Chunk = [u8; CHUNK];
+pub(super) type Burst = [u8; BURST];
 
-/// Takes a block's chunks in order.
+/// Takes a block's bursts in order.
 pub(super) trait Sink {
-    fn put(&mut self, chunk: &Chunk);
+    fn put(&mut self, burst: &Burst);
 }
 
 const PAGE: usize = 4096;
 
 /// The hardware's prefetcher stops at each page's end, so it is given eight pages at a time.
 const PAGES: usize = 8;
-const BLOCKS_A_GROUP: usize = PAGES * PAGE / BLOCK;
+const BLOCKS_PER_GROUP: usize = PAGES * PAGE / BLOCK;
 const LINES: usize = BLOCK / LINE;
 
 /// One block's share of the prefetches for the next group of pages.
-pub(super) struct Ahead {
+pub(super) struct PagePrefetcher {
     start: usize,
     asked: usize,
 }
 
-impl Ahead {
+impl PagePrefetcher {
     pub(super) const NOTHING: Self = Self { start: 0, asked: LINES };
 
-    /// For the block at `address`, which has this position among consecutive ones.
+    /// Starts the prefetches of the block at `address`, which has this position among consecutive
+    /// ones.
     #[inline(always)]
     pub(super) fn of(address: usize, position: usize) -> Self {
-        let share = position % BLOCKS_A_GROUP;
-        let next_group = address.wrapping_add((BLOCKS_A_GROUP - share) * BLOCK);
-        Self { start: next_group.wrapping_add(share * PAGE / BLOCKS_A_GROUP), asked: 0 }
+        let share = position % BLOCKS_PER_GROUP;
+        let next_group = address.wrapping_add((BLOCKS_PER_GROUP - share) * BLOCK);
+        Self { start: next_group.wrapping_add(share * PAGE / BLOCKS_PER_GROUP), asked: 0 }
     }
 
-    /// Asks for the next chunk's worth, if any is left.
+    /// Prefetches one more line of each page, if any is left.
     #[inline(always)]
     pub(super) fn step(&mut self) {
         if self.asked < LINES {

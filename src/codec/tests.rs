@@ -1,7 +1,7 @@
 //! Holds every instruction set, and the kernels of the device under test, to the portable codecs.
 
 use std::collections::BTreeSet;
-use std::{env, iter, slice};
+use std::{env, iter, slice, thread};
 
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
@@ -9,14 +9,18 @@ use rand::{Rng, SeedableRng};
 
 use super::host::Isa;
 use super::*;
+use crate::completion::Fence;
 use crate::driver::{self, DeviceSelector, Direction, Span, Stream};
+use crate::error::Error;
 use crate::system::{Mapping, Stores};
 
 const UNWRITTEN: u8 = 0xEE;
 
 fn block_of<const N: usize>(mut row: impl FnMut(usize) -> [u8; N]) -> Block {
     let mut block = [0; BLOCK];
-    block.as_chunks_mut().0.iter_mut().enumerate().for_each(|(index, to)| *to = row(index));
+    for (index, to) in block.as_chunks_mut().0.iter_mut().enumerate() {
+        *to = row(index);
+    }
     block
 }
 
@@ -30,7 +34,8 @@ fn word_bytes(shape: Shape) -> usize {
 
 /// Ranges at the edge of each width, around zero and around where either sign wraps.
 fn ranges(random: &mut SmallRng, shape: Shape) -> Block {
-    let (bytes, is_summed) = (word_bytes(shape), random.random_ratio(1, 3));
+    let bytes = word_bytes(shape);
+    let is_summed = random.random_ratio(1, 3);
     let planes = *[1, 1, 2, 4].choose(random).unwrap();
     let mut plane = || {
         let bits = *[0, 0, 1, 8, 8, 16, 32, 63].choose(random).unwrap();
@@ -38,7 +43,8 @@ fn ranges(random: &mut SmallRng, shape: Shape) -> Block {
         let middle = *[0, 1 << (8 * bytes - 1), random.random()].choose(random).unwrap();
         (u64::wrapping_sub(middle, range / 2), range)
     };
-    let (planes, mut sum) = ((0..planes).map(|_| plane()).collect::<Vec<_>>(), 0_u64);
+    let planes = (0..planes).map(|_| plane()).collect::<Vec<_>>();
+    let mut sum = 0_u64;
     let mut block = [0; BLOCK];
     for (word, &(low, range)) in block.chunks_mut(bytes).zip(planes.iter().cycle()) {
         let distance = *[0, range, random.random_range(0..=range)].choose(random).unwrap();
@@ -52,12 +58,17 @@ fn floats(random: &mut SmallRng, shape: Shape) -> Block {
     let limit = if shape == Shape::Floats32 { 2_f64.powi(22) } else { 2_f64.powi(51) };
     let middle = *[0.0, 1e6, limit - 101.0, limit, 101.0 - limit, -limit].choose(random).unwrap();
     let odd = [-0.0, 0.5, f64::INFINITY, 5e-324, 1e-40, 3.0 * limit, -3.0 * limit, 1.0];
-    let (odd, odd_row) = (*odd.choose(random).unwrap(), random.random_range(0..3000));
-    let (is_constant, nan) = (random.random_ratio(1, 4), random.random_ratio(1, 5));
+    let odd = *odd.choose(random).unwrap();
+    let odd_row = random.random_range(0..3000);
+    let is_constant = random.random_ratio(1, 4);
+    let nan = random.random_ratio(1, 5);
     let payload = random.random::<u64>() | 1;
-    let mut value = |row| match row == odd_row || is_constant {
-        true => (odd, nan),
-        false => (middle + f64::from(random.random_range(-100..=100)), false),
+    let mut value = |row| {
+        if row == odd_row || is_constant {
+            (odd, nan)
+        } else {
+            (middle + f64::from(random.random_range(-100..=100)), false)
+        }
     };
     match shape {
         Shape::Floats32 => block_of(|row| match value(row) {
@@ -78,7 +89,8 @@ fn views(random: &mut SmallRng, distinct: usize, longest: u32, jumps: f64) -> Bl
         let text = random.random::<u128>() & ((1 << (8 * len.min(12))) - 1);
         text << 32 | u128::from(len)
     };
-    let (strings, mut end) = ((0..distinct).map(&mut string).collect::<Vec<_>>(), 0_u64);
+    let strings = (0..distinct).map(&mut string).collect::<Vec<_>>();
+    let mut end = 0_u64;
     block_of(|row| {
         let view = *strings.get(row).unwrap_or_else(|| strings.choose(random).unwrap());
         if view as u32 <= 12 {
@@ -118,9 +130,9 @@ fn blocks_for(shape: Shape) -> Vec<Block> {
 }
 
 /// Aligned memory that starts out unwritten.
-struct Pages(Mapping);
+struct AlignedPages(Mapping);
 
-impl Pages {
+impl AlignedPages {
     fn new(len: usize) -> Self {
         let mut pages = Self(Mapping::new(len).unwrap());
         pages.bytes().fill(UNWRITTEN);
@@ -179,12 +191,12 @@ fn every_instruction_set_writes_the_same_cells_and_restores_every_bit() {
         // Off a line's start, nothing can be streamed.
         for (isa, start) in Isa::all().flat_map(|isa| [(isa, 0), (isa, 8)]) {
             for stores in [Stores::Cached, Stores::Streaming] {
-                let mut cells = Pages::new(start + expected.len());
+                let mut cells = AlignedPages::new(start + expected.len());
                 let cells = &mut cells.bytes()[start..][..expected.len()];
                 assert_eq!(isa.pack(shape, &&blocks[..], cells, stores), sent);
                 assert_same(cells, &expected, CELL, (shape, isa, stores));
             }
-            let mut back = Pages::new(start + blocks.len() * BLOCK);
+            let mut back = AlignedPages::new(start + blocks.len() * BLOCK);
             assert_eq!(isa.unpack(shape, &expected, &mut back.bytes()[start..]), sent);
             assert_same(&back.bytes()[start..], blocks.as_flattened(), BLOCK, (shape, isa));
         }
@@ -221,9 +233,13 @@ fn the_kernels_write_the_same_cells_and_restore_every_bit() {
     let stream = Stream::urgent(&driver).unwrap();
     for shape in Shape::ALL {
         let blocks = blocks_for(shape);
-        let ((expected, _), bytes) = (portable_cells(shape, &blocks), blocks.as_flattened());
-        let (count, len, mut pages) = (blocks.len(), bytes.len(), Pages::new(expected.len()));
-        let (cells, memory) = (pages.0.address(), driver.allocate(len + 16, &stream).unwrap());
+        let (expected, _) = portable_cells(shape, &blocks);
+        let bytes = blocks.as_flattened();
+        let count = blocks.len();
+        let len = bytes.len();
+        let mut pages = AlignedPages::new(expected.len());
+        let cells = pages.0.address();
+        let memory = driver.allocate(len + 16, &stream).unwrap();
         let mut back = vec![0; len];
         // SAFETY: every range lies in the pages, the allocation or a vector, and each step is
         // waited for.
@@ -257,4 +273,27 @@ fn the_kernels_write_the_same_cells_and_restore_every_bit() {
         }
         assert_same(&back, bytes, BLOCK, shape);
     }
+}
+
+#[test]
+fn the_host_device_catches_a_sample_outside_the_given_memory() {
+    let driver = driver::open(DeviceSelector::Host, Default::default()).unwrap();
+    let stream = Stream::new(&driver).unwrap();
+    let mut pages = AlignedPages::new(3 * BLOCK);
+    let samples = pages.0.address();
+    let block = (samples + BLOCK) as u64;
+    let mut measure = |address| {
+        Sample { address, shape: Shape::Words64 }.write(pages.bytes().first_chunk_mut().unwrap());
+        let memory = iter::once(block..block + BLOCK as u64);
+        // SAFETY: the pages outlive the wait, and the host device reads nothing outside `memory`.
+        unsafe { enqueue_measurement(samples, 1, memory, &*driver, &stream)? };
+        let fence = Fence::record(&driver, &stream)?;
+        while !fence.has_passed()? {
+            thread::yield_now();
+        }
+        Ok(())
+    };
+    measure(block).unwrap();
+    let Err(Error::DeviceLost { name, .. }) = measure(block + 1) else { panic!("not caught") };
+    assert!(name.starts_with("measure_blocks tried to read "), "{name}");
 }

@@ -1,4 +1,4 @@
-//! String and binary views.
+//! Packing string and binary views.
 //!
 //! A view's *head* is its length and first four bytes. Its *tail* is the rest of a short string, or
 //! the place of a long one. That place is first made relative to the end of the long string before
@@ -10,19 +10,19 @@ use std::mem;
 use arrow_data::MAX_INLINE_VIEW_LEN;
 
 use super::words::Word;
-use super::{Ahead, BLOCK, Block, CHUNK, Chunk, Codec, Header, Sink};
+use super::{BLOCK, BURST, Block, Burst, Codec, Header, PagePrefetcher, Sink};
+use crate::tuning::{MAX_COMPARED_VIEWS, VIEW_HASH_BITS};
 
 const VIEW: usize = 16;
 const ROWS: usize = BLOCK / VIEW;
-const ROWS_A_CHUNK: usize = CHUNK / VIEW;
+const ROWS_PER_BURST: usize = BURST / VIEW;
 
-/// The most entries of a dictionary. They are in the order of their first rows, and are followed by
-/// the codes unless there is only one.
+/// A dictionary has at most this many entries. They are in the order of their first rows, and are
+/// followed by the codes unless there is only one.
 const ENTRIES: usize = 64;
-const HASH_BITS: u32 = 10;
 
-/// Text has each row's length, with this bit where its tail is not zero, then each row's first four
-/// bytes, and then those tails.
+/// The text codec stores each row's length, then each row's first four bytes, and then the tails
+/// that are not zero. This bit of a length says that the row has such a tail.
 const HAS_TAIL: u64 = 1 << 15;
 const PREFIXES: usize = 2 * ROWS;
 const TAILS: usize = PREFIXES + 4 * ROWS;
@@ -51,7 +51,7 @@ impl View {
         self.head as u32 > MAX_INLINE_VIEW_LEN
     }
 
-    /// `end` is where the last long string ended.
+    /// Undoes the relative form. `end` is where the last long string ended.
     #[inline(always)]
     fn absolute(self, end: &mut u64) -> Self {
         let tail = self.tail.wrapping_add(select_unpredictable(self.is_long(), *end, 0));
@@ -59,8 +59,8 @@ impl View {
         Self { tail, ..self }
     }
 
-    /// Where a long string ends, or how far a relative one moves the end. The offset is the tail's
-    /// upper half.
+    /// Returns where a long string ends, or how far a relative one moves the end. The offset is the
+    /// tail's upper half.
     #[inline(always)]
     fn step(self) -> u64 {
         self.tail.wrapping_add(self.head << 32)
@@ -69,7 +69,7 @@ impl View {
     #[inline(always)]
     fn hash(self) -> usize {
         let mixed = (self.head ^ self.tail.rotate_left(7)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        (mixed >> (64 - HASH_BITS)) as usize
+        (mixed >> (64 - VIEW_HASH_BITS)) as usize
     }
 
     #[inline(always)]
@@ -78,27 +78,28 @@ impl View {
     }
 }
 
-/// A chunk's relative views, with their halves apart so that they can be compared as vectors.
+/// A burst's relative views, with their halves apart so that they can be compared as vectors.
 #[derive(Clone, Copy)]
 #[repr(align(64))]
 struct Rows {
-    heads: [u64; ROWS_A_CHUNK],
-    tails: [u64; ROWS_A_CHUNK],
+    heads: [u64; ROWS_PER_BURST],
+    tails: [u64; ROWS_PER_BURST],
 }
 
 impl Rows {
-    /// `end` is where the last long string ended.
+    /// Loads views in their relative form. `end` is where the last long string ended.
     #[inline(always)]
-    fn relative(chunk: &Chunk, end: &mut u64) -> Self {
-        let (mut rows, mut has_long) = (Self { heads: [0; _], tails: [0; _] }, false);
-        for row in 0..ROWS_A_CHUNK {
-            let view = View::load(chunk, row);
+    fn relative(burst: &Burst, end: &mut u64) -> Self {
+        let mut rows = Self { heads: [0; _], tails: [0; _] };
+        let mut has_long = false;
+        for row in 0..ROWS_PER_BURST {
+            let view = View::load(burst, row);
             (rows.heads[row], rows.tails[row]) = (view.head, view.tail);
             has_long |= view.is_long();
         }
         if has_long {
-            for row in 0..ROWS_A_CHUNK {
-                let view = View::load(chunk, row);
+            for row in 0..ROWS_PER_BURST {
+                let view = View::load(burst, row);
                 let before =
                     mem::replace(end, select_unpredictable(view.is_long(), view.step(), *end));
                 rows.tails[row] =
@@ -112,23 +113,22 @@ impl Rows {
 struct Dictionary {
     entries: [View; ENTRIES],
     count: usize,
-    /// Codes by their entries' hashes, with linear probing.
-    table: [u8; 1 << HASH_BITS],
+    /// A hash table of the entries' codes, with linear probing.
+    table: [u8; 1 << VIEW_HASH_BITS],
 }
 
 impl Dictionary {
     const NO_CODE: u8 = ENTRIES as u8;
 
-    /// Up to this many entries, comparing all rows with each is quicker than hashing.
-    const FEW: usize = 10;
-
-    /// False if that is not worth trying, or a row is not among the entries.
+    /// Finds the rows' codes by comparing them with every entry. Returns false if there are too
+    /// many entries for that, or a row is not among them.
     #[inline(always)]
-    fn compare(&self, rows: &Rows, codes: &mut [u8; ROWS_A_CHUNK]) -> bool {
-        if self.count > Self::FEW {
+    fn compare(&self, rows: &Rows, codes: &mut [u8; ROWS_PER_BURST]) -> bool {
+        if self.count > MAX_COMPARED_VIEWS {
             return false;
         }
-        let (mut found, mut all) = ([u64::from(Self::NO_CODE); ROWS_A_CHUNK], 0);
+        let mut found = [u64::from(Self::NO_CODE); ROWS_PER_BURST];
+        let mut all = 0;
         for (code, entry) in (0..).zip(&self.entries[..self.count]) {
             for (row, found) in found.iter_mut().enumerate() {
                 let is_it = entry.equals(View { head: rows.heads[row], tail: rows.tails[row] });
@@ -142,7 +142,7 @@ impl Dictionary {
         all < Self::NO_CODE
     }
 
-    /// `None` if the view is new and the dictionary full.
+    /// Finds or adds a view, or returns `None` if it is new and the dictionary is full.
     #[inline(always)]
     fn code_of(&mut self, view: View) -> Option<u8> {
         let mut place = view.hash();
@@ -160,21 +160,30 @@ impl Dictionary {
 }
 
 #[inline(always)]
-pub(super) fn pack(block: &Block, payload: &mut Block, ahead: &mut Ahead) -> Option<Header> {
-    match pack_dictionary(block, payload, ahead) {
-        None => pack_text(block, payload, ahead),
+pub(super) fn pack(
+    block: &Block,
+    payload: &mut Block,
+    prefetcher: &mut PagePrefetcher,
+) -> Option<Header> {
+    match pack_dictionary(block, payload, prefetcher) {
+        None => pack_text(block, payload, prefetcher),
         packed => packed,
     }
 }
 
 #[inline(always)]
-fn pack_dictionary(block: &Block, payload: &mut Block, ahead: &mut Ahead) -> Option<Header> {
+fn pack_dictionary(
+    block: &Block,
+    payload: &mut Block,
+    prefetcher: &mut PagePrefetcher,
+) -> Option<Header> {
     let mut dictionary =
         Dictionary { entries: [View::default(); _], count: 0, table: [Dictionary::NO_CODE; _] };
-    let (mut codes, mut end) = ([0; ROWS], 0);
-    for (chunk, codes) in block.as_chunks().0.iter().zip(codes.as_chunks_mut().0) {
-        ahead.step();
-        let rows = Rows::relative(chunk, &mut end);
+    let mut codes = [0; ROWS];
+    let mut end = 0;
+    for (burst, codes) in block.as_chunks().0.iter().zip(codes.as_chunks_mut().0) {
+        prefetcher.step();
+        let rows = Rows::relative(burst, &mut end);
         if !dictionary.compare(&rows, codes) {
             for (row, code) in codes.iter_mut().enumerate() {
                 *code =
@@ -186,20 +195,28 @@ fn pack_dictionary(block: &Block, payload: &mut Block, ahead: &mut Ahead) -> Opt
     for (code, entry) in dictionary.entries[..count].iter().enumerate() {
         entry.store(payload, code);
     }
-    let (start, len) = (count * VIEW, if count > 1 { ROWS } else { 0 });
+    let start = count * VIEW;
+    let len = if count > 1 { ROWS } else { 0 };
     payload[start..][..len].copy_from_slice(&codes[..len]);
     Some(Header { extra: count as u64, ..Header::padding(Codec::Dictionary, payload, start + len) })
 }
 
 #[inline(always)]
-fn pack_text(block: &Block, payload: &mut Block, ahead: &mut Ahead) -> Option<Header> {
-    let (mut end, mut kept, mut all_heads) = (0, 0, 0);
-    for (index, chunk) in block.as_chunks().0.iter().enumerate() {
-        ahead.step();
-        let Rows { heads, tails } = Rows::relative(chunk, &mut end);
+fn pack_text(
+    block: &Block,
+    payload: &mut Block,
+    prefetcher: &mut PagePrefetcher,
+) -> Option<Header> {
+    let mut end = 0;
+    let mut kept = 0;
+    let mut all_heads = 0;
+    for (index, burst) in block.as_chunks().0.iter().enumerate() {
+        prefetcher.step();
+        let Rows { heads, tails } = Rows::relative(burst, &mut end);
         let mut has_tail = 0_u32;
-        for row in 0..ROWS_A_CHUNK {
-            let (head, at) = (heads[row], index * ROWS_A_CHUNK + row);
+        for row in 0..ROWS_PER_BURST {
+            let head = heads[row];
+            let at = index * ROWS_PER_BURST + row;
             i16::narrow(head | (u64::from(tails[row] != 0) * HAS_TAIL)).store(payload, at);
             i32::narrow(head >> 32).store(&mut payload[PREFIXES..], at);
             has_tail |= u32::from(tails[row] != 0) << row;
@@ -241,12 +258,13 @@ pub(super) fn unpack(header: &Header, payload: &Block, sink: &mut impl Sink) {
 
 #[inline(always)]
 fn put_rows<const HAS_LONG: bool>(sink: &mut impl Sink, mut relative: impl FnMut(usize) -> View) {
-    let (mut chunk, mut end) = ([0; CHUNK], 0);
-    for first in (0..ROWS).step_by(ROWS_A_CHUNK) {
-        for row in 0..ROWS_A_CHUNK {
+    let mut burst = [0; BURST];
+    let mut end = 0;
+    for first in (0..ROWS).step_by(ROWS_PER_BURST) {
+        for row in 0..ROWS_PER_BURST {
             let view = relative(first + row);
-            if HAS_LONG { view.absolute(&mut end) } else { view }.store(&mut chunk, row);
+            if HAS_LONG { view.absolute(&mut end) } else { view }.store(&mut burst, row);
         }
-        sink.put(&chunk);
+        sink.put(&burst);
     }
 }

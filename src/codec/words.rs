@@ -3,12 +3,12 @@
 pub(super) trait Word: Copy + Ord + Default {
     const BYTES: usize = size_of::<Self>();
 
-    /// The word at this position among the bytes.
+    /// Reads the word at this index among the bytes.
     fn load(bytes: &[u8], index: usize) -> Self;
     fn store(self, bytes: &mut [u8], index: usize);
     fn plus(self, other: Self) -> Self;
     fn minus(self, other: Self) -> Self;
-    /// Extended with zeros.
+    /// Extends the word with zeros.
     fn widen(self) -> u64;
     fn narrow(bits: u64) -> Self;
 }
@@ -58,7 +58,7 @@ words!(i8, u8; i16, u16; i32, u32; i64, u64;);
 pub(super) trait FloatBits: Word {
     fn shifted(self) -> Self;
     fn unshifted(self) -> Self;
-    /// Whether it survives the shift. Fractions, -0.0, NaNs and huge numbers do not.
+    /// Returns whether the float survives the shift. Fractions, -0.0, NaNs and huge numbers do not.
     fn is_whole(self) -> bool;
 }
 

@@ -6,7 +6,8 @@ use super::{Compute, Job};
 use crate::column::{DeviceBuffer, DeviceColumn, Layout, Node, Stride, check_nesting, check_shape};
 use crate::error::{Error, Result};
 
-/// Whether zeros are an array of any length.
+/// Returns whether every row of this type has one size, so that zeroed buffers make an array of any
+/// length.
 fn has_fixed_size(data_type: &DataType) -> bool {
     Layout::of(data_type).is_some_and(|layout| match layout {
         Layout::Struct(_) | Layout::FixedList(..) => {
@@ -16,7 +17,7 @@ fn has_fixed_size(data_type: &DataType) -> bool {
     })
 }
 
-/// What kernels and host slices need of a buffer's address.
+/// Returns the alignment that kernels and host slices need of a buffer's address.
 fn alignment(data_type: &DataType, stride: Stride) -> u64 {
     match (data_type, stride) {
         (DataType::FixedSizeBinary(_), _) | (_, Stride::Bit | Stride::PointedInto) => 1,
@@ -41,18 +42,20 @@ impl Compute {
         self.run([], |job| job.zeroed_column(data_type, rows, ""))
     }
 
-    /// The caller has checked the type's nesting.
+    /// Checks a node's shape, and makes it an untrusted column. The caller has checked the type's
+    /// nesting.
     pub(crate) fn assemble(
         &self,
         mut node: Node<DeviceBuffer, DeviceColumn>,
         name: &str,
     ) -> Result<DeviceColumn> {
         let engine = &self.engine;
-        node.children.iter().try_for_each(|child| engine.check_owns(child))?;
-        node.validity
-            .iter()
-            .chain(&node.buffers)
-            .try_for_each(|buffer| engine.check_owns_buffer(buffer))?;
+        for child in &node.children {
+            engine.check_owns(child)?;
+        }
+        for buffer in node.validity.iter().chain(&node.buffers) {
+            engine.check_owns_buffer(buffer)?;
+        }
         let layout = Layout::of(&node.data_type);
         // Some producers give an array without rows no offset at all.
         if let (Some(Stride::Offsets(width)), Some(offsets)) =
@@ -73,7 +76,7 @@ impl Compute {
         Ok(unsafe { DeviceColumn::new(Node { null_count: None, ..node }, engine.id, false) })
     }
 
-    /// The buffer must be this device's.
+    /// Queues a copy of a buffer, which must be this device's.
     pub(crate) fn copy(&self, buffer: &DeviceBuffer) -> Result<DeviceBuffer> {
         self.run([], |job| {
             job.read(buffer)?;
@@ -84,7 +87,7 @@ impl Compute {
 }
 
 impl Job<'_> {
-    /// The type must have a fixed size, unless there are no rows.
+    /// Makes a column of zeros. The type must have a fixed size, unless there are no rows.
     pub(super) fn zeroed_column(
         &mut self,
         data_type: &DataType,
@@ -99,7 +102,8 @@ impl Job<'_> {
         let child_len = len.saturating_mul(layout.child_rows_per_row().unwrap_or(0));
         let children =
             layout.children().into_iter().map(|child| self.zeroed_column(child, child_len, name));
-        let (data_type, children) = (data_type.clone(), children.collect::<Result<_>>()?);
+        let data_type = data_type.clone();
+        let children = children.collect::<Result<_>>()?;
         let node = Node {
             data_type,
             len,

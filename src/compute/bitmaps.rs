@@ -7,25 +7,26 @@ use smallvec::smallvec;
 
 use super::kernels::{AndBits, Bits, CountBits, List, ListBits, PackBytes, Stretches};
 use super::nulls::is_null_type;
-use super::take::Choice;
+use super::take::ChosenRows;
 use super::{Compute, Job};
 use crate::column::{DeviceBuffer, DeviceColumn, Kept, Node};
 use crate::error::{Error, Result};
 
 /// A bitmap of whole words whose set bits are counted, and can be listed.
-pub(super) struct Counted {
+pub(super) struct CountedBits {
     stretches: Stretches,
     _memory: [DeviceBuffer; 2],
     pub(super) count: usize,
 }
 
 impl Job<'_> {
-    /// A new bitmap, which is clear past its end.
+    /// Returns the AND of the inputs as a new bitmap, which is clear past its end.
     ///
     /// # Safety
     /// There must be an input. Each must have `len` bits, in memory that the job holds.
     pub(super) unsafe fn and(&mut self, inputs: &[Bits], len: usize) -> Result<DeviceBuffer> {
-        let (to, mut so_far) = (self.allocate(len.div_ceil(8))?, Bits::ALL);
+        let to = self.allocate(len.div_ceil(8))?;
+        let mut so_far = Bits::ALL;
         for inputs in inputs.chunks(AndBits::INPUTS - 1) {
             let inputs = [inputs, &[so_far]].concat();
             let and = |(_, inputs)| AndBits { to: to.address(), len: len as u64, inputs };
@@ -36,8 +37,8 @@ impl Job<'_> {
         Ok(to)
     }
 
-    /// A copy of a column's rows in one of its bitmaps. The column must be an input, as must all
-    /// that the methods here take.
+    /// Copies a column's rows of one of its bitmaps. The column must be an input of the job, as
+    /// must every column that the methods here take.
     pub(super) fn copy_bits(
         &mut self,
         column: &DeviceColumn,
@@ -47,7 +48,8 @@ impl Job<'_> {
         unsafe { self.and(&[Bits::of(bitmap, column.offset())], column.len()) }
     }
 
-    /// The column's validity from bit zero on, shared if it is that already.
+    /// Returns the column's validity starting at bit zero. It is copied only if the column has an
+    /// offset.
     pub(super) fn validity_of(&mut self, column: &DeviceColumn) -> Result<Option<DeviceBuffer>> {
         let from_zero = |bitmap: &DeviceBuffer| match column.offset() {
             0 => Ok(bitmap.slice(0..column.len().div_ceil(8))),
@@ -56,14 +58,14 @@ impl Job<'_> {
         column.nulls().map(from_zero).transpose()
     }
 
-    /// The rows of a mask that are true, and not null.
+    /// Returns a bitmap of the mask's rows that are true and not null.
     pub(super) fn true_rows(&mut self, mask: &DeviceColumn) -> Result<DeviceBuffer> {
         let mask = &self.typed_nulls(mask, &DataType::Boolean)?;
         // SAFETY: as in `copy_bits`.
         unsafe { self.and(&[Bits::values(mask), Bits::validity(mask)], mask.len()) }
     }
 
-    /// A column of fixed width with new values, and the nulls of another.
+    /// Makes a column of fixed width from new values and the nulls of `like`.
     ///
     /// # Safety
     /// `values` must have one of this type for each row.
@@ -73,8 +75,11 @@ impl Job<'_> {
         data_type: &DataType,
         values: DeviceBuffer,
     ) -> Result<DeviceColumn> {
-        let (data_type, validity) = (data_type.clone(), self.validity_of(like)?);
-        let (len, null_count, buffers) = (like.len(), like.bitmap_null_count(), smallvec![values]);
+        let data_type = data_type.clone();
+        let validity = self.validity_of(like)?;
+        let len = like.len();
+        let null_count = like.bitmap_null_count();
+        let buffers = smallvec![values];
         let node =
             Node { data_type, len, offset: 0, null_count, validity, buffers, children: vec![] };
         // SAFETY: the caller's promise, and the same bits have the same count.
@@ -82,11 +87,11 @@ impl Job<'_> {
             .with_origin_of(like, Kept::Name))
     }
 
-    /// Waits for the count.
+    /// Counts a bitmap's set bits, and waits for the count.
     ///
     /// # Safety
     /// The job must have allocated the bitmap, and it must be clear past its end.
-    pub(super) unsafe fn count(&mut self, bitmap: DeviceBuffer) -> Result<Counted> {
+    pub(super) unsafe fn count(&mut self, bitmap: DeviceBuffer) -> Result<CountedBits> {
         let len = bitmap.len().div_ceil(4) as u64;
         let counts = self.scratch(len.div_ceil(Stretches::WORDS) as usize + 1)?;
         let stretches = Stretches { words: bitmap.address(), len, counts: counts.address() };
@@ -95,7 +100,7 @@ impl Job<'_> {
             self.launch(CountBits(stretches))?;
             self.sum_up(&counts)?
         };
-        Ok(Counted { stretches, _memory: [bitmap, counts], count })
+        Ok(CountedBits { stretches, _memory: [bitmap, counts], count })
     }
 
     /// Waits for the number of rows whose bit is set in every input.
@@ -110,12 +115,12 @@ impl Job<'_> {
         }
     }
 
-    /// The rows whose bits are set, in order.
-    pub(super) fn list(&mut self, counted: &Counted) -> Result<Choice> {
+    /// Lists the rows whose bits are set, in order.
+    pub(super) fn list(&mut self, counted: &CountedBits) -> Result<ChosenRows> {
         let indices = self.scratch(counted.count)?;
         // SAFETY: there is an index for each set bit, and nothing has written the bitmap since.
         unsafe { self.launch(ListBits { stretches: counted.stretches, to: indices.address() })? };
-        Ok(Choice::of(indices, false))
+        Ok(ChosenRows::of(indices, false))
     }
 }
 
@@ -133,7 +138,8 @@ impl Compute {
             return Err(Error::wrong_type("", bytes.data_type(), "UInt8 or Int8"));
         }
         self.run([bytes], |job| {
-            let (from, bits) = (bytes.window(0).address, job.allocate(bytes.len().div_ceil(8))?);
+            let from = bytes.window(0).address;
+            let bits = job.allocate(bytes.len().div_ceil(8))?;
             // SAFETY: each row has a byte and a bit, and the padding completes the last word.
             unsafe {
                 job.launch(PackBytes { from, to: bits.address(), len: bytes.len() as u64 })?;
@@ -168,7 +174,8 @@ impl Compute {
         })
     }
 
-    /// [`DeviceColumn::bitmap_null_count`], or where that is not known, a count that blocks.
+    /// Returns [`DeviceColumn::bitmap_null_count`], and blocks to count the nulls where that is not
+    /// known.
     pub(crate) fn bitmap_null_count(&self, column: &DeviceColumn) -> Result<usize> {
         self.engine.health().check()?;
         self.engine.check_owns(column)?;
@@ -182,7 +189,8 @@ impl Compute {
         Ok(column.len() - valid)
     }
 
-    /// A column's rows in one of its bitmaps, starting on a byte. Only an odd slice is copied.
+    /// Returns a column's rows of one of its bitmaps, starting on a byte. They are copied only if
+    /// they start within a byte.
     pub(crate) fn whole_bytes(
         &self,
         column: &DeviceColumn,

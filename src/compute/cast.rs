@@ -1,17 +1,17 @@
-//! Numbers from one type to another.
+//! Converting numbers from one type to another.
 
 use std::sync::Arc;
 
 use arrow_schema::{DataType, FieldRef};
 
 use super::concat::starts;
-use super::kernels::{Conversion, Convert, Fault, NUMERIC_TYPES, Numbers, Survey, Type};
+use super::kernels::{Conversion, Convert, FaultWord, NUMERIC_TYPES, Numbers, Survey, Type};
 use super::nulls::is_null_type;
 use super::{Compute, Job};
 use crate::column::{DeviceColumn, DeviceTable, Tabular};
 use crate::error::{Error, Result};
 
-/// What becomes of a value that the new type does not have.
+/// Whether a value that the new type cannot hold is an error.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Exactness {
     Checked,
@@ -22,7 +22,7 @@ pub(super) fn numeric_type(data_type: &DataType, name: &str) -> Result<Type> {
     Type::of(data_type).ok_or_else(|| Error::wrong_type(name, data_type, "integers or floats"))
 }
 
-/// The type that a call is asked to convert to.
+/// Checks the type that a call is asked to convert to.
 pub(super) fn target_type(to: &DataType) -> Result<Type> {
     let refusal = || format!("numbers convert only to integer and float types, and not to {to}");
     Type::of(to).ok_or_else(|| Error::invalid_argument(refusal()))
@@ -32,7 +32,8 @@ pub(super) fn numbers_of(column: &DeviceColumn) -> Result<Numbers> {
     Numbers::of(column).ok_or_else(|| Error::wrong_type("", column.data_type(), "numbers"))
 }
 
-/// Whether every value of one type is a value of the other, so that there is nothing to wait for.
+/// Returns whether every value of one type is a value of the other, so that no check need be waited
+/// for.
 fn always_fits(from: Type, to: Type) -> bool {
     match (from.is_float(), to.is_float()) {
         _ if from == Type::Bit => true,
@@ -47,7 +48,7 @@ impl Compute {
         if *booleans.data_type() != DataType::Boolean {
             return Err(Error::wrong_type("", booleans.data_type(), DataType::Boolean));
         }
-        self.run([booleans], |job| job.convert(booleans, &DataType::UInt8, Fault::default()))
+        self.run([booleans], |job| job.convert(booleans, &DataType::UInt8, FaultWord::default()))
     }
 
     pub(crate) fn cast(
@@ -77,10 +78,11 @@ impl Compute {
         self.cast(&column.to_table(), to, exactness).map(DeviceColumn::from_table)
     }
 
-    /// How far some integers go above zero, and whether any is below.
+    /// Returns the highest of some integers (at least zero), and whether any is negative.
     pub(super) fn highest(&self, integers: &DeviceColumn) -> Result<(u64, bool)> {
         self.run([integers], |job| {
-            let (survey, column) = (job.zeroed_scratch(2)?, numbers_of(integers)?);
+            let survey = job.zeroed_scratch(2)?;
+            let column = numbers_of(integers)?;
             // SAFETY: it reads an input's rows, and has its two words.
             unsafe {
                 job.launch(Survey { column, len: integers.len() as u64, to: survey.address() })?
@@ -123,11 +125,12 @@ impl Compute {
     }
 }
 
-/// From the two words of a [`Survey`].
+/// Picks the narrowest type that holds a column, given the two words that a [`Survey`] of it wrote.
 fn narrowest(from: Type, above: u64, below: u64) -> DataType {
-    let holds = |to: Type| match from.is_float() {
-        true => to.is_float() && to.width() as u64 >= above,
-        false => {
+    let holds = |to: Type| {
+        if from.is_float() {
+            to.is_float() && to.width() as u64 >= above
+        } else {
             !to.is_float()
                 && to.bounds().0 <= -i128::from(below)
                 && i128::from(above) <= to.bounds().1
@@ -139,22 +142,24 @@ fn narrowest(from: Type, above: u64, below: u64) -> DataType {
 }
 
 impl Job<'_> {
-    /// Where a conversion is checked and can fail, the check.
+    /// Returns a check for a conversion that must be exact and can fail, and otherwise an empty
+    /// one.
     pub(super) fn check_exact(
         &mut self,
         name: &str,
         from: Type,
         to: &DataType,
         exactness: Exactness,
-    ) -> Result<Fault> {
+    ) -> Result<FaultWord> {
         if exactness == Exactness::Lossy || always_fits(from, target_type(to)?) {
-            return Ok(Fault::default());
+            return Ok(FaultWord::default());
         }
-        let (column, to) = (name.to_owned(), to.clone());
+        let column = name.to_owned();
+        let to = to.clone();
         self.check(move |row| Error::LossyCast { column, row, to })
     }
 
-    /// The chunks must be inputs.
+    /// Converts one field's chunks, which must be inputs.
     fn cast(
         &mut self,
         field: &FieldRef,
@@ -178,7 +183,7 @@ impl Job<'_> {
         )?;
         let places = chunks.iter().zip(starts(chunks.iter().map(DeviceColumn::len)));
         let chunks = places.map(|(chunk, row)| {
-            self.convert(chunk, to, Fault { first_row: row as u64, ..inexact })
+            self.convert(chunk, to, FaultWord { first_row: row as u64, ..inexact })
         });
         let field = (**field).clone().with_data_type(to.clone());
         Ok((Arc::new(field), chunks.collect::<Result<_>>()?))
@@ -188,10 +193,11 @@ impl Job<'_> {
         &mut self,
         input: &DeviceColumn,
         to: &DataType,
-        inexact: Fault,
+        inexact: FaultWord,
     ) -> Result<DeviceColumn> {
-        let (to_type, len) = (target_type(to)?, input.len());
-        let column = Conversion { from: numbers_of(input)?, inexact, null: Fault::default() };
+        let to_type = target_type(to)?;
+        let len = input.len();
+        let column = Conversion { from: numbers_of(input)?, inexact, null: FaultWord::default() };
         let values = self.allocate(len * to_type.width())?;
         // SAFETY: each row has a value on both sides.
         unsafe {

@@ -9,12 +9,12 @@ use smallvec::smallvec;
 
 use super::Job;
 use super::dictionaries::{origin_of_joined, shared_dictionary};
-use super::extents::most;
 use super::job::{Contents, out_of_bounds};
 use super::kernels::{
     Bits, CopyBits, CopyBytes, Piece, Query, ShiftIntegers, ShiftUnion, ShiftViews,
 };
-use super::take::{Choice, integers_of};
+use super::ranges::max_signed;
+use super::take::{ChosenRows, integers_of};
 use super::views::NewViews;
 use crate::column::{DeviceBuffer, DeviceColumn, Layout, Node, Window};
 use crate::error::{Error, Result};
@@ -28,16 +28,18 @@ impl Job<'_> {
         &mut self,
         columns: impl IntoIterator<Item = (&'c Field, Vec<DeviceColumn>)>,
     ) -> Result<Vec<DeviceColumn>> {
-        let mut joining = Joining { job: self, name: "", bytes: Vec::new(), bits: Vec::new() };
+        let mut concatenator =
+            Concatenator { job: self, name: "", bytes: Vec::new(), bits: Vec::new() };
         let join = |(field, chunks): (&'c Field, Vec<DeviceColumn>)| {
-            joining.name = field.name();
-            joining.column(&chunks, field).map(|joined| origin_of_joined(joined, &chunks))
+            concatenator.name = field.name();
+            concatenator.column(&chunks, field).map(|joined| origin_of_joined(joined, &chunks))
         };
         let joined = columns.into_iter().map(join).collect::<Result<_>>()?;
-        joining.launch_copies().map(|()| joined)
+        concatenator.launch_copies()?;
+        Ok(joined)
     }
 
-    /// A copy of an input's rows.
+    /// Copies an input's rows.
     pub(super) fn concat_one(&mut self, column: &DeviceColumn) -> Result<DeviceColumn> {
         let field = Field::new("", column.data_type().clone(), true);
         // SAFETY: an input is held.
@@ -45,8 +47,8 @@ impl Job<'_> {
     }
 }
 
-/// One call of [`Job::concat`], whose promise covers all chunks that its methods get.
-struct Joining<'a, 'job> {
+/// The state of one call of [`Job::concat`], whose safety promise covers all that its methods get.
+struct Concatenator<'a, 'job> {
     job: &'a mut Job<'job>,
     name: &'a str,
     /// Plain copies wait here, so that thousands of small ones take few launches.
@@ -54,10 +56,10 @@ struct Joining<'a, 'job> {
     bits: Vec<Piece>,
 }
 
-impl Joining<'_, '_> {
+impl Concatenator<'_, '_> {
     fn column(&mut self, chunks: &[DeviceColumn], field: &Field) -> Result<DeviceColumn> {
-        let (data_type, trusted) =
-            (chunks[0].data_type(), chunks.iter().all(DeviceColumn::is_trusted));
+        let data_type = chunks[0].data_type();
+        let trusted = chunks.iter().all(DeviceColumn::is_trusted);
         let len = self.total(chunks.iter().map(DeviceColumn::len), 8, "rows")?;
         let has_nulls = chunks.iter().any(|chunk| chunk.nulls().is_some());
         let validity = has_nulls.then(|| self.bits(chunks, len, Bits::validity)).transpose()?;
@@ -101,8 +103,8 @@ impl Joining<'_, '_> {
             },
             Layout::RunEnds { ends, values } => self.runs(chunks, ends.data_type(), values)?,
         };
-        let (data_type, null_count) =
-            (data_type.clone(), chunks.iter().map(DeviceColumn::bitmap_null_count).sum());
+        let data_type = data_type.clone();
+        let null_count = chunks.iter().map(DeviceColumn::bitmap_null_count).sum();
         let node = Node { data_type, len, offset: 0, null_count, validity, buffers, children };
         // SAFETY: each part has all the rows, and rows of valid arrays are valid.
         Ok(unsafe { DeviceColumn::new(node, self.job.engine.id, trusted) })
@@ -166,7 +168,8 @@ impl Joining<'_, '_> {
         }
     }
 
-    /// Offsets that run on through all chunks, and the range that each chunk's own reach.
+    /// Returns offsets that run on through all chunks, and the range that each chunk's own offsets
+    /// reach.
     fn offsets(
         &mut self,
         chunks: &[DeviceColumn],
@@ -182,7 +185,7 @@ impl Joining<'_, '_> {
         let pieces =
             chunks.iter().zip(&reached).zip(places).filter(|((chunk, _), _)| !chunk.is_empty());
         let pieces = pieces.map(|((chunk, range), (row, position))| {
-            // A later chunk's first offset is the one before's last.
+            // A later chunk's first offset equals the last of the chunk before it.
             let skipped = usize::from(row > 0);
             let from = chunk.window(0).address + (skipped * width) as u64;
             let to = to.address() + ((row + skipped) * width) as u64;
@@ -203,7 +206,9 @@ impl Joining<'_, '_> {
         trusted: bool,
     ) -> Result<Contents> {
         let views = self.job.allocate(len.saturating_mul(16))?;
-        let (mut payload, mut seen, mut pieces) = (Vec::new(), HashMap::new(), Vec::new());
+        let mut payload = Vec::new();
+        let mut seen = HashMap::new();
+        let mut pieces = Vec::new();
         for (chunk, row) in chunks.iter().zip(starts(chunks.iter().map(DeviceColumn::len))) {
             // Batches often share their payload.
             let own = &chunk.buffers()[1..];
@@ -228,15 +233,15 @@ impl Joining<'_, '_> {
         }
     }
 
-    /// Chunks whose children can be joined whole: a slice's hold too much, and a bad offset would
-    /// come to point into a neighbour. A take mends both.
+    /// Returns chunks whose children can be joined whole. A slice's children hold too much, and a
+    /// bad offset would come to point into a neighbour. A take mends both.
     fn tight(&mut self, chunks: &[DeviceColumn]) -> Result<Vec<DeviceColumn>> {
-        let tight = |chunk: &DeviceColumn| match chunk.len() < chunk.unsliced_len()
-            || !chunk.is_trusted()
-        {
+        let tight = |chunk: &DeviceColumn| {
+            if chunk.len() >= chunk.unsliced_len() && chunk.is_trusted() {
+                return Ok(chunk.clone());
+            }
             // SAFETY: the chunk is held, and has its own rows.
-            true => unsafe { self.job.take_one(self.name, chunk, &Choice::first(chunk.len())) },
-            false => Ok(chunk.clone()),
+            unsafe { self.job.take_one(self.name, chunk, &ChosenRows::first(chunk.len())) }
         };
         chunks.iter().map(tight).collect()
     }
@@ -273,12 +278,13 @@ impl Joining<'_, '_> {
         for index in 0..fields.len() {
             self.total(chunks.iter().map(|chunk| chunk.children()[index].len()), 4, "offsets")?;
         }
-        let (type_ids, offsets) = (self.buffer(&chunks, 0)?, self.buffer(&chunks, 1)?);
+        let type_ids = self.buffer(&chunks, 0)?;
+        let offsets = self.buffer(&chunks, 1)?;
         self.launch_copies()?;
         let mut shifts = [0; 256];
         for (chunk, row) in chunks.iter().zip(starts(chunks.iter().map(DeviceColumn::len))) {
-            let (type_ids, offsets) =
-                (type_ids.address() + row as u64, offsets.address() + 4 * row as u64);
+            let type_ids = type_ids.address() + row as u64;
+            let offsets = offsets.address() + 4 * row as u64;
             // SAFETY: these are the chunk's rows in the result, whose copies are queued.
             unsafe {
                 self.job.launch(ShiftUnion {
@@ -307,9 +313,12 @@ impl Joining<'_, '_> {
     ) -> Result<Contents> {
         let width = end_type.primitive_width().unwrap_or(0);
         self.total(chunks.iter().map(DeviceColumn::len), width, "run ends")?;
-        chunks.iter().try_for_each(|chunk| self.job.check_runs(chunk, self.name).map(drop))?;
+        for chunk in chunks {
+            self.job.check_runs(chunk, self.name)?;
+        }
         let queries = chunks.iter().flat_map(|chunk| {
-            let (ends, rows) = (&chunk.children()[0], chunk.rows());
+            let ends = &chunk.children()[0];
+            let rows = chunk.rows();
             let run_of = |row| Query {
                 sorted: integers_of(ends, end_type),
                 len: ends.len() as u64,
@@ -331,7 +340,8 @@ impl Joining<'_, '_> {
         let count: usize = runs.iter().map(Range::len).sum();
         let ends = self.job.allocate(count * width)?;
 
-        let (mut pieces, mut values) = (Vec::new(), Vec::new());
+        let mut pieces = Vec::new();
+        let mut values = Vec::new();
         let places =
             starts(chunks.iter().map(DeviceColumn::len)).zip(starts(runs.iter().map(Range::len)));
         for ((chunk, runs), (row, run)) in chunks.iter().zip(&runs).zip(places) {
@@ -348,10 +358,10 @@ impl Joining<'_, '_> {
         Ok((smallvec![], vec![ends, self.column(&values, field)?]))
     }
 
-    /// The sum, which must fit a signed integer of this width.
+    /// Returns the sum, or an error if it does not fit a signed integer of this width.
     fn total(&self, lens: impl Iterator<Item = usize>, width: usize, what: &str) -> Result<usize> {
         match lens.fold(0, usize::saturating_add) {
-            total if total <= most(width) => Ok(total),
+            total if total <= max_signed(width) => Ok(total),
             total => {
                 let reason = format!("{}-bit {what} cannot reach {total}", 8 * width);
                 Err(Error::CannotMerge { column: self.name.into(), reason })
@@ -360,7 +370,7 @@ impl Joining<'_, '_> {
     }
 }
 
-/// Where each part starts, when they lie end to end.
+/// Returns where each part starts when they lie end to end.
 pub(super) fn starts(lens: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
     lens.scan(0_usize, |next, len| Some(mem::replace(next, next.saturating_add(len))))
 }

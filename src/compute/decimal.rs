@@ -1,10 +1,11 @@
-//! Numbers as the values of decimal types.
+//! Writing numbers as the values of decimal types.
 
 use arrow_buffer::{Buffer, i256};
 use arrow_schema::DataType;
 
-/// The bytes of a number in a decimal type, if that has its every digit. `number` is as `{:e}` writes
-/// it, so a float has the fewest digits that name it: 0.1 is a tenth, and not the nearest binary fraction.
+/// Returns the bytes of a number in a decimal type, if that type can hold its every digit. `number`
+/// is as `{:e}` writes it, so a float has the fewest digits that name it: 0.1 is a tenth, and not
+/// the nearest binary fraction.
 pub(super) fn decimal_bytes(number: &str, data_type: &DataType) -> Option<Buffer> {
     let (DataType::Decimal32(precision, scale)
     | DataType::Decimal64(precision, scale)
@@ -26,7 +27,8 @@ pub(super) fn decimal_bytes(number: &str, data_type: &DataType) -> Option<Buffer
     }
 
     // A type can be spelled with a precision that its width does not hold.
-    let (unscaled, width) = (i256::from_string(&digits)?, data_type.primitive_width()?);
+    let unscaled = i256::from_string(&digits)?;
+    let width = data_type.primitive_width()?;
     let unused = (256 - 8 * width) as u8;
     ((unscaled << unused) >> unused == unscaled)
         .then(|| Buffer::from(&unscaled.to_le_bytes()[..width]))

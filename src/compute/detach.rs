@@ -2,26 +2,22 @@
 
 use std::collections::HashMap;
 
-use super::kernels::{Bits, CopyBytes, Fault, Piece};
-use super::take::Choice;
+use super::kernels::{Bits, CopyBytes, FaultWord, Piece};
+use super::take::ChosenRows;
 use super::{Compute, Job};
 use crate::column::{
     Allocation, DeviceBatch, DeviceBuffer, DeviceColumn, DeviceTable, Kept, Layout, Stride, Tabular,
 };
 use crate::error::Result;
 use crate::memory::footprint;
+use crate::tuning::{MIN_COMPACTED_BYTES, TOLERATED_WASTE_DIVISOR, VIEWS_MEASURED_AT_ONCE};
 
-/// A smaller column cannot waste enough to be worth the wait for measuring it.
-const LEAST_MEASURED_BYTES: usize = 4096;
-
-/// Views are measured this many at a time, which bounds the scratch space.
-const VIEWS_AT_A_TIME: usize = 1 << 20;
-
-/// Tells some bytes of an allocation from all others.
+/// The allocation, address and length that identify some bytes.
 type PartId = (Allocation, u64, usize);
 
 impl Compute {
-    /// [`Self::join`], with a result that keeps little more alive than its rows need.
+    /// Joins as [`Self::join`] does, with a result that keeps little more memory alive than its
+    /// rows need.
     pub(crate) fn contiguous(&self, table: &DeviceTable) -> Result<DeviceBatch> {
         self.run(table.all_columns(), |job| {
             let joined = job.join(table.schema(), table.batches())?;
@@ -46,17 +42,18 @@ impl Compute {
 }
 
 impl Job<'_> {
-    /// An input, or a copy of it if its rows reach at most half of what they point into.
+    /// Returns an input, or a copy of it if its rows reach at most half of what they point into.
     fn compacted(&mut self, column: &DeviceColumn, name: &str) -> Result<DeviceColumn> {
-        if column.bytes() < LEAST_MEASURED_BYTES || !self.reaches_little(column, name)? {
+        if column.bytes() < MIN_COMPACTED_BYTES || !self.reaches_little(column, name)? {
             return Ok(column.clone());
         }
         // SAFETY: an input is held, and has its own rows.
-        let copy = unsafe { self.take_one(name, column, &Choice::first(column.len()))? };
+        let copy = unsafe { self.take_one(name, column, &ChosenRows::first(column.len()))? };
         Ok(copy.with_origin_of(column, Kept::Order))
     }
 
-    /// Waits for the sizes of rows that vary, at every depth of an input.
+    /// Returns whether an input's rows reach at most half of what they point into, at any depth. It
+    /// waits for their sizes.
     fn reaches_little(&mut self, column: &DeviceColumn, name: &str) -> Result<bool> {
         let (reached, whole) = match column.layout() {
             // Unused values are part of a dictionary's meaning.
@@ -67,7 +64,7 @@ impl Job<'_> {
             }
             Layout::ListView(_, width) => {
                 let measured =
-                    self.measure_ranges(column, width, &Choice::first(column.len()), name)?;
+                    self.measure_ranges(column, width, &ChosenRows::first(column.len()), name)?;
                 (measured.total, column.offset_limit())
             }
             Layout::Views => self.reached_payload(column)?,
@@ -90,30 +87,35 @@ impl Job<'_> {
         Ok(false)
     }
 
-    /// The bytes that an input's views reach, counted until they pass half, and those of its payload.
+    /// Returns how many bytes an input's views reach, and how many its payload has. Counting stops
+    /// past half.
     fn reached_payload(&mut self, column: &DeviceColumn) -> Result<(usize, usize)> {
         let payload = &column.buffers()[1..];
-        let (mut reached, whole) = (0, payload.iter().map(DeviceBuffer::len).sum());
-        for start in (0..column.len()).step_by(VIEWS_AT_A_TIME) {
+        let mut reached = 0;
+        let whole = payload.iter().map(DeviceBuffer::len).sum();
+        for start in (0..column.len()).step_by(VIEWS_MEASURED_AT_ONCE) {
             if whole == 0 || reached > whole / 2 {
                 break;
             }
-            let views =
-                column.slice_rows(start..column.len().min(start + VIEWS_AT_A_TIME)).values_slice();
+            let views = column
+                .slice_rows(start..column.len().min(start + VIEWS_MEASURED_AT_ONCE))
+                .values_slice();
             // SAFETY: an input is held, and no view is written where none counts as null.
             reached +=
-                unsafe { self.measure_views(&views, Bits::ALL, payload, Fault::default())? }.total;
+                unsafe { self.measure_views(&views, Bits::ALL, payload, FaultWord::default())? }
+                    .total;
         }
         Ok((reached, whole))
     }
 
-    /// Copies what held columns need of each allocation that is over an eighth larger than those
-    /// copies would be.
+    /// Copies what held columns need out of each allocation that is much larger than those copies
+    /// would be.
     fn copy_from_wasteful_allocations(
         &mut self,
         columns: &[DeviceColumn],
     ) -> Result<HashMap<PartId, DeviceBuffer>> {
-        let (mut parts, mut unvisited) = (HashMap::new(), Vec::from_iter(columns));
+        let mut parts = HashMap::new();
+        let mut unvisited = Vec::from_iter(columns);
         while let Some(column) = unvisited.pop() {
             parts.extend(needed_parts(column).flatten());
             unvisited.extend(column.children());
@@ -123,7 +125,7 @@ impl Job<'_> {
             *needed.entry(allocation).or_default() += footprint(len);
         }
         parts.retain(|(allocation, ..), _| {
-            allocation.bytes > needed[allocation] + needed[allocation] / 8
+            allocation.bytes > needed[allocation] + needed[allocation] / TOLERATED_WASTE_DIVISOR
         });
 
         let mut pieces = Vec::new();
@@ -138,8 +140,8 @@ impl Job<'_> {
     }
 }
 
-/// The validity and then each buffer, up to the last row, or `None` for one that holds no memory.
-/// They keep their starts, so that all offsets hold in a copy.
+/// Returns the validity and then each buffer, up to the last row, or `None` for one that holds no
+/// memory. They keep their starts, so that all offsets hold in a copy.
 fn needed_parts(column: &DeviceColumn) -> impl Iterator<Item = Option<(PartId, DeviceBuffer)>> {
     let validity = column.validity().map(|bits| (bits, Stride::Bit));
     let buffers = column.buffers().iter().enumerate();
@@ -150,21 +152,24 @@ fn needed_parts(column: &DeviceColumn) -> impl Iterator<Item = Option<(PartId, D
     })
 }
 
-/// The same column on the copies of its parts, or `None` if none of them has a copy.
+/// Rebuilds a column on the copies of its parts, or returns `None` if none of them has a copy.
 fn with_copies(
     column: &DeviceColumn,
     copies: &HashMap<PartId, DeviceBuffer>,
 ) -> Option<DeviceColumn> {
-    let (mut node, mut has_copies) = (column.to_node(), false);
+    let mut node = column.to_node();
+    let mut has_copies = false;
     let buffers = node.validity.iter_mut().chain(&mut node.buffers);
     for (buffer, part) in buffers.zip(needed_parts(column)) {
         if let Some(copy) = part.and_then(|(id, _)| copies.get(&id)) {
-            (*buffer, has_copies) = (copy.clone(), true);
+            *buffer = copy.clone();
+            has_copies = true;
         }
     }
     for child in &mut node.children {
         if let Some(copy) = with_copies(child, copies) {
-            (*child, has_copies) = (copy, true);
+            *child = copy;
+            has_copies = true;
         }
     }
     // SAFETY: each copy is aligned, and has the bytes that the rows reach at the same positions.

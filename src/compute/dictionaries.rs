@@ -19,15 +19,15 @@ use crate::column::{DeviceColumn, Kept};
 use crate::error::{Error, Result};
 use crate::transfer::DownloadOptions;
 
-/// The values of dictionary chunks that all have the same.
+/// Returns the chunks' dictionary values, if all chunks have the same ones.
 pub(super) fn shared_dictionary(chunks: &[DeviceColumn]) -> Option<&DeviceColumn> {
     let first = &chunks[0].children()[0];
     let expected = first.identity();
     chunks[1..].iter().all(|chunk| chunk.children()[0].identity() == expected).then_some(first)
 }
 
-/// Several chunks have no common order. Their values are still the original's if all come from one,
-/// and no key was rewritten.
+/// Gives a joined column the origin of its chunks. Several chunks have no common order. Their
+/// values are still the original's if all come from one original, and no key was rewritten.
 pub(super) fn origin_of_joined(joined: DeviceColumn, chunks: &[DeviceColumn]) -> DeviceColumn {
     let with_origin = chunks.iter().filter_map(|chunk| Some((chunk, chunk.origin.as_ref()?)));
     let Some((source, origin)) =
@@ -53,7 +53,7 @@ pub(super) fn origin_of_joined(joined: DeviceColumn, chunks: &[DeviceColumn]) ->
     joined.with_origin_of(source, kept)
 }
 
-/// A dictionary array with one row for each value that a key can name.
+/// Makes a dictionary array with one row for each value that a key can name.
 pub(super) fn each_key(keys: &DataType, values: ArrayRef) -> Result<ArrayRef> {
     fn of<K: ArrowDictionaryKeyType>(values: ArrayRef) -> Result<ArrayRef> {
         let keys: Vec<K::Native> = (0..values.len()).map_while(K::Native::from_usize).collect();
@@ -71,6 +71,8 @@ pub(super) fn each_key(keys: &DataType, values: ArrayRef) -> Result<ArrayRef> {
 }
 
 impl Job<'_> {
+    /// Joins dictionary chunks, and returns the new keys and the united values.
+    ///
     /// # Safety
     /// The job must hold the chunks, and they must be dictionaries with these keys.
     pub(super) unsafe fn unite(
@@ -79,7 +81,8 @@ impl Job<'_> {
         keys: &DataType,
         field: &Field,
     ) -> Result<Contents> {
-        let (mut distinct, mut seen) = (Vec::new(), HashMap::new());
+        let mut distinct = Vec::new();
+        let mut seen = HashMap::new();
         let position_of = |chunk: &DeviceColumn| {
             *seen.entry(chunk.children()[0].identity()).or_insert_with(|| {
                 distinct.push(chunk.children()[0].clone());
@@ -88,9 +91,10 @@ impl Job<'_> {
         };
         let positions: Vec<usize> = chunks.iter().map(position_of).collect();
 
-        // Merged, these arrays' keys are the new key for each old one.
+        // Once these arrays are merged, their keys give the new key for each old one.
         self.wait()?;
-        let (engine, name) = (self.engine, field.name().clone());
+        let engine = self.engine;
+        let name = field.name().clone();
         let values =
             engine.wait(engine.download(distinct, |_| name, &DownloadOptions::new(), None)?)?;
         let arrays =
@@ -108,9 +112,10 @@ impl Job<'_> {
         let lens = chunks.iter().map(DeviceColumn::len);
         let to = self.allocate(lens.clone().sum::<usize>().saturating_mul(width))?;
         for ((chunk, position), row) in chunks.iter().zip(positions).zip(starts(lens)) {
-            let (new_keys, fault) =
-                (&new_keys[position], self.check_bounds(chunk.is_trusted(), field.name())?);
-            let (from, to) = (new_keys.window(0).address, to.address() + (row * width) as u64);
+            let new_keys = &new_keys[position];
+            let fault = self.check_bounds(chunk.is_trusted(), field.name())?;
+            let from = new_keys.window(0).address;
+            let to = to.address() + (row * width) as u64;
             let gathered = [Gathered { from, to, width: width as u64, if_none: 0 }];
             // SAFETY: the old keys are checked against the new, and each row has its place.
             unsafe {

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, FieldRef};
 use smallvec::smallvec;
 
-use super::kernels::{Bits, Fault, Integers, PatchNulls, ResolveIndices};
+use super::kernels::{Bits, FaultWord, Integers, PatchNulls, ResolveIndices};
 use super::nulls::is_null_type;
-use super::take::{Choice, integers_of, unit_of};
+use super::take::{ChosenRows, integers_of, unit_of};
 use super::{Compute, FillValue, Job};
 use crate::column::{DeviceColumn, DeviceTable, Kept, Layout, Node, Tabular, Window, extension_of};
 use crate::error::{Error, Result};
 
-/// The child whose nulls are those of the column's own rows.
+/// Returns the index of the child whose nulls count as the column's own.
 fn values_child(column: &DeviceColumn) -> Option<usize> {
     match column.layout() {
         Layout::Dictionary { .. } => Some(0),
@@ -32,7 +32,8 @@ impl Compute {
 }
 
 impl Job<'_> {
-    /// The chunks must be inputs. The value must suit a lone column even if that has no nulls.
+    /// Fills one field's chunks, which must be inputs. If the field is the table's only one, the
+    /// value must suit it even if it has no nulls.
     fn fill_null(
         &mut self,
         field: &FieldRef,
@@ -40,7 +41,8 @@ impl Job<'_> {
         value: &FillValue,
         is_alone: bool,
     ) -> Result<(FieldRef, Vec<DeviceColumn>)> {
-        let (name, extension) = (field.name(), extension_of(field, &chunks));
+        let name = field.name();
+        let extension = extension_of(field, &chunks);
         let has_no_type = is_null_type(field.data_type()) && extension.is_none();
         if !is_alone && !has_no_type && chunks.iter().all(|chunk| chunk.null_count() == Some(0)) {
             return Ok((field.clone(), chunks));
@@ -61,7 +63,7 @@ impl Job<'_> {
             }
         };
 
-        let mut filling = Filling {
+        let mut filler = NullFiller {
             job: self,
             value: &value,
             name,
@@ -71,32 +73,30 @@ impl Job<'_> {
             filled_values: HashMap::new(),
         };
         if has_no_type {
-            let chunks = chunks.iter().map(|chunk| filling.repeated(chunk, &data_type));
+            let chunks = chunks.iter().map(|chunk| filler.repeated(chunk, &data_type));
             let chunks = chunks.collect::<Result<_>>()?;
             return Ok((Arc::new((**field).clone().with_data_type(data_type)), chunks));
         }
-        Ok((
-            field.clone(),
-            chunks.iter().map(|chunk| filling.column(chunk)).collect::<Result<_>>()?,
-        ))
+        Ok((field.clone(), chunks.iter().map(|chunk| filler.column(chunk)).collect::<Result<_>>()?))
     }
 }
 
 /// Fills one column's chunks, which are the job's inputs.
-struct Filling<'a, 'job> {
+struct NullFiller<'a, 'job> {
     job: &'a mut Job<'job>,
     value: &'a FillValue,
     name: &'a str,
     is_ordered: bool,
     /// The value on the device, in each type that it was needed in.
     rows: Vec<DeviceColumn>,
-    /// For each dictionary, which batches often share, the value as one row over an extension of it.
+    /// The value as one row, for each dictionary that was extended by it. Batches often share
+    /// dictionaries.
     extended: HashMap<Vec<u64>, DeviceColumn>,
-    /// The same for values of dictionaries and runs whose own nulls were filled.
+    /// The values of dictionaries and runs whose own nulls were filled, which batches share too.
     filled_values: HashMap<Vec<u64>, DeviceColumn>,
 }
 
-impl Filling<'_, '_> {
+impl NullFiller<'_, '_> {
     fn column(&mut self, column: &DeviceColumn) -> Result<DeviceColumn> {
         if column.null_count() == Some(0) {
             return Ok(column.clone());
@@ -133,11 +133,12 @@ impl Filling<'_, '_> {
         Ok(filled.with_origin_of(column, Kept::Type))
     }
 
-    /// The value, once for each row of a column of the Null type.
+    /// Repeats the value for each row of a column of the Null type.
     fn repeated(&mut self, column: &DeviceColumn, data_type: &DataType) -> Result<DeviceColumn> {
-        let (row, zeros) = (self.row(data_type)?, self.job.zeroed_scratch(column.len())?);
+        let row = self.row(data_type)?;
+        let zeros = self.job.zeroed_scratch(column.len())?;
         // SAFETY: the job holds the row, and every index is zero.
-        let rows = unsafe { self.job.take_one(self.name, &row, &Choice::of(zeros, false))? };
+        let rows = unsafe { self.job.take_one(self.name, &row, &ChosenRows::of(zeros, false))? };
         Ok(rows.with_origin_of(column, Kept::Name))
     }
 
@@ -145,13 +146,15 @@ impl Filling<'_, '_> {
         if let Some(row) = self.rows.iter().find(|row| row.data_type() == data_type) {
             return Ok(row.clone());
         }
-        let (engine, row) = (self.job.engine, self.value.to_row(data_type, self.name)?);
+        let engine = self.job.engine;
+        let row = self.value.to_row(data_type, self.name)?;
         let row = engine.wait(engine.upload_chunks([&*row], None)?)?;
         self.job.hold(&row);
         Ok(self.rows.push_mut(row).clone())
     }
 
-    /// The value as one row, in whose dictionary the column's keys keep their meaning.
+    /// Returns the value as one row, whose dictionary extends the column's so that its keys keep
+    /// their meaning.
     fn extension(&mut self, column: &DeviceColumn, keys: &DataType) -> Result<DeviceColumn> {
         let values = &column.children()[0];
         if !column.is_trusted() {
@@ -179,7 +182,8 @@ impl Filling<'_, '_> {
         Ok(unsafe { self.job.concat([(&field, chunks)])? }.swap_remove(0))
     }
 
-    /// For values or keys of one width, and a held row of the column's type.
+    /// Overwrites the nulls in a copy of values or keys of one width. `row` must be held, and of
+    /// the column's type.
     fn patched(&mut self, column: &DeviceColumn, row: &DeviceColumn) -> Result<DeviceColumn> {
         let Window { address: value, len: width, .. } = row.window(0);
         let unit = unit_of(width, value);
@@ -204,10 +208,12 @@ impl Filling<'_, '_> {
         }
     }
 
-    /// For any layout: the value is appended as one more row, which each null row then takes.
+    /// Fills any layout, by appending the value as one more row that each null row then takes.
     fn taken(&mut self, column: &DeviceColumn) -> Result<DeviceColumn> {
-        let (joined, validity) = (self.appended(column)?, self.job.valid_rows(column, self.name)?);
-        let (to, len) = (self.job.scratch(column.len())?, column.len() as u64);
+        let joined = self.appended(column)?;
+        let validity = self.job.valid_rows(column, self.name)?;
+        let to = self.job.scratch(column.len())?;
+        let len = column.len() as u64;
         // SAFETY: the job made `joined`, and no index is past the appended row.
         unsafe {
             self.job.launch(ResolveIndices {
@@ -217,9 +223,9 @@ impl Filling<'_, '_> {
                 rows: len,
                 if_null: len,
                 to: to.address(),
-                fault: Fault::default(),
+                fault: FaultWord::default(),
             })?;
-            self.job.take_one(self.name, &joined, &Choice::of(to, false))
+            self.job.take_one(self.name, &joined, &ChosenRows::of(to, false))
         }
     }
 }

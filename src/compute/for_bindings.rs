@@ -12,7 +12,8 @@ impl Compute {
     /// Queues a copy of numbers, and leaves their validity out. The driver copies, so that a program
     /// that only passes tensors loads no kernel.
     pub(crate) fn copy_numbers(&self, column: &DeviceColumn) -> Result<DeviceColumn> {
-        let (data_type, driver) = (column.data_type(), self.engine.driver());
+        let data_type = column.data_type();
+        let driver = self.engine.driver();
         if !data_type.is_integer() && !data_type.is_floating() {
             return Err(Error::wrong_type("", data_type, "integers or floats"));
         }
@@ -20,7 +21,8 @@ impl Compute {
             let from = column.window(0);
             let to = job.allocate(from.len)?;
             if from.len > 0 {
-                let (own, stream) = (driver.as_peer(), job.stream);
+                let own = driver.as_peer();
+                let stream = job.stream;
                 // SAFETY: the job holds its input and the new buffer, which is as long.
                 unsafe {
                     driver.copy_from_peer(&own, from.address, to.address(), from.len, stream)?
@@ -31,7 +33,8 @@ impl Compute {
         })
     }
 
-    /// The positions of the rows that a filter by this mask keeps. It waits for their count.
+    /// Returns the positions of the rows that a filter by this mask keeps. It waits for their
+    /// count.
     pub(crate) fn positions_of_true(&self, mask: &DeviceColumn) -> Result<DeviceColumn> {
         check_mask(mask, mask.len())?;
         self.run([mask], |job| {

@@ -1,4 +1,4 @@
-//! One call's work on its stream: its memory, its launches, and what it needs to hear back.
+//! One call's work on its stream: its memory, its launches, and the results that it reads back.
 
 use std::mem;
 use std::sync::Arc;
@@ -8,54 +8,51 @@ use arrow_schema::DataType;
 use smallvec::SmallVec;
 
 use super::Uses;
-use super::kernels::{CopyBytes, Fault, List, Piece, StoreWords};
+use super::kernels::{CopyBytes, FaultWord, List, Piece, StoreWords};
 use crate::column::{DeviceBuffer, DeviceColumn, Node, Window};
 use crate::completion::{DrainOnDrop, Fence};
 use crate::driver::{Access, AllowedRanges, Direction, Kernel, Span, StreamId};
 use crate::error::{Error, Result};
 use crate::memory::{ALIGNMENT, DeviceBlock, Grant};
 use crate::transfer::Engine;
-
-const CHECKS_A_PAGE: usize = 512;
+use crate::tuning::CHECKS_PER_PAGE;
 
 /// A column's buffers after its validity, and its children.
 pub(super) type Contents = (SmallVec<[DeviceBuffer; 2]>, Vec<DeviceColumn>);
 
 /// Makes the error for the first row that failed a check.
-type Complaint = Box<dyn FnOnce(usize) -> Error>;
+type CheckError = Box<dyn FnOnce(usize) -> Error>;
 
-/// It holds its inputs and all that it allocates until it ends. Only scratch goes sooner: at the
-/// next wait after its buffer is dropped.
+/// A job holds its inputs and all that it allocates until it ends. Only scratch is freed sooner, at
+/// the first wait after its buffer is dropped.
 pub(super) struct Job<'a> {
     pub(super) engine: &'a Engine,
     pub(super) stream: &'a StreamId,
-    /// The inputs' writes, which the stream waits for.
+    /// The unfinished writes of the inputs, which the stream waits for.
     awaited: Vec<Arc<Fence>>,
     grant: Grant<'a>,
     uses: Uses,
     /// What the kernels may read and write: the inputs, and what the job has allocated.
     allowed: AllowedRanges,
     scratch: Vec<Arc<DeviceBlock>>,
-    /// A word for each complaint, which stays zero unless a kernel reports a row.
+    /// These hold a word for each check, which stays zero unless a kernel reports a row.
     check_pages: Vec<DeviceBuffer>,
-    complaints: Vec<Complaint>,
+    check_errors: Vec<CheckError>,
     has_ended: bool,
 }
 
 impl<'a> Job<'a> {
     pub(super) fn new(engine: &'a Engine, stream: &'a StreamId, awaited: Vec<Arc<Fence>>) -> Self {
-        let (grant, (scratch, check_pages, complaints)) =
-            (engine.pools.device.grant(&engine.call_options), Default::default());
         Self {
             engine,
             stream,
             awaited,
-            grant,
+            grant: engine.pools.device.grant(&engine.call_options),
             uses: Uses::default(),
             allowed: AllowedRanges::new(&**engine.driver()),
-            scratch,
-            check_pages,
-            complaints,
+            scratch: Vec::new(),
+            check_pages: Vec::new(),
+            check_errors: Vec::new(),
             has_ended: false,
         }
     }
@@ -72,14 +69,17 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Adds any buffer of this device to them.
+    /// Adds any buffer of this device to the inputs, and makes the stream wait for its writes.
     pub(super) fn read(&mut self, buffer: &DeviceBuffer) -> Result<()> {
-        buffer.unfinished_write().map_or(Ok(()), |write| write.hold_back(self.stream))?;
+        if let Some(write) = buffer.unfinished_write() {
+            write.hold_back(self.stream)?;
+        }
         self.hold_buffer(buffer);
         Ok(())
     }
 
-    /// A buffer for kernels to fill. Its padding is zeroed, and they may write zeros over that.
+    /// Allocates a buffer for kernels to fill. Its padding is zeroed, and they may write zeros over
+    /// that.
     pub(super) fn allocate(&mut self, len: usize) -> Result<DeviceBuffer> {
         self.allocate_zeroed_from(len - len % ALIGNMENT, len)
     }
@@ -96,7 +96,7 @@ impl<'a> Job<'a> {
         Ok(DeviceBuffer::new(&block, 0, len))
     }
 
-    /// 64-bit words that no result will show.
+    /// Allocates 64-bit words for intermediate values, which no result will include.
     pub(super) fn scratch(&mut self, words: usize) -> Result<DeviceBuffer> {
         let len = words.saturating_mul(8);
         let Some(block) = self.block(len)? else { return Ok(DeviceBuffer::EMPTY) };
@@ -106,10 +106,13 @@ impl<'a> Job<'a> {
 
     pub(super) fn zeroed_scratch(&mut self, words: usize) -> Result<DeviceBuffer> {
         let buffer = self.scratch(words)?;
-        buffer.block().map_or(Ok(()), |block| self.zero_from(block, 0)).map(|()| buffer)
+        if let Some(block) = buffer.block() {
+            self.zero_from(block, 0)?;
+        }
+        Ok(buffer)
     }
 
-    /// Scratch that holds these words.
+    /// Allocates scratch, and queues the writing of these words to it.
     pub(super) fn store(&mut self, words: &[u64]) -> Result<DeviceBuffer> {
         let buffer = self.scratch(words.len())?;
         let store =
@@ -119,6 +122,8 @@ impl<'a> Job<'a> {
         Ok(buffer)
     }
 
+    /// Queues a copy of a window into a new buffer.
+    ///
     /// # Safety
     /// The job must hold the window's block.
     pub(super) unsafe fn copy(&mut self, from: Window<'_>) -> Result<DeviceBuffer> {
@@ -145,7 +150,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// The block must be this job's own.
+    /// Queues zeros from byte `first` to the end of a block, which must be this job's own.
     fn zero_from(&self, block: &DeviceBlock, first: usize) -> Result<()> {
         let start = block.address() + first as u64;
         match (block.end() - start) as usize {
@@ -167,30 +172,34 @@ impl<'a> Job<'a> {
     /// # Safety
     /// As for [`Self::launch`].
     pub(super) unsafe fn launch_all(&self, kernels: impl IntoIterator<Item: Kernel>) -> Result<()> {
-        // SAFETY: the caller's promise.
-        kernels.into_iter().try_for_each(|kernel| unsafe { self.launch(kernel) })
+        for kernel in kernels {
+            // SAFETY: the caller's promise.
+            unsafe { self.launch(kernel)? };
+        }
+        Ok(())
     }
 
-    /// A place for a kernel to report a row, which then fails the job. The kernel must be launched
-    /// before the next [`Self::fetch`].
+    /// Returns a word in which a kernel can report a row, which then fails the job. The kernel must
+    /// be launched before the next [`Self::fetch`].
     pub(super) fn check(
         &mut self,
-        complaint: impl FnOnce(usize) -> Error + 'static,
-    ) -> Result<Fault> {
-        let (page, slot) =
-            (self.complaints.len() / CHECKS_A_PAGE, self.complaints.len() % CHECKS_A_PAGE);
+        make_error: impl FnOnce(usize) -> Error + 'static,
+    ) -> Result<FaultWord> {
+        let page = self.check_errors.len() / CHECKS_PER_PAGE;
+        let slot = self.check_errors.len() % CHECKS_PER_PAGE;
         if page == self.check_pages.len() {
-            let page = self.zeroed_scratch(CHECKS_A_PAGE)?;
+            let page = self.zeroed_scratch(CHECKS_PER_PAGE)?;
             self.check_pages.push(page);
         }
-        self.complaints.push(Box::new(complaint));
-        Ok(Fault { word: self.check_pages[page].address() + 8 * slot as u64, first_row: 0 })
+        self.check_errors.push(Box::new(make_error));
+        Ok(FaultWord { word: self.check_pages[page].address() + 8 * slot as u64, first_row: 0 })
     }
 
-    /// A check of where a column's rows point. A trusted one cannot fail it, and gets none.
-    pub(super) fn check_bounds(&mut self, trusted: bool, name: &str) -> Result<Fault> {
+    /// Returns a check of where a column's rows point. A trusted column cannot fail it, and gets
+    /// none.
+    pub(super) fn check_bounds(&mut self, trusted: bool, name: &str) -> Result<FaultWord> {
         if trusted {
-            return Ok(Fault::default());
+            return Ok(FaultWord::default());
         }
         let name = name.to_owned();
         self.check(move |_| out_of_bounds(&name))
@@ -198,30 +207,35 @@ impl<'a> Job<'a> {
 
     /// Waits for the work so far, and fails if any check did.
     pub(super) fn settle_checks(&mut self) -> Result<()> {
-        if self.complaints.is_empty() { Ok(()) } else { self.fetch(&DeviceBuffer::EMPTY).map(drop) }
+        if self.check_errors.is_empty() {
+            Ok(())
+        } else {
+            self.fetch(&DeviceBuffer::EMPTY).map(drop)
+        }
     }
 
-    /// The same, and gives the words of a buffer that the job allocated.
+    /// Does what [`Self::settle_checks`] does, and returns the words of a buffer that the job
+    /// allocated.
     pub(super) fn fetch(&mut self, words: &DeviceBuffer) -> Result<Vec<u64>> {
         // A copy to ordinary memory would do the waiting inside the driver, in other threads' way.
         self.wait()?;
-        let mut complaints = mem::take(&mut self.complaints).into_iter();
+        let mut check_errors = mem::take(&mut self.check_errors).into_iter();
         for page in &self.check_pages {
             let reports =
-                self.download::<u64>(page.window(0..8 * complaints.len().min(CHECKS_A_PAGE)))?;
-            if let Some((report, complaint)) =
-                reports.into_iter().zip(&mut complaints).find(|&(report, _)| report != 0)
+                self.download::<u64>(page.window(0..8 * check_errors.len().min(CHECKS_PER_PAGE)))?;
+            if let Some((report, make_error)) =
+                reports.into_iter().zip(&mut check_errors).find(|&(report, _)| report != 0)
             {
-                return Err(complaint(!report as usize));
+                return Err(make_error(!report as usize));
             }
         }
         self.download(words.window(0..words.len()))
     }
 
-    /// The job must hold the window's block.
+    /// Blocks to copy a few values to the host. The job must hold the window's block.
     pub(super) fn download<T: ArrowNativeType>(&self, from: Window<'_>) -> Result<Vec<T>> {
-        let (driver, mut words) =
-            (self.engine.driver(), vec![T::default(); from.len / size_of::<T>()]);
+        let driver = self.engine.driver();
+        let mut words = vec![T::default(); from.len / size_of::<T>()];
         let span = Span {
             host: words.as_mut_ptr() as usize,
             device: from.address,
@@ -237,13 +251,16 @@ impl<'a> Job<'a> {
         Ok(words)
     }
 
-    /// Blocks until the work so far is done.
+    /// Blocks until the work so far is done, and frees the scratch that is no longer used.
     pub(super) fn wait(&mut self) -> Result<()> {
-        let terms = &self.engine.call_options;
-        // Someone's long kernel is waited for in a way that a cancellation can end.
-        if terms.cancellation.is_some() {
-            self.awaited.drain(..).try_for_each(|write| terms.wait_for(&write))?;
-            terms.check()?;
+        let options = &self.engine.call_options;
+        // The driver's wait cannot be cancelled, so the application's long kernels are waited for
+        // first.
+        if options.cancellation.is_some() {
+            for write in self.awaited.drain(..) {
+                options.wait_for(&write)?;
+            }
+            options.check()?;
         }
         self.engine.driver().synchronize(self.stream)?;
         let mut freed = 0;
@@ -255,7 +272,7 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    /// A column that starts at row zero of these buffers. Its nulls are not counted.
+    /// Makes a column that starts at row zero of these buffers. Its nulls are not counted.
     ///
     /// # Safety
     /// As for [`DeviceColumn::new`], once the job's work is done.
@@ -280,7 +297,9 @@ impl<'a> Job<'a> {
 
     fn leave_fences(&mut self) -> Result<Arc<Fence>> {
         self.has_ended = true;
-        self.scratch.iter().for_each(|block| self.uses.hold(block, Access::Write));
+        for block in &self.scratch {
+            self.uses.hold(block, Access::Write);
+        }
         mem::take(&mut self.uses).end(self.engine, self.stream)
     }
 }

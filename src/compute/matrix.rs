@@ -1,11 +1,11 @@
-//! Numeric columns as one matrix.
+//! Gathering numeric columns into one matrix.
 
 use arrow_schema::{DataType, FieldRef};
 use smallvec::smallvec;
 
 use super::cast::{numbers_of, numeric_type, target_type};
 use super::concat::starts;
-use super::kernels::{Conversion, Convert, Fault, Interleave, Type};
+use super::kernels::{Conversion, Convert, FaultWord, Interleave, Type};
 use super::nulls::is_null_type;
 use super::{Compute, Exactness, FillValue};
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Tabular};
@@ -38,24 +38,25 @@ impl MatrixOptions {
         Self { data_type, order: MatrixOrder::default(), fill: None, exactness: Exactness::Checked }
     }
 
-    /// The order in memory.
+    /// Sets the order of the values in memory.
     pub fn order(self, order: MatrixOrder) -> Self {
         Self { order, ..self }
     }
 
-    /// The number that stands for a null. The matrix's type must have it exactly.
+    /// Sets the number that stands for a null. The matrix's type must have it exactly.
     pub fn fill(self, value: impl Into<FillValue>) -> Self {
         Self { fill: Some(value.into()), ..self }
     }
 
-    /// Whether values convert as in [`Device::cast_lossy`](crate::Device::cast_lossy).
+    /// Sets whether values convert as in [`Device::cast_lossy`](crate::Device::cast_lossy).
     pub fn lossy(self, lossy: bool) -> Self {
         Self { exactness: if lossy { Exactness::Lossy } else { Exactness::Checked }, ..self }
     }
 
     fn fill_bits(&self) -> Result<Option<u64>> {
         let bits = |value: &FillValue| {
-            let (row, mut bytes) = (value.to_row(&self.data_type, "")?.to_data(), [0; 8]);
+            let row = value.to_row(&self.data_type, "")?.to_data();
+            let mut bytes = [0; 8];
             let width = target_type(&self.data_type)?.width();
             bytes[..width].copy_from_slice(&row.buffers()[0][..width]);
             Ok(u64::from_le_bytes(bytes))
@@ -81,7 +82,7 @@ impl DeviceMatrix {
         &self.values
     }
 
-    /// The same, by value.
+    /// Turns the matrix into the column of all its values.
     pub fn into_values(self) -> DeviceColumn {
         self.values
     }
@@ -117,11 +118,14 @@ impl Compute {
         options: &MatrixOptions,
     ) -> Result<DeviceMatrix> {
         let MatrixOptions { data_type, order, exactness, .. } = options;
-        let (fields, to_type, fill) =
-            (table.schema().fields(), target_type(data_type)?, options.fill_bits()?);
+        let fields = table.schema().fields();
+        let to_type = target_type(data_type)?;
+        let fill = options.fill_bits()?;
         table.check_no_extensions()?;
         let types = fields.iter().map(source_type).collect::<Result<Vec<_>>>()?;
-        let (rows, columns, if_null) = (table.num_rows(), fields.len(), fill.unwrap_or(0));
+        let rows = table.num_rows();
+        let columns = fields.len();
+        let if_null = fill.unwrap_or(0);
         self.run(table.all_columns(), |job| {
             let len = rows.saturating_mul(columns);
             let values = job.allocate(len.saturating_mul(to_type.width()))?;
@@ -133,9 +137,10 @@ impl Compute {
                     .batches()
                     .iter()
                     .any(|batch| batch.columns()[index].null_count() != Some(0));
-                let null = match has_nulls && fill.is_none() {
-                    true => job.check(|row| Error::UnexpectedNull { column, row })?,
-                    false => Fault::default(),
+                let null = if has_nulls && fill.is_none() {
+                    job.check(|row| Error::UnexpectedNull { column, row })?
+                } else {
+                    FaultWord::default()
                 };
                 checks.push((job.check_exact(field.name(), from, data_type, *exactness)?, null));
             }
@@ -144,7 +149,7 @@ impl Compute {
                 .iter()
                 .zip(starts(table.batches().iter().map(DeviceBatch::num_rows)))
             {
-                let from_row = |fault: Fault| Fault { first_row: row as u64, ..fault };
+                let from_row = |fault: FaultWord| FaultWord { first_row: row as u64, ..fault };
                 let conversion = |(column, &(inexact, null))| {
                     Ok(Conversion {
                         from: numbers_of(&job.typed_nulls(column, &DataType::Boolean)?)?,

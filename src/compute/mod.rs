@@ -10,7 +10,6 @@ mod concat;
 mod decimal;
 mod detach;
 mod dictionaries;
-mod extents;
 mod fill;
 #[cfg(feature = "bindings")]
 mod for_bindings;
@@ -20,10 +19,13 @@ mod matrix;
 mod nulls;
 mod ordering;
 mod peers;
+mod ranges;
 mod sparse;
 mod streams;
 mod tables;
 mod take;
+#[cfg(test)]
+mod tests;
 mod under_nulls;
 mod uses;
 mod value;
@@ -52,7 +54,7 @@ use crate::transfer::Engine;
 
 #[derive(Clone)]
 pub(crate) struct Compute {
-    /// First, so that the streams are idle before the pools close.
+    /// This field comes first, so that the streams are idle before the pools close.
     streams: LeakedByChild<Arc<Streams>>,
     pub(crate) engine: Engine,
 }
@@ -62,18 +64,22 @@ impl Compute {
         Self { streams: LeakedByChild::new(Arc::default()), engine }
     }
 
-    pub(crate) fn with_call_options(&self, terms: CallOptions) -> Self {
-        Self { streams: self.streams.clone(), engine: self.engine.with_call_options(terms) }
+    pub(crate) fn with_call_options(&self, options: CallOptions) -> Self {
+        Self { streams: self.streams.clone(), engine: self.engine.with_call_options(options) }
     }
 
-    /// Runs a job that reads these columns, and again after each wait for memory.
+    /// Runs a job that reads these columns. A job that runs short of memory starts again after a
+    /// wait.
     fn run<'a, T>(
         &self,
         inputs: impl IntoIterator<Item = &'a DeviceColumn>,
         mut work: impl FnMut(&mut Job<'_>) -> Result<T>,
     ) -> Result<T> {
         let inputs: Vec<_> = inputs.into_iter().collect();
-        let attempt = || self.attempt(&inputs, &mut work).map_err(|error| beside(&inputs, error));
+        let attempt = || {
+            self.attempt(&inputs, &mut work)
+                .map_err(|error| count_inputs_in_shortage(&inputs, error))
+        };
         self.engine.patiently_holding(Some(&|| blocks_of(&inputs)), attempt)
     }
 
@@ -98,8 +104,9 @@ impl Compute {
     }
 }
 
-/// No wait can free a job's own inputs, so it must fit beside them.
-fn beside(inputs: &[&DeviceColumn], mut error: Error) -> Error {
+/// Marks a shortage as hopeless if the job cannot fit beside its own inputs, which no wait can
+/// free.
+fn count_inputs_in_shortage(inputs: &[&DeviceColumn], mut error: Error) -> Error {
     if let Error::OutOfMemory { memory: MemoryKind::Device, asked, budget, can_fit, .. } =
         &mut error
     {

@@ -1,19 +1,20 @@
-//! Which rows are null. All calls mean the same by that: a row whose value is null, whether its own
-//! bitmap says so, or that of the dictionary value, run or union field that it stands for.
+//! Finding the rows that are null. In every call, a row is null if its own bitmap says so, or if
+//! the dictionary value, run or union field that it stands for is null.
 
 use arrow_schema::{DataType, UnionFields};
 use smallvec::smallvec;
 
 use super::kernels::{
-    Bits, Fault, GatherBits, Gathered, Gathering, Integers, List, MarkRows, NONE, ResolveIndices,
+    Bits, FaultWord, GatherBits, Gathered, Gathering, Integers, List, MarkRows, NONE,
+    ResolveIndices,
 };
-use super::take::{Choice, integers_of};
+use super::take::{ChosenRows, integers_of};
 use super::{Compute, Job};
 use crate::column::{DeviceColumn, Kept, Layout, Node};
 use crate::error::{Error, Result};
 
-/// Whether it is the Null type, or a dictionary or runs of that. Such a column has no values to
-/// give it a type, so it stands in for one of any type.
+/// Returns whether this is the Null type, or a dictionary or runs of it. Such a column has no
+/// values to give it a type, so it stands in for one of any type.
 pub(super) fn is_null_type(data_type: &DataType) -> bool {
     match data_type {
         DataType::Dictionary(_, values) => is_null_type(values),
@@ -37,7 +38,9 @@ impl Compute {
             .first()
             .ok_or_else(|| Error::invalid_argument("all_valid needs a column"))?
             .len();
-        columns.iter().try_for_each(|column| Error::check_len("", len, column.len()))?;
+        for column in columns {
+            Error::check_len("", len, column.len())?;
+        }
         self.run(columns.iter().copied(), |job| {
             let validities = columns.iter().map(|column| job.valid_rows(column, ""));
             let validities = validities.collect::<Result<Vec<_>>>()?;
@@ -50,9 +53,9 @@ impl Compute {
     }
 }
 
-/// The job must hold each column that these take.
+/// The job must hold each column that these methods take.
 impl Job<'_> {
-    /// Waits for the count, unless the host knows it.
+    /// Counts the nulls and waits for the count, unless the host knows it.
     pub(super) fn null_count(&mut self, column: &DeviceColumn, name: &str) -> Result<usize> {
         if let Some(count) = column.null_count() {
             return Ok(count);
@@ -62,7 +65,8 @@ impl Job<'_> {
         Ok(column.len() - unsafe { self.count_and(&[valid], column.len())? })
     }
 
-    /// A bit for each row, which is set unless the row is null, in memory that the job holds.
+    /// Returns a bit for each row, which is set unless the row is null, in memory that the job
+    /// holds.
     pub(super) fn valid_rows(&mut self, column: &DeviceColumn, name: &str) -> Result<Bits> {
         if !column.may_have_unmarked_nulls() {
             return Ok(Bits::validity(column));
@@ -80,8 +84,8 @@ impl Job<'_> {
                 }
                 Layout::RunEnds { .. } => {
                     let values = self.valid_rows(&children[1], name)?;
-                    let runs = self.measure_runs(column, &Choice::first(column.len()), name)?;
-                    self.gather_bits(values, &Choice::of(runs.starts, false))
+                    let runs = self.measure_runs(column, &ChosenRows::first(column.len()), name)?;
+                    self.gather_bits(values, &ChosenRows::of(runs.starts, false))
                 }
                 Layout::SparseUnion(fields) | Layout::DenseUnion(fields) => {
                     self.valid_rows_of_union(column, fields, name)
@@ -100,10 +104,12 @@ impl Job<'_> {
         name: &str,
     ) -> Result<Bits> {
         let len = column.len();
-        let (marks, rows) = (self.zeroed(len.div_ceil(8))?, self.scratch(len)?);
+        let marks = self.zeroed(len.div_ceil(8))?;
+        let rows = self.scratch(len)?;
         for ((type_id, _), field) in fields.iter().zip(column.sliced_children()) {
             let validity = self.valid_rows_in_field(column, type_id, &field, name)?;
-            let (len, indices) = (len as u64, rows.address());
+            let len = len as u64;
+            let indices = rows.address();
             // SAFETY: each row has a bit on both sides, and an index that is its own or none.
             unsafe {
                 self.launch(ResolveIndices {
@@ -113,7 +119,7 @@ impl Job<'_> {
                     rows: len,
                     if_null: NONE,
                     to: indices,
-                    fault: Fault::default(),
+                    fault: FaultWord::default(),
                 })?;
                 self.launch(MarkRows { indices, len, words: marks.address() })?;
             }
@@ -121,7 +127,8 @@ impl Job<'_> {
         Ok(Bits::of(&marks, 0))
     }
 
-    /// The rows of a union that have this type id, and are valid in its field.
+    /// Returns a bit for each row of a union, which is set if the row has this type id and is valid
+    /// in its field.
     fn valid_rows_in_field(
         &mut self,
         column: &DeviceColumn,
@@ -129,12 +136,13 @@ impl Job<'_> {
         field: &DeviceColumn,
         name: &str,
     ) -> Result<Bits> {
-        let (len, valid) = (column.len(), self.valid_rows(field, name)?);
+        let len = column.len();
+        let valid = self.valid_rows(field, name)?;
         if let Layout::DenseUnion(_) = column.layout() {
             let offsets =
-                self.measure_union(column, type_id, field, false, &Choice::first(len), name)?;
+                self.measure_union(column, type_id, field, false, &ChosenRows::first(len), name)?;
             // SAFETY: the offsets are checked against the field.
-            return unsafe { self.gather_bits(valid, &Choice::of(offsets.starts, true)) };
+            return unsafe { self.gather_bits(valid, &ChosenRows::of(offsets.starts, true)) };
         }
         let mut is_this_id = [0; 4];
         is_this_id[usize::from(type_id as u8 / 64)] = 1 << (type_id as u8 % 64);
@@ -142,17 +150,17 @@ impl Job<'_> {
         // SAFETY: the table has a bit for each byte, and a sparse union's field has one for each row.
         unsafe {
             let type_ids = integers_of(column, &DataType::UInt8);
-            let type_ids = self.resolve(column, type_ids, 256, Fault::default())?;
+            let type_ids = self.resolve(column, type_ids, 256, FaultWord::default())?;
             let in_field = self.gather_bits(Bits::of(&is_this_id, 0), &type_ids)?;
             Ok(Bits::of(&self.and(&[in_field, valid], len)?, 0))
         }
     }
 
-    /// A new bitmap of the chosen bits, which is clear for a null row.
+    /// Gathers the chosen bits into a new bitmap, which is clear for a null row.
     ///
     /// # Safety
     /// The job must hold the bits, and they must include each that is chosen.
-    unsafe fn gather_bits(&mut self, from: Bits, choice: &Choice) -> Result<Bits> {
+    unsafe fn gather_bits(&mut self, from: Bits, choice: &ChosenRows) -> Result<Bits> {
         let to = self.allocate(choice.len().div_ceil(8))?;
         let gathered = [Gathered { from: from.0, to: to.address(), ..Gathered::default() }];
         let gather = |(_, columns)| GatherBits(Gathering { selection: choice.selection, columns });
@@ -161,7 +169,8 @@ impl Job<'_> {
         Ok(Bits::of(&to, 0))
     }
 
-    /// A column of the Null type as nulls of a number type or of Boolean. Any other stays as it is.
+    /// Turns a column of the Null type into nulls of a number type or of Boolean. Any other stays
+    /// as it is.
     pub(super) fn typed_nulls(
         &mut self,
         column: &DeviceColumn,

@@ -1,4 +1,4 @@
-//! Where pinframe's work and memory meet another library's.
+//! Ordering pinframe's work against another library's, and adopting that library's memory.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ impl Compute {
         self.fence_behind(&writes, None).map(Some)
     }
 
-    /// A fence that stands for a foreign event as it is now, and may outlive it.
+    /// Returns a fence that stands for a foreign event as it is now, and may outlive it.
     ///
     /// # Safety
     /// `event` must be a live `CUevent`.
@@ -55,7 +55,7 @@ impl Compute {
         Ok(fence)
     }
 
-    /// A buffer over `len` bytes of foreign memory, which are written once `ready` has passed.
+    /// Wraps `len` bytes of foreign memory, whose contents are ready once `ready` has passed.
     pub(crate) fn adopt(
         &self,
         address: u64,
@@ -64,15 +64,20 @@ impl Compute {
         owner: impl Send + Sync + 'static,
     ) -> Result<DeviceBuffer> {
         let block = Arc::new(self.engine.pools.device.adopt(address, len, Box::new(owner))?);
-        ready.inspect(|fence| block.written_until(fence));
+        if let Some(fence) = ready {
+            block.written_until(fence);
+        }
         Ok(DeviceBuffer::new(&block, 0, len))
     }
 
-    /// Blocks for a few bytes of this device's.
+    /// Blocks to copy a small buffer of this device to the host.
     pub(crate) fn read_back(&self, buffer: &DeviceBuffer) -> Result<Vec<u8>> {
-        buffer.unfinished_write().map_or(Ok(()), |write| self.engine.wait_for(&write))?;
+        if let Some(write) = buffer.unfinished_write() {
+            self.engine.wait_for(&write)?;
+        }
         self.run([], |job| {
-            job.read(buffer).and_then(|()| job.download(buffer.window(0..buffer.len())))
+            job.read(buffer)?;
+            job.download(buffer.window(0..buffer.len()))
         })
     }
 
@@ -89,12 +94,15 @@ impl Compute {
         let columns: Vec<_> = columns.collect();
         self.run(columns.iter().copied(), |job| {
             let mut windows = Vec::new();
-            columns.iter().for_each(|it| it.for_each_window(&mut |window| windows.push(window)));
+            for column in &columns {
+                column.for_each_window(&mut |window| windows.push(window));
+            }
             windows.retain(|window| window.block.is_some_and(|block| !block.is_foreign()));
             let driver = job.engine.driver();
-            windows
-                .iter()
-                .try_for_each(|it| driver.prefetch(it.address, it.len, direction, job.stream))
+            for window in windows {
+                driver.prefetch(window.address, window.len, direction, job.stream)?;
+            }
+            Ok(())
         })
     }
 }

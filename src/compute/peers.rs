@@ -11,14 +11,8 @@ use super::Compute;
 use crate::column::{DeviceBuffer, DeviceTable, TableStructure, Tabular};
 use crate::completion::{DrainOnDrop, Role};
 use crate::error::Result;
-use crate::system::MIB;
 use crate::transfer::DownloadOptions;
-
-/// About this much passes through the host at a time, or one buffer if that is larger.
-const THROUGH_HOST: usize = 256 * MIB;
-
-/// The bytes with which a route between two GPUs is checked.
-const PATTERN: usize = MIB;
+use crate::tuning::{MAX_BYTES_THROUGH_HOST, PEER_PATTERN_BYTES, THROUGH_HOST_BUDGET_DIVISOR};
 
 impl Compute {
     /// Blocks until the copy is done, since the two devices share no fences.
@@ -26,19 +20,22 @@ impl Compute {
         target.engine.health().check()?;
         self.engine.wait_for_writes(table.all_columns())?;
         let (structure, parts) = TableStructure::of(table);
-        let copies = match target.can_fetch_from(self) {
-            true => target.fetch_from_peer(self, &parts)?,
-            false => self.send_through_host(&parts, target)?,
+        let copies = if target.can_fetch_from(self) {
+            target.fetch_from_peer(self, &parts)?
+        } else {
+            self.send_through_host(&parts, target)?
         };
         // SAFETY: they are the target's new buffers.
         Ok(unsafe { structure.assemble(&copies, target.engine.id) })
     }
 
-    /// A driver's bug or an IOMMU can make copies between two GPUs succeed with the wrong bytes. So each
-    /// such route carries a pattern first. A check that cannot be made counts as failed for this once.
+    /// A driver's bug or an IOMMU can make copies between two GPUs succeed with the wrong bytes. So
+    /// each such route carries a test pattern first. A test that cannot run counts as failed, but
+    /// is not remembered.
     fn can_fetch_from(&self, source: &Self) -> bool {
-        let (driver, from) = (self.engine.driver(), source.engine.driver().info());
-        if !driver.reach(&source.engine.driver().as_peer()) {
+        let driver = self.engine.driver();
+        let from = source.engine.driver().info();
+        if !driver.can_copy_from(&source.engine.driver().as_peer()) {
             return false;
         }
         if from.selector() == driver.info().selector() {
@@ -62,7 +59,9 @@ impl Compute {
             .map(|side| side.with_call_options(side.engine.call_options.impatient(Role::Internal)));
         // The pattern is new each time, so that no earlier one can pass for it in reused memory.
         let hasher = RandomState::new();
-        let pattern = UInt64Array::from_iter_values((0..PATTERN / 8).map(|at| hasher.hash_one(at)));
+        let pattern = UInt64Array::from_iter_values(
+            (0..PEER_PATTERN_BYTES / 8).map(|at| hasher.hash_one(at)),
+        );
         let sent = source.engine.upload_bytes(&[Arc::new(pattern.clone()) as ArrayRef])?;
         let copies = target.fetch_from_peer(&source, &sent)?;
         let back = target.engine.download_bytes(&copies, &DownloadOptions::new().pinned(false))?;
@@ -70,14 +69,16 @@ impl Compute {
     }
 
     fn fetch_from_peer(&self, source: &Self, parts: &[DeviceBuffer]) -> Result<Vec<DeviceBuffer>> {
-        let (driver, peer) = (self.engine.driver(), source.engine.driver().as_peer());
+        let driver = self.engine.driver();
+        let peer = source.engine.driver().as_peer();
         self.run([], |job| {
-            // All of them first, so that a shortage finds nothing queued.
+            // Every copy is allocated first, so that a shortage finds nothing queued.
             let copies = parts.iter().map(|part| job.allocate(part.len()));
             let copies = copies.collect::<Result<Vec<_>>>()?;
             let drain = DrainOnDrop::new(self.engine.health(), &**driver, job.stream);
             for (part, copy) in parts.iter().zip(&copies).filter(|(part, _)| !part.is_empty()) {
-                let (from, to) = (part.address(), copy.address());
+                let from = part.address();
+                let to = copy.address();
                 // SAFETY: the parts are written, and outlive the wait or the drain. Each copy is new.
                 unsafe { driver.copy_from_peer(&peer, from, to, part.len(), job.stream)? };
             }
@@ -92,13 +93,17 @@ impl Compute {
         parts: &[DeviceBuffer],
         target: &Self,
     ) -> Result<Vec<DeviceBuffer>> {
-        let (from, to, mut copies) = (&self.engine, &target.engine, Vec::new());
-        let most = THROUGH_HOST.min(from.pools.host.usage(false).budget / 4);
+        let from = &self.engine;
+        let to = &target.engine;
+        let mut copies = Vec::new();
+        let max_bytes = MAX_BYTES_THROUGH_HOST
+            .min(from.pools.host.usage(false).budget / THROUGH_HOST_BUDGET_DIVISOR);
         while copies.len() < parts.len() {
-            let (rest, mut bytes) = (&parts[copies.len()..], 0);
+            let rest = &parts[copies.len()..];
+            let mut bytes = 0;
             let fits = |part: &&DeviceBuffer| {
                 bytes += part.len();
-                bytes <= most
+                bytes <= max_bytes
             };
             let group = &rest[..rest.iter().take_while(fits).count().max(1)];
             copies.extend(to.upload_bytes(&from.download_bytes(group, &DownloadOptions::new())?)?);

@@ -11,7 +11,7 @@ use super::{Compute, Exactness};
 use crate::column::{DeviceColumn, Layout, Node, check_no_extension};
 use crate::error::{Error, Result};
 
-/// Along which axis a sparse matrix is compressed.
+/// The axis along which a sparse matrix is compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum SparseFormat {
@@ -38,7 +38,7 @@ impl SparseFormat {
 #[derive(Clone, Debug)]
 pub struct DeviceSparseMatrix {
     format: SparseFormat,
-    /// What each index is below.
+    /// The length of the other axis, which every index is below.
     width: usize,
     lists: DeviceColumn,
     pointers: DeviceColumn,
@@ -50,7 +50,7 @@ impl DeviceSparseMatrix {
         self.format
     }
 
-    /// Its rows and columns.
+    /// The numbers of rows and of columns.
     pub fn shape(&self) -> (usize, usize) {
         self.format.oriented((self.lists.len(), self.width))
     }
@@ -124,7 +124,8 @@ impl Compute {
     ) -> Result<DeviceSparseMatrix> {
         let (len, width) = format.oriented(shape);
         for (name, part) in [("pointers", pointers), ("indices", indices), ("values", values)] {
-            let (data_type, is_values) = (part.data_type(), name == "values");
+            let data_type = part.data_type();
+            let is_values = name == "values";
             let is_value_type = data_type.is_floating() || *data_type == DataType::Boolean;
             if !(data_type.is_integer() || (is_values && is_value_type)) {
                 let expected = if is_values { "integers, floats or Booleans" } else { "integers" };
@@ -209,7 +210,8 @@ impl Compute {
     fn never_falls(&self, pointers: &DeviceColumn) -> Result<bool> {
         let checked = self.run([pointers], |job| {
             let fault = job.check(|position| Error::IndexOutOfBounds { position, rows: 0 })?;
-            let (ends, len) = (integers_of(pointers, pointers.data_type()), pointers.len() as u64);
+            let ends = integers_of(pointers, pointers.data_type());
+            let len = pointers.len() as u64;
             // SAFETY: it reads an input's rows.
             unsafe { job.launch(CheckAscending { ends, len, least_step: 0, fault }) }
         });
@@ -219,7 +221,7 @@ impl Compute {
         }
     }
 
-    /// The first and the last of some Int32 or Int64.
+    /// Blocks to read the first and the last value of an Int32 or Int64 column.
     fn ends(&self, pointers: &DeviceColumn) -> Result<[i64; 2]> {
         let at = |row: usize| -> Result<i64> {
             let bytes = self.read_back(&pointers.slice_rows(row..row + 1).values_slice())?;

@@ -1,4 +1,4 @@
-//! Concat, take and filter of whole tables. A batch or a lone column comes here as one too.
+//! Concat, take and filter of whole tables. A batch or a single column arrives here as a table too.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use super::bitmaps::check_mask;
 use super::concat::starts;
 use super::kernels::{Integers, MarkRows, Query, RankRows};
 use super::nulls::is_null_type;
-use super::take::{Choice, integers_of};
+use super::take::{ChosenRows, integers_of};
 use super::{Compute, Job};
 use crate::column::{
     DeviceBatch, DeviceColumn, DeviceTable, Kept, Resident, Tabular, check_chunk_types,
@@ -23,7 +23,7 @@ impl Compute {
         self.run(table.all_columns(), |job| job.join(table.schema(), table.batches()))
     }
 
-    /// A copy of the rows, and of no more than they reach, even if they are in one piece.
+    /// Copies a column's rows and only what they reach, even if the column is in one piece.
     pub(crate) fn copy_rows(&self, column: &DeviceColumn) -> Result<DeviceColumn> {
         self.copy_chunks(vec![column.clone()])
     }
@@ -37,10 +37,13 @@ impl Compute {
         })
     }
 
-    /// The same rows without the bytes that they do not reach, if it has small slices with many.
-    /// Without room for that, or kernels, a download can still send them all.
+    /// Copies small slices without the many bytes that they do not reach, if there are any such
+    /// slices. Returns `None` if memory is short or no kernel can run, since a download can still
+    /// send every byte.
     pub(crate) fn trimmed<R: Resident>(&self, resident: &R) -> Option<R> {
-        resident.all_columns().any(DeviceColumn::is_small_slice).then_some(())?;
+        if !resident.all_columns().any(DeviceColumn::is_small_slice) {
+            return None;
+        }
         let table = resident.to_table();
         let impatient = self.with_call_options(self.engine.call_options.impatient(Role::Internal));
         let trimmed = impatient.run(table.all_columns(), |job| {
@@ -73,7 +76,8 @@ impl Compute {
     }
 
     pub(crate) fn take(&self, table: &DeviceTable, indices: &DeviceColumn) -> Result<DeviceBatch> {
-        let (index_type, rows) = (indices.data_type(), table.num_rows());
+        let index_type = indices.data_type();
+        let rows = table.num_rows();
         if !index_type.is_integer() && !is_null_type(index_type) {
             return Err(Error::wrong_type("", index_type, "integer indices"));
         }
@@ -85,7 +89,8 @@ impl Compute {
             unsafe {
                 let choice =
                     job.resolve(indices, integers_of(indices, indices.data_type()), rows, fault)?;
-                // Only this waits, and not the copies after it.
+                // Settling here waits only for the check of the indices, and not for the copies
+                // after it.
                 job.settle_checks()?;
                 match table.batches() {
                     [batch] => job.take_batch(batch, &choice, Kept::Values),
@@ -100,7 +105,7 @@ impl Compute {
 }
 
 impl Job<'_> {
-    /// The batches must be inputs or results of the job, and have this schema.
+    /// Joins batches into one. They must be inputs or results of the job, and have this schema.
     pub(super) fn join(
         &mut self,
         schema: &SchemaRef,
@@ -139,10 +144,11 @@ impl Job<'_> {
     }
 
     /// Splits ascending rows of a table into those of each batch.
-    fn by_batch(&mut self, table: &DeviceTable, rows: &Choice) -> Result<Vec<Choice>> {
+    fn by_batch(&mut self, table: &DeviceTable, rows: &ChosenRows) -> Result<Vec<ChosenRows>> {
         let firsts: Vec<usize> =
             starts(table.batches().iter().map(DeviceBatch::num_rows)).collect();
-        let (sorted, len) = (Integers::new(rows.selection.indices, 8, false), rows.selection.len);
+        let sorted = Integers::new(rows.selection.indices, 8, false);
+        let len = rows.selection.len;
         let leading = firsts.partition_point(|&first| first == 0);
         let queries =
             firsts[leading..].iter().map(|&first| Query { sorted, len, target: first as u64 - 1 });
@@ -157,13 +163,14 @@ impl Job<'_> {
             .collect())
     }
 
-    /// Joins only the rows of a table that are chosen, once each, and points the choice at them.
-    /// Joining the whole table would need its memory again, however few they are.
+    /// Joins only the chosen rows of a table, once each, and rewrites the indices to point at them.
+    /// Joining the whole table would need its memory again, however few rows are chosen.
     ///
     /// # Safety
     /// The job must hold the table, and the choice must be plain indices of its rows.
-    unsafe fn collect(&mut self, table: &DeviceTable, choice: &Choice) -> Result<DeviceBatch> {
-        let (indices, len) = (choice.selection.indices, choice.selection.len);
+    unsafe fn collect(&mut self, table: &DeviceTable, choice: &ChosenRows) -> Result<DeviceBatch> {
+        let indices = choice.selection.indices;
+        let len = choice.selection.len;
         let marks = self.zeroed_scratch(table.num_rows().div_ceil(64))?;
         // SAFETY: the caller's promise. Each row has a mark, and each index is among the marked rows.
         unsafe {
@@ -178,7 +185,7 @@ impl Job<'_> {
             })?;
             let mut parts: Vec<_> =
                 table.batches().iter().zip(self.by_batch(table, &rows)?).collect();
-            // Without any rows one batch stays, for its dictionaries and its origin.
+            // If no row is chosen, one batch stays for its dictionaries and its origin.
             if rows.len() == 0 {
                 parts.truncate(1)
             } else {
@@ -194,12 +201,12 @@ impl Job<'_> {
 
     /// # Safety
     /// As for [`Job::take`], and the rows must ascend.
-    unsafe fn keep(&mut self, batch: &DeviceBatch, rows: &Choice) -> Result<DeviceBatch> {
-        match rows.len() == batch.num_rows() {
-            true => Ok(batch.clone()),
-            // SAFETY: the caller's promise.
-            false => unsafe { self.take_batch(batch, rows, Kept::Order) },
+    unsafe fn keep(&mut self, batch: &DeviceBatch, rows: &ChosenRows) -> Result<DeviceBatch> {
+        if rows.len() == batch.num_rows() {
+            return Ok(batch.clone());
         }
+        // SAFETY: the caller's promise.
+        unsafe { self.take_batch(batch, rows, Kept::Order) }
     }
 
     /// # Safety
@@ -207,7 +214,7 @@ impl Job<'_> {
     unsafe fn take_batch(
         &mut self,
         batch: &DeviceBatch,
-        choice: &Choice,
+        choice: &ChosenRows,
         kept: Kept,
     ) -> Result<DeviceBatch> {
         let names = batch.schema().fields().iter().map(|field| field.name().as_str());

@@ -8,12 +8,12 @@ use arrow_schema::{DataType, UnionFields};
 use smallvec::smallvec;
 
 use super::Job;
-use super::extents::{Measured, most};
 use super::job::Contents;
 use super::kernels::{
-    Bits, CheckAscending, Fault, GatherBits, GatherValues, Gathered, Gathering, Integers, List,
+    Bits, CheckAscending, FaultWord, GatherBits, GatherValues, Gathered, Gathering, Integers, List,
     NONE, PlaceOffsets, PlaceRunEnds, PlaceSizes, ResolveIndices, Selection,
 };
+use super::ranges::{MeasuredRanges, max_signed};
 use super::views::NewViews;
 use crate::column::{DeviceBuffer, DeviceColumn, Layout};
 use crate::error::{Error, Result};
@@ -21,15 +21,15 @@ use crate::error::{Error, Result};
 /// The rows of a result, as positions in its source. They lie in a job's scratch, where nobody can
 /// change them once they are checked.
 #[derive(Clone)]
-pub(super) struct Choice {
+pub(super) struct ChosenRows {
     pub(super) selection: Selection,
-    /// Whether some may be null rows, which have no position.
+    /// Whether some of them may be null rows, which have no position.
     pub(super) has_nulls: bool,
     #[cfg_attr(not(feature = "bindings"), expect(dead_code, reason = "it keeps the memory"))]
     pub(super) indices: DeviceBuffer,
 }
 
-impl Choice {
+impl ChosenRows {
     pub(super) fn of(indices: DeviceBuffer, has_nulls: bool) -> Self {
         let len = indices.len() as u64 / 8;
         let selection = Selection { indices: indices.address(), base: 0, group: 1, len };
@@ -45,14 +45,14 @@ impl Choice {
         self.selection.len as usize
     }
 
-    /// Some of the rows, for a source that starts at row `base` of this one's.
+    /// Returns some of the rows, for a source that starts at row `base` of the whole one.
     pub(super) fn slice(&self, rows: Range<usize>, base: usize) -> Self {
         let indices = self.selection.indices + 8 * rows.start as u64;
         let selection = Selection { indices, base: base as u64, group: 1, len: rows.len() as u64 };
         Self { selection, ..self.clone() }
     }
 
-    /// The same rows, where each is made of this many.
+    /// Returns the items of these rows, where each row is made of `size` items.
     fn times(&self, size: usize) -> Option<Self> {
         let len = self
             .selection
@@ -64,19 +64,20 @@ impl Choice {
     }
 }
 
-/// The widest word that values of this width at this address can be moved in.
+/// Returns the widest word in which values of this width at this address can be moved.
 pub(super) fn unit_of(width: usize, address: u64) -> usize {
     1 << (width | address as usize | 16).trailing_zeros()
 }
 
-/// An integer column's values, or a dictionary's keys.
+/// Describes an integer column's values, or a dictionary's keys, for a kernel.
 pub(super) fn integers_of(column: &DeviceColumn, of_type: &DataType) -> Integers {
     let width = of_type.primitive_width().unwrap_or(0);
     Integers::new(column.window(0).address, width, of_type.is_signed_integer())
 }
 
 impl Job<'_> {
-    /// The rows that a column names among `rows`. Any other is reported, and becomes null.
+    /// Turns a column of indices into rows below `rows`. Any other index is reported, and becomes
+    /// null.
     ///
     /// # Safety
     /// The job must hold the column, and `indices` must be its own.
@@ -85,10 +86,12 @@ impl Job<'_> {
         column: &DeviceColumn,
         indices: Integers,
         rows: usize,
-        fault: Fault,
-    ) -> Result<Choice> {
-        let (to, validity) = (self.scratch(column.len())?, Bits::validity(column));
-        let (len, rows) = (column.len() as u64, rows as u64);
+        fault: FaultWord,
+    ) -> Result<ChosenRows> {
+        let to = self.scratch(column.len())?;
+        let validity = Bits::validity(column);
+        let len = column.len() as u64;
+        let rows = rows as u64;
         // SAFETY: the caller's promise, and each row has a word.
         unsafe {
             self.launch(ResolveIndices {
@@ -101,13 +104,14 @@ impl Job<'_> {
                 fault,
             })?
         };
-        Ok(Choice::of(to, column.validity().is_some()))
+        Ok(ChosenRows::of(to, column.validity().is_some()))
     }
 
-    /// Checks that a held column's run ends ascend, unless it is trusted: a search would not notice.
-    /// More can be reported to the same check.
-    pub(super) fn check_runs(&mut self, column: &DeviceColumn, name: &str) -> Result<Fault> {
-        let (ends, fault) = (&column.children()[0], self.check_bounds(column.is_trusted(), name)?);
+    /// Checks that a held column's run ends ascend, unless it is trusted, since a search would not
+    /// notice. The caller can report more to the check that this returns.
+    pub(super) fn check_runs(&mut self, column: &DeviceColumn, name: &str) -> Result<FaultWord> {
+        let ends = &column.children()[0];
+        let fault = self.check_bounds(column.is_trusted(), name)?;
         let len = if column.is_trusted() { 0 } else { ends.len() as u64 };
         // SAFETY: it reads the ends' own rows.
         unsafe {
@@ -128,16 +132,17 @@ impl Job<'_> {
     pub(super) unsafe fn take<'c>(
         &mut self,
         columns: impl IntoIterator<Item = (&'c str, &'c DeviceColumn)>,
-        choice: &Choice,
+        choice: &ChosenRows,
     ) -> Result<Vec<DeviceColumn>> {
-        let mut taking =
-            Taking { job: self, name: "", values: BTreeMap::new(), bits: BTreeMap::new() };
+        let mut taker =
+            Taker { job: self, name: "", values: BTreeMap::new(), bits: BTreeMap::new() };
         let take = |(name, column)| {
-            taking.name = name;
-            taking.column(column, choice)
+            taker.name = name;
+            taker.column(column, choice)
         };
         let taken = columns.into_iter().map(take).collect::<Result<_>>()?;
-        taking.launch_gathers().map(|()| taken)
+        taker.launch_gathers()?;
+        Ok(taken)
     }
 
     /// # Safety
@@ -146,15 +151,15 @@ impl Job<'_> {
         &mut self,
         name: &str,
         column: &DeviceColumn,
-        choice: &Choice,
+        choice: &ChosenRows,
     ) -> Result<DeviceColumn> {
         // SAFETY: the caller's promise.
         Ok(unsafe { self.take([(name, column)], choice)? }.swap_remove(0))
     }
 }
 
-/// One call of [`Job::take`], whose promise covers each column and choice that its methods get.
-struct Taking<'a, 'job> {
+/// The state of one call of [`Job::take`], whose safety promise covers all that its methods get.
+struct Taker<'a, 'job> {
     job: &'a mut Job<'job>,
     name: &'a str,
     /// Gathers wait here, so that all columns share a launch and one read of the indices.
@@ -162,8 +167,8 @@ struct Taking<'a, 'job> {
     bits: BTreeMap<Selection, Vec<Gathered>>,
 }
 
-impl Taking<'_, '_> {
-    fn column(&mut self, column: &DeviceColumn, choice: &Choice) -> Result<DeviceColumn> {
+impl Taker<'_, '_> {
+    fn column(&mut self, column: &DeviceColumn, choice: &ChosenRows) -> Result<DeviceColumn> {
         let layout = column.layout();
         let may_have_nulls =
             layout.has_validity() && (choice.has_nulls || column.nulls().is_some());
@@ -203,27 +208,31 @@ impl Taking<'_, '_> {
         })
     }
 
-    fn children(&mut self, column: &DeviceColumn, choice: &Choice) -> Result<Vec<DeviceColumn>> {
+    fn children(
+        &mut self,
+        column: &DeviceColumn,
+        choice: &ChosenRows,
+    ) -> Result<Vec<DeviceColumn>> {
         column.sliced_children().map(|child| self.column(&child, choice)).collect()
     }
 
-    fn bits(&mut self, from: Bits, choice: &Choice) -> Result<DeviceBuffer> {
+    fn bits(&mut self, from: Bits, choice: &ChosenRows) -> Result<DeviceBuffer> {
         let to = self.job.allocate(choice.len().div_ceil(8))?;
         let gathered = Gathered { from: from.0, to: to.address(), ..Gathered::default() };
         self.bits.entry(choice.selection).or_default().push(gathered);
         Ok(to)
     }
 
-    /// The rows of the first buffer.
+    /// Gathers the chosen rows of the column's first buffer.
     fn fixed(
         &mut self,
         column: &DeviceColumn,
         width: usize,
         if_none: u8,
-        choice: &Choice,
+        choice: &ChosenRows,
     ) -> Result<DeviceBuffer> {
-        let (from, to) =
-            (column.window(0).address, self.job.allocate(choice.len().saturating_mul(width))?);
+        let from = column.window(0).address;
+        let to = self.job.allocate(choice.len().saturating_mul(width))?;
         let unit = unit_of(width, from);
         let gathered =
             Gathered { from, to: to.address(), width: unit as u64, if_none: if_none.into() };
@@ -239,7 +248,8 @@ impl Taking<'_, '_> {
                 List::each(columns).map(move |(_, columns)| Gathering { selection, columns })
             })
         }
-        let (values, bits) = (mem::take(&mut self.values), mem::take(&mut self.bits));
+        let values = mem::take(&mut self.values);
+        let bits = mem::take(&mut self.bits);
         // SAFETY: each source has the chosen rows, and each result was allocated for them.
         unsafe {
             self.job.launch_all(launches(&values).map(GatherValues))?;
@@ -251,9 +261,10 @@ impl Taking<'_, '_> {
         &mut self,
         column: &DeviceColumn,
         validity: Option<&DeviceBuffer>,
-        choice: &Choice,
+        choice: &ChosenRows,
     ) -> Result<Contents> {
-        let (views, payload) = (self.fixed(column, 16, 0, choice)?, &column.buffers()[1..]);
+        let views = self.fixed(column, 16, 0, choice)?;
+        let payload = &column.buffers()[1..];
         if !payload.is_empty() {
             self.launch_gathers()?;
         }
@@ -269,15 +280,20 @@ impl Taking<'_, '_> {
 
     fn offsets(
         &mut self,
-        measured: &Measured,
+        measured: &MeasuredRanges,
         width: usize,
-        choice: &Choice,
+        choice: &ChosenRows,
     ) -> Result<DeviceBuffer> {
         self.check_fits(measured.total, width, "offsets")?;
         self.job.narrowed(&measured.positions, choice.len() + 1, width)
     }
 
-    fn bytes(&mut self, column: &DeviceColumn, width: usize, choice: &Choice) -> Result<Contents> {
+    fn bytes(
+        &mut self,
+        column: &DeviceColumn,
+        width: usize,
+        choice: &ChosenRows,
+    ) -> Result<Contents> {
         let data = &column.buffers()[1];
         let measured = self.job.measure_ranges(column, width, choice, self.name)?;
         let offsets = self.offsets(&measured, width, choice)?;
@@ -286,15 +302,16 @@ impl Taking<'_, '_> {
         Ok((smallvec![offsets, data], vec![]))
     }
 
-    /// `measured` must have been checked against this child.
+    /// Takes the child's rows that `measured` reaches. It must have been checked against this
+    /// child.
     fn reached(
         &mut self,
         child: &DeviceColumn,
-        measured: Measured,
+        measured: MeasuredRanges,
         has_nulls: bool,
     ) -> Result<DeviceColumn> {
         let rows = match child.layout() {
-            Layout::Null => Choice::first(measured.total),
+            Layout::Null => ChosenRows::first(measured.total),
             _ => self.job.reached_rows(&measured, has_nulls)?,
         };
         drop(measured);
@@ -302,7 +319,12 @@ impl Taking<'_, '_> {
         unsafe { self.job.take_one(self.name, child, &rows) }
     }
 
-    fn list(&mut self, column: &DeviceColumn, width: usize, choice: &Choice) -> Result<Contents> {
+    fn list(
+        &mut self,
+        column: &DeviceColumn,
+        width: usize,
+        choice: &ChosenRows,
+    ) -> Result<Contents> {
         let items = &column.children()[0];
         let measured = self.job.measure_ranges(column, width, choice, self.name)?;
         let offsets = self.offsets(&measured, width, choice)?;
@@ -314,11 +336,11 @@ impl Taking<'_, '_> {
         &mut self,
         column: &DeviceColumn,
         width: usize,
-        choice: &Choice,
+        choice: &ChosenRows,
     ) -> Result<Contents> {
         let items = &column.children()[0];
         let measured = self.job.measure_ranges(column, width, choice, self.name)?;
-        let compacts = measured.total <= (items.len() / 2).min(most(width));
+        let compacts = measured.total <= (items.len() / 2).min(max_signed(width));
         let starts = if compacts { &measured.positions } else { &measured.starts };
         let offsets = self.job.narrowed(starts, choice.len(), width)?;
         // Sizes are the differences of the positions, which a saturated sum has lost.
@@ -335,7 +357,7 @@ impl Taking<'_, '_> {
         &mut self,
         column: &DeviceColumn,
         fields: &UnionFields,
-        choice: &Choice,
+        choice: &ChosenRows,
     ) -> Result<DeviceBuffer> {
         match fields.iter().next() {
             None if choice.has_nulls && choice.len() > 0 => {
@@ -349,11 +371,11 @@ impl Taking<'_, '_> {
         &mut self,
         column: &DeviceColumn,
         fields: &UnionFields,
-        choice: &Choice,
+        choice: &ChosenRows,
     ) -> Result<Contents> {
         let type_ids = self.type_ids(column, fields, choice)?;
-        let (offsets, mut children) =
-            (self.job.zeroed(choice.len().saturating_mul(4))?, Vec::new());
+        let offsets = self.job.zeroed(choice.len().saturating_mul(4))?;
+        let mut children = Vec::new();
         for ((type_id, _), child) in fields.iter().zip(column.children()) {
             let takes_nulls = choice.has_nulls && children.is_empty();
             let measured =
@@ -370,9 +392,10 @@ impl Taking<'_, '_> {
         &mut self,
         column: &DeviceColumn,
         end_type: &DataType,
-        choice: &Choice,
+        choice: &ChosenRows,
     ) -> Result<Contents> {
-        let (values, width) = (&column.children()[1], end_type.primitive_width().unwrap_or(0));
+        let values = &column.children()[1];
+        let width = end_type.primitive_width().unwrap_or(0);
         self.check_fits(choice.len(), width, "run ends")?;
         let measured = self.job.measure_runs(column, choice, self.name)?;
         let ends = self.job.allocate(measured.total * width)?;
@@ -384,15 +407,15 @@ impl Taking<'_, '_> {
         Ok((smallvec![], vec![ends, self.reached(values, measured, choice.has_nulls)?]))
     }
 
-    fn times(&self, choice: &Choice, size: usize) -> Result<Choice> {
+    fn times(&self, choice: &ChosenRows, size: usize) -> Result<ChosenRows> {
         choice.times(size).ok_or_else(|| self.too_large("it has too many items to count".into()))
     }
 
     fn check_fits(&self, count: usize, width: usize, what: &str) -> Result<()> {
-        match count <= most(width) {
-            true => Ok(()),
-            false => Err(self.too_large(format!("{}-bit {what} cannot reach {count}", 8 * width))),
+        if count > max_signed(width) {
+            return Err(self.too_large(format!("{}-bit {what} cannot reach {count}", 8 * width)));
         }
+        Ok(())
     }
 
     fn too_large(&self, reason: String) -> Error {

@@ -1,16 +1,16 @@
-//! What lies under nulls. Arrow allows anything there, and some of its readers do not.
+//! Clearing what lies under nulls. Arrow allows anything there, and some of its readers do not.
 
 use std::slice;
 
 use super::kernels::Bits;
-use super::take::Choice;
+use super::take::ChosenRows;
 use super::{Compute, Job};
 use crate::column::{DeviceColumn, Kept, Layout, Node};
 use crate::error::Result;
 
 impl Compute {
-    /// Strings or lists in which each null row is empty, and whose first offset is zero. Only a column
-    /// that is not so yet is copied, and any other layout is shared. It blocks to find out.
+    /// Returns strings or lists whose null rows are empty, and whose first offset is zero. It
+    /// blocks to find out whether that takes a copy. Any other layout is shared.
     pub(crate) fn with_empty_nulls(
         &self,
         column: &DeviceColumn,
@@ -20,7 +20,7 @@ impl Compute {
             return Ok(column.clone());
         };
         self.run([column], |job| {
-            let all = Choice::first(column.len());
+            let all = ChosenRows::first(column.len());
             let reached = job.reached_ranges(slice::from_ref(column), width, name)?.remove(0);
             // A slice's first row has the offsets of earlier rows before it.
             let starts_at_zero = reached.start == 0 || column.offset() > 0;
@@ -36,8 +36,8 @@ impl Compute {
         })
     }
 
-    /// A struct whose own fields have no offset, and are null wherever it is. A field that is not so yet
-    /// gets a new bitmap, and any other layout is shared. It blocks to find out.
+    /// Returns a struct whose fields have no offset, and are null wherever it is. It blocks to find
+    /// out which fields need a new bitmap. Any other layout is shared.
     pub(crate) fn with_null_fields(&self, column: &DeviceColumn) -> Result<DeviceColumn> {
         if !matches!(column.layout(), Layout::Struct(_)) {
             return Ok(column.clone());
@@ -55,7 +55,8 @@ impl Compute {
                 return Ok(column);
             };
 
-            let (mut node, end) = (column.to_node(), column.rows().end);
+            let mut node = column.to_node();
+            let end = column.rows().end;
             for (field, _) in node.children.iter_mut().zip(exposed).filter(|(_, exposed)| *exposed)
             {
                 let shown = field.slice_rows(0..end);
@@ -76,12 +77,14 @@ impl Compute {
 }
 
 impl Job<'_> {
-    /// Whether a field's bitmap shows a row that its struct's hides. Both must be held, and equally long.
+    /// Returns whether a field is valid in a row where its struct is null. Both must be held, and
+    /// equally long.
     fn is_valid_under_null(&mut self, field: &DeviceColumn, parent: &DeviceColumn) -> Result<bool> {
         if parent.nulls().is_none() || !field.layout().has_validity() {
             return Ok(false);
         }
-        let (own, len) = (Bits::validity(field), field.len());
+        let own = Bits::validity(field);
+        let len = field.len();
         // SAFETY: both have a bit for each row.
         unsafe {
             Ok(self.count_and(&[own, Bits::validity(parent)], len)?

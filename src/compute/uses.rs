@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::memory::DeviceBlock;
 use crate::transfer::Engine;
 
+/// The blocks that queued work reads or writes, by the address of their `Arc`.
 #[derive(Default)]
 pub(crate) struct Uses(HashMap<usize, (Arc<DeviceBlock>, Access)>);
 
@@ -18,7 +19,8 @@ impl Uses {
         self.0.entry(Arc::as_ptr(block).addr()).or_insert_with(|| (block.clone(), access));
     }
 
-    /// Leaves a fence on every block, and lets go of them. Where there can be no fence, it waits.
+    /// Leaves a fence on every block, and lets go of them. If no fence can be recorded, it drains
+    /// the stream.
     pub(crate) fn end(self, engine: &Engine, stream: &StreamId) -> Result<Arc<Fence>> {
         let driver = engine.driver();
         for (block, access) in self.0.values() {

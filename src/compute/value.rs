@@ -34,10 +34,10 @@ use crate::error::{Error, Result};
 /// Any value suits a column of the Null type, which becomes Int64 (UInt64 for an integer that needs
 /// it), Float64, Boolean, Utf8, Binary or the scalar's type.
 #[derive(Clone, Debug)]
-pub struct FillValue(Kind);
+pub struct FillValue(FillKind);
 
 #[derive(Clone, Debug)]
-enum Kind {
+enum FillKind {
     /// The number, and its digits in scientific notation, which depend on the width of a float.
     Number(Number, String),
     Boolean(bool),
@@ -57,41 +57,41 @@ macro_rules! values {
 }
 
 values! {
-    i8, i16, i32, i64, u8, u16, u32, u64 => |value| Kind::Number(Number::Integer(value.into()), format!("{value:e}"));
-    f16 => |value| Kind::Number(Number::from_bits(value.to_bits().into(), Type::F16), format!("{:e}", value.to_f64()));
-    f32 => |value| Kind::Number(Number::from_bits(value.to_bits().into(), Type::F32), format!("{value:e}"));
-    f64 => |value| Kind::Number(Number::Float(value), format!("{value:e}"));
-    bool => |value| Kind::Boolean(value);
-    &str => |value| Kind::Text(value.into());
-    &[u8] => |value| Kind::Bytes(value.into());
+    i8, i16, i32, i64, u8, u16, u32, u64 => |value| FillKind::Number(Number::Integer(value.into()), format!("{value:e}"));
+    f16 => |value| FillKind::Number(Number::from_bits(value.to_bits().into(), Type::F16), format!("{:e}", value.to_f64()));
+    f32 => |value| FillKind::Number(Number::from_bits(value.to_bits().into(), Type::F32), format!("{value:e}"));
+    f64 => |value| FillKind::Number(Number::Float(value), format!("{value:e}"));
+    bool => |value| FillKind::Boolean(value);
+    &str => |value| FillKind::Text(value.into());
+    &[u8] => |value| FillKind::Bytes(value.into());
 }
 
 impl<T: Array> From<Scalar<T>> for FillValue {
     fn from(scalar: Scalar<T>) -> Self {
-        Self(Kind::Row(make_array(scalar.into_inner().to_data())))
+        Self(FillKind::Row(make_array(scalar.into_inner().to_data())))
     }
 }
 
 impl FillValue {
-    /// The type that it gives a column which has none.
+    /// Returns the type that this value gives a column of the Null type.
     pub(super) fn own_type(&self) -> DataType {
         match &self.0 {
-            Kind::Number(Number::Float(_), _) => DataType::Float64,
-            Kind::Number(integer, _) if integer.fits(Type::I64) => DataType::Int64,
-            Kind::Number(..) => DataType::UInt64,
-            Kind::Boolean(_) => DataType::Boolean,
-            Kind::Text(_) => DataType::Utf8,
-            Kind::Bytes(_) => DataType::Binary,
-            Kind::Row(row) => row.data_type().clone(),
+            FillKind::Number(Number::Float(_), _) => DataType::Float64,
+            FillKind::Number(integer, _) if integer.fits(Type::I64) => DataType::Int64,
+            FillKind::Number(..) => DataType::UInt64,
+            FillKind::Boolean(_) => DataType::Boolean,
+            FillKind::Text(_) => DataType::Utf8,
+            FillKind::Bytes(_) => DataType::Binary,
+            FillKind::Row(row) => row.data_type().clone(),
         }
     }
 
-    /// The value as one row of a column's type.
+    /// Returns the value as one row of a column's type.
     pub(super) fn to_row(&self, data_type: &DataType, column: &str) -> Result<ArrayRef> {
         self.row(data_type).ok_or_else(|| Error::invalid_argument(self.refusal(data_type, column)))
     }
 
-    /// The value as the storage of a column's extension type holds it.
+    /// Returns the value as the storage of a column's extension type holds it.
     pub(super) fn stored_as(
         &self,
         extension: &str,
@@ -99,9 +99,9 @@ impl FillValue {
         column: &str,
     ) -> Result<Self> {
         let integer = match self.0 {
-            Kind::Row(_) => return Ok(self.clone()),
-            Kind::Number(Number::Integer(integer), _) => Some(integer),
-            Kind::Number(number @ Number::Float(float), _) => {
+            FillKind::Row(_) => return Ok(self.clone()),
+            FillKind::Number(Number::Integer(integer), _) => Some(integer),
+            FillKind::Number(number @ Number::Float(float), _) => {
                 number.fits(Type::I64).then_some(float as i128)
             }
             _ => None,
@@ -121,13 +121,13 @@ impl FillValue {
 
     fn refusal(&self, column_type: impl Display, column: &str) -> String {
         let value = match &self.0 {
-            Kind::Number(Number::Integer(value), _) => value.to_string(),
-            Kind::Number(Number::Float(value), _) => format!("{value:?}"),
-            Kind::Boolean(value) => value.to_string(),
-            Kind::Text(_) => "this text".into(),
-            Kind::Bytes(bytes) => format!("{} bytes", bytes.len()),
-            Kind::Row(row) if row.logical_null_count() > 0 => "a null".into(),
-            Kind::Row(row) => format!("a value of {}", row.data_type()),
+            FillKind::Number(Number::Integer(value), _) => value.to_string(),
+            FillKind::Number(Number::Float(value), _) => format!("{value:?}"),
+            FillKind::Boolean(value) => value.to_string(),
+            FillKind::Text(_) => "this text".into(),
+            FillKind::Bytes(bytes) => format!("{} bytes", bytes.len()),
+            FillKind::Row(row) if row.logical_null_count() > 0 => "a null".into(),
+            FillKind::Row(row) => format!("a value of {}", row.data_type()),
         };
         let place =
             if column.is_empty() { String::new() } else { format!(" in column {column:?}") };
@@ -136,11 +136,11 @@ impl FillValue {
 
     fn row(&self, data_type: &DataType) -> Option<ArrayRef> {
         match (&self.0, data_type) {
-            (Kind::Row(row), _) if row.data_type() == data_type => {
+            (FillKind::Row(row), _) if row.data_type() == data_type => {
                 (row.logical_null_count() == 0).then(|| row.clone())
             }
-            (Kind::Row(row), _) if let Some(value) = decoded(row) => {
-                Self(Kind::Row(value)).row(data_type)
+            (FillKind::Row(row), _) if let Some(value) = decoded(row) => {
+                Self(FillKind::Row(value)).row(data_type)
             }
             (_, DataType::Dictionary(keys, values)) => each_key(keys, self.row(values)?).ok(),
             (_, DataType::RunEndEncoded(ends, values)) => {
@@ -151,7 +151,7 @@ impl FillValue {
                     .child_data(children.map(|child| child.to_data()).into());
                 run.build().ok().map(make_array)
             }
-            (Kind::Number(number, digits), _) => {
+            (FillKind::Number(number, digits), _) => {
                 let bytes = match Type::of(data_type) {
                     Some(to) if number.fits(to) => Buffer::from_slice_ref([number.to_bits(to)])
                         .slice_with_length(0, to.width()),
@@ -160,27 +160,27 @@ impl FillValue {
                 let row = ArrayData::builder(data_type.clone()).len(1).add_buffer(bytes);
                 row.build().ok().map(make_array)
             }
-            (&Kind::Boolean(value), DataType::Boolean) => {
+            (&FillKind::Boolean(value), DataType::Boolean) => {
                 Some(Arc::new(BooleanArray::from(vec![value])))
             }
-            (Kind::Text(text), _) if text.len() > MAX_PAYLOAD => None,
-            (Kind::Text(text), DataType::Utf8) => {
+            (FillKind::Text(text), _) if text.len() > MAX_PAYLOAD => None,
+            (FillKind::Text(text), DataType::Utf8) => {
                 Some(Arc::new(StringArray::from_iter_values([text])))
             }
-            (Kind::Text(text), DataType::LargeUtf8) => {
+            (FillKind::Text(text), DataType::LargeUtf8) => {
                 Some(Arc::new(LargeStringArray::from_iter_values([text])))
             }
-            (Kind::Text(text), DataType::Utf8View) => {
+            (FillKind::Text(text), DataType::Utf8View) => {
                 Some(Arc::new(StringViewArray::from_iter_values([text])))
             }
-            (Kind::Text(text), _) => binary_row(text.as_bytes(), data_type),
-            (Kind::Bytes(bytes), _) => binary_row(bytes, data_type),
-            (Kind::Boolean(_) | Kind::Row(_), _) => None,
+            (FillKind::Text(text), _) => binary_row(text.as_bytes(), data_type),
+            (FillKind::Bytes(bytes), _) => binary_row(bytes, data_type),
+            (FillKind::Boolean(_) | FillKind::Row(_), _) => None,
         }
     }
 }
 
-/// The value that one row of a dictionary or of runs stands for.
+/// Returns the value that one row of a dictionary or of runs stands for.
 fn decoded(row: &dyn Array) -> Option<ArrayRef> {
     if let Some(dictionary) = row.as_any_dictionary_opt() {
         return row

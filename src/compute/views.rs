@@ -1,9 +1,9 @@
 //! Giving new views a payload of their own.
 
 use super::Job;
-use super::extents::Measured;
 use super::job::Contents;
-use super::kernels::{Bits, Fault, Integers, MeasureViews, Query, RepointViews};
+use super::kernels::{Bits, FaultWord, Integers, MeasureViews, Query, RepointViews};
+use super::ranges::MeasuredRanges;
 use crate::column::DeviceBuffer;
 use crate::error::Result;
 
@@ -25,17 +25,17 @@ impl Job<'_> {
         views: &DeviceBuffer,
         validity: Bits,
         payload: &[DeviceBuffer],
-        fault: Fault,
-    ) -> Result<Measured> {
+        fault: FaultWord,
+    ) -> Result<MeasuredRanges> {
         let table: Vec<u64> =
             payload.iter().flat_map(|bytes| [bytes.address(), bytes.len() as u64]).collect();
         let table = self.store(&table)?;
-        let measure = |extents| MeasureViews {
+        let measure = |ranges| MeasureViews {
             views: views.address(),
             validity,
             payload: table.address(),
             buffers: payload.len() as u64,
-            extents,
+            ranges,
             fault,
         };
         // SAFETY: the caller's promise, and the kernel keeps within the table's buffers.
@@ -43,7 +43,7 @@ impl Job<'_> {
     }
 
     /// Copies what the views reach if that is at most one part in `divisor` of their payload, and
-    /// otherwise shares it. So views that repeat one long value never blow it up.
+    /// otherwise shares the payload. So views that repeat one long value never enlarge it.
     ///
     /// # Safety
     /// The job must have allocated the views and queued their writing, and hold the rest.
@@ -71,20 +71,23 @@ impl Job<'_> {
             return Ok(with_payload(vec![]));
         }
 
-        let (extents, span) = (measured.extents(), self.engine.tuning.payload_span);
-        let sorted = Integers::new(extents.lens, 8, false);
+        let ranges = measured.ranges();
+        let span = self.engine.tuning.payload_span;
+        let sorted = Integers::new(ranges.lens, 8, false);
         let first_from =
-            |position| Query { sorted, len: extents.rows + 1, target: position as u64 - 1 };
+            |position| Query { sorted, len: ranges.rows + 1, target: position as u64 - 1 };
         let queries: Vec<Query> = (span..measured.total).step_by(span).map(first_from).collect();
         // SAFETY: the positions are the job's scratch.
         let later = unsafe { self.search(&queries)? }.into_iter().map(|(_, start)| start as u64);
         let edges: Vec<u64> = [0].into_iter().chain(later).chain([measured.total as u64]).collect();
         let starts = self.store(&edges)?;
-        let (views, buffer_starts, buffer_span) = (views.address(), starts.address(), span as u64);
+        let views = views.address();
+        let buffer_starts = starts.address();
+        let buffer_span = span as u64;
         // SAFETY: each span below the total has a start, which is a row's position, and the measured
         // starts are addresses in the payload.
         unsafe {
-            self.launch(RepointViews { extents, views, buffer_starts, buffer_span })?;
+            self.launch(RepointViews { ranges, views, buffer_starts, buffer_span })?;
             let buffer =
                 |edge: &[u64]| self.reached_bytes(&measured, edge[0] as usize..edge[1] as usize, 0);
             edges.windows(2).map(buffer).collect::<Result<_>>().map(with_payload)

@@ -1,4 +1,4 @@
-//! Which buffer holds a column's values, and making that one a column's own.
+//! Finding the buffer that holds a column's values, and giving a column its own copy of it.
 
 use arrow_schema::DataType;
 
@@ -7,7 +7,7 @@ use super::{Compute, Job};
 use crate::column::{DeviceColumn, Kept, Layout, Node};
 use crate::error::{Error, Result};
 
-/// The column below any fixed-size lists, cut to their rows, and its buffer of values.
+/// The column below any fixed-size lists, cut to their rows, and the index of its buffer of values.
 pub(crate) struct Values {
     pub(crate) column: DeviceColumn,
     pub(crate) buffer: usize,
@@ -28,7 +28,7 @@ pub(crate) fn values_of(column: &DeviceColumn) -> Result<Values> {
 }
 
 impl Compute {
-    /// Afterwards only this handle can see the values, and a Boolean's start on a byte.
+    /// Copies the values unless only this handle can see them, and a Boolean's start on a byte.
     pub(crate) fn make_writable(&self, column: &mut DeviceColumn) -> Result<()> {
         let Values { column: leaf, .. } = values_of(column)?;
         let starts_on_a_byte =
@@ -43,8 +43,8 @@ impl Compute {
 }
 
 impl Job<'_> {
-    /// An input's buffers and children, as those of a column without an offset. Only the bits of a
-    /// Boolean are copied. It must not be run-end encoded.
+    /// Returns an input's buffers and children as those of a column without an offset. Only the
+    /// bits of a Boolean are copied. The input must not be run-end encoded.
     pub(super) fn contents_from_zero(&mut self, column: &DeviceColumn) -> Result<Contents> {
         let layout = column.layout();
         let buffers = column.buffers().iter().enumerate().map(|(index, buffer)| match layout {
@@ -54,7 +54,8 @@ impl Job<'_> {
         Ok((buffers.collect::<Result<_>>()?, column.sliced_children().collect()))
     }
 
-    /// Offsets stay as they are, since the same loan may have lent them already.
+    /// Copies a column's values. Its offsets stay where they are, since the same loan may have lent
+    /// them already.
     fn with_own_values(&mut self, column: &DeviceColumn) -> Result<DeviceColumn> {
         let (mut buffers, mut children) = self.contents_from_zero(column)?;
         match column.layout().values_buffer() {
@@ -65,8 +66,9 @@ impl Job<'_> {
                 buffers[index] = unsafe { self.copy(values)? };
             }
         }
-        let (data_type, len, null_count) =
-            (column.data_type().clone(), column.len(), column.bitmap_null_count());
+        let data_type = column.data_type().clone();
+        let len = column.len();
+        let null_count = column.bitmap_null_count();
         let node = Node {
             data_type,
             len,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::Device;
 use crate::compute::Compute;
-use crate::driver::{self, DeviceSelector, SharedDriver, Supply};
+use crate::driver::{self, AllocatorOptions, DeviceSelector, SharedDriver};
 use crate::error::{Error, Result};
 use crate::link::RingShape;
 use crate::memory::{Accountant, Process, ProcessBudgets};
@@ -212,7 +212,7 @@ impl DeviceBuilder {
     fn open_driver(&self) -> Result<SharedDriver> {
         let driver = driver::open(
             self.device,
-            Supply { budget: self.device_budget, is_unified: self.is_unified },
+            AllocatorOptions { budget: self.device_budget, is_unified: self.is_unified },
         )?;
         #[cfg(feature = "testing")]
         if let Some(strict) = &self.strict {

@@ -10,21 +10,22 @@ use std::thread::JoinHandle;
 use parking_lot::Mutex;
 
 use super::{
-    DeviceInfo, DeviceSelector, Direction, Driver, EventId, Launch, Memory, Peer, Span, StreamId,
-    Supply, out_of_memory,
+    AllocatorOptions, DeviceInfo, DeviceSelector, Direction, Driver, EventId, Launch, Memory, Peer,
+    Span, StreamId, out_of_memory,
 };
 use crate::error::{Error, Result};
 use crate::system::{HUGE_PAGE, Heap, Mapping, memory_limit, spawn_thread};
+use crate::tuning::HOST_DEVICE_MEMORY_DIVISOR;
 
-/// What CUDA gives its allocations.
+/// The alignment that CUDA gives its allocations.
 const ALIGNMENT: usize = 256;
 
 /// The bytes of all host devices' pools. They share one capacity, as devices on one GPU do.
 static ALL_POOLS: AtomicUsize = AtomicUsize::new(0);
 
-type Task = Box<dyn FnOnce() + Send>;
+type StreamTask = Box<dyn FnOnce() + Send>;
 
-type Queue = mpsc::Sender<Task>;
+type StreamQueue = mpsc::Sender<StreamTask>;
 
 /// A point in a stream's queue, set once the stream has passed it.
 type Marker = Arc<OnceLock<()>>;
@@ -32,22 +33,22 @@ type Marker = Arc<OnceLock<()>>;
 pub(super) struct Host {
     info: DeviceInfo,
     next_id: AtomicUsize,
-    streams: Mutex<HashMap<usize, (Queue, JoinHandle<()>)>>,
+    streams: Mutex<HashMap<usize, (StreamQueue, JoinHandle<()>)>>,
     events: Mutex<HashMap<usize, Marker>>,
     pinned: Mutex<BTreeMap<usize, usize>>,
-    pool: Arc<Mutex<Pool>>,
+    pool: Arc<Mutex<EmulatedPool>>,
     /// The first bad access or panic of a twin, which ruins this device as a kernel's fault ruins a GPU.
     lost: Arc<OnceLock<Error>>,
 }
 
 #[derive(Default)]
-struct Pool {
+struct EmulatedPool {
     heap: Heap,
     bytes: usize,
     freeing_stream: Option<usize>,
 }
 
-impl Pool {
+impl EmulatedPool {
     fn take(&mut self, len: usize, capacity: usize) -> Option<usize> {
         if let Some(address) = self.heap.take(len) {
             return Some(address);
@@ -75,21 +76,21 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
+impl Drop for EmulatedPool {
     fn drop(&mut self) {
         ALL_POOLS.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }
 
 impl Host {
-    pub(super) fn new(fallback_reason: Option<Error>, supply: Supply) -> Self {
+    pub(super) fn new(fallback_reason: Option<Error>, options: AllocatorOptions) -> Self {
         let info = DeviceInfo {
             selector: DeviceSelector::Host,
             name: "host".into(),
-            total_memory: memory_limit() / 4,
+            total_memory: memory_limit() / HOST_DEVICE_MEMORY_DIVISOR,
             pci_bus_id: None,
             cuda_version: None,
-            is_unified: supply.is_unified,
+            is_unified: options.is_unified,
             fallback_reason,
         };
         Self {
@@ -132,8 +133,12 @@ impl Driver for Host {
     }
 
     fn create_stream(&self, _is_urgent: bool) -> Result<StreamId> {
-        let (queue, tasks) = mpsc::channel::<Task>();
-        let thread = spawn_thread("pinframe-stream", || tasks.into_iter().for_each(|task| task()))?;
+        let (queue, tasks) = mpsc::channel::<StreamTask>();
+        let thread = spawn_thread("pinframe-stream", || {
+            for task in tasks {
+                task();
+            }
+        })?;
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         self.streams.lock().insert(id, (queue, thread));
         Ok(StreamId(id))
@@ -183,7 +188,7 @@ impl Driver for Host {
         Peer::Host
     }
 
-    fn reach(&self, peer: &Peer) -> bool {
+    fn can_copy_from(&self, peer: &Peer) -> bool {
         matches!(peer, Peer::Host)
     }
 
@@ -212,7 +217,12 @@ impl Driver for Host {
     }
 
     fn has_passed(&self, event: &EventId) -> Result<bool> {
-        Ok(self.marker_of(event).get().is_some())
+        if self.marker_of(event).get().is_none() {
+            return Ok(false);
+        }
+        // A twin that was stopped has not done its work, so the event must not pass for done.
+        self.health()?;
+        Ok(true)
     }
 
     fn allocate(&self, len: usize, stream: &StreamId) -> Result<u64> {
@@ -221,7 +231,8 @@ impl Driver for Host {
         if let Some(address) = self.pool.lock().heap.take(len) {
             return Ok(address as u64);
         }
-        // As on a GPU, frees that are queued count. The stream that carries them has no other work.
+        // As on a GPU, memory whose free is queued can be reused. The stream that frees has no
+        // other work.
         let freeing = self.pool.lock().freeing_stream;
         self.synchronize(freeing.map(StreamId).as_ref().unwrap_or(stream))?;
         let address = self.pool.lock().take(len, self.info.total_memory);
@@ -230,7 +241,8 @@ impl Driver for Host {
 
     unsafe fn free(&self, address: u64, len: usize, stream: &StreamId) -> Result<()> {
         self.pool.lock().freeing_stream = Some(stream.0);
-        let (pool, len) = (self.pool.clone(), len.next_multiple_of(ALIGNMENT));
+        let pool = self.pool.clone();
+        let len = len.next_multiple_of(ALIGNMENT);
         self.enqueue(stream, move || _ = pool.lock().heap.give_back(address as usize, len))
     }
 

@@ -1,4 +1,4 @@
-//! Naming a device, and what it says of itself.
+//! Choosing a device, and the facts that it reports.
 
 use std::str::FromStr;
 use std::{env, fmt};

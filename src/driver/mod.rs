@@ -80,15 +80,15 @@ impl EventId {
     }
 }
 
-/// What another driver needs to know in order to read this one's memory.
+/// The facts that another driver needs in order to read this one's memory.
 pub(crate) enum Peer {
     Host,
     Cuda { ordinal: u32, context: usize },
 }
 
-/// The memory that a driver is to allocate.
+/// The kind and the amount of memory that a driver is to allocate.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Supply {
+pub(crate) struct AllocatorOptions {
     pub(crate) budget: Option<usize>,
     pub(crate) is_unified: bool,
 }
@@ -98,7 +98,7 @@ pub(crate) struct Supply {
 pub(crate) trait Driver: Send + Sync {
     fn info(&self) -> &DeviceInfo;
 
-    /// An urgent stream's kernels pass those of others that have not started.
+    /// Creates a stream. The kernels of an urgent one pass those of others that have not started.
     fn create_stream(&self, is_urgent: bool) -> Result<StreamId>;
     /// # Safety
     /// The stream must not be used again.
@@ -117,9 +117,10 @@ pub(crate) trait Driver: Send + Sync {
     unsafe fn destroy_event(&self, event: &EventId);
     /// Makes the event stand for the work now queued on the stream.
     fn record(&self, event: &EventId, stream: &StreamId) -> Result<()>;
-    /// Makes it stand for the work now queued by anyone, or else waits for that.
+    /// Makes the event stand for all work now queued on the device. An old driver waits for that
+    /// work instead.
     fn record_all(&self, event: &EventId) -> Result<()>;
-    /// Whether [`Driver::record_all`] returns without waiting.
+    /// Returns whether [`Driver::record_all`] returns without waiting.
     fn can_record_all(&self) -> bool {
         true
     }
@@ -132,7 +133,7 @@ pub(crate) trait Driver: Send + Sync {
     fn stream_wait(&self, stream: &StreamId, event: &EventId) -> Result<()>;
     /// Blocks until the event's work is done.
     fn wait_event(&self, event: &EventId) -> Result<()>;
-    /// Whether the event's work is done.
+    /// Returns whether the event's work is done.
     fn has_passed(&self, event: &EventId) -> Result<bool>;
 
     /// Allocates from this driver's own pool, for work ordered after this point of the stream.
@@ -142,9 +143,9 @@ pub(crate) trait Driver: Send + Sync {
     unsafe fn free(&self, address: u64, len: usize, stream: &StreamId) -> Result<()>;
     /// Gives the pool's unused memory back to the device, until the pool holds `keep` bytes.
     fn trim(&self, keep: usize) -> Result<()>;
-    /// The bytes that the pool holds, in use or not.
+    /// Returns the bytes that the pool holds, in use or not.
     fn pool_bytes(&self) -> Result<usize>;
-    /// The device's bytes that nobody holds.
+    /// Returns the bytes of the device that no process holds.
     fn free_bytes(&self) -> Result<usize>;
 
     /// Queues a move of unified memory's pages.
@@ -153,9 +154,9 @@ pub(crate) trait Driver: Send + Sync {
     }
 
     fn as_peer(&self) -> Peer;
-    /// Whether the driver offers copies straight from the peer's memory.
-    fn reach(&self, peer: &Peer) -> bool;
-    /// Queues a copy from a peer that it reaches, which may be itself.
+    /// Returns whether the driver offers copies straight from the peer's memory.
+    fn can_copy_from(&self, peer: &Peer) -> bool;
+    /// Queues a copy from a peer that it can copy from, which may be itself.
     ///
     /// # Safety
     /// As for [`Driver::copy`].
@@ -168,15 +169,16 @@ pub(crate) trait Driver: Send + Sync {
         stream: &StreamId,
     ) -> Result<()>;
 
-    /// Whether the byte is one that the host should not simply read.
+    /// Returns whether the address is device memory, which the host should not simply read.
     fn is_on_device(&self, _address: u64) -> Result<bool> {
         Ok(false)
     }
-    /// Refuses foreign memory that it can tell is not this device's.
+    /// Accepts another library's memory, unless it can tell that the memory is not this device's.
     fn admit_foreign(&self, _memory: Range<u64>) -> Result<()> {
         Ok(())
     }
-    /// Runs what gives admitted memory back to its owner, with the device's context current.
+    /// Calls `release`, which gives admitted memory back to its owner, with the device's context
+    /// current.
     fn dismiss_foreign(&self, _memory: Range<u64>, release: &mut dyn FnMut()) {
         release();
     }
@@ -187,9 +189,9 @@ pub(crate) trait Driver: Send + Sync {
     /// # Safety
     /// `address` must start a range that the caller pinned, and that no queued work uses.
     unsafe fn unpin(&self, address: usize) -> Result<()>;
-    /// Whether the range lies within one pinned region, whoever pinned it.
+    /// Returns whether the range lies within one pinned region, whoever pinned it.
     fn is_pinned(&self, range: Range<usize>) -> bool;
-    /// Whether kernels reach this pinned byte under the host's own address.
+    /// Returns whether kernels reach this pinned byte under the host's own address.
     fn is_mapped(&self, _address: usize) -> bool {
         true
     }
@@ -206,7 +208,7 @@ pub(crate) trait Driver: Send + Sync {
     /// # Safety
     /// As for the destination of [`Driver::copy`].
     unsafe fn fill(&self, address: u64, len: usize, byte: u8, stream: &StreamId) -> Result<()>;
-    /// Makes a kernel ready, so that its launch does not. It may wait for all work on the device.
+    /// Loads a kernel, so that its first launch need not. This may wait for all work on the device.
     fn load(&self, _module: &Module, _name: &'static CStr) -> Result<()> {
         Ok(())
     }
@@ -218,28 +220,29 @@ pub(crate) trait Driver: Send + Sync {
     /// Queues a pause.
     #[cfg(feature = "testing")]
     fn pause(&self, duration: std::time::Duration, stream: &StreamId) -> Result<()>;
-    /// Hears that this thread is about to block on a completion.
+    /// Tells the strict wrapper that this thread is about to block on a completion.
     fn note_wait(&self) {}
-    /// Hears that the kernels queued on the stream so far used the block that starts here.
+    /// Tells the strict wrapper that the kernels queued on the stream so far used the block that
+    /// starts here.
     fn note_use(&self, _block: u64, _access: Access, _stream: &StreamId) {}
-    /// Hears that the stream's next kernel does the work of this copy.
-    fn note_crossing(&self, _span: Span, _stream: &StreamId) {}
+    /// Tells the strict wrapper that the stream's next kernel does the work of this copy.
+    fn note_packed_copy(&self, _span: Span, _stream: &StreamId) {}
 }
 
 /// Opens the selected device. Only `Auto` falls back to the host, and only where there is no
 /// driver or no GPU. A driver that does not start is an error, as is a GPU that cannot be opened. A
 /// GPU's pool gets a limit to suit the budget, if there is one.
-pub(crate) fn open(selector: DeviceSelector, supply: Supply) -> Result<SharedDriver> {
+pub(crate) fn open(selector: DeviceSelector, options: AllocatorOptions) -> Result<SharedDriver> {
     check_first_process()?;
     Ok(match selector.or_environment()? {
-        DeviceSelector::Cuda(ordinal) => Arc::new(cuda::Cuda::open(ordinal, supply)?),
-        DeviceSelector::Host => Arc::new(host::Host::new(None, supply)),
-        DeviceSelector::Auto => match cuda::Cuda::open(0, supply) {
+        DeviceSelector::Cuda(ordinal) => Arc::new(cuda::Cuda::open(ordinal, options)?),
+        DeviceSelector::Host => Arc::new(host::Host::new(None, options)),
+        DeviceSelector::Auto => match cuda::Cuda::open(0, options) {
             Err(
                 reason @ (Error::NoDriver { is_installed: false, .. } | Error::NoSuchDevice { .. }),
             ) => {
                 tracing::warn!(target: "pinframe", %reason, "using the host device in place of a GPU");
-                Arc::new(host::Host::new(Some(reason), supply))
+                Arc::new(host::Host::new(Some(reason), options))
             }
             opened => Arc::new(opened?),
         },

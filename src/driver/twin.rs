@@ -84,7 +84,8 @@ fn insert(ranges: &mut RangesByStart, mut new: AllowedRange) {
     while let Some((_, &old)) = ranges.range(..new.end).next_back()
         && old.end > new.start
     {
-        let (start, end) = (new.start.min(old.start), new.end.max(old.end));
+        let start = new.start.min(old.start);
+        let end = new.end.max(old.end);
         // The merged range is writable only if a writable one covers all of it.
         let covers = |part: AllowedRange| part.permits(start, end - start, Access::Write);
         new = AllowedRange { start, end, is_writable: covers(old) || covers(new) };

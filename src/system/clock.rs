@@ -3,6 +3,7 @@
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
+/// Returns the CPU time that the current thread has used.
 pub(crate) fn thread_time() -> Duration {
     let mut time = MaybeUninit::<libc::timespec>::zeroed();
     // SAFETY: it writes a local, for which zero is valid too.

@@ -3,9 +3,11 @@
 /// How a copy writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stores {
-    /// Into the cache. Right where the reader comes before the lines are evicted.
+    /// The copy writes into the cache, which suits a reader that comes before the lines are
+    /// evicted.
     Cached,
-    /// Straight to memory, which skips the read of each destination line. The fastest for a core.
+    /// The copy writes straight to memory and never reads the destination, which is fastest for a
+    /// core.
     Streaming,
 }
 
@@ -13,9 +15,9 @@ impl Stores {
     pub(crate) fn copy(self, destination: &mut [u8], source: &[u8]) {
         #[cfg(target_arch = "x86_64")]
         if source.len() >= 2 * x86::STRIDE
-            && let Some(kernel) = x86::best_kernel(self)
+            && let Some(copy_loop) = x86::best_loop(self)
         {
-            return x86::copy(destination, source, kernel);
+            return x86::copy(destination, source, copy_loop);
         }
         destination.copy_from_slice(source);
     }
@@ -53,53 +55,54 @@ mod x86 {
     use std::sync::LazyLock;
 
     use super::{Stores, prefetch};
+    use crate::tuning::COPY_PAGES_SIDE_BY_SIDE;
 
     pub(super) const LINE: usize = 64;
     const PAGE: usize = 4096;
 
-    /// Intel's prefetcher stops at each page's end. Reading eight pages side by side, and asking for
-    /// the next eight, makes its cores about a quarter faster, and AMD's up to four times slower.
-    const SIDE_BY_SIDE: usize = 8;
+    /// Only Intel's processors gain from reading several pages side by side.
+    const SIDE_BY_SIDE: usize = COPY_PAGES_SIDE_BY_SIDE;
     const IN_ORDER: usize = 1;
     pub(super) const STRIDE: usize = SIDE_BY_SIDE * PAGE;
 
-    /// Asked once, since in a virtual machine the question is a trap.
+    /// The processor is asked only once, since in a virtual machine the question is a trap.
     static IS_INTEL: LazyLock<bool> = LazyLock::new(|| {
         let vendor = __cpuid(0);
         [vendor.ebx, vendor.edx, vendor.ecx].map(u32::to_le_bytes).as_flattened() == b"GenuineIntel"
     });
 
-    /// Copies whole strides to a destination that starts on a cache line.
-    pub(super) type Kernel = unsafe fn(to: *mut u8, from: *const u8, len: usize);
+    /// A loop that copies whole strides to a destination that starts on a cache line.
+    pub(super) type CopyLoop = unsafe fn(to: *mut u8, from: *const u8, len: usize);
 
-    pub(super) fn best_kernel(stores: Stores) -> Option<Kernel> {
-        match *IS_INTEL {
-            true => kernels::<SIDE_BY_SIDE>(stores).next(),
-            false => kernels::<IN_ORDER>(stores).next(),
+    pub(super) fn best_loop(stores: Stores) -> Option<CopyLoop> {
+        if *IS_INTEL {
+            copy_loops::<SIDE_BY_SIDE>(stores).next()
+        } else {
+            copy_loops::<IN_ORDER>(stores).next()
         }
     }
 
-    /// The kernels that this processor runs, widest first.
-    fn kernels<const PAGES: usize>(stores: Stores) -> impl Iterator<Item = Kernel> {
+    /// Returns the loops that this processor can run, widest first.
+    fn copy_loops<const PAGES: usize>(stores: Stores) -> impl Iterator<Item = CopyLoop> {
         const { assert!(STRIDE.is_multiple_of(PAGES * PAGE)) };
-        let all: [Kernel; 3] = match stores {
+        let all: [CopyLoop; 3] = match stores {
             Stores::Cached => [avx512::<false, PAGES>, avx::<false, PAGES>, sse2::<false, PAGES>],
             Stores::Streaming => [avx512::<true, PAGES>, avx::<true, PAGES>, sse2::<true, PAGES>],
         };
         let runs = [is_x86_feature_detected!("avx512f"), is_x86_feature_detected!("avx"), true];
-        all.into_iter().zip(runs).filter_map(|(kernel, runs)| runs.then_some(kernel))
+        all.into_iter().zip(runs).filter_map(|(copy_loop, runs)| runs.then_some(copy_loop))
     }
 
-    /// `kernel` must be one of `kernels`.
-    pub(super) fn copy(destination: &mut [u8], source: &[u8], kernel: Kernel) {
+    /// Copies with a loop, which must be one of `copy_loops`.
+    pub(super) fn copy(destination: &mut [u8], source: &[u8], copy_loop: CopyLoop) {
         assert_eq!(destination.len(), source.len());
         let start = destination.as_ptr().align_offset(LINE).min(source.len());
         let end = start + (source.len() - start) / STRIDE * STRIDE;
         destination[..start].copy_from_slice(&source[..start]);
-        // SAFETY: the processor runs the kernel, and both slices have these aligned, whole strides.
+        // SAFETY: the processor runs the loop, and both slices have these aligned, whole strides.
         // The fence orders the stores before whatever this thread does next.
         unsafe {
-            kernel(destination[start..].as_mut_ptr(), source[start..].as_ptr(), end - start);
+            copy_loop(destination[start..].as_mut_ptr(), source[start..].as_ptr(), end - start);
             _mm_sfence();
         }
         destination[end..].copy_from_slice(&source[end..]);
@@ -113,7 +116,7 @@ mod x86 {
         }
     }
 
-    macro_rules! kernel {
+    macro_rules! copy_loop {
         ($name:ident, $feature:literal, $width:literal, $load:ident, $store:ident, $stream:ident) => {
             #[target_feature(enable = $feature)]
             unsafe fn $name<const STREAM: bool, const PAGES: usize>(
@@ -134,8 +137,8 @@ mod x86 {
                             for at in (0..2 * LINE / $width).map(|index| at + index * $width) {
                                 // SAFETY: within `len`, and aligned like the destination.
                                 unsafe {
-                                    let (to, bytes) =
-                                        (to.add(at).cast(), $load(from.add(at).cast()));
+                                    let to = to.add(at).cast();
+                                    let bytes = $load(from.add(at).cast());
                                     if STREAM { $stream(to, bytes) } else { $store(to, bytes) }
                                 }
                             }
@@ -146,25 +149,26 @@ mod x86 {
         };
     }
 
-    kernel!(avx512, "avx512f", 64, _mm512_loadu_si512, _mm512_store_si512, _mm512_stream_si512);
-    kernel!(avx, "avx", 32, _mm256_loadu_si256, _mm256_store_si256, _mm256_stream_si256);
-    kernel!(sse2, "sse2", 16, _mm_loadu_si128, _mm_store_si128, _mm_stream_si128);
+    copy_loop!(avx512, "avx512f", 64, _mm512_loadu_si512, _mm512_store_si512, _mm512_stream_si512);
+    copy_loop!(avx, "avx", 32, _mm256_loadu_si256, _mm256_store_si256, _mm256_stream_si256);
+    copy_loop!(sse2, "sse2", 16, _mm_loadu_si128, _mm_store_si128, _mm_stream_si128);
 
     #[cfg(test)]
     mod tests {
         use super::*;
 
         #[test]
-        fn every_kernel_copies_exactly_at_every_alignment() {
+        fn every_loop_copies_exactly_at_every_alignment() {
             let source: Vec<u8> =
                 (0..100_000_u32).map(|i| (i ^ (i >> 8) ^ (i >> 16)) as u8).collect();
-            let both = |stores| kernels::<SIDE_BY_SIDE>(stores).chain(kernels::<IN_ORDER>(stores));
-            for kernel in both(Stores::Cached).chain(both(Stores::Streaming)) {
+            let both =
+                |stores| copy_loops::<SIDE_BY_SIDE>(stores).chain(copy_loops::<IN_ORDER>(stores));
+            for copy_loop in both(Stores::Cached).chain(both(Stores::Streaming)) {
                 for start in 0..=LINE {
                     for len in [0, 1, STRIDE - 1, STRIDE + LINE, 2 * STRIDE + 77] {
                         let mut actual = vec![0xEE; len + 2 * LINE];
                         let mut expected = actual.clone();
-                        copy(&mut actual[start..][..len], &source[3..][..len], kernel);
+                        copy(&mut actual[start..][..len], &source[3..][..len], copy_loop);
                         expected[start..][..len].copy_from_slice(&source[3..][..len]);
                         assert!(actual == expected, "{len} bytes at {start}");
                     }

@@ -1,5 +1,5 @@
-//! Telling that this process is a forked child. It has none of its parent's threads, whose locks may
-//! stay held for ever, and its calls to the driver could harm the parent.
+//! Detecting that this process is a forked child. A child has none of its parent's threads, whose
+//! locks may stay held for ever, and its calls to the driver could harm the parent.
 
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
@@ -20,7 +20,7 @@ impl Birth {
         extern "C" fn note_fork() {
             GENERATION.fetch_add(1, Ordering::Relaxed);
         }
-        // Not a `Once`, which a fork could leave locked. A second handler does no harm.
+        // This is no `Once`, because a fork could leave that locked. A second handler does no harm.
         if !IS_WATCHING.load(Ordering::Acquire) {
             // SAFETY: the handler only adds to an atomic, as a forked child may.
             unsafe { libc::pthread_atfork(None, None, Some(note_fork)) };
@@ -38,8 +38,8 @@ impl Birth {
     }
 }
 
-/// Fails in a child of a process that has ever opened a device, which can open none of its own: CUDA
-/// refuses, and the table of threads that `parking_lot` has put to sleep lists some that are gone.
+/// Fails in a child of a process that has ever opened a device. Such a child can open none of its
+/// own: CUDA refuses, and `parking_lot`'s table of sleeping threads lists some that are gone.
 pub(crate) fn check_first_process() -> Result<()> {
     const NONE_YET: u32 = u32::MAX;
     static FIRST: AtomicU32 = AtomicU32::new(NONE_YET);

@@ -29,7 +29,7 @@ impl Heap {
         Some(address)
     }
 
-    /// The length of the idle region that taking `len` bytes would break into, if any.
+    /// Returns the length of the idle region that taking `len` bytes would break into, if any.
     pub(crate) fn would_break_into(&self, len: usize) -> Option<usize> {
         let &(found, address) = self.free_by_len.range((len, 0)..).next()?;
         self.regions.get(&address).is_some_and(|region| region.len() == found).then_some(found)
@@ -46,7 +46,8 @@ impl Heap {
             && before + before_len == address
         {
             self.remove_free(before);
-            (address, len) = (before, before_len + len);
+            address = before;
+            len += before_len;
         }
         self.insert_free(address, len);
         address..address + len
@@ -56,7 +57,7 @@ impl Heap {
         self.regions.values()
     }
 
-    /// The region that this address lies in.
+    /// Returns the region that this address lies in.
     pub(crate) fn region_at(&self, address: usize) -> Option<&Arc<Mapping>> {
         let (&start, region) = self.regions.range(..=address).next_back()?;
         (address < start + region.len()).then_some(region)
@@ -71,7 +72,8 @@ impl Heap {
         self.free_by_address.get(&region.address()) == Some(&region.len())
     }
 
-    /// Moves the region that starts here to another heap, which is to take back what it has handed out.
+    /// Moves the region that starts here to another heap, to which its ranges must then be given
+    /// back.
     pub(crate) fn move_region(&mut self, address: usize, to: &mut Self) {
         let Some(region) = self.regions.remove(&address) else { return };
         for range in self.free_ranges(&region).collect::<Vec<_>>() {
@@ -92,7 +94,8 @@ impl Heap {
         self.free_by_len.last().map_or(0, |&(len, _)| len)
     }
 
-    /// The lengths and addresses of regions with nothing handed out, smallest first from `min_len`.
+    /// Returns the length and address of each region with nothing handed out, smallest first from
+    /// `min_len`.
     pub(crate) fn idle_regions(&self, min_len: usize) -> impl Iterator<Item = (usize, usize)> {
         self.free_by_len.range((min_len, 0)..).copied().filter(|(len, address)| {
             self.regions.get(address).is_some_and(|region| region.len() == *len)
@@ -158,7 +161,8 @@ mod tests {
     #[test]
     fn adjacent_regions_stay_apart() {
         let region = Arc::new(Mapping::new(2 * HUGE_PAGE).unwrap());
-        let (first, second) = (region.address(), region.address() + HUGE_PAGE);
+        let first = region.address();
+        let second = region.address() + HUGE_PAGE;
         for order in [[first, second], [second, first]] {
             let mut heap = Heap::default();
             heap.regions.extend([(first, region.clone()), (second, region.clone())]);

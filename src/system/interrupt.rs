@@ -9,9 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
-
-/// This is quick enough for a person, and rare enough to cost nothing.
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
+use crate::tuning::INTERRUPT_POLL_INTERVAL;
 
 struct Poller {
     should_stop: Box<dyn FnMut() -> bool>,
@@ -35,7 +33,7 @@ pub fn interruptible<T>(
             POLLER.set(self.0.take());
         }
     }
-    let next_poll = Instant::now() + POLL_INTERVAL;
+    let next_poll = Instant::now() + INTERRUPT_POLL_INTERVAL;
     let poller = Poller { should_stop: Box::new(should_stop), next_poll, has_stopped: false };
     let _outer = Restore(POLLER.replace(Some(poller)));
     call()
@@ -73,9 +71,10 @@ pub(crate) fn check() -> Result<Option<Duration>> {
     let Some(mut poller) = POLLER.try_with(Cell::take).ok().flatten() else { return Ok(None) };
     if !poller.has_stopped && Instant::now() >= poller.next_poll {
         poller.has_stopped = (poller.should_stop)();
-        poller.next_poll = Instant::now() + POLL_INTERVAL;
+        poller.next_poll = Instant::now() + INTERRUPT_POLL_INTERVAL;
     }
-    let outcome = if poller.has_stopped { Err(Error::Cancelled) } else { Ok(Some(POLL_INTERVAL)) };
+    let outcome =
+        if poller.has_stopped { Err(Error::Cancelled) } else { Ok(Some(INTERRUPT_POLL_INTERVAL)) };
     POLLER.set(Some(poller));
     outcome
 }

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use super::{KIB, page_size};
 
-/// The machine's memory, or the tightest cgroup limit above this process where that is less.
+/// Returns the machine's memory, or the tightest cgroup limit above this process where that is
+/// less.
 pub(crate) fn memory_limit() -> usize {
     // SAFETY: `sysconf` has no preconditions.
     let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
@@ -15,7 +16,7 @@ pub(crate) fn memory_limit() -> usize {
     limit.map_or(physical, |limit| limit.min(physical))
 }
 
-/// The address space that this process may take, as `ulimit -v` and `ulimit -d` set it.
+/// Returns the address space that this process may take, as `ulimit -v` and `ulimit -d` set it.
 #[cfg(feature = "files")]
 pub(crate) fn address_space_limit() -> usize {
     let limit_of = |resource| {
@@ -28,13 +29,14 @@ pub(crate) fn address_space_limit() -> usize {
     limit_of(libc::RLIMIT_AS).min(limit_of(libc::RLIMIT_DATA))
 }
 
-/// How many files this process may have open.
+/// Returns how many files this process may have open.
 pub(crate) fn descriptor_limit() -> usize {
     // SAFETY: `sysconf` has no preconditions.
     usize::try_from(unsafe { libc::sysconf(libc::_SC_OPEN_MAX) }).unwrap_or(usize::MAX)
 }
 
-/// The bytes of the cache that the first core shares with its neighbours, or zero if unknown.
+/// Returns the size of the cache that the first core shares with its neighbours, or zero if
+/// unknown.
 pub(crate) fn last_level_cache() -> usize {
     let text =
         fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index3/size").unwrap_or_default();

@@ -51,8 +51,9 @@ impl Mapping {
         Ok(Self { address, len })
     }
 
-    /// Maps memory that a forked child does not get, until [`Self::retire`]. A fork would copy every pinned
-    /// page, or before Linux 5.9 let the parent's part from the ones that the device sees.
+    /// Maps memory that a forked child does not get, until [`Self::retire`]. A fork would copy
+    /// every pinned page. Before Linux 5.9, it could instead leave the parent with other pages than
+    /// the device sees.
     pub(crate) fn for_this_process(len: usize) -> io::Result<Self> {
         let mapping = Self::new(len)?;
         #[cfg(target_os = "linux")]
@@ -63,8 +64,8 @@ impl Mapping {
         Ok(mapping)
     }
 
-    /// Lets forked children have it, and stops the kernel from filling discarded pages in again to make
-    /// huge ones.
+    /// Lets forked children inherit the mapping, and stops Linux from refilling discarded pages to
+    /// make huge ones.
     pub(crate) fn retire(&self) {
         #[cfg(target_os = "linux")]
         for advice in [libc::MADV_DOFORK, libc::MADV_NOHUGEPAGE] {
@@ -91,8 +92,9 @@ impl Mapping {
         self.len
     }
 
-    /// Gives the pages back, but keeps the addresses from ever being used again. For memory that
-    /// a driver will not unpin, and would go on taking for the old pages.
+    /// Gives the pages back, but keeps the addresses from ever being used again. This is for memory
+    /// that a driver will not unpin, since the driver would take any new pages there for the old
+    /// ones.
     ///
     /// # Safety
     /// Nothing may rely on the contents.

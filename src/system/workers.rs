@@ -5,19 +5,18 @@ use std::convert::Infallible;
 use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
-use super::{HUGE_PAGE, Mapping};
+use super::Mapping;
 use crate::error::{Error, Result};
-
-const TOUCHED_PER_JOB: usize = 2 * HUGE_PAGE;
+use crate::tuning::TOUCHED_BYTES_PER_JOB;
 
 thread_local! {
-    static DELEGATES: OnceCell<Arc<Workers>> = const { OnceCell::new() };
+    static USERS_CODE_WORKERS: OnceCell<Arc<Workers>> = const { OnceCell::new() };
 }
 
 /// Runs a job that may run a user's code, such as a destructor, which can block or panic. A thread that
 /// has called [`Workers::take_users_code`] hands it over, and any other runs it at once.
 pub(crate) fn run_users_code(job: impl FnOnce() + Send + 'static) {
-    match DELEGATES.try_with(|workers| workers.get().cloned()) {
+    match USERS_CODE_WORKERS.try_with(|workers| workers.get().cloned()) {
         Ok(Some(workers)) => workers.spawn(job),
         _ => job(),
     }
@@ -49,9 +48,9 @@ impl Workers {
         self.0.spawn(job);
     }
 
-    /// From now on, these workers run what the current thread passes to [`run_users_code`].
+    /// Makes these workers run whatever the current thread later passes to [`run_users_code`].
     pub(crate) fn take_users_code(self: &Arc<Self>) {
-        DELEGATES.with(|workers| _ = workers.set(self.clone()));
+        USERS_CODE_WORKERS.with(|workers| _ = workers.set(self.clone()));
     }
 
     /// Starts faulting in a mapping's pages on every thread.
@@ -60,11 +59,12 @@ impl Workers {
     /// Nothing may use the mapping until the result is dropped.
     pub(crate) unsafe fn touch(&self, mapping: &Arc<Mapping>) -> Touching {
         let (running, finished) = mpsc::channel();
-        for start in (0..mapping.len()).step_by(TOUCHED_PER_JOB) {
-            let (mapping, running) = (mapping.clone(), running.clone());
+        for start in (0..mapping.len()).step_by(TOUCHED_BYTES_PER_JOB) {
+            let mapping = mapping.clone();
+            let running = running.clone();
             self.spawn(move || {
                 // SAFETY: the jobs' ranges are disjoint, and the caller keeps others away.
-                unsafe { mapping.touch(start..mapping.len().min(start + TOUCHED_PER_JOB)) };
+                unsafe { mapping.touch(start..mapping.len().min(start + TOUCHED_BYTES_PER_JOB)) };
                 drop((mapping, running));
             });
         }

@@ -1,4 +1,4 @@
-//! What the kernels' arguments are made of.
+//! The parts that the kernels' arguments are made of.
 
 use std::array;
 use std::ops::Deref;
@@ -7,12 +7,14 @@ use crate::column::{DeviceBuffer, DeviceColumn};
 use crate::driver::{self, Memory};
 
 pub(crate) const THREADS: u64 = driver::THREADS as u64;
+/// The number of rows that one block takes in most kernels, as in `kernels/common.cuh`.
 pub(crate) const TILE: u64 = 8 * THREADS;
 
 /// The index of a null row.
 pub(crate) const NONE: u64 = u64::MAX;
 
-/// A bitmap, by the address of its first bit: eight times a byte's. Without one, all bits are set.
+/// A bitmap, given as eight times its byte address plus its first bit. Zero stands for a bitmap of
+/// ones.
 #[derive(Clone, Copy, Default, PartialEq)]
 #[repr(C)]
 pub(crate) struct Bits(pub(crate) u64);
@@ -28,7 +30,7 @@ impl Bits {
         column.nulls().map_or(Self::ALL, |bits| Self::of(bits, column.offset()))
     }
 
-    /// Those of a Boolean column.
+    /// Returns the values of a Boolean column.
     pub(crate) fn values(column: &DeviceColumn) -> Self {
         Self::of(&column.buffers()[0], column.offset())
     }
@@ -47,6 +49,7 @@ pub(super) fn write_bits(memory: &Memory, to: u64, len: u64, bit: impl Fn(u64) -
     }
 }
 
+/// An array of integers whose width and sign are known only at run time.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(crate) struct Integers {
@@ -64,7 +67,7 @@ impl Integers {
         Self::new(address, width, true)
     }
 
-    /// A negative one comes out larger than any length.
+    /// Reads one integer. A negative one comes out larger than any length.
     pub(super) fn at(self, memory: &Memory, index: u64) -> u64 {
         let bits = match self.width {
             1 => memory.get::<u8>(self.address, index).into(),
@@ -86,15 +89,16 @@ impl Integers {
     }
 }
 
-/// A word that starts as zero, and ends as the complement of the first row reported.
+/// Where a kernel reports bad rows. The word starts as zero, and ends as the complement of the
+/// lowest row reported. `first_row` is added to each.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub(crate) struct Fault {
+pub(crate) struct FaultWord {
     pub(crate) word: u64,
     pub(crate) first_row: u64,
 }
 
-impl Fault {
+impl FaultWord {
     pub(super) fn report(self, memory: &Memory, row: u64) {
         if self.word != 0 {
             raise(memory, self.word, !(self.first_row + row));
@@ -102,13 +106,15 @@ impl Fault {
     }
 }
 
+/// Raises a word to at least `value`, as `atomicMax` does.
 pub(super) fn raise(memory: &Memory, word: u64, value: u64) {
     memory.set(word, 0, value.max(memory.get(word, 0)));
 }
 
-/// The first index below `len` whose value exceeds `target`, or `len`.
+/// Returns the first index below `len` whose value exceeds `target`, or `len`.
 pub(super) fn first_above(value_at: impl Fn(u64) -> u64, len: u64, target: u64) -> u64 {
-    let (mut low, mut high) = (0, len);
+    let mut low = 0;
+    let mut high = len;
     while low < high {
         let middle = low + (high - low) / 2;
         if value_at(middle) <= target { low = middle + 1 } else { high = middle }
@@ -125,7 +131,7 @@ pub(crate) struct List<T, const N: usize> {
 }
 
 impl<T: Copy + Default, const N: usize> List<T, N> {
-    /// As many lists as it takes, each with the position of its first item.
+    /// Splits items into as many lists as it takes, each with the position of its first item.
     pub(crate) fn each(items: &[T]) -> impl Iterator<Item = (u64, Self)> {
         (0..).step_by(N).zip(items.chunks(N)).map(|(first, items)| {
             let count = items.len() as u64;

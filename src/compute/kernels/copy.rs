@@ -1,4 +1,4 @@
-//! Copies of many pieces in one launch.
+//! Kernels that copy many pieces in one launch.
 
 use std::ffi::CStr;
 
@@ -7,6 +7,7 @@ use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 use super::{Bits, Integers, List, RESHAPE, THREADS, TILE};
 use crate::driver::{Kernel, Memory, Module};
 
+/// One range to copy. The kernel decides what `len` counts, and whether `shift` and `limit` apply.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(crate) struct Piece {
@@ -23,7 +24,7 @@ impl Piece {
         Self { from, to, len: len as u64, limit: i64::MAX as u64, ..Self::default() }
     }
 
-    /// What stood for `old` comes to stand for `new`.
+    /// Shifts the values as they are copied, so that `old` becomes `new`.
     pub(crate) fn moved(self, old: usize, new: usize) -> Self {
         Self { shift: new.wrapping_sub(old) as u64, ..self }
     }
@@ -82,7 +83,7 @@ impl Kernel for CopyBytes {
     }
 }
 
-/// Its pieces' addresses are those of [`Bits`], and it writes into zeros.
+/// Copies bits into zeroed memory. The pieces' addresses are those of [`Bits`].
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct CopyBits(Pieces);
@@ -105,13 +106,14 @@ impl Kernel for CopyBits {
         for (piece, row) in
             self.0.elements().filter(|&(piece, row)| Bits(piece.from).at(memory, row))
         {
-            let (byte, bit) = ((piece.to + row) / 8, (piece.to + row) % 8);
+            let byte = (piece.to + row) / 8;
+            let bit = (piece.to + row) % 8;
             memory.set(byte, 0, memory.get::<u8>(byte, 0) | 1 << bit);
         }
     }
 }
 
-/// Copies signed integers to another width, moved and then capped at the limit.
+/// Copies signed integers to another width, shifted and then capped at the limit.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct ShiftIntegers {
@@ -151,7 +153,7 @@ impl Kernel for ShiftIntegers {
     }
 }
 
-/// Copies views, and moves their buffer numbers. One past the limit stays past every limit.
+/// Copies views, and shifts their buffer indices. An index past the limit stays past every limit.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct ShiftViews(Pieces);
@@ -209,6 +211,7 @@ impl Kernel for ShiftUnion {
     }
 }
 
+/// Writes words that travel in the argument, which spares an upload.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct StoreWords {
@@ -225,6 +228,8 @@ impl Kernel for StoreWords {
     }
 
     fn twin(&self, memory: &Memory) {
-        (0..).zip(self.words.iter()).for_each(|(index, &word)| memory.set(self.to, index, word));
+        for (index, &word) in (0..).zip(self.words.iter()) {
+            memory.set(self.to, index, word);
+        }
     }
 }

@@ -1,12 +1,12 @@
-//! Choosing rows of fixed width.
+//! Kernels that choose rows of fixed width.
 
 use std::ffi::CStr;
 
-use super::{Bits, Fault, Integers, List, NONE, RESHAPE, THREADS, TILE, write_bits};
+use super::{Bits, FaultWord, Integers, List, NONE, RESHAPE, THREADS, TILE, write_bits};
 use crate::driver::{Kernel, Memory, Module};
 
-/// `len` rows to read. Each index, less the base, stands for a group of neighbouring rows. Without
-/// indices, they are the first `len`.
+/// The `len` rows to read. Each index, less the base, stands for a group of neighbouring rows.
+/// Without indices, they are the first `len` rows.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(C)]
 pub(crate) struct Selection {
@@ -28,14 +28,15 @@ impl Selection {
     }
 }
 
+/// One column of a gather.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(crate) struct Gathered {
     pub(crate) from: u64,
     pub(crate) to: u64,
-    /// A power of two, up to 16.
+    /// The bytes of each value, which are a power of two up to 16.
     pub(crate) width: u64,
-    /// What a null row gets, which must be zero unless it is one byte wide.
+    /// The value that a null row gets, which must be zero unless the width is one byte.
     pub(crate) if_none: u64,
 }
 
@@ -70,7 +71,11 @@ impl Kernel for GatherValues {
             for position in 0..selection.len {
                 let to = to + position * width;
                 match selection.at(memory, position) {
-                    NONE => (0..width).for_each(|byte| memory.set(to, byte, if_none as u8)),
+                    NONE => {
+                        for byte in 0..width {
+                            memory.set(to, byte, if_none as u8);
+                        }
+                    }
                     row => memory.copy(from + row * width, to, width),
                 }
             }
@@ -78,7 +83,7 @@ impl Kernel for GatherValues {
     }
 }
 
-/// Each column comes from [`Bits`]. A null row's bit is clear.
+/// Gathers bitmaps, whose `from` is the address of a [`Bits`]. A null row's bit is clear.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct GatherBits(pub(crate) Gathering);
@@ -102,7 +107,8 @@ impl Kernel for GatherBits {
     }
 }
 
-/// Makes 64-bit indices that are in bounds. Without `indices`, each row is its own.
+/// Makes 64-bit indices that are in bounds. Without `indices`, each row's index is its own
+/// position.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct ResolveIndices {
@@ -112,7 +118,7 @@ pub(crate) struct ResolveIndices {
     pub(crate) rows: u64,
     pub(crate) if_null: u64,
     pub(crate) to: u64,
-    pub(crate) fault: Fault,
+    pub(crate) fault: FaultWord,
 }
 
 impl Kernel for ResolveIndices {

@@ -1,11 +1,11 @@
-//! Bitmaps, and the rows that they mark.
+//! Kernels for bitmaps, and for the rows that they mark.
 
 use std::ffi::CStr;
 
 use super::{Bits, List, NONE, RESHAPE, THREADS, TILE, first_above, write_bits};
 use crate::driver::{Kernel, Memory, Module};
 
-/// `to` may be among the inputs.
+/// Writes the AND of some bitmaps. `to` may be among the inputs.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct AndBits {
@@ -33,6 +33,7 @@ impl Kernel for AndBits {
     }
 }
 
+/// Writes a bit for each byte, which is set unless the byte is zero.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct PackBytes {
@@ -54,7 +55,7 @@ impl Kernel for PackBytes {
     }
 }
 
-/// `len` 32-bit words of a bitmap, and a count for each stretch of them.
+/// A bitmap of `len` 32-bit words, and a count for each stretch of words that one warp takes.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Stretches {
@@ -72,6 +73,7 @@ impl Stretches {
     }
 }
 
+/// Counts the set bits of each stretch.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct CountBits(pub(crate) Stretches);

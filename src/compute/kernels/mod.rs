@@ -4,24 +4,27 @@
 
 mod common;
 mod copy;
-mod extents;
 mod gather;
 mod masks;
 mod numbers;
 mod numeric;
+mod ranges;
 mod scan;
 
 pub(super) use self::common::*;
 pub(super) use self::copy::*;
-pub(super) use self::extents::*;
 pub(super) use self::gather::*;
 pub(super) use self::masks::*;
 #[cfg(feature = "bindings")]
 pub(crate) use self::numbers::nearest_f16;
 pub(super) use self::numbers::*;
 pub(super) use self::numeric::*;
+pub(super) use self::ranges::*;
 pub(super) use self::scan::*;
 use crate::driver::{Module, ptx_module};
 
+/// The kernels that move rows. They share a module because one take or filter uses most of them,
+/// and each further module costs a compilation and a wait for the GPU.
 static RESHAPE: Module = ptx_module!("reshape");
+/// The kernels that convert numbers.
 static NUMERIC: Module = ptx_module!("numeric");

@@ -3,7 +3,7 @@
 use arrow_schema::DataType;
 use half::f16;
 
-use super::{Bits, Fault, Integers};
+use super::{Bits, FaultWord, Integers};
 use crate::column::DeviceColumn;
 use crate::driver::Memory;
 
@@ -22,11 +22,11 @@ pub(crate) enum Type {
     F16,
     F32,
     F64,
-    /// Only ever read.
+    /// A Boolean's bit, which kernels only read.
     Bit,
 }
 
-/// Narrow ones first, within each kind.
+/// Each type with Arrow's name for it. Within each kind, the narrow ones come first.
 pub(crate) const NUMERIC_TYPES: [(Type, DataType); 11] = [
     (Type::I8, DataType::Int8),
     (Type::I16, DataType::Int16),
@@ -63,13 +63,13 @@ impl Type {
         matches!(self, Self::F16 | Self::F32 | Self::F64)
     }
 
-    /// The least and the most of an integer type.
+    /// Returns the minimum and the maximum of an integer type.
     pub(crate) fn bounds(self) -> (i128, i128) {
         let count = 1_i128 << (8 * self.width());
         if self.is_signed() { (-count / 2, count / 2 - 1) } else { (0, count - 1) }
     }
 
-    /// The bits of a float type's mantissa.
+    /// Returns the number of bits in a float type's mantissa.
     fn mantissa(self) -> u32 {
         match self {
             Self::F16 => 10,
@@ -79,7 +79,7 @@ impl Type {
     }
 }
 
-/// Any type's value, exactly.
+/// The exact value of a number of any type.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Number {
     Integer(i128),
@@ -96,7 +96,7 @@ impl Number {
         }
     }
 
-    /// The nearest value as Rust's `as` finds it, in the low bytes.
+    /// Returns the nearest value of a type as Rust's `as` finds it, in the low bytes.
     pub(crate) fn to_bits(self, to: Type) -> u64 {
         match (self, to) {
             // Going through a double would round twice.
@@ -108,7 +108,7 @@ impl Number {
         }
     }
 
-    /// Whether the type has this very number. Every float type has NaN.
+    /// Returns whether the type holds this number exactly. Every float type has NaN.
     pub(crate) fn fits(self, to: Type) -> bool {
         match (self, Self::from_bits(self.to_bits(to), to)) {
             (Self::Integer(one), Self::Integer(other)) => one == other,
@@ -150,7 +150,8 @@ pub(super) fn narrow(value: f64, to: Type) -> u64 {
     }
 }
 
-/// The Float16 that a cast rounds a double to. `f16::from_f64` rounds twice, by way of a single.
+/// Returns the Float16 that a cast rounds a double to. `f16::from_f64` rounds twice, by way of a
+/// single.
 pub(crate) fn nearest_f16(value: f64) -> f16 {
     // Rounding the first time to odd makes the second rounding the only one that counts.
     let single = value as f32;
@@ -168,7 +169,7 @@ pub(crate) struct Numbers {
 }
 
 impl Numbers {
-    /// Booleans count, as zero and one.
+    /// Describes a column of numbers for a kernel. Booleans count as zero and one.
     pub(crate) fn of(column: &DeviceColumn) -> Option<Self> {
         let (values, of_type) = match column.data_type() {
             DataType::Boolean => (Bits::values(column).0, Type::Bit),
@@ -190,8 +191,8 @@ impl Numbers {
 #[repr(C)]
 pub(crate) struct Conversion {
     pub(crate) from: Numbers,
-    pub(crate) inexact: Fault,
-    pub(crate) null: Fault,
+    pub(crate) inexact: FaultWord,
+    pub(crate) null: FaultWord,
 }
 
 impl Conversion {

@@ -6,6 +6,7 @@ use super::{
     Conversion, Integers, List, NUMERIC, Number, Numbers, TILE, Type, narrow, raise, widen,
 };
 use crate::driver::{Kernel, Memory, Module};
+use crate::tuning::INTERLEAVE_TILE_BYTES;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -42,16 +43,13 @@ pub(crate) struct Interleave {
     to_type: Type,
     if_null: u64,
     row_width: u64,
-    /// How many strips of rows a block's tile has.
+    /// The number of strips of rows in a block's tile.
     strips: u64,
     columns: List<Conversion, 32>,
 }
 
 impl Interleave {
     const STRIP: u64 = 256;
-
-    /// Larger tiles leave a multiprocessor too few blocks to hide its waits.
-    const TILE_BYTES: u64 = 24 << 10;
 
     pub(crate) fn each(
         columns: &[Conversion],
@@ -60,13 +58,17 @@ impl Interleave {
         to_type: Type,
         if_null: u64,
     ) -> impl Iterator<Item = Self> {
-        let (row_width, width) = (columns.len() as u64, to_type.width());
-        // A cache line of each row at a time, which also keeps a strip within 48 KiB.
+        let row_width = columns.len() as u64;
+        let width = to_type.width();
+        // Each launch writes one cache line of each row, which also keeps a strip within 48 KiB.
         let group = (128 / width).min(32);
         let lists = columns.chunks(group).flat_map(List::each);
         (to..).step_by(group * width).zip(lists).map(move |(to, (_, columns))| {
             let one_strip = Self { len, to, to_type, if_null, row_width, strips: 1, columns };
-            Self { strips: (Self::TILE_BYTES / one_strip.shared_bytes()).clamp(1, 8), ..one_strip }
+            Self {
+                strips: (INTERLEAVE_TILE_BYTES / one_strip.shared_bytes()).clamp(1, 8),
+                ..one_strip
+            }
         })
     }
 }
@@ -97,8 +99,8 @@ impl Kernel for Interleave {
     }
 }
 
-/// Raises two words: to how far integers go above zero and below it, or the first to the bytes
-/// that floats need.
+/// Finds a column's range, in two words. For integers, they rise to how far the values go above
+/// zero and below it. For floats, the first rises to the bytes that the values need.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Survey {

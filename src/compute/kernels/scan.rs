@@ -1,11 +1,11 @@
-//! Running sums, and searches in them. Sums saturate.
+//! Kernels for running sums, which saturate, and for searches in them.
 
 use std::ffi::CStr;
 
-use super::{Fault, Integers, List, NONE, RESHAPE, THREADS, TILE, first_above};
+use super::{FaultWord, Integers, List, NONE, RESHAPE, THREADS, TILE, first_above};
 use crate::driver::{Kernel, Memory, Module};
 
-/// `len` values with room for one more, and a sum for each tile of that.
+/// An array of `len` values with room for one more, and a sum for each tile of it.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Tiles {
@@ -57,7 +57,8 @@ impl Kernel for ScanTiles {
     }
 
     fn twin(&self, memory: &Memory) {
-        let (Tiles { values, len, sums }, mut sum) = (self.0, 0_u64);
+        let Tiles { values, len, sums } = self.0;
+        let mut sum = 0_u64;
         for index in 0..=len {
             if sums != 0 && index % TILE == 0 {
                 sum = memory.get(sums, index / TILE);
@@ -69,14 +70,15 @@ impl Kernel for ScanTiles {
     }
 }
 
-/// Reports a value that is not above the one before it, or above zero, by the least step: 1 or 0.
+/// Reports each value that exceeds the one before it by less than `least_step`, which is 1 or 0.
+/// The first value is compared with zero.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct CheckAscending {
     pub(crate) ends: Integers,
     pub(crate) len: u64,
     pub(crate) least_step: u64,
-    pub(crate) fault: Fault,
+    pub(crate) fault: FaultWord,
 }
 
 impl Kernel for CheckAscending {

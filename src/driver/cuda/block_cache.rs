@@ -1,5 +1,5 @@
-//! Allocations that no stream-ordered pool serves: unified memory, and all memory of a GPU that has no
-//! such pools, as a fractional vGPU has not.
+//! A cache for allocations that no stream-ordered pool serves: unified memory, and all memory of a
+//! GPU without such pools, such as a fractional vGPU.
 
 use std::collections::BTreeMap;
 
@@ -10,14 +10,15 @@ use super::context::Context;
 use super::library::call;
 use crate::driver::{Direction, StreamId, out_of_memory};
 use crate::error::{Error, Result};
+use crate::tuning::{MIN_SIZE_CLASS, SIZE_CLASS_DIVISOR};
 
 /// Freeing waits for the whole device, so freed blocks are kept for the next of their size.
 pub(super) struct BlockCache {
-    kind: Kind,
-    state: Mutex<State>,
+    kind: BlockKind,
+    state: Mutex<CachedBlocks>,
 }
 
-enum Kind {
+enum BlockKind {
     Plain,
     Unified {
         /// Past the GPU's memory, pages thrash or the GPU hangs. Only a higher budget allows that.
@@ -26,20 +27,22 @@ enum Kind {
 }
 
 #[derive(Default)]
-struct State {
+struct CachedBlocks {
     idle: BTreeMap<usize, Vec<u64>>,
-    /// Of all blocks, in use or not.
+    /// The bytes of all blocks, in use or not.
     bytes: usize,
 }
 
-/// Up to a sixteenth more, so that similar sizes meet.
+/// Rounds a length up by at most a sixteenth, so that similar sizes can reuse each other's blocks.
 fn size_class(len: usize) -> Option<usize> {
-    len.checked_next_multiple_of((len.checked_next_power_of_two()? / 32).max(512))
+    len.checked_next_multiple_of(
+        (len.checked_next_power_of_two()? / SIZE_CLASS_DIVISOR).max(MIN_SIZE_CLASS),
+    )
 }
 
 impl BlockCache {
     pub(super) fn plain() -> Self {
-        Self { kind: Kind::Plain, state: Mutex::default() }
+        Self { kind: BlockKind::Plain, state: Mutex::default() }
     }
 
     pub(super) fn unified(context: &Context, budget: Option<usize>) -> Result<Self> {
@@ -50,7 +53,7 @@ impl BlockCache {
         }
         let free = context.free_bytes()?;
         let keeps_to_free_memory = budget.is_none_or(|budget| budget <= free);
-        Ok(Self { kind: Kind::Unified { keeps_to_free_memory }, state: Mutex::default() })
+        Ok(Self { kind: BlockKind::Unified { keeps_to_free_memory }, state: Mutex::default() })
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -66,8 +69,10 @@ impl BlockCache {
         let mut address = 0;
         match self.kind {
             // SAFETY: writes a local.
-            Kind::Plain => context.with(|| unsafe { call!(cuMemAlloc_v2(&mut address, len)) })?,
-            Kind::Unified { keeps_to_free_memory } => {
+            BlockKind::Plain => {
+                context.with(|| unsafe { call!(cuMemAlloc_v2(&mut address, len)) })?
+            }
+            BlockKind::Unified { keeps_to_free_memory } => {
                 let fits = || Ok::<_, Error>(!keeps_to_free_memory || len <= context.free_bytes()?);
                 if !fits()? && !self.trim(context, 0).and_then(|()| fits())? {
                     return Err(out_of_memory("cuMemAllocManaged"));
@@ -83,7 +88,7 @@ impl BlockCache {
             .map(|()| address)
     }
 
-    /// No work may be using the block.
+    /// Keeps a block for reuse. No work may be using it.
     pub(super) fn give_back(&self, address: u64, len: usize) {
         self.state.lock().idle.entry(size_class(len).unwrap_or(len)).or_default().push(address);
     }
@@ -106,7 +111,7 @@ impl BlockCache {
         }
     }
 
-    /// Plain memory stays where it is.
+    /// Queues a move of unified pages. Plain memory stays where it is.
     pub(super) fn prefetch(
         &self,
         context: &Context,
@@ -116,7 +121,7 @@ impl BlockCache {
         stream: &StreamId,
     ) -> Result<()> {
         const CPU: sys::CUdevice = -1;
-        if matches!(self.kind, Kind::Plain) {
+        if matches!(self.kind, BlockKind::Plain) {
             return Ok(());
         }
         let to = if direction == Direction::Upload { context.device() } else { CPU };

@@ -13,6 +13,7 @@ use super::library::{self, DEINITIALIZED, call, call_raw};
 use crate::driver::{DeviceInfo, DeviceSelector};
 use crate::error::{Error, Result};
 use crate::system::check_first_process;
+use crate::tuning::MAX_EXIT_WAIT;
 
 /// Every function that pinframe needs exists from here on.
 const OLDEST_DRIVER: c_int = 11_040;
@@ -20,34 +21,32 @@ const OLDEST_DRIVER: c_int = 11_040;
 const STUB_LIBRARY: i32 = 34;
 const NO_DEVICE: i32 = 100;
 
-/// Set at exit, when the driver may be half torn down and a call could crash.
+/// This is set at exit, when the driver may be half torn down and a call could crash.
 static EXITING: AtomicBool = AtomicBool::new(false);
 
-/// Threads that are inside the driver, which exit must let out first.
-static VISITORS: AtomicUsize = AtomicUsize::new(0);
-
-const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+/// The number of threads that are inside the driver, which exit waits for.
+static THREADS_IN_DRIVER: AtomicUsize = AtomicUsize::new(0);
 
 extern "C" fn note_exit() {
     EXITING.store(true, Ordering::SeqCst);
     let started = Instant::now();
     while check_first_process().is_ok()
-        && VISITORS.load(Ordering::SeqCst) > 0
-        && started.elapsed() < EXIT_PATIENCE
+        && THREADS_IN_DRIVER.load(Ordering::SeqCst) > 0
+        && started.elapsed() < MAX_EXIT_WAIT
     {
         thread::sleep(Duration::from_millis(1));
     }
 }
 
 /// Runs `calls`, unless the process is exiting.
-fn visit<T>(calls: impl FnOnce() -> T) -> Option<T> {
-    VISITORS.fetch_add(1, Ordering::SeqCst);
+fn unless_exiting<T>(calls: impl FnOnce() -> T) -> Option<T> {
+    THREADS_IN_DRIVER.fetch_add(1, Ordering::SeqCst);
     let result = (!EXITING.load(Ordering::SeqCst)).then(calls);
-    VISITORS.fetch_sub(1, Ordering::SeqCst);
+    THREADS_IN_DRIVER.fetch_sub(1, Ordering::SeqCst);
     result
 }
 
-/// Starts the driver once, and gives its version and its number of GPUs.
+/// Starts the driver once, and returns its version and its number of GPUs.
 fn start() -> Result<(c_int, u32)> {
     static STARTED: OnceLock<(c_int, u32)> = OnceLock::new();
 
@@ -57,7 +56,8 @@ fn start() -> Result<(c_int, u32)> {
     library::load()?;
 
     let broken = |error: Error| Error::NoDriver { reason: error.to_string(), is_installed: true };
-    let (mut version, mut count) = (0, 0);
+    let mut version = 0;
+    let mut count = 0;
     // SAFETY: the pointers are to locals.
     unsafe {
         match call!(cuInit(0)) {
@@ -80,8 +80,8 @@ fn start() -> Result<(c_int, u32)> {
     }))
 }
 
-/// The toolkit's stub is no driver. But under the driver's own name it hides one that is installed,
-/// which the device file of its kernel module gives away.
+/// Makes the error for the toolkit's stub, which is no driver. Under the driver's own name it may
+/// hide one that is installed, which the device file of its kernel module reveals.
 fn only_a_stub() -> Error {
     let reason = "the libcuda that was found is the CUDA toolkit's stub; \
                   take its folder off LD_LIBRARY_PATH";
@@ -99,7 +99,10 @@ pub(crate) fn list() -> Result<Vec<DeviceInfo>> {
 }
 
 fn describe(ordinal: u32, version: c_int) -> Result<(sys::CUdevice, DeviceInfo)> {
-    let (mut device, mut total_memory, mut name, mut bus) = (0, 0, [0_u8; 256], [0_u8; 32]);
+    let mut device = 0;
+    let mut total_memory = 0;
+    let mut name = [0_u8; 256];
+    let mut bus = [0_u8; 32];
     // SAFETY: the driver is started, and each pointer is to a local of the stated size.
     unsafe {
         call!(cuDeviceGet(&mut device, ordinal as c_int))?;
@@ -122,7 +125,7 @@ fn describe(ordinal: u32, version: c_int) -> Result<(sys::CUdevice, DeviceInfo)>
     Ok((device, info))
 }
 
-/// A share of a GPU's primary context, the one that the CUDA runtime and other libraries use.
+/// A reference to a GPU's primary context, the one that the CUDA runtime and other libraries use.
 pub(super) struct Context {
     device: sys::CUdevice,
     handle: usize,
@@ -134,7 +137,8 @@ impl Context {
         if ordinal >= count {
             return Err(Error::NoSuchDevice { ordinal, count });
         }
-        let ((device, info), mut handle) = (describe(ordinal, version)?, ptr::null_mut());
+        let (device, info) = describe(ordinal, version)?;
+        let mut handle = ptr::null_mut();
         // SAFETY: the driver is started, and it writes a local.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut handle, device))? };
         Ok((Self { device, handle: handle as usize }, info))
@@ -156,7 +160,8 @@ impl Context {
     }
 
     pub(super) fn free_bytes(&self) -> Result<usize> {
-        let (mut free, mut total) = (0, 0);
+        let mut free = 0;
+        let mut total = 0;
         // SAFETY: writes two locals.
         self.with(|| unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) })?;
         Ok(free)
@@ -165,11 +170,12 @@ impl Context {
     /// Runs `calls` with the context current, then restores whatever the thread had.
     pub(super) fn with<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
         check_first_process()?;
-        // Otherwise our calls would spoil a graph that the application is capturing on any thread.
+        // In any other mode, these calls would spoil a graph that the application is capturing on
+        // any thread.
         let mut capture_mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the context is retained while `self` lives, and the last two calls undo the first
         // two. They fail only where `calls` has failed too.
-        let result = visit(|| unsafe {
+        let result = unless_exiting(|| unsafe {
             call!(cuCtxPushCurrent_v2(self.handle()))?;
             call_raw!(cuThreadExchangeStreamCaptureMode(&mut capture_mode));
             let result = calls();
@@ -186,8 +192,9 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: balances the retain in `open`.
-        let _ = check_first_process()
-            .map(|()| visit(|| unsafe { call_raw!(cuDevicePrimaryCtxRelease_v2(self.device)) }));
+        if check_first_process().is_ok() {
+            // SAFETY: this balances the retain in `open`.
+            unless_exiting(|| unsafe { call_raw!(cuDevicePrimaryCtxRelease_v2(self.device)) });
+        }
     }
 }

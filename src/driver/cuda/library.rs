@@ -140,7 +140,7 @@ fn open(name: &CStr) -> Result<NonNull<c_void>> {
     })
 }
 
-/// The table, once [`load`] has succeeded.
+/// Returns the table of functions, once [`load`] has succeeded.
 pub(super) fn loaded() -> Option<&'static Functions> {
     FUNCTIONS.get()
 }
@@ -166,7 +166,7 @@ macro_rules! call {
 }
 pub(super) use call;
 
-/// `code` is `None` for a function that the driver lacks.
+/// Turns a result code into an error. `code` is `None` for a function that the driver lacks.
 pub(super) fn check(call: &'static str, code: Option<c_int>) -> Result<()> {
     let code = code.unwrap_or(NOT_FOUND);
     if code == 0 {
@@ -186,7 +186,7 @@ pub(super) fn check(call: &'static str, code: Option<c_int>) -> Result<()> {
     })
 }
 
-/// Any call can return these, and every later call will too.
+/// Returns whether an error is sticky: any call can return it, and every later call will too.
 fn ruins_context(code: i32) -> bool {
     matches!(code, DEINITIALIZED | 214 | 226 | 700 | 702 | 709 | 710 | 714..=719 | 721 | 810 | 911)
 }

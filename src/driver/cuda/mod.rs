@@ -20,9 +20,10 @@ use self::context::Context;
 pub(super) use self::context::list;
 use self::library::{call, call_raw, check};
 use self::modules::Modules;
-use self::pool::Pool;
+use self::pool::CudaPool;
 use super::{
-    DeviceInfo, Direction, Driver, EventId, Launch, Module, Peer, Span, StreamId, Supply, THREADS,
+    AllocatorOptions, DeviceInfo, Direction, Driver, EventId, Launch, Module, Peer, Span, StreamId,
+    THREADS,
 };
 use crate::error::{Error, Result};
 
@@ -36,8 +37,18 @@ pub(super) struct Cuda {
 }
 
 enum Allocator {
-    Pool(Pool),
+    Pool(CudaPool),
     Cache(BlockCache),
+}
+
+/// What the driver knows about an address.
+struct PointerAttributes {
+    /// The address under which this GPU reaches the same byte.
+    mapped: u64,
+    /// The `CUmemorytype` of the memory.
+    kind: u32,
+    /// The GPU that the memory belongs to.
+    ordinal: u32,
 }
 
 impl StreamId {
@@ -53,18 +64,18 @@ impl EventId {
 }
 
 impl Cuda {
-    pub(super) fn open(ordinal: u32, supply: Supply) -> Result<Self> {
+    pub(super) fn open(ordinal: u32, options: AllocatorOptions) -> Result<Self> {
         use sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED as HAS_POOLS;
         let (context, mut info) = Context::open(ordinal)?;
-        info.is_unified = supply.is_unified;
-        let allocator = if supply.is_unified {
-            Allocator::Cache(BlockCache::unified(&context, supply.budget)?)
+        info.is_unified = options.is_unified;
+        let allocator = if options.is_unified {
+            Allocator::Cache(BlockCache::unified(&context, options.budget)?)
         } else if context.attribute(HAS_POOLS)? == 0 {
             Allocator::Cache(BlockCache::plain())
         } else {
             let can_limit = info.cuda_version >= Some((12, 2));
-            let budget = supply.budget.filter(|&budget| can_limit && budget < info.total_memory);
-            Allocator::Pool(Pool::new(&context, budget)?)
+            let budget = options.budget.filter(|&budget| can_limit && budget < info.total_memory);
+            Allocator::Pool(CudaPool::new(&context, budget)?)
         };
         Ok(Self { modules: Modules::of(context), ordinal, allocator, info })
     }
@@ -77,29 +88,30 @@ impl Cuda {
         self.context().with(calls)
     }
 
-    /// Whether this GPU's kernels can read the byte under this very address.
+    /// Returns whether this GPU's kernels can read the byte under this very address.
     fn can_read(&self, address: u64) -> Result<bool> {
-        let (mapped, kind, ordinal) = self.attributes(address)?;
+        let PointerAttributes { mapped, kind, ordinal } = self.attributes(address)?;
         let is_host = kind == sys::CUmemorytype::CU_MEMORYTYPE_HOST as u32;
         Ok(mapped == address && (is_host || ordinal == self.ordinal))
     }
 
-    /// A byte's address on this GPU, its kind of memory, and its GPU.
-    fn attributes(&self, address: u64) -> Result<(u64, u32, u32)> {
+    fn attributes(&self, address: u64) -> Result<PointerAttributes> {
         use sys::CUpointer_attribute::*;
         let mut wanted = [
             CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
             CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
             CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
         ];
-        let (mut mapped, mut kind, mut ordinal) = (0_u64, 0_u32, 0_u32);
+        let mut mapped = 0_u64;
+        let mut kind = 0_u32;
+        let mut ordinal = 0_u32;
         let mut answers: [*mut c_void; 3] =
             [(&raw mut mapped).cast(), (&raw mut kind).cast(), (&raw mut ordinal).cast()];
         // SAFETY: each answer has its attribute's type. Unknown memory answers zeros, and no error.
         self.with(|| unsafe {
             call!(cuPointerGetAttributes(3, wanted.as_mut_ptr(), answers.as_mut_ptr(), address))
         })?;
-        Ok((mapped, kind, ordinal))
+        Ok(PointerAttributes { mapped, kind, ordinal })
     }
 }
 
@@ -119,10 +131,11 @@ impl Driver for Cuda {
     }
 
     fn create_stream(&self, is_urgent: bool) -> Result<StreamId> {
-        // Otherwise it would wait for the application's default stream, and hold that up.
+        // A blocking stream would wait for the application's default stream, and hold that up.
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-        // Lower is more urgent, and the driver clamps it to what the GPU has.
-        let (mut stream, priority) = (ptr::null_mut(), if is_urgent { -100 } else { 0 });
+        // A lower priority is more urgent, and the driver clamps it to what the GPU has.
+        let mut stream = ptr::null_mut();
+        let priority = if is_urgent { -100 } else { 0 };
         // SAFETY: writes a local.
         self.with(|| unsafe { call!(cuStreamCreateWithPriority(&mut stream, flags, priority)) })?;
         Ok(StreamId(stream as usize))
@@ -134,7 +147,8 @@ impl Driver for Cuda {
     }
 
     unsafe fn borrow_stream(&self, handle: usize) -> Result<StreamId> {
-        let (stream, mut context) = (StreamId(handle), ptr::null_mut());
+        let stream = StreamId(handle);
+        let mut context = ptr::null_mut();
         let mut capture = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: the stream is live, and each writes a local.
         self.with(|| unsafe { call!(cuStreamIsCapturing(stream.raw(), &mut capture)) })?;
@@ -177,14 +191,15 @@ impl Driver for Cuda {
     fn record_all(&self, event: &EventId) -> Result<()> {
         // SAFETY: the context and the event are live.
         self.with(|| unsafe {
-            match self.can_record_all() {
-                true => call!(cuCtxRecordEvent(self.context().handle(), event.raw())),
-                false => call!(cuCtxSynchronize()),
+            if self.can_record_all() {
+                call!(cuCtxRecordEvent(self.context().handle(), event.raw()))
+            } else {
+                call!(cuCtxSynchronize())
             }
         })
     }
 
-    /// The function came with CUDA 12.5.
+    /// `cuCtxRecordEvent` came with CUDA 12.5.
     fn can_record_all(&self) -> bool {
         library::loaded().is_some_and(|functions| functions.cuCtxRecordEvent.is_some())
     }
@@ -209,9 +224,10 @@ impl Driver for Cuda {
 
     /// The peer's pool is not opened to this GPU. A peer copy does not need that, and after
     /// `cuMemPoolSetAccess` some drivers' peer copies succeed and write nothing (NVIDIA's bug 6098762).
-    fn reach(&self, peer: &Peer) -> bool {
+    fn can_copy_from(&self, peer: &Peer) -> bool {
         let &Peer::Cuda { ordinal, .. } = peer else { return false };
-        let (own, mut can) = (self.ordinal as c_int, 0);
+        let own = self.ordinal as c_int;
+        let mut can = 0;
         // SAFETY: writes a local.
         let ask = || unsafe { call!(cuDeviceCanAccessPeer(&mut can, own, ordinal as c_int)) };
         ordinal == self.ordinal || (self.with(ask).is_ok() && can != 0)
@@ -225,7 +241,8 @@ impl Driver for Cuda {
         len: usize,
         stream: &StreamId,
     ) -> Result<()> {
-        let (own, stream) = (self.context().handle(), stream.raw());
+        let own = self.context().handle();
+        let stream = stream.raw();
         // SAFETY: the caller's promise.
         self.with(|| unsafe {
             match *peer {
@@ -238,7 +255,7 @@ impl Driver for Cuda {
     }
 
     fn is_on_device(&self, address: u64) -> Result<bool> {
-        Ok(self.attributes(address)?.1 == sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u32)
+        Ok(self.attributes(address)?.kind == sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u32)
     }
 
     fn stream_wait(&self, stream: &StreamId, event: &EventId) -> Result<()> {
@@ -312,7 +329,8 @@ impl Driver for Cuda {
     }
 
     unsafe fn pin(&self, address: usize, len: usize) -> Result<()> {
-        // Portable, so that a result is also pinned for the process's other GPUs.
+        // The registration is portable, so that a result is also pinned for the process's other
+        // GPUs.
         let flags = sys::CU_MEMHOSTREGISTER_PORTABLE;
         // SAFETY: the caller's promise.
         self.with(|| unsafe { call!(cuMemHostRegister_v2(address as _, len, flags)) })
@@ -330,12 +348,15 @@ impl Driver for Cuda {
             CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
             CU_POINTER_ATTRIBUTE_RANGE_SIZE,
         ];
-        let (mut kind, mut start, mut len) = (0_u32, 0_usize, 0_usize);
+        let mut kind = 0_u32;
+        let mut start = 0_usize;
+        let mut len = 0_usize;
         let mut answers: [*mut c_void; 3] =
             [(&raw mut kind).cast(), (&raw mut start).cast(), (&raw mut len).cast()];
         // SAFETY: each answer has its attribute's type. Unknown memory answers zeros, and no error.
         let asked = self.with(|| unsafe {
-            let (wanted, answers) = (wanted.as_mut_ptr(), answers.as_mut_ptr());
+            let wanted = wanted.as_mut_ptr();
+            let answers = answers.as_mut_ptr();
             call!(cuPointerGetAttributes(3, wanted, answers, range.start as u64))
         });
         asked.is_ok()
@@ -370,7 +391,8 @@ impl Driver for Cuda {
     unsafe fn launch(&self, launch: &Launch<'_>, stream: &StreamId) -> Result<()> {
         let function = self.modules.function(launch.module, launch.name)?;
         let &Launch { blocks, shared_bytes, argument, .. } = launch;
-        let (threads, mut arguments) = (THREADS as u32, [argument.cast_mut()]);
+        let threads = THREADS as u32;
+        let mut arguments = [argument.cast_mut()];
         // SAFETY: the caller's promise, and the driver only reads the argument.
         self.with(|| unsafe {
             call!(cuLaunchKernel(

@@ -1,4 +1,4 @@
-//! Kernels, loaded on first use.
+//! The modules that a GPU has loaded. Each is loaded when one of its kernels is first used.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -35,8 +35,8 @@ impl Modules {
         shared.retain(|modules| modules.strong_count() > 0);
         let is_same = |modules: &Arc<Self>| modules.context.handle() == context.handle();
         shared.iter().filter_map(Weak::upgrade).find(is_same).unwrap_or_else(|| {
-            let (loaded, functions) = Default::default();
-            let modules = Arc::new(Self { context, loaded, functions });
+            let modules =
+                Arc::new(Self { context, loaded: Mutex::default(), functions: RwLock::default() });
             shared.push(Arc::downgrade(&modules));
             modules
         })

@@ -11,13 +11,13 @@ use super::library::call;
 use crate::driver::StreamId;
 use crate::error::Result;
 
-/// What a pool grows by.
+/// The size by which the driver grows a pool.
 const STEP: usize = 32 << 20;
 
-/// Its owner must call [`Pool::destroy`].
-pub(super) struct Pool(usize);
+/// The handle of a pool. Its owner must call [`CudaPool::destroy`].
+pub(super) struct CudaPool(usize);
 
-impl Pool {
+impl CudaPool {
     /// Only a driver for CUDA 12.2 or later takes a budget.
     pub(super) fn new(context: &Context, budget: Option<usize>) -> Result<Self> {
         // The limit has one step to spare, since small allocations do not share theirs with large ones.
@@ -73,7 +73,7 @@ impl Pool {
     }
 }
 
-/// A limit of zero is none.
+/// Creates a pool. A limit of zero stands for no limit.
 fn create(device: sys::CUdevice, limit: usize) -> Result<sys::CUmemoryPool> {
     let mut properties = MaybeUninit::<sys::CUmemPoolProps>::zeroed();
     let mut pool = ptr::null_mut();

@@ -112,10 +112,10 @@ pub struct Resources {
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Default)]
-pub struct Strict(Arc<Mutex<State>>);
+pub struct Strict(Arc<Mutex<StrictState>>);
 
 #[derive(Default)]
-struct State {
+struct StrictState {
     wrapped: Option<Weak<dyn Driver>>,
     rules: Rules,
     streams: usize,
@@ -141,7 +141,7 @@ impl Strict {
 
     /// A wrapper that also holds streams back before some copies and kernels, as drawn from `seed`.
     pub fn with_delays(seed: u64) -> Self {
-        Self(Arc::new(Mutex::new(State { delay_seed: Some(seed), ..State::default() })))
+        Self(Arc::new(Mutex::new(StrictState { delay_seed: Some(seed), ..StrictState::default() })))
     }
 
     /// The calls of one kind since the last reset, failed ones included. How many a job takes may
@@ -224,7 +224,7 @@ impl Strict {
 
     /// What the device holds from its driver now.
     pub fn live(&self) -> Resources {
-        let State { rules, streams, .. } = &*self.0.lock();
+        let StrictState { rules, streams, .. } = &*self.0.lock();
         Resources {
             allocations: rules.allocations(),
             pinned_regions: rules.pinned_regions(),
@@ -277,7 +277,7 @@ impl fmt::Debug for Strict {
     }
 }
 
-impl State {
+impl StrictState {
     /// Counts a call, and decides whether it fails.
     fn admit(&mut self, call: Call) -> Result<()> {
         const CALL: &str = "a driver call (injected failure)";
@@ -318,10 +318,10 @@ impl State {
         *self.waits.entry(thread::current().id()).or_default() += 1;
     }
 
-    /// Up to half a millisecond, for one copy in four.
+    /// Draws a delay of up to half a millisecond for one copy in four.
     fn next_delay(&mut self) -> Option<Duration> {
         let seed = self.delay_seed.as_mut()?;
-        // Knuth's MMIX generator, whose high bits are the good ones.
+        // This is Knuth's MMIX generator, whose high bits are the good ones.
         *seed =
             seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         let micros = *seed >> 53;

@@ -8,7 +8,8 @@ use std::ops::Range;
 
 use crate::driver::{Access, Span};
 
-/// For each stream, how many of its steps are known to come before some point.
+/// A vector clock, which says for each stream how many of its steps are known to come before some
+/// point.
 #[derive(Clone, Default)]
 pub(super) struct Clock(BTreeMap<usize, u64>);
 
@@ -25,24 +26,25 @@ impl Clock {
     }
 }
 
-struct Region {
+struct TrackedRegion {
     end: usize,
-    /// Its allocation, and the last write of any kernel.
+    /// The point after the region's allocation and the last kernel that wrote it.
     made: Clock,
+    /// The point after every use so far.
     used: Clock,
 }
 
 #[derive(Default)]
-struct Regions(BTreeMap<usize, Region>);
+struct TrackedRegions(BTreeMap<usize, TrackedRegion>);
 
-impl Regions {
-    fn overlapping(&mut self, range: &Range<usize>) -> Option<(usize, &mut Region)> {
+impl TrackedRegions {
+    fn overlapping(&mut self, range: &Range<usize>) -> Option<(usize, &mut TrackedRegion)> {
         let (&start, region) = self.0.range_mut(..range.end).next_back()?;
         (range.start < region.end).then_some((start, region))
     }
 
     fn insert(&mut self, range: Range<usize>, made: Clock) {
-        self.0.insert(range.start, Region { end: range.end, used: made.clone(), made });
+        self.0.insert(range.start, TrackedRegion { end: range.end, used: made.clone(), made });
     }
 }
 
@@ -58,8 +60,8 @@ pub(super) struct Rules {
     pub(super) events: HashMap<usize, Clock>,
     /// The work that some host thread has seen finish.
     finished: Clock,
-    allocations: Regions,
-    pinned: Regions,
+    allocations: TrackedRegions,
+    pinned: TrackedRegions,
     /// Adopted memory, which may overlap anything and whose owner orders its use.
     pub(super) foreign: Vec<Range<u64>>,
 }
@@ -82,7 +84,7 @@ impl Rules {
         self.foreign.iter().any(|range| range.start <= address && address + len as u64 <= range.end)
     }
 
-    /// Adds a step to a stream, and gives all that comes before or at it.
+    /// Adds a step to a stream, and returns the stream's clock at that step.
     pub(super) fn step(&mut self, stream: usize) -> Clock {
         let clock = self.streams.entry(stream).or_default();
         clock.join(&self.finished);
@@ -106,7 +108,8 @@ impl Rules {
     }
 
     pub(super) fn free(&mut self, address: u64, len: usize, stream: usize) -> Verdict {
-        let (address, now) = (address as usize, self.step(stream));
+        let address = address as usize;
+        let now = self.step(stream);
         let region = self.allocations.0.remove(&address).ok_or("free of no live allocation")?;
         require(region.end == address + len, "free with another length than was allocated")?;
         require(now.follows(&region.used), "free is not ordered after every use")
@@ -142,7 +145,7 @@ impl Rules {
         Ok(())
     }
 
-    /// A copy's or a fill's use of the device.
+    /// Checks and records a copy's or a fill's use of device memory.
     pub(super) fn touch(&mut self, address: u64, len: usize, now: &Clock) -> Verdict {
         if self.is_foreign(address, len) {
             return Ok(());

@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::rules::Clock;
-use super::{Call, State};
+use super::{Call, StrictState};
 use crate::driver::{
     Access, DeviceInfo, Direction, Driver, EventId, Launch, Module, Peer, SharedDriver, Span,
     StreamId,
@@ -21,12 +21,12 @@ const FREED_POISON: u8 = 0xDD;
 
 pub(super) struct Wrapper {
     pub(super) driver: SharedDriver,
-    pub(super) state: Arc<Mutex<State>>,
+    pub(super) state: Arc<Mutex<StrictState>>,
 }
 
 impl Wrapper {
     /// The lock is held across the call, so that the rules see calls in the driver's order.
-    fn admit(&self, call: Call) -> Result<MutexGuard<'_, State>> {
+    fn admit(&self, call: Call) -> Result<MutexGuard<'_, StrictState>> {
         let mut state = self.state.lock();
         state.admit(call).map(|()| state)
     }
@@ -38,7 +38,7 @@ impl Wrapper {
         address: u64,
         len: usize,
         stream: &StreamId,
-    ) -> Result<MutexGuard<'_, State>> {
+    ) -> Result<MutexGuard<'_, StrictState>> {
         let mut state = self.admit(call)?;
         let now = state.rules.step(stream.0);
         let verdict = state.rules.touch(address, len, &now);
@@ -71,7 +71,9 @@ impl Driver for Wrapper {
 
     fn create_stream(&self, is_urgent: bool) -> Result<StreamId> {
         let mut state = self.admit(Call::CreateStream)?;
-        self.driver.create_stream(is_urgent).inspect(|_| state.streams += 1)
+        let stream = self.driver.create_stream(is_urgent)?;
+        state.streams += 1;
+        Ok(stream)
     }
 
     unsafe fn destroy_stream(&self, stream: &StreamId) {
@@ -134,8 +136,8 @@ impl Driver for Wrapper {
         self.driver.as_peer()
     }
 
-    fn reach(&self, peer: &Peer) -> bool {
-        self.admit(Call::ReachPeer).is_ok() && self.driver.reach(peer)
+    fn can_copy_from(&self, peer: &Peer) -> bool {
+        self.admit(Call::ReachPeer).is_ok() && self.driver.can_copy_from(peer)
     }
 
     unsafe fn copy_from_peer(
@@ -172,7 +174,7 @@ impl Driver for Wrapper {
         let passed = match admitted {
             Ok(()) if self.state.lock().is_held() => false,
             Ok(()) => self.driver.has_passed(event)?,
-            // As in `even_if_lost`.
+            // This waits for the reason that `even_if_lost` gives.
             Err(Error::DeviceLost { .. }) => self.driver.wait_event(event).is_ok(),
             Err(_) => false,
         };
@@ -271,7 +273,9 @@ impl Driver for Wrapper {
             Direction::Download => Call::CopyToHost,
         };
         let mut state = self.admit(call)?;
-        state.on_copy.as_ref().inspect(|observer| observer(call, span.len));
+        if let Some(observer) = &state.on_copy {
+            observer(call, span.len);
+        }
         let verdict = state.rules.copy(span, stream.0);
         state.enforce(verdict)?;
         if let Some(delay) = state.next_delay() {
@@ -306,7 +310,7 @@ impl Driver for Wrapper {
         self.state.lock().note_wait();
     }
 
-    fn note_crossing(&self, span: Span, stream: &StreamId) {
+    fn note_packed_copy(&self, span: Span, stream: &StreamId) {
         let mut state = self.state.lock();
         let verdict = state.rules.copy(span, stream.0);
         let _ = state.enforce(verdict);

@@ -1,24 +1,32 @@
-//! Choosing rows of varying size: measure what each reaches, sum that up, and spread it out. The
-//! measuring kernels are the only ones that follow a column's own offsets, and they check them.
+//! Kernels that choose rows of varying size. They measure the range that each row reaches, sum the
+//! lengths, and copy the ranges to their positions. Only the measuring kernels follow a column's
+//! own offsets, and they check them.
 
 use std::ffi::CStr;
 
 use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 
-use super::{Bits, Fault, Integers, NONE, RESHAPE, Selection, THREADS, first_above};
+use super::{Bits, FaultWord, Integers, NONE, RESHAPE, Selection, THREADS, first_above};
 use crate::driver::{Kernel, Memory, Module};
 
 /// Where each row's contents start in the source, and how long they are. Once summed, the lengths
 /// are positions in the result.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(crate) struct Extents {
+pub(crate) struct RowRanges {
     pub(crate) starts: u64,
     pub(crate) lens: u64,
     pub(crate) rows: u64,
 }
 
-impl Extents {
+/// One row's range in the result.
+struct PlacedRow {
+    row: u64,
+    position: u64,
+    len: u64,
+}
+
+impl RowRanges {
     fn blocks(self) -> u64 {
         self.rows.div_ceil(THREADS)
     }
@@ -31,16 +39,15 @@ impl Extents {
         }
     }
 
-    /// Each row with its position and its length.
-    fn placed(self, memory: &Memory) -> impl Iterator<Item = (u64, u64, u64)> {
+    fn placed(self, memory: &Memory) -> impl Iterator<Item = PlacedRow> {
         (0..self.rows).map(move |row| {
             let position: u64 = memory.get(self.lens, row);
-            (row, position, memory.get::<u64>(self.lens, row + 1) - position)
+            PlacedRow { row, position, len: memory.get::<u64>(self.lens, row + 1) - position }
         })
     }
 
-    fn not_empty(self, memory: &Memory) -> impl Iterator<Item = (u64, u64, u64)> {
-        self.placed(memory).filter(|&(.., len)| len > 0)
+    fn not_empty(self, memory: &Memory) -> impl Iterator<Item = PlacedRow> {
+        self.placed(memory).filter(|placed| placed.len > 0)
     }
 }
 
@@ -53,8 +60,8 @@ pub(crate) struct MeasureRanges {
     pub(crate) offsets: Integers,
     pub(crate) sizes: Integers,
     pub(crate) limit: u64,
-    pub(crate) extents: Extents,
-    pub(crate) fault: Fault,
+    pub(crate) ranges: RowRanges,
+    pub(crate) fault: FaultWord,
 }
 
 impl Kernel for MeasureRanges {
@@ -62,11 +69,11 @@ impl Kernel for MeasureRanges {
     const NAME: &CStr = c"measure_ranges";
 
     fn blocks(&self) -> u64 {
-        self.extents.blocks()
+        self.ranges.blocks()
     }
 
     fn twin(&self, memory: &Memory) {
-        self.extents.measure(memory, |position| {
+        self.ranges.measure(memory, |position| {
             let row = self.selection.at(memory, position);
             if row == NONE || !self.validity.at(memory, row) {
                 return (0, 0);
@@ -85,7 +92,7 @@ impl Kernel for MeasureRanges {
     }
 }
 
-/// Measures what views have in their payload, as addresses, and clears null ones that have any.
+/// Measures the payload that views reach, as addresses, and clears the null views that reach any.
 /// `payload` holds each buffer's address and length.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -94,8 +101,8 @@ pub(crate) struct MeasureViews {
     pub(crate) validity: Bits,
     pub(crate) payload: u64,
     pub(crate) buffers: u64,
-    pub(crate) extents: Extents,
-    pub(crate) fault: Fault,
+    pub(crate) ranges: RowRanges,
+    pub(crate) fault: FaultWord,
 }
 
 impl Kernel for MeasureViews {
@@ -103,11 +110,11 @@ impl Kernel for MeasureViews {
     const NAME: &CStr = c"measure_views";
 
     fn blocks(&self) -> u64 {
-        self.extents.blocks()
+        self.ranges.blocks()
     }
 
     fn twin(&self, memory: &Memory) {
-        self.extents.measure(memory, |row| {
+        self.ranges.measure(memory, |row| {
             let view = ByteView::from(memory.get::<u128>(self.views, row));
             let [len, buffer, offset] =
                 [view.length, view.buffer_index, view.offset].map(u64::from);
@@ -137,11 +144,11 @@ pub(crate) struct MeasureUnion {
     pub(crate) type_ids: u64,
     pub(crate) offsets: u64,
     pub(crate) type_id: u64,
-    /// One for the child that stands in for null rows.
+    /// This is 1 for the child that stands in for null rows, and otherwise 0.
     pub(crate) takes_nulls: u64,
     pub(crate) limit: u64,
-    pub(crate) extents: Extents,
-    pub(crate) fault: Fault,
+    pub(crate) ranges: RowRanges,
+    pub(crate) fault: FaultWord,
 }
 
 impl Kernel for MeasureUnion {
@@ -149,11 +156,11 @@ impl Kernel for MeasureUnion {
     const NAME: &CStr = c"measure_union";
 
     fn blocks(&self) -> u64 {
-        self.extents.blocks()
+        self.ranges.blocks()
     }
 
     fn twin(&self, memory: &Memory) {
-        self.extents.measure(memory, |position| match self.selection.at(memory, position) {
+        self.ranges.measure(memory, |position| match self.selection.at(memory, position) {
             NONE => (NONE, self.takes_nulls),
             row if u64::from(memory.get::<u8>(self.type_ids, row)) != self.type_id => (NONE, 0),
             row => match memory.get::<u32>(self.offsets, row) as i32 as u64 {
@@ -175,8 +182,8 @@ pub(crate) struct MeasureRuns {
     pub(crate) ends: Integers,
     pub(crate) runs: u64,
     pub(crate) offset: u64,
-    pub(crate) extents: Extents,
-    pub(crate) fault: Fault,
+    pub(crate) ranges: RowRanges,
+    pub(crate) fault: FaultWord,
 }
 
 impl MeasureRuns {
@@ -199,22 +206,24 @@ impl Kernel for MeasureRuns {
     const NAME: &CStr = c"measure_runs";
 
     fn blocks(&self) -> u64 {
-        self.extents.blocks()
+        self.ranges.blocks()
     }
 
     fn twin(&self, memory: &Memory) {
-        self.extents.measure(memory, |position| {
-            let (run, next) = (self.run_of(memory, position), position + 1);
-            (run, (next == self.extents.rows || self.run_of(memory, next) != run).into())
+        self.ranges.measure(memory, |position| {
+            let run = self.run_of(memory, position);
+            let next = position + 1;
+            (run, (next == self.ranges.rows || self.run_of(memory, next) != run).into())
         });
     }
 }
 
-/// The positions from `start` to `end`, which are those of whole rows, go to `to` and on.
+/// The result's positions from `start` to `end`, which must cover whole rows and are written from
+/// `to` on.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Spread {
-    pub(crate) extents: Extents,
+    pub(crate) ranges: RowRanges,
     pub(crate) start: u64,
     pub(crate) end: u64,
     pub(crate) from: u64,
@@ -226,13 +235,14 @@ impl Spread {
         self.end - self.start
     }
 
-    /// Each row's start in the source, its place after `to`, and its length.
-    fn rows(self, memory: &Memory) -> impl Iterator<Item = (u64, u64, u64)> {
-        let Extents { starts, lens, rows } = self.extents;
+    /// Returns the rows of these positions, with each position counted from `start`.
+    fn rows(self, memory: &Memory) -> impl Iterator<Item = PlacedRow> {
+        let RowRanges { lens, rows, .. } = self.ranges;
         let position = move |row| memory.get::<u64>(lens, row);
         let first = first_above(|row| position(row + 1), rows, self.start);
         (first..rows).take_while(move |&row| position(row) < self.end).map(move |row| {
-            (memory.get(starts, row), position(row) - self.start, position(row + 1) - position(row))
+            let len = position(row + 1) - position(row);
+            PlacedRow { row, position: position(row) - self.start, len }
         })
     }
 }
@@ -251,13 +261,17 @@ impl Kernel for SpreadIndices {
     }
 
     fn twin(&self, memory: &Memory) {
-        for (start, position, len) in self.0.rows(memory) {
-            (0..len).for_each(|item| memory.set(self.0.to, position + item, start + item));
+        for PlacedRow { row, position, len } in self.0.rows(memory) {
+            let start: u64 = memory.get(self.0.ranges.starts, row);
+            for item in 0..len {
+                memory.set(self.0.to, position + item, start + item);
+            }
         }
     }
 }
 
-/// Writes the byte that lies that far after `from` instead, and zeros up to a multiple of 16.
+/// Writes, at each position, the byte at that index after `from`. It pads with zeros to a multiple
+/// of 16.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct SpreadBytes(pub(crate) Spread);
@@ -271,84 +285,93 @@ impl Kernel for SpreadBytes {
     }
 
     fn twin(&self, memory: &Memory) {
-        let (Spread { from, to, .. }, total) = (self.0, self.0.len());
-        for (start, position, len) in self.0.rows(memory).filter(|&(.., len)| len > 0) {
+        let Spread { from, to, .. } = self.0;
+        let total = self.0.len();
+        for PlacedRow { row, position, len } in self.0.rows(memory).filter(|placed| placed.len > 0)
+        {
+            let start: u64 = memory.get(self.0.ranges.starts, row);
             memory.copy(from + start, to + position, len);
         }
-        (total..total.next_multiple_of(16)).for_each(|position| memory.set(to, position, 0_u8));
+        for position in total..total.next_multiple_of(16) {
+            memory.set(to, position, 0_u8);
+        }
     }
 }
 
+/// Summed ranges, and the integers to which a kernel writes something of each.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(crate) struct Place {
-    pub(crate) extents: Extents,
+pub(crate) struct Placement {
+    pub(crate) ranges: RowRanges,
     pub(crate) to: Integers,
 }
 
 /// Writes the positions of the rows that are not empty.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(crate) struct PlaceOffsets(pub(crate) Place);
+pub(crate) struct PlaceOffsets(pub(crate) Placement);
 
 impl Kernel for PlaceOffsets {
     const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"place_offsets";
 
     fn blocks(&self) -> u64 {
-        self.0.extents.blocks()
+        self.0.ranges.blocks()
     }
 
     fn twin(&self, memory: &Memory) {
-        self.0
-            .extents
-            .not_empty(memory)
-            .for_each(|(row, position, _)| self.0.to.set(memory, row, position));
+        for PlacedRow { row, position, .. } in self.0.ranges.not_empty(memory) {
+            self.0.to.set(memory, row, position);
+        }
     }
 }
 
+/// Writes each row's length.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(crate) struct PlaceSizes(pub(crate) Place);
+pub(crate) struct PlaceSizes(pub(crate) Placement);
 
 impl Kernel for PlaceSizes {
     const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"place_sizes";
 
     fn blocks(&self) -> u64 {
-        self.0.extents.blocks()
+        self.0.ranges.blocks()
     }
 
     fn twin(&self, memory: &Memory) {
-        self.0.extents.placed(memory).for_each(|(row, _, len)| self.0.to.set(memory, row, len));
+        for PlacedRow { row, len, .. } in self.0.ranges.placed(memory) {
+            self.0.to.set(memory, row, len);
+        }
     }
 }
 
+/// Writes the end of each run that [`MeasureRuns`] found.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(crate) struct PlaceRunEnds(pub(crate) Place);
+pub(crate) struct PlaceRunEnds(pub(crate) Placement);
 
 impl Kernel for PlaceRunEnds {
     const MODULE: &Module = &RESHAPE;
     const NAME: &CStr = c"place_run_ends";
 
     fn blocks(&self) -> u64 {
-        self.0.extents.blocks()
+        self.0.ranges.blocks()
     }
 
     fn twin(&self, memory: &Memory) {
-        self.0
-            .extents
-            .not_empty(memory)
-            .for_each(|(row, run, _)| self.0.to.set(memory, run, row + 1));
+        for PlacedRow { row, position: run, .. } in self.0.ranges.not_empty(memory) {
+            self.0.to.set(memory, run, row + 1);
+        }
     }
 }
 
-/// Points views at their positions. Buffer `n` starts with the first of them from `n` spans on.
+/// Points views at their positions. Buffer `n` starts with the first view at or after `n *
+/// buffer_span`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct RepointViews {
-    pub(crate) extents: Extents,
+    pub(crate) ranges: RowRanges,
     pub(crate) views: u64,
     pub(crate) buffer_starts: u64,
     pub(crate) buffer_span: u64,
@@ -359,11 +382,11 @@ impl Kernel for RepointViews {
     const NAME: &CStr = c"repoint_views";
 
     fn blocks(&self) -> u64 {
-        self.extents.blocks()
+        self.ranges.blocks()
     }
 
     fn twin(&self, memory: &Memory) {
-        for (row, position, _) in self.extents.not_empty(memory) {
+        for PlacedRow { row, position, .. } in self.ranges.not_empty(memory) {
             let buffer = position / self.buffer_span;
             let offset = position - memory.get::<u64>(self.buffer_starts, buffer);
             let view = ByteView::from(memory.get::<u128>(self.views, row));

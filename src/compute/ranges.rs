@@ -1,19 +1,22 @@
-//! What rows of varying size reach in their source, and where that goes in a result.
+//! Finding the ranges that rows of varying size reach in their source, and their places in a
+//! result.
 
 use std::ops::Range;
 
 use super::Job;
 use super::job::out_of_bounds;
 use super::kernels::{
-    Bits, Extents, Integers, List, MeasureRanges, MeasureRuns, MeasureUnion, Piece, Place, Query,
-    ScanTiles, Search, ShiftIntegers, Spread, SpreadBytes, SpreadIndices, SumTiles, Tiles,
+    Bits, Integers, List, MeasureRanges, MeasureRuns, MeasureUnion, Piece, Placement, Query,
+    RowRanges, ScanTiles, Search, ShiftIntegers, Spread, SpreadBytes, SpreadIndices, SumTiles,
+    Tiles,
 };
-use super::take::{Choice, integers_of};
+use super::take::{ChosenRows, integers_of};
 use crate::column::{DeviceBuffer, DeviceColumn, Layout};
 use crate::driver::Kernel;
 use crate::error::Result;
 
-pub(super) struct Measured {
+/// The ranges of some rows, once their lengths are summed.
+pub(super) struct MeasuredRanges {
     /// Each row's start in the source.
     pub(super) starts: DeviceBuffer,
     /// Each row's start in the result, and then the total.
@@ -21,24 +24,25 @@ pub(super) struct Measured {
     pub(super) total: usize,
 }
 
-impl Measured {
-    pub(super) fn extents(&self) -> Extents {
+impl MeasuredRanges {
+    pub(super) fn ranges(&self) -> RowRanges {
         let rows = self.starts.len() as u64 / 8;
-        Extents { starts: self.starts.address(), lens: self.positions.address(), rows }
+        RowRanges { starts: self.starts.address(), lens: self.positions.address(), rows }
     }
 
-    pub(super) fn place(&self, to: &DeviceBuffer, width: usize) -> Place {
-        Place { extents: self.extents(), to: Integers::signed(to.address(), width) }
+    pub(super) fn place(&self, to: &DeviceBuffer, width: usize) -> Placement {
+        Placement { ranges: self.ranges(), to: Integers::signed(to.address(), width) }
     }
 
     fn spread(&self, positions: Range<usize>, from: u64, to: &DeviceBuffer) -> Spread {
-        let (start, end) = (positions.start as u64, positions.end as u64);
-        Spread { extents: self.extents(), start, end, from, to: to.address() }
+        let start = positions.start as u64;
+        let end = positions.end as u64;
+        Spread { ranges: self.ranges(), start, end, from, to: to.address() }
     }
 }
 
-/// The most that a signed integer of this width holds.
-pub(super) fn most(width: usize) -> usize {
+/// Returns the largest value of a signed integer of this many bytes.
+pub(super) fn max_signed(width: usize) -> usize {
     usize::MAX >> (65 - 8 * width)
 }
 
@@ -46,17 +50,18 @@ impl Job<'_> {
     /// Launches a measuring kernel, and waits for the total.
     ///
     /// # Safety
-    /// As for [`Job::launch`], for all but the extents.
+    /// As for [`Job::launch`], for all but the ranges.
     pub(super) unsafe fn measure<K: Kernel>(
         &mut self,
         rows: usize,
-        kernel: impl FnOnce(Extents) -> K,
-    ) -> Result<Measured> {
-        let (starts, positions) = (self.scratch(rows)?, self.scratch(rows.saturating_add(1))?);
-        let mut measured = Measured { starts, positions, total: 0 };
-        // SAFETY: the caller's promise, and the extents are new and have these rows.
+        kernel: impl FnOnce(RowRanges) -> K,
+    ) -> Result<MeasuredRanges> {
+        let starts = self.scratch(rows)?;
+        let positions = self.scratch(rows.saturating_add(1))?;
+        let mut measured = MeasuredRanges { starts, positions, total: 0 };
+        // SAFETY: the caller's promise, and the ranges are new and have these rows.
         unsafe {
-            self.launch(kernel(measured.extents()))?;
+            self.launch(kernel(measured.ranges()))?;
             measured.total = self.sum_up(&measured.positions)?;
         }
         Ok(measured)
@@ -68,73 +73,75 @@ impl Job<'_> {
         &mut self,
         column: &DeviceColumn,
         width: usize,
-        choice: &Choice,
+        choice: &ChosenRows,
         name: &str,
-    ) -> Result<Measured> {
+    ) -> Result<MeasuredRanges> {
         let integers = |buffer| Integers::signed(column.window(buffer).address, width);
         let has_sizes = matches!(column.layout(), Layout::ListView(..));
         let fault = self.check_bounds(column.is_trusted(), name)?;
-        let measure = |extents| MeasureRanges {
+        let measure = |ranges| MeasureRanges {
             selection: choice.selection,
             validity: Bits::validity(column),
             offsets: integers(0),
             sizes: if has_sizes { integers(1) } else { Integers::default() },
             limit: column.offset_limit() as u64,
-            extents,
+            ranges,
             fault,
         };
         // SAFETY: it reads the chosen rows' offsets, and follows none.
         unsafe { self.measure(choice.len(), measure) }
     }
 
-    /// The same for the rows of a dense union that lie in one child. Each starts at its offset, and the
-    /// others at none. With `takes_nulls`, the child also gets the null rows.
+    /// Measures the rows of a dense union that lie in one child. Each starts at its offset, and the
+    /// other rows start at `NONE`. With `takes_nulls`, the child also gets the null rows.
     pub(super) fn measure_union(
         &mut self,
         column: &DeviceColumn,
         type_id: i8,
         child: &DeviceColumn,
         takes_nulls: bool,
-        choice: &Choice,
+        choice: &ChosenRows,
         name: &str,
-    ) -> Result<Measured> {
+    ) -> Result<MeasuredRanges> {
         let fault = self.check_bounds(column.is_trusted(), name)?;
-        let measure = |extents| MeasureUnion {
+        let measure = |ranges| MeasureUnion {
             selection: choice.selection,
             type_ids: column.window(0).address,
             offsets: column.window(1).address,
             type_id: type_id as u64,
             takes_nulls: takes_nulls.into(),
             limit: child.len() as u64,
-            extents,
+            ranges,
             fault,
         };
         // SAFETY: it reads the chosen rows' type ids and offsets, and follows none.
         unsafe { self.measure(choice.len(), measure) }
     }
 
-    /// The same for run-end encoding. Each row starts at its run, and the total is the result's runs.
+    /// Measures run-end encoded rows. Each row starts at its run, and the total is the number of
+    /// the result's runs.
     pub(super) fn measure_runs(
         &mut self,
         column: &DeviceColumn,
-        choice: &Choice,
+        choice: &ChosenRows,
         name: &str,
-    ) -> Result<Measured> {
-        let (ends, fault) = (&column.children()[0], self.check_runs(column, name)?);
-        let measure = |extents| MeasureRuns {
+    ) -> Result<MeasuredRanges> {
+        let ends = &column.children()[0];
+        let fault = self.check_runs(column, name)?;
+        let measure = |ranges| MeasureRuns {
             selection: choice.selection,
             ends: integers_of(ends, ends.data_type()),
             runs: ends.len() as u64,
             offset: column.offset() as u64,
-            extents,
+            ranges,
             fault,
         };
         // SAFETY: it searches within the ends.
         unsafe { self.measure(choice.len(), measure) }
     }
 
-    /// Waits for the first and last offset of each held chunk of strings or lists, and checks them. A
-    /// bad one between them stays out of order in a copy, where a download finds it.
+    /// Waits for the first and last offset of each held chunk of strings or lists, and checks them.
+    /// A bad offset between them stays out of order in a copy, where a download finds it.
     pub(super) fn reached_ranges(
         &mut self,
         chunks: &[DeviceColumn],
@@ -162,7 +169,8 @@ impl Job<'_> {
         chunks.iter().zip(ends.chunks(2)).map(range).collect()
     }
 
-    /// Replaces each word by the sum of those before it, and waits for the last: the total.
+    /// Replaces each word by the sum of those before it, and waits for the last, which is the
+    /// total.
     ///
     /// # Safety
     /// The words must be the job's scratch, and at least one.
@@ -206,34 +214,41 @@ impl Job<'_> {
             .collect())
     }
 
-    /// The first `count` words of the job's scratch, as integers of this width.
+    /// Copies the first `count` words of some scratch to integers of this width.
     pub(super) fn narrowed(
         &mut self,
         words: &DeviceBuffer,
         count: usize,
         width: usize,
     ) -> Result<DeviceBuffer> {
-        let (from, to) = (words.window(0..8 * count), self.allocate(count * width)?);
+        let from = words.window(0..8 * count);
+        let to = self.allocate(count * width)?;
         let pieces = [Piece::new(from.address, to.address(), count)];
         // SAFETY: both have that many.
         unsafe { self.launch_all(ShiftIntegers::each(&pieces, 8, width))? };
         Ok(to)
     }
 
-    /// The child's rows that the measured rows reach.
-    pub(super) fn reached_rows(&mut self, measured: &Measured, has_nulls: bool) -> Result<Choice> {
+    /// Lists the child's rows that the measured rows reach.
+    pub(super) fn reached_rows(
+        &mut self,
+        measured: &MeasuredRanges,
+        has_nulls: bool,
+    ) -> Result<ChosenRows> {
         let indices = self.scratch(measured.total)?;
         // SAFETY: there is an index for each position.
         unsafe { self.launch(SpreadIndices(measured.spread(0..measured.total, 0, &indices)))? };
-        Ok(Choice::of(indices, has_nulls))
+        Ok(ChosenRows::of(indices, has_nulls))
     }
 
+    /// Copies the bytes at these positions of the result into a new buffer.
+    ///
     /// # Safety
-    /// Counted from `from`, the extents must lie in memory that the job holds. The positions must be
+    /// Counted from `from`, the ranges must lie in memory that the job holds. The positions must be
     /// those of whole rows.
     pub(super) unsafe fn reached_bytes(
         &mut self,
-        measured: &Measured,
+        measured: &MeasuredRanges,
         positions: Range<usize>,
         from: u64,
     ) -> Result<DeviceBuffer> {

@@ -5,7 +5,7 @@
 #include "copy.cuh"
 #include "gather.cuh"
 
-struct Extents {
+struct RowRanges {
     u64* starts;
     u64* lens;
     u64 rows;
@@ -29,13 +29,13 @@ struct MeasureRanges {
     Bits validity;
     Integers offsets, sizes;
     u64 limit;
-    Extents extents;
-    Fault fault;
+    RowRanges ranges;
+    FaultWord fault;
 };
 
 KERNEL(measure_ranges, MeasureRanges) {
     u64 i = thread_index();
-    if (i >= a.extents.rows) return;
+    if (i >= a.ranges.rows) return;
     u64 row = a.selection.at(i), start = 0, len = 0;
     if (row != NONE && a.validity.at(row)) {
         start = a.offsets.at(row);
@@ -45,7 +45,7 @@ KERNEL(measure_ranges, MeasureRanges) {
             start = len = 0;
         }
     }
-    a.extents.set(i, start, len);
+    a.ranges.set(i, start, len);
 }
 
 struct MeasureViews {
@@ -53,13 +53,13 @@ struct MeasureViews {
     Bits validity;
     const u64* payload;
     u64 buffers;
-    Extents extents;
-    Fault fault;
+    RowRanges ranges;
+    FaultWord fault;
 };
 
 KERNEL(measure_views, MeasureViews) {
     u64 i = thread_index();
-    if (i >= a.extents.rows) return;
+    if (i >= a.ranges.rows) return;
     View view = a.views[i];
     u64 start = 0, len = 0;
     if (view.len > INLINE_VIEW) {
@@ -72,7 +72,7 @@ KERNEL(measure_views, MeasureViews) {
             a.fault.report(i);
         }
     }
-    a.extents.set(i, start, len);
+    a.ranges.set(i, start, len);
 }
 
 struct MeasureUnion {
@@ -80,28 +80,28 @@ struct MeasureUnion {
     const u8* type_ids;
     const i32* offsets;
     u64 type_id, takes_nulls, limit;
-    Extents extents;
-    Fault fault;
+    RowRanges ranges;
+    FaultWord fault;
 };
 
 KERNEL(measure_union, MeasureUnion) {
     u64 i = thread_index();
-    if (i >= a.extents.rows) return;
+    if (i >= a.ranges.rows) return;
     u64 row = a.selection.at(i), start = NONE, len = row == NONE && a.takes_nulls;
     if (row != NONE && a.type_ids[row] == a.type_id) {
         u64 offset = a.offsets[row];
         if (offset < a.limit) start = offset, len = 1;
         else a.fault.report(row);
     }
-    a.extents.set(i, start, len);
+    a.ranges.set(i, start, len);
 }
 
 struct MeasureRuns {
     Selection selection;
     Integers ends;
     u64 runs, offset;
-    Extents extents;
-    Fault fault;
+    RowRanges ranges;
+    FaultWord fault;
 
     INLINE u64 run_of(u64 i) const {
         u64 row = selection.at(i);
@@ -115,27 +115,27 @@ struct MeasureRuns {
 
 KERNEL(measure_runs, MeasureRuns) {
     u64 i = thread_index();
-    if (i >= a.extents.rows) return;
+    if (i >= a.ranges.rows) return;
     u64 run = a.run_of(i);
-    a.extents.set(i, run, i + 1 == a.extents.rows || a.run_of(i + 1) != run);
+    a.ranges.set(i, run, i + 1 == a.ranges.rows || a.run_of(i + 1) != run);
 }
 
 struct Spread {
-    Extents extents;
+    RowRanges ranges;
     u64 start, end, from, to;
 
     // Visits the indices at one thread's run of positions. One search finds the first, and most of
     // the others follow from it.
     template <u32 COUNT, class Visit>
     INLINE void each_index(u64 first, const Visit& visit) const {
-        u64 row = extents.row_at(first, 0), row_end = extents.position(row + 1);
-        u64 shift = extents.starts[row] - extents.position(row);
+        u64 row = ranges.row_at(first, 0), row_end = ranges.position(row + 1);
+        u64 shift = ranges.starts[row] - ranges.position(row);
 #pragma unroll 1
         for (u32 k = 0; k < COUNT && first + k < end; k++) {
             if (first + k == row_end) {
-                row = extents.has_any(row + 1) ? row + 1 : extents.row_at(row_end, row + 1);
-                shift = extents.starts[row] - row_end;
-                row_end = extents.position(row + 1);
+                row = ranges.has_any(row + 1) ? row + 1 : ranges.row_at(row_end, row + 1);
+                shift = ranges.starts[row] - row_end;
+                row_end = ranges.position(row + 1);
             }
             visit(k, first + k + shift);
         }
@@ -159,28 +159,28 @@ KERNEL(spread_bytes, Spread) {
     ((ulonglong2*)a.to)[thread_index()] = {low, high};
 }
 
-struct Place {
-    Extents extents;
+struct Placement {
+    RowRanges ranges;
     Integers to;
 };
 
-KERNEL(place_offsets, Place) {
+KERNEL(place_offsets, Placement) {
     u64 i = thread_index();
-    if (i < a.extents.rows && a.extents.has_any(i)) a.to.set(i, a.extents.position(i));
+    if (i < a.ranges.rows && a.ranges.has_any(i)) a.to.set(i, a.ranges.position(i));
 }
 
-KERNEL(place_sizes, Place) {
+KERNEL(place_sizes, Placement) {
     u64 i = thread_index();
-    if (i < a.extents.rows) a.to.set(i, a.extents.position(i + 1) - a.extents.position(i));
+    if (i < a.ranges.rows) a.to.set(i, a.ranges.position(i + 1) - a.ranges.position(i));
 }
 
-KERNEL(place_run_ends, Place) {
+KERNEL(place_run_ends, Placement) {
     u64 i = thread_index();
-    if (i < a.extents.rows && a.extents.has_any(i)) a.to.set(a.extents.position(i), i + 1);
+    if (i < a.ranges.rows && a.ranges.has_any(i)) a.to.set(a.ranges.position(i), i + 1);
 }
 
 struct RepointViews {
-    Extents extents;
+    RowRanges ranges;
     View* views;
     const u64* buffer_starts;
     u64 buffer_span;
@@ -188,8 +188,8 @@ struct RepointViews {
 
 KERNEL(repoint_views, RepointViews) {
     u64 i = thread_index();
-    if (i >= a.extents.rows || !a.extents.has_any(i)) return;
-    u64 position = a.extents.position(i), buffer = position / a.buffer_span;
+    if (i >= a.ranges.rows || !a.ranges.has_any(i)) return;
+    u64 position = a.ranges.position(i), buffer = position / a.buffer_span;
     a.views[i].buffer = buffer;
     a.views[i].offset = position - a.buffer_starts[buffer];
 }
