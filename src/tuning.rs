@@ -33,6 +33,81 @@ pub(crate) struct Tuning {
     pub(crate) packing_slot: usize,
     pub(crate) eagerness: Eagerness,
     // Scheduling the link.
+    /// This many small transfers can run at once on their callers' threads. They divide one download
+    /// slot's length among them, so more lanes would each carry less.
+    pub(crate) lanes: usize,
+    /// Each direction has this many slots beyond one for each worker, so that the link has some to work
+    /// on meanwhile.
+    pub(crate) spare_slots: usize,
+    /// This limit on each direction's slots keeps the whole ring under 200 MiB.
+    pub(crate) max_slots: usize,
+    /// From this many threads, the memory bus limits staging before the cores do.
+    pub(crate) bus_bound_threads: usize,
+    /// The driver has this many full chunks at a time. Two fill the link, and a newcomer waits for
+    /// each.
+    pub(crate) copy_window: usize,
+    /// Short bulk copies fill the window by their bytes, up to this many, since each has a fixed cost.
+    pub(crate) max_bulk_copies: usize,
+    /// Small copies need no room in the window, so this limit on all copies bounds their events.
+    pub(crate) max_copies: usize,
+    /// This many bytes of small chunks may go ahead of each bulk turn. They take about as long as one
+    /// bulk chunk.
+    pub(crate) small_burst: usize,
+    /// A small chunk is charged this many bytes beyond its own, for the fixed cost of a copy.
+    pub(crate) small_chunk_cost: usize,
+    /// Bulk copies stay short for this long after a small transfer, since more are likely to follow.
+    pub(crate) short_copies_for: Duration,
+    /// After this long without an event, a sender that polls sleeps between its queries to free its
+    /// core.
+    pub(crate) spin_for: Duration,
+    /// Each such sleep is the time without an event divided by this, so it adds little to a long wait.
+    pub(crate) poll_pause_divisor: u32,
+    /// A sender spins this many times between two queries, to leave the driver to other threads.
+    pub(crate) poll_spins: usize,
+    /// The probe spins this many times between two queries, to leave the driver to other threads.
+    pub(crate) probe_spins: usize,
+    /// Each direction launches its packing kernels on this many streams, so that one starts as another
+    /// ends.
+    pub(crate) kernel_streams: usize,
+    /// At most this many packing kernels are queued, since a launched chunk can no longer go raw.
+    pub(crate) max_kernels: usize,
+    /// One pair of samples stands for this many download slots of a buffer, which keeps sampling cheap.
+    pub(crate) sampled_chunks: usize,
+    /// A block that packs to more than this percentage of its length is not worth the work.
+    pub(crate) max_packed_percent: usize,
+    /// A transfer waits a microsecond for the probe for each this many bytes, which is about a
+    /// hundredth of its time.
+    pub(crate) bytes_per_probe_micro: usize,
+    /// Even a short transfer waits this long for the probe, which is more than an idle GPU needs.
+    pub(crate) min_probe_timeout: Duration,
+    /// No transfer waits longer than this for the probe, since the GPU is plainly busy by then.
+    pub(crate) max_probe_timeout: Duration,
+    /// The link is assumed to take this many seconds a byte until it is measured, as PCIe 5 does.
+    pub(crate) link_cost: f64,
+    /// A codec is assumed to take a core this many seconds a byte until it is measured.
+    pub(crate) codec_cost: f64,
+    /// Each new measurement scales the older ones by this, so that a cost follows the last few dozen
+    /// chunks.
+    pub(crate) cost_decay: f64,
+    /// One staged chunk in this many goes the way that seems dearer, to keep that cost up to date.
+    pub(crate) trial_interval: usize,
+    /// The workers' share of the cores is checked after this much packing for each, so that one
+    /// interruption does not count.
+    pub(crate) core_check_period: Duration,
+    /// Fewer workers than this count as this many for that period, which would otherwise be too short.
+    pub(crate) core_check_threads: usize,
+    /// Workers that had a core for less than this share of the time are competing with the application.
+    pub(crate) min_core_share: f64,
+    /// Pinned chunks then go raw for this long, which leaves the cores to the application.
+    pub(crate) core_backoff: Duration,
+    /// A packing kernel that takes longer than this is waiting behind the application's. A sender that
+    /// polls never sleeps for longer, so that it notices.
+    pub(crate) late_kernel: Duration,
+    /// After a late kernel, none is launched for this many times its delay. That bounds what a busy GPU
+    /// can cost.
+    pub(crate) gpu_backoff_factor: u32,
+    /// That back-off lasts at most this long, so that one long kernel does not end packing for minutes.
+    pub(crate) max_gpu_backoff: Duration,
 }
 
 /// When to pack.
@@ -63,6 +138,38 @@ impl Tuning {
             packing_slot: MIB,
             eagerness: Eagerness::Measured,
             // Scheduling the link.
+            lanes: 4,
+            spare_slots: 6,
+            max_slots: 31,
+            bus_bound_threads: 8,
+            copy_window: 2,
+            max_bulk_copies: 16,
+            max_copies: 256,
+            small_burst: 4 * MIB,
+            small_chunk_cost: 256 * KIB,
+            short_copies_for: Duration::from_millis(500),
+            spin_for: Duration::from_micros(500),
+            poll_pause_divisor: 8,
+            poll_spins: 32,
+            probe_spins: 64,
+            kernel_streams: 2,
+            max_kernels: 4,
+            sampled_chunks: 4,
+            max_packed_percent: 70,
+            bytes_per_probe_micro: 5_000_000,
+            min_probe_timeout: Duration::from_micros(150),
+            max_probe_timeout: Duration::from_millis(1),
+            link_cost: 1.0 / 50e9,
+            codec_cost: 1.0 / 5e9,
+            cost_decay: 0.95,
+            trial_interval: 64,
+            core_check_period: Duration::from_millis(5),
+            core_check_threads: 4,
+            min_core_share: 0.75,
+            core_backoff: Duration::from_millis(100),
+            late_kernel: Duration::from_millis(2),
+            gpu_backoff_factor: 20,
+            max_gpu_backoff: Duration::from_secs(5),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The path of a small transfer: on its caller's thread, with no hand-off.
+//! A small transfer runs on its caller's thread, which saves the hand-off to a sender thread.
 
 use super::chunk::Chunk;
 use super::ring::Slot;
@@ -9,12 +9,12 @@ use crate::error::Result;
 /// A stream and a slot that one caller at a time has to itself.
 pub(crate) struct Lane {
     pub(crate) stream: Stream,
-    pub(crate) slot: Slot,
+    pub(super) slot: Slot,
 }
 
 impl Lane {
     /// Sends a chunk and waits for it. Whatever the outcome, the stream is idle afterwards.
-    pub(crate) fn carry(
+    pub(super) fn send(
         &mut self,
         mut chunk: Chunk,
         direction: Direction,

@@ -1,26 +1,40 @@
 //! The link between host and device: what crosses it, and in which order.
+//!
+//! A transfer cuts its bytes into [`Chunk`]s. A small transfer sends its chunk itself, on a [`Lane`].
+//! Any other hands its chunks to the [`Sender`] of its direction. Behind that, `scheduler` decides which
+//! chunk goes next and whether it is packed, and `thread` carries the decisions out.
 
 mod chunk;
 mod fair_queue;
 mod inline;
-mod packer;
+mod packing;
+mod probe;
 mod ring;
+mod scheduler;
 mod sender;
+mod streams;
+mod thread;
 
-use std::sync::Arc;
+use std::hint;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 pub(crate) use self::chunk::{Chunk, Savings};
 pub(crate) use self::inline::Lane;
-pub(crate) use self::packer::{PackableRange, PackingCandidate, Probe};
+use self::packing::Backoff;
+pub(crate) use self::packing::PackableRange;
+pub(crate) use self::probe::{PackingCandidate, Probe};
 pub(crate) use self::ring::RingShape;
-use self::sender::Equipment;
+use self::sender::SenderMessage;
 pub(crate) use self::sender::{Receipt, Sender};
+use self::thread::SenderThread;
 use crate::completion::Health;
 use crate::driver::{Direction, SharedDriver, Stream};
 use crate::error::Result;
-use crate::memory::Pools;
+use crate::memory::{DevicePool, Pools};
 use crate::settings::Settings;
 use crate::system::{Stores, Workers, last_level_cache};
 use crate::tuning::Tuning;
@@ -29,15 +43,25 @@ use crate::tuning::Tuning;
 pub(crate) struct Link {
     pub(crate) ring: RingShape,
     pub(crate) ring_is_pinned: bool,
-    /// How the workers write into the ring.
+    /// The kind of stores with which the workers write into the ring.
     pub(crate) stores: Stores,
     lanes: Mutex<Vec<Lane>>,
     /// These are indexed by [`Direction`].
-    senders: [Sender; 2],
+    senders: Vec<Arc<Sender>>,
+    threads: Vec<JoinHandle<()>>,
     /// This is `None` where packing is off.
     probe: Option<Probe>,
+    context: Arc<LinkContext>,
+}
+
+/// What the lanes, the probe and both sender threads share.
+struct LinkContext {
     driver: SharedDriver,
+    device_pool: Arc<DevicePool>,
+    workers: Arc<Workers>,
     health: Arc<Health>,
+    tuning: Tuning,
+    gpu_backoff: Mutex<Backoff>,
 }
 
 impl Link {
@@ -51,38 +75,49 @@ impl Link {
         tuning: &Tuning,
         ring: RingShape,
     ) -> Result<Self> {
-        let block = pools.host.dedicated(ring.bytes(), workers)?;
-        let ring_is_pinned = block.is_pinned();
-        // SAFETY: the block was made for this shape.
-        let mut slots = unsafe { ring.divide(block) };
-        let equipment = Equipment {
+        let context = Arc::new(LinkContext {
             driver: driver.clone(),
             device_pool: pools.device.clone(),
             workers: workers.clone(),
             health: health.clone(),
-            gpu_rest: Arc::default(),
-        };
+            tuning: *tuning,
+            gpu_backoff: Mutex::default(),
+        });
+        let block = pools.host.dedicated(ring.bytes(), workers)?;
+        let ring_is_pinned = block.is_pinned();
+        // SAFETY: the block was made for this shape.
+        let ([upload_slots, mut download_slots], lane_slots) = unsafe { ring.divide(block) };
+
         settings.packing &= ring_is_pinned
             && ring.slot_len(Direction::Upload) >= tuning.packing_slot
-            && Probe::is_possible(&equipment, &slots.downloads[0]);
-        let scouts_slot = slots.downloads.pop_if(|_| settings.packing);
-        let probe =
-            scouts_slot.map(|slot| Probe::new(&equipment, slot, ring, tuning)).transpose()?;
-        let lane = |slot| Ok(Lane { stream: Stream::new(driver)?, slot });
-        let sender = |way, slots| Sender::start(way, &equipment, settings, tuning, slots);
-        Ok(Self {
+            && Probe::can_run(&**driver, &download_slots[0]);
+        let probe_slot = download_slots.pop_if(|_| settings.packing);
+        let probe = probe_slot.map(|slot| Probe::new(&context, ring, slot)).transpose()?;
+        let lanes =
+            lane_slots.into_iter().map(|slot| Ok(Lane { stream: Stream::new(driver)?, slot }));
+
+        // The link exists before its threads, so that it stops the first if the second fails to start.
+        let mut link = Self {
             ring,
             ring_is_pinned,
-            stores: ring.stores(settings.threads, last_level_cache()),
-            lanes: Mutex::new(slots.lanes.into_iter().map(lane).collect::<Result<_>>()?),
-            senders: [
-                sender(Direction::Upload, slots.uploads)?,
-                sender(Direction::Download, slots.downloads)?,
-            ],
+            stores: ring.stores(settings.threads, last_level_cache(), tuning),
+            lanes: Mutex::new(lanes.collect::<Result<_>>()?),
+            senders: Vec::new(),
+            threads: Vec::new(),
             probe,
-            driver: driver.clone(),
-            health: health.clone(),
-        })
+            context,
+        };
+        for (direction, slots) in
+            [(Direction::Upload, upload_slots), (Direction::Download, download_slots)]
+        {
+            let (inbox, messages) = mpsc::channel();
+            let sender = Arc::new(Sender::new(inbox));
+            link.senders.push(sender.clone());
+            let thread =
+                SenderThread::spawn(direction, &link.context, settings, slots, sender, messages)?;
+            link.threads.push(thread);
+        }
+        Ok(link)
     }
 
     pub(crate) fn sender(&self, direction: Direction) -> &Sender {
@@ -91,7 +126,15 @@ impl Link {
 
     /// Returns the probe, if packing is on and a transfer of this size is worth packing.
     pub(crate) fn probe_for(&self, transfer_bytes: usize) -> Option<&Probe> {
-        self.probe.as_ref().filter(|probe| probe.suits(transfer_bytes))
+        self.probe
+            .as_ref()
+            .filter(|_| packing::suits_transfer(transfer_bytes, &self.context.tuning))
+    }
+
+    /// Announces a small transfer, and takes a lane for it unless all are in use.
+    pub(crate) fn take_lane(&self, direction: Direction) -> Option<Lane> {
+        self.sender(direction).note_small_transfer();
+        self.lanes.lock().pop()
     }
 
     /// Sends a small transfer's chunks on the caller's thread, and blocks until they have landed.
@@ -101,20 +144,41 @@ impl Link {
         direction: Direction,
         chunks: Vec<Chunk>,
     ) -> Result<()> {
-        let _passing = self.sender(direction).make_way();
+        let _busy = self.sender(direction).mark_lane_busy();
         for chunk in chunks {
-            lane.carry(chunk, direction, &*self.driver, &self.health)?;
+            lane.send(chunk, direction, &*self.context.driver, &self.context.health)?;
         }
         Ok(())
     }
 
-    /// Announces a small transfer, and takes a lane for it unless all are in use.
-    pub(crate) fn take_lane(&self, direction: Direction) -> Option<Lane> {
-        self.sender(direction).note_small();
-        self.lanes.lock().pop()
-    }
-
     pub(crate) fn return_lane(&self, lane: Lane) {
         self.lanes.lock().push(lane);
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        for (sender, thread) in self.senders.iter().zip(self.threads.drain(..)) {
+            let _ = sender.inbox.send(SenderMessage::Stop);
+            let _ = thread.join();
+        }
+    }
+}
+
+impl LinkContext {
+    fn gpu_is_backed_off(&self, now: Instant) -> bool {
+        self.gpu_backoff.lock().is_on(now)
+    }
+
+    fn note_late_kernel(&self, delay: Duration) {
+        let now = Instant::now();
+        self.gpu_backoff.lock().note_late_kernel(delay, now, &self.tuning);
+    }
+}
+
+/// Pauses between two queries to the driver, without giving up the core.
+fn spin(times: usize) {
+    for _ in 0..times {
+        hint::spin_loop();
     }
 }

@@ -8,21 +8,14 @@ use crate::memory::{ALIGNMENT, HostBlock};
 use crate::system::Stores;
 use crate::tuning::Tuning;
 
-/// Small transfers that can run at once on their callers' threads. They share a download slot's bytes.
-const LANES: usize = 4;
-
-/// This keeps the whole ring under 200 MiB.
-const MAX_SLOTS: usize = 31;
-
-/// From this many threads, the memory bus limits staging.
-const BUS_BOUND_THREADS: usize = 8;
-
 /// How the ring's bytes are divided.
 #[derive(Clone, Copy)]
 pub(crate) struct RingShape {
     slots_each_way: usize,
-    /// By [`Direction`].
+    /// These are indexed by [`Direction`].
     slot_lens: [usize; 2],
+    /// The lanes divide the length of one download slot among them.
+    lanes: usize,
 }
 
 /// Staging memory that one chunk at a time has to itself.
@@ -32,21 +25,16 @@ pub(crate) struct Slot {
     len: usize,
 }
 
-pub(crate) struct Slots {
-    pub(crate) uploads: Vec<Slot>,
-    pub(crate) downloads: Vec<Slot>,
-    pub(crate) lanes: Vec<Slot>,
-}
-
 impl RingShape {
     /// The smallest ring that has a slot for every thread.
     pub(crate) const MIN_BYTES: usize = 64 << 10;
 
-    /// A slot for each thread, and some for the link to work on meanwhile, within `max_bytes`.
+    /// Gives each direction a slot for each thread and some spare ones, within `max_bytes`.
     pub(crate) fn new(threads: usize, max_bytes: usize, tuning: &Tuning) -> Self {
-        let slots_each_way = (threads + 6).min(MAX_SLOTS);
+        let slots_each_way = (threads + tuning.spare_slots).min(tuning.max_slots);
+        let lanes = tuning.lanes;
         let lens = tuning.slot.map(|most| most.min(max_bytes / (2 * slots_each_way + 1)));
-        Self { slots_each_way, slot_lens: lens.map(|len| len - len % (LANES * ALIGNMENT)) }
+        Self { slots_each_way, slot_lens: lens.map(|len| len - len % (lanes * ALIGNMENT)), lanes }
     }
 
     pub(crate) fn slot_len(self, direction: Direction) -> usize {
@@ -54,39 +42,40 @@ impl RingShape {
     }
 
     pub(crate) fn bytes(self) -> usize {
-        self.slots_each_way * self.slot_lens.iter().sum::<usize>() + LANES * self.lane_len()
+        self.slots_each_way * self.slot_lens.iter().sum::<usize>() + self.lanes * self.lane_len()
     }
 
-    /// How to write the slots. Many threads streaming into them fill the memory bus before the link,
+    /// Chooses how to write the slots. Many threads streaming into them fill the memory bus before the link,
     /// since every byte then crosses the bus three times. If the slots fit the cache, the device
     /// reads them from there, and a byte crosses once. A few threads are limited by their cores.
-    pub(crate) fn stores(self, threads: usize, cache: usize) -> Stores {
+    pub(super) fn stores(self, threads: usize, cache: usize, tuning: &Tuning) -> Stores {
         let fits = self.slots_each_way * self.slot_len(Direction::Upload) <= cache;
-        if threads >= BUS_BOUND_THREADS && fits { Stores::Cached } else { Stores::Streaming }
+        if threads >= tuning.bus_bound_threads && fits { Stores::Cached } else { Stores::Streaming }
     }
 
     pub(crate) fn lane_len(self) -> usize {
-        self.slot_len(Direction::Download) / LANES
+        self.slot_len(Direction::Download) / self.lanes
     }
 
+    /// Returns the slots of each direction, and those of the lanes.
+    ///
     /// # Safety
     /// The block must hold [`Self::bytes`].
-    pub(crate) unsafe fn divide(self, ring: HostBlock) -> Slots {
-        let (ring, mut offset) = (Arc::new(ring), 0);
+    pub(super) unsafe fn divide(self, ring: HostBlock) -> ([Vec<Slot>; 2], Vec<Slot>) {
+        let ring = Arc::new(ring);
+        let mut offset = 0;
         let mut take = |count: usize, len: usize| {
             let start = offset;
             offset += count * len;
             (0..count).map(|i| Slot { ring: ring.clone(), offset: start + i * len, len }).collect()
         };
-        Slots {
-            uploads: take(self.slots_each_way, self.slot_len(Direction::Upload)),
-            downloads: take(self.slots_each_way, self.slot_len(Direction::Download)),
-            lanes: take(LANES, self.lane_len()),
-        }
+        let by_direction = self.slot_lens.map(|len| take(self.slots_each_way, len));
+        (by_direction, take(self.lanes, self.lane_len()))
     }
 }
 
 impl Slot {
+    /// Returns the slot's address, and panics unless `len` bytes fit.
     pub(crate) fn address_for(&self, len: usize) -> usize {
         assert!(len <= self.len, "a chunk outgrew its slot");
         self.ring.address() + self.offset
