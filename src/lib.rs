@@ -43,6 +43,7 @@ pub mod bindings;
 #[doc = include_str!("../docs/services.md")]
 struct Manual;
 
+mod call;
 mod codec;
 mod column;
 mod completion;
@@ -83,12 +84,12 @@ pub use interop::dlpack::{AsTensor, DlpackTensor};
 pub use interop::polars::{DownloadPolars, UploadPolars};
 pub use interop::{Borrower, Lent, LentMut, Loan, OnHost, OnStream};
 pub use io::{Dataset, FileFormat, LoadBatches, LoadOptions, Loader};
+pub use link::Traffic;
 pub use memory::{Accountant, MemoryUsage, PinnedBuffer};
 #[cfg(feature = "polars")]
 pub use polars;
 pub use settings::Settings;
 pub use transfer::{
-    Download, DownloadOptions, DownloadStream, StreamItem, Traffic, Upload, UploadMerged,
-    UploadStream,
+    Download, DownloadOptions, DownloadStream, StreamItem, Upload, UploadMerged, UploadStream,
 };
 pub use {arrow_array, arrow_buffer, arrow_data, arrow_schema, cudarc};

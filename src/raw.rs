@@ -10,6 +10,7 @@ use arrow_array::{ArrayRef, RecordBatch};
 #[cfg(feature = "polars")]
 use polars::prelude::DataFrame;
 
+use crate::call::Call;
 use crate::device::Device;
 use crate::driver::{AllowedRanges, Direction, Launch, Module, SharedDriver, Span, Stream};
 use crate::error::{Error, Result};
@@ -31,7 +32,8 @@ impl RawStream {
     /// Allocates from the device's pool for work on this stream. The memory is not zeroed.
     pub fn allocate(&self, len: usize) -> Result<RawBlock> {
         let pool = &self.device.engine.pools.device;
-        pool.grant(&Default::default()).allocate(len, Some(&self.stream)).map(RawBlock)
+        pool.allocate(&mut Call::new(Default::default()).permit, len, Some(&self.stream))
+            .map(RawBlock)
     }
 
     /// Queues a copy from the host to the device.
@@ -175,7 +177,10 @@ impl Drop for RawPin {
 /// Returns the bytes that have crossed the link in both directions. Unlike [`Device::statistics`],
 /// this makes no driver call, so it cannot disturb a transfer that is timed next.
 pub fn wire_bytes(device: &Device) -> u64 {
-    device.engine.totals().traffic.iter().map(|traffic| traffic.wire_bytes).sum()
+    [Direction::Upload, Direction::Download]
+        .map(|way| device.engine.traffic(way).wire_bytes)
+        .iter()
+        .sum()
 }
 
 /// Converts at least one batch to a frame on the same memory, as a download does.

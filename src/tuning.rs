@@ -12,11 +12,23 @@ pub(crate) struct Tuning {
     /// The most that smaller buffers share in one extent.
     pub(crate) shared_extent: usize,
     /// From this size, many small buffers travel while more are described. No small transfer has it.
-    pub(crate) ahead: usize,
+    pub(crate) early_send_bytes: usize,
+    pub(crate) early_send_buffers: usize,
+    pub(crate) slow_description: Duration,
+    pub(crate) fewest_staged_chunks: usize,
+    pub(crate) lazy_pin_threads: usize,
+    pub(crate) memory_poll: Duration,
+    pub(crate) longest_memory_backoff: Duration,
+    pub(crate) prefetch_batches: usize,
+    pub(crate) prefetch_bytes: usize,
+    pub(crate) prefetch_groups: usize,
+    pub(crate) async_prefetch_batches: usize,
+    pub(crate) least_batch_bytes: usize,
+    pub(crate) longest_grouping: Duration,
     /// One chunk that needs no staging.
     pub(crate) direct_chunk: usize,
     /// The longest copy, up and down, while small transfers are about. They wait for up to two.
-    pub(crate) yielding_chunk: [usize; 2],
+    pub(crate) split_len: [usize; 2],
     /// The most that one slot of the ring holds, up and down. An upload's stay in the cache.
     pub(crate) slot: [usize; 2],
     /// Up to this size, a dropped device block may serve the next allocation of its size directly.
@@ -126,9 +138,21 @@ impl Tuning {
         Self {
             large_buffer: MIB,
             shared_extent: 16 * MIB,
-            ahead: 2 * MIB,
+            early_send_bytes: 2 * MIB,
+            early_send_buffers: 512,
+            slow_description: Duration::from_millis(1),
+            fewest_staged_chunks: 6,
+            lazy_pin_threads: 8,
+            memory_poll: Duration::from_millis(5),
+            longest_memory_backoff: Duration::from_millis(160),
+            prefetch_batches: 256,
+            prefetch_bytes: 128 * MIB,
+            prefetch_groups: 8,
+            async_prefetch_batches: 8,
+            least_batch_bytes: 256,
+            longest_grouping: Duration::from_millis(1),
             direct_chunk: 16 * MIB,
-            yielding_chunk: [MIB, 4 * MIB],
+            split_len: [MIB, 4 * MIB],
             slot: [2 * MIB, 4 * MIB],
             reused_block: MIB,
             disruptive_pin: 8 * MIB,
@@ -178,9 +202,9 @@ impl Tuning {
         Self {
             large_buffer: 256,
             shared_extent: 1024,
-            ahead: 512,
+            early_send_bytes: 512,
             direct_chunk: 512,
-            yielding_chunk: [128, 256],
+            split_len: [128, 256],
             slot: [256; 2],
             kept_dictionary: 64,
             payload_span: 256,
@@ -195,7 +219,7 @@ impl Tuning {
             large_buffer: BLOCK,
             shared_extent: 2 * BLOCK,
             direct_chunk: 8 * BLOCK,
-            yielding_chunk: [BLOCK, 2 * BLOCK],
+            split_len: [BLOCK, 2 * BLOCK],
             slot: [3 * CELL + 128, 4 * CELL],
             packed_transfer: 0,
             packing_slot: CELL,
@@ -204,6 +228,9 @@ impl Tuning {
         }
     }
 }
+
+/// A cancellable wait for a kernel polls at least this often, which bounds how late it ends.
+pub(crate) const LONGEST_FENCE_POLL: Duration = Duration::from_millis(2);
 
 // The system: copy loops and threads.
 
@@ -506,3 +533,11 @@ pub(crate) mod parquet {
     /// error where that entry is also the most frequent.
     pub(crate) const MAX_TEXT_UNDERESTIMATE: usize = 2;
 }
+/// By default a loaded batch is at most this large. More would only delay the first.
+pub(crate) const LARGEST_LOADED_BATCH: usize = 64 * MIB;
+/// By default a loaded batch is at least this large, since each has a fixed cost.
+pub(crate) const SMALLEST_LOADED_BATCH: usize = 64 * KIB;
+/// Beside the batches that are read ahead, the user holds one or two, and needs room for results.
+pub(crate) const BATCHES_BESIDE_PREFETCH: usize = 6;
+/// One loaded batch keeps the link busy while the next is started. More would only hold host memory.
+pub(crate) const LOADS_ON_THE_LINK: usize = 2;

@@ -9,6 +9,8 @@
 // So that those files get shuttle's threads and the virtual clock.
 extern crate virtual_std as std;
 
+#[path = "../../src/call.rs"]
+mod call;
 #[path = "../../src/completion/mod.rs"]
 mod completion;
 #[path = "../../src/error/mod.rs"]

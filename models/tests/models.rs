@@ -78,5 +78,5 @@ models! {
     completion: tickets, cancellation, transfer;
     pools: device, device_with_room_for_one, device_room_of_an_export,
         host, host_with_an_abandoned_claim, host_with_retired_regions;
-    line: order, cancellation, deadlines, device_loss;
+    wait_queue: order, cancellation, deadlines, device_loss, nested_work;
 }

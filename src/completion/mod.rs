@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 pub(crate) use self::fence::Fence;
 pub(crate) use self::health::{DrainOnDrop, Health};
 pub use self::options::WhenShort;
-pub(crate) use self::options::{CallOptions, Cancellation, Role};
+pub(crate) use self::options::{CallId, CallOptions, Cancellation, Role};
 pub(crate) use self::transfer::Promise;
 pub use self::transfer::Transfer;
 use crate::error::{Error, Result};

@@ -1,5 +1,6 @@
-//! How long a call may wait, and whether anyone still wants its answer.
+//! How long a call may wait, and whether anyone still wants its result.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -10,8 +11,9 @@ use crate::error::{Error, Result};
 use crate::system::sync::atomic::{AtomicBool, Ordering};
 use crate::system::sync::thread::{self, Thread};
 use crate::system::{interrupt, while_blocked};
+use crate::tuning::LONGEST_FENCE_POLL;
 
-/// Stands in for a wait too long to add to the clock.
+/// This stands in for a wait that is too long to add to the clock.
 const A_CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// What a call does when it needs memory that others hold; see
@@ -28,16 +30,28 @@ pub enum WhenShort {
     WaitUntil(Instant),
 }
 
-/// Set once the caller of a call that runs elsewhere has gone.
+/// A call's identity in the wait queues and on the link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct CallId(pub(crate) u64);
+
+impl CallId {
+    pub(crate) fn unique() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// A flag that is set when the future of a background call is dropped.
 #[derive(Default)]
 pub(crate) struct Cancellation {
     is_set: AtomicBool,
     sleepers: Mutex<Vec<Thread>>,
-    /// Those of the futures that the call has started.
+    /// The flags of the futures that the call has started.
     children: Mutex<Vec<Weak<Self>>>,
 }
 
 impl Cancellation {
+    /// Makes a flag that is also set whenever `parent` is.
     pub(crate) fn under(parent: Option<&Self>) -> Arc<Self> {
         let child = Arc::<Self>::default();
         if let Some(parent) = parent {
@@ -53,8 +67,12 @@ impl Cancellation {
 
     pub(crate) fn set(&self) {
         self.is_set.store(true, Ordering::SeqCst);
-        self.sleepers.lock().iter().for_each(Thread::unpark);
-        self.children.lock().iter().filter_map(Weak::upgrade).for_each(|child| child.set());
+        for sleeper in self.sleepers.lock().iter() {
+            sleeper.unpark();
+        }
+        for child in self.children.lock().iter().filter_map(Weak::upgrade) {
+            child.set();
+        }
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -65,29 +83,27 @@ impl Cancellation {
 /// On whose behalf a call is made.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Role {
+    /// A user waits for the result. Only such a call spills tables.
     #[default]
     User,
-    /// A stream's, which makes it again if it lacks memory. That is no failure to count.
-    ReadAhead,
-    /// Another call's, for which it borrows a little memory, whoever waits.
+    /// A stream runs ahead of its user, and makes the call again if it fails.
+    Prefetch,
+    /// pinframe needs the result for another call. It borrows little memory, so it skips the device's queue.
     Internal,
-    /// A user's, who takes an upload's columns as soon as the driver has all its pieces.
-    Enqueuer,
 }
 
+/// The options that a `Device` handle gives to each of its calls.
 #[derive(Clone, Default)]
 pub(crate) struct CallOptions {
     pub(crate) role: Role,
     pub(crate) when_short: WhenShort,
     pub(crate) cancellation: Option<Arc<Cancellation>>,
-    /// Transfers with the same one share a turn on the link, and so land in their order.
-    pub(crate) series: Option<Arc<()>>,
 }
 
 impl CallOptions {
-    /// The same terms for a call that does not wait for memory. Under a deadline, it does not even wait
-    /// for a kernel to let go of dropped memory, which could take longer.
-    pub(crate) fn impatient(&self, role: Role) -> Self {
+    /// Returns the options for a call that never queues for memory. Under a deadline, it does not even wait
+    /// for a kernel to let go of dropped memory, since that could take longer.
+    pub(crate) fn without_waiting(&self, role: Role) -> Self {
         let when_short = match self.when_short {
             WhenShort::Fail => WhenShort::Fail,
             _ => WhenShort::WaitUntil(Instant::now()),
@@ -95,46 +111,46 @@ impl CallOptions {
         Self { role, when_short, ..self.clone() }
     }
 
+    /// Fails if the call is cancelled, or its thread is interrupted.
     pub(crate) fn check(&self) -> Result<()> {
         interrupt::check()?;
         self.cancellation.as_deref().map_or(Ok(()), Cancellation::check)
     }
 
-    /// For a wait for memory that starts now.
+    /// Returns the deadline of a wait for memory that starts now, or `None` if the call does not wait.
     pub(crate) fn deadline(&self) -> Option<Instant> {
         match self.when_short {
             WhenShort::Fail => None,
-            WhenShort::WaitFor(patience) => Some(Instant::now() + patience.min(A_CENTURY)),
+            WhenShort::WaitFor(longest) => Some(Instant::now() + longest.min(A_CENTURY)),
             WhenShort::WaitUntil(deadline) => Some(deadline),
         }
     }
 
-    /// Parks the thread for at most this long. A cancellation or an interrupt ends that, as may any
-    /// `unpark`.
-    pub(crate) fn sleep(&self, most: Duration) -> Result<()> {
-        let most = interrupt::check()?.map_or(most, |interval| interval.min(most));
+    /// Parks the thread for at most this long. A cancellation, an interrupt or any `unpark` wakes it.
+    pub(crate) fn sleep(&self, longest: Duration) -> Result<()> {
+        let longest = interrupt::check()?.map_or(longest, |interval| interval.min(longest));
         let Some(cancellation) = &self.cancellation else {
-            thread::park_timeout(most);
+            thread::park_timeout(longest);
             return Ok(());
         };
         let me = thread::current();
         cancellation.sleepers.lock().push(me.clone());
         if cancellation.check().is_ok() {
-            while_blocked(|| thread::park_timeout(most));
+            while_blocked(|| thread::park_timeout(longest));
         }
         cancellation.sleepers.lock().retain(|sleeper| sleeper.id() != me.id());
         cancellation.check()
     }
 
-    /// Blocks until the fence has passed. The driver's own wait cannot be interrupted, so a call that
-    /// can be cancelled asks instead: ever less often, and late by an eighth at most.
+    /// Blocks until the fence has passed. Nothing can end the driver's own wait, so a call that can be
+    /// cancelled polls instead. It polls ever less often, and is late by an eighth of its wait at most.
     pub(crate) fn wait_for(&self, fence: &Fence) -> Result<()> {
         if self.cancellation.is_none() {
             return fence.wait();
         }
         let started = Instant::now();
         while !fence.has_passed()? {
-            self.sleep((started.elapsed() / 8).min(Duration::from_millis(2)))?;
+            self.sleep((started.elapsed() / 8).min(LONGEST_FENCE_POLL))?;
         }
         Ok(())
     }

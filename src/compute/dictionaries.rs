@@ -95,12 +95,14 @@ impl Job<'_> {
         self.wait()?;
         let engine = self.engine;
         let name = field.name().clone();
-        let values =
-            engine.wait(engine.download(distinct, |_| name, &DownloadOptions::new(), None)?)?;
+        let pending =
+            engine.download(self.call, distinct, |_| name, &DownloadOptions::new(), None)?;
+        let values = engine.wait(pending)?;
         let arrays =
             values.into_iter().map(|values| each_key(keys, values)).collect::<Result<Vec<_>>>()?;
-        let merged =
-            engine.wait(engine.upload_chunks(arrays.iter().map(|array| &**array), Some(field))?)?;
+        let pending =
+            engine.upload_column(self.call, arrays.iter().map(|array| &**array), Some(field))?;
+        let merged = engine.wait(pending)?;
         self.hold(&merged);
         let lens = arrays.iter().map(|array| array.len());
         let new_keys: Vec<_> = starts(lens.clone())

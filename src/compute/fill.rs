@@ -148,7 +148,7 @@ impl NullFiller<'_, '_> {
         }
         let engine = self.job.engine;
         let row = self.value.to_row(data_type, self.name)?;
-        let row = engine.wait(engine.upload_chunks([&*row], None)?)?;
+        let row = engine.wait(engine.upload_column(self.job.call, [&*row], None)?)?;
         self.job.hold(&row);
         Ok(self.rows.push_mut(row).clone())
     }

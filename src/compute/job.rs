@@ -9,11 +9,12 @@ use smallvec::SmallVec;
 
 use super::Uses;
 use super::kernels::{CopyBytes, FaultWord, List, Piece, StoreWords};
+use crate::call::Call;
 use crate::column::{DeviceBuffer, DeviceColumn, Node, Window};
 use crate::completion::{DrainOnDrop, Fence};
 use crate::driver::{Access, AllowedRanges, Direction, Kernel, Span, StreamId};
 use crate::error::{Error, Result};
-use crate::memory::{ALIGNMENT, DeviceBlock, Grant};
+use crate::memory::{ALIGNMENT, DeviceBlock};
 use crate::transfer::Engine;
 use crate::tuning::CHECKS_PER_PAGE;
 
@@ -30,7 +31,8 @@ pub(super) struct Job<'a> {
     pub(super) stream: &'a StreamId,
     /// The unfinished writes of the inputs, which the stream waits for.
     awaited: Vec<Arc<Fence>>,
-    grant: Grant<'a>,
+    /// Nested transfers use the job's call, and so share its permit and its place in the queues.
+    pub(super) call: &'a mut Call,
     uses: Uses,
     /// What the kernels may read and write: the inputs, and what the job has allocated.
     allowed: AllowedRanges,
@@ -42,12 +44,17 @@ pub(super) struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    pub(super) fn new(engine: &'a Engine, stream: &'a StreamId, awaited: Vec<Arc<Fence>>) -> Self {
+    pub(super) fn new(
+        engine: &'a Engine,
+        call: &'a mut Call,
+        stream: &'a StreamId,
+        awaited: Vec<Arc<Fence>>,
+    ) -> Self {
         Self {
             engine,
             stream,
             awaited,
-            grant: engine.pools.device.grant(&engine.call_options),
+            call,
             uses: Uses::default(),
             allowed: AllowedRanges::new(&**engine.driver()),
             scratch: Vec::new(),
@@ -140,14 +147,14 @@ impl<'a> Job<'a> {
             return Ok(None);
         }
         let len = len.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
-        loop {
-            match self.grant.allocate(len, Some(self.stream)) {
-                Err(Error::OutOfMemory { .. }) if self.scratch.iter().any(is_unused) => {
-                    self.wait()?
-                }
-                allocated => return allocated.map(|block| Some(Arc::new(block))),
-            }
+        let pool = &self.engine.pools.device;
+        let mut block = pool.allocate(&mut self.call.permit, len, Some(self.stream));
+        // Starting the job again would make the same scratch space, so it frees that here.
+        if matches!(block, Err(Error::OutOfMemory { .. })) && self.scratch.iter().any(is_unused) {
+            self.wait()?;
+            block = pool.allocate(&mut self.call.permit, len, Some(self.stream));
         }
+        Ok(Some(Arc::new(block?)))
     }
 
     /// Queues zeros from byte `first` to the end of a block, which must be this job's own.
@@ -268,7 +275,7 @@ impl<'a> Job<'a> {
             self.allowed.revoke(block.address());
             freed += block.footprint();
         }
-        self.grant.forget(freed);
+        self.call.permit.note_dropped(freed);
         Ok(())
     }
 

@@ -45,6 +45,7 @@ pub(crate) use writable::{Values, values_of};
 
 use self::job::Job;
 use self::streams::Streams;
+use crate::call::Call;
 use crate::column::DeviceColumn;
 use crate::completion::CallOptions;
 use crate::error::{Error, MemoryKind, Result};
@@ -76,15 +77,16 @@ impl Compute {
         mut work: impl FnMut(&mut Job<'_>) -> Result<T>,
     ) -> Result<T> {
         let inputs: Vec<_> = inputs.into_iter().collect();
-        let attempt = || {
-            self.attempt(&inputs, &mut work)
+        let (pools, health) = (&self.engine.pools, self.engine.health());
+        self.engine.call().run(pools, health, Some(&|| blocks_of(&inputs)), |call| {
+            self.attempt(call, &inputs, &mut work)
                 .map_err(|error| count_inputs_in_shortage(&inputs, error))
-        };
-        self.engine.patiently_holding(Some(&|| blocks_of(&inputs)), attempt)
+        })
     }
 
     fn attempt<T>(
         &self,
+        call: &mut Call,
         inputs: &[&DeviceColumn],
         work: impl FnOnce(&mut Job<'_>) -> Result<T>,
     ) -> Result<T> {
@@ -93,7 +95,7 @@ impl Compute {
         for write in &writes {
             write.hold_back(&stream)?;
         }
-        let mut job = Job::new(&self.engine, &stream, writes);
+        let mut job = Job::new(&self.engine, call, &stream, writes);
         for column in inputs {
             job.hold(column);
         }

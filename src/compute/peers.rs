@@ -55,16 +55,23 @@ impl Compute {
     }
 
     fn receives_a_pattern_from(&self, source: &Self) -> Result<bool> {
-        let [source, target] = [source, self]
-            .map(|side| side.with_call_options(side.engine.call_options.impatient(Role::Internal)));
+        let [source, target] = [source, self].map(|side| {
+            side.with_call_options(side.engine.call_options.without_waiting(Role::Internal))
+        });
         // The pattern is new each time, so that no earlier one can pass for it in reused memory.
         let hasher = RandomState::new();
         let pattern = UInt64Array::from_iter_values(
             (0..PEER_PATTERN_BYTES / 8).map(|at| hasher.hash_one(at)),
         );
-        let sent = source.engine.upload_bytes(&[Arc::new(pattern.clone()) as ArrayRef])?;
+        let sent = source
+            .engine
+            .upload_buffers(&mut source.engine.call(), &[Arc::new(pattern.clone()) as ArrayRef])?;
         let copies = target.fetch_from_peer(&source, &sent)?;
-        let back = target.engine.download_bytes(&copies, &DownloadOptions::new().pinned(false))?;
+        let back = target.engine.download_buffers(
+            &mut target.engine.call(),
+            &copies,
+            &DownloadOptions::new().pinned(false),
+        )?;
         Ok(back[0].as_primitive::<UInt8Type>().values().inner() == pattern.values().inner())
     }
 
@@ -106,7 +113,9 @@ impl Compute {
                 bytes <= max_bytes
             };
             let group = &rest[..rest.iter().take_while(fits).count().max(1)];
-            copies.extend(to.upload_bytes(&from.download_bytes(group, &DownloadOptions::new())?)?);
+            let on_host =
+                from.download_buffers(&mut from.call(), group, &DownloadOptions::new())?;
+            copies.extend(to.upload_buffers(&mut to.call(), &on_host)?);
         }
         Ok(copies)
     }

@@ -13,7 +13,7 @@ use super::{Compute, Job};
 use crate::column::{
     DeviceBatch, DeviceColumn, DeviceTable, Kept, Resident, Tabular, check_chunk_types,
 };
-use crate::completion::Role;
+use crate::completion::{CallOptions, Role};
 use crate::error::{Error, Result};
 
 impl Compute {
@@ -40,13 +40,13 @@ impl Compute {
     /// Copies small slices without the many bytes that they do not reach, if there are any such
     /// slices. Returns `None` if memory is short or no kernel can run, since a download can still
     /// send every byte.
-    pub(crate) fn trimmed<R: Resident>(&self, resident: &R) -> Option<R> {
+    pub(crate) fn trimmed<R: Resident>(&self, resident: &R, options: &CallOptions) -> Option<R> {
         if !resident.all_columns().any(DeviceColumn::is_small_slice) {
             return None;
         }
         let table = resident.to_table();
-        let impatient = self.with_call_options(self.engine.call_options.impatient(Role::Internal));
-        let trimmed = impatient.run(table.all_columns(), |job| {
+        let internal = self.with_call_options(options.without_waiting(Role::Internal));
+        let trimmed = internal.run(table.all_columns(), |job| {
             table.map_columns(|field, chunks| {
                 let trim = |chunk: DeviceColumn| {
                     if chunk.is_small_slice() { job.concat_one(&chunk) } else { Ok(chunk) }

@@ -10,7 +10,7 @@ use crate::column::{DeviceColumn, Resident};
 use crate::completion::{CallOptions, Cancellation, Promise, Transfer};
 use crate::compute::{DeviceMatrix, FillValue, MatrixOptions};
 use crate::error::Result;
-use crate::transfer::{Download, DownloadOptions, Pending, Upload, UploadMerged, Via};
+use crate::transfer::{Download, DownloadOptions, Pending, Upload, UploadMerged};
 
 /// Each of these only clones its arguments' handles and enqueues. A background thread then does what
 /// the blocking call of the same name does, with the same result and the same errors.
@@ -45,13 +45,15 @@ impl Device {
     /// [`Device::upload`] as a future.
     pub fn upload_async<S: Upload + ?Sized>(&self, source: &S) -> Transfer<S::Resident> {
         let source = source.owned();
-        self.transfer(move |device| device.start_upload(|via| source.send(via)))
+        self.transfer(move |device| device.start_upload(|engine, call| source.submit(engine, call)))
     }
 
     /// [`Device::upload_merged`] as a future.
     pub fn upload_merged_async<C: UploadMerged>(&self, chunks: &[C]) -> Transfer<C::Merged> {
         let chunks = chunks.to_vec();
-        self.transfer(move |device| device.start_upload(|via| C::merge(&chunks, via)))
+        self.transfer(move |device| {
+            device.start_upload(|engine, call| C::submit_merged(&chunks, engine, call))
+        })
     }
 
     /// [`Device::download`] as a future.
@@ -67,8 +69,9 @@ impl Device {
     ) -> Transfer<R::Host> {
         let (resident, options) = (resident.clone(), options.clone());
         self.transfer(move |device| {
-            device
-                .start_download(&resident, |resident, via: Via<'_>| resident.receive(via, &options))
+            device.start_download(&resident, |resident, engine, call| {
+                resident.submit(engine, call, &options)
+            })
         })
     }
 
@@ -149,7 +152,8 @@ impl Device {
         self.spawn(move |device| call(device, &resident))
     }
 
-    /// A transfer has a thread while it is handed over and while its result is made, and none between.
+    /// Runs a transfer as a future. It has a thread while it is submitted and while its result is made, and
+    /// none while it is on the link.
     pub(super) fn transfer<T: Send + 'static>(
         &self,
         start: impl FnOnce(&Self) -> Result<Pending<T>> + Send + 'static,
@@ -164,17 +168,17 @@ impl Device {
                 let outcome = device.engine.wait(pending);
                 device.conclude(promise, outcome);
             };
-            match has_landed {
-                true => finish(pending),
-                // Where no thread can be started for it, a worker has to do.
-                false => {
-                    pending.when_landed(move |pending| pool.end(Box::new(|_| finish(pending))))
-                }
+            if has_landed {
+                return finish(pending);
             }
+            // This runs on the sender's thread, so it only hands the work on. If no thread can be started,
+            // the pool has a worker run it.
+            pending.watcher().when_done(move || pool.end(Box::new(|_| finish(pending))));
         })
     }
 
-    /// Gives `call` a handle that dropping the result cancels, and the caller's place in `tracing`.
+    /// Runs `call` on a background thread, within the caller's `tracing` span. Dropping the returned future
+    /// cancels the calls on the handle that `call` gets.
     fn in_background<T: Send + 'static>(
         &self,
         call: impl FnOnce(Self, Promise<T>) + Send + 'static,
@@ -203,7 +207,7 @@ impl Device {
         transfer
     }
 
-    /// The handle goes first, so that whoever wakes may be the one to close the device.
+    /// Delivers the outcome. The handle is dropped first, so that whoever wakes can close the device.
     fn conclude<T>(self, promise: Promise<T>, outcome: Result<T>) {
         drop(self);
         promise.keep(outcome);

@@ -1,4 +1,4 @@
-//! The front door, which only wires the parts together.
+//! [`Device`], whose methods only wire the parts together.
 
 mod builder;
 mod c_stream;
@@ -29,16 +29,15 @@ pub use spill::{InUse, Spillable};
 pub use statistics::Statistics;
 pub use transfer_stream::TransferStream;
 
+use crate::call::Call;
 use crate::column::Resident;
 use crate::completion::{CallOptions, Role, WhenShort};
 use crate::compute::Compute;
 use crate::driver::{DeviceInfo, DeviceSelector, Direction};
 use crate::error::{MemoryKind, Result};
-use crate::memory::{PinnedBuffer, Pinning};
+use crate::memory::PinnedBuffer;
 use crate::settings::Settings;
-use crate::transfer::{
-    Download, DownloadOptions, Engine, Pending, Started, Upload, UploadMerged, Via,
-};
+use crate::transfer::{Download, DownloadOptions, Engine, Pending, Upload, UploadMerged};
 
 /// Shows the rest of a call to `tracing` and NVTX.
 macro_rules! observe {
@@ -87,18 +86,18 @@ impl Device {
         DeviceBuilder::default()
     }
 
-    /// What this device is.
+    /// Returns what this device is.
     pub fn info(&self) -> &DeviceInfo {
         self.engine.driver().info()
     }
 
-    /// What it runs with.
+    /// Returns the settings that this device runs with.
     pub fn settings(&self) -> &Settings {
         &self.settings
     }
 
-    /// A handle to the same device, whose calls and futures do this when memory is short. Those of a
-    /// new device fail at once.
+    /// Returns a handle to the same device, whose calls and futures do this when memory is short. The calls
+    /// of a new device fail at once.
     ///
     /// Callers that wait for one kind of memory are served in the order in which they ran short, and
     /// hold none meanwhile but their inputs. Only where those inputs may be what the first lacks does a
@@ -126,21 +125,23 @@ impl Device {
     /// [`OutOfMemory`](crate::Error::OutOfMemory), [`NestingTooDeep`](crate::Error::NestingTooDeep),
     /// [`SchemaMismatch`](crate::Error::SchemaMismatch) among batches, or a driver's failure.
     pub fn upload<S: Upload + ?Sized>(&self, source: &S) -> Result<S::Resident> {
-        self.engine.wait(self.start_upload(|via| source.send(via))?)
+        let pending = self.start_upload(|engine, call| source.submit(engine, call))?;
+        self.engine.wait(pending)
     }
 
-    /// Like [`Device::upload`], but it returns once the driver has all the copies, which for pinned
-    /// memory is at once, unless other uploads or over a dozen unaligned buffers hold it up. Whatever then uses the result is ordered after them, so a kernel or another
-    /// library can queue its work meanwhile.
+    /// Like [`Device::upload`], but it returns once the driver has all the copies. For pinned memory that
+    /// is at once, unless other uploads or over a dozen unaligned buffers hold it up. Whatever then uses the
+    /// result is ordered after the copies, so a kernel or another library can queue its work meanwhile.
     ///
     /// It does not pack, and its pinned buffers do not make way for other transfers. Where those
     /// matter, use [`Device::upload_async`].
     pub fn enqueue_upload<S: Upload + ?Sized>(&self, source: &S) -> Result<S::Resident> {
-        let device = self.with_call_options(CallOptions {
-            role: Role::Enqueuer,
-            ..self.engine.call_options.clone()
-        });
-        self.engine.leave_in_flight(device.start_upload(|via| source.send(via))?)
+        let engine = &self.engine;
+        let mut call = engine.call();
+        call.returns_early = true;
+        let pending =
+            engine.start(&mut call, Direction::Upload, |call| source.submit(engine, call))?;
+        engine.finish_early(pending)
     }
 
     /// Like [`Device::upload`], but batches land as one batch, or arrays as one column, with one
@@ -152,7 +153,8 @@ impl Device {
     /// [`CannotMerge`](crate::Error::CannotMerge) where offsets, run ends or keys would overflow
     /// their type, or ordered dictionaries disagree; and those of [`Device::upload`].
     pub fn upload_merged<C: UploadMerged>(&self, chunks: &[C]) -> Result<C::Merged> {
-        self.engine.wait(self.start_upload(|via| C::merge(chunks, via))?)
+        let pending = self.start_upload(|engine, call| C::submit_merged(chunks, engine, call))?;
+        self.engine.wait(pending)
     }
 
     /// Copies a batch, a column or a table to the host, and blocks once, until all of it is there.
@@ -178,8 +180,10 @@ impl Device {
         resident: &R,
         options: &DownloadOptions,
     ) -> Result<R::Host> {
-        self.engine
-            .wait(self.start_download(resident, |resident, via| resident.receive(via, options))?)
+        let pending = self.start_download(resident, |resident, engine, call| {
+            resident.submit(engine, call, options)
+        })?;
+        self.engine.wait(pending)
     }
 
     /// Allocates `len` zeroed values from the pinned pool, to be filled in place and uploaded
@@ -189,10 +193,7 @@ impl Device {
     /// # Errors
     /// [`OutOfMemory`](crate::Error::OutOfMemory) past the host budget.
     pub fn allocate_pinned<T: ArrowNativeType>(&self, len: usize) -> Result<PinnedBuffer<T>> {
-        let engine = &self.engine;
-        engine.patiently(|| {
-            PinnedBuffer::zeroed(len, &engine.pools.host, Pinning::Beside(0), engine.workers())
-        })
+        self.engine.allocate_pinned(len)
     }
 
     /// Warms a pool, so that transfers of `bytes` in all find their memory ready. It allocates and
@@ -207,13 +208,12 @@ impl Device {
     pub fn reserve(&self, memory: MemoryKind, bytes: usize) -> Result<()> {
         let (pools, workers) = (&self.engine.pools, self.engine.workers());
         observe!(self, "reserve");
-        let impatient =
-            self.engine.with_call_options(self.engine.call_options.impatient(Role::User));
-        impatient.patiently(|| match memory {
+        let mut call = Call::new(self.engine.call_options.without_waiting(Role::User));
+        call.run(pools, self.engine.health(), None, |Call { permit, .. }| match memory {
             _ if bytes == 0 => Ok(()),
-            MemoryKind::Device => pools.device.reserve(bytes),
-            MemoryKind::Pinned => pools.host.reserve(bytes, true, workers),
-            MemoryKind::Host => pools.host.reserve(bytes, false, workers),
+            MemoryKind::Device => pools.device.reserve(permit, bytes),
+            MemoryKind::Pinned => pools.host.reserve(permit, bytes, true, workers),
+            MemoryKind::Host => pools.host.reserve(permit, bytes, false, workers),
         })
     }
 
@@ -226,23 +226,30 @@ impl Device {
         pools.device.trim().and(pools.host.trim())
     }
 
-    fn with_call_options(&self, terms: CallOptions) -> Self {
-        let compute = self.compute.with_call_options(terms);
+    fn with_call_options(&self, options: CallOptions) -> Self {
+        let compute = self.compute.with_call_options(options);
         Self { engine: compute.engine.clone(), compute, settings: self.settings.clone() }
     }
 
-    fn start_upload<T>(&self, send: impl Fn(Via<'_>) -> Result<Started<T>>) -> Result<Pending<T>> {
-        self.engine.start(Direction::Upload, || Ok(send(Via(&self.engine))?.0))
+    /// Makes a call that submits an upload, and submits it again if memory was short.
+    fn start_upload<T>(
+        &self,
+        submit: impl Fn(&Engine, &mut Call) -> Result<Pending<T>>,
+    ) -> Result<Pending<T>> {
+        let engine = &self.engine;
+        engine.start(&mut engine.call(), Direction::Upload, |call| submit(engine, call))
     }
 
+    /// Makes such a call for a download. Slices that keep much more than their rows are compacted first.
     fn start_download<R: Resident, T>(
         &self,
         resident: &R,
-        receive: impl Fn(&R, Via<'_>) -> Result<Started<T>>,
+        submit: impl Fn(&R, &Engine, &mut Call) -> Result<Pending<T>>,
     ) -> Result<Pending<T>> {
-        self.engine.start(Direction::Download, || {
-            let trimmed = self.compute.trimmed(resident);
-            Ok(receive(trimmed.as_ref().unwrap_or(resident), Via(&self.engine))?.0)
+        let engine = &self.engine;
+        engine.start(&mut engine.call(), Direction::Download, |call| {
+            let compacted = self.compute.trimmed(resident, call.options());
+            submit(compacted.as_ref().unwrap_or(resident), engine, call)
         })
     }
 }

@@ -28,7 +28,7 @@ impl Device {
     /// [`Error::WrongDevice`], [`Error::OutOfMemory`], or a driver's failure.
     pub fn copy_to<R: Resident>(&self, resident: &R, target: &Self) -> Result<R> {
         observe!(self, "copy_to");
-        let trimmed = self.compute.trimmed(resident);
+        let trimmed = self.compute.trimmed(resident, &self.engine.call_options);
         let table = trimmed.as_ref().unwrap_or(resident).to_table();
         self.compute.copy_to(&table, &target.compute).map(R::from_table)
     }

@@ -7,7 +7,7 @@ use crate::column::DeviceBatch;
 use crate::completion::Transfer;
 use crate::error::Result;
 use crate::interop::polars::{DownloadPolars, UploadPolars, upload_merged};
-use crate::transfer::{DownloadOptions, Started, Via};
+use crate::transfer::DownloadOptions;
 
 impl Device {
     /// Copies a frame or a series to the device as plain Arrow, and blocks until it is there.
@@ -19,13 +19,12 @@ impl Device {
     /// [`CannotConvert`](crate::Error::CannotConvert) for a column of Objects, and those of
     /// [`Device::upload`].
     pub fn upload_polars<S: UploadPolars>(&self, source: &S) -> Result<S::Resident> {
-        self.engine.wait(self.start_upload(|via| source.send_polars(via))?)
+        self.engine.wait(self.start_upload(|engine, call| source.send_polars(engine, call))?)
     }
 
-    /// The same for a frame, with each column's chunks landing as one contiguous column.
+    /// Like [`Device::upload_polars`] for a frame, but each column's chunks land as one contiguous column.
     pub fn upload_polars_merged(&self, frame: &DataFrame) -> Result<DeviceBatch> {
-        self.engine
-            .wait(self.start_upload(|Via(engine)| upload_merged(engine, frame).map(Started))?)
+        self.engine.wait(self.start_upload(|engine, call| upload_merged(engine, call, frame))?)
     }
 
     /// Copies a table or a batch to a frame, or a column to a series, and blocks once, until all of
@@ -49,22 +48,24 @@ impl Device {
         resident: &R,
         options: &DownloadOptions,
     ) -> Result<R::Host> {
-        self.engine.wait(
-            self.start_download(resident, |resident, via| resident.receive_polars(via, options))?,
-        )
+        self.engine.wait(self.start_download(resident, |resident, engine, call| {
+            resident.receive_polars(engine, call, options)
+        })?)
     }
 
     /// [`Device::upload_polars`] as a future, which only clones the handles and enqueues.
     pub fn upload_polars_async<S: UploadPolars>(&self, source: &S) -> Transfer<S::Resident> {
         let source = source.clone();
-        self.transfer(move |device| device.start_upload(|via| source.send_polars(via)))
+        self.transfer(move |device| {
+            device.start_upload(|engine, call| source.send_polars(engine, call))
+        })
     }
 
     /// [`Device::upload_polars_merged`] as such a future.
     pub fn upload_polars_merged_async(&self, frame: &DataFrame) -> Transfer<DeviceBatch> {
         let frame = frame.clone();
         self.transfer(move |device| {
-            device.start_upload(|Via(engine)| upload_merged(engine, &frame).map(Started))
+            device.start_upload(|engine, call| upload_merged(engine, call, &frame))
         })
     }
 
@@ -81,7 +82,9 @@ impl Device {
     ) -> Transfer<R::Host> {
         let (resident, options) = (resident.clone(), options.clone());
         self.transfer(move |device| {
-            device.start_download(&resident, |resident, via| resident.receive_polars(via, &options))
+            device.start_download(&resident, |resident, engine, call| {
+                resident.receive_polars(engine, call, &options)
+            })
         })
     }
 }

@@ -10,7 +10,7 @@ use crate::column::{DeviceTable, Resident};
 #[cfg(doc)]
 use crate::error::Error;
 use crate::error::Result;
-use crate::transfer::Shelved;
+use crate::transfer::SpillableTable;
 
 impl Device {
     /// Lets a table, a batch or a column move to the host whenever a call on this device runs short of
@@ -24,9 +24,11 @@ impl Device {
     /// [`Error::WrongDevice`].
     pub fn spillable<R: Resident>(&self, resident: R) -> Result<Spillable<R>> {
         self.engine.check_process()?;
-        resident.all_columns().try_for_each(|column| self.engine.check_owns(column))?;
-        let shelved = Shelved::new(&self.engine, resident.to_table());
-        Ok(Spillable { shelved: Arc::new(shelved), _form: PhantomData })
+        for column in resident.all_columns() {
+            self.engine.check_owns(column)?;
+        }
+        let table = SpillableTable::new(&self.engine, resident.to_table());
+        Ok(Spillable { table, _form: PhantomData })
     }
 }
 
@@ -34,38 +36,38 @@ impl Device {
 /// handle to the same data, and each keeps the device open.
 #[derive(Clone)]
 pub struct Spillable<R = DeviceTable> {
-    shelved: Arc<Shelved>,
+    table: Arc<SpillableTable>,
     _form: PhantomData<R>,
 }
 
 impl<R: Resident> Spillable<R> {
-    /// The data on the device, where it stays until the result is dropped. If it has moved, this
+    /// Returns the data on the device, where it stays until the result is dropped. If it has moved, this
     /// uploads it and blocks, as a call of `device`: with its [`Device::when_short`], and cancelled
     /// with its [`Device::spawn`]. Calls that ask for it together share one upload.
     ///
     /// # Errors
     /// [`Error::WrongDevice`], and those of [`Device::upload`], after which it is still on the host.
     pub fn get(&self, device: &Device) -> Result<InUse<R>> {
-        let resident = R::from_table(self.shelved.acquire(&device.engine)?);
-        Ok(InUse { resident, _user: User(self.shelved.clone()) })
+        let resident = R::from_table(self.table.acquire(&device.engine)?);
+        Ok(InUse { resident, _guard: UseGuard(self.table.clone()) })
     }
 
-    /// Whether it is on the device now, and not moving. It does not block.
+    /// Returns whether the data is on the device now, and not moving. It does not block.
     pub fn is_on_device(&self) -> bool {
-        self.shelved.is_on_device()
+        self.table.is_on_device()
     }
 }
 
 /// The data of a [`Spillable`], which does not move while this lives.
 pub struct InUse<R = DeviceTable> {
-    /// First, so that it is gone by the time that the data may move.
+    /// This comes first, so that it is gone by the time that the data may move.
     resident: R,
-    _user: User,
+    _guard: UseGuard,
 }
 
-struct User(Arc<Shelved>);
+struct UseGuard(Arc<SpillableTable>);
 
-impl Drop for User {
+impl Drop for UseGuard {
     fn drop(&mut self) {
         self.0.release();
     }
@@ -87,6 +89,6 @@ impl<R: fmt::Debug> fmt::Debug for InUse<R> {
 
 impl<R> fmt::Debug for Spillable<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Spillable").field("is_on_device", &self.shelved.is_on_device()).finish()
+        f.debug_struct("Spillable").field("is_on_device", &self.table.is_on_device()).finish()
     }
 }

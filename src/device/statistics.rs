@@ -1,9 +1,10 @@
 //! A device's statistics and health.
 
 use super::Device;
+use crate::driver::Direction;
 use crate::error::Result;
+use crate::link::Traffic;
 use crate::memory::MemoryUsage;
-use crate::transfer::Traffic;
 
 /// A device's memory and traffic at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,16 +41,15 @@ impl Device {
         if engine.begin_call().is_err() {
             return Statistics::default();
         }
-        let (pools, totals) = (&engine.pools, engine.totals());
-        let ([uploads, downloads], free) = (totals.traffic, engine.driver().free_bytes());
+        let (pools, free) = (&engine.pools, engine.driver().free_bytes());
         Statistics {
             device: pools.device.usage(),
             pinned: pools.host.usage(true),
             host: pools.host.usage(false),
             free_device_memory: free.inspect_err(|error| engine.health().note(error)).unwrap_or(0),
-            uploads,
-            downloads,
-            pin_fallbacks: totals.pin_fallbacks,
+            uploads: engine.traffic(Direction::Upload),
+            downloads: engine.traffic(Direction::Download),
+            pin_fallbacks: engine.counters.pin_fallbacks(),
             waiting_for_memory: pools.waiters(),
             is_healthy: engine.health().check().is_ok(),
         }

@@ -4,7 +4,7 @@ use arrow_array::RecordBatch;
 
 use super::Device;
 use crate::column::DeviceBatch;
-use crate::transfer::{DownloadStream, StreamItem, UploadStream};
+use crate::transfer::{BatchDownload, DownloadStream, StreamItem, UploadStream};
 
 impl Device {
     /// Uploads the batches of a `RecordBatchReader` or any iterator, in order, as they are asked for.
@@ -36,14 +36,22 @@ impl Device {
         UploadStream::new(&self.engine, &self.settings, batches.into_iter())
     }
 
-    /// The way back of [`Device::upload_stream`], one host batch for each device batch. It
-    /// allocates like [`Device::download`].
+    /// Downloads batches as [`Device::upload_stream`] uploads them, one host batch for each device batch.
+    /// It allocates like [`Device::download`].
     pub fn download_stream<I>(&self, batches: I) -> DownloadStream<I::IntoIter>
     where
         I: IntoIterator<Item: StreamItem<DeviceBatch>>,
     {
+        DownloadStream::new(
+            &self.engine,
+            &self.settings,
+            self.batch_download(),
+            batches.into_iter(),
+        )
+    }
+
+    pub(super) fn batch_download(&self) -> BatchDownload {
         let compute = self.compute.clone();
-        let trim = Box::new(move |batch: &DeviceBatch| compute.trimmed(batch));
-        DownloadStream::new(&self.engine, &self.settings, trim, batches.into_iter())
+        BatchDownload::new(Box::new(move |batch, options| compute.trimmed(batch, options)))
     }
 }

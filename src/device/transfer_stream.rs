@@ -1,29 +1,32 @@
-//! Asynchronous streams of batches.
+//! The async streams. They use the read-ahead window of the blocking streams, but work on it in the background.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
+use std::{fmt, mem};
 
 use arrow_array::RecordBatch;
 use futures_core::{FusedStream, Stream};
+use parking_lot::Mutex;
 
 use super::Device;
 use crate::column::DeviceBatch;
-use crate::completion::{Role, Transfer};
+use crate::completion::Transfer;
 use crate::error::{Error, Result};
-use crate::transfer::{StreamItem, Yields};
+use crate::transfer::{Amount, BatchTransfer, BatchUpload, Pending, Prefetch, StreamItem, Yields};
 
 impl Device {
-    /// Uploads the batches of a `futures::Stream` in order, each as by [`Device::upload_async`].
+    /// Uploads the batches of a `futures::Stream` in order, as [`Device::upload_stream`] does those of an
+    /// iterator. It allocates like that, and no poll blocks.
     pub fn upload_stream_async<S>(&self, batches: S) -> TransferStream<S, RecordBatch, DeviceBatch>
     where
         S: Stream<Item: StreamItem<RecordBatch>>,
     {
-        TransferStream::new(self, batches, Self::upload_async)
+        TransferStream::new(self, batches, Box::new(BatchUpload::default()))
     }
 
-    /// Downloads the batches of a `futures::Stream` in order, each as by [`Device::download_async`].
+    /// Downloads the batches of a `futures::Stream` in order, as [`Device::download_stream`] does those of
+    /// an iterator. It allocates like that, and no poll blocks.
     pub fn download_stream_async<S>(
         &self,
         batches: S,
@@ -31,92 +34,210 @@ impl Device {
     where
         S: Stream<Item: StreamItem<DeviceBatch>>,
     {
-        TransferStream::new(self, batches, Self::download_async)
+        let mut transfer = self.batch_download();
+        transfer.waits_for_kernels_early = false;
+        TransferStream::new(self, batches, Box::new(transfer))
     }
 }
 
 /// A `futures::Stream` of the batches of a source, moved to the device or back. No poll blocks.
 ///
-/// A few batches travel ahead, where there is memory to spare. An error, the source's included, comes
-/// after every batch before it and ends the stream. Dropping it cancels what it has read ahead, and
-/// drops a handle to the [`Device`].
+/// A few batches travel ahead where there is memory to spare, and small ones travel together. An error, the
+/// source's included, comes after every batch before it and ends the stream. Dropping the stream cancels
+/// what it has read ahead, and drops a handle to the [`Device`].
 #[must_use = "a stream moves nothing until it is polled"]
 pub struct TransferStream<S, From, To> {
-    device: Device,
-    start: fn(&Device, &From) -> Transfer<To>,
-    /// Gone once it has ended or failed.
+    /// This is dropped once it has ended, or the stream has failed.
     source: Option<Pin<Box<S>>>,
-    failure: Option<Error>,
-    /// Each batch is kept until it is handed out, in case it has to start again.
-    queue: VecDeque<(From, Option<Transfer<To>>)>,
+    /// What is read and not yet in the window. The source's end is its last item.
+    inbox: Vec<Result<Option<From>>>,
+    /// Nothing contends for this mutex. It only makes the stream `Sync`.
+    worker: Mutex<WorkerState<From, To>>,
+    /// The number of batches in the window, as far as this thread knows.
+    in_window: usize,
+    /// The batches that have landed, and after them any error.
+    outbox: VecDeque<Result<To>>,
     in_flight: usize,
-    /// How many of them may travel. Running short halves it, and it grows back slowly.
-    window: f64,
-    pace: Pace,
+    merge_up_to: usize,
+    /// This is [`StreamWorker::spawn`], as a pointer so that the type's users need not state its bounds.
+    spawn: Spawn<From, To>,
+    device: Device,
 }
 
-/// Batches that travel ahead never wait for memory, since a later one might hold what an earlier one
-/// needs. Where one runs short, the others make way, and it goes alone on the caller's terms.
-#[derive(Clone, Copy, PartialEq)]
-enum Pace {
-    Ahead,
-    MakingWay,
-    Alone,
+type Spawn<From, To> = fn(StreamWorker<From, To>, &Device) -> Transfer<StreamWorker<From, To>>;
+
+enum WorkerState<From, To> {
+    Idle(Box<StreamWorker<From, To>>),
+    Running(Transfer<StreamWorker<From, To>>),
+    Ended,
+}
+
+/// The window, which goes to a background thread for each step that may block or call the driver.
+struct StreamWorker<From, To> {
+    prefetch: Prefetch<dyn BatchTransfer<In = From, Out = To> + Send>,
+    inbox: Vec<Result<Option<From>>>,
+    landed: Vec<To>,
+    /// Whether the user has no batch left to take, and so waits for the next.
+    is_awaited: bool,
+}
+
+impl<From: Send + 'static, To: Send + 'static> StreamWorker<From, To> {
+    fn spawn(mut self, device: &Device) -> Transfer<Self> {
+        device.spawn(move |device| {
+            // Dropping this step must end its waits.
+            self.prefetch.engine = device.engine.clone();
+            self.step();
+            Ok(self)
+        })
+    }
+
+    /// Takes in what was read, takes out what has landed, and starts what it can. It waits for no transfer.
+    fn step(&mut self) {
+        let prefetch = &mut self.prefetch;
+        for item in self.inbox.drain(..) {
+            match item {
+                Ok(Some(batch)) => prefetch.push(batch),
+                end => prefetch.close(end.err()),
+            }
+        }
+        while prefetch.oldest().is_some_and(Pending::has_landed)
+            && let Some(group) = prefetch.pop()
+        {
+            match prefetch.engine.wait(group) {
+                Ok(batches) => self.landed.extend(batches),
+                Err(error) => prefetch.fail(error),
+            }
+        }
+        if self.is_awaited && self.landed.is_empty() {
+            prefetch.start_needed();
+        }
+        while prefetch.start_early() {}
+    }
+}
+
+impl<From, To> Drop for StreamWorker<From, To> {
+    fn drop(&mut self) {
+        if self.prefetch.engine.check_process().is_ok() {
+            self.prefetch.cancel();
+        }
+    }
 }
 
 impl<S, From, To> TransferStream<S, From, To> {
-    fn new(device: &Device, source: S, start: fn(&Device, &From) -> Transfer<To>) -> Self {
-        let (device, source) = (device.clone(), Some(Box::pin(source)));
+    fn new(
+        device: &Device,
+        source: S,
+        transfer: Box<dyn BatchTransfer<In = From, Out = To> + Send>,
+    ) -> Self
+    where
+        From: Send + 'static,
+        To: Send + 'static,
+    {
+        let in_flight = device.engine.tuning.async_prefetch_batches;
+        let limit = Amount { units: in_flight, bytes: usize::MAX };
+        let mut prefetch = Prefetch::new(&device.engine, transfer, limit);
+        prefetch.keeps_sources = false;
+        let worker =
+            StreamWorker { prefetch, inbox: Vec::new(), landed: Vec::new(), is_awaited: false };
         Self {
-            device,
-            start,
-            source,
-            failure: None,
-            queue: VecDeque::new(),
-            in_flight: 8,
-            window: f64::INFINITY,
-            pace: Pace::Ahead,
+            source: Some(Box::pin(source)),
+            inbox: Vec::new(),
+            worker: Mutex::new(WorkerState::Idle(Box::new(worker))),
+            in_window: 0,
+            outbox: VecDeque::new(),
+            in_flight,
+            merge_up_to: 0,
+            spawn: StreamWorker::spawn,
+            device: device.clone(),
         }
     }
 
-    /// The most batches that are read and not yet handed out. The default is 8, and the least 1.
+    /// Sets the most batches that are read and not yet handed out, a merged one counting once. The default
+    /// is 8, and the least 1. Small batches gain from more, since they then travel in larger groups.
     pub fn in_flight(self, batches: usize) -> Self {
         Self { in_flight: batches.max(1), ..self }
+    }
+
+    /// Collects the results of a step that has ended, and starts another if there is work for it. Returns
+    /// whether it did either.
+    fn poll_worker(&mut self, context: &mut Context<'_>) -> bool {
+        let state = self.worker.get_mut();
+        match mem::replace(state, WorkerState::Ended) {
+            WorkerState::Running(mut step) => match Pin::new(&mut step).poll(context) {
+                Poll::Pending => *state = WorkerState::Running(step),
+                Poll::Ready(outcome) => {
+                    self.end_step(outcome);
+                    return true;
+                }
+            },
+            WorkerState::Idle(mut worker) => {
+                worker.is_awaited = self.outbox.is_empty();
+                let is_due = match worker.prefetch.oldest() {
+                    Some(group) => group.poll_landed(context).is_ready(),
+                    None => worker.is_awaited && worker.prefetch.waiting().units > 0,
+                };
+                if !is_due && self.inbox.is_empty() {
+                    *state = WorkerState::Idle(worker);
+                    return false;
+                }
+                self.in_window += self.inbox.len();
+                mem::swap(&mut worker.inbox, &mut self.inbox);
+                worker.prefetch.limit.units = self.in_flight;
+                worker.prefetch.merge_up_to = self.merge_up_to;
+                *state = WorkerState::Running((self.spawn)(*worker, &self.device));
+                return true;
+            }
+            WorkerState::Ended => {}
+        }
+        false
+    }
+
+    fn end_step(&mut self, outcome: Result<StreamWorker<From, To>>) {
+        let mut worker = match outcome {
+            Ok(worker) => worker,
+            Err(error) => return self.end(Some(error)),
+        };
+        self.outbox.extend(worker.landed.drain(..).map(Ok));
+        self.in_window = worker.prefetch.amount().units;
+        if worker.prefetch.is_exhausted() {
+            self.end(worker.prefetch.take_failure());
+        } else {
+            *self.worker.get_mut() = WorkerState::Idle(Box::new(worker));
+        }
+    }
+
+    fn end(&mut self, failure: Option<Error>) {
+        self.source = None;
+        self.inbox.clear();
+        *self.worker.get_mut() = WorkerState::Ended;
+        self.outbox.extend(failure.map(Err));
+    }
+
+    fn has_ended(&self) -> bool {
+        matches!(*self.worker.lock(), WorkerState::Ended)
+    }
+}
+
+impl<S> TransferStream<S, RecordBatch, DeviceBatch> {
+    /// Merges neighbouring batches as [`UploadStream::merge_up_to`](crate::UploadStream::merge_up_to) does.
+    /// A batch then waits for the source until it is full, or the source ends.
+    pub fn merge_up_to(self, bytes: usize) -> Self {
+        Self { merge_up_to: bytes, ..self }
     }
 }
 
 impl<S: Stream<Item: StreamItem<From>>, From, To> TransferStream<S, From, To> {
-    fn read_ahead(&mut self, context: &mut Context<'_>) {
-        while self.queue.len() < self.in_flight
+    fn poll_source(&mut self, context: &mut Context<'_>) {
+        while self.inbox.len() + self.in_window + self.outbox.len() < self.in_flight
             && let Some(source) = &mut self.source
             && let Poll::Ready(item) = source.as_mut().poll_next(context)
         {
-            match item.map(Yields::into_batch).transpose() {
-                Ok(Some(batch)) => self.queue.push_back((batch, None)),
-                end => (self.source, self.failure) = (None, end.err()),
+            let item = item.map(Yields::into_batch).transpose();
+            if !matches!(item, Ok(Some(_))) {
+                self.source = None;
             }
+            self.inbox.push(item);
         }
-        let impatient = self
-            .device
-            .with_call_options(self.device.engine.call_options.impatient(Role::ReadAhead));
-        for (batch, transfer) in self.queue.iter_mut().take(self.window as usize) {
-            transfer.get_or_insert_with(|| (self.start)(&impatient, batch));
-        }
-    }
-
-    /// Waits for the other transfers to end: cancelled, they would release their memory only later.
-    fn make_way(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        for (_, transfer) in &mut self.queue {
-            if let Some(running) = transfer {
-                let _ = ready!(Pin::new(running).poll(context));
-                *transfer = None;
-            }
-        }
-        if let Some((batch, transfer)) = self.queue.front_mut() {
-            *transfer = Some((self.start)(&self.device, batch));
-        }
-        self.pace = Pace::Alone;
-        Poll::Ready(())
     }
 }
 
@@ -128,48 +249,34 @@ impl<S: Stream<Item: StreamItem<From>>, From, To> Stream for TransferStream<S, F
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<To>>> {
         let this = self.get_mut();
+        if let Err(forked) = this.device.engine.check_process()
+            && !this.has_ended()
+        {
+            this.end(Some(forked));
+        }
         loop {
-            match this.pace {
-                Pace::Ahead => this.read_ahead(context),
-                Pace::MakingWay => ready!(this.make_way(context)),
-                Pace::Alone => {}
+            this.poll_source(context);
+            if !this.poll_worker(context) {
+                break;
             }
-            let Some((_, Some(first))) = this.queue.front_mut() else {
-                return if this.source.is_some() {
-                    Poll::Pending
-                } else {
-                    Poll::Ready(this.failure.take().map(Err))
-                };
-            };
-            match ready!(Pin::new(first).poll(context)) {
-                Err(Error::OutOfMemory { can_fit: true, .. }) if this.pace == Pace::Ahead => {
-                    (this.queue[0].1, this.pace) = (None, Pace::MakingWay);
-                    this.window = (this.window.min(this.queue.len() as f64) / 2.0).max(1.0);
-                }
-                outcome => {
-                    this.queue.pop_front();
-                    (this.pace, this.window) = (Pace::Ahead, this.window + 0.25 / this.window);
-                    if outcome.is_err() {
-                        (this.source, this.failure) = (None, None);
-                        this.queue.clear();
-                    }
-                    return Poll::Ready(Some(outcome));
-                }
-            }
+        }
+        match this.outbox.pop_front() {
+            Some(item) => Poll::Ready(Some(item)),
+            None if this.has_ended() => Poll::Ready(None),
+            None => Poll::Pending,
         }
     }
 }
 
 impl<S: Stream<Item: StreamItem<From>>, From, To> FusedStream for TransferStream<S, From, To> {
     fn is_terminated(&self) -> bool {
-        self.source.is_none() && self.failure.is_none() && self.queue.is_empty()
+        self.has_ended() && self.outbox.is_empty()
     }
 }
 
 impl<S, From, To> fmt::Debug for TransferStream<S, From, To> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TransferStream")
-            .field("read_ahead", &self.queue.len())
-            .finish_non_exhaustive()
+        let read_ahead = self.inbox.len() + self.in_window + self.outbox.len();
+        f.debug_struct("TransferStream").field("read_ahead", &read_ahead).finish_non_exhaustive()
     }
 }

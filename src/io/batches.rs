@@ -1,52 +1,44 @@
 //! A dataset's batches, which a thread of their own reads and uploads ahead of their user.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::iter::{FusedIterator, zip};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use arrow_schema::{DataType, SchemaRef};
+use parking_lot::Mutex;
 
 use super::chunk::RowChunk;
 use super::dataset::RowChunks;
 use super::groups::Groups;
-use super::{Dataset, LoadOptions, upload};
+use super::upload::RowUpload;
+use super::{Dataset, LoadOptions};
 use crate::column::{DeviceBatch, Layout};
-use crate::completion::{CallOptions, Role};
 use crate::compute::Compute;
-use crate::driver::Direction;
 use crate::error::{Error, Result};
 use crate::system::interrupt::{self, InterruptOnDrop};
-use crate::system::{MIB, spawn_thread};
-use crate::transfer::{Dictionaries, Engine, Pending};
-use crate::tuning::DECODE_WINDOW;
+use crate::system::spawn_thread;
+use crate::transfer::{Amount, Pending, Prefetch};
+use crate::tuning::{
+    BATCHES_BESIDE_PREFETCH, DECODE_WINDOW, LARGEST_LOADED_BATCH, LOADS_ON_THE_LINK,
+    SMALLEST_LOADED_BATCH,
+};
 
-const LARGEST_BATCH: usize = 64 * MIB;
-
-/// Beside those that are read ahead, the user holds one or two, and needs room for results.
-const BATCHES_BESIDE_PREFETCH: usize = 6;
-
-/// One keeps the link busy while the next is started.
-const MOST_ON_THE_LINK: usize = 2;
-
-enum Ahead {
-    Started(Pending<DeviceBatch>),
-    /// It could not start early. Its user tries again once the batches before it are handed out, and
-    /// reading waits until the second field is dropped.
-    Deferred(Vec<RowChunk>, mpsc::Sender<()>),
-    Failed(Error),
-}
+/// The reader pushes each batch into the window and starts it, and the user pops it.
+type SharedWindow = Arc<Mutex<Prefetch<RowUpload>>>;
 
 /// Who reads the source.
-enum Reader {
+enum BatchReader {
     Thread(ReadThread),
     /// The thread that asks for a batch reads it then. This is for a source that runs its user's code.
     Caller(Groups<RowChunks>),
 }
 
 struct ReadThread {
-    ahead: mpsc::Receiver<Ahead>,
+    /// The thread signals here after each change to the window.
+    pushed: mpsc::Receiver<()>,
+    /// The user signals here after each batch that it takes.
+    popped: mpsc::SyncSender<()>,
     interrupt: InterruptOnDrop,
     thread: JoinHandle<()>,
 }
@@ -57,12 +49,10 @@ struct ReadThread {
 #[must_use = "dropping it stops the load"]
 pub struct LoadBatches {
     /// This is gone once the batches have ended or failed.
-    reader: Option<Reader>,
-    deferred: VecDeque<Vec<RowChunk>>,
-    resume: Option<mpsc::Sender<()>>,
-    source_schema: SchemaRef,
+    reading: Option<(SharedWindow, BatchReader)>,
     schema: SchemaRef,
     options: LoadOptions,
+    /// The number of rows that are handed out.
     rows: usize,
     compute: Compute,
 }
@@ -84,7 +74,7 @@ impl LoadBatches {
         compute: &Compute,
         dataset: Dataset,
         options: &LoadOptions,
-        window: usize,
+        decoded_ahead: usize,
         cuts_stored: bool,
         joins: bool,
     ) -> Result<Self> {
@@ -95,21 +85,22 @@ impl LoadBatches {
         let fields = zip(source_schema.fields(), schema.fields());
         let share =
             share / fields.map(|(a, b)| widening(a.data_type(), b.data_type())).fold(1, usize::max);
-        let batch_bytes = options.batch_bytes.unwrap_or(share.clamp(1 << 16, LARGEST_BATCH));
+        let batch_bytes =
+            options.batch_bytes.unwrap_or(share.clamp(SMALLEST_LOADED_BATCH, LARGEST_LOADED_BATCH));
         let is_read_by_caller = dataset.is_read_by_caller;
-        let chunks = dataset.into_chunks(engine.threads, window);
+        let chunks = dataset.into_chunks(engine.threads, decoded_ahead);
         let groups = Groups::new(chunks, batch_bytes, cuts_stored).joining(joins);
-        let reader = match is_read_by_caller {
-            true => Reader::Caller(groups),
-            false => {
-                Reader::Thread(ReadThread::start(engine, &source_schema, groups, options.prefetch)?)
-            }
+        let limit = Amount { units: options.prefetch, bytes: usize::MAX };
+        let mut window = Prefetch::new(engine, Box::new(RowUpload::new(source_schema)), limit);
+        window.keeps_sources = is_read_by_caller;
+        let window = Arc::new(Mutex::new(window));
+        let reader = if is_read_by_caller {
+            BatchReader::Caller(groups)
+        } else {
+            BatchReader::Thread(ReadThread::start(window.clone(), groups)?)
         };
         Ok(Self {
-            reader: Some(reader),
-            deferred: VecDeque::new(),
-            resume: None,
-            source_schema,
+            reading: Some((window, reader)),
             schema,
             options: options.clone(),
             rows: 0,
@@ -117,100 +108,146 @@ impl LoadBatches {
         })
     }
 
-    /// The schema of every batch, after its casts.
+    /// Returns the schema of every batch, after its casts.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
     fn next_batch(&mut self) -> Result<Option<DeviceBatch>> {
-        let engine = &self.compute.engine;
-        engine.check_process().and(engine.call_options.check())?;
-        let pending = loop {
-            if let Some(group) = self.deferred.pop_front() {
-                let start = || upload::start(engine, &self.source_schema, &group, None);
-                match engine.start(Direction::Upload, start) {
-                    Err(Error::CannotMerge { .. }) if group.len() > 1 => {
-                        let halves = group.chunks(group.len().div_ceil(2)).rev();
-                        halves.for_each(|half| self.deferred.push_front(half.to_vec()));
-                        continue;
-                    }
-                    started => break started?,
-                }
-            }
-            match &mut self.reader {
-                Some(Reader::Thread(thread)) => match interrupt::receive(&thread.ahead)? {
-                    Some(Ahead::Started(pending)) => break pending,
-                    Some(Ahead::Deferred(group, resume)) => {
-                        self.deferred.push_back(group);
-                        self.resume = Some(resume);
-                    }
-                    Some(Ahead::Failed(error)) => return Err(error),
-                    None => return self.stop().map(|()| None),
-                },
-                Some(Reader::Caller(groups)) => match groups.next() {
-                    Some(group) => self.deferred.push_back(group?),
-                    None => return self.stop().map(|()| None),
-                },
-                None => return Ok(None),
-            }
+        self.compute.engine.check_process()?;
+        self.compute.engine.call_options.check()?;
+        let Some(pending) = self.next_upload()? else {
+            self.stop()?;
+            return Ok(None);
         };
-        self.resume.take_if(|_| self.deferred.is_empty());
-        let batch = engine.wait(pending)?;
+        let batch = self.compute.engine.wait(pending)?.swap_remove(0);
         let first_row = self.rows;
         self.rows += batch.num_rows();
         self.options.cast_batch(&self.compute, batch, &self.schema, first_row).map(Some)
     }
 
+    /// Blocks until the next batch is started, or the reader has ended.
+    fn next_upload(&mut self) -> Result<Option<Pending<Vec<DeviceBatch>>>> {
+        let Some((window, reader)) = &mut self.reading else { return Ok(None) };
+        loop {
+            let mut locked = window.lock();
+            locked.start_needed();
+            if let Some(pending) = locked.pop() {
+                drop(locked);
+                if let BatchReader::Thread(thread) = reader {
+                    let _ = thread.popped.try_send(());
+                }
+                return Ok(Some(pending));
+            }
+            if locked.is_closed() {
+                return locked.take_failure().map_or(Ok(None), Err);
+            }
+            drop(locked);
+            match reader {
+                BatchReader::Thread(thread) => {
+                    if interrupt::receive(&thread.pushed)?.is_none() {
+                        return Ok(None);
+                    }
+                }
+                BatchReader::Caller(groups) => {
+                    let group = groups.next();
+                    self.compute.engine.begin_call()?;
+                    push(&mut window.lock(), group);
+                }
+            }
+        }
+    }
+
     fn stop(&mut self) -> Result<()> {
-        self.deferred.clear();
-        let (reader, resume) = (self.reader.take(), self.resume.take());
+        let reading = self.reading.take();
         if self.compute.engine.check_process().is_err() {
-            std::mem::forget((reader, resume));
+            std::mem::forget(reading);
             return Ok(());
         }
-        match reader {
-            Some(Reader::Thread(thread)) => thread.stop(resume),
+        match reading {
+            Some((window, BatchReader::Thread(thread))) => thread.stop(&window),
             _ => Ok(()),
         }
     }
 }
 
+/// Adds the source's next batch to the window, or its end.
+fn push(window: &mut Prefetch<RowUpload>, group: Option<Result<Vec<RowChunk>>>) {
+    match group.transpose() {
+        Ok(Some(chunks)) => window.push_unit(chunks),
+        end => window.close(end.err()),
+    }
+}
+
 impl ReadThread {
-    fn start(
-        engine: &Engine,
-        schema: &SchemaRef,
-        groups: Groups<RowChunks>,
-        prefetch: usize,
-    ) -> Result<Self> {
-        // The thread holds one more while it waits to send it.
-        let (sender, ahead) = mpsc::sync_channel(prefetch - 1);
-        // Side by side, two batches would both land when the second does.
-        let series = Some(Arc::default());
-        let engine = engine.with_call_options(CallOptions {
-            series,
-            ..engine.call_options.impatient(Role::ReadAhead)
-        });
-        let schema = schema.clone();
+    fn start(window: SharedWindow, groups: Groups<RowChunks>) -> Result<Self> {
+        let (signal_push, pushed) = mpsc::sync_channel(1);
+        let (popped, await_pop) = mpsc::sync_channel(1);
         let interrupt = InterruptOnDrop::default();
         let token = interrupt.token();
         let thread = spawn_thread("pinframe-read", move || {
-            token.run(|| read_ahead(&engine, &schema, groups, &sender));
+            token.run(|| read_ahead(&window, groups, &signal_push, &await_pop));
         })?;
-        Ok(Self { ahead, interrupt, thread })
+        Ok(Self { pushed, popped, interrupt, thread })
     }
 
-    /// A source that panicked must not pass for one that ended.
-    fn stop(self, resume: Option<mpsc::Sender<()>>) -> Result<()> {
-        drop((self.ahead, self.interrupt, resume));
+    /// Cancels what is read ahead, and waits for the thread. A source that panicked must not pass for one
+    /// that ended.
+    fn stop(self, window: &SharedWindow) -> Result<()> {
+        drop((self.popped, self.interrupt));
         // A source can drop its own batches, and a thread cannot wait for itself.
         if self.thread.thread().id() == thread::current().id() {
             return Ok(());
         }
+        window.lock().fail(Error::Cancelled);
         self.thread.join().map_err(|_| Error::Internal { reason: "a source of batches panicked" })
     }
 }
 
-/// How many times larger casts make the numbers that they widen most.
+/// Reads batches and starts them, until the source ends or the user has gone.
+fn read_ahead(
+    window: &SharedWindow,
+    mut groups: Groups<RowChunks>,
+    pushed: &mpsc::SyncSender<()>,
+    popped: &mpsc::Receiver<()>,
+) {
+    // A batch that could not start early waits for its user, and reading waits with it.
+    let has_room = |window: &Prefetch<_>| window.wants_more() && window.waiting().units == 0;
+    let (landed, landings) = mpsc::channel();
+    let mut on_the_link = 0;
+    loop {
+        let group = groups.next();
+        if matches!(group, Some(Ok(_))) && on_the_link == LOADS_ON_THE_LINK {
+            let _ = landings.recv();
+            on_the_link -= 1;
+        }
+        let mut locked = window.lock();
+        if locked.is_closed() {
+            return;
+        }
+        push(&mut locked, group);
+        if locked.start_early()
+            && let Some(started) = locked.newest()
+        {
+            let landed = landed.clone();
+            started.watcher().when_done(move || _ = landed.send(()));
+            on_the_link += 1;
+        }
+        let has_ended = locked.is_closed();
+        drop(locked);
+        let _ = pushed.try_send(());
+        if has_ended {
+            return;
+        }
+        while !has_room(&window.lock()) {
+            if popped.recv().is_err() {
+                return;
+            }
+        }
+    }
+}
+
+/// Returns the largest factor by which a cast from `before` to `after` widens any number.
 fn widening(before: &DataType, after: &DataType) -> usize {
     let children = |data_type| Layout::of(data_type).map(|it| it.children()).unwrap_or_default();
     match before.primitive_width().zip(after.primitive_width()) {
@@ -221,49 +258,11 @@ fn widening(before: &DataType, after: &DataType) -> usize {
     }
 }
 
-fn read_ahead(
-    engine: &Engine,
-    schema: &SchemaRef,
-    groups: Groups<RowChunks>,
-    user: &mpsc::SyncSender<Ahead>,
-) {
-    let ((landed, landings), mut on_the_link) = (mpsc::channel(), 0);
-    let mut sent = Dictionaries::default();
-    for group in groups {
-        let group = match group {
-            Ok(group) => group,
-            Err(error) => return drop(user.send(Ahead::Failed(error))),
-        };
-        if on_the_link == MOST_ON_THE_LINK && landings.recv().is_ok() {
-            on_the_link -= 1;
-        }
-        let is_heard = match engine
-            .observed(Direction::Upload, || upload::start(engine, schema, &group, Some(&mut sent)))
-        {
-            Ok(pending) => {
-                let landed = landed.clone();
-                pending.watcher().when_done(move || _ = landed.send(()));
-                on_the_link += 1;
-                drop(group);
-                user.send(Ahead::Started(pending)).is_ok()
-            }
-            Err(_) => {
-                sent = Dictionaries::default();
-                let (resume, resumed) = mpsc::channel();
-                user.send(Ahead::Deferred(group, resume)).is_ok() && resumed.recv().is_err()
-            }
-        };
-        if !is_heard {
-            return;
-        }
-    }
-}
-
 impl Iterator for LoadBatches {
     type Item = Result<DeviceBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.reader.as_ref()?;
+        self.reading.as_ref()?;
         self.next_batch().inspect_err(|_| drop(self.stop())).transpose()
     }
 }

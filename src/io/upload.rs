@@ -1,5 +1,6 @@
-//! One group of chunks as one batch on the device.
+//! Uploading some chunks of rows as one batch.
 
+use std::mem;
 use std::sync::{Arc, OnceLock};
 
 use arrow_array::cast::AsArray;
@@ -8,20 +9,26 @@ use arrow_buffer::Buffer;
 use arrow_schema::{Field, SchemaRef};
 
 use super::chunk::{ChunkColumn, PlainLayout, RowChunk, Stored, ValueReader};
+use crate::call::Call;
 use crate::column::DeviceBatch;
+use crate::driver::Direction;
 use crate::error::{Error, Result};
-use crate::transfer::{Computed, Description, Dictionaries, Engine, Pending, PlainPart};
+use crate::transfer::{
+    BatchTransfer, Computed, Description, Dictionaries, Engine, Pending, PlainPart, Unit,
+};
 
-/// The first read of an upload that failed. Staging cannot fail, so that is told when it has landed.
-type Failure = Arc<OnceLock<Error>>;
+/// The first error in reading an upload's stored values. A source cannot fail, so the error is reported
+/// once the upload has landed.
+type ReadError = Arc<OnceLock<Error>>;
 
-struct Reading {
+/// Values that the staging threads read from their file, straight into the ring.
+struct StoredSource {
     stored: Stored,
     rows: usize,
-    failure: Failure,
+    failure: ReadError,
 }
 
-impl Computed for Reading {
+impl Computed for StoredSource {
     fn len(&self) -> usize {
         self.rows * self.stored.plain.row_bytes()
     }
@@ -37,6 +44,7 @@ impl Computed for Reading {
     }
 }
 
+/// An array's values and their width, for a column whose other chunks are stored.
 struct InMemory(Buffer, usize);
 
 impl ValueReader for InMemory {
@@ -46,56 +54,116 @@ impl ValueReader for InMemory {
     }
 }
 
-/// The chunks must have the schema's types. `sent` are the dictionaries of the batch before.
-pub(super) fn start(
-    engine: &Engine,
-    schema: &SchemaRef,
-    group: &[RowChunk],
-    sent: Option<&mut Dictionaries>,
-) -> Result<Pending<DeviceBatch>> {
-    let (failure, rows) = (Failure::default(), group.iter().map(|chunk| chunk.rows).sum());
-    let describe = |description: &mut Description, (index, field): (usize, &Arc<Field>)| {
-        let made = |chunk: &RowChunk| match &chunk.columns[index] {
-            values @ ChunkColumn::Deferred(_) => {
-                values.to_array(field.data_type(), chunk.rows).map(ChunkColumn::Decoded)
-            }
-            values => Ok(values.clone()),
-        };
-        let parts = group.iter().map(made).collect::<Result<Vec<_>>>()?;
-        let column = || parts.iter().zip(group.iter().map(|chunk| chunk.rows));
-        let is_any_stored = column().any(|(values, _)| matches!(values, ChunkColumn::Stored(_)));
-        let part = |(values, rows): (&ChunkColumn, usize)| {
-            let stored = as_stored(values)?;
-            let nulls = stored.nulls.clone();
-            Some(PlainPart {
-                rows,
-                nulls,
-                values: Box::new(Reading { stored, rows, failure: failure.clone() }),
-            })
-        };
-        if let Some(parts) = is_any_stored.then(|| column().map(part).collect()).flatten() {
-            description.push_plain(field.data_type(), parts);
-            return Ok(());
-        }
-        let arrays = column().map(|(values, rows)| values.to_array(field.data_type(), rows));
-        let arrays = arrays.collect::<Result<Vec<ArrayRef>>>()?;
-        description.push(arrays.iter().map(|array| &**array), Some(field))
-    };
-    let pending = engine.upload(schema.fields().iter().enumerate(), sent, describe)?;
-    let schema = schema.clone();
-    let mut files: Vec<_> = group.iter().filter_map(|chunk| chunk.file.clone()).collect();
-    files.dedup_by(|one, other| Arc::ptr_eq(one, other));
-    Ok(pending.and_then(move |columns| {
-        if let Some(error) = failure.get() {
-            return Err(error.clone());
-        }
-        files.iter().try_for_each(|file| file.check_unchanged())?;
-        // SAFETY: each column has all the rows, and its field's type.
-        Ok(unsafe { DeviceBatch::new(schema, columns.into(), rows) })
-    }))
+/// How the loader's rows go to the device. Its chunks must have the schema's types.
+pub(super) struct RowUpload {
+    schema: SchemaRef,
+    /// The dictionaries of the batch before.
+    sent: Dictionaries,
 }
 
-/// A plain array can stand among stored parts, unless the items of its lists have nulls.
+impl RowUpload {
+    pub(super) fn new(schema: SchemaRef) -> Self {
+        Self { schema, sent: Dictionaries::default() }
+    }
+}
+
+impl BatchTransfer for RowUpload {
+    type In = RowChunk;
+    type Out = DeviceBatch;
+
+    fn direction(&self) -> Direction {
+        Direction::Upload
+    }
+
+    /// The loader has sized its batches already, and its window counts only those.
+    fn size(&mut self, _: &RowChunk) -> usize {
+        0
+    }
+
+    fn submit(
+        &mut self,
+        engine: &Engine,
+        call: &mut Call,
+        units: &[Unit<RowChunk>],
+    ) -> Result<Pending<Vec<DeviceBatch>>> {
+        let [Unit { batches: chunks, .. }] = units else {
+            unreachable!("each batch travels alone")
+        };
+        let failure = ReadError::default();
+        let fields = self.schema.fields().iter().enumerate();
+        let pending =
+            engine.upload(call, fields, Some(&mut self.sent), |description, (index, field)| {
+                describe_column(description, chunks, index, field, &failure)
+            })?;
+        let schema = self.schema.clone();
+        let rows = chunks.iter().map(|chunk| chunk.rows).sum();
+        let mut files: Vec<_> = chunks.iter().filter_map(|chunk| chunk.file.clone()).collect();
+        files.dedup_by(|one, other| Arc::ptr_eq(one, other));
+        Ok(pending.and_then(move |columns| {
+            if let Some(error) = failure.get() {
+                return Err(error.clone());
+            }
+            for file in &files {
+                file.check_unchanged()?;
+            }
+            // SAFETY: each column has all the rows, and its field's type.
+            Ok(vec![unsafe { DeviceBatch::new(schema, columns.into(), rows) }])
+        }))
+    }
+
+    fn release_dictionaries(&mut self) -> bool {
+        !mem::take(&mut self.sent).is_empty()
+    }
+
+    /// A batch keeps the size that was asked for, unless a column's type cannot hold that many rows.
+    fn splits_after(&self, error: &Error) -> bool {
+        matches!(error, Error::CannotMerge { .. })
+    }
+
+    /// Its file may turn out to be unreadable, or changed.
+    fn may_fail_on_landing(&self, _: &RowChunk) -> bool {
+        true
+    }
+}
+
+/// Describes the column at `index` of all the chunks as one column.
+fn describe_column(
+    description: &mut Description,
+    chunks: &[RowChunk],
+    index: usize,
+    field: &Field,
+    failure: &ReadError,
+) -> Result<()> {
+    let data_type = field.data_type();
+    let mut parts = Vec::with_capacity(chunks.len());
+    for chunk in chunks {
+        let column = match &chunk.columns[index] {
+            deferred @ ChunkColumn::Deferred(_) => {
+                ChunkColumn::Decoded(deferred.to_array(data_type, chunk.rows)?)
+            }
+            column => column.clone(),
+        };
+        parts.push((column, chunk.rows));
+    }
+
+    let as_plain = |&(ref column, rows): &(ChunkColumn, usize)| {
+        let stored = as_stored(column)?;
+        let nulls = stored.nulls.clone();
+        let values = Box::new(StoredSource { stored, rows, failure: failure.clone() });
+        Some(PlainPart { rows, nulls, values })
+    };
+    if parts.iter().any(|(column, _)| matches!(column, ChunkColumn::Stored(_)))
+        && let Some(plain) = parts.iter().map(as_plain).collect()
+    {
+        description.push_plain(data_type, plain);
+        return Ok(());
+    }
+    let arrays = parts.iter().map(|(column, rows)| column.to_array(data_type, *rows));
+    let arrays = arrays.collect::<Result<Vec<ArrayRef>>>()?;
+    description.push(arrays.iter().map(|array| &**array), Some(field))
+}
+
+/// Returns a column as stored values. A plain array can stand among those, unless its lists' items have nulls.
 fn as_stored(values: &ChunkColumn) -> Option<Stored> {
     let array = match values {
         ChunkColumn::Stored(stored) => return Some(stored.clone()),

@@ -1,109 +1,107 @@
-//! The unit of work on the link.
+//! The unit of work on the link: copies that are queued together and finish together.
+//!
+//! A chunk is plain data. The scheduler sees only its length and whether it is staged or packable, so a new
+//! kind of host work is a variant of [`HostWork`] and an arm in [`Chunk::stage`]. Staging may fail, and a
+//! chunk is split only after it is staged. So such work may also fill its slot all at once, as decompressing
+//! whole pages must. What is too long for a slot goes as a direct chunk, from a pinned block of its own.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::slice;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
+use super::Traffic;
 use super::ring::Slot;
 use crate::codec::{self, BLOCK, CELL, Shape};
 use crate::driver::{Direction, Driver, Span, StreamId};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::system::Stores;
 
-/// Work on the host for a staged chunk, given the chunk's bytes of a slot.
-type Staging = Box<dyn FnOnce(&mut [u8]) + Send>;
+/// The bytes of an upload, of which any range can be produced on demand.
+pub(crate) trait Fill: Send + Sync {
+    /// Writes the bytes from `start` on into all of `slot`.
+    fn fill(&self, start: usize, slot: &mut [u8]);
 
-/// The same for a packed chunk, given its cells. It gives the bytes of them that travel.
-type Coding = Box<dyn FnMut(&mut [u8]) -> usize + Send>;
-
-/// Counts the bytes of one transfer that travelled packed.
-#[derive(Default)]
-pub(crate) struct Savings(parking_lot::Mutex<PackedBytes>);
-
-#[derive(Clone, Copy, Default)]
-pub(crate) struct PackedBytes {
-    pub(crate) direct_bytes: u64,
-    pub(crate) staged_bytes: u64,
-    pub(crate) wire_bytes: u64,
+    /// Packs the blocks from `start` on, one into each cell. Returns the bytes that cross the link.
+    fn pack(&self, start: usize, shape: Shape, cells: &mut [u8]) -> usize;
 }
 
-impl Savings {
-    pub(crate) fn get(&self) -> PackedBytes {
-        *self.0.lock()
-    }
-
-    fn add(&self, was_staged: bool, len: usize, wire_len: usize) {
-        let sum = &mut *self.0.lock();
-        *if was_staged { &mut sum.staged_bytes } else { &mut sum.direct_bytes } += len as u64;
-        sum.wire_bytes += wire_len as u64;
-    }
+/// What a thread does with a chunk's slot, if the chunk is staged or packed.
+pub(crate) enum HostWork {
+    /// Before an upload, it fills the slot from this position of the source.
+    FillFrom { source: Arc<dyn Fill>, start: usize },
+    /// After a download, it empties the slot into host memory at this address.
+    EmptyInto { address: usize },
 }
 
-/// The other way that a chunk can go: through a slot, packed.
+/// The other way that a chunk can go, which is through a slot and packed.
 struct Packing {
     shape: Shape,
-    coding: Coding,
     is_chosen: bool,
     wire_len: usize,
-    savings: Arc<Savings>,
+    /// The sum of the transfer's packed chunks.
+    total: Arc<Mutex<Traffic>>,
 }
 
-/// Copies that are queued together and finish together.
 pub(crate) struct Chunk {
     spans: Vec<Span>,
     len: usize,
-    /// The bytes of that which have left as chunks of their own.
+    /// The bytes of `len` that have left as chunks of their own.
     split_off: usize,
-    staged: bool,
-    staging: Option<Staging>,
-    packing: Option<Box<Packing>>,
+    is_staged: bool,
+    /// This is `None` for a chunk that can only go directly, and once a raw chunk is staged.
+    work: Option<HostWork>,
+    packing: Option<Packing>,
 }
 
 impl Chunk {
-    /// Copies to or from pinned memory.
+    /// Makes a chunk that is copied to or from pinned memory.
     ///
     /// # Safety
-    /// As for [`Driver::copy`], until the flight that carries the chunk has ended.
+    /// The spans must be valid for [`Driver::copy`] until the chunk's transfer has ended.
     pub(crate) unsafe fn direct(spans: Vec<Span>) -> Self {
-        Self {
-            len: spans.iter().map(|span| span.len).sum(),
-            spans,
-            split_off: 0,
-            staged: false,
-            staging: None,
-            packing: None,
-        }
+        let len = spans.iter().map(|span| span.len).sum();
+        Self { spans, len, split_off: 0, is_staged: false, work: None, packing: None }
     }
 
-    /// Copies through a slot. The spans' host addresses count from the slot's start, and cover it
-    /// from there in order, with no gaps but a download's padding. `staging` fills the slot before an
-    /// upload, or empties it after a download.
+    /// Makes a chunk that is copied through a slot. The spans' host addresses count from the slot's start.
+    /// They cover the slot in order, with no gaps but a download's padding.
     ///
     /// # Safety
-    /// As for [`Chunk::direct`], for the device's side.
-    pub(crate) unsafe fn staged(
-        spans: Vec<Span>,
-        staging: impl FnOnce(&mut [u8]) + Send + 'static,
-    ) -> Self {
+    /// The device's side must be as for [`Chunk::direct`]. The memory of [`HostWork::EmptyInto`] must reach
+    /// to the end of the last span, and be this chunk's alone until its transfer has ended.
+    pub(crate) unsafe fn staged(spans: Vec<Span>, work: HostWork) -> Self {
         let len = spans.last().map_or(0, |span| span.host + span.len);
-        let staging: Staging = Box::new(staging);
-        Self { spans, len, split_off: 0, staged: true, staging: Some(staging), packing: None }
+        Self { spans, len, split_off: 0, is_staged: true, work: Some(work), packing: None }
     }
 
-    /// Lets the sender pack a chunk that is one copy of whole blocks.
+    /// Lets the sender pack a chunk that is one copy of whole blocks. If it does, it adds the chunk to `total`.
     ///
     /// # Safety
-    /// Before an upload, `coding` must pack a block into each cell, under this shape.
+    /// `work` must be as for [`Chunk::staged`]. A source must write valid cells of this shape, since the
+    /// kernel that unpacks them trusts their headers.
     pub(crate) unsafe fn packable(
         self,
         shape: Shape,
-        savings: Arc<Savings>,
-        coding: impl FnMut(&mut [u8]) -> usize + Send + 'static,
+        work: HostWork,
+        total: Arc<Mutex<Traffic>>,
     ) -> Self {
         assert!(self.spans.len() == 1 && self.len.is_multiple_of(BLOCK));
-        let packing =
-            Packing { shape, coding: Box::new(coding), is_chosen: false, wire_len: 0, savings };
-        Self { packing: Some(Box::new(packing)), ..self }
+        let packing = Packing { shape, is_chosen: false, wire_len: 0, total };
+        Self { work: Some(work), packing: Some(packing), ..self }
     }
 
-    /// Only a chunk that may be packed has one.
+    pub(crate) fn len(&self) -> usize {
+        self.len - self.split_off
+    }
+
+    /// Returns whether the chunk needs a slot even when it goes raw.
+    pub(crate) fn is_staged(&self) -> bool {
+        self.is_staged
+    }
+
+    /// Returns the shape of a chunk that may be packed.
     pub(crate) fn shape(&self) -> Option<Shape> {
         self.packing.as_ref().map(|packing| packing.shape)
     }
@@ -113,89 +111,53 @@ impl Chunk {
     }
 
     pub(crate) fn choose_packed(&mut self) {
-        self.packing.iter_mut().for_each(|packing| packing.is_chosen = true);
+        if let Some(packing) = &mut self.packing {
+            packing.is_chosen = true;
+        }
     }
 
-    /// For good. Whatever it had staged is void.
+    /// Makes the chunk raw for good. Any cells that it has staged are void.
     pub(crate) fn choose_raw(&mut self) {
         self.packing = None;
     }
 
-    /// Counts what packing saved, and lets go of all that the chunk holds.
-    pub(crate) fn settle(self) {
-        if let Some(Packing { savings, wire_len, .. }) = self.packed() {
-            savings.add(self.staged, self.len, *wire_len);
-        }
+    /// Does the host's work on the slot: before the copy of an upload, or after that of a download.
+    pub(crate) fn stage(&mut self, slot: &mut Slot) -> Result<()> {
+        // A source may run a file's reader, and its panic must fail only this transfer.
+        catch_unwind(AssertUnwindSafe(|| self.work_on(slot.bytes())))
+            .map_err(|_| Error::Internal { reason: "staging panicked" })
     }
 
-    fn packed(&self) -> Option<&Packing> {
-        self.packing.as_deref().filter(|packing| packing.is_chosen)
-    }
-
-    fn cells_len(&self) -> usize {
-        self.len / BLOCK * CELL
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.len - self.split_off
-    }
-
-    pub(crate) fn is_staged(&self) -> bool {
-        self.staged
-    }
-
-    /// Takes the first `len` bytes of the copies as a direct chunk, if there are more.
-    ///
-    /// # Safety
-    /// As for [`Chunk::enqueue`], until that chunk too has ended. A staged chunk's slot must be ready
-    /// for the copies, and cannot be emptied before then.
-    pub(crate) unsafe fn split_front(&mut self, len: usize, slot: Option<&Slot>) -> Option<Self> {
-        if self.spans.iter().map(|span| span.len).sum::<usize>() <= len {
-            return None;
-        }
-        let (base, mut room, mut front) = (self.base(slot), len, Vec::new());
-        self.spans.retain_mut(|span| {
-            let taken = span.len.min(room);
-            front.extend((taken > 0).then_some(Span {
-                host: base + span.host,
-                len: taken,
-                ..*span
-            }));
-            *span = Span {
-                host: span.host + taken,
-                device: span.device + taken as u64,
-                len: span.len - taken,
-            };
-            room -= taken;
-            span.len > 0
-        });
-        self.split_off += len;
-        // SAFETY: promised for the slot by the caller, and for the rest by this chunk's maker.
-        Some(unsafe { Self::direct(front) })
-    }
-
-    pub(crate) fn is_split(&self) -> bool {
-        self.split_off > 0
-    }
-
-    fn base(&self, slot: Option<&Slot>) -> usize {
-        slot.filter(|_| self.staged).map_or(0, |slot| slot.address_for(self.len))
-    }
-
-    pub(crate) fn stage(&mut self, slot: &mut Slot) {
-        let cells_len = self.cells_len();
+    fn work_on(&mut self, slot: &mut [u8]) {
+        let len = self.len;
+        // SAFETY: the chunk's maker has promised that this memory is the chunk's alone.
+        let destination = |address| unsafe { slice::from_raw_parts_mut(address as *mut u8, len) };
         if let Some(packing) = self.packing.as_mut().filter(|packing| packing.is_chosen) {
-            packing.wire_len = (packing.coding)(&mut slot.bytes()[..cells_len]);
-        } else if let Some(staging) = self.staging.take() {
-            staging(&mut slot.bytes()[..self.len]);
+            // The work stays, since a busy GPU can still make the chunk raw.
+            let cells = &mut slot[..cells_len(len)];
+            packing.wire_len = match self.work.as_ref().expect("a packable chunk has work") {
+                HostWork::FillFrom { source, start } => source.pack(*start, packing.shape, cells),
+                HostWork::EmptyInto { address } => {
+                    codec::unpack(packing.shape, cells, destination(*address))
+                }
+            };
+        } else if self.is_staged {
+            // The work is taken, so that this thread lets go of the source and the sender need not.
+            match self.work.take() {
+                Some(HostWork::FillFrom { source, start }) => source.fill(start, &mut slot[..len]),
+                Some(HostWork::EmptyInto { address }) => {
+                    Stores::Streaming.copy(destination(address), &slot[..len]);
+                }
+                None => {}
+            }
         }
     }
 
-    /// Queues the copies, or the kernel. After an error, some of them may be queued all the same.
+    /// Queues the copies, or the kernel of a packed chunk. After an error, some may be queued all the same.
     ///
     /// # Safety
     /// A staged or packed chunk needs a slot, which nothing else may use until the stream is past the
-    /// chunk. An upload's must be staged.
+    /// chunk. An upload must have been staged into it.
     pub(crate) unsafe fn enqueue(
         &self,
         driver: &dyn Driver,
@@ -204,15 +166,68 @@ impl Chunk {
         stream: &StreamId,
     ) -> Result<()> {
         if let Some((&Packing { shape, .. }, slot)) = self.packed().zip(slot) {
-            let cells = slot.address_for(self.cells_len());
+            let cells = slot.address_for(cells_len(self.len));
             let span = Span { host: cells, device: self.spans[0].device, len: self.len };
-            // SAFETY: as below, for the same device range. An upload's extent is aligned.
+            // SAFETY: the kernel uses the same slot and device range as the copy below would. An upload's
+            // extent is aligned.
             return unsafe { codec::enqueue_packed_copy(direction, shape, span, driver, stream) };
         }
-        let base = self.base(slot);
-        self.spans.iter().try_for_each(|&span| {
-            // SAFETY: promised for the slot by the caller, and for the rest by the chunk's maker.
-            unsafe { driver.copy(direction, Span { host: base + span.host, ..span }, stream) }
-        })
+        let base = self.host_base(slot);
+        for &span in &self.spans {
+            // SAFETY: the caller has promised the slot, and the chunk's maker the rest.
+            unsafe { driver.copy(direction, Span { host: base + span.host, ..span }, stream)? };
+        }
+        Ok(())
     }
+
+    /// Takes the first `len` bytes of the copies as a direct chunk, if there are more than that.
+    ///
+    /// # Safety
+    /// The slot must be as for [`Chunk::enqueue`] until the new chunk too has ended. So it must be ready
+    /// for the copies, and must not be emptied before then.
+    pub(crate) unsafe fn split_front(&mut self, len: usize, slot: Option<&Slot>) -> Option<Self> {
+        if self.spans.iter().map(|span| span.len).sum::<usize>() <= len {
+            return None;
+        }
+        let base = self.host_base(slot);
+        let mut front = Vec::new();
+        let mut room = len;
+        for span in &mut self.spans {
+            let taken = span.len.min(room);
+            if taken > 0 {
+                front.push(Span { host: base + span.host, device: span.device, len: taken });
+            }
+            span.host += taken;
+            span.device += taken as u64;
+            span.len -= taken;
+            room -= taken;
+        }
+        self.spans.retain(|span| span.len > 0);
+        self.split_off += len;
+        // SAFETY: the caller has promised the slot, and this chunk's maker the rest.
+        Some(unsafe { Self::direct(front) })
+    }
+
+    /// Counts the chunk if it was packed, and releases all that it holds.
+    pub(crate) fn settle(self) {
+        if let Some(packing) = self.packed() {
+            let mut total = packing.total.lock();
+            total.add_raw(self.is_staged, self.len);
+            total.wire_bytes += packing.wire_len as u64;
+        }
+    }
+
+    fn packed(&self) -> Option<&Packing> {
+        self.packing.as_ref().filter(|packing| packing.is_chosen)
+    }
+
+    /// Returns the address that the spans' host addresses count from.
+    fn host_base(&self, slot: Option<&Slot>) -> usize {
+        slot.filter(|_| self.is_staged).map_or(0, |slot| slot.address_for(self.len))
+    }
+}
+
+/// Returns the bytes of a slot that the cells of a packed chunk take.
+fn cells_len(chunk_len: usize) -> usize {
+    chunk_len / BLOCK * CELL
 }

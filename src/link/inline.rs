@@ -22,7 +22,7 @@ impl Lane {
         health: &Health,
     ) -> Result<()> {
         if direction == Direction::Upload {
-            chunk.stage(&mut self.slot);
+            chunk.stage(&mut self.slot)?;
         }
         let drain = DrainOnDrop::new(health, driver, &self.stream);
         // SAFETY: the slot is this lane's own, and the stream is waited for on every path.
@@ -30,7 +30,7 @@ impl Lane {
         driver.synchronize(&self.stream)?;
         drain.disarm();
         if direction == Direction::Download {
-            chunk.stage(&mut self.slot);
+            chunk.stage(&mut self.slot)?;
         }
         Ok(())
     }

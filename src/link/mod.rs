@@ -14,6 +14,7 @@ mod scheduler;
 mod sender;
 mod streams;
 mod thread;
+mod traffic;
 
 use std::hint;
 use std::sync::{Arc, mpsc};
@@ -22,7 +23,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-pub(crate) use self::chunk::{Chunk, Savings};
+pub(crate) use self::chunk::{Chunk, Fill, HostWork};
 pub(crate) use self::inline::Lane;
 use self::packing::Backoff;
 pub(crate) use self::packing::PackableRange;
@@ -31,6 +32,8 @@ pub(crate) use self::ring::RingShape;
 use self::sender::SenderMessage;
 pub(crate) use self::sender::{Receipt, Sender};
 use self::thread::SenderThread;
+pub use self::traffic::Traffic;
+pub(crate) use self::traffic::{Counters, TransferStats};
 use crate::completion::Health;
 use crate::driver::{Direction, SharedDriver, Stream};
 use crate::error::Result;

@@ -345,7 +345,7 @@ impl Scheduler {
     /// Returns the length of the longest bulk copy, if a recent small transfer limits it.
     fn split_len(&mut self, now: Instant) -> Option<usize> {
         self.last_small_transfer.take_if(|at| now - *at > self.tuning.short_copies_for);
-        self.last_small_transfer.map(|_| self.tuning.yielding_chunk[self.direction as usize])
+        self.last_small_transfer.map(|_| self.tuning.split_len[self.direction as usize])
     }
 
     /// Whether the driver has enough bulk copies. The window is two chunks, or as many short ones as

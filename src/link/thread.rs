@@ -274,7 +274,7 @@ impl SenderThread {
         let submitted = self.chunks[state.id].take().expect("a chunk finishes once");
         self.unused_ids.push(state.id);
         let SubmittedChunk { mut chunk, ticket, receipt, .. } = *submitted;
-        debug_assert_eq!((chunk.len(), chunk.is_split()), (state.len, state.is_split));
+        debug_assert_eq!(chunk.len(), state.len);
         self.sender.note_finished(state.len);
         apply_choice(&state, &mut chunk);
         chunk.settle();
@@ -302,8 +302,7 @@ fn stage_on_worker(
 ) -> Result<Option<StagingTime>> {
     apply_choice(state, chunk);
     let started = state.shape.map(|_| (Instant::now(), thread_time()));
-    catch_unwind(AssertUnwindSafe(|| chunk.stage(slot)))
-        .map_err(|_| Error::Internal { reason: "staging panicked" })?;
+    chunk.stage(slot)?;
     Ok(started.map(|(wall_clock, on_core)| StagingTime {
         on_core: thread_time().saturating_sub(on_core),
         elapsed: wall_clock.elapsed(),

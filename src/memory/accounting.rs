@@ -1,6 +1,5 @@
 //! Asking an application's own accounting before the pools grow.
 
-use std::cell::Cell;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -8,11 +7,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::error::MemoryKind;
-
-thread_local! {
-    /// The kind that this thread's call was last refused.
-    static REFUSED: Cell<Option<MemoryKind>> = const { Cell::new(None) };
-}
 
 /// An application's own accounting of memory, such as a query engine's pool; see
 /// [`DeviceBuilder::accountant`](crate::DeviceBuilder::accountant).
@@ -57,12 +51,7 @@ impl Accounting {
         let Some(accountant) = &self.accountant else { return true };
         // The books may have granted room whose release is still being reported.
         drop(self.reporting.lock());
-        let granted =
-            catch_unwind(AssertUnwindSafe(|| accountant.try_grow(memory, bytes))).unwrap_or(false);
-        if !granted {
-            REFUSED.set(Some(memory));
-        }
-        granted
+        catch_unwind(AssertUnwindSafe(|| accountant.try_grow(memory, bytes))).unwrap_or(false)
     }
 
     /// Reports and returns the bytes that `free` takes off the books.
@@ -74,10 +63,5 @@ impl Accounting {
             let _ = catch_unwind(AssertUnwindSafe(|| accountant.shrink(memory, bytes)));
         }
         bytes
-    }
-
-    /// What this thread was refused since it last asked.
-    pub(super) fn take_refusal(&self) -> Option<MemoryKind> {
-        self.accountant.as_ref().and_then(|_| REFUSED.take())
     }
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::accounting::Accounting;
 use super::bell::Bell;
-use super::line::Line;
+use super::wait_queue::WaitQueue;
 use super::{Gauge, footprint};
 use crate::completion::Fence;
 use crate::error::MemoryKind;
@@ -25,7 +25,7 @@ pub(super) struct Shared {
     pub(super) budget: usize,
     /// Whether `Books::exported` may have any, so that a call can ask without the lock.
     pub(super) has_exported: AtomicBool,
-    pub(super) line: Line,
+    pub(super) queue: WaitQueue,
     pub(super) accounting: Arc<Accounting>,
     pub(super) bell: Arc<Bell>,
     pub(super) birth: Birth,
@@ -61,7 +61,7 @@ impl Shared {
             before - books.used.now
         });
         if freed > 0 {
-            self.line.wake_first();
+            self.queue.wake_first();
         }
         self.bell.ring();
     }

@@ -10,8 +10,9 @@ use parking_lot::{Mutex, ReentrantMutex};
 use super::accounting::Accounting;
 use super::bell::Bell;
 use super::device_books::{Leftover, Shared};
-use super::line::Line;
-use super::{DeviceBlock, Grant, MemoryUsage, Pinned, Process};
+use super::spill::SpillLru;
+use super::wait_queue::WaitQueue;
+use super::{DeviceBlock, MemoryUsage, Permit, Pinned, Process};
 use crate::completion::{CallOptions, Fence, Health, WhenShort};
 use crate::driver::{Event, SharedDriver, Stream, StreamId};
 use crate::error::{Error, MemoryKind, Result};
@@ -36,8 +37,7 @@ pub(crate) struct DevicePool {
     dropping_owners: ReentrantMutex<()>,
     /// What the driver's pool held after the last trim, which another would not lessen.
     untrimmable: AtomicUsize,
-    /// The bytes of tables that may move to the host now.
-    pub(crate) spillable: AtomicUsize,
+    pub(crate) spillable: SpillLru,
     cache: usize,
     reused_block: usize,
     process: Arc<Process>,
@@ -64,7 +64,7 @@ impl DevicePool {
             books: Mutex::default(),
             budget: settings.device_budget,
             has_exported: AtomicBool::new(false),
-            line: Line::new(settings.device_budget),
+            queue: WaitQueue::new(settings.device_budget),
             accounting: accounting.clone(),
             bell: bell.clone(),
             birth: Birth::here(),
@@ -77,16 +77,12 @@ impl DevicePool {
             fencing: Mutex::default(),
             dropping_owners: ReentrantMutex::default(),
             untrimmable: AtomicUsize::new(0),
-            spillable: AtomicUsize::new(0),
+            spillable: SpillLru::default(),
             cache: settings.device_cache,
             reused_block: tuning.reused_block,
             process: process.clone(),
             shared: Arc::new(shared),
         })
-    }
-
-    pub(crate) fn grant(&self, terms: &CallOptions) -> Grant<'_> {
-        Grant::new(self, terms.clone())
     }
 
     /// Hands dropped blocks to the driver. A free that fails is tried again later.
@@ -149,8 +145,8 @@ impl DevicePool {
     }
 
     /// Caches `bytes` beyond what is in use, and keeps the pool that large until [`Self::trim`].
-    pub(crate) fn reserve(&self, bytes: usize) -> Result<()> {
-        let block = self.grant(&CallOptions::default()).allocate(bytes, None)?;
+    pub(crate) fn reserve(&self, permit: &mut Permit, bytes: usize) -> Result<()> {
+        let block = self.allocate(permit, bytes, None)?;
         self.shared.update(|books| books.floor = books.floor.max(books.used.now));
         drop(block);
         self.free_returned()
@@ -335,8 +331,12 @@ impl DevicePool {
         Ok(())
     }
 
-    /// The driver's allocation alone: a [`Grant`] must have the budget for it.
-    pub(super) fn allocate(&self, len: usize, stream: Option<&StreamId>) -> Result<DeviceBlock> {
+    /// Allocates without regard to the budget, which a [`Permit`] must already have.
+    pub(super) fn allocate_from_driver(
+        &self,
+        len: usize,
+        stream: Option<&StreamId>,
+    ) -> Result<DeviceBlock> {
         // That spares a small transfer two of its four driver calls. Only a block that was made on its
         // user's stream is known to be made, as that stream was drained or fenced.
         let is_reusable = stream.is_some() && len <= self.reused_block;
@@ -376,7 +376,7 @@ impl DevicePool {
 
     /// Waits for some of the work on dropped blocks, if those could make up what is missing. To its
     /// user that memory is free, so refusing would be a matter of luck. False if nothing came of it.
-    pub(super) fn await_lingering(&self, missing: usize, terms: &CallOptions) -> Result<bool> {
+    pub(super) fn await_lingering(&self, missing: usize, options: &CallOptions) -> Result<bool> {
         self.fence_exported();
         let held_back = self.shared.books.lock().held_back();
         let Some((fence, _)) = held_back.filter(|&(_, bytes)| bytes >= missing) else {
@@ -386,10 +386,10 @@ impl DevicePool {
         self.collect();
         if self.unused() <= unused {
             // A patient call does its waiting in line.
-            if terms.when_short != WhenShort::Fail {
+            if options.when_short != WhenShort::Fail {
                 return Ok(false);
             }
-            terms.wait_for(&fence)?;
+            options.wait_for(&fence)?;
             self.collect();
         }
         self.recycle();
@@ -399,7 +399,7 @@ impl DevicePool {
     /// It asks the driver nothing, and so never waits for the device.
     pub(crate) fn room(&self) -> Room {
         // First, so that a table that is moving to the host may count twice, but never not at all.
-        let spillable = self.spillable.load(Ordering::Acquire);
+        let spillable = self.spillable.bytes();
         let books = self.shared.books.lock();
         Room {
             unused: self.shared.budget - books.used.now,
@@ -407,17 +407,12 @@ impl DevicePool {
         }
     }
 
-    /// Whether no other thread is ahead in the line.
-    pub(crate) fn is_my_turn(&self) -> bool {
-        self.line().my_turn().is_some()
-    }
-
     pub(crate) fn unused(&self) -> usize {
         self.shared.budget - self.shared.books.lock().used.now
     }
 
-    pub(super) fn line(&self) -> &Line {
-        &self.shared.line
+    pub(super) fn queue(&self) -> &WaitQueue {
+        &self.shared.queue
     }
 
     fn block(

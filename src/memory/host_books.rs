@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 
 use super::accounting::Accounting;
 use super::bell::Bell;
-use super::line::Line;
 use super::process::{Pinned, Process, ProcessBudgets};
 use super::retirement::FreePages;
+use super::wait_queue::WaitQueue;
 use super::{Gauge, MemoryUsage};
 use crate::error::{Error, MemoryKind};
 use crate::settings::Settings;
@@ -25,7 +25,7 @@ pub(crate) type Lease = Arc<Mapping>;
 /// The part of the pool that its blocks share.
 pub(super) struct Shared {
     pub(super) books: Mutex<Books>,
-    pub(super) line: Line,
+    pub(super) queue: WaitQueue,
     pub(super) accounting: Arc<Accounting>,
     pub(super) bell: Arc<Bell>,
     pub(super) birth: Birth,
@@ -375,7 +375,7 @@ impl Drop for HostBlock {
         let free = self.pool.books.lock().take_back(self.address, self.len, self.pinned);
         match free {
             Some(free) => self.pool.discard(free),
-            None => self.pool.line.wake_first(),
+            None => self.pool.queue.wake_first(),
         }
         self.pool.bell.ring();
     }

@@ -14,9 +14,10 @@ use parking_lot::Mutex;
 use super::accounting::Accounting;
 use super::bell::Bell;
 use super::host_books::{Admission, Books, HostBlock, Region, Shared};
-use super::line::Line;
 use super::process::{Process, ProcessBudgets};
-use super::{Activity, MemoryUsage};
+use super::wait_queue::WaitQueue;
+use super::{Activity, MemoryUsage, Permit};
+use crate::completion::CallId;
 use crate::driver::SharedDriver;
 use crate::error::{Error, MemoryKind, Result};
 use crate::observe::operation;
@@ -36,7 +37,9 @@ const AFTER_REFUSAL: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy)]
 pub(crate) enum Pinning {
     /// Pinned, unless that would long stall any but this many transfers, which are the caller's own.
-    Beside(usize),
+    Preferred {
+        own_transfers: usize,
+    },
     Never,
 }
 
@@ -61,6 +64,7 @@ pub(crate) struct Claim<'pool> {
     pinning: Pinning,
     /// The positions of the blocks that could have been pinned, and were spared that.
     spared: Vec<usize>,
+    was_refused_by_accountant: bool,
 }
 
 /// A block's position in the request, and its length.
@@ -98,7 +102,7 @@ impl HostPool {
         let books = Mutex::new(Books::new(settings, budgets));
         let shared = Arc::new(Shared {
             books,
-            line: Line::new(settings.host_budget),
+            queue: WaitQueue::new(settings.host_budget),
             accounting: accounting.clone(),
             bell: bell.clone(),
             birth: Birth::here(),
@@ -115,40 +119,10 @@ impl HostPool {
         }
     }
 
-    /// Finds memory for blocks of these lengths, each a non-zero multiple of the alignment.
-    pub(crate) fn claim(
-        &self,
-        lens: impl Iterator<Item = usize> + Clone,
-        pinning: Pinning,
-        workers: &Workers,
-    ) -> Result<Claim<'_>> {
-        self.claim_sparing(lens, pinning, &|_| false, workers)
-    }
-
-    /// The same, except that fresh memory for the blocks at `spared` positions is left to be pinned in
-    /// a lull, or by the next claim.
-    pub(crate) fn claim_sparing(
-        &self,
-        lens: impl Iterator<Item = usize> + Clone,
-        pinning: Pinning,
-        spared: &dyn Fn(usize) -> bool,
-        workers: &Workers,
-    ) -> Result<Claim<'_>> {
-        let pinning = if self.process.is_forking() { Pinning::Never } else { pinning };
-        loop {
-            // Another caller may give back the gaps that this one needs, or take the room that it made.
-            let trimmed = self.process.trimmed_regions();
-            match self.try_claim(lens.clone(), pinning, spared, workers) {
-                Err(Error::OutOfMemory { asked, can_fit: true, .. })
-                    if self.make_room(asked) || self.process.trimmed_regions() != trimmed => {}
-                claim => return claim,
-            }
-        }
-    }
-
-    /// As a last resort, gives back the gaps between results, if that makes room for `bytes`.
-    fn make_room(&self, bytes: usize) -> bool {
-        if self.line().my_turn().is_none() {
+    /// Gives back the gaps between results, if that makes room for `bytes`. Returns whether another attempt
+    /// may fare better than the one that began at `trims_before`, also because another call gave gaps back.
+    pub(crate) fn make_room(&self, call: CallId, bytes: usize, trims_before: usize) -> bool {
+        if !self.queue().is_turn_of(call) {
             return false;
         }
         // Each region of a claim is rounded up.
@@ -156,7 +130,17 @@ impl HostPool {
         let room = self.shared.books.lock().obtainable(false);
         let missing = bytes.saturating_sub(room)..=rounded.saturating_sub(room);
         let release = |pool: &Self| pool.release_gaps(missing.clone());
-        release(self) || self.pools_in_the_way(bytes, false).iter().any(|pool| release(pool))
+        release(self)
+            || self.pools_in_the_way(bytes, false).iter().any(|pool| release(pool))
+            || self.process.trimmed_regions() != trims_before
+    }
+
+    /// Gives back cached memory after an accountant has refused `asked` bytes. Returns whether there was any.
+    pub(crate) fn release_for_accountant(&self, refused: MemoryKind, asked: usize) -> Result<bool> {
+        // What the user has reserved on the host gives way only to host memory.
+        let keeps_reserved = refused == MemoryKind::Device;
+        Ok(self.release_cache(keeps_reserved)?
+            || (refused == MemoryKind::Host && self.release_gaps(asked..=asked)))
     }
 
     /// The process's other pools, if they hold room that this many bytes need.
@@ -169,17 +153,21 @@ impl HostPool {
         pools
     }
 
-    fn try_claim(
+    /// Finds memory for blocks of these lengths, each a non-zero multiple of the alignment. Fresh memory for
+    /// the blocks at `spared` positions is left to be pinned in a lull, or by the next claim.
+    pub(crate) fn claim(
         &self,
+        permit: &mut Permit,
         lens: impl Iterator<Item = usize>,
         pinning: Pinning,
         spared: &dyn Fn(usize) -> bool,
         workers: &Workers,
     ) -> Result<Claim<'_>> {
+        let pinning = if self.process.is_forking() { Pinning::Never } else { pinning };
         let mut missing: Vec<Request> = lens.enumerate().collect();
         missing.sort_by_key(|&(_, len)| Reverse(len));
         let asked = total(&missing);
-        if asked > 0 && self.line().my_turn().is_none() {
+        if asked > 0 && !permit.has_passed_host_queue && !self.queue().is_turn_of(permit.call) {
             return Err(self.out_of_memory(asked, false));
         }
         let mut claim = Claim {
@@ -187,6 +175,7 @@ impl HostPool {
             coming: VecDeque::new(),
             pinning,
             spared: Vec::new(),
+            was_refused_by_accountant: false,
         };
 
         // A small result in a huge region would keep all of it from being released.
@@ -195,7 +184,7 @@ impl HostPool {
             .max(2 * SHARED_REGION)
             .max(self.reserved.load(Ordering::Relaxed));
         let mut is_deferred = false;
-        if let Pinning::Beside(own) = pinning {
+        if let Pinning::Preferred { own_transfers: own } = pinning {
             let quiet_growth =
                 if self.would_stall(asked, own) { self.disruptive_pin } else { usize::MAX };
             let growth = if self.was_refused_lately() { 0 } else { quiet_growth };
@@ -208,10 +197,14 @@ impl HostPool {
             claim.ready.extend(self.take_cached(&mut missing, pinned, usize::MAX));
         }
         if !missing.is_empty() {
+            if claim.was_refused_by_accountant {
+                permit.refused_by_accountant = Some(MemoryKind::Host);
+            }
             let taken = asked - total(&missing);
             return Err(self.shared.books.lock().out_of_memory(asked, taken, false));
         }
-        self.line().note_served();
+        self.queue().note_served(permit.call);
+        permit.has_passed_host_queue = true;
         let is_spared = |(region, requests): &(NewRegion<'_>, Vec<Request>)| {
             region.is_fresh && requests.iter().all(|&(index, _)| spared(index))
         };
@@ -234,8 +227,8 @@ impl HostPool {
 
     /// The ring's block, in a region of its own with no slack, and pinned if that can be had.
     pub(crate) fn dedicated(&self, len: usize, workers: &Workers) -> Result<HostBlock> {
-        let region = self.new_region(len, page_size(), true);
-        let region = region.or_else(|| self.new_region(len, page_size(), false));
+        let region = self.new_region(len, page_size(), true, &mut false);
+        let region = region.or_else(|| self.new_region(len, page_size(), false, &mut false));
         let mut region = region.ok_or_else(|| self.out_of_memory(len, false))?;
         region.touch(workers);
         let whole = region.mapping.len();
@@ -245,21 +238,37 @@ impl HostPool {
     }
 
     /// Makes sure that the cache can serve a block of `len` bytes, or smaller ones of that sum.
-    pub(crate) fn reserve(&self, len: usize, pinned: bool, workers: &Workers) -> Result<()> {
-        self.cache(len, pinned, workers)?;
+    pub(crate) fn reserve(
+        &self,
+        permit: &mut Permit,
+        len: usize,
+        pinned: bool,
+        workers: &Workers,
+    ) -> Result<()> {
+        self.cache(permit, len, pinned, workers)?;
         let mut books = self.shared.books.lock();
         *books.floor(pinned) = len.max(*books.floor(pinned));
         Ok(())
     }
 
-    fn cache(&self, len: usize, pinned: bool, workers: &Workers) -> Result<()> {
+    fn cache(
+        &self,
+        permit: &mut Permit,
+        len: usize,
+        pinned: bool,
+        workers: &Workers,
+    ) -> Result<()> {
         let cached = self.shared.books.lock().heap(pinned).largest_free();
         if cached >= len {
             self.reserved.fetch_max(cached, Ordering::Relaxed);
             return Ok(());
         }
-        let grow = || self.line().my_turn().and_then(|_| self.new_region(len, HUGE_PAGE, pinned));
-        let region = grow().or_else(|| self.make_room(len).then(grow)?);
+        if !self.queue().is_turn_of(permit.call) {
+            return Err(self.out_of_memory(len, pinned));
+        }
+        let mut was_refused = false;
+        let region = self.new_region(len, HUGE_PAGE, pinned, &mut was_refused);
+        permit.refused_by_accountant = was_refused.then_some(MemoryKind::Host);
         let mut region = region.ok_or_else(|| self.out_of_memory(len, pinned))?;
         self.reserved.fetch_max(region.mapping.len(), Ordering::Relaxed);
         region.touch(workers);
@@ -310,8 +319,8 @@ impl HostPool {
         promoted.is_some_and(|mapping| NewRegion::new(self, mapping, true).settle(&[]).1.is_ok())
     }
 
-    pub(super) fn line(&self) -> &Line {
-        &self.shared.line
+    pub(super) fn queue(&self) -> &WaitQueue {
+        &self.shared.queue
     }
 
     fn would_stall(&self, len: usize, own_transfers: usize) -> bool {
@@ -324,7 +333,7 @@ impl HostPool {
             self.shared.books.lock().forget(len, pinned);
             len
         });
-        self.shared.line.wake_first();
+        self.shared.queue.wake_first();
     }
 
     /// The pinned memory alone, or all of it.
@@ -388,7 +397,12 @@ impl HostPool {
             group.push(request);
             group_len += len;
             if group_len >= SHARED_REGION || missing.peek().is_none() {
-                match self.new_region(mem::take(&mut group_len), HUGE_PAGE, pin) {
+                match self.new_region(
+                    mem::take(&mut group_len),
+                    HUGE_PAGE,
+                    pin,
+                    &mut claim.was_refused_by_accountant,
+                ) {
                     Some(region) => claim.coming.push_back((region, mem::take(&mut group))),
                     None => refused.append(&mut group),
                 }
@@ -397,8 +411,15 @@ impl HostPool {
         refused
     }
 
-    /// A region of `len` bytes, rounded up to `unit` where the budgets have the room.
-    fn new_region(&self, len: usize, unit: usize, to_pin: bool) -> Option<NewRegion<'_>> {
+    /// A region of `len` bytes, rounded up to `unit` where the budgets have the room. It sets
+    /// `was_refused` if the accountant says no.
+    fn new_region(
+        &self,
+        len: usize,
+        unit: usize,
+        to_pin: bool,
+        was_refused: &mut bool,
+    ) -> Option<NewRegion<'_>> {
         let needed = len.checked_next_multiple_of(page_size())?;
         let ideal = len.checked_next_multiple_of(unit)?;
         let books = &self.shared.books;
@@ -407,7 +428,7 @@ impl HostPool {
         let mapping = match promoted {
             Some(mapping) => mapping,
             None => {
-                let len = self.admit(needed, ideal, to_pin)?;
+                let len = self.admit(needed, ideal, to_pin, was_refused)?;
                 Arc::new(
                     Mapping::for_this_process(len)
                         .inspect_err(|_| self.forget(len, to_pin))
@@ -420,8 +441,14 @@ impl HostPool {
 
     /// The caches of the process's other devices make way after this pool's own. What those have reserved
     /// does so only where ordinary memory is asked for, since there is nothing else to fall back to.
-    fn admit(&self, needed: usize, ideal: usize, pinned: bool) -> Option<usize> {
-        self.admit_alone(needed, ideal, pinned).or_else(|| {
+    fn admit(
+        &self,
+        needed: usize,
+        ideal: usize,
+        pinned: bool,
+        was_refused: &mut bool,
+    ) -> Option<usize> {
+        self.admit_alone(needed, ideal, pinned, was_refused).or_else(|| {
             let (mut others, mut kinds) =
                 (self.pools_in_the_way(needed, false), &[false, true][..]);
             if others.is_empty() && pinned {
@@ -429,11 +456,20 @@ impl HostPool {
             }
             let has_made_way =
                 |pool: &&Arc<Self>| pool.release_idle(kinds, pinned).unwrap_or(false);
-            others.iter().filter(has_made_way).find_map(|_| self.admit_alone(needed, ideal, pinned))
+            others
+                .iter()
+                .filter(has_made_way)
+                .find_map(|_| self.admit_alone(needed, ideal, pinned, was_refused))
         })
     }
 
-    fn admit_alone(&self, needed: usize, ideal: usize, pinned: bool) -> Option<usize> {
+    fn admit_alone(
+        &self,
+        needed: usize,
+        ideal: usize,
+        pinned: bool,
+        was_refused: &mut bool,
+    ) -> Option<usize> {
         let _releasing = self.releasing.lock();
         loop {
             let admission = self.shared.books.lock().admit(needed, ideal, pinned);
@@ -445,6 +481,7 @@ impl HostPool {
                 }
                 Admission::Granted(len) => {
                     self.shared.books.lock().forget(len, pinned);
+                    *was_refused = true;
                     return None;
                 }
                 Admission::Evict(region) => self.release(region).ok()?,
@@ -562,7 +599,7 @@ impl Iterator for Claim<'_> {
             return (!self.ready.is_empty()).then(|| mem::take(&mut self.ready));
         };
         let (positions, lens): (Vec<usize>, Vec<usize>) = requests.into_iter().unzip();
-        if let Pinning::Beside(own) = self.pinning {
+        if let Pinning::Preferred { own_transfers: own } = self.pinning {
             region.defer_if_in_the_way(own);
         }
         // Refused a pin, the blocks serve as ordinary memory.

@@ -9,15 +9,15 @@ mod bell;
 mod device_block;
 mod device_books;
 mod device_pool;
-mod grant;
 mod host_books;
 mod host_pool;
 mod janitor;
-mod line;
-mod patience;
+mod permit;
 mod pinned_buffer;
 mod process;
 mod retirement;
+mod spill;
+mod wait_queue;
 
 use std::sync::Arc;
 
@@ -25,17 +25,19 @@ pub use accounting::Accountant;
 pub(crate) use activity::Activity;
 pub(crate) use device_block::DeviceBlock;
 pub(crate) use device_pool::{DevicePool, Room};
-pub(crate) use grant::{Grant, footprint};
 pub(crate) use host_books::HostBlock;
 pub(crate) use host_pool::{HostPool, Pinning};
-pub(crate) use line::Inputs;
+pub(crate) use permit::{Permit, footprint};
 pub use pinned_buffer::PinnedBuffer;
 pub(crate) use process::{Pinned, Process, ProcessBudgets};
+pub(crate) use spill::{Evict, Eviction};
+pub(crate) use wait_queue::{Demand, Inputs, QueuePlace, WaitQueue};
 
 use self::accounting::Accounting;
 use self::janitor::{Janitor, Rounds};
+use crate::completion::CallId;
 use crate::driver::SharedDriver;
-use crate::error::Result;
+use crate::error::{Error, MemoryKind, Result};
 use crate::settings::Settings;
 use crate::tuning::Tuning;
 
@@ -90,7 +92,7 @@ pub(crate) struct Pools {
     pub(crate) host: Arc<HostPool>,
     pub(crate) activity: Arc<Activity>,
     pub(crate) process: Arc<Process>,
-    accounting: Arc<Accounting>,
+    pub(crate) tuning: Tuning,
     _janitor: Janitor,
 }
 
@@ -117,6 +119,42 @@ impl Pools {
             bell,
             idle_time: settings.idle_time,
         };
-        Ok(Self { _janitor: Janitor::start(rounds)?, device, host, activity, process, accounting })
+        Ok(Self {
+            _janitor: Janitor::start(rounds)?,
+            device,
+            host,
+            activity,
+            process,
+            tuning: *tuning,
+        })
+    }
+
+    pub(crate) fn queue(&self, memory: MemoryKind) -> &WaitQueue {
+        match memory {
+            MemoryKind::Device => self.device.queue(),
+            MemoryKind::Pinned | MemoryKind::Host => self.host.queue(),
+        }
+    }
+
+    /// Returns the bytes of a budget that are unused, or that spilling would free.
+    pub(crate) fn obtainable(&self, memory: MemoryKind) -> usize {
+        if memory == MemoryKind::Device {
+            return self.device.unused() + self.device.spillable.bytes();
+        }
+        let usage = self.host.usage(memory == MemoryKind::Pinned);
+        usage.budget - usage.used
+    }
+
+    /// Returns the length of both queues together.
+    pub(crate) fn waiters(&self) -> usize {
+        self.device.queue().len() + self.host.queue().len()
+    }
+
+    /// Returns the error that a call is waiting to get past, if it waits for device memory.
+    pub(crate) fn shortage_of(&self, call: CallId) -> Option<Error> {
+        let asked = self.device.queue().asked_by(call)?;
+        // If there is enough room, the queue or an accountant withholds it.
+        let free = Some(self.device.unused()).filter(|&free| free < asked).unwrap_or(0);
+        Some(self.device.out_of_memory(asked, free))
     }
 }

@@ -8,7 +8,7 @@ use std::{fmt, iter, slice};
 
 use arrow_buffer::{ArrowNativeType, Buffer, ScalarBuffer};
 
-use super::{ALIGNMENT, HostBlock, HostPool, Pinning};
+use super::{ALIGNMENT, HostBlock, HostPool, Permit, Pinning};
 use crate::error::{Error, Result};
 use crate::system::Workers;
 
@@ -41,6 +41,7 @@ impl<T: ArrowNativeType> PinnedBuffer<T> {
     pub(crate) fn zeroed(
         len: usize,
         pool: &HostPool,
+        permit: &mut Permit,
         pinning: Pinning,
         workers: &Workers,
     ) -> Result<Self> {
@@ -49,7 +50,8 @@ impl<T: ArrowNativeType> PinnedBuffer<T> {
             .saturating_mul(size_of::<T>())
             .clamp(1, isize::MAX as usize)
             .next_multiple_of(ALIGNMENT);
-        let block = pool.claim(iter::once(bytes), pinning, workers)?.flatten().next();
+        let block =
+            pool.claim(permit, iter::once(bytes), pinning, &|_| false, workers)?.flatten().next();
         let (_, block) = block.ok_or(Error::Internal { reason: "a claim gave no block" })?;
         // SAFETY: the block is this long and nobody else's. An earlier tenant's bytes must not show.
         unsafe { (block.address() as *mut u8).write_bytes(0, bytes) };

@@ -75,7 +75,7 @@ impl Process {
         found.unwrap_or(Pinned::ByOthers)
     }
 
-    pub(super) fn trimmed_regions(&self) -> usize {
+    pub(crate) fn trimmed_regions(&self) -> usize {
         self.trimmed.load(Ordering::SeqCst)
     }
 

@@ -134,7 +134,7 @@ impl Shared {
             self.books.lock().forget(bytes, false);
             bytes
         });
-        self.line.wake_first();
+        self.queue.wake_first();
     }
 }
 

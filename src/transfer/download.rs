@@ -1,30 +1,28 @@
-//! From columns on the device to Arrow arrays whose buffers are the pool's blocks.
+//! A download, from top to bottom: collect, plan, allocate, submit, wrap.
+//!
+//! The pool's pinned blocks become the result's buffers, so nothing is copied on the host.
 
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::slice;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 use arrow_buffer::Buffer;
 
-use super::earlier::{Earlier, HostCopies};
+use super::dictionary_cache::DictionaryCache;
 use super::engine::Engine;
-use super::pending::{Flight, Pending};
-use super::plan::{self, Extent, Member, Part};
-use super::runs::{Run, find_runs, worth_packing};
+use super::pending::Pending;
+use super::plan::{self, Extent, Part};
+use super::runs::{Run, find_runs, packable_ranges};
+use super::submission::Submission;
 use super::wrap::{is_wrapped_unread, wrap_all};
-use crate::codec;
+use crate::call::Call;
 use crate::column::{DeviceColumn, Window};
 use crate::driver::{Direction, Span};
 use crate::error::{Error, Result};
-use crate::link::Chunk;
-use crate::link::PackableRange;
+use crate::link::{Chunk, HostWork, PackableRange};
 use crate::memory::{HostBlock, Pinning};
-use crate::system::Stores;
-
-/// From this many, the threads have time to spare beside faulting in a new result's pages.
-const AMPLE_THREADS: usize = 8;
+use crate::system::cut;
 
 /// Choices for one download; see [`Device::download_with`](crate::Device::download_with).
 #[derive(Clone, Debug)]
@@ -55,199 +53,209 @@ impl Default for DownloadOptions {
     }
 }
 
-/// Where a run lands.
-struct Landing {
+impl Engine {
+    /// Submits the download of some columns. `name_of` names a column by its position, for an error.
+    ///
+    /// A stream passes the dictionaries of its last download, which are not sent again. It must hand out
+    /// this download's arrays only once that one has landed too.
+    pub(crate) fn download(
+        &self,
+        call: &mut Call,
+        columns: Vec<DeviceColumn>,
+        name_of: impl FnOnce(usize) -> String + Send + 'static,
+        options: &DownloadOptions,
+        cache: Option<&mut DictionaryCache>,
+    ) -> Result<Pending<Vec<ArrayRef>>> {
+        // 1. Collect the window of each buffer that the rows reach, and join neighbours into runs.
+        let mut windows = Vec::new();
+        for column in &columns {
+            self.check_owns(column)?;
+            column.for_each_window(&mut |window| windows.push(window));
+        }
+        let cached = |window: &Window<'_>| cache.as_deref()?.get(window);
+        let (runs, run_of) = find_runs(&windows, |window| cached(window).is_none());
+
+        // The caller waits for the kernels that write them. On a sender's stream, that wait would hold up
+        // every other transfer.
+        for write in runs.iter().filter_map(|run| run.block.unfinished_write()) {
+            call.options().wait_for(&write)?;
+        }
+
+        // 2. Plan: lay the runs out in extents, and sample the large ones for packing.
+        let extents = plan::place(runs.iter().map(Run::len), &self.tuning);
+        let mut submission = Submission::new(self, call, Direction::Download)?;
+        submission.announce(&extents);
+        let packable = packable_ranges(&columns, &runs, &extents, &submission)?;
+
+        // 3 and 4. Allocate and submit.
+        let destinations =
+            self.send_runs(call, &mut submission, &runs, &extents, &packable, options)?;
+
+        // 5. Wrap the blocks as Arrow buffers while the bytes travel. Nothing reads them yet.
+        let mut next_cache = cache
+            .is_some()
+            .then(|| DictionaryCache::for_columns(&columns, self.tuning.kept_dictionary));
+        let mut buffers = Vec::with_capacity(windows.len());
+        for (window, run) in windows.iter().zip(run_of) {
+            let buffer = match run {
+                Some(run) => {
+                    destinations[run].buffer(window.address - runs[run].device.start, window.len)
+                }
+                None => cached(window).cloned().unwrap_or_default(),
+            };
+            if let Some(next_cache) = &mut next_cache {
+                next_cache.offer(window, &buffer);
+            }
+            buffers.push(buffer);
+        }
+        if let Some((cache, next_cache)) = cache.zip(next_cache) {
+            *cache = next_cache;
+        }
+
+        // Plain arrays are made now too. Making the others may read their bytes, so it waits for the landing.
+        let mut buffers = buffers.into_iter();
+        let is_plain = columns.iter().all(is_wrapped_unread);
+        // SAFETY: there is a buffer for each window, and none is read before it has landed.
+        let early = is_plain.then(|| unsafe { wrap_all(&columns, &mut buffers) });
+        Ok(submission.finish(()).and_then(move |()| {
+            // SAFETY: by now each buffer is a copy of its window.
+            let arrays = early.unwrap_or_else(|| unsafe { wrap_all(&columns, &mut buffers) });
+            arrays.map_err(|(index, error)| Error::invalid_array(&name_of(index), error))
+        }))
+    }
+
+    /// Sends every run to a new host block, and returns where each will land.
+    fn send_runs(
+        &self,
+        call: &mut Call,
+        submission: &mut Submission<'_>,
+        runs: &[Run<'_>],
+        extents: &[Extent],
+        packable: &[Vec<PackableRange>],
+        options: &DownloadOptions,
+    ) -> Result<Vec<Destination>> {
+        // 3. Allocate: claim a block for each extent. The device never touches a block that workers unpack
+        // into, so pinning it can wait for a lull, if the workers have time to fault its pages in.
+        let pinning = if options.pinned {
+            Pinning::Preferred { own_transfers: 1 + call.earlier_transfers }
+        } else {
+            Pinning::Never
+        };
+        let can_pin_later = |index: usize| {
+            let packed: usize = packable[index].iter().map(|range| range.bytes.len()).sum();
+            self.threads >= self.tuning.lazy_pin_threads && packed > extents[index].len / 8 * 7
+        };
+        let lens = extents.iter().map(|extent| extent.len);
+        let (pool, workers) = (&self.pools.host, self.workers());
+        let mut claim = pool.claim(&mut call.permit, lens, pinning, &can_pin_later, workers)?;
+        for run in runs {
+            submission.hold(run.block.clone());
+        }
+
+        // 4. Submit. A cold pool pins one region at a time, and the device fills each while the next is pinned.
+        let mut destinations = Vec::with_capacity(runs.len());
+        while let Some(blocks) = claim.next() {
+            // Pinning stalls the sender, so only long raw copies that the driver already has can overlap it.
+            let pins_next = claim.will_pin();
+            let direct_len = if pins_next { usize::MAX } else { self.tuning.direct_chunk };
+            let mut chunks = Vec::new();
+            for (index, mut block) in blocks {
+                if options.pinned && !block.is_pinned() && !claim.has_spared(index) {
+                    submission.note_fallback();
+                }
+                if let Some(lease) = block.take_lease() {
+                    submission.hold(lease);
+                }
+                let (extent, block) = (&extents[index], Arc::new(block));
+                submission.hold(block.clone());
+                let packable = if pins_next { &[][..] } else { &packable[index] };
+                // SAFETY: the block is new and as long as the extent, and the submission holds it and the runs.
+                chunks.extend(unsafe {
+                    download_chunks(extent, runs, &block, packable, direct_len, submission)
+                });
+                for member in &extent.members {
+                    let block = block.clone();
+                    destinations.push(Destination {
+                        run: member.item,
+                        block,
+                        offset: member.offset,
+                    });
+                }
+            }
+            // The workers start with what shrinks most, and the link takes what they leave.
+            chunks.sort_by_key(|&(packed_len, _)| packed_len);
+            let chunks = chunks.into_iter().map(|(_, chunk)| chunk).collect();
+            if pins_next { submission.send_to_driver(chunks)? } else { submission.send(chunks)? }
+        }
+        destinations.sort_unstable_by_key(|destination| destination.run);
+        Ok(destinations)
+    }
+}
+
+/// Cuts an extent into chunks: direct if its block is pinned, and otherwise staged. Each comes with the
+/// packed length of its sample, or with zero if it is not packable.
+///
+/// # Safety
+/// `block` must be unused memory for the extent. The submission must hold it, and the runs.
+unsafe fn download_chunks(
+    extent: &Extent,
+    runs: &[Run<'_>],
+    block: &HostBlock,
+    packable: &[PackableRange],
+    direct_len: usize,
+    submission: &mut Submission<'_>,
+) -> Vec<(usize, Chunk)> {
+    let spans = |range: Range<usize>, host: usize| {
+        let span = |part: Part| Span {
+            host: host + part.within.start,
+            device: runs[part.item].device.start + part.start as u64,
+            len: part.within.len().min(runs[part.item].len() - part.start),
+        };
+        extent.parts(range).map(span).collect()
+    };
+    let raw_chunk = |range: Range<usize>| {
+        let address = block.address() + range.start;
+        // SAFETY: the caller has promised both sides, and no two chunks share a range of the block. Nothing
+        // writes a device block that has another holder.
+        unsafe {
+            if block.is_pinned() {
+                Chunk::direct(spans(range, address))
+            } else {
+                Chunk::staged(spans(range, 0), HostWork::EmptyInto { address })
+            }
+        }
+    };
+    let raw_len = if block.is_pinned() { direct_len } else { submission.staged_chunk_len() };
+    let mut chunks = Vec::new();
+    for (range, packable) in PackableRange::partition(packable, extent.len) {
+        if let Some(&PackableRange { shape, packed_len, .. }) = packable {
+            let work = HostWork::EmptyInto { address: block.address() + range.start };
+            // SAFETY: this range of the block is the chunk's alone.
+            let chunk =
+                unsafe { raw_chunk(range).packable(shape, work, submission.packed_total()) };
+            chunks.push((packed_len, chunk));
+        } else {
+            chunks.extend(cut(range, raw_len).map(|range| (0, raw_chunk(range))));
+        }
+    }
+    chunks
+}
+
+/// The place on the host where a run lands.
+struct Destination {
     run: usize,
     block: Arc<HostBlock>,
     offset: usize,
 }
 
-impl Landing {
-    /// `len` bytes from `start` of the run, which must have them.
+impl Destination {
+    /// Returns the `len` bytes from `start` of the run, which must have them.
     fn buffer(&self, start: u64, len: usize) -> Buffer {
         let address = self.block.address() + self.offset + start as usize;
         // SAFETY: the range lies in the block, which nothing writes once the transfer has landed.
         unsafe {
-            Buffer::from_custom_allocation(
-                NonNull::new_unchecked(address as _),
-                len,
-                self.block.clone(),
-            )
+            let start = NonNull::new_unchecked(address as *mut u8);
+            Buffer::from_custom_allocation(start, len, self.block.clone())
         }
     }
-}
-
-impl Engine {
-    /// Starts a download, once the kernels that write its columns are done. That wait is the
-    /// caller's own: on a sender's stream it would hold up every other transfer.
-    ///
-    /// `name_of` names a column by its position, for an error. A stream must hand this download's
-    /// arrays out only once its earlier ones have landed too.
-    pub(crate) fn download(
-        &self,
-        columns: Vec<DeviceColumn>,
-        name_of: impl FnOnce(usize) -> String + Send + 'static,
-        options: &DownloadOptions,
-        stream: Option<&mut Earlier>,
-    ) -> Result<Pending<Vec<ArrayRef>>> {
-        columns.iter().try_for_each(|column| self.check_owns(column))?;
-        let mut windows = Vec::new();
-        columns
-            .iter()
-            .for_each(|column| column.for_each_window(&mut |window| windows.push(window)));
-        let earlier = stream.as_deref();
-        let kept = |window: &Window<'_>| earlier?.dictionaries.get(window);
-        let (runs, run_of) = find_runs(&windows, |window| kept(window).is_none());
-        runs.iter()
-            .filter_map(|run| run.block.unfinished_write())
-            .try_for_each(|write| self.call_options.wait_for(&write))?;
-        let extents = plan::place(runs.iter().map(Run::len), &self.tuning);
-        let mut to_keep =
-            earlier.map(|_| HostCopies::wanted_of(&columns, self.tuning.kept_dictionary));
-
-        let pending = self.launch(Direction::Download, plan::Size::of(&extents), |flight| {
-            let own_transfers = 1 + earlier.map_or(0, |earlier| earlier.pending);
-            let pinning =
-                if options.pinned { Pinning::Beside(own_transfers) } else { Pinning::Never };
-            let packable = worth_packing(&columns, &runs, &extents, flight)?;
-            let landings = self.send_runs(&runs, &extents, &packable, pinning, flight)?;
-            // Made while the bytes travel, and read only once they have landed.
-            let on_host = |(window, run): (&Window<'_>, Option<usize>)| {
-                let bytes = match run {
-                    Some(run) => {
-                        landings[run].buffer(window.address - runs[run].device.start, window.len)
-                    }
-                    None => kept(window).cloned().unwrap_or_default(),
-                };
-                to_keep.iter_mut().for_each(|copies| copies.offer(window, &bytes));
-                bytes
-            };
-            let mut landed =
-                windows.iter().zip(run_of).map(on_host).collect::<Vec<_>>().into_iter();
-            // SAFETY: `landed` has a buffer for each window, and none is read yet.
-            let early = columns
-                .iter()
-                .all(is_wrapped_unread)
-                .then(|| unsafe { wrap_all(&columns, &mut landed) });
-            Ok(|| (early, landed))
-        })?;
-        if let Some((stream, to_keep)) = stream.zip(to_keep) {
-            stream.dictionaries = to_keep;
-        }
-        Ok(pending.and_then(move |(early, mut landed)| {
-            // SAFETY: by now `landed` has a copy of each window.
-            let arrays = early.unwrap_or_else(|| unsafe { wrap_all(&columns, &mut landed) });
-            arrays.map_err(|(index, error)| Error::invalid_array(&name_of(index), error))
-        }))
-    }
-
-    /// Sends every run on its way, and gives the place where each will land.
-    fn send_runs(
-        &self,
-        runs: &[Run<'_>],
-        extents: &[Extent],
-        packable: &[Vec<PackableRange>],
-        pinning: Pinning,
-        flight: &mut Flight<'_>,
-    ) -> Result<Vec<Landing>> {
-        let lens = extents.iter().map(|extent| extent.len);
-        // The device never touches where packed chunks land, so pinning that can wait for a lull.
-        let is_unpacked_into = |index: usize| {
-            let packed: usize =
-                packable[index].iter().map(|packed_range| packed_range.bytes.len()).sum();
-            self.threads >= AMPLE_THREADS && packed > extents[index].len / 8 * 7
-        };
-        let mut claim =
-            self.pools.host.claim_sparing(lens, pinning, &is_unpacked_into, self.workers())?;
-        let mut landings = Vec::with_capacity(runs.len());
-        runs.iter().for_each(|run| flight.hold(run.block.clone()));
-
-        while let Some(blocks) = claim.next() {
-            // Pinning stalls the sender, so only what the driver already has can overlap it.
-            let stalls_next = claim.will_pin();
-            let direct_len = if stalls_next { usize::MAX } else { self.tuning.direct_chunk };
-            let mut chunks = Vec::new();
-            for (index, mut block) in blocks {
-                if let Some(lease) = block.take_lease() {
-                    flight.hold(lease);
-                }
-                let (extent, block) = (&extents[index], Arc::new(block));
-                if matches!(pinning, Pinning::Beside(_))
-                    && !block.is_pinned()
-                    && !claim.has_spared(index)
-                {
-                    flight.note_fallback();
-                }
-                flight.hold(block.clone());
-                let plan = (extent, if stalls_next { &[][..] } else { &packable[index] });
-                // SAFETY: the block is new and as long as the extent, and the flight holds it and
-                // the runs.
-                chunks.extend(unsafe { download_chunks(plan, runs, &block, direct_len, flight) });
-                let landing = |member: &Member| Landing {
-                    run: member.item,
-                    block: block.clone(),
-                    offset: member.offset,
-                };
-                landings.extend(extent.members.iter().map(landing));
-            }
-            // The workers start with what shrinks most, and the link takes what they leave.
-            chunks.sort_by_key(|&(packed_len, _)| packed_len);
-            let chunks = chunks.into_iter().map(|(_, chunk)| chunk).collect();
-            if stalls_next { flight.send_to_driver(chunks)? } else { flight.send(chunks)? }
-        }
-        landings.sort_unstable_by_key(|landing| landing.run);
-        Ok(landings)
-    }
-}
-
-/// Each chunk with what a sample of it packs to, or zero.
-///
-/// # Safety
-/// `block` must be unused memory for the extent, which the flight holds, like the runs.
-unsafe fn download_chunks(
-    (extent, packable): (&Extent, &[PackableRange]),
-    runs: &[Run<'_>],
-    block: &HostBlock,
-    direct_len: usize,
-    flight: &mut Flight<'_>,
-) -> Vec<(usize, Chunk)> {
-    let landing_place = |range: &Range<usize>| {
-        let (address, len) = (block.address() + range.start, range.len());
-        // SAFETY: this range of the block is one chunk's alone, and its ticket holds the block.
-        move || unsafe { slice::from_raw_parts_mut(address as *mut u8, len) }
-    };
-    let chunk = |range: Range<usize>| {
-        let spans = |host: usize| {
-            let span = |part: Part| Span {
-                host: host + part.within.start,
-                device: runs[part.item].device.start + part.start as u64,
-                len: part.within.len().min(runs[part.item].len() - part.start),
-            };
-            extent.parts(range.clone()).map(span).collect()
-        };
-        let to = landing_place(&range);
-        let empty_slot =
-            move |slot: &mut [u8]| Stores::Streaming.copy(&mut to()[..slot.len()], slot);
-        // SAFETY: the caller's promise, and nothing writes a block that has another holder.
-        unsafe {
-            match block.is_pinned() {
-                true => Chunk::direct(spans(block.address() + range.start)),
-                false => Chunk::staged(spans(0), empty_slot),
-            }
-        }
-    };
-    let raw_len = if block.is_pinned() { direct_len } else { flight.staged_chunk_len() };
-    let mut chunks = Vec::new();
-    for (range, packed_range) in PackableRange::partition(packable, extent.len) {
-        if let Some(&PackableRange { shape, packed_len, .. }) = packed_range {
-            let to = landing_place(&range);
-            let unpack = move |cells: &mut [u8]| codec::unpack(shape, cells, to());
-            // SAFETY: it is no upload.
-            let chunk = unsafe { chunk(range).packable(shape, flight.savings(), unpack) };
-            chunks.push((packed_len, chunk));
-        } else {
-            chunks.extend(crate::system::cut(range, raw_len).map(|range| (0, chunk(range))));
-        }
-    }
-    chunks
 }

@@ -1,43 +1,43 @@
-//! What all of a device's calls share, and a handle to it with one caller's terms.
+//! The state that all of a device's calls share, and the handle to it.
 
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use arrow_buffer::ArrowNativeType;
 use parking_lot::Mutex;
 
-use super::shelf::Shelf;
-use super::traffic::{Counters, Totals};
+use crate::call::Call;
 use crate::column::{DeviceBuffer, DeviceColumn, DeviceId};
-use crate::completion::{CallOptions, Fence, Health, Role};
+use crate::completion::{CallOptions, Fence, Health};
 use crate::driver::{DeviceSelector, Direction, SharedDriver};
 use crate::error::{Error, Result};
-use crate::link::{Link, RingShape};
-use crate::memory::{Accountant, Inputs, MemoryUsage, Pools, ProcessBudgets, Room};
+use crate::link::{Counters, Link, RingShape, Traffic};
+use crate::memory::{Accountant, MemoryUsage, PinnedBuffer, Pinning, Pools, ProcessBudgets, Room};
 use crate::settings::Settings;
 use crate::system::{BlockingPool, LeakedByChild, Workers};
 use crate::tuning::Tuning;
 
+/// A handle to a device's pools, link and threads, with the options for the calls that are made through it.
 #[derive(Clone)]
-pub(crate) struct Engine {
+pub struct Engine {
     core: LeakedByChild<Arc<Core>>,
     pub(crate) call_options: CallOptions,
 }
 
-pub(crate) struct Core {
+pub struct Core {
     pub(crate) id: DeviceId,
     pub(crate) tuning: Tuning,
     pub(crate) blocking_pool: Arc<BlockingPool>,
-    pub(super) counters: Counters,
+    pub(crate) counters: Counters,
     pub(super) link: Link,
     pub(crate) threads: usize,
-    pub(super) shelf: Shelf,
     /// Whether peer copies arrive intact, by the GPU that they come from and whether its memory is unified.
     pub(crate) peer_routes: Mutex<HashMap<(DeviceSelector, bool), bool>>,
     driver: SharedDriver,
     workers: Arc<Workers>,
     health: Arc<Health>,
-    /// Last, so that the ring is back in its pool before the pools close.
+    /// This comes last, so that the ring is back in its pool before the pools close.
     pub(crate) pools: Pools,
 }
 
@@ -50,7 +50,7 @@ impl Deref for Engine {
 }
 
 impl Engine {
-    /// Turns packing off in the settings where it cannot be had.
+    /// Turns packing off in the settings where it is not possible.
     pub(crate) fn new(
         driver: SharedDriver,
         settings: &mut Settings,
@@ -70,7 +70,6 @@ impl Engine {
             counters: Counters::new(driver.info().selector()),
             link,
             threads: settings.threads,
-            shelf: Shelf::default(),
             peer_routes: Mutex::default(),
             driver,
             workers,
@@ -94,36 +93,28 @@ impl Engine {
         self.core.birth.check()
     }
 
-    /// Starts a call on the device, and fails like [`Self::check_process`]. Work that runs ahead of its user
-    /// does not count as a call, since the user cannot know when it runs.
+    /// Makes a call with this handle's options.
+    pub(crate) fn call(&self) -> Call {
+        Call::new(self.call_options.clone())
+    }
+
+    /// Marks the start of a user's call, which is the safest moment to fence dropped exports. It fails like
+    /// [`Self::check_process`].
     pub(crate) fn begin_call(&self) -> Result<()> {
         self.check_process()?;
-        if self.call_options.role != Role::ReadAhead {
-            self.pools.device.note_call();
-        }
+        self.pools.device.note_call();
         Ok(())
     }
 
-    /// Runs `attempt`, and again whenever memory that it lacked may be there, as the terms allow. Any
-    /// call within it must be impatient.
-    pub(crate) fn patiently<T>(&self, attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        self.patiently_holding(None, attempt)
-    }
-
-    /// The same for a job, which holds its `inputs` while it waits, and whose nested transfers share its turn.
-    pub(crate) fn patiently_holding<T>(
+    /// Allocates zeroed values from the host pool, as a call of its own.
+    pub(crate) fn allocate_pinned<T: ArrowNativeType>(
         &self,
-        inputs: Option<&dyn Fn() -> Inputs>,
-        mut attempt: impl FnMut() -> Result<T>,
-    ) -> Result<T> {
-        let spilling = || loop {
-            let moves = self.shelf.moves();
-            match attempt() {
-                Err(error) if self.make_room(&error, moves)? => {}
-                outcome => return outcome,
-            }
-        };
-        self.pools.patiently(&self.call_options, self.health(), inputs, spilling)
+        len: usize,
+    ) -> Result<PinnedBuffer<T>> {
+        let pinning = Pinning::Preferred { own_transfers: 0 };
+        self.call().run(&self.pools, self.health(), None, |call| {
+            PinnedBuffer::zeroed(len, &self.pools.host, &mut call.permit, pinning, self.workers())
+        })
     }
 }
 
@@ -140,13 +131,14 @@ impl Core {
         &self.workers
     }
 
-    /// The device memory that a call could have now, by the budget and by what the device has.
+    /// Returns the device memory that a call could have now, by the budget and by what the device has.
     pub(crate) fn device_room(&self) -> usize {
         let Room { unused, reclaimable } = self.pools.device.room();
         let MemoryUsage { cached, budget, .. } = self.pools.device.usage();
-        let free = match self.driver().info().is_unified() {
-            true => budget,
-            false => self.driver().free_bytes().map_or(budget, |free| free + cached),
+        let free = if self.driver().info().is_unified() {
+            budget
+        } else {
+            self.driver().free_bytes().map_or(budget, |free| free + cached)
         };
         (unused.min(free) + reclaimable).min(budget)
     }
@@ -160,13 +152,11 @@ impl Core {
         if is_ours { Ok(()) } else { Err(Error::WrongDevice) }
     }
 
-    pub(crate) fn totals(&self) -> Totals {
-        let mut totals = *self.counters.totals.lock();
-        for direction in [Direction::Upload, Direction::Download] {
-            let traffic = &mut totals.traffic[direction as usize];
-            traffic.in_flight = self.pools.activity.in_flight(direction);
-            traffic.queued_bytes = self.link.sender(direction).queued_bytes();
+    pub(crate) fn traffic(&self, direction: Direction) -> Traffic {
+        Traffic {
+            in_flight: self.pools.activity.in_flight(direction),
+            queued_bytes: self.link.sender(direction).queued_bytes(),
+            ..self.counters.traffic(direction)
         }
-        totals
     }
 }

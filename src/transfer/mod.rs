@@ -1,33 +1,32 @@
-//! Moving columns. A transfer flows one way: describe the buffers, plan, allocate, enqueue,
-//! wait once, wrap.
+//! Moving columns between host and device. Start at `upload.rs` or `download.rs`.
 
-mod bytes;
+mod batches;
+mod buffers;
 mod describe;
+mod dictionary_cache;
 mod download;
-mod earlier;
 mod engine;
 mod pending;
-mod pipeline;
 mod plan;
+mod prefetch;
 mod runs;
-mod shapes;
-mod shelf;
 mod source;
 mod spill;
 mod stream;
-mod traffic;
+mod submission;
+mod traits;
 mod upload;
 mod wrap;
 mod writes;
 
+pub(crate) use batches::{BatchDownload, BatchUpload};
 pub(crate) use describe::{Description, Dictionaries, PlainPart};
 pub use download::DownloadOptions;
 pub(crate) use engine::Engine;
 pub(crate) use pending::Pending;
-pub(crate) use shapes::sealed::{Started, Via};
-pub use shapes::{Download, Upload, UploadMerged};
+pub(crate) use prefetch::{Amount, BatchTransfer, Prefetch, Unit};
 pub(crate) use source::Computed;
-pub(crate) use spill::Shelved;
+pub(crate) use spill::SpillableTable;
 pub(crate) use stream::sealed::Yields;
 pub use stream::{DownloadStream, StreamItem, UploadStream};
-pub use traffic::Traffic;
+pub use traits::{Download, Upload, UploadMerged};

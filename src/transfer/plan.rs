@@ -1,4 +1,4 @@
-//! Laying buffers out in extents, and cutting extents into chunks. Pure arithmetic.
+//! Laying buffers out in extents. This is pure arithmetic, on buffers that it calls items.
 
 use std::ops::Range;
 
@@ -17,7 +17,7 @@ pub(super) struct Extent {
 pub(super) struct Member {
     pub(super) item: usize,
     pub(super) offset: usize,
-    /// With padding.
+    /// The item's length, with its padding.
     len: usize,
 }
 
@@ -25,23 +25,10 @@ pub(super) struct Member {
 #[derive(Debug, PartialEq)]
 pub(super) struct Part {
     pub(super) item: usize,
-    /// Where it starts in the item.
+    /// The part's start within the item.
     pub(super) start: usize,
-    /// Where it lies in the chunk.
+    /// The part's range within the chunk.
     pub(super) within: Range<usize>,
-}
-
-/// How much a transfer moves.
-#[derive(Clone, Copy)]
-pub(super) struct Size {
-    pub(super) bytes: usize,
-    pub(super) extents: usize,
-}
-
-impl Size {
-    pub(super) fn of(extents: &[Extent]) -> Self {
-        Self { bytes: extents.iter().map(|extent| extent.len).sum(), extents: extents.len() }
-    }
 }
 
 /// Places items of these lengths. Small ones travel together, since a copy of a few kilobytes costs
@@ -66,7 +53,7 @@ pub(super) fn place(lens: impl Iterator<Item = usize>, tuning: &Tuning) -> Vec<E
 }
 
 impl Extent {
-    /// The parts that make up a chunk of this extent, in order and without gaps.
+    /// Returns the parts that make up a chunk of this extent, in order and without gaps.
     pub(super) fn parts(&self, chunk: Range<usize>) -> impl Iterator<Item = Part> {
         let first =
             self.members.partition_point(|member| member.offset + member.len <= chunk.start);

@@ -1,18 +1,18 @@
-//! The copies that bring a download's windows to the host.
+//! Joining a download's windows into runs, and sampling those for packing.
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::pending::Flight;
 use super::plan::Extent;
+use super::submission::Submission;
 use crate::codec::Shape;
 use crate::column::{DeviceColumn, Window};
 use crate::error::Result;
 use crate::link::{PackableRange, PackingCandidate};
 use crate::memory::{ALIGNMENT, DeviceBlock};
 
-/// Windows that lie end to end, or on top of each other, in one allocation: one copy's worth.
+/// Windows that touch or overlap in one block, and so can travel in one copy.
 pub(super) struct Run<'a> {
     pub(super) block: &'a Arc<DeviceBlock>,
     pub(super) device: Range<u64>,
@@ -24,7 +24,7 @@ impl Run<'_> {
     }
 }
 
-/// The runs, and for each window the run that holds it. An empty or unwanted one has none.
+/// Returns the runs, and the position of each window's run. An empty or unwanted window has none.
 pub(super) fn find_runs<'a>(
     windows: &[Window<'a>],
     wanted: impl Fn(&Window<'_>) -> bool,
@@ -51,15 +51,15 @@ pub(super) fn find_runs<'a>(
     (runs, run_of)
 }
 
-/// For each extent, what is worth packing. Only one that is mostly a single buffer has any.
-pub(super) fn worth_packing(
+/// Returns the ranges of each extent that are worth packing. Only an extent that is mostly one buffer has any.
+pub(super) fn packable_ranges(
     columns: &[DeviceColumn],
     runs: &[Run<'_>],
     extents: &[Extent],
-    flight: &Flight<'_>,
+    submission: &Submission<'_>,
 ) -> Result<Vec<Vec<PackableRange>>> {
     let mut packable: Vec<_> = extents.iter().map(|_| Vec::new()).collect();
-    let Some(probe) = flight.probe() else { return Ok(packable) };
+    let Some(probe) = submission.probe() else { return Ok(packable) };
     let mut shapes = HashMap::new();
     for column in columns {
         column.visit_windows(0..column.len(), &mut |window, buffer| {
@@ -79,7 +79,7 @@ pub(super) fn worth_packing(
     let (positions, candidates): (Vec<_>, Vec<_>) =
         extents.iter().enumerate().filter_map(candidate).unzip();
     for (index, found) in
-        positions.into_iter().zip(probe.sample_device(&candidates, flight.bytes())?)
+        positions.into_iter().zip(probe.sample_device(&candidates, submission.bytes())?)
     {
         packable[index] = found;
     }

@@ -1,21 +1,19 @@
-//! Iterators of batches, to the device and back.
+//! The blocking streams: iterators of batches, to the device and back.
 
-use std::collections::HashSet;
 use std::iter::{FusedIterator, Map};
-use std::{error, fmt, mem};
+use std::time::{Duration, Instant};
+use std::{error, fmt, mem, vec};
 
 use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 use arrow_schema::{ArrowError, SchemaRef};
 
 use self::sealed::Yields;
-use super::describe::{Description, Dictionaries};
+use super::batches::{BatchDownload, BatchUpload};
 use super::download::DownloadOptions;
-use super::earlier::Earlier;
 use super::engine::Engine;
 use super::pending::Pending;
-use super::pipeline::{Course, Pipeline, Unit};
-use crate::column::{DeviceBatch, DeviceColumn, Window};
-use crate::driver::Direction;
+use super::prefetch::{Amount, BatchTransfer, Prefetch};
+use crate::column::DeviceBatch;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
 
@@ -49,7 +47,7 @@ macro_rules! stream_items {
 
         impl<E: Into<Box<dyn error::Error + Send + Sync>>> Yields<$batch> for Result<$batch, E> {
             fn into_batch(self) -> Result<$batch> {
-                self.map_err(|error| adopt(error.into()))
+                self.map_err(|error| from_source(error.into()))
             }
         }
     };
@@ -58,142 +56,135 @@ macro_rules! stream_items {
 stream_items!(RecordBatch);
 stream_items!(DeviceBatch);
 
-fn adopt(error: Box<dyn error::Error + Send + Sync>) -> Error {
+/// Keeps an error of pinframe's as it is, and wraps any other.
+fn from_source(error: Box<dyn error::Error + Send + Sync>) -> Error {
     error.downcast::<ArrowError>().map_or_else(ArrowError::ExternalError, |arrow| *arrow).into()
 }
 
 type Batches<I, Batch> = Map<I, fn(<I as Iterator>::Item) -> Result<Batch>>;
 
-#[derive(Default)]
-struct Up {
-    merge_up_to: usize,
-    counted: Dictionaries,
-    sent: Dictionaries,
+/// Feeds a [`Prefetch`] from an iterator, on the thread that asks for the next batch.
+struct PrefetchIter<T: BatchTransfer, Source> {
+    /// This is dropped once it has ended, or the stream has failed.
+    source: Option<Source>,
+    source_is_slow: bool,
+    /// The rest of the group that landed last.
+    landed: vec::IntoIter<T::Out>,
+    prefetch: Prefetch<T>,
 }
 
-impl Course for Up {
-    type In = RecordBatch;
-    type Out = DeviceBatch;
-
-    const DIRECTION: Direction = Direction::Upload;
-
-    fn size(&mut self, batch: &RecordBatch) -> usize {
-        Description::size_of(batch.columns(), &mut self.counted)
-    }
-
-    fn merges(&self, first: &RecordBatch, next: &RecordBatch, bytes: usize) -> bool {
-        bytes <= self.merge_up_to && first.schema_ref() == next.schema_ref()
-    }
-
-    fn has_room(&self, bytes: usize) -> bool {
-        bytes < self.merge_up_to
-    }
-
-    fn forget(&mut self) -> bool {
-        self.counted = Dictionaries::default();
-        !mem::take(&mut self.sent).is_empty()
-    }
-
-    fn launch(
-        &mut self,
-        engine: &Engine,
-        units: &[Unit<RecordBatch>],
-        _: usize,
-    ) -> Result<Pending<Vec<DeviceBatch>>> {
-        engine.upload_batches(units.iter().map(|unit| &unit.batches[..]), Some(&mut self.sent))
-    }
-}
-
-/// Gives a batch that is cheaper to download, if there is one.
-pub(crate) type Trim = Box<dyn Fn(&DeviceBatch) -> Option<DeviceBatch> + Send + Sync>;
-
-struct Down {
-    trim: Trim,
-    options: DownloadOptions,
-    /// The addresses of the last batch's dictionary buffers.
-    counted: HashSet<u64>,
-    earlier: Earlier,
-}
-
-impl Course for Down {
-    type In = DeviceBatch;
-    type Out = RecordBatch;
-
-    const DIRECTION: Direction = Direction::Download;
-
-    fn size(&mut self, batch: &DeviceBatch) -> usize {
-        let (before, mut repeated) = (mem::take(&mut self.counted), 0);
-        let mut count = |window: Window<'_>| {
-            let is_new = self.counted.insert(window.address) && !before.contains(&window.address);
-            repeated += if is_new { 0 } else { window.len };
-        };
-        let mut bytes = 0;
-        for column in batch.columns() {
-            column.for_each_window(&mut |window| bytes += window.len);
-            column.for_each_dictionary(&mut |values| values.for_each_window(&mut count));
+impl<T: BatchTransfer, Source: Iterator<Item = Result<T::In>>> PrefetchIter<T, Source> {
+    fn new(engine: &Engine, settings: &Settings, transfer: T, source: Source) -> Self {
+        // Two streams in a row, and their user, must all find room.
+        let share = settings.device_budget.min(settings.host_budget) / 4;
+        let bytes = share.clamp(1, engine.tuning.prefetch_bytes);
+        let limit = Amount { units: engine.tuning.prefetch_batches, bytes };
+        let prefetch = Prefetch::new(engine, Box::new(transfer), limit);
+        Self {
+            source: Some(source),
+            source_is_slow: false,
+            landed: vec::IntoIter::default(),
+            prefetch,
         }
-        bytes - repeated
     }
 
-    fn may_fail_on_landing(batch: &DeviceBatch) -> bool {
-        !batch.columns().iter().all(DeviceColumn::is_trusted)
+    fn next(&mut self) -> Option<Result<T::Out>> {
+        if let Err(forked) = self.prefetch.engine.check_process()
+            && !self.prefetch.is_exhausted()
+        {
+            self.prefetch.fail(forked);
+        }
+        if self.landed.len() == 0 {
+            self.fill_window();
+            if let Some(group) = self.prefetch.pop() {
+                match self.prefetch.engine.wait(group) {
+                    Ok(batches) => self.landed = batches.into_iter(),
+                    Err(error) => self.prefetch.fail(error),
+                }
+            }
+        }
+        if self.prefetch.is_closed() {
+            self.source = None;
+        }
+        match self.landed.next() {
+            Some(batch) => Some(Ok(batch)),
+            None => self.prefetch.take_failure().map(Err),
+        }
     }
 
-    fn forget(&mut self) -> bool {
-        self.earlier.forget()
+    /// Reads and starts groups, but only as many as keep the link ahead of the user. Reading ahead in a
+    /// slow source would gain little, and hold back batches that are ready.
+    fn fill_window(&mut self) {
+        if self.prefetch.oldest().is_none() {
+            self.read_group();
+            self.prefetch.start_needed();
+        }
+        while !self.source_is_slow {
+            self.read_group();
+            if !self.prefetch.start_early()
+                || self.prefetch.oldest().is_some_and(Pending::has_landed)
+            {
+                return;
+            }
+        }
     }
 
-    fn launch(
-        &mut self,
-        engine: &Engine,
-        units: &[Unit<DeviceBatch>],
-        own_transfers: usize,
-    ) -> Result<Pending<Vec<RecordBatch>>> {
-        let trimmed = |batch| (self.trim)(batch).unwrap_or_else(|| batch.clone());
-        let batches = units.iter().flat_map(|unit| &unit.batches).map(trimmed).collect();
-        self.earlier.pending = own_transfers;
-        engine.download_batches(batches, &self.options, Some(&mut self.earlier))
+    fn read_group(&mut self) {
+        let started = Instant::now();
+        let longest = self.prefetch.engine.tuning.longest_grouping;
+        while self.prefetch.wants_more()
+            && (self.prefetch.waiting().units == 0 || started.elapsed() < longest)
+            && let Some(source) = &mut self.source
+        {
+            match source.next().transpose() {
+                Ok(Some(batch)) => self.prefetch.push(batch),
+                end => self.prefetch.close(end.err()),
+            }
+        }
+        // A source is slow below a byte a nanosecond.
+        let bytes = self.prefetch.waiting().bytes;
+        self.source_is_slow = started.elapsed() > longest + Duration::from_nanos(bytes as u64);
     }
 }
 
 /// Device batches from a source of host batches; see
 /// [`Device::upload_stream`](crate::Device::upload_stream).
 #[must_use = "a stream moves nothing until it is iterated"]
-pub struct UploadStream<I: Iterator>(Pipeline<Up, Batches<I, RecordBatch>>);
+pub struct UploadStream<I: Iterator>(PrefetchIter<BatchUpload, Batches<I, RecordBatch>>);
 
 /// Host batches from a source of device batches; see
 /// [`Device::download_stream`](crate::Device::download_stream).
 #[must_use = "a stream moves nothing until it is iterated"]
-pub struct DownloadStream<I: Iterator>(Pipeline<Down, Batches<I, DeviceBatch>>);
+pub struct DownloadStream<I: Iterator>(PrefetchIter<BatchDownload, Batches<I, DeviceBatch>>);
 
 impl<I: Iterator<Item: StreamItem<RecordBatch>>> UploadStream<I> {
     pub(crate) fn new(engine: &Engine, settings: &Settings, source: I) -> Self {
-        Self(Pipeline::new(engine, settings, Up::default(), source.map(Yields::into_batch as _)))
+        let source = source.map(Yields::into_batch as _);
+        Self(PrefetchIter::new(engine, settings, BatchUpload::default(), source))
     }
 
     /// Merges neighbouring batches of one schema while they come to at most `bytes`, like
     /// [`Device::upload_merged`](crate::Device::upload_merged). Larger batches stay whole, and
     /// those that cannot be merged stay apart. By default nothing is merged.
     pub fn merge_up_to(mut self, bytes: usize) -> Self {
-        self.0.course.merge_up_to = bytes;
+        self.0.prefetch.merge_up_to = bytes;
         self
     }
 }
 
 impl<I: Iterator<Item: StreamItem<DeviceBatch>>> DownloadStream<I> {
-    pub(crate) fn new(engine: &Engine, settings: &Settings, trim: Trim, source: I) -> Self {
-        let (options, counted, earlier) = Default::default();
-        Self(Pipeline::new(
-            engine,
-            settings,
-            Down { trim, options, counted, earlier },
-            source.map(Yields::into_batch as _),
-        ))
+    pub(crate) fn new(
+        engine: &Engine,
+        settings: &Settings,
+        transfer: BatchDownload,
+        source: I,
+    ) -> Self {
+        Self(PrefetchIter::new(engine, settings, transfer, source.map(Yields::into_batch as _)))
     }
 
     /// Downloads every batch with these options.
     pub fn with_options(mut self, options: &DownloadOptions) -> Self {
-        self.0.course.options = options.clone();
+        self.0.prefetch.transfer.options = options.clone();
         self
     }
 
@@ -224,14 +215,14 @@ macro_rules! stream {
             /// The default is 256. With 1, or 0, the stream reads ahead only to find where a merged
             /// batch ends.
             pub fn in_flight(mut self, batches: usize) -> Self {
-                self.0.window.units = batches.max(1);
+                self.0.prefetch.limit.units = batches.max(1);
                 self
             }
 
             /// No further batch is read while those in flight hold this much. The default is
             /// 128 MiB, or a quarter of the device or host budget where that is less.
             pub fn bytes_in_flight(mut self, bytes: usize) -> Self {
-                self.0.window.bytes = bytes.max(1);
+                self.0.prefetch.limit.bytes = bytes.max(1);
                 self
             }
         }

@@ -96,6 +96,48 @@ fn it_reads_ahead_as_far_as_it_is_told_and_no_further() {
 }
 
 #[test]
+fn small_batches_travel_together() {
+    on_device(standard(), |device, _| {
+        let sources: Vec<_> = (0..64).map(|seed| batch_of([integers(seed, KIB)])).collect();
+        // Each window holds its whole source, so the groups do not depend on timing.
+        let uploads = device.upload_stream_async(stream::iter(&sources)).in_flight(256);
+        let resident: Vec<_> = block_on(uploads.try_collect()).unwrap();
+        let downloads = device.download_stream_async(stream::iter(&resident)).in_flight(256);
+        assert_same_batches(&block_on(downloads.try_collect::<Vec<_>>()).unwrap(), &sources);
+        let statistics = device.statistics();
+        assert_eq!((statistics.uploads.transfers, statistics.downloads.transfers), (2, 2));
+    });
+}
+
+#[test]
+fn it_merges_as_a_blocking_stream_does() {
+    on_device(standard(), |device, _| {
+        let sources = batches(23);
+        for (bytes, in_flight) in [(MIB, 1), (MIB, 8), (4 * MIB, 2), (usize::MAX, 8)] {
+            let blocking = device.upload_stream(&sources).merge_up_to(bytes);
+            let expected: Vec<_> = device.download_stream(blocking).map(Result::unwrap).collect();
+            assert!(expected.len() < sources.len());
+            let uploads = device.upload_stream_async(stream::iter(&sources));
+            let merged = uploads.in_flight(in_flight).merge_up_to(bytes);
+            let found: Vec<_> =
+                block_on(device.download_stream_async(merged).try_collect()).unwrap();
+            assert_same_batches(&found, &expected);
+        }
+    });
+}
+
+#[test]
+fn it_can_be_shared_between_threads() {
+    fn is_send_and_sync(_: &(impl Send + Sync)) {}
+    on_device(standard(), |device, _| {
+        let mut uploads = device.upload_stream_async(stream::iter(batches(1)));
+        is_send_and_sync(&uploads);
+        let uploaded = std::thread::scope(|scope| scope.spawn(|| block_on(uploads.next())).join());
+        assert_eq!(uploaded.unwrap().unwrap().unwrap().num_rows(), 3 * MIB / 8);
+    });
+}
+
+#[test]
 fn a_source_that_waits_for_each_result_gets_it() {
     on_device(standard(), |device, _| {
         let (sender, source) = mpsc::unbounded::<RecordBatch>();

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 
 use super::{maybe, one_of};
-use crate::completion::{Cancellation, Completion, CallOptions, Ticket, Transfer};
+use crate::completion::{CallOptions, Cancellation, Completion, Ticket, Transfer};
 use crate::error::{Error, Result};
 
 /// Not shuttle's atomic: a look at it must not change the schedule.
@@ -164,8 +164,10 @@ pub fn cancellation() {
 pub fn transfer() {
     let (cancellation, released) = (Arc::new(Cancellation::default()), Count::default());
     let ((mut transfer, promise), ending) = (Transfer::new(cancellation.clone()), Ending::any());
-    let (terms, is_dropped) =
-        (CallOptions { cancellation: Some(cancellation), ..CallOptions::default() }, Count::default());
+    let (terms, is_dropped) = (
+        CallOptions { cancellation: Some(cancellation), ..CallOptions::default() },
+        Count::default(),
+    );
     thread::scope(|scope| {
         scope.spawn(|| {
             thread::yield_now();

@@ -2,9 +2,9 @@
 
 pub mod completion;
 pub(crate) mod ledger;
-pub mod line;
 pub mod pools;
 mod rig;
+pub mod wait_queue;
 
 use shuttle::rand::{Rng, thread_rng};
 

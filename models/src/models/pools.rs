@@ -5,7 +5,6 @@ use std::{clock, thread};
 
 use super::rig::{Landed, Rig, unless_short};
 use super::{maybe, one_of};
-use crate::completion::CallOptions;
 use crate::driver::Direction;
 use crate::memory::{Pinning, Room};
 use crate::system::{PAGE, Workers};
@@ -14,7 +13,8 @@ use crate::system::{PAGE, Workers};
 pub fn device() {
     clock::passing(|| {
         let rig = Rig::new(3);
-        let allocate = || unless_short(rig.on_device(one_of(&[1, 2]) * PAGE, &CallOptions::default()));
+        let allocate =
+            || unless_short(rig.at_once(|permit| rig.on_device(permit, one_of(&[1, 2]) * PAGE)));
         let late = maybe().then(allocate);
         thread::scope(|scope| {
             for _ in 0..2 {
@@ -28,10 +28,10 @@ pub fn device() {
             }
             if maybe() {
                 // A call that fails after its grant allocates nothing.
-                unless_short(rig.pools.device.grant(&CallOptions::default()).ensure(PAGE));
+                unless_short(rig.at_once(|permit| rig.pools.device.acquire(permit, PAGE)));
             }
             if maybe() {
-                unless_short(rig.pools.device.reserve(PAGE));
+                unless_short(rig.at_once(|permit| rig.pools.device.reserve(permit, PAGE)));
             }
             rig.pools.device.trim().unwrap();
         });
@@ -45,7 +45,7 @@ pub fn device_with_room_for_one() {
     let rig = Rig::new(1);
     thread::scope(|scope| {
         for _ in 0..2 {
-            scope.spawn(|| drop(unless_short(rig.on_device(PAGE, &CallOptions::default()))));
+            scope.spawn(|| drop(unless_short(rig.at_once(|permit| rig.on_device(permit, PAGE)))));
         }
     });
     assert_eq!(
@@ -59,7 +59,8 @@ pub fn device_with_room_for_one() {
 /// A dropped export counts as room exactly once, wherever it is on its way to being free.
 pub fn device_room_of_an_export() {
     let rig = Rig::new(4);
-    let [kept, exported] = [1, 2].map(|pages| rig.on_device(pages * PAGE, &CallOptions::default()));
+    let [kept, exported] =
+        [1, 2].map(|pages| rig.at_once(|permit| rig.on_device(permit, pages * PAGE)));
     exported.unwrap().drop_as_exported();
     thread::scope(|scope| {
         scope.spawn(|| rig.pools.device.collect());
@@ -76,7 +77,8 @@ pub fn host() {
     host_beside(|rig| {
         if maybe() {
             // The driver may refuse the pin.
-            let _ = rig.pools.host.reserve(one_of(&[1, 2]) * PAGE, maybe(), &Workers);
+            let (len, pinned) = (one_of(&[1, 2]) * PAGE, maybe());
+            let _ = rig.at_once(|permit| rig.pools.host.reserve(permit, len, pinned, &Workers));
         }
         rig.pools.host.trim().unwrap();
     });
@@ -85,7 +87,18 @@ pub fn host() {
 /// The third thread drops its claim before it takes the blocks, as a call that fails does.
 pub fn host_with_an_abandoned_claim() {
     host_beside(|rig| {
-        unless_short(rig.pools.host.claim([2 * PAGE].into_iter(), Pinning::Beside(0), &Workers));
+        unless_short(rig.at_once(|permit| {
+            rig.pools
+                .host
+                .claim(
+                    permit,
+                    [2 * PAGE].into_iter(),
+                    Pinning::Preferred { own_transfers: 0 },
+                    &|_| false,
+                    &Workers,
+                )
+                .map(drop)
+        }));
     });
 }
 
@@ -96,8 +109,13 @@ pub fn host_with_retired_regions() {
         let rig = Rig::new(6);
         let download = || {
             let lens: &[usize] = one_of(&[&[64, 64][..], &[PAGE, 64], &[PAGE + 64], &[4 * PAGE]]);
-            let pinning = one_of(&[Pinning::Never, Pinning::Beside(0), Pinning::Beside(0)]);
-            let blocks = unless_short(rig.on_host(lens, pinning)).unwrap_or_default();
+            let pinning = one_of(&[
+                Pinning::Never,
+                Pinning::Preferred { own_transfers: 0 },
+                Pinning::Preferred { own_transfers: 0 },
+            ]);
+            let blocks = unless_short(rig.at_once(|permit| rig.on_host(permit, lens, pinning)))
+                .unwrap_or_default();
             thread::yield_now();
             blocks.into_iter().map(Landed::from).filter(|_| maybe()).collect::<Vec<_>>()
         };
@@ -123,8 +141,12 @@ fn host_beside(third: impl FnOnce(&Rig)) {
             let lens: &[usize] = one_of(&[&[64][..], &[PAGE, 64], &[2 * PAGE], &[3 * PAGE]]);
             // Beside another transfer, a pin of over a page is left to the janitor.
             let _in_flight = rig.pools.activity.start(Direction::Download);
-            let pinning = one_of(&[Pinning::Never, Pinning::Beside(1), Pinning::Beside(1)]);
-            unless_short(rig.on_host(lens, pinning))
+            let pinning = one_of(&[
+                Pinning::Never,
+                Pinning::Preferred { own_transfers: 1 },
+                Pinning::Preferred { own_transfers: 1 },
+            ]);
+            unless_short(rig.at_once(|permit| rig.on_host(permit, lens, pinning)))
         };
         let late = maybe().then(claim);
         thread::scope(|scope| {

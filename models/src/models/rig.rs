@@ -7,13 +7,14 @@ use std::thread;
 use std::time::Duration;
 
 use super::ledger::{Entry, Ledger};
-use crate::completion::{Fence, Health, CallOptions};
+use crate::call::Call;
+use crate::completion::{CallOptions, Fence, Health};
 use crate::driver::{Fake, SharedDriver};
 use crate::error::{Error, MemoryKind, Result};
-use crate::memory::{Accountant, DeviceBlock, HostBlock, Pinning, Pools, ProcessBudgets};
+use crate::memory::{Accountant, DeviceBlock, HostBlock, Permit, Pinning, Pools, ProcessBudgets};
 use crate::settings::Settings;
-use crate::tuning::Tuning;
 use crate::system::{MAPPED, PAGE, Workers};
+use crate::tuning::Tuning;
 
 pub(super) struct Rig {
     pub(super) pools: Pools,
@@ -87,28 +88,41 @@ impl Rig {
         Self { pools, driver, health: Health::new(), balance }
     }
 
-    pub(super) fn patiently<T>(
+    /// Runs an attempt in the retry loop of a new call.
+    pub(super) fn call<T>(
         &self,
-        terms: &CallOptions,
-        attempt: impl FnMut() -> Result<T>,
+        options: &CallOptions,
+        mut attempt: impl FnMut(&mut Permit) -> Result<T>,
     ) -> Result<T> {
-        self.pools.patiently(terms, &self.health, None, attempt)
+        Call::new(options.clone())
+            .run(&self.pools, &self.health, None, |call| attempt(&mut call.permit))
     }
 
-    pub(super) fn on_device(&self, len: usize, terms: &CallOptions) -> Result<Held<DeviceBlock>> {
-        let block = self.pools.device.grant(terms).allocate(len, None)?;
+    /// Runs an attempt as a call that does not wait for memory.
+    pub(super) fn at_once<T>(&self, attempt: impl FnMut(&mut Permit) -> Result<T>) -> Result<T> {
+        self.call(&CallOptions::default(), attempt)
+    }
+
+    pub(super) fn on_device(&self, permit: &mut Permit, len: usize) -> Result<Held<DeviceBlock>> {
+        let block = self.pools.device.allocate(permit, len, None)?;
         let start = block.address() as usize;
         Ok(Held { entry: self.driver.fake().device_in_use.enter(start..start + len), block })
     }
 
-    pub(super) fn on_host(&self, lens: &[usize], pinning: Pinning) -> Result<Vec<Held<HostBlock>>> {
+    pub(super) fn on_host(
+        &self,
+        permit: &mut Permit,
+        lens: &[usize],
+        pinning: Pinning,
+    ) -> Result<Vec<Held<HostBlock>>> {
         let hold = |(position, block): (usize, HostBlock)| {
             let range = block.address()..block.address() + lens[position];
             let held = Held { entry: self.driver.fake().host_in_use.enter(range), block };
             held.check(&self.driver);
             held
         };
-        let claim = self.pools.host.claim(lens.iter().copied(), pinning, &Workers)?;
+        let claim =
+            self.pools.host.claim(permit, lens.iter().copied(), pinning, &|_| false, &Workers)?;
         let blocks: Vec<_> = claim.flatten().map(hold).collect();
         assert_eq!(blocks.len(), lens.len());
         Ok(blocks)

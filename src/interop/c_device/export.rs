@@ -11,7 +11,7 @@ use crate::compute::Compute;
 use crate::driver::DeviceSelector;
 use crate::error::Result;
 use crate::interop::place::{CPU, CUDA, CUDA_MANAGED};
-use crate::memory::{PinnedBuffer, Pinning};
+use crate::memory::PinnedBuffer;
 use crate::system::LeakedByChild;
 use crate::transfer::Engine;
 
@@ -112,9 +112,7 @@ impl ArrayPrivateData {
 
     /// Some consumers read these on the host and some on the GPU, so they lie in pinned memory.
     fn add_sizes(&mut self, engine: &Engine, payload: &[DeviceBuffer]) -> Result<()> {
-        let (pool, pinning) = (&engine.pools.host, Pinning::Beside(0));
-        let mut sizes = engine
-            .patiently(|| PinnedBuffer::zeroed(payload.len(), pool, pinning, engine.workers()))?;
+        let mut sizes = engine.allocate_pinned(payload.len())?;
         sizes.iter_mut().zip(payload).for_each(|(size, buffer)| *size = buffer.len() as i64);
         let (address, len) = (sizes.as_ptr() as u64, size_of_val(&*sizes).max(1));
         let sizes = Arc::new(sizes);

@@ -12,6 +12,7 @@ use super::from_arrow::FromArrow;
 use super::origin::PolarsInfo;
 use super::relayout::{check_rows, physical_type};
 use super::{ConvertResult, Refusal};
+use crate::call::Call;
 use crate::column::{DeviceBatch, DeviceColumn, Kept};
 use crate::error::Result;
 use crate::transfer::{DownloadOptions, Engine, Pending};
@@ -88,18 +89,20 @@ impl SeriesPlan {
 
 pub(super) fn download_series(
     engine: &Engine,
+    call: &mut Call,
     column: &DeviceColumn,
     options: &DownloadOptions,
 ) -> Result<Pending<Series>> {
     let name = column.origin.as_ref().map_or("", |origin| &origin.name);
     let plan = SeriesPlan::new(&Field::new(name, column.data_type().clone(), true), &[column])?;
     Ok(engine
-        .download_column(column, options)?
+        .download_column(call, column, options)?
         .and_then(move |array| plan.series([&array].into_iter())))
 }
 
 pub(super) fn download_frame(
     engine: &Engine,
+    call: &mut Call,
     schema: &Schema,
     batches: &[DeviceBatch],
     options: &DownloadOptions,
@@ -119,7 +122,7 @@ pub(super) fn download_frame(
     let name_of = move |index: usize| fields[index % fields.len()].name().clone();
     let rows = batches.iter().map(DeviceBatch::num_rows).sum();
     Ok(engine
-        .download(columns, name_of, options, None)?
+        .download(call, columns, name_of, options, None)?
         .and_then(move |arrays| assemble(&plans, &arrays, rows)))
 }
 

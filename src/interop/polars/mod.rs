@@ -20,9 +20,10 @@ use self::sealed::{ReceivesPolars, SendsPolars};
 pub(crate) use self::upload::upload_merged;
 #[cfg(feature = "raw")]
 pub(crate) use self::{download::frame_of, upload::arrow_chunks};
+use crate::call::Call;
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Resident};
 use crate::error::{Error, Result};
-use crate::transfer::{DownloadOptions, Started, Via};
+use crate::transfer::{DownloadOptions, Engine, Pending};
 
 /// What [`Device::upload_polars`](crate::Device::upload_polars) takes. The trait is sealed.
 ///
@@ -50,11 +51,16 @@ mod sealed {
     use super::*;
 
     pub trait SendsPolars<Resident> {
-        fn send_polars(&self, via: Via<'_>) -> Result<Started<Resident>>;
+        fn send_polars(&self, engine: &Engine, call: &mut Call) -> Result<Pending<Resident>>;
     }
 
     pub trait ReceivesPolars<Host> {
-        fn receive_polars(&self, via: Via<'_>, options: &DownloadOptions) -> Result<Started<Host>>;
+        fn receive_polars(
+            &self,
+            engine: &Engine,
+            call: &mut Call,
+            options: &DownloadOptions,
+        ) -> Result<Pending<Host>>;
     }
 }
 
@@ -63,8 +69,8 @@ impl UploadPolars for DataFrame {
 }
 
 impl SendsPolars<DeviceTable> for DataFrame {
-    fn send_polars(&self, Via(engine): Via<'_>) -> Result<Started<DeviceTable>> {
-        upload::upload_table(engine, self).map(Started)
+    fn send_polars(&self, engine: &Engine, call: &mut Call) -> Result<Pending<DeviceTable>> {
+        upload::upload_table(engine, call, self)
     }
 }
 
@@ -73,8 +79,8 @@ impl UploadPolars for Column {
 }
 
 impl SendsPolars<DeviceColumn> for Column {
-    fn send_polars(&self, Via(engine): Via<'_>) -> Result<Started<DeviceColumn>> {
-        upload::upload_column(engine, self).map(Started)
+    fn send_polars(&self, engine: &Engine, call: &mut Call) -> Result<Pending<DeviceColumn>> {
+        upload::upload_column(engine, call, self)
     }
 }
 
@@ -83,8 +89,8 @@ impl UploadPolars for Series {
 }
 
 impl SendsPolars<DeviceColumn> for Series {
-    fn send_polars(&self, via: Via<'_>) -> Result<Started<DeviceColumn>> {
-        Column::from(self.clone()).send_polars(via)
+    fn send_polars(&self, engine: &Engine, call: &mut Call) -> Result<Pending<DeviceColumn>> {
+        Column::from(self.clone()).send_polars(engine, call)
     }
 }
 
@@ -95,10 +101,11 @@ impl DownloadPolars for DeviceTable {
 impl ReceivesPolars<DataFrame> for DeviceTable {
     fn receive_polars(
         &self,
-        Via(engine): Via<'_>,
+        engine: &Engine,
+        call: &mut Call,
         options: &DownloadOptions,
-    ) -> Result<Started<DataFrame>> {
-        download::download_frame(engine, self.schema(), self.batches(), options).map(Started)
+    ) -> Result<Pending<DataFrame>> {
+        download::download_frame(engine, call, self.schema(), self.batches(), options)
     }
 }
 
@@ -109,11 +116,11 @@ impl DownloadPolars for DeviceBatch {
 impl ReceivesPolars<DataFrame> for DeviceBatch {
     fn receive_polars(
         &self,
-        Via(engine): Via<'_>,
+        engine: &Engine,
+        call: &mut Call,
         options: &DownloadOptions,
-    ) -> Result<Started<DataFrame>> {
-        download::download_frame(engine, self.schema(), std::slice::from_ref(self), options)
-            .map(Started)
+    ) -> Result<Pending<DataFrame>> {
+        download::download_frame(engine, call, self.schema(), std::slice::from_ref(self), options)
     }
 }
 
@@ -124,10 +131,11 @@ impl DownloadPolars for DeviceColumn {
 impl ReceivesPolars<Series> for DeviceColumn {
     fn receive_polars(
         &self,
-        Via(engine): Via<'_>,
+        engine: &Engine,
+        call: &mut Call,
         options: &DownloadOptions,
-    ) -> Result<Started<Series>> {
-        download::download_series(engine, self, options).map(Started)
+    ) -> Result<Pending<Series>> {
+        download::download_series(engine, call, self, options)
     }
 }
 

@@ -13,20 +13,33 @@ use super::Refusal;
 use super::field::arrow_field;
 use super::origin::origin_of;
 use super::to_arrow::ToArrow;
+use crate::call::Call;
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Origin, Tabular};
 use crate::error::Result;
 use crate::transfer::{Engine, Pending};
 
-pub(super) fn upload_table(engine: &Engine, frame: &DataFrame) -> Result<Pending<DeviceTable>> {
-    upload(engine, frame.columns(), &common_chunk_ends(frame))
+pub(super) fn upload_table(
+    engine: &Engine,
+    call: &mut Call,
+    frame: &DataFrame,
+) -> Result<Pending<DeviceTable>> {
+    upload(engine, call, frame.columns(), &common_chunk_ends(frame))
 }
 
-pub(crate) fn upload_merged(engine: &Engine, frame: &DataFrame) -> Result<Pending<DeviceBatch>> {
-    Ok(upload(engine, frame.columns(), &[frame.height()])?.map(Tabular::from_table))
+pub(crate) fn upload_merged(
+    engine: &Engine,
+    call: &mut Call,
+    frame: &DataFrame,
+) -> Result<Pending<DeviceBatch>> {
+    Ok(upload(engine, call, frame.columns(), &[frame.height()])?.map(Tabular::from_table))
 }
 
-pub(super) fn upload_column(engine: &Engine, column: &Column) -> Result<Pending<DeviceColumn>> {
-    Ok(upload(engine, slice::from_ref(column), &[column.len()])?.map(Tabular::from_table))
+pub(super) fn upload_column(
+    engine: &Engine,
+    call: &mut Call,
+    column: &Column,
+) -> Result<Pending<DeviceColumn>> {
+    Ok(upload(engine, call, slice::from_ref(column), &[column.len()])?.map(Tabular::from_table))
 }
 
 /// Returns the rows at which every column ends a chunk. Cutting wherever any column does would
@@ -50,7 +63,12 @@ fn common_chunk_ends(frame: &DataFrame) -> Vec<usize> {
 }
 
 /// `ends` are where the batches end. Every column must end a chunk there, or be a scalar.
-fn upload(engine: &Engine, columns: &[Column], ends: &[usize]) -> Result<Pending<DeviceTable>> {
+fn upload(
+    engine: &Engine,
+    call: &mut Call,
+    columns: &[Column],
+    ends: &[usize],
+) -> Result<Pending<DeviceTable>> {
     let fields = columns.iter().map(|column| arrow_field(column.name(), column.dtype()));
     let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
     let lens: Vec<usize> =
@@ -61,7 +79,7 @@ fn upload(engine: &Engine, columns: &[Column], ends: &[usize]) -> Result<Pending
     let mut cursors = columns.iter().map(ColumnCursor::new).collect::<Result<Vec<_>>>()?;
     // The steps go batch by batch, so that a batch's small buffers lie together on the device.
     let steps = lens.iter().flat_map(|&len| (0..columns.len()).map(move |index| (len, index)));
-    let pending = engine.upload(steps, None, |description, (len, index)| {
+    let pending = engine.upload(call, steps, None, |description, (len, index)| {
         let field = schema.field(index);
         cursors[index].take(len, field, &mut converter, &mut chunks)?;
         description.push(chunks.iter().map(|chunk| &**chunk), Some(field))

@@ -41,7 +41,7 @@ fn random_hardware(random: &mut StdRng) -> Hardware {
     hardware.tuning.core_check_period = MS / 4;
     hardware.tuning.core_backoff = random_time(random);
     hardware.tuning.gpu_backoff_factor = 2;
-    hardware.tuning.yielding_chunk = [random.random_range(MIB / 4..4 * MIB); 2];
+    hardware.tuning.split_len = [random.random_range(MIB / 4..4 * MIB); 2];
     if random.random_bool(0.2) {
         hardware.tuning.eagerness = Eagerness::Always;
     }

@@ -119,8 +119,8 @@ fn a_small_transfer_needs_no_room_in_the_window() {
 #[test]
 fn copies_are_short_for_a_while_after_a_small_transfer_on_a_lane() {
     for hardware in BOTH_WAYS.map(Hardware::new) {
-        let Tuning { yielding_chunk, short_copies_for, .. } = hardware.tuning;
-        let short = yielding_chunk[hardware.direction as usize];
+        let Tuning { split_len, short_copies_for, .. } = hardware.tuning;
+        let short = split_len[hardware.direction as usize];
         let records = simulate(&hardware, &[direct(2000), on_lane(MS), on_lane(10 * MS)]);
         assert!(records[2].ended_at <= 10 * MS + 3 * hardware.copy_time(short));
 

@@ -25,7 +25,7 @@ pub(crate) struct Dictionaries {
 }
 
 impl Dictionaries {
-    pub(in crate::transfer) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.own.0.is_empty()
     }
 

@@ -6,9 +6,9 @@ use std::{clock, thread};
 
 use super::rig::{Rig, unless_short};
 use super::{maybe, one_of};
-use crate::completion::{Cancellation, CallOptions, WhenShort};
+use crate::completion::{CallOptions, Cancellation, WhenShort};
 use crate::error::{Error, MemoryKind, Result};
-use crate::memory::Pinning;
+use crate::memory::{Permit, Pinning};
 use crate::system::PAGE;
 
 const KINDS: [MemoryKind; 2] = [MemoryKind::Device, MemoryKind::Host];
@@ -16,14 +16,14 @@ const KINDS: [MemoryKind; 2] = [MemoryKind::Device, MemoryKind::Host];
 /// The clock never gets there.
 const FOR_EVER: Duration = Duration::MAX;
 
-fn waiting(patience: Duration) -> CallOptions {
-    CallOptions { when_short: WhenShort::WaitFor(patience), ..CallOptions::default() }
+fn waiting(longest: Duration) -> CallOptions {
+    CallOptions { when_short: WhenShort::WaitFor(longest), ..CallOptions::default() }
 }
 
-fn take(rig: &Rig, memory: MemoryKind, pages: usize, terms: &CallOptions) -> Result<Box<dyn Send>> {
+fn take(rig: &Rig, memory: MemoryKind, pages: usize, permit: &mut Permit) -> Result<Box<dyn Send>> {
     Ok(match memory {
-        MemoryKind::Device => Box::new(rig.on_device(pages * PAGE, terms)?),
-        _ => Box::new(rig.on_host(&[pages * PAGE], Pinning::Never)?),
+        MemoryKind::Device => Box::new(rig.on_device(permit, pages * PAGE)?),
+        _ => Box::new(rig.on_host(permit, &[pages * PAGE], Pinning::Never)?),
     })
 }
 
@@ -36,17 +36,17 @@ fn until_waiting(rig: &Rig, callers: usize) {
 /// One of two pages is held. Callers ask for two, one and two, so the second would fit at once.
 /// The last arrives as the page is dropped, and one may be cancelled meanwhile.
 ///
-/// Time stands still, so that the first in line's periodic look cannot hide a lost wake-up.
+/// Time stands still, so that the first waiter's periodic look cannot hide a lost wake-up.
 pub fn order() {
     let (rig, memory) = (Rig::new(2), one_of(&KINDS));
-    let held = take(&rig, memory, 1, &CallOptions::default()).unwrap();
+    let held = rig.at_once(|permit| take(&rig, memory, 1, permit)).unwrap();
     let (served, cancellation) = (Mutex::new(Vec::new()), Arc::new(Cancellation::default()));
     let cancelled = one_of(&[None, Some(0), Some(1), Some(2)]);
     let call = |index: usize, pages: usize| {
         let cancellation = (cancelled == Some(index)).then(|| cancellation.clone());
-        let terms = CallOptions { cancellation, ..waiting(FOR_EVER) };
+        let options = CallOptions { cancellation, ..waiting(FOR_EVER) };
         let note = |_: &_| served.lock().unwrap().push(index);
-        match rig.patiently(&terms, || take(&rig, memory, pages, &terms).inspect(note)) {
+        match rig.call(&options, |permit| take(&rig, memory, pages, permit).inspect(note)) {
             Err(Error::Cancelled) if cancelled == Some(index) => {}
             outcome => drop(outcome.unwrap()),
         }
@@ -54,8 +54,8 @@ pub fn order() {
     thread::scope(|scope| {
         scope.spawn(|| call(0, 2));
         until_waiting(&rig, 1);
-        let impatient = take(&rig, memory, 1, &CallOptions::default());
-        assert!(unless_short(impatient).is_none(), "a later caller passed the line");
+        let latecomer = rig.at_once(|permit| take(&rig, memory, 1, permit));
+        assert!(unless_short(latecomer).is_none(), "a later caller passed the queue");
         scope.spawn(|| call(1, 1));
         until_waiting(&rig, 2);
         scope.spawn(|| call(2, 2));
@@ -71,14 +71,14 @@ pub fn order() {
 /// started this one. Time stands still.
 pub fn cancellation() {
     let (rig, memory) = (Rig::new(1), one_of(&KINDS));
-    let held = take(&rig, memory, 1, &CallOptions::default()).unwrap();
+    let held = rig.at_once(|permit| take(&rig, memory, 1, permit)).unwrap();
     let cancellation = Arc::new(Cancellation::default());
     thread::scope(|scope| {
         scope.spawn(|| cancellation.set());
         let own =
             if maybe() { Cancellation::under(Some(&cancellation)) } else { cancellation.clone() };
-        let terms = CallOptions { cancellation: Some(own), ..waiting(FOR_EVER) };
-        let outcome = rig.patiently(&terms, || take(&rig, memory, 1, &terms));
+        let options = CallOptions { cancellation: Some(own), ..waiting(FOR_EVER) };
+        let outcome = rig.call(&options, |permit| take(&rig, memory, 1, permit));
         assert!(matches!(outcome, Err(Error::Cancelled)));
     });
     rig.end_at_zero(held);
@@ -89,36 +89,57 @@ pub fn cancellation() {
 pub fn deadlines() {
     clock::passing(|| {
         let (rig, memory) = (Rig::new(2), one_of(&KINDS));
-        let held = rig.on_device(PAGE, &CallOptions::default()).unwrap();
+        let held = rig.at_once(|permit| rig.on_device(permit, PAGE)).unwrap();
         let call = || {
-            let patience = one_of(&[Duration::ZERO, Duration::from_millis(7), FOR_EVER, FOR_EVER]);
-            let (terms, pages, start) = (waiting(patience), one_of(&[1, 2]), Instant::now());
-            let outcome = rig.patiently(&terms, || take(&rig, memory, pages, &terms));
-            assert!(unless_short(outcome).is_some() || start.elapsed() >= patience);
+            let longest = one_of(&[Duration::ZERO, Duration::from_millis(7), FOR_EVER, FOR_EVER]);
+            let (options, pages, start) = (waiting(longest), one_of(&[1, 2]), Instant::now());
+            let outcome = rig.call(&options, |permit| take(&rig, memory, pages, permit));
+            assert!(unless_short(outcome).is_some() || start.elapsed() >= longest);
         };
         thread::scope(|scope| {
-            (0..3).for_each(|_| drop(scope.spawn(call)));
+            for _ in 0..3 {
+                scope.spawn(call);
+            }
             if maybe() { drop(scope.spawn(rig.drop_under_kernel(held))) } else { drop(held) }
         });
         rig.end_at_zero(());
     });
 }
 
-/// Nobody else calls the driver, so the line has to find the loss by itself.
+/// Nobody else calls the driver, so the queue has to find the loss by itself.
 pub fn device_loss() {
     clock::passing(|| {
         let (rig, memory) = (Rig::new(1), one_of(&KINDS));
-        let held = take(&rig, memory, 1, &CallOptions::default()).unwrap();
+        let held = rig.at_once(|permit| take(&rig, memory, 1, permit)).unwrap();
         let call = || {
-            let terms = waiting(FOR_EVER);
-            let outcome = rig.patiently(&terms, || take(&rig, memory, 1, &terms));
+            let options = waiting(FOR_EVER);
+            let outcome = rig.call(&options, |permit| take(&rig, memory, 1, permit));
             assert!(matches!(outcome, Err(Error::DeviceLost { .. })));
         };
         thread::scope(|scope| {
-            (0..2).for_each(|_| drop(scope.spawn(call)));
+            for _ in 0..2 {
+                scope.spawn(call);
+            }
             rig.driver.fake().lose();
         });
         drop(held);
         rig.end_at_zero(());
     });
+}
+
+/// A job that has its first memory takes more past a caller that waits for the job to end. Time stands still.
+pub fn nested_work() {
+    let (rig, memory) = (Rig::new(2), MemoryKind::Device);
+    thread::scope(|scope| {
+        let job = rig.at_once(|permit| {
+            let first = take(&rig, memory, 1, permit)?;
+            scope.spawn(|| {
+                rig.call(&waiting(FOR_EVER), |it| take(&rig, memory, 2, it)).map(drop).unwrap()
+            });
+            until_waiting(&rig, 1);
+            Ok((first, take(&rig, memory, 1, permit)?))
+        });
+        assert!(job.is_ok(), "a job had to queue behind a caller that waits for it");
+    });
+    rig.end_at_zero(());
 }
