@@ -164,7 +164,7 @@ impl<'a> MemoryWait<'a> {
             call.options().sleep(if is_first { left.min(poll) } else { left })?;
             // The first waiter looks for what wakes nobody: a lost device, and dropped exports.
             if is_first && now.elapsed() >= poll {
-                pools.device.probe(health);
+                pools.device.check_for_loss(health);
                 if memory == MemoryKind::Device {
                     pools.device.note_call();
                 }

@@ -73,7 +73,7 @@ impl Fence {
     }
 
     /// Makes the stream's later work wait, and not the host.
-    pub(crate) fn hold_back(&self, stream: &StreamId) -> Result<()> {
+    pub(crate) fn make_stream_wait(&self, stream: &StreamId) -> Result<()> {
         match self.is_known_passed() {
             true => Ok(()),
             false => self.event.driver().stream_wait(stream, &self.event),

@@ -57,7 +57,7 @@ impl<T> Transfer<T> {
 }
 
 impl<T> Promise<T> {
-    pub(crate) fn keep(self, outcome: Result<T>) {
+    pub(crate) fn fulfil(self, outcome: Result<T>) {
         let Self { result, ticket } = self;
         ticket.end(outcome.map(move |made| *result.lock() = Some(made)));
     }

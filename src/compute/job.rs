@@ -79,7 +79,7 @@ impl<'a> Job<'a> {
     /// Adds any buffer of this device to the inputs, and makes the stream wait for its writes.
     pub(super) fn read(&mut self, buffer: &DeviceBuffer) -> Result<()> {
         if let Some(write) = buffer.unfinished_write() {
-            write.hold_back(self.stream)?;
+            write.make_stream_wait(self.stream)?;
         }
         self.hold_buffer(buffer);
         Ok(())

@@ -93,7 +93,7 @@ impl Compute {
         let writes = self.engine.unfinished_writes(inputs.iter().copied())?;
         let stream = self.streams.take(self.engine.driver(), &writes)?;
         for write in &writes {
-            write.hold_back(&stream)?;
+            write.make_stream_wait(&stream)?;
         }
         let mut job = Job::new(&self.engine, call, &stream, writes);
         for column in inputs {

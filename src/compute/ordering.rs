@@ -43,7 +43,7 @@ impl Compute {
         let stream = self.streams.take(driver, awaited)?;
         let record = || {
             for fence in awaited {
-                fence.hold_back(&stream)?;
+                fence.make_stream_wait(&stream)?;
             }
             if let Some(event) = foreign {
                 driver.stream_wait(&stream, event)?;

@@ -104,7 +104,7 @@ impl Compute {
         let to = &target.engine;
         let mut copies = Vec::new();
         let max_bytes = MAX_BYTES_THROUGH_HOST
-            .min(from.pools.host.usage(false).budget / THROUGH_HOST_BUDGET_DIVISOR);
+            .min(from.pools.host.total_usage().budget / THROUGH_HOST_BUDGET_DIVISOR);
         while copies.len() < parts.len() {
             let rest = &parts[copies.len()..];
             let mut bytes = 0;

@@ -185,7 +185,7 @@ impl Device {
     ) -> Transfer<T> {
         if let Err(forked) = self.engine.check_process() {
             let (transfer, promise) = Transfer::new(Arc::default());
-            promise.keep(Err(forked));
+            promise.fulfil(Err(forked));
             return transfer;
         }
         let cancellation = Cancellation::under(self.engine.call_options.cancellation.as_deref());
@@ -202,7 +202,7 @@ impl Device {
             Ok(()) => {
                 dispatcher::with_default(&subscriber, || parent.in_scope(|| call(device, promise)))
             }
-            Err(error) => promise.keep(Err(error)),
+            Err(error) => promise.fulfil(Err(error)),
         }));
         transfer
     }
@@ -210,6 +210,6 @@ impl Device {
     /// Delivers the outcome. The handle is dropped first, so that whoever wakes can close the device.
     fn conclude<T>(self, promise: Promise<T>, outcome: Result<T>) {
         drop(self);
-        promise.keep(outcome);
+        promise.fulfil(outcome);
     }
 }

@@ -35,7 +35,7 @@ use crate::completion::{CallOptions, Role, WhenShort};
 use crate::compute::Compute;
 use crate::driver::{DeviceInfo, DeviceSelector, Direction};
 use crate::error::{MemoryKind, Result};
-use crate::memory::PinnedBuffer;
+use crate::memory::{HostKind, PinnedBuffer};
 use crate::settings::Settings;
 use crate::transfer::{Download, DownloadOptions, Engine, Pending, Upload, UploadMerged};
 
@@ -212,8 +212,8 @@ impl Device {
         call.run(pools, self.engine.health(), None, |Call { permit, .. }| match memory {
             _ if bytes == 0 => Ok(()),
             MemoryKind::Device => pools.device.reserve(permit, bytes),
-            MemoryKind::Pinned => pools.host.reserve(permit, bytes, true, workers),
-            MemoryKind::Host => pools.host.reserve(permit, bytes, false, workers),
+            MemoryKind::Pinned => pools.host.reserve(permit, bytes, HostKind::Pinned, workers),
+            MemoryKind::Host => pools.host.reserve(permit, bytes, HostKind::Ordinary, workers),
         })
     }
 

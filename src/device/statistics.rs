@@ -44,8 +44,8 @@ impl Device {
         let (pools, free) = (&engine.pools, engine.driver().free_bytes());
         Statistics {
             device: pools.device.usage(),
-            pinned: pools.host.usage(true),
-            host: pools.host.usage(false),
+            pinned: pools.host.pinned_usage(),
+            host: pools.host.total_usage(),
             free_device_memory: free.inspect_err(|error| engine.health().note(error)).unwrap_or(0),
             uploads: engine.traffic(Direction::Upload),
             downloads: engine.traffic(Direction::Download),
@@ -63,7 +63,7 @@ impl Device {
     pub fn health(&self) -> Result<()> {
         let health = self.engine.health();
         health.check()?;
-        self.engine.pools.device.probe(health);
+        self.engine.pools.device.check_for_loss(health);
         health.check()
     }
 

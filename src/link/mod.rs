@@ -86,7 +86,7 @@ impl Link {
             tuning: *tuning,
             gpu_backoff: Mutex::default(),
         });
-        let block = pools.host.dedicated(ring.bytes(), workers)?;
+        let block = pools.host.allocate_ring(ring.bytes(), workers)?;
         let ring_is_pinned = block.is_pinned();
         // SAFETY: the block was made for this shape.
         let ([upload_slots, mut download_slots], lane_slots) = unsafe { ring.divide(block) };

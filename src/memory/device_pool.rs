@@ -12,7 +12,7 @@ use super::bell::Bell;
 use super::device_books::{Leftover, Shared};
 use super::spill::SpillLru;
 use super::wait_queue::WaitQueue;
-use super::{DeviceBlock, MemoryUsage, Permit, Pinned, Process};
+use super::{DeviceBlock, MemoryUsage, Permit, PinStatus, Process};
 use crate::completion::{CallOptions, Fence, Health, WhenShort};
 use crate::driver::{Event, SharedDriver, Stream, StreamId};
 use crate::error::{Error, MemoryKind, Result};
@@ -91,7 +91,7 @@ impl DevicePool {
     }
 
     /// Notes the device's loss, if the driver knows of it.
-    pub(crate) fn probe(&self, health: &Health) {
+    pub(crate) fn check_for_loss(&self, health: &Health) {
         if let Err(error) =
             Fence::record(&self.driver, &self.stream).and_then(|fence| fence.has_passed())
         {
@@ -111,9 +111,9 @@ impl DevicePool {
             || Error::invalid_argument(format!("no memory has {len} bytes at {address:#x}"));
         // It may be a download's result, which kernels can read only while it is pinned.
         let owner = match self.process.lease(address as usize) {
-            Pinned::While(lease) => Box::new((lease, owner)),
-            Pinned::ByOthers => owner,
-            Pinned::NoLonger => {
+            PinStatus::Leased(lease) => Box::new((lease, owner)),
+            PinStatus::NotInPool => owner,
+            PinStatus::Unpinning => {
                 return Err(Error::invalid_argument(format!(
                     "the memory at {address:#x} is being unpinned"
                 )));

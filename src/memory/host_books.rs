@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::accounting::Accounting;
 use super::bell::Bell;
-use super::process::{Pinned, Process, ProcessBudgets};
+use super::process::{PinStatus, Process, ProcessBudgets};
 use super::retirement::FreePages;
 use super::wait_queue::WaitQueue;
 use super::{Gauge, MemoryUsage};
@@ -235,12 +235,13 @@ impl Books {
     }
 
     /// `None` for an address that the pool does not have pinned.
-    pub(super) fn lease(&self, address: usize) -> Option<Pinned> {
+    pub(super) fn lease(&self, address: usize) -> Option<PinStatus> {
         match self.pinned_heap.region_at(address) {
-            Some(region) => Some(Pinned::While(region.clone())),
+            Some(region) => Some(PinStatus::Leased(region.clone())),
             None => {
                 let region = self.retired_heap.region_at(address)?;
-                (self.untrimmed.get(&region.address()) == Some(&true)).then_some(Pinned::NoLonger)
+                (self.untrimmed.get(&region.address()) == Some(&true))
+                    .then_some(PinStatus::Unpinning)
             }
         }
     }

@@ -43,6 +43,12 @@ pub(crate) enum Pinning {
     Never,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum HostKind {
+    Ordinary,
+    Pinned,
+}
+
 pub(crate) struct HostPool {
     pub(super) driver: SharedDriver,
     pub(super) shared: Arc<Shared>,
@@ -226,7 +232,7 @@ impl HostPool {
     }
 
     /// The ring's block, in a region of its own with no slack, and pinned if that can be had.
-    pub(crate) fn dedicated(&self, len: usize, workers: &Workers) -> Result<HostBlock> {
+    pub(crate) fn allocate_ring(&self, len: usize, workers: &Workers) -> Result<HostBlock> {
         let region = self.new_region(len, page_size(), true, &mut false);
         let region = region.or_else(|| self.new_region(len, page_size(), false, &mut false));
         let mut region = region.ok_or_else(|| self.out_of_memory(len, false))?;
@@ -242,9 +248,10 @@ impl HostPool {
         &self,
         permit: &mut Permit,
         len: usize,
-        pinned: bool,
+        kind: HostKind,
         workers: &Workers,
     ) -> Result<()> {
+        let pinned = kind == HostKind::Pinned;
         self.cache(permit, len, pinned, workers)?;
         let mut books = self.shared.books.lock();
         *books.floor(pinned) = len.max(*books.floor(pinned));
@@ -336,9 +343,12 @@ impl HostPool {
         self.shared.queue.wake_first();
     }
 
-    /// The pinned memory alone, or all of it.
-    pub(crate) fn usage(&self, pinned: bool) -> MemoryUsage {
-        self.shared.books.lock().usage(pinned)
+    pub(crate) fn total_usage(&self) -> MemoryUsage {
+        self.shared.books.lock().usage(false)
+    }
+
+    pub(crate) fn pinned_usage(&self) -> MemoryUsage {
+        self.shared.books.lock().usage(true)
     }
 
     fn out_of_memory(&self, asked: usize, pinned: bool) -> Error {
@@ -579,7 +589,7 @@ impl Drop for Charge<'_> {
 }
 
 impl Claim<'_> {
-    pub(crate) fn has_spared(&self, position: usize) -> bool {
+    pub(crate) fn is_pinned_later(&self, position: usize) -> bool {
         self.spared.contains(&position)
     }
 

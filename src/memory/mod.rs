@@ -26,10 +26,10 @@ pub(crate) use activity::Activity;
 pub(crate) use device_block::DeviceBlock;
 pub(crate) use device_pool::{DevicePool, Room};
 pub(crate) use host_books::HostBlock;
-pub(crate) use host_pool::{HostPool, Pinning};
+pub(crate) use host_pool::{HostKind, HostPool, Pinning};
 pub(crate) use permit::{Permit, footprint};
 pub use pinned_buffer::PinnedBuffer;
-pub(crate) use process::{Pinned, Process, ProcessBudgets};
+pub(crate) use process::{PinStatus, Process, ProcessBudgets};
 pub(crate) use spill::{Evict, Eviction};
 pub(crate) use wait_queue::{Demand, Inputs, QueuePlace, WaitQueue};
 
@@ -141,7 +141,11 @@ impl Pools {
         if memory == MemoryKind::Device {
             return self.device.unused() + self.device.spillable.bytes();
         }
-        let usage = self.host.usage(memory == MemoryKind::Pinned);
+        let usage = if memory == MemoryKind::Pinned {
+            self.host.pinned_usage()
+        } else {
+            self.host.total_usage()
+        };
         usage.budget - usage.used
     }
 

@@ -43,12 +43,12 @@ pub(crate) struct ProcessBudgets {
 }
 
 /// What becomes of the pinning of some host memory.
-pub(crate) enum Pinned {
+pub(crate) enum PinStatus {
     /// No pool has it pinned, so it is its owner's to keep pinned.
-    ByOthers,
-    While(Lease),
+    NotInPool,
+    Leased(Lease),
     /// A pool is about to unpin it.
-    NoLonger,
+    Unpinning,
 }
 
 impl Process {
@@ -70,9 +70,9 @@ impl Process {
     }
 
     /// Keeps the byte at this address pinned, if a pool has pinned it.
-    pub(crate) fn lease(&self, address: usize) -> Pinned {
+    pub(crate) fn lease(&self, address: usize) -> PinStatus {
         let found = self.pools().iter().find_map(|pool| pool.shared.books.lock().lease(address));
-        found.unwrap_or(Pinned::ByOthers)
+        found.unwrap_or(PinStatus::NotInPool)
     }
 
     pub(crate) fn trimmed_regions(&self) -> usize {

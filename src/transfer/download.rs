@@ -160,7 +160,7 @@ impl Engine {
             let direct_len = if pins_next { usize::MAX } else { self.tuning.direct_chunk };
             let mut chunks = Vec::new();
             for (index, mut block) in blocks {
-                if options.pinned && !block.is_pinned() && !claim.has_spared(index) {
+                if options.pinned && !block.is_pinned() && !claim.is_pinned_later(index) {
                     submission.note_fallback();
                 }
                 if let Some(lease) = block.take_lease() {

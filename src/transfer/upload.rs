@@ -18,7 +18,7 @@ use crate::column::{DeviceBuffer, DeviceColumn};
 use crate::driver::{Direction, Span};
 use crate::error::{Error, MemoryKind, Result};
 use crate::link::{Chunk, Fill, HostWork, PackableRange};
-use crate::memory::{ALIGNMENT, Pinned, footprint};
+use crate::memory::{ALIGNMENT, PinStatus, footprint};
 use crate::system::{Stores, cut, run_users_code};
 
 impl Engine {
@@ -205,9 +205,9 @@ impl Engine {
         // The lease comes first, so that the driver's answer stays true.
         let start = bytes.as_ptr() as usize;
         let lease = match self.pools.process.lease(start) {
-            Pinned::ByOthers => None,
-            Pinned::While(lease) => Some(lease),
-            Pinned::NoLonger => return &[],
+            PinStatus::NotInPool => None,
+            PinStatus::Leased(lease) => Some(lease),
+            PinStatus::Unpinning => return &[],
         };
         if !self.driver().is_pinned(start..start + bytes.len()) {
             return &[];

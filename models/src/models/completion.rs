@@ -175,8 +175,8 @@ pub fn transfer() {
                 assert!(terms.check().is_err(), "dropping the transfer did not cancel the call");
             }
             match ending {
-                Ending::Success => promise.keep(Ok(Memory(released.clone()))),
-                Ending::Failure => promise.keep(Err(Error::WrongDevice)),
+                Ending::Success => promise.fulfil(Ok(Memory(released.clone()))),
+                Ending::Failure => promise.fulfil(Err(Error::WrongDevice)),
                 Ending::Dropped => drop(promise),
             }
         });

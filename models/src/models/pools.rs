@@ -6,7 +6,7 @@ use std::{clock, thread};
 use super::rig::{Landed, Rig, unless_short};
 use super::{maybe, one_of};
 use crate::driver::Direction;
-use crate::memory::{Pinning, Room};
+use crate::memory::{HostKind, Pinning, Room};
 use crate::system::{PAGE, Workers};
 
 /// Two threads allocate and drop, some blocks under kernels, while a third reserves and trims.
@@ -77,8 +77,9 @@ pub fn host() {
     host_beside(|rig| {
         if maybe() {
             // The driver may refuse the pin.
-            let (len, pinned) = (one_of(&[1, 2]) * PAGE, maybe());
-            let _ = rig.at_once(|permit| rig.pools.host.reserve(permit, len, pinned, &Workers));
+            let len = one_of(&[1, 2]) * PAGE;
+            let kind = one_of(&[HostKind::Ordinary, HostKind::Pinned]);
+            let _ = rig.at_once(|permit| rig.pools.host.reserve(permit, len, kind, &Workers));
         }
         rig.pools.host.trim().unwrap();
     });
@@ -160,7 +161,7 @@ fn host_beside(third: impl FnOnce(&Rig)) {
             }
             third(&rig);
         });
-        assert_eq!(rig.pools.host.usage(false).used, rig.driver.fake().host_in_use.bytes());
+        assert_eq!(rig.pools.host.total_usage().used, rig.driver.fake().host_in_use.bytes());
         rig.end_at_zero(late);
     });
 }

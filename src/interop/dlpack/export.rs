@@ -79,7 +79,7 @@ pub(crate) fn export_tensor(
         for fence in &block.uses() {
             match waiter {
                 TensorWaiter::Caller => compute.engine.wait_for(fence)?,
-                TensorWaiter::Stream(stream) => fence.hold_back(stream)?,
+                TensorWaiter::Stream(stream) => fence.make_stream_wait(stream)?,
                 #[cfg(feature = "bindings")]
                 TensorWaiter::Nobody => {}
             }

@@ -212,7 +212,7 @@ impl<'a, On: Borrower> Loan<'a, On> {
         };
         for fence in &earlier {
             match &self.stream {
-                Some(stream) => fence.hold_back(stream)?,
+                Some(stream) => fence.make_stream_wait(stream)?,
                 None => self.compute.engine.wait_for(fence)?,
             }
         }
