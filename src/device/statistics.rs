@@ -41,7 +41,8 @@ impl Device {
         if engine.begin_call().is_err() {
             return Statistics::default();
         }
-        let (pools, free) = (&engine.pools, engine.driver().free_bytes());
+        let pools = &engine.pools;
+        let free = engine.driver().free_bytes();
         Statistics {
             device: pools.device.usage(),
             pinned: pools.host.pinned_usage(),

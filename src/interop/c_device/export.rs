@@ -110,11 +110,15 @@ impl ArrayPrivateData {
         self.buffers.push(buffer.clone());
     }
 
-    /// Some consumers read these on the host and some on the GPU, so they lie in pinned memory.
+    /// Adds the buffer that holds the sizes of views' payload buffers. Some consumers read it on
+    /// the host and some on the GPU, so it lies in pinned memory.
     fn add_sizes(&mut self, engine: &Engine, payload: &[DeviceBuffer]) -> Result<()> {
         let mut sizes = engine.allocate_pinned(payload.len())?;
-        sizes.iter_mut().zip(payload).for_each(|(size, buffer)| *size = buffer.len() as i64);
-        let (address, len) = (sizes.as_ptr() as u64, size_of_val(&*sizes).max(1));
+        for (size, buffer) in sizes.iter_mut().zip(payload) {
+            *size = buffer.len() as i64;
+        }
+        let address = sizes.as_ptr() as u64;
+        let len = size_of_val(&*sizes).max(1);
         let sizes = Arc::new(sizes);
         // Adopting the sizes as a block makes them outlive the consumer's kernels too.
         match engine.pools.device.adopt(address, len, Box::new(sizes.clone())) {
