@@ -12,9 +12,9 @@ constexpr u32 WARPS = THREADS / WARP;
 enum Shape : u32 { WORDS16, WORDS32, WORDS64, WORDS128, WORDS256, FLOATS32, FLOATS64, OFFSETS32, OFFSETS64, VIEWS };
 enum Codec : u32 { RAW, PLANES, WHOLE, LENGTHS, DICTIONARY, TEXT };
 
-struct Piece {
+struct PackingArgument {
     u8* host;
-    u8* blocks;
+    u8* device;
     u64 shape;
     u64 count;
 };
@@ -57,15 +57,15 @@ INLINE void pack(Work& work, const u8* from, u32 shape) {
     __syncthreads();
 }
 
-KERNEL(pack_blocks, Piece) {
+KERNEL(pack_blocks, PackingArgument) {
     __shared__ Work work;
-    pack(work, a.blocks + u64(blockIdx.x) * BLOCK, a.shape);
+    pack(work, a.device + u64(blockIdx.x) * BLOCK, a.shape);
     if (work.header.codec == RAW) copy_units<uint4>(work.payload, work.block, BLOCK);
     __syncthreads();
     copy_units<uint4>(a.host + u64(blockIdx.x) * CELL, &work, work.header.len);
 }
 
-KERNEL(measure_blocks, Piece) {
+KERNEL(measure_blocks, PackingArgument) {
     __shared__ Work work;
     __shared__ ulonglong2 sample;
     if (a.count == 0) return;
@@ -76,7 +76,7 @@ KERNEL(measure_blocks, Piece) {
     if (threadIdx.x == 0) on_host->y = work.header.len;
 }
 
-KERNEL(unpack_blocks, Piece) {
+KERNEL(unpack_blocks, PackingArgument) {
     __shared__ Work work;
     // The GPU reads two lines at a time, so the second comes with the header.
     const u8* cell = a.host + u64(blockIdx.x) * CELL;
@@ -89,5 +89,5 @@ KERNEL(unpack_blocks, Piece) {
     else if (a.shape == VIEWS) unpack_views(work);
     else unpack_planes(work, a.shape);
     __syncthreads();
-    copy_units<uint4>(a.blocks + u64(blockIdx.x) * BLOCK, block, BLOCK);
+    copy_units<uint4>(a.device + u64(blockIdx.x) * BLOCK, block, BLOCK);
 }

@@ -42,7 +42,7 @@ pub(crate) unsafe fn enqueue_packed_copy(
     let count = span.len / BLOCK;
     let argument = PackingArgument {
         host: span.host as u64,
-        blocks: span.device,
+        device: span.device,
         shape: shape as u64,
         count: count as u64,
     };
@@ -52,7 +52,7 @@ pub(crate) unsafe fn enqueue_packed_copy(
     };
     let allowed = AllowedRanges::new(driver);
     allowed.allow(argument.host, count * CELL, cells_access);
-    allowed.allow(argument.blocks, span.len, blocks_access);
+    allowed.allow(argument.device, span.len, blocks_access);
     driver.note_packed_copy(span, stream);
     // SAFETY: the caller's promise.
     unsafe {
@@ -77,7 +77,7 @@ pub(crate) unsafe fn enqueue_measurement(
     stream: &StreamId,
 ) -> Result<()> {
     let argument =
-        PackingArgument { host: samples as u64, blocks: 0, shape: 0, count: count as u64 };
+        PackingArgument { host: samples as u64, device: 0, shape: 0, count: count as u64 };
     let allowed = AllowedRanges::new(driver);
     allowed.allow(argument.host, count * Sample::BYTES, Access::Write);
     for range in memory {
@@ -112,7 +112,7 @@ struct PackingArgument {
     /// The address of the cells or the samples, in pinned memory.
     host: u64,
     /// The address of the blocks on the device.
-    blocks: u64,
+    device: u64,
     shape: u64,
     count: u64,
 }
@@ -144,7 +144,7 @@ impl Kernel for PackBlocks {
     fn twin(&self, memory: &Memory) {
         for index in 0..self.0.count {
             let mut cell = [0; CELL];
-            let len = pack_one(self.0.shape, memory.get(self.0.blocks, index), &mut cell);
+            let len = pack_one(self.0.shape, memory.get(self.0.device, index), &mut cell);
             for (position, &line) in (0..).zip(cell[..len].as_chunks::<LINE>().0) {
                 memory.set(self.0.cell_address(index), position, line);
             }
@@ -175,7 +175,7 @@ impl Kernel for UnpackBlocks {
             }
             let mut block = [0; BLOCK];
             Isa::PORTABLE.unpack(Shape::ALL[self.0.shape as usize], &cell, &mut block);
-            memory.set(self.0.blocks, index, block);
+            memory.set(self.0.device, index, block);
         }
     }
 }

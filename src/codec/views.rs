@@ -225,7 +225,8 @@ fn pack_text(
         while has_tail != 0 {
             i64::narrow(tails[has_tail.trailing_zeros() as usize])
                 .store(&mut payload[TAILS..], kept);
-            (has_tail, kept) = (has_tail & (has_tail - 1), kept + 1);
+            has_tail &= has_tail - 1;
+            kept += 1;
         }
     }
     let lengths_fit = u64::from(all_heads as u32) < HAS_TAIL;

@@ -366,8 +366,8 @@ impl Kernel for PlaceRunEnds {
     }
 }
 
-/// Points views at their positions. Buffer `n` starts with the first view at or after `n *
-/// buffer_span`.
+/// Points views at their positions. Buffer `n` starts with the first view at or after `n`
+/// spans.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct RepointViews {

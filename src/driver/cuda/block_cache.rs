@@ -68,8 +68,8 @@ impl BlockCache {
         }
         let mut address = 0;
         match self.kind {
-            // SAFETY: writes a local.
             BlockKind::Plain => {
+                // SAFETY: writes a local.
                 context.with(|| unsafe { call!(cuMemAlloc_v2(&mut address, len)) })?
             }
             BlockKind::Unified { keeps_to_free_memory } => {
