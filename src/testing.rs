@@ -1,8 +1,10 @@
 //! Tools for testing code that uses a [`Device`](crate::Device), with or without a GPU.
 
+use crate::codec::{BLOCK, CELL};
 pub use crate::driver::strict::{Call, CopiesHeld, Fault, Resources, Strict};
 #[doc(hidden)]
 pub use crate::tuning::Eagerness;
+use crate::tuning::Tuning;
 
 use crate::{DeviceBuffer, Result};
 
@@ -17,5 +19,37 @@ impl Strict {
         let memory = buffer.window(0..buffer.len()).with_padding();
         // SAFETY: the borrow keeps the buffer and its padding alive, and nothing writes it any more.
         unsafe { self.read_range(memory.start, (memory.end - memory.start) as usize) }
+    }
+}
+
+impl Tuning {
+    /// Returns thresholds so low that a few kilobytes take every path of a large transfer.
+    pub(crate) fn miniature() -> Self {
+        Self {
+            large_buffer: 256,
+            shared_extent: 1024,
+            early_send_bytes: 512,
+            direct_chunk: 512,
+            split_len: [128, 256],
+            slot: [256; 2],
+            kept_dictionary: 64,
+            payload_span: 256,
+            ..Self::standard()
+        }
+    }
+
+    /// Returns thresholds at which a few blocks are packed.
+    pub(crate) fn miniature_packing(eagerness: Eagerness) -> Self {
+        Self {
+            large_buffer: BLOCK,
+            shared_extent: 2 * BLOCK,
+            direct_chunk: 8 * BLOCK,
+            split_len: [BLOCK, 2 * BLOCK],
+            slot: [3 * CELL + 128, 4 * CELL],
+            packed_transfer: 0,
+            packing_slot: CELL,
+            eagerness,
+            ..Self::standard()
+        }
     }
 }

@@ -1,49 +1,89 @@
-//! Every tuning value, each with its reason.
+//! Every tuning value, each with its reason. Sizes are in bytes.
+//!
+//! The values that steer transfers and memory are fields of [`Tuning`], so that a test can override any of
+//! them. [`Tuning::standard`] sets them. The other modules' values follow as constants.
 
 use std::time::Duration;
 
-use crate::system::{KIB, MIB};
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
 
-/// The thresholds that decide a transfer's path, in bytes. docs/architecture.md gives the reasons.
+/// The values that one device runs with. A pair is for uploads and for downloads.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tuning {
-    /// From this size a buffer gets its own extent and may skip staging.
-    pub(crate) large_buffer: usize,
-    /// The most that smaller buffers share in one extent.
-    pub(crate) shared_extent: usize,
-    /// From this size, many small buffers travel while more are described. No small transfer has it.
-    pub(crate) early_send_bytes: usize,
-    pub(crate) early_send_buffers: usize,
-    pub(crate) slow_description: Duration,
-    pub(crate) fewest_staged_chunks: usize,
-    pub(crate) lazy_pin_threads: usize,
-    pub(crate) memory_poll: Duration,
-    pub(crate) longest_memory_backoff: Duration,
-    pub(crate) prefetch_batches: usize,
-    pub(crate) prefetch_bytes: usize,
-    pub(crate) prefetch_groups: usize,
-    pub(crate) async_prefetch_batches: usize,
-    pub(crate) least_batch_bytes: usize,
-    pub(crate) longest_grouping: Duration,
-    /// One chunk that needs no staging.
+    // The size of a chunk.
+    /// A chunk of pinned memory is this long. One copy then hides its fixed cost, and other transfers still
+    /// get a turn every few hundred microseconds.
     pub(crate) direct_chunk: usize,
-    /// The longest copy, up and down, while small transfers are about. They wait for up to two.
-    pub(crate) split_len: [usize; 2],
-    /// The most that one slot of the ring holds, up and down. An upload's stay in the cache.
+    /// A slot of the ring, and so a staged or packed chunk, is at most this long. An upload's slots are
+    /// shorter so that they stay in the last-level cache, which other machines may share.
     pub(crate) slot: [usize; 2],
-    /// Up to this size, a dropped device block may serve the next allocation of its size directly.
-    pub(crate) reused_block: usize,
-    /// From this size, growing the pinned pool would stall other transfers too long.
-    pub(crate) disruptive_pin: usize,
-    /// From this size, a stream keeps a dictionary for its next batches instead of resending it.
-    pub(crate) kept_dictionary: usize,
-    /// Compacted views start a new payload buffer after this much, since their offsets are 32-bit.
+    /// A staged transfer is cut into at least this many chunks, or one for each thread, so that staging
+    /// overlaps sending.
+    pub(crate) fewest_staged_chunks: usize,
+    /// While small transfers are about, longer copies are split to this length. A small transfer waits for
+    /// up to two of them.
+    pub(crate) split_len: [usize; 2],
+
+    // Planning a transfer.
+    /// From this size a buffer gets an extent of its own, so that keeping one column keeps no other, and it
+    /// may skip staging. A transfer below this size runs on its caller's thread.
+    pub(crate) large_buffer: usize,
+    /// Smaller buffers share extents of up to this size, since a copy of a few kilobytes costs as much as one
+    /// of a hundred.
+    pub(crate) shared_extent: usize,
+    /// Describing this many buffers takes as long as sending them, so they travel while more are described.
+    pub(crate) early_send_buffers: usize,
+    /// Those buffers must hold at least this much. It is more than any small transfer has.
+    pub(crate) early_send_bytes: usize,
+    /// Once describing has taken this long, fewer buffers travel early too, if they fill two shared extents.
+    pub(crate) slow_description: Duration,
+    /// Compacted views start a new payload buffer after this much, since their offsets have 32 bits.
     pub(crate) payload_span: usize,
+
+    // Packing.
     /// From this size, a transfer is long enough for packing to pay for its start and its end.
     pub(crate) packed_transfer: usize,
-    /// Through smaller slots, the launches would cost more than packing saves.
+    /// Packing needs slots of this size. With smaller ones, the launches cost more than it saves.
     pub(crate) packing_slot: usize,
+    /// Tests set this to pack whatever can be packed, since timing decides otherwise.
     pub(crate) eagerness: Eagerness,
+
+    // Allocating, and waiting for memory.
+    /// Up to this size, a dropped device block may serve the next allocation of its size directly. That saves
+    /// a small transfer two of its four driver calls.
+    pub(crate) reused_block: usize,
+    /// Pinning more than this would stall other transfers too long, so it waits for a lull.
+    pub(crate) disruptive_pin: usize,
+    /// From this many threads, the workers can fault in a new block's pages as they unpack into it. A cold
+    /// packed download then need not wait for pinning.
+    pub(crate) lazy_pin_threads: usize,
+    /// The first call in a wait queue looks this often for what wakes nobody: memory that a kernel, another
+    /// process or an accountant has let go of, and the loss of the device.
+    pub(crate) memory_poll: Duration,
+    /// A call that fails although the budget has room lacks something that cannot be watched. It tries ever
+    /// less often, but at least this often.
+    pub(crate) longest_memory_backoff: Duration,
+
+    // Reading ahead in a stream.
+    /// A blocking stream reads up to this many batches ahead, which makes full groups of small ones.
+    pub(crate) prefetch_batches: usize,
+    /// It reads up to this much ahead, which keeps the link busy for a few milliseconds.
+    pub(crate) prefetch_bytes: usize,
+    /// The window holds this many full groups, so that some travel while the first is used.
+    pub(crate) prefetch_groups: usize,
+    /// An async stream reads up to this many batches ahead. It cannot size a batch without blocking its
+    /// task, so the number must suit large ones too.
+    pub(crate) async_prefetch_batches: usize,
+    /// Even an empty batch counts for this much, so that bytes bound every group and every merge.
+    pub(crate) least_batch_bytes: usize,
+    /// A stream gathers a group for at most this long. A slower source gains nothing from a fuller group,
+    /// and its user would only wait.
+    pub(crate) longest_grouping: Duration,
+    /// From this size, a stream keeps a dictionary for its next batches. Sending a smaller one again costs
+    /// less than keeping its extent alive.
+    pub(crate) kept_dictionary: usize,
+
     // Scheduling the link.
     /// This many small transfers can run at once on their callers' threads. They divide one download
     /// slot's length among them, so more lanes would each carry less.
@@ -127,40 +167,45 @@ pub(crate) struct Tuning {
 #[non_exhaustive]
 #[cfg_attr(not(feature = "testing"), allow(unreachable_pub))]
 pub enum Eagerness {
-    /// Where that seems to win, as on a GPU. So timing decides which chunks are packed.
+    /// A chunk is packed where that seems to win, as on a GPU. So timing decides which chunks are.
     Measured,
-    /// Every whole block that has a codec, whether or not it shrinks.
+    /// Every whole block that has a codec is packed, whether or not it shrinks.
     Always,
 }
 
 impl Tuning {
     pub(crate) fn standard() -> Self {
         Self {
+            // The size of a chunk.
+            direct_chunk: 16 * MIB,
+            slot: [2 * MIB, 4 * MIB],
+            fewest_staged_chunks: 6,
+            split_len: [MIB, 4 * MIB],
+            // Planning a transfer.
             large_buffer: MIB,
             shared_extent: 16 * MIB,
-            early_send_bytes: 2 * MIB,
             early_send_buffers: 512,
+            early_send_bytes: 2 * MIB,
             slow_description: Duration::from_millis(1),
-            fewest_staged_chunks: 6,
+            payload_span: 1024 * MIB,
+            // Packing.
+            packed_transfer: 32 * MIB,
+            packing_slot: MIB,
+            eagerness: Eagerness::Measured,
+            // Allocating, and waiting for memory.
+            reused_block: MIB,
+            disruptive_pin: 8 * MIB,
             lazy_pin_threads: 8,
             memory_poll: Duration::from_millis(5),
             longest_memory_backoff: Duration::from_millis(160),
+            // Reading ahead in a stream.
             prefetch_batches: 256,
             prefetch_bytes: 128 * MIB,
             prefetch_groups: 8,
             async_prefetch_batches: 8,
             least_batch_bytes: 256,
             longest_grouping: Duration::from_millis(1),
-            direct_chunk: 16 * MIB,
-            split_len: [MIB, 4 * MIB],
-            slot: [2 * MIB, 4 * MIB],
-            reused_block: MIB,
-            disruptive_pin: 8 * MIB,
             kept_dictionary: 64 * KIB,
-            payload_span: 1024 * MIB,
-            packed_transfer: 32 * MIB,
-            packing_slot: MIB,
-            eagerness: Eagerness::Measured,
             // Scheduling the link.
             lanes: 4,
             spare_slots: 6,
@@ -194,37 +239,6 @@ impl Tuning {
             late_kernel: Duration::from_millis(2),
             gpu_backoff_factor: 20,
             max_gpu_backoff: Duration::from_secs(5),
-        }
-    }
-
-    #[cfg(feature = "testing")]
-    pub(crate) fn miniature() -> Self {
-        Self {
-            large_buffer: 256,
-            shared_extent: 1024,
-            early_send_bytes: 512,
-            direct_chunk: 512,
-            split_len: [128, 256],
-            slot: [256; 2],
-            kept_dictionary: 64,
-            payload_span: 256,
-            ..Self::standard()
-        }
-    }
-
-    #[cfg(feature = "testing")]
-    pub(crate) fn miniature_packing(eagerness: Eagerness) -> Self {
-        use crate::codec::{BLOCK, CELL};
-        Self {
-            large_buffer: BLOCK,
-            shared_extent: 2 * BLOCK,
-            direct_chunk: 8 * BLOCK,
-            split_len: [BLOCK, 2 * BLOCK],
-            slot: [3 * CELL + 128, 4 * CELL],
-            packed_transfer: 0,
-            packing_slot: CELL,
-            eagerness,
-            ..Self::standard()
         }
     }
 }
