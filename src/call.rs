@@ -13,7 +13,7 @@ use crate::observe::operation;
 /// One upload, download or job, with all the work that is nested in it.
 ///
 /// Making one takes no lock and allocates nothing.
-pub struct Call {
+pub(crate) struct Call {
     /// This holds the call's id, its deadline, its cancellation and the memory that it is granted.
     pub(crate) permit: Permit,
     /// Whether an upload returns as soon as the driver has all its chunks, before they have landed.

@@ -31,7 +31,7 @@ pub(crate) use layout::{Layout, MAX_PAYLOAD, Stride, check_nesting};
 pub use mutable::ColumnMut;
 pub(crate) use origin::{Kept, Origin};
 pub use resident::Resident;
-pub(crate) use resident::sealed::Tabular;
+pub(crate) use resident::Tabular;
 pub(crate) use shape::check_shape;
 pub(crate) use structure::TableStructure;
 pub use table::DeviceTable;

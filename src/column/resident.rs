@@ -4,25 +4,21 @@ use std::sync::Arc;
 
 use arrow_schema::{Field, Schema};
 
-use self::sealed::Tabular;
 use super::{DeviceBatch, DeviceColumn, DeviceTable};
 
 /// A [`DeviceColumn`], a [`DeviceBatch`] or a [`DeviceTable`]. The trait is sealed.
+#[expect(private_bounds, reason = "it seals the trait, and hides its methods")]
 pub trait Resident: Tabular + Clone + Send + Sync + 'static {
     /// The same rows in one piece: a batch for a table, and otherwise `Self`.
     type Contiguous: Resident;
 }
 
-pub(super) mod sealed {
-    use super::*;
-
-    pub trait Tabular: Clone {
-        /// Wraps the data in a table. A column gets an empty name.
-        fn to_table(&self) -> DeviceTable;
-        /// The table must have as many batches and columns as `Self` can.
-        fn from_table(table: DeviceTable) -> Self;
-        fn all_columns(&self) -> impl Iterator<Item = &DeviceColumn>;
-    }
+pub(crate) trait Tabular: Clone {
+    /// Wraps the data in a table. A column gets an empty name.
+    fn to_table(&self) -> DeviceTable;
+    /// The table must have as many batches and columns as `Self` can.
+    fn from_table(table: DeviceTable) -> Self;
+    fn all_columns(&self) -> impl Iterator<Item = &DeviceColumn>;
 }
 
 impl Resident for DeviceColumn {

@@ -1,22 +1,18 @@
 //! Concat, take and filter, for every layout.
 
-use self::sealed::AsBatches;
 use super::{Device, observe};
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Resident, Tabular, check_chunk_types};
 use crate::error::{Error, Result};
 
 /// What [`Device::concat`] joins: [`DeviceColumn`] or [`DeviceBatch`]. The trait is sealed.
+#[expect(private_bounds, reason = "it seals the trait, and hides its methods")]
 pub trait Concat: Resident + AsBatches {}
 
 impl Concat for DeviceColumn {}
 impl Concat for DeviceBatch {}
 
-mod sealed {
-    use super::*;
-
-    pub trait AsBatches: Sized {
-        fn as_batches(chunks: &[Self]) -> Result<DeviceTable>;
-    }
+pub(crate) trait AsBatches: Sized {
+    fn as_batches(chunks: &[Self]) -> Result<DeviceTable>;
 }
 
 impl AsBatches for DeviceColumn {

@@ -20,12 +20,12 @@ use crate::tuning::Tuning;
 
 /// A handle to a device's pools, link and threads, with the options for the calls that are made through it.
 #[derive(Clone)]
-pub struct Engine {
+pub(crate) struct Engine {
     core: LeakedByChild<Arc<Core>>,
     pub(crate) call_options: CallOptions,
 }
 
-pub struct Core {
+pub(crate) struct Core {
     pub(crate) id: DeviceId,
     pub(crate) tuning: Tuning,
     pub(crate) blocking_pool: Arc<BlockingPool>,

@@ -27,6 +27,6 @@ pub(crate) use pending::Pending;
 pub(crate) use prefetch::{Amount, BatchTransfer, Prefetch, Unit};
 pub(crate) use source::Computed;
 pub(crate) use spill::SpillableTable;
-pub(crate) use stream::sealed::Yields;
+pub(crate) use stream::Yields;
 pub use stream::{DownloadStream, StreamItem, UploadStream};
 pub use traits::{Download, Upload, UploadMerged};

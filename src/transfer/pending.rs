@@ -15,7 +15,7 @@ use crate::observe::{Operation, operation};
 /// A transfer whose chunks are all submitted. Dropping it stops what is not yet sent, and its memory is
 /// released once the rest has ended.
 #[must_use]
-pub struct Pending<T> {
+pub(crate) struct Pending<T> {
     pub(super) completion: Completion,
     pub(super) stats: TransferStats,
     pub(super) operation: Option<Operation>,

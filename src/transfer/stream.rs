@@ -7,7 +7,6 @@ use std::{error, fmt, mem, vec};
 use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 use arrow_schema::{ArrowError, SchemaRef};
 
-use self::sealed::Yields;
 use super::batches::{BatchDownload, BatchUpload};
 use super::download::DownloadOptions;
 use super::engine::Engine;
@@ -21,14 +20,13 @@ use crate::settings::Settings;
 /// error. The trait is sealed.
 ///
 /// An error arrives as itself if it is pinframe's, and otherwise inside [`Error::Arrow`].
+#[expect(private_bounds, reason = "it seals the trait, and hides its methods")]
 pub trait StreamItem<Batch>: Yields<Batch> {}
 
 impl<Batch, Item: Yields<Batch>> StreamItem<Batch> for Item {}
 
-pub(super) mod sealed {
-    pub trait Yields<Batch> {
-        fn into_batch(self) -> crate::Result<Batch>;
-    }
+pub(crate) trait Yields<Batch> {
+    fn into_batch(self) -> Result<Batch>;
 }
 
 macro_rules! stream_items {

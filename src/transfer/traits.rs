@@ -9,8 +9,6 @@ use arrow_array::types::{
 use arrow_array::*;
 use arrow_schema::Schema;
 
-use self::sealed::{Merges, Receives, Sends};
-
 use super::batches::only;
 use super::download::DownloadOptions;
 use super::engine::Engine;
@@ -30,6 +28,7 @@ use crate::error::{Error, Result};
 /// | A slice, array or `Vec` of batches that share a schema | [`DeviceTable`] |
 ///
 /// No batches at all make a table with an empty schema.
+#[expect(private_bounds, reason = "it seals the trait, and hides its methods")]
 pub trait Upload: Sends<Self::Resident> {
     /// What it becomes on the device.
     type Resident: Send + 'static;
@@ -42,6 +41,7 @@ pub trait Upload: Sends<Self::Resident> {
 /// | [`DeviceBatch`] | [`RecordBatch`] |
 /// | [`DeviceColumn`] | [`ArrayRef`] |
 /// | [`DeviceTable`] | `Vec<RecordBatch>` |
+#[expect(private_bounds, reason = "it seals the trait, and hides its methods")]
 pub trait Download: Resident + Receives<Self::Host> {
     /// What it becomes on the host.
     type Host: Send + 'static;
@@ -53,37 +53,30 @@ pub trait Download: Resident + Receives<Self::Host> {
 /// | --- | --- |
 /// | [`RecordBatch`] | [`DeviceBatch`] |
 /// | [`ArrayRef`] | [`DeviceColumn`] |
+#[expect(private_bounds, reason = "it seals the trait, and hides its methods")]
 pub trait UploadMerged: Merges<Self::Merged> + Clone + Send + 'static {
     /// What they become on the device.
     type Merged: Send + 'static;
 }
 
-pub(crate) mod sealed {
-    use super::*;
+pub(crate) trait Sends<Resident> {
+    fn submit(&self, engine: &Engine, call: &mut Call) -> Result<Pending<Resident>>;
 
-    pub trait Sends<Resident> {
-        fn submit(&self, engine: &Engine, call: &mut Call) -> Result<Pending<Resident>>;
+    /// Returns new handles to the same data, for a future to keep.
+    fn owned(&self) -> Box<dyn Sends<Resident> + Send>;
+}
 
-        /// Returns new handles to the same data, for a future to keep.
-        fn owned(&self) -> Box<dyn Sends<Resident> + Send>;
-    }
+pub(crate) trait Merges<Merged>: Sized {
+    fn submit_merged(chunks: &[Self], engine: &Engine, call: &mut Call) -> Result<Pending<Merged>>;
+}
 
-    pub trait Merges<Merged>: Sized {
-        fn submit_merged(
-            chunks: &[Self],
-            engine: &Engine,
-            call: &mut Call,
-        ) -> Result<Pending<Merged>>;
-    }
-
-    pub trait Receives<Host> {
-        fn submit(
-            &self,
-            engine: &Engine,
-            call: &mut Call,
-            options: &DownloadOptions,
-        ) -> Result<Pending<Host>>;
-    }
+pub(crate) trait Receives<Host> {
+    fn submit(
+        &self,
+        engine: &Engine,
+        call: &mut Call,
+        options: &DownloadOptions,
+    ) -> Result<Pending<Host>>;
 }
 
 macro_rules! uploads {

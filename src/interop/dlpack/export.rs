@@ -4,7 +4,6 @@ use std::ptr::{self, NonNull};
 
 use arrow_schema::DataType;
 
-use self::sealed::Dimensions;
 use super::{DlpackTensor, MAJOR_VERSION, ManagedTensor, READ_ONLY, TYPES, Tensor};
 use crate::column::{DeviceBuffer, DeviceColumn, Layout, check_no_extension};
 use crate::compute::{Compute, DeviceMatrix, MatrixOrder};
@@ -14,18 +13,15 @@ use crate::interop::place::{CPU, CUDA};
 
 /// What [`Device::export_dlpack`](crate::Device::export_dlpack) takes: a [`DeviceColumn`] or a
 /// [`DeviceMatrix`]. The trait is sealed.
+#[expect(private_bounds, reason = "it seals the trait, and hides its methods")]
 pub trait AsTensor: Dimensions {}
 
 impl AsTensor for DeviceColumn {}
 impl AsTensor for DeviceMatrix {}
 
-pub(super) mod sealed {
-    use super::*;
-
-    pub trait Dimensions {
-        /// Returns the values, the leading dimensions, and their order in memory.
-        fn dimensions(&self) -> (&DeviceColumn, Vec<i64>, MatrixOrder);
-    }
+pub(crate) trait Dimensions {
+    /// Returns the values, the leading dimensions, and their order in memory.
+    fn dimensions(&self) -> (&DeviceColumn, Vec<i64>, MatrixOrder);
 }
 
 impl Dimensions for DeviceColumn {

@@ -14,7 +14,7 @@ use arrow_schema::DataType;
 
 pub use self::export::AsTensor;
 #[cfg(feature = "bindings")]
-pub(crate) use self::export::sealed::Dimensions;
+pub(crate) use self::export::Dimensions;
 pub(crate) use self::export::{TensorWaiter, export_tensor};
 pub(crate) use self::import::{import_matrix, import_tensor};
 

@@ -7,7 +7,8 @@ use cudarc::driver::DeviceRepr;
 
 /// The holder of a [`Loan`](super::Loan), which decides the types of its views. The trait is
 /// sealed.
-pub trait Borrower: sealed::Sealed {
+#[expect(private_bounds, reason = "it seals the trait, and hides its methods")]
+pub trait Borrower: Sealed {
     /// A view of values to read.
     type View<'a, T: 'a>;
     /// A view of values to read and write.
@@ -24,12 +25,10 @@ pub trait Borrower: sealed::Sealed {
     unsafe fn view_mut<'a, T>(address: u64, len: usize) -> Self::ViewMut<'a, T>;
 }
 
-mod sealed {
-    pub trait Sealed {}
+pub(crate) trait Sealed {}
 
-    impl Sealed for super::OnStream {}
-    impl Sealed for super::OnHost {}
-}
+impl Sealed for OnStream {}
+impl Sealed for OnHost {}
 
 /// A CUDA stream, whose views are [`Lent`] and [`LentMut`].
 #[derive(Debug)]

@@ -16,7 +16,6 @@ mod upload;
 
 use polars::prelude::{Column, DataFrame, Series};
 
-use self::sealed::{ReceivesPolars, SendsPolars};
 pub(crate) use self::upload::upload_merged;
 #[cfg(feature = "raw")]
 pub(crate) use self::{download::frame_of, upload::arrow_chunks};
@@ -31,6 +30,7 @@ use crate::transfer::{DownloadOptions, Engine, Pending};
 /// | --- | --- |
 /// | [`DataFrame`] | [`DeviceTable`] |
 /// | [`Series`] or [`Column`], whose chunks are merged | [`DeviceColumn`] |
+#[expect(private_bounds, reason = "it seals the trait, and hides its methods")]
 pub trait UploadPolars: SendsPolars<Self::Resident> + Clone + Send + 'static {
     /// The type that the data becomes on the device.
     type Resident: Send + 'static;
@@ -42,26 +42,23 @@ pub trait UploadPolars: SendsPolars<Self::Resident> + Clone + Send + 'static {
 /// | --- | --- |
 /// | [`DeviceTable`] or [`DeviceBatch`] | [`DataFrame`] |
 /// | [`DeviceColumn`] | [`Series`], with the name that it had in Polars, if any |
+#[expect(private_bounds, reason = "it seals the trait, and hides its methods")]
 pub trait DownloadPolars: Resident + ReceivesPolars<Self::Host> {
     /// The type that the data becomes on the host.
     type Host: Send + 'static;
 }
 
-mod sealed {
-    use super::*;
+pub(crate) trait SendsPolars<Resident> {
+    fn send_polars(&self, engine: &Engine, call: &mut Call) -> Result<Pending<Resident>>;
+}
 
-    pub trait SendsPolars<Resident> {
-        fn send_polars(&self, engine: &Engine, call: &mut Call) -> Result<Pending<Resident>>;
-    }
-
-    pub trait ReceivesPolars<Host> {
-        fn receive_polars(
-            &self,
-            engine: &Engine,
-            call: &mut Call,
-            options: &DownloadOptions,
-        ) -> Result<Pending<Host>>;
-    }
+pub(crate) trait ReceivesPolars<Host> {
+    fn receive_polars(
+        &self,
+        engine: &Engine,
+        call: &mut Call,
+        options: &DownloadOptions,
+    ) -> Result<Pending<Host>>;
 }
 
 impl UploadPolars for DataFrame {
