@@ -160,6 +160,55 @@ pub(crate) struct Tuning {
     pub(crate) gpu_backoff_factor: u32,
     /// That back-off lasts at most this long, so that one long kernel does not end packing for minutes.
     pub(crate) max_gpu_backoff: Duration,
+    // The memory pools.
+    /// Host blocks that miss the cache together share a region until it has this many bytes. That
+    /// bounds both the number of registrations and the share that is lost to rounding.
+    pub(crate) shared_region: usize,
+    /// A claim breaks into no idle region that is longer than this many times its own size, since a
+    /// small result would keep all of that region from being released.
+    pub(crate) max_region_factor: usize,
+    /// Any claim may break into an idle region of up to this size, which covers every region that small
+    /// blocks share.
+    pub(crate) small_region: usize,
+    /// An idle ordinary region is pinned in place of a new one if it is at most this many times as long
+    /// as is needed. A longer one would waste the pinned budget.
+    pub(crate) max_promotion_factor: usize,
+    /// A trim retires a region whose gaps exceed its length divided by this. A fuller one is worth more
+    /// as a pinned cache than its gaps are.
+    pub(crate) sparse_region_divisor: usize,
+    /// After the driver has refused to pin, claims do not ask again for this long, since it would
+    /// likely refuse.
+    pub(crate) pin_backoff: Duration,
+    /// A device counts as shared for this long after two threads' transfers have overlapped, since
+    /// short transfers are seldom in flight at any one moment.
+    pub(crate) shared_device_period: Duration,
+    /// The reaper pins deferred regions after this long without a call, when pinning is unlikely to
+    /// stall one.
+    pub(crate) deferred_pin_delay: Duration,
+    /// The reaper waits this long after a wake-up, so that a run of drops costs one round. It also
+    /// polls the fences of dropped blocks this often.
+    pub(crate) reaper_interval: Duration,
+    /// The reaper retries a trim that failed or met a lease after this long. Nobody waits for it, so
+    /// rare tries are enough.
+    pub(crate) reaper_retry: Duration,
+    /// Cached device memory that goes unused for one whole period of this length is given back. A
+    /// steady load keeps its cache, and others get the memory within two seconds of its end.
+    pub(crate) decay_period: Duration,
+    /// The reaper leaves the fence for dropped exports to the next call for this long. Fencing all the
+    /// device's work spoils a graph that the application is capturing, as it may be just after it has
+    /// dropped a tensor.
+    pub(crate) export_fence_delay: Duration,
+    /// Calls fence dropped exports at most this often, so that a loop that drops one in each round
+    /// shares a fence among many rounds.
+    pub(crate) export_fence_interval: Duration,
+    /// A fork waits this long for downloads that are filling pinned memory, which is enough for most to
+    /// end.
+    pub(crate) fork_wait_for_downloads: Duration,
+    /// A fork checks on those downloads this often, since the end of a lease wakes nobody.
+    pub(crate) fork_poll: Duration,
+    /// A fork waits this long in all. Unpinning waits for the GPU's kernels, which might be waiting for
+    /// the fork.
+    pub(crate) max_fork_wait: Duration,
 }
 
 /// When to pack.
@@ -239,6 +288,23 @@ impl Tuning {
             late_kernel: Duration::from_millis(2),
             gpu_backoff_factor: 20,
             max_gpu_backoff: Duration::from_secs(5),
+            // The memory pools.
+            shared_region: 64 * MIB,
+            max_region_factor: 8,
+            small_region: 128 * MIB,
+            max_promotion_factor: 2,
+            sparse_region_divisor: 2,
+            pin_backoff: Duration::from_secs(1),
+            shared_device_period: Duration::from_secs(1),
+            deferred_pin_delay: Duration::from_millis(500),
+            reaper_interval: Duration::from_millis(10),
+            reaper_retry: Duration::from_millis(900),
+            decay_period: Duration::from_millis(900),
+            export_fence_delay: Duration::from_secs(2),
+            export_fence_interval: Duration::from_millis(10),
+            fork_wait_for_downloads: Duration::from_secs(1),
+            fork_poll: Duration::from_millis(1),
+            max_fork_wait: Duration::from_secs(10),
         }
     }
 }

@@ -20,12 +20,12 @@ use crate::error::MemoryKind;
 /// call the device nor drop any of its columns or results, nor wait for a lock that any thread holds
 /// while it does one of those, even a re-entrant lock.
 pub trait Accountant: Send + Sync {
-    /// Whether pinframe may take this much more, which its own budgets allow. After a refusal or a
-    /// panic it gives back its cached host memory and asks again, and then memory counts as short.
+    /// Returns whether pinframe may take this much more, which its own budgets allow. After a refusal or
+    /// a panic, pinframe gives back its cached host memory and asks again. Only then is memory short.
     fn try_grow(&self, memory: MemoryKind, bytes: usize) -> bool;
 
-    /// It has given back this much of what was granted. This returns before `try_grow` is asked for
-    /// the same room again, so what is granted never passes a budget.
+    /// Records that pinframe has given back this much of what was granted. This returns before `try_grow`
+    /// is asked for the same room again, so what is granted never passes a budget.
     fn shrink(&self, memory: MemoryKind, bytes: usize);
 }
 
@@ -35,10 +35,10 @@ impl fmt::Debug for dyn Accountant {
     }
 }
 
-/// Call it outside the books' locks.
+/// The pools' way to the accountant, if there is one. Callers must not hold a pool's state locked.
 pub(super) struct Accounting {
     accountant: Option<Arc<dyn Accountant>>,
-    /// Held from before the books free memory until the accountant has heard of it.
+    /// This is held from before a pool counts memory as free until the accountant has heard of it.
     reporting: Mutex<()>,
 }
 
@@ -49,12 +49,12 @@ impl Accounting {
 
     pub(super) fn try_grow(&self, memory: MemoryKind, bytes: usize) -> bool {
         let Some(accountant) = &self.accountant else { return true };
-        // The books may have granted room whose release is still being reported.
+        // The pool may have granted room whose release is still being reported.
         drop(self.reporting.lock());
         catch_unwind(AssertUnwindSafe(|| accountant.try_grow(memory, bytes))).unwrap_or(false)
     }
 
-    /// Reports and returns the bytes that `free` takes off the books.
+    /// Runs `free`, which returns the bytes that it gave back to a budget. Reports and returns that number.
     pub(super) fn release(&self, memory: MemoryKind, free: impl FnOnce() -> usize) -> usize {
         let Some(accountant) = &self.accountant else { return free() };
         let _reporting = self.reporting.lock();

@@ -1,45 +1,48 @@
-//! Whether transfers are running that pinning would stall.
+//! The count of a device's transfers in flight, which tells the host pool whether pinning would stall any.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::bell::Bell;
+use super::reaper::ReaperWaker;
 use crate::driver::Direction;
 use crate::system::sync::thread::{self, ThreadId};
 
-/// Short transfers are seldom in flight at any one moment, so a device that was shared stays so.
-const SHARED_FOR: Duration = Duration::from_secs(1);
-
 pub(crate) struct Activity {
-    state: Mutex<State>,
-    bell: Arc<Bell>,
+    state: Mutex<ActivityState>,
+    reaper: Arc<ReaperWaker>,
 }
 
 #[derive(Default)]
-struct State {
+struct ActivityState {
+    /// The number of transfers in each direction.
     in_flight: [usize; 2],
-    latest_starter: Option<ThreadId>,
-    /// When a transfer last started beside another thread's.
+    /// The thread that started the latest transfer.
+    latest_thread: Option<ThreadId>,
+    /// The last time that a transfer started while another thread's was in flight.
     latest_overlap: Option<Instant>,
 }
 
-/// One transfer, from its start until its memory is released.
-pub(crate) struct InFlight(Arc<Activity>, Direction);
+/// A guard that counts one transfer, from its start until its memory is released.
+pub(crate) struct InFlight {
+    activity: Arc<Activity>,
+    direction: Direction,
+}
 
 impl Activity {
-    pub(super) fn new(bell: &Arc<Bell>) -> Self {
-        Self { state: Mutex::default(), bell: bell.clone() }
+    pub(super) fn new(reaper: &Arc<ReaperWaker>) -> Self {
+        Self { state: Mutex::default(), reaper: reaper.clone() }
     }
 
     pub(crate) fn start(self: &Arc<Self>, direction: Direction) -> InFlight {
-        let (me, mut state) = (thread::current().id(), self.state.lock());
-        if state.latest_starter.replace(me) != Some(me) && state.in_flight != [0, 0] {
+        let me = thread::current().id();
+        let mut state = self.state.lock();
+        if state.latest_thread.replace(me) != Some(me) && state.in_flight != [0, 0] {
             state.latest_overlap = Some(Instant::now());
         }
         state.in_flight[direction as usize] += 1;
-        InFlight(self.clone(), direction)
+        InFlight { activity: self.clone(), direction }
     }
 
     pub(crate) fn in_flight(&self, direction: Direction) -> usize {
@@ -50,17 +53,18 @@ impl Activity {
         self.state.lock().in_flight != [0, 0]
     }
 
-    /// Whether there are transfers beyond this many of the caller's own, or lately were.
-    pub(super) fn has_others(&self, own: usize) -> bool {
+    /// Returns whether more transfers are in flight than the caller's `own`, or whether those of two threads
+    /// overlapped within the last `period`.
+    pub(super) fn has_others(&self, own: usize, period: Duration) -> bool {
         let state = self.state.lock();
         state.in_flight.iter().sum::<usize>() > own
-            || state.latest_overlap.is_some_and(|at| at.elapsed() < SHARED_FOR)
+            || state.latest_overlap.is_some_and(|at| at.elapsed() < period)
     }
 }
 
 impl Drop for InFlight {
     fn drop(&mut self) {
-        self.0.state.lock().in_flight[self.1 as usize] -= 1;
-        self.0.bell.ring();
+        self.activity.state.lock().in_flight[self.direction as usize] -= 1;
+        self.activity.reaper.wake();
     }
 }

@@ -1,21 +1,18 @@
-//! The host and device pools, their budgets, and the thread that tidies them.
+//! The memory of one device: two pools, their budgets, and the thread that tidies them.
 //!
-//! A block that is handed out knows only its pool's books, never the driver. So dropping one makes
-//! no driver call, and cannot stall.
+//! A call allocates from the [`device`] pool and the [`host`] pool with its [`Permit`]. If a budget is short,
+//! the call [`spill`]s tables or takes its place in that pool's [`WaitQueue`].
+//!
+//! A block that is handed out knows only its pool's state, never the driver. So dropping one makes no driver
+//! call, and cannot stall. The [`reaper`] makes those calls later.
 
 mod accounting;
 mod activity;
-mod bell;
-mod device_block;
-mod device_books;
-mod device_pool;
-mod host_books;
-mod host_pool;
-mod janitor;
+mod device;
+mod host;
 mod permit;
-mod pinned_buffer;
 mod process;
-mod retirement;
+mod reaper;
 mod spill;
 mod wait_queue;
 
@@ -23,18 +20,16 @@ use std::sync::Arc;
 
 pub use accounting::Accountant;
 pub(crate) use activity::Activity;
-pub(crate) use device_block::DeviceBlock;
-pub(crate) use device_pool::{DevicePool, Room};
-pub(crate) use host_books::HostBlock;
-pub(crate) use host_pool::{HostKind, HostPool, Pinning};
+pub(crate) use device::{DeviceBlock, DevicePool, Room};
+pub use host::PinnedBuffer;
+pub(crate) use host::{HostBlock, HostKind, HostPool, Pinning};
 pub(crate) use permit::{Permit, footprint};
-pub use pinned_buffer::PinnedBuffer;
 pub(crate) use process::{PinStatus, Process, ProcessBudgets};
 pub(crate) use spill::{Evict, Eviction};
 pub(crate) use wait_queue::{Demand, Inputs, QueuePlace, WaitQueue};
 
 use self::accounting::Accounting;
-use self::janitor::{Janitor, Rounds};
+use self::reaper::{Reaper, ReaperHandle, ReaperWaker};
 use crate::completion::CallId;
 use crate::driver::SharedDriver;
 use crate::error::{Error, MemoryKind, Result};
@@ -48,17 +43,17 @@ pub(crate) fn padded(len: usize) -> usize {
     len.next_multiple_of(ALIGNMENT)
 }
 
-/// One kind of memory, in bytes.
+/// The usage of one kind of memory, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MemoryUsage {
-    /// Held by live columns, results, transfers in flight and the staging ring.
+    /// The bytes that live columns, results, transfers in flight and the staging ring hold.
     pub used: usize,
-    /// Held by the pool for reuse.
+    /// The bytes that the pool keeps for reuse.
     pub cached: usize,
     /// The most that `used` has been.
     pub peak: usize,
-    /// The limit.
+    /// The most that the pool may hold.
     pub budget: usize,
 }
 
@@ -85,15 +80,15 @@ impl Gauge {
     }
 }
 
-/// A device's pools. Dropping this empties their caches, and leaves host blocks that are still in use only
-/// their own pages. Device blocks are released in the background as they come back.
+/// A device's pools. Dropping this empties their caches. Host blocks that are still in use then keep only
+/// their own pages, and device blocks are freed in the background as they are dropped.
 pub(crate) struct Pools {
     pub(crate) device: Arc<DevicePool>,
     pub(crate) host: Arc<HostPool>,
     pub(crate) activity: Arc<Activity>,
     pub(crate) process: Arc<Process>,
     pub(crate) tuning: Tuning,
-    _janitor: Janitor,
+    _reaper: ReaperHandle,
 }
 
 impl Pools {
@@ -104,29 +99,24 @@ impl Pools {
         budgets: &ProcessBudgets,
         accountant: Option<Arc<dyn Accountant>>,
     ) -> Result<Self> {
-        let (bell, accounting) =
-            (Arc::new(bell::Bell::default()), Arc::new(Accounting::new(accountant)));
-        let activity = Arc::new(Activity::new(&bell));
+        let waker = Arc::new(ReaperWaker::default());
+        let accounting = Arc::new(Accounting::new(accountant));
+        let activity = Arc::new(Activity::new(&waker));
         let process = budgets.process.clone();
-        let device = DevicePool::new(driver, settings, tuning, &process, &bell, &accounting)?;
-        let host = HostPool::new(driver, settings, tuning, budgets, &bell, &accounting, &activity);
-        let (device, host) = (Arc::new(device), Arc::new(host));
+        let device = DevicePool::new(driver, settings, tuning, &process, &waker, &accounting)?;
+        let device = Arc::new(device);
+        let host = HostPool::new(driver, settings, tuning, budgets, &waker, &accounting, &activity);
+        let host = Arc::new(host);
         process.register(&host);
-        let rounds = Rounds {
+        let reaper = Reaper {
             device: device.clone(),
             host: host.clone(),
             activity: activity.clone(),
-            bell,
+            waker,
             idle_time: settings.idle_time,
-        };
-        Ok(Self {
-            _janitor: Janitor::start(rounds)?,
-            device,
-            host,
-            activity,
-            process,
             tuning: *tuning,
-        })
+        };
+        Ok(Self { _reaper: reaper.start()?, device, host, activity, process, tuning: *tuning })
     }
 
     pub(crate) fn queue(&self, memory: MemoryKind) -> &WaitQueue {
@@ -138,13 +128,10 @@ impl Pools {
 
     /// Returns the bytes of a budget that are unused, or that spilling would free.
     pub(crate) fn obtainable(&self, memory: MemoryKind) -> usize {
-        if memory == MemoryKind::Device {
-            return self.device.unused() + self.device.spillable.bytes();
-        }
-        let usage = if memory == MemoryKind::Pinned {
-            self.host.pinned_usage()
-        } else {
-            self.host.total_usage()
+        let usage = match memory {
+            MemoryKind::Device => return self.device.unused() + self.device.spillable.bytes(),
+            MemoryKind::Pinned => self.host.pinned_usage(),
+            MemoryKind::Host => self.host.total_usage(),
         };
         usage.budget - usage.used
     }

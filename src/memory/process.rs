@@ -4,37 +4,31 @@
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::HostPool;
-use super::host_books::Lease;
+use super::host::{HostPool, Lease};
 use crate::system::{around_forks, check_first_process, spawn_thread};
-
-/// How long a fork waits for downloads that are filling pinned memory.
-const WAIT_FOR_DOWNLOADS: Duration = Duration::from_secs(1);
-
-/// How long it waits in all. Unpinning waits for the GPU's kernels, which might be waiting for the fork.
-const WAIT_FOR_UNPINNING: Duration = Duration::from_secs(10);
 
 static THIS_PROCESS: OnceLock<Arc<Process>> = OnceLock::new();
 
 #[derive(Default)]
 pub(crate) struct Process {
     pools: Mutex<Vec<Weak<HostPool>>>,
-    /// What all pools hold, with the results of devices that are gone.
+    /// The bytes that all host pools hold, including the results of devices that are gone.
     pub(super) held: Arc<AtomicUsize>,
-    /// The part of that which is pinned.
+    /// The part of `held` that is pinned.
     pub(super) pinned: Arc<AtomicUsize>,
-    /// Held while a pool finds room in those and takes it. No other lock is taken under it.
+    /// This is held while a pool checks those two counts and adds to them. No other lock is taken under it.
     pub(super) growing: Mutex<()>,
-    /// How many retired regions have given their gaps back.
+    /// The number of retired regions that have given their gaps back.
     pub(super) trimmed: AtomicUsize,
     forks_under_way: AtomicUsize,
 }
 
-/// A device's place in its process: the most that all pools together may hold once its own has grown.
+/// The limits that a device puts on its whole process. Its host pool grows only while all the pools together
+/// stay within them.
 #[derive(Clone)]
 pub(crate) struct ProcessBudgets {
     pub(crate) process: Arc<Process>,
@@ -42,10 +36,11 @@ pub(crate) struct ProcessBudgets {
     pub(crate) pinned: usize,
 }
 
-/// What becomes of the pinning of some host memory.
+/// Whether a pool keeps some host memory pinned.
 pub(crate) enum PinStatus {
-    /// No pool has it pinned, so it is its owner's to keep pinned.
+    /// No pool has it pinned, so keeping it pinned is up to its owner.
     NotInPool,
+    /// It stays pinned for as long as this lease lives.
     Leased(Lease),
     /// A pool is about to unpin it.
     Unpinning,
@@ -71,7 +66,7 @@ impl Process {
 
     /// Keeps the byte at this address pinned, if a pool has pinned it.
     pub(crate) fn lease(&self, address: usize) -> PinStatus {
-        let found = self.pools().iter().find_map(|pool| pool.shared.books.lock().lease(address));
+        let found = self.pools().iter().find_map(|pool| pool.lease(address));
         found.unwrap_or(PinStatus::NotInPool)
     }
 
@@ -84,8 +79,8 @@ impl Process {
     }
 }
 
-/// A child gets the regions that hold results, and no others. They are unpinned first, so that parent and
-/// child share their pages.
+/// Retires the regions that hold results, since a child inherits only retired regions. They are also
+/// unpinned, so that parent and child share their pages.
 extern "C" fn before_fork() {
     // A child that forks again may take none of the locks that it inherited.
     if check_first_process().is_err() {
@@ -95,19 +90,17 @@ extern "C" fn before_fork() {
     process.forks_under_way.fetch_add(1, Ordering::SeqCst);
     let mut pools = process.pools();
     pools.retain(|pool| pool.retire_regions_in_use());
-    if pools.is_empty() {
-        return;
-    }
-    // On a thread of its own, a driver that does not answer cannot keep the fork from happening.
+    let Some(tuning) = pools.first().map(|pool| pool.tuning) else { return };
+    // Another thread unpins them, so that a driver that does not answer cannot keep the fork from happening.
     let (running, ended) = mpsc::channel::<Infallible>();
     let _ = spawn_thread("pinframe-fork", move || {
-        let give_up = Instant::now() + WAIT_FOR_DOWNLOADS;
+        let deadline = Instant::now() + tuning.fork_wait_for_downloads;
         for pool in pools {
-            pool.trim_retired_after_downloads(give_up);
+            pool.trim_retired_after_downloads(deadline);
         }
         drop(running);
     });
-    let _ = ended.recv_timeout(WAIT_FOR_UNPINNING);
+    let _ = ended.recv_timeout(tuning.max_fork_wait);
 }
 
 extern "C" fn after_fork() {

@@ -70,7 +70,7 @@ fn expected(statistics: &Statistics) -> Vec<(String, f64)> {
     values
 }
 
-/// The two are read at different times, and the janitor may work in between.
+/// The two are read at different times, and the reaper may work in between.
 #[track_caller]
 fn agreed(client: Client, device: &Device) -> HashMap<String, f64> {
     let mut differences = Vec::new();

@@ -321,7 +321,7 @@ impl Driver for Cuda {
     }
 
     fn dismiss_foreign(&self, _memory: Range<u64>, release: &mut dyn FnMut()) {
-        // cudarc frees a slice in whatever context the thread has, and the janitor has none.
+        // cudarc frees a slice in whatever context the thread has, and the reaper has none.
         let _ = self.with(|| {
             release();
             Ok(())

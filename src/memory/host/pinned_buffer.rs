@@ -8,15 +8,16 @@ use std::{fmt, iter, slice};
 
 use arrow_buffer::{ArrowNativeType, Buffer, ScalarBuffer};
 
-use super::{ALIGNMENT, HostBlock, HostPool, Permit, Pinning};
+use super::{HostBlock, HostPool, Pinning};
 use crate::error::{Error, Result};
+use crate::memory::{ALIGNMENT, Permit};
 use crate::system::Workers;
 
 /// A mutable slice in pinned memory, from [`Device::allocate_pinned`](crate::Device::allocate_pinned).
 ///
 /// It turns into an Arrow buffer without a copy, and returns to the pool when the last array on it
-/// is dropped. From 1 MiB on, an upload that does not merge it sends it as it is. Smaller buffers are staged all the same,
-/// since they are faster in one copy with their neighbours.
+/// is dropped. An upload sends a buffer of 1 MiB or more as it is, unless it merges it with others.
+/// Smaller buffers are staged all the same, since they are faster in one copy with their neighbours.
 ///
 /// It stays pinned for as long as it has this type. As an Arrow buffer it is like a download's result,
 /// which the pool may unpin.
@@ -53,12 +54,13 @@ impl<T: ArrowNativeType> PinnedBuffer<T> {
         let block =
             pool.claim(permit, iter::once(bytes), pinning, &|_| false, workers)?.flatten().next();
         let (_, block) = block.ok_or(Error::Internal { reason: "a claim gave no block" })?;
-        // SAFETY: the block is this long and nobody else's. An earlier tenant's bytes must not show.
+        // The bytes of an earlier result must not show.
+        // SAFETY: The block is this long, and nobody else has it.
         unsafe { (block.address() as *mut u8).write_bytes(0, bytes) };
         Ok(Self { block, len, values: PhantomData })
     }
 
-    /// False where the pool had to fall back to ordinary memory.
+    /// Returns false if the pool had to fall back to ordinary memory.
     pub fn is_pinned(&self) -> bool {
         self.block.is_pinned()
     }
@@ -68,14 +70,14 @@ impl<T: ArrowNativeType> Deref for PinnedBuffer<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: the block is aligned, initialised and long enough, and any bits are a `T`.
+        // SAFETY: The block is aligned, initialised and long enough, and any bits are a `T`.
         unsafe { slice::from_raw_parts(self.block.address() as *const T, self.len) }
     }
 }
 
 impl<T: ArrowNativeType> DerefMut for PinnedBuffer<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as for `deref`, and this value is the block's only owner.
+        // SAFETY: The reasons of `deref` hold, and this value is the block's only owner.
         unsafe { slice::from_raw_parts_mut(self.block.address() as *mut T, self.len) }
     }
 }
@@ -83,8 +85,9 @@ impl<T: ArrowNativeType> DerefMut for PinnedBuffer<T> {
 impl<T: ArrowNativeType> From<PinnedBuffer<T>> for Buffer {
     fn from(mut values: PinnedBuffer<T>) -> Self {
         drop(values.block.take_lease());
-        let (start, bytes) = (values.block.address() as *mut u8, size_of_val(&*values));
-        // SAFETY: the block holds those bytes, and nothing can write them any more.
+        let start = values.block.address() as *mut u8;
+        let bytes = size_of_val(&*values);
+        // SAFETY: The block holds those bytes, and nothing can write them any more.
         unsafe {
             Self::from_custom_allocation(
                 NonNull::new_unchecked(start),
