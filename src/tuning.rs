@@ -621,3 +621,13 @@ pub(crate) const SMALLEST_LOADED_BATCH: usize = 64 * KIB;
 pub(crate) const BATCHES_BESIDE_PREFETCH: usize = 6;
 /// One loaded batch keeps the link busy while the next is started. More would only hold host memory.
 pub(crate) const LOADS_ON_THE_LINK: usize = 2;
+
+// Waiting for completion.
+
+/// A cancellable wait for a kernel sleeps for the time that it has waited divided by this, so polling adds
+/// at most an eighth to the wait.
+pub(crate) const FENCE_POLL_DIVISOR: u32 = 8;
+
+/// An interrupted thread checks this often whether its cancelled transfer has ended. That is soon, so the
+/// interval is short.
+pub(crate) const INTERRUPTED_WAIT_POLL: Duration = Duration::from_millis(1);

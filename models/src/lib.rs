@@ -6,7 +6,7 @@
 // The models use only some of what pinframe's files offer, and have none of its features.
 #![allow(dead_code, unused_imports, unexpected_cfgs)]
 
-// So that those files get shuttle's threads and the virtual clock.
+// This gives those files shuttle's threads and the virtual clock.
 extern crate virtual_std as std;
 
 #[path = "../../src/call.rs"]

@@ -14,14 +14,14 @@ fn executions() -> usize {
         .map_or(5000, |text| text.parse().expect("PINFRAME_MODEL_EXECUTIONS is a number"))
 }
 
-/// Shuttle may wake a parked thread for no reason, which would hide most lost wake-ups. This allows
-/// that only in every second execution.
-struct Sparing<S> {
+/// Shuttle may wake a parked thread for no reason, which would hide most lost wake-ups. This scheduler
+/// allows that only in every second execution.
+struct FewerSpuriousWakes<S> {
     inner: S,
     wakes_spuriously: bool,
 }
 
-impl<S: Scheduler> Scheduler for Sparing<S> {
+impl<S: Scheduler> Scheduler for FewerSpuriousWakes<S> {
     fn new_execution(&mut self) -> Option<Schedule> {
         self.wakes_spuriously = !self.wakes_spuriously;
         self.inner.new_execution()
@@ -48,10 +48,12 @@ fn check(scheduler: impl Scheduler + 'static, model: fn()) {
     config.max_steps = MaxSteps::FailAfter(100_000);
     config.failure_persistence = FailurePersistence::Print;
     config.silence_warnings = true;
-    Runner::new(Sparing { inner: scheduler, wakes_spuriously: false }, config).run(move || {
-        virtual_std::clock::reset();
-        model();
-    });
+    Runner::new(FewerSpuriousWakes { inner: scheduler, wakes_spuriously: false }, config).run(
+        move || {
+            virtual_std::clock::reset();
+            model();
+        },
+    );
 }
 
 macro_rules! models {

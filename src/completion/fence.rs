@@ -7,12 +7,12 @@ use crate::driver::{Event, SharedDriver, StreamId};
 use crate::error::{Error, Result};
 use crate::system::sync::atomic::{AtomicBool, Ordering};
 
-/// Stands for the work that a stream had queued at one moment. Once that is seen to be done, the
-/// fence makes no more driver calls until it is dropped.
+/// An event that stands for the work that a stream had queued at one moment. Once that work is seen to be
+/// done, the fence makes no more driver calls until it is dropped.
 pub(crate) struct Fence {
     event: Event,
     passed: AtomicBool,
-    /// Higher for a later fence.
+    /// A number that is higher for each later fence.
     pub(crate) serial: u64,
 }
 
@@ -21,7 +21,8 @@ impl Fence {
         Self::recorded_by(driver, |event| driver.record(event, stream))
     }
 
-    /// Stands for all the work that anyone has queued on the device. An old driver waits for it.
+    /// Records a fence for all the work that anyone has queued on the device. Before CUDA 12.5, this blocks
+    /// until that work is done.
     pub(crate) fn record_all(driver: &SharedDriver) -> Result<Arc<Self>> {
         Self::recorded_by(driver, |event| driver.record_all(event))
     }
@@ -41,16 +42,17 @@ impl Fence {
         }))
     }
 
-    /// Its event, which is never recorded again.
+    /// Returns the driver's handle of the event, which is never recorded again.
     pub(crate) fn handle(&self) -> usize {
         self.event.handle()
     }
 
+    /// Returns whether the work was seen to be done before. It does not ask the driver.
     pub(crate) fn is_known_passed(&self) -> bool {
         self.passed.load(Ordering::Acquire)
     }
 
-    /// Asks the driver, and does not wait.
+    /// Asks the driver whether the work is done, and does not wait.
     pub(crate) fn has_passed(&self) -> Result<bool> {
         if !self.is_known_passed() && self.event.driver().has_passed(&self.event)? {
             self.passed.store(true, Ordering::Release);
@@ -58,7 +60,7 @@ impl Fence {
         Ok(self.is_known_passed())
     }
 
-    /// Whether the work has stopped using its memory, as it has on a lost device.
+    /// Returns whether the work has stopped using its memory, because it is done or the device is lost.
     pub(crate) fn is_over(&self) -> bool {
         matches!(self.has_passed(), Ok(true) | Err(Error::DeviceLost { .. }))
     }
@@ -72,11 +74,11 @@ impl Fence {
         Ok(())
     }
 
-    /// Makes the stream's later work wait, and not the host.
+    /// Makes the stream's later work wait for the fence. It does not block the host.
     pub(crate) fn make_stream_wait(&self, stream: &StreamId) -> Result<()> {
-        match self.is_known_passed() {
-            true => Ok(()),
-            false => self.event.driver().stream_wait(stream, &self.event),
+        if self.is_known_passed() {
+            return Ok(());
         }
+        self.event.driver().stream_wait(stream, &self.event)
     }
 }

@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::system::Birth;
 
 pub(crate) struct Health {
+    /// The first error that showed the device to be lost.
     loss: OnceLock<Error>,
     birth: Birth,
 }
@@ -17,21 +18,22 @@ impl Health {
         Self { loss: OnceLock::new(), birth: Birth::here() }
     }
 
+    /// Fails if the device is lost, or if this process is a forked child of the one that opened it.
     pub(crate) fn check(&self) -> Result<()> {
         self.birth.check()?;
         self.loss.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Any call can be the first to hear that the device is lost.
+    /// Remembers the error if it says that the device is lost. Any call can be the first to hear that.
     pub(crate) fn note(&self, error: &Error) {
         if matches!(error, Error::DeviceLost { .. }) && self.loss.set(error.clone()).is_ok() {
             tracing::warn!(target: "pinframe", %error);
         }
     }
 
-    /// After a failed call, waits out whatever is still queued on the stream, so that its memory
-    /// can be released. Where even that fails, the device counts as lost: nothing later runs, so
-    /// nothing can meet a stray copy in memory that it reuses.
+    /// Waits for whatever a failed call still has queued on the stream, so that its memory can be released.
+    /// If the wait fails twice, the device counts as lost. No later call runs then, so none can reuse memory
+    /// that a stray copy still writes.
     pub(crate) fn drain(&self, driver: &dyn Driver, stream: &StreamId) {
         match driver.synchronize(stream).or_else(|_| driver.synchronize(stream)) {
             Ok(()) => {}
@@ -44,7 +46,7 @@ impl Health {
     }
 }
 
-/// Drains a stream as it is dropped, unless it is disarmed. A call that fails or panics may have queued
+/// A guard that drains a stream on drop, unless it is disarmed. A call that fails or panics may have queued
 /// some of its work, which must end before its memory is released.
 #[must_use]
 pub(crate) struct DrainOnDrop<'a> {

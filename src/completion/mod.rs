@@ -1,4 +1,8 @@
-//! The end of a transfer: one outcome that a thread can wait for or a task can poll.
+//! How work ends, and how others learn of it.
+//!
+//! Each unfinished part of a transfer holds a [`Ticket`]. When the last ticket ends, the transfer's memory
+//! is released, and its [`Completion`] gets one outcome, which a thread can wait for or a task can poll.
+//! [`Transfer`] is the public future on top of that. For work on the device itself, there is [`Fence`].
 
 mod fence;
 mod health;
@@ -10,7 +14,6 @@ use std::mem;
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Wake, Waker};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -24,47 +27,56 @@ use crate::error::{Error, Result};
 use crate::system::interrupt;
 use crate::system::sync::atomic::{AtomicBool, Ordering};
 use crate::system::sync::thread::{self, Thread};
+use crate::tuning::INTERRUPTED_WAIT_POLL;
 
-/// Resolves once every [`Ticket`] has ended and all that they held is released. Dropping it tells the
-/// tickets that their work is not wanted, and releases nothing early.
-pub(crate) struct Completion(Arc<Signal>);
+/// The outcome of a transfer, which is there once every [`Ticket`] has ended and all that they held is
+/// released. Dropping it tells the tickets that their work is not wanted, and releases nothing early.
+pub(crate) struct Completion(Arc<SharedOutcome>);
 
-/// Hears of a completion without owning it.
-pub(crate) struct Watcher(Arc<Signal>);
+/// A handle that hears of a completion. Unlike the completion, it can be dropped without cancelling anything.
+pub(crate) struct Watcher(Arc<SharedOutcome>);
 
+/// What a completion shares with its tickets and its watcher.
 #[derive(Default)]
-struct Signal {
-    state: Mutex<State>,
+struct SharedOutcome {
+    state: Mutex<OutcomeState>,
+    /// Whether the completion was dropped, or its waiter interrupted.
     is_abandoned: AtomicBool,
 }
 
 #[derive(Default)]
-struct State {
+struct OutcomeState {
     outcome: Option<Result<()>>,
     waker: Option<Waker>,
-    next: Option<Box<dyn FnOnce() + Send>>,
+    /// The function that a [`Watcher`] has asked to run at the end.
+    callback: Option<Box<dyn FnOnce() + Send>>,
 }
 
-/// One share of a transfer's unfinished work. Dropped without [`Ticket::end`], as in a panic,
-/// it fails the transfer.
+/// One share of a transfer's unfinished work. Dropping it without [`Ticket::end`], as a panic does,
+/// fails the transfer.
 pub(crate) struct Ticket {
-    work: Arc<Work>,
-    ended: bool,
+    group: Arc<TicketGroup>,
+    has_ended: bool,
 }
 
-struct Work {
+/// What all the tickets of one transfer share. It drops with the last of them, and that sets the outcome.
+struct TicketGroup {
     first_error: OnceLock<Error>,
     held: Mutex<Vec<Arc<dyn Send + Sync>>>,
-    signal: Arc<Signal>,
+    shared: Arc<SharedOutcome>,
     cancellation: Option<Arc<Cancellation>>,
 }
 
 impl Completion {
     pub(crate) fn new(cancellation: Option<Arc<Cancellation>>) -> (Self, Ticket) {
-        let (first_error, held, signal) =
-            (OnceLock::new(), Mutex::default(), Arc::<Signal>::default());
-        let work = Work { first_error, held, signal: signal.clone(), cancellation };
-        (Self(signal), Ticket { work: Arc::new(work), ended: false })
+        let shared = Arc::<SharedOutcome>::default();
+        let group = TicketGroup {
+            first_error: OnceLock::new(),
+            held: Mutex::default(),
+            shared: shared.clone(),
+            cancellation,
+        };
+        (Self(shared), Ticket { group: Arc::new(group), has_ended: false })
     }
 
     pub(crate) fn is_done(&self) -> bool {
@@ -80,7 +92,7 @@ impl Completion {
         if let Some(outcome) = &state.outcome {
             return Poll::Ready(outcome.clone());
         }
-        // Dropping a waker runs a runtime's code.
+        // Dropping a waker runs an async runtime's code, so the earlier one outlives the lock.
         let _earlier = state.waker.replace(context.waker().clone());
         drop(state);
         Poll::Pending
@@ -103,19 +115,19 @@ impl Drop for Completion {
 }
 
 impl Watcher {
-    /// Runs `next` on the thread that ends the last ticket, or here if that is past.
-    pub(crate) fn when_done(self, next: impl FnOnce() + Send + 'static) {
+    /// Runs `callback` on the thread that ends the last ticket, or at once if that has ended.
+    pub(crate) fn when_done(self, callback: impl FnOnce() + Send + 'static) {
         let mut state = self.0.state.lock();
         if state.outcome.is_none() {
-            state.next = Some(Box::new(next));
+            state.callback = Some(Box::new(callback));
         } else {
             drop(state);
-            next();
+            callback();
         }
     }
 }
 
-/// Calls `cancel` if the thread is interrupted, and still waits for the future.
+/// Parks the thread until the future is ready. If the thread is interrupted, it calls `cancel` and waits on.
 fn block_on<F: Future>(future: F, cancel: impl Fn()) -> F::Output {
     struct Unpark(Thread);
     impl Wake for Unpark {
@@ -123,7 +135,8 @@ fn block_on<F: Future>(future: F, cancel: impl Fn()) -> F::Output {
             self.0.unpark();
         }
     }
-    let (waker, mut future) = (Waker::from(Arc::new(Unpark(thread::current()))), pin!(future));
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    let mut future = pin!(future);
     loop {
         match future.as_mut().poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(output) => return output,
@@ -134,7 +147,7 @@ fn block_on<F: Future>(future: F, cancel: impl Fn()) -> F::Output {
                 Ok(Some(interval)) => thread::park_timeout(interval),
                 Err(_) => {
                     cancel();
-                    thread::park_timeout(Duration::from_millis(1));
+                    thread::park_timeout(INTERRUPTED_WAIT_POLL);
                 }
             },
         }
@@ -142,59 +155,64 @@ fn block_on<F: Future>(future: F, cancel: impl Fn()) -> F::Output {
 }
 
 impl Ticket {
-    /// Another share of the same work.
+    /// Makes another share of the same work.
     pub(crate) fn split(&self) -> Self {
-        Self { work: self.work.clone(), ended: false }
+        Self { group: self.group.clone(), has_ended: false }
     }
 
     /// Keeps `memory` alive until the last ticket has ended.
     pub(crate) fn hold(&self, memory: Arc<dyn Send + Sync>) {
-        self.work.held.lock().push(memory);
+        self.group.held.lock().push(memory);
     }
 
-    /// The same for all tickets of one transfer, and for no others.
+    /// Returns a number that all tickets of this transfer have, and no other live ticket.
     pub(crate) fn transfer_id(&self) -> usize {
-        Arc::as_ptr(&self.work).addr()
+        Arc::as_ptr(&self.group).addr()
     }
 
-    /// The failure of any share so far, or a cancellation, after which the others need not run.
+    /// Fails if any share has failed or the transfer is cancelled. This share then need not run.
     pub(crate) fn status(&self) -> Result<()> {
-        let Work { first_error, signal, cancellation, .. } = &*self.work;
+        let TicketGroup { first_error, shared, cancellation, .. } = &*self.group;
         match first_error.get() {
             Some(error) => Err(error.clone()),
-            None if signal.is_abandoned.load(Ordering::Relaxed) => Err(Error::Cancelled),
+            None if shared.is_abandoned.load(Ordering::Relaxed) => Err(Error::Cancelled),
             None => cancellation.as_deref().map_or(Ok(()), Cancellation::check),
         }
     }
 
     pub(crate) fn end(mut self, outcome: Result<()>) {
         if let Err(error) = outcome {
-            self.work.first_error.get_or_init(|| error);
+            self.group.first_error.get_or_init(|| error);
         }
-        self.ended = true;
+        self.has_ended = true;
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        if !self.ended {
+        if !self.has_ended {
             let abandoned =
                 || Error::Internal { reason: "part of a call was abandoned, as by a panic" };
-            self.work.first_error.get_or_init(abandoned);
+            self.group.first_error.get_or_init(abandoned);
         }
     }
 }
 
-impl Drop for Work {
+impl Drop for TicketGroup {
     fn drop(&mut self) {
-        // First, so that whoever wakes finds the memory back in its pool.
+        // The memory goes first, so that whoever wakes finds it back in its pool.
         drop(mem::take(self.held.get_mut()));
-        let mut state = self.signal.state.lock();
+        let mut state = self.shared.state.lock();
         state.outcome = Some(self.first_error.take().map_or(Ok(()), Err));
-        let (waker, next) = (state.waker.take(), state.next.take());
+        let waker = state.waker.take();
+        let callback = state.callback.take();
         drop(state);
-        waker.into_iter().for_each(Waker::wake);
-        next.into_iter().for_each(|next| next());
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+        if let Some(callback) = callback {
+            callback();
+        }
     }
 }
 
@@ -232,7 +250,8 @@ mod tests {
     #[test]
     fn memory_outlives_a_failure_and_a_dropped_completion() {
         let (completion, first) = Completion::new(None);
-        let (second, memory) = (first.split(), Arc::new(0));
+        let second = first.split();
+        let memory = Arc::new(0);
         first.hold(memory.clone());
         drop(completion);
         first.end(Err(Error::WrongDevice));

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::system::sync::atomic::{AtomicBool, Ordering};
 use crate::system::sync::thread::{self, Thread};
 use crate::system::{interrupt, while_blocked};
-use crate::tuning::LONGEST_FENCE_POLL;
+use crate::tuning::{FENCE_POLL_DIVISOR, LONGEST_FENCE_POLL};
 
 /// This stands in for a wait that is too long to add to the clock.
 const A_CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -143,14 +143,14 @@ impl CallOptions {
     }
 
     /// Blocks until the fence has passed. Nothing can end the driver's own wait, so a call that can be
-    /// cancelled polls instead. It polls ever less often, and is late by an eighth of its wait at most.
+    /// cancelled polls instead. It polls ever less often, and is late by a small part of its wait.
     pub(crate) fn wait_for(&self, fence: &Fence) -> Result<()> {
         if self.cancellation.is_none() {
             return fence.wait();
         }
         let started = Instant::now();
         while !fence.has_passed()? {
-            self.sleep((started.elapsed() / 8).min(LONGEST_FENCE_POLL))?;
+            self.sleep((started.elapsed() / FENCE_POLL_DIVISOR).min(LONGEST_FENCE_POLL))?;
         }
         Ok(())
     }

@@ -1,10 +1,10 @@
-//! A call that runs elsewhere, as its caller sees it.
+//! The future of a call that runs in the background, and the promise through which that call ends it.
 
 use std::fmt;
 use std::future::Future;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use parking_lot::Mutex;
 
@@ -29,28 +29,30 @@ struct TransferState<T> {
     cancellation: Arc<Cancellation>,
 }
 
-/// The other end. Dropped unkept, as in a panic, it fails the call.
+/// The background call's end of a [`Transfer`]. Dropping it unfulfilled, as a panic does, fails the call.
 pub(crate) struct Promise<T> {
-    // First, so that a result that nobody wants is released before anyone is woken.
+    // This field drops first, so that a result that nobody wants is released before anyone is woken.
     result: Arc<Mutex<Option<T>>>,
     ticket: Ticket,
 }
 
 impl<T> Transfer<T> {
     pub(crate) fn new(cancellation: Arc<Cancellation>) -> (Self, Promise<T>) {
-        let ((completion, ticket), result) = (Completion::new(None), Arc::new(Mutex::new(None)));
-        let pending = TransferState { completion, result: result.clone(), cancellation };
-        (Self(LeakedByChild::new(pending)), Promise { result, ticket })
+        let (completion, ticket) = Completion::new(None);
+        let result = Arc::new(Mutex::new(None));
+        let state = TransferState { completion, result: result.clone(), cancellation };
+        (Self(LeakedByChild::new(state)), Promise { result, ticket })
     }
 
     /// Blocks this thread until the call has ended.
     pub fn wait(self) -> Result<T> {
-        let (is_finished, cancellation) = (self.is_finished(), self.0.cancellation.clone());
+        let is_finished = self.is_finished();
+        let cancellation = self.0.cancellation.clone();
         let wait = || block_on(self, || cancellation.set());
         if is_finished { wait() } else { while_blocked(wait) }
     }
 
-    /// Whether the call has ended, so that a wait would not block.
+    /// Returns whether the call has ended, so that a wait would not block.
     pub fn is_finished(&self) -> bool {
         self.0.birth.is_inherited() || self.0.completion.is_done()
     }
@@ -59,7 +61,10 @@ impl<T> Transfer<T> {
 impl<T> Promise<T> {
     pub(crate) fn fulfil(self, outcome: Result<T>) {
         let Self { result, ticket } = self;
-        ticket.end(outcome.map(move |made| *result.lock() = Some(made)));
+        let outcome = outcome.map(|made| *result.lock() = Some(made));
+        // If the transfer is gone, this releases the result before the ticket ends.
+        drop(result);
+        ticket.end(outcome);
     }
 }
 
@@ -68,11 +73,9 @@ impl<T> Future for Transfer<T> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         self.0.birth.check()?;
+        ready!(self.0.completion.poll(context))?;
         let taken = || Error::invalid_argument("this transfer has given its result already");
-        self.0
-            .completion
-            .poll(context)
-            .map(|outcome| outcome.and_then(|()| self.0.result.lock().take().ok_or_else(taken)))
+        Poll::Ready(self.0.result.lock().take().ok_or_else(taken))
     }
 }
 

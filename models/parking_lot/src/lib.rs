@@ -11,7 +11,7 @@ use virtual_std::time::{Duration, Instant};
 #[derive(Default)]
 pub struct Mutex<T>(sync::Mutex<T>);
 
-/// Empty only during a wait.
+/// The inner guard is absent only while a condition variable waits.
 pub struct MutexGuard<'a, T>(Option<sync::MutexGuard<'a, T>>);
 
 impl<T> Mutex<T> {
@@ -42,14 +42,14 @@ impl<T> DerefMut for MutexGuard<'_, T> {
     }
 }
 
-/// It guards no data.
+/// A re-entrant lock that gives no access to data, since the pools keep none in theirs.
 #[derive(Default)]
 pub struct ReentrantMutex<T> {
     inner: Mutex<T>,
     holder: std::sync::Mutex<Option<ThreadId>>,
 }
 
-/// Only the outermost holds the lock.
+/// Only a thread's outermost guard holds the inner lock.
 pub struct ReentrantMutexGuard<'a, T>(&'a ReentrantMutex<T>, Option<MutexGuard<'a, T>>);
 
 impl<T> ReentrantMutex<T> {
@@ -70,7 +70,7 @@ impl<T> Drop for ReentrantMutexGuard<'_, T> {
     }
 }
 
-/// The pools do not ask it anything.
+/// This has no methods, because the pools ignore it.
 pub struct WaitTimeoutResult;
 
 #[derive(Default)]

@@ -10,7 +10,7 @@ use super::{maybe, one_of};
 use crate::completion::{CallOptions, Cancellation, Completion, Ticket, Transfer};
 use crate::error::{Error, Result};
 
-/// Not shuttle's atomic: a look at it must not change the schedule.
+/// A counter that is not shuttle's atomic, because a look at it must not change the schedule.
 #[derive(Clone, Default)]
 struct Count(Arc<AtomicUsize>);
 
@@ -24,7 +24,7 @@ impl Count {
     }
 }
 
-/// Counts its release, which takes long enough for other threads to run.
+/// A value that counts its own release, which takes long enough for other threads to run.
 struct Memory(Count);
 
 impl Drop for Memory {
@@ -46,8 +46,8 @@ impl Wake for Task {
     }
 }
 
-/// Polls with a new waker each time, up to three times unasked. Then only the last waker's wake-up
-/// leads to a poll, which must be ready.
+/// Polls up to three times without being woken, with a new waker each time. It then waits until the last
+/// waker is woken, and the next poll must be ready.
 fn drive<T>(mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
     let mut poll_anew = || {
         let wakes = Count::default();
@@ -99,11 +99,13 @@ impl Ending {
     }
 }
 
-/// Three tickets hold memory, and end, fail or are dropped, against a waiter and a watcher.
+/// Three tickets hold memory, and end, fail or are dropped, while a waiter and a watcher look on.
 pub fn tickets() {
     let (completion, first) = Completion::new(None);
-    let (endings, watcher) = ([(); 3].map(|()| Ending::any()), completion.watcher());
-    let (released, continued) = (Count::default(), Count::default());
+    let endings = [(); 3].map(|()| Ending::any());
+    let watcher = completion.watcher();
+    let released = Count::default();
+    let continued = Count::default();
     thread::scope(|scope| {
         for (ticket, ending) in [first.split(), first.split(), first].into_iter().zip(endings) {
             let released = &released;
@@ -114,7 +116,8 @@ pub fn tickets() {
                 ending.end(ticket);
             });
         }
-        let (seen, continued) = (released.clone(), continued.clone());
+        let seen = released.clone();
+        let continued = continued.clone();
         scope.spawn(|| {
             watcher.when_done(move || {
                 assert_eq!(seen.get(), 3, "the watcher ran before memory was released");
@@ -134,7 +137,8 @@ pub fn tickets() {
 
 /// The tickets hear of a cancellation or of a dropped completion, and keep their memory meanwhile.
 pub fn cancellation() {
-    let (cancellation, released) = (Arc::new(Cancellation::default()), Count::default());
+    let cancellation = Arc::new(Cancellation::default());
+    let released = Count::default();
     let (completion, first) = Completion::new(Some(cancellation.clone()));
     first.hold(Arc::new(Memory(released.clone())));
     let work = |ticket: Ticket| {
@@ -159,20 +163,20 @@ pub fn cancellation() {
     assert_eq!(released.get(), 1);
 }
 
-/// A transfer gives its result once, or is dropped, against a promise that is kept, fails or is
+/// A transfer gives its result once, or is dropped, while its promise is fulfilled, fails or is
 /// dropped. The result is released exactly once.
 pub fn transfer() {
-    let (cancellation, released) = (Arc::new(Cancellation::default()), Count::default());
-    let ((mut transfer, promise), ending) = (Transfer::new(cancellation.clone()), Ending::any());
-    let (terms, is_dropped) = (
-        CallOptions { cancellation: Some(cancellation), ..CallOptions::default() },
-        Count::default(),
-    );
+    let cancellation = Arc::new(Cancellation::default());
+    let released = Count::default();
+    let (mut transfer, promise) = Transfer::new(cancellation.clone());
+    let ending = Ending::any();
+    let options = CallOptions { cancellation: Some(cancellation), ..CallOptions::default() };
+    let is_dropped = Count::default();
     thread::scope(|scope| {
         scope.spawn(|| {
             thread::yield_now();
             if is_dropped.get() > 0 {
-                assert!(terms.check().is_err(), "dropping the transfer did not cancel the call");
+                assert!(options.check().is_err(), "dropping the transfer did not cancel the call");
             }
             match ending {
                 Ending::Success => promise.fulfil(Ok(Memory(released.clone()))),
@@ -181,15 +185,15 @@ pub fn transfer() {
             }
         });
         let mut poll = |context: &mut Context<'_>| Pin::new(&mut transfer).poll(context);
-        let mut unheard = Context::from_waker(Waker::noop());
+        let mut no_waker = Context::from_waker(Waker::noop());
         if maybe() {
             let outcome = drive(&mut poll);
             assert!(Ending::of(&outcome) == ending && released.get() == 0);
-            assert!(matches!(poll(&mut unheard), Poll::Ready(Err(_))), "a second result");
+            assert!(matches!(poll(&mut no_waker), Poll::Ready(Err(_))), "a second result");
             drop(transfer);
-            assert!(terms.check().is_ok(), "a finished call was cancelled");
+            assert!(options.check().is_ok(), "a finished call was cancelled");
         } else {
-            drop(maybe().then(|| poll(&mut unheard)));
+            drop(maybe().then(|| poll(&mut no_waker)));
             drop(transfer);
             is_dropped.add();
         }

@@ -1,7 +1,7 @@
 //! An independent count of address ranges, which panics at an overlap or past its budget.
 
 use std::ops::Range;
-// Not shuttle's: a look at the ledger must not change the schedule.
+// These are not shuttle's, because a look at the ledger must not change the schedule.
 use std::sync::{Arc, Mutex};
 
 const FIRST_ADDRESS: usize = 1 << 20;
@@ -13,7 +13,7 @@ pub(crate) struct Ledger {
     ranges: Arc<Mutex<Vec<Range<usize>>>>,
 }
 
-/// A range in a ledger, until it is dropped.
+/// A range that stays in its ledger until this is dropped.
 pub(crate) struct Entry {
     pub(crate) range: Range<usize>,
     ledger: Ledger,
@@ -25,14 +25,15 @@ impl Ledger {
     }
 
     pub(crate) fn enter(&self, range: Range<usize>) -> Entry {
-        let (Self { name, budget, .. }, bytes) = (self, self.bytes() + range.len());
+        let Self { name, budget, .. } = self;
+        let bytes = self.bytes() + range.len();
         assert!(!self.touches(&range), "{name}: {range:?} overlaps a live range");
         assert!(bytes <= *budget, "{name}: {bytes} bytes pass the budget of {budget}");
         self.ranges.lock().unwrap().push(range.clone());
         Entry { range, ledger: self.clone() }
     }
 
-    /// Takes the first gap, so that addresses are soon reused.
+    /// Enters a range in the first gap, so that addresses are soon reused.
     pub(crate) fn enter_anywhere(&self, len: usize) -> Entry {
         let ends: Vec<usize> = self.ranges.lock().unwrap().iter().map(|range| range.end).collect();
         let mut gaps = [FIRST_ADDRESS].into_iter().chain(ends).map(|start| start..start + len);
@@ -44,7 +45,7 @@ impl Ledger {
         self.ranges.lock().unwrap().iter().any(overlaps)
     }
 
-    /// Whether one range holds all of `inner`.
+    /// Returns whether one range holds all of `inner`.
     pub(crate) fn covers(&self, inner: &Range<usize>) -> bool {
         let holds = |range: &Range<usize>| range.start <= inner.start && inner.end <= range.end;
         self.ranges.lock().unwrap().iter().any(holds)

@@ -1,4 +1,4 @@
-//! Each public function is one execution of a model, and panics where a promise is broken.
+//! Each public function is one execution of a model, and panics if a guarantee is broken.
 
 pub mod completion;
 pub(crate) mod ledger;
@@ -8,7 +8,7 @@ pub mod wait_queue;
 
 use shuttle::rand::{Rng, thread_rng};
 
-/// A choice that a replay repeats.
+/// Makes a random choice that a replay of the schedule repeats.
 fn one_of<T: Copy>(choices: &[T]) -> T {
     choices[thread_rng().gen_range(0..choices.len())]
 }

@@ -1,5 +1,5 @@
 //! The pools keep to their budgets, hand out no byte twice, and end at zero. The ledgers of the
-//! driver and the system check the first two at every step. The janitor runs throughout.
+//! driver and the system check the first two at every step. The reaper runs throughout.
 
 use std::{clock, thread};
 
@@ -9,7 +9,7 @@ use crate::driver::Direction;
 use crate::memory::{HostKind, Pinning, Room};
 use crate::system::{PAGE, Workers};
 
-/// Two threads allocate and drop, some blocks under kernels, while a third reserves and trims.
+/// Two threads allocate and drop, some blocks while kernels use them. Meanwhile a third reserves and trims.
 pub fn device() {
     clock::passing(|| {
         let rig = Rig::new(3);
@@ -40,7 +40,8 @@ pub fn device() {
     });
 }
 
-/// A block whose room goes to another has been freed first, so the driver never has both.
+/// Two threads compete for room for one block. The first block is freed before the second is allocated, so
+/// the driver never has both.
 pub fn device_with_room_for_one() {
     let rig = Rig::new(1);
     thread::scope(|scope| {
@@ -59,8 +60,8 @@ pub fn device_with_room_for_one() {
 /// A dropped export counts as room exactly once, wherever it is on its way to being free.
 pub fn device_room_of_an_export() {
     let rig = Rig::new(4);
-    let [kept, exported] =
-        [1, 2].map(|pages| rig.at_once(|permit| rig.on_device(permit, pages * PAGE)));
+    let kept = rig.at_once(|permit| rig.on_device(permit, PAGE));
+    let exported = rig.at_once(|permit| rig.on_device(permit, 2 * PAGE));
     exported.unwrap().drop_as_exported();
     thread::scope(|scope| {
         scope.spawn(|| rig.pools.device.collect());
@@ -88,17 +89,10 @@ pub fn host() {
 /// The third thread drops its claim before it takes the blocks, as a call that fails does.
 pub fn host_with_an_abandoned_claim() {
     host_beside(|rig| {
+        let pinning = Pinning::Preferred { own_transfers: 0 };
         unless_short(rig.at_once(|permit| {
-            rig.pools
-                .host
-                .claim(
-                    permit,
-                    [2 * PAGE].into_iter(),
-                    Pinning::Preferred { own_transfers: 0 },
-                    &|_| false,
-                    &Workers,
-                )
-                .map(drop)
+            let lens = [2 * PAGE].into_iter();
+            rig.pools.host.claim(permit, lens, pinning, &|_| false, &Workers).map(drop)
         }));
     });
 }
@@ -132,6 +126,7 @@ pub fn host_with_retired_regions() {
     });
 }
 
+/// Runs `third` beside two threads that claim and drop host blocks.
 fn host_beside(third: impl FnOnce(&Rig)) {
     clock::passing(|| {
         let rig = Rig::new(6);
@@ -140,7 +135,7 @@ fn host_beside(third: impl FnOnce(&Rig)) {
         }
         let claim = || {
             let lens: &[usize] = one_of(&[&[64][..], &[PAGE, 64], &[2 * PAGE], &[3 * PAGE]]);
-            // Beside another transfer, a pin of over a page is left to the janitor.
+            // Beside another transfer, a pin of over a page is left to the reaper.
             let _in_flight = rig.pools.activity.start(Direction::Download);
             let pinning = one_of(&[
                 Pinning::Never,
@@ -155,7 +150,9 @@ fn host_beside(third: impl FnOnce(&Rig)) {
                 scope.spawn(|| {
                     for blocks in (0..2).filter_map(|_| claim()) {
                         thread::yield_now();
-                        blocks.iter().for_each(|block| block.check(&rig.driver));
+                        for block in &blocks {
+                            block.check(&rig.driver);
+                        }
                     }
                 });
             }

@@ -1,4 +1,4 @@
-//! The pools with their janitor on the fake driver, and blocks that enter its ledgers.
+//! The pools and their reaper on the fake driver, with blocks that are entered in that driver's ledgers.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ pub(super) struct Rig {
     balance: Arc<Balance>,
 }
 
-/// A block that a model holds. Its entry is dropped first.
+/// A block that a model holds. Its entry leaves the ledger before the block returns to its pool.
 pub(super) struct Held<Block> {
     entry: Entry,
     block: Block,
@@ -34,7 +34,7 @@ struct Balance {
     budget: usize,
     device: AtomicUsize,
     host: AtomicUsize,
-    /// A panic would not do: the pools catch it.
+    /// This is a flag because the pools would catch a panic.
     has_passed_budget: AtomicBool,
 }
 
@@ -56,14 +56,14 @@ impl Accountant for Balance {
     }
 
     fn shrink(&self, memory: MemoryKind, bytes: usize) {
-        // A real one takes time, in which other threads run.
+        // A real accountant takes time, in which other threads run.
         thread::yield_now();
         self.of(memory).fetch_sub(bytes, Ordering::Relaxed);
     }
 }
 
 impl Rig {
-    /// The device and the host each have `pages`, and half of the host's may be pinned.
+    /// Makes pools in which the device and the host each have `pages`. Half of the host's may be pinned.
     pub(super) fn new(pages: usize) -> Self {
         let budget = pages * PAGE;
         let settings = Settings {
@@ -128,9 +128,10 @@ impl Rig {
         Ok(blocks)
     }
 
-    /// Drops the block under a kernel, which goes on using its memory until the result is called.
+    /// Drops the block while a kernel uses its memory. Returns a function that ends the kernel.
     pub(super) fn drop_under_kernel(&self, held: Held<DeviceBlock>) -> impl FnOnce() + use<> {
-        let (Held { entry, block }, driver) = (held, self.driver.clone());
+        let Held { entry, block } = held;
+        let driver = self.driver.clone();
         let stream = driver.fake().start_kernel();
         let fence = Fence::record(&driver, &stream).unwrap();
         if super::maybe() {
@@ -152,7 +153,7 @@ impl Rig {
             scope.spawn(|| drop(late));
             drop(pools);
         });
-        // The janitor may outlive the pools. If it never ends, this runs into the limit on steps.
+        // The reaper may outlive the pools. If it never ends, this runs into the limit on steps.
         while Arc::strong_count(&balance) > 1 {
             thread::yield_now();
         }
@@ -174,7 +175,7 @@ impl Held<DeviceBlock> {
 }
 
 impl Held<HostBlock> {
-    /// The block is mapped, and pinned if and only if it says so.
+    /// Asserts that the block is mapped, and pinned if and only if it says so.
     pub(super) fn check(&self, driver: &SharedDriver) {
         let range = &self.entry.range;
         assert_mapped(range);
@@ -209,7 +210,7 @@ fn assert_mapped(range: &Range<usize>) {
     assert!(bytes.all(is_mapped), "a live block is not mapped");
 }
 
-/// What a call got, unless memory was short, which is the only failure allowed.
+/// Returns what a call got, or `None` if memory was short. Any other failure panics.
 pub(super) fn unless_short<T>(outcome: Result<T>) -> Option<T> {
     match outcome {
         Err(Error::OutOfMemory { .. }) => None,

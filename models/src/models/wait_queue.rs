@@ -13,7 +13,7 @@ use crate::system::PAGE;
 
 const KINDS: [MemoryKind; 2] = [MemoryKind::Device, MemoryKind::Host];
 
-/// The clock never gets there.
+/// The virtual clock never reaches the end of this wait.
 const FOR_EVER: Duration = Duration::MAX;
 
 fn waiting(longest: Duration) -> CallOptions {
@@ -36,17 +36,23 @@ fn until_waiting(rig: &Rig, callers: usize) {
 /// One of two pages is held. Callers ask for two, one and two, so the second would fit at once.
 /// The last arrives as the page is dropped, and one may be cancelled meanwhile.
 ///
-/// Time stands still, so that the first waiter's periodic look cannot hide a lost wake-up.
+/// Time stands still, so that the first waiter's polling cannot hide a lost wake-up.
 pub fn order() {
-    let (rig, memory) = (Rig::new(2), one_of(&KINDS));
+    let rig = Rig::new(2);
+    let memory = one_of(&KINDS);
     let held = rig.at_once(|permit| take(&rig, memory, 1, permit)).unwrap();
-    let (served, cancellation) = (Mutex::new(Vec::new()), Arc::new(Cancellation::default()));
+    let served = Mutex::new(Vec::new());
+    let cancellation = Arc::new(Cancellation::default());
     let cancelled = one_of(&[None, Some(0), Some(1), Some(2)]);
     let call = |index: usize, pages: usize| {
         let cancellation = (cancelled == Some(index)).then(|| cancellation.clone());
         let options = CallOptions { cancellation, ..waiting(FOR_EVER) };
-        let note = |_: &_| served.lock().unwrap().push(index);
-        match rig.call(&options, |permit| take(&rig, memory, pages, permit).inspect(note)) {
+        let outcome = rig.call(&options, |permit| {
+            let taken = take(&rig, memory, pages, permit)?;
+            served.lock().unwrap().push(index);
+            Ok(taken)
+        });
+        match outcome {
             Err(Error::Cancelled) if cancelled == Some(index) => {}
             outcome => drop(outcome.unwrap()),
         }
@@ -67,10 +73,11 @@ pub fn order() {
     rig.end_at_zero(());
 }
 
-/// A cancellation alone ends a wait, wherever it finds the caller. It may be that of the call which
-/// started this one. Time stands still.
+/// A cancellation alone ends a wait, wherever it finds the caller. The cancelled call may also be the
+/// parent of the one that waits. Time stands still.
 pub fn cancellation() {
-    let (rig, memory) = (Rig::new(1), one_of(&KINDS));
+    let rig = Rig::new(1);
+    let memory = one_of(&KINDS);
     let held = rig.at_once(|permit| take(&rig, memory, 1, permit)).unwrap();
     let cancellation = Arc::new(Cancellation::default());
     thread::scope(|scope| {
@@ -88,11 +95,14 @@ pub fn cancellation() {
 /// or refused no earlier than its deadline.
 pub fn deadlines() {
     clock::passing(|| {
-        let (rig, memory) = (Rig::new(2), one_of(&KINDS));
+        let rig = Rig::new(2);
+        let memory = one_of(&KINDS);
         let held = rig.at_once(|permit| rig.on_device(permit, PAGE)).unwrap();
         let call = || {
             let longest = one_of(&[Duration::ZERO, Duration::from_millis(7), FOR_EVER, FOR_EVER]);
-            let (options, pages, start) = (waiting(longest), one_of(&[1, 2]), Instant::now());
+            let options = waiting(longest);
+            let pages = one_of(&[1, 2]);
+            let start = Instant::now();
             let outcome = rig.call(&options, |permit| take(&rig, memory, pages, permit));
             assert!(unless_short(outcome).is_some() || start.elapsed() >= longest);
         };
@@ -106,10 +116,12 @@ pub fn deadlines() {
     });
 }
 
-/// Nobody else calls the driver, so the queue has to find the loss by itself.
+/// The device is lost while two callers wait. Nobody else calls the driver, so the waiters have to find the
+/// loss themselves.
 pub fn device_loss() {
     clock::passing(|| {
-        let (rig, memory) = (Rig::new(1), one_of(&KINDS));
+        let rig = Rig::new(1);
+        let memory = one_of(&KINDS);
         let held = rig.at_once(|permit| take(&rig, memory, 1, permit)).unwrap();
         let call = || {
             let options = waiting(FOR_EVER);
@@ -127,9 +139,11 @@ pub fn device_loss() {
     });
 }
 
-/// A job that has its first memory takes more past a caller that waits for the job to end. Time stands still.
+/// A job that has its first memory takes more, although a caller is in the queue. That caller waits for the
+/// job to end, so queueing behind it would deadlock. Time stands still.
 pub fn nested_work() {
-    let (rig, memory) = (Rig::new(2), MemoryKind::Device);
+    let rig = Rig::new(2);
+    let memory = MemoryKind::Device;
     thread::scope(|scope| {
         let job = rig.at_once(|permit| {
             let first = take(&rig, memory, 1, permit)?;

@@ -1,4 +1,4 @@
-//! A device that keeps only books, and panics at a misuse of its memory.
+//! A device that only tracks address ranges, and panics at a misuse of them.
 
 #[path = "../../../src/driver/handles.rs"]
 mod handles;
@@ -37,19 +37,20 @@ impl EventId {
 pub(crate) struct DeviceInfo;
 
 impl DeviceInfo {
-    /// Only the budget is ever short.
+    /// The device is endless, so only the budget is ever short.
     pub(crate) fn total_memory(&self) -> usize {
         usize::MAX
     }
 }
 
-/// pinframe's files name a trait. With one driver, its methods can be those of the trait object.
+/// pinframe's files expect a trait of this name. There is only one driver here, so its methods are defined
+/// on the trait object.
 pub(crate) trait Driver: Send + Sync {
     fn fake(&self) -> &Fake;
 }
 
 pub(crate) struct Fake {
-    /// What the models hold, and what their kernels use.
+    /// The device memory that the models hold, or that their kernels use.
     pub(crate) device_in_use: Ledger,
     pub(crate) host_in_use: Ledger,
     pub(crate) pinned: Ledger,
@@ -60,7 +61,7 @@ pub(crate) struct Fake {
 
 #[derive(Default)]
 struct State {
-    /// Whether each stream has a kernel running. None runs a second.
+    /// Whether each stream has a kernel running. No stream ever runs a second one.
     is_busy: Vec<bool>,
     /// The stream on which each event was recorded.
     events: Vec<Option<usize>>,
@@ -90,7 +91,7 @@ impl Fake {
         }
     }
 
-    /// A new stream with a kernel that runs until [`Self::end_kernel`].
+    /// Makes a new stream with a kernel that runs until [`Self::end_kernel`].
     pub(crate) fn start_kernel(&self) -> StreamId {
         let mut state = self.state.lock();
         state.is_busy.push(true);
@@ -115,12 +116,13 @@ impl Fake {
         self.changed.notify_all();
     }
 
+    /// Starts a driver call, which fails if the device is lost.
     fn call(&self) -> Result<MutexGuard<'_, State>> {
         let state = self.state.lock();
-        match state.is_lost {
-            true => Err(Error::DeviceLost { call: "any", code: 700, name: "lost".into() }),
-            false => Ok(state),
+        if state.is_lost {
+            return Err(Error::DeviceLost { call: "any", code: 700, name: "lost".into() });
         }
+        Ok(state)
     }
 }
 
@@ -185,7 +187,8 @@ impl dyn Driver + '_ {
     }
 
     pub(crate) fn allocate(&self, len: usize, _: &StreamId) -> Result<u64> {
-        let (mut state, allocated) = (self.fake().call()?, &self.fake().allocated);
+        let mut state = self.fake().call()?;
+        let allocated = &self.fake().allocated;
         let entry = allocated.enter_anywhere(len);
         let address = entry.range.start as u64;
         state.allocations.insert(address, entry);

@@ -1,4 +1,4 @@
-//! Spans, without NVTX.
+//! pinframe's spans, without their NVTX ranges.
 
 macro_rules! operation {
     ($($span:tt)*) => { tracing::debug_span!($($span)*) };

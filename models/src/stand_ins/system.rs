@@ -32,7 +32,7 @@ pub(crate) mod interrupt {
 pub(crate) const KIB: usize = 1 << 10;
 pub(crate) const MIB: usize = 1 << 20;
 pub(crate) const PAGE: usize = 4 * KIB;
-/// Small, so that budgets of a few pages have both rounded and exact regions.
+/// This is small, so that budgets of a few pages have both rounded and exact regions.
 pub(crate) const HUGE_PAGE: usize = 2 * PAGE;
 
 pub(crate) fn page_size() -> usize {
@@ -41,7 +41,7 @@ pub(crate) fn page_size() -> usize {
 
 thread_local! {
     static ADDRESSES: Ledger = Ledger::new("addresses", usize::MAX);
-    /// The pages of the current execution's mappings, but for those that are discarded.
+    /// The pages of the current execution's mappings, except those that are discarded.
     pub(crate) static MAPPED: RefCell<Ledger> = RefCell::new(Ledger::new("mapped memory", 0));
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use shuttle::thread::{self, Thread};
 
-/// A later alarm never rings, so a thread that relies on one shows as a deadlock.
+/// An alarm that is further off than this never rings, so a thread that relies on one shows as a deadlock.
 const HORIZON: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
@@ -66,7 +66,8 @@ fn tick() {
     }
 }
 
-/// Once due, it rings until it is dropped: its thread may not have been asleep the first time.
+/// A timeout. Once it is due, it rings again and again until it is dropped, since its thread may not have
+/// been asleep the first time.
 pub struct Alarm((Instant, u64));
 
 impl Alarm {
@@ -76,7 +77,9 @@ impl Alarm {
             clock.alarms.insert((due, clock.alarms_set), Rc::new(ring));
             ((due, clock.alarms_set), clock.ticker.clone())
         });
-        ticker.iter().for_each(Thread::unpark);
+        if let Some(ticker) = ticker {
+            ticker.unpark();
+        }
         Self(key)
     }
 }
