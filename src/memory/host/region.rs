@@ -98,7 +98,7 @@ impl<'pool> RegionAllocator<'pool> {
 
 /// A region that counts against the budgets but is in no heap yet.
 pub(super) struct NewRegion<'pool> {
-    // The first three fields drop in this order, so that the budgets have the room only once the memory is gone.
+    // The first three fields drop in this order, so that no room is free before its memory is.
     touching: Option<Touching>,
     mapping: Arc<Mapping>,
     budget: BudgetGuard<'pool>,
