@@ -58,11 +58,24 @@ impl Call {
         pools: &Pools,
         health: &Health,
         inputs: Option<&dyn Fn() -> Inputs>,
-        mut attempt: impl FnMut(&mut Self) -> Result<T>,
+        attempt: impl FnMut(&mut Self) -> Result<T>,
     ) -> Result<T> {
         let mut wait = MemoryWait::new(self, pools, inputs);
+        self.retry(pools, health, &mut wait, attempt).map_err(|error| {
+            health.note(&error);
+            wait.explain(error)
+        })
+    }
+
+    fn retry<T>(
+        &mut self,
+        pools: &Pools,
+        health: &Health,
+        wait: &mut MemoryWait<'_>,
+        mut attempt: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         let mut has_emptied_cache = false;
-        let error = loop {
+        loop {
             health.check()?;
             self.options().check()?;
             let evictions = pools.device.spillable.evictions();
@@ -71,11 +84,10 @@ impl Call {
             let outcome = attempt(self);
             self.permit.release_unspent();
             let (memory, asked, error) = match outcome {
-                Ok(made) => return Ok(made),
                 Err(error @ Error::OutOfMemory { memory, asked, can_fit: true, .. }) => {
                     (memory, asked, error)
                 }
-                Err(error) => break error,
+                outcome => return outcome,
             };
 
             // 1. Make room: spill tables from the device, or give back the gaps between host results.
@@ -87,9 +99,11 @@ impl Call {
                 continue;
             }
 
-            // 2. An accountant also counts the host's cache, so it may agree once that is gone.
+            // 2. An accountant also counts the host's cache, so it may agree once that is gone. Unpinning
+            // is too dear to do for a prefetch.
             if let Some(refused) = self.permit.refused_by_accountant
                 && !has_emptied_cache
+                && !self.is_prefetch()
                 && pools.host.release_for_accountant(refused, asked)?
             {
                 has_emptied_cache = true;
@@ -98,12 +112,10 @@ impl Call {
 
             // 3. Wait until the call is first in the queue and there is room.
             if !wait.until_room(self, health, memory, asked)? {
-                break error;
+                return Err(error);
             }
             has_emptied_cache = false;
-        };
-        health.note(&error);
-        Err(wait.explain(error))
+        }
     }
 }
 

@@ -53,7 +53,7 @@ pub(crate) struct Tuning {
     /// Up to this size, a dropped device block may serve the next allocation of its size directly. That saves
     /// a small transfer two of its four driver calls.
     pub(crate) reused_block: usize,
-    /// Pinning more than this would stall other transfers too long, so it waits for a lull.
+    /// Pinning more than this would stall other transfers too long, so it waits until the device is quiet.
     pub(crate) disruptive_pin: usize,
     /// From this many threads, the workers can fault in a new block's pages as they unpack into it. A cold
     /// packed download then need not wait for pinning.

@@ -119,7 +119,9 @@ impl Watcher {
     pub(crate) fn when_done(self, callback: impl FnOnce() + Send + 'static) {
         let mut state = self.0.state.lock();
         if state.outcome.is_none() {
-            state.callback = Some(Box::new(callback));
+            // Dropping an earlier callback can run a runtime's code, so that waits until the lock is free.
+            let _earlier = state.callback.replace(Box::new(callback));
+            drop(state);
         } else {
             drop(state);
             callback();

@@ -31,7 +31,7 @@ pub use transfer_stream::TransferStream;
 
 use crate::call::Call;
 use crate::column::Resident;
-use crate::completion::{CallOptions, Role, WhenShort};
+use crate::completion::{CallOptions, WhenShort};
 use crate::compute::Compute;
 use crate::driver::{DeviceInfo, DeviceSelector, Direction};
 use crate::error::{MemoryKind, Result};
@@ -208,7 +208,10 @@ impl Device {
     pub fn reserve(&self, memory: MemoryKind, bytes: usize) -> Result<()> {
         let (pools, workers) = (&self.engine.pools, self.engine.workers());
         observe!(self, "reserve");
-        let mut call = Call::new(self.engine.call_options.without_waiting(Role::User));
+        let mut call = Call::new(CallOptions {
+            when_short: WhenShort::Fail,
+            ..self.engine.call_options.clone()
+        });
         call.run(pools, self.engine.health(), None, |Call { permit, .. }| match memory {
             _ if bytes == 0 => Ok(()),
             MemoryKind::Device => pools.device.reserve(permit, bytes),

@@ -13,7 +13,8 @@ use super::Device;
 use crate::column::DeviceBatch;
 use crate::completion::Transfer;
 use crate::error::{Error, Result};
-use crate::transfer::{Amount, BatchTransfer, BatchUpload, Pending, Prefetch, StreamItem, Yields};
+use crate::transfer::{Amount, BatchTransfer, BatchUpload, Prefetch, StreamItem, Yields};
+use crate::tuning::Tuning;
 
 impl Device {
     /// Uploads the batches of a `futures::Stream` in order, as [`Device::upload_stream`] does those of an
@@ -34,9 +35,7 @@ impl Device {
     where
         S: Stream<Item: StreamItem<DeviceBatch>>,
     {
-        let mut transfer = self.batch_download();
-        transfer.waits_for_kernels_early = false;
-        TransferStream::new(self, batches, Box::new(transfer))
+        TransferStream::new(self, batches, Box::new(self.batch_download()))
     }
 }
 
@@ -79,6 +78,8 @@ struct StreamWorker<From, To> {
     landed: Vec<To>,
     /// Whether the user has no batch left to take, and so waits for the next.
     is_awaited: bool,
+    /// Whether the last step has left it to the next to start transfers.
+    has_postponed_starts: bool,
 }
 
 impl<From: Send + 'static, To: Send + 'static> StreamWorker<From, To> {
@@ -100,19 +101,52 @@ impl<From: Send + 'static, To: Send + 'static> StreamWorker<From, To> {
                 end => prefetch.close(end.err()),
             }
         }
-        while prefetch.oldest().is_some_and(Pending::has_landed)
-            && let Some(group) = prefetch.pop()
+        while prefetch.pending.has_oldest_landed()
+            && let Some(group) = prefetch.pending.pop()
         {
             match prefetch.engine.wait(group) {
                 Ok(batches) => self.landed.extend(batches),
                 Err(error) => prefetch.fail(error),
             }
         }
-        if self.is_awaited && self.landed.is_empty() {
+        // A start can take long, as when it pins, so a user who waits gets the landed batches first.
+        self.has_postponed_starts = self.is_awaited && !self.landed.is_empty();
+        if self.has_postponed_starts {
+            return;
+        }
+        if self.is_awaited {
             prefetch.start_needed();
         }
-        while prefetch.start_early() {}
+        while prefetch.start_early().is_some() {}
     }
+}
+
+impl<From, To> StreamWorker<From, To> {
+    /// Returns whether a step has work even without new batches. If not, a landing will wake the task.
+    fn poll_is_due(&self, context: &mut Context<'_>) -> bool {
+        let pending = &self.prefetch.pending;
+        let is_needed = self.is_awaited && pending.is_empty();
+        let can_start =
+            self.prefetch.waiting().units > 0 && (is_needed || self.has_postponed_starts);
+        if can_start || pending.has_oldest_landed() {
+            return true;
+        }
+        if let Some(oldest) = pending.watch_oldest() {
+            // A waker runs a runtime's code, which may block, panic or drop the device. So the sender's
+            // thread hands the wake on.
+            let (pool, waker) =
+                (self.prefetch.engine.blocking_pool.clone(), context.waker().clone());
+            oldest.when_done(move || pool.end(Box::new(|_| waker.wake())));
+        }
+        false
+    }
+}
+
+/// Returns the number of groups in a window of `in_flight` batches. A narrow window has only two, or its
+/// batches would all travel alone. A wider one has groups as large as a blocking stream's.
+fn async_groups(in_flight: usize, tuning: &Tuning) -> usize {
+    (in_flight / (tuning.prefetch_batches / tuning.prefetch_groups))
+        .clamp(2, tuning.prefetch_groups)
 }
 
 impl<From, To> Drop for StreamWorker<From, To> {
@@ -137,8 +171,15 @@ impl<S, From, To> TransferStream<S, From, To> {
         let limit = Amount { units: in_flight, bytes: usize::MAX };
         let mut prefetch = Prefetch::new(&device.engine, transfer, limit);
         prefetch.keeps_sources = false;
-        let worker =
-            StreamWorker { prefetch, inbox: Vec::new(), landed: Vec::new(), is_awaited: false };
+        // No batch is handed out during a step, so a step must not wait for the sake of a later batch.
+        prefetch.waits_for_kernels_early = false;
+        let worker = StreamWorker {
+            prefetch,
+            inbox: Vec::new(),
+            landed: Vec::new(),
+            is_awaited: false,
+            has_postponed_starts: false,
+        };
         Self {
             source: Some(Box::pin(source)),
             inbox: Vec::new(),
@@ -172,17 +213,14 @@ impl<S, From, To> TransferStream<S, From, To> {
             },
             WorkerState::Idle(mut worker) => {
                 worker.is_awaited = self.outbox.is_empty();
-                let is_due = match worker.prefetch.oldest() {
-                    Some(group) => group.poll_landed(context).is_ready(),
-                    None => worker.is_awaited && worker.prefetch.waiting().units > 0,
-                };
-                if !is_due && self.inbox.is_empty() {
+                if self.inbox.is_empty() && !worker.poll_is_due(context) {
                     *state = WorkerState::Idle(worker);
                     return false;
                 }
                 self.in_window += self.inbox.len();
                 mem::swap(&mut worker.inbox, &mut self.inbox);
                 worker.prefetch.limit.units = self.in_flight;
+                worker.prefetch.groups = async_groups(self.in_flight, &self.device.engine.tuning);
                 worker.prefetch.merge_up_to = self.merge_up_to;
                 *state = WorkerState::Running((self.spawn)(*worker, &self.device));
                 return true;

@@ -18,10 +18,10 @@ use crate::compute::Compute;
 use crate::error::{Error, Result};
 use crate::system::interrupt::{self, InterruptOnDrop};
 use crate::system::spawn_thread;
-use crate::transfer::{Amount, Pending, Prefetch};
+use crate::transfer::{Amount, Pending, PendingGroups, Prefetch};
 use crate::tuning::{
-    BATCHES_BESIDE_PREFETCH, DECODE_WINDOW, LARGEST_LOADED_BATCH, LOADS_ON_THE_LINK,
-    SMALLEST_LOADED_BATCH,
+    BATCHES_BESIDE_PREFETCH, DECODE_WINDOW, INTERRUPT_POLL_INTERVAL, LARGEST_LOADED_BATCH,
+    LOADS_ON_THE_LINK, SMALLEST_LOADED_BATCH,
 };
 
 /// The reader pushes each batch into the window and starts it, and the user pops it.
@@ -35,6 +35,8 @@ enum BatchReader {
 }
 
 struct ReadThread {
+    /// The window's started batches, which can be taken while the thread holds the window's lock.
+    started: Arc<PendingGroups<DeviceBatch>>,
     /// The thread signals here after each change to the window.
     pushed: mpsc::Receiver<()>,
     /// The user signals here after each batch that it takes.
@@ -130,14 +132,22 @@ impl LoadBatches {
     fn next_upload(&mut self) -> Result<Option<Pending<Vec<DeviceBatch>>>> {
         let Some((window, reader)) = &mut self.reading else { return Ok(None) };
         loop {
-            let mut locked = window.lock();
-            locked.start_needed();
-            if let Some(pending) = locked.pop() {
-                drop(locked);
-                if let BatchReader::Thread(thread) = reader {
-                    let _ = thread.popped.try_send(());
-                }
+            if let BatchReader::Thread(thread) = reader
+                && let Some(pending) = thread.started.pop()
+            {
+                let _ = thread.popped.try_send(());
                 return Ok(Some(pending));
+            }
+            // The thread holds the lock while it starts a batch, which can wait for a kernel.
+            let Some(mut locked) = window.try_lock_for(INTERRUPT_POLL_INTERVAL) else {
+                self.compute.engine.call_options.check()?;
+                continue;
+            };
+            locked.start_needed();
+            match reader {
+                _ if locked.pending.is_empty() => {}
+                BatchReader::Thread(_) => continue,
+                BatchReader::Caller(_) => return Ok(locked.pending.pop()),
             }
             if locked.is_closed() {
                 return locked.take_failure().map_or(Ok(None), Err);
@@ -181,6 +191,7 @@ fn push(window: &mut Prefetch<RowUpload>, group: Option<Result<Vec<RowChunk>>>) 
 
 impl ReadThread {
     fn start(window: SharedWindow, groups: Groups<RowChunks>) -> Result<Self> {
+        let started = window.lock().pending.clone();
         let (signal_push, pushed) = mpsc::sync_channel(1);
         let (popped, await_pop) = mpsc::sync_channel(1);
         let interrupt = InterruptOnDrop::default();
@@ -188,7 +199,7 @@ impl ReadThread {
         let thread = spawn_thread("pinframe-read", move || {
             token.run(|| read_ahead(&window, groups, &signal_push, &await_pop));
         })?;
-        Ok(Self { pushed, popped, interrupt, thread })
+        Ok(Self { started, pushed, popped, interrupt, thread })
     }
 
     /// Cancels what is read ahead, and waits for the thread. A source that panicked must not pass for one
@@ -226,11 +237,9 @@ fn read_ahead(
             return;
         }
         push(&mut locked, group);
-        if locked.start_early()
-            && let Some(started) = locked.newest()
-        {
+        if let Some(started) = locked.start_early() {
             let landed = landed.clone();
-            started.watcher().when_done(move || _ = landed.send(()));
+            started.when_done(move || _ = landed.send(()));
             on_the_link += 1;
         }
         let has_ended = locked.is_closed();

@@ -8,14 +8,14 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::{DevicePool, Permit, Room};
-use crate::completion::{CallOptions, Fence, Role, WhenShort};
+use crate::completion::{Fence, Role, WhenShort};
 use crate::error::Result;
 use crate::system::sync::atomic::{AtomicUsize, Ordering};
 
 /// Data on the device that can move to the host.
 pub(crate) trait Evict: Send + Sync {
     /// Moves the data, if it is still in the LRU under `key`. It waits for neither memory nor a kernel.
-    fn evict(&self, key: u64, options: &CallOptions) -> Eviction;
+    fn evict(&self, key: u64, needed_by: &Permit) -> Eviction;
 }
 
 pub(crate) enum Eviction {
@@ -102,7 +102,7 @@ impl DevicePool {
         {
             permit.options.check()?;
             next_key = key + 1;
-            match data.upgrade().map(|data| data.evict(key, &permit.options)) {
+            match data.upgrade().map(|data| data.evict(key, permit)) {
                 Some(Eviction::Freed(bytes)) => missing = missing.saturating_sub(bytes),
                 Some(Eviction::NotBefore(write)) => first_write = first_write.or(Some(write)),
                 Some(Eviction::Skipped) | None => {}

@@ -167,9 +167,6 @@ pub(crate) type Compact =
 /// How a stream's batches come to the host.
 pub(crate) struct BatchDownload {
     pub(super) options: DownloadOptions,
-    /// Whether a batch that a kernel still writes may start early. Starting it waits for that kernel, and
-    /// holds back the batches before it meanwhile.
-    pub(crate) waits_for_kernels_early: bool,
     compact: Compact,
     /// The addresses of the dictionary buffers of the batch that was sized last.
     counted: HashSet<u64>,
@@ -180,7 +177,6 @@ impl BatchDownload {
     pub(crate) fn new(compact: Compact) -> Self {
         Self {
             options: DownloadOptions::new(),
-            waits_for_kernels_early: true,
             compact,
             counted: HashSet::new(),
             cache: DictionaryCache::default(),
@@ -231,17 +227,13 @@ impl BatchTransfer for BatchDownload {
         !batch.columns().iter().all(DeviceColumn::is_trusted)
     }
 
-    fn may_start_early(&self, batch: &DeviceBatch) -> bool {
-        if self.waits_for_kernels_early {
-            return true;
-        }
-        let mut is_written = true;
+    fn is_being_written(&self, batch: &DeviceBatch) -> bool {
+        let mut found = false;
         for column in batch.columns() {
             column.for_each_buffer(&mut |buffer| {
-                is_written =
-                    is_written && buffer.unfinished_write().is_none_or(|write| write.is_over());
+                found = found || buffer.unfinished_write().is_some_and(|write| !write.is_over());
             });
         }
-        is_written
+        found
     }
 }

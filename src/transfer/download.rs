@@ -135,7 +135,7 @@ impl Engine {
         options: &DownloadOptions,
     ) -> Result<Vec<Destination>> {
         // 3. Allocate: claim a block for each extent. The device never touches a block that workers unpack
-        // into, so pinning it can wait for a lull, if the workers have time to fault its pages in.
+        // into, so pinning it can wait until later, if the workers have time to fault its pages in.
         let pinning = if options.pinned {
             Pinning::Preferred { own_transfers: 1 + call.earlier_transfers }
         } else {

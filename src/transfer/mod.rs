@@ -24,7 +24,7 @@ pub(crate) use describe::{Description, Dictionaries, PlainPart};
 pub use download::DownloadOptions;
 pub(crate) use engine::Engine;
 pub(crate) use pending::Pending;
-pub(crate) use prefetch::{Amount, BatchTransfer, Prefetch, Unit};
+pub(crate) use prefetch::{Amount, BatchTransfer, PendingGroups, Prefetch, Unit};
 pub(crate) use source::Computed;
 pub(crate) use spill::SpillableTable;
 pub(crate) use stream::Yields;

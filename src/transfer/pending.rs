@@ -1,7 +1,5 @@
 //! A transfer that is submitted, and the wait for its result.
 
-use std::task::{Context, Poll};
-
 use tracing::field::Empty;
 
 use super::engine::Engine;
@@ -26,11 +24,6 @@ pub(crate) struct Pending<T> {
 impl<T> Pending<T> {
     pub(crate) fn has_landed(&self) -> bool {
         self.completion.is_done()
-    }
-
-    /// Polls for the landing, after which [`Engine::wait`] only makes the result.
-    pub(crate) fn poll_landed(&self, context: &mut Context<'_>) -> Poll<()> {
-        self.completion.poll(context).map(drop)
     }
 
     pub(crate) fn watcher(&self) -> Watcher {

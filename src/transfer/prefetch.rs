@@ -12,13 +12,16 @@
 
 use std::collections::VecDeque;
 use std::ops::{Add, Sub};
+use std::sync::Arc;
+use std::time::Instant;
 
+use parking_lot::Mutex;
 use smallvec::{SmallVec, smallvec};
 
 use super::engine::Engine;
 use super::pending::Pending;
 use crate::call::Call;
-use crate::completion::{CallId, CallOptions, Role};
+use crate::completion::{CallId, CallOptions, Role, Watcher, WhenShort};
 use crate::driver::Direction;
 use crate::error::{Error, Result};
 
@@ -59,9 +62,9 @@ pub(crate) trait BatchTransfer {
         false
     }
 
-    /// Returns whether a batch may start before its user asks for it.
-    fn may_start_early(&self, _batch: &Self::In) -> bool {
-        true
+    /// Returns whether starting a batch would wait for a kernel that writes it.
+    fn is_being_written(&self, _batch: &Self::In) -> bool {
+        false
     }
 }
 
@@ -78,10 +81,41 @@ pub(crate) struct Amount {
     pub(crate) bytes: usize,
 }
 
+/// The groups that are started, from the oldest on. They have a lock of their own, so that the loader's user
+/// can take one while its reader is busy starting the next.
+pub(crate) struct PendingGroups<Out>(Mutex<VecDeque<(Amount, Pending<Vec<Out>>)>>);
+
+impl<Out> PendingGroups<Out> {
+    /// Takes the oldest group. If its wait fails, pass the error to [`Prefetch::fail`].
+    pub(crate) fn pop(&self) -> Option<Pending<Vec<Out>>> {
+        self.0.lock().pop_front().map(|(_, group)| group)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
+    pub(crate) fn has_oldest_landed(&self) -> bool {
+        self.0.lock().front().is_some_and(|(_, group)| group.has_landed())
+    }
+
+    pub(crate) fn watch_oldest(&self) -> Option<Watcher> {
+        self.0.lock().front().map(|(_, group)| group.watcher())
+    }
+
+    fn amount(&self) -> Amount {
+        self.0.lock().iter().fold(Amount::default(), |sum, (amount, _)| sum + *amount)
+    }
+}
+
 pub(crate) struct Prefetch<T: BatchTransfer + ?Sized> {
     pub(crate) transfer: Box<T>,
     /// The window takes no more once its waiting and pending units reach this in either measure.
     pub(crate) limit: Amount,
+    /// The number of groups into which the limit's units are divided.
+    pub(crate) groups: usize,
+    /// Whether an early start may wait for a kernel, which writes its batch or still uses dropped memory.
+    pub(crate) waits_for_kernels_early: bool,
     /// Neighbouring batches are merged while they come to at most this many bytes.
     pub(crate) merge_up_to: usize,
     /// See [`Call::keeps_sources`].
@@ -94,8 +128,7 @@ pub(crate) struct Prefetch<T: BatchTransfer + ?Sized> {
     open: Option<Unit<T::In>>,
     waiting: Vec<Unit<T::In>>,
     waiting_amount: Amount,
-    pending: VecDeque<(Amount, Pending<Vec<T::Out>>)>,
-    pending_amount: Amount,
+    pub(crate) pending: Arc<PendingGroups<T::Out>>,
     /// Whether the source has ended, or anything has failed.
     is_closed: bool,
     /// The error that comes after all the batches that are still in the window.
@@ -107,6 +140,8 @@ impl<T: BatchTransfer + ?Sized> Prefetch<T> {
         Self {
             transfer,
             limit,
+            groups: engine.tuning.prefetch_groups,
+            waits_for_kernels_early: true,
             merge_up_to: 0,
             keeps_sources: true,
             engine: engine.clone(),
@@ -114,8 +149,7 @@ impl<T: BatchTransfer + ?Sized> Prefetch<T> {
             open: None,
             waiting: Vec::new(),
             waiting_amount: Amount::default(),
-            pending: VecDeque::new(),
-            pending_amount: Amount::default(),
+            pending: Arc::new(PendingGroups(Mutex::default())),
             is_closed: false,
             failure: None,
         }
@@ -173,19 +207,25 @@ impl<T: BatchTransfer + ?Sized> Prefetch<T> {
         self.failure = Some(error);
         self.open = None;
         self.waiting.clear();
-        self.pending.clear();
+        while self.pending.pop().is_some() {}
         self.waiting_amount = Amount::default();
-        self.pending_amount = Amount::default();
         self.release_if_done();
     }
 
-    /// Starts the next group before anyone asks for it, if that is possible now. Returns whether it did.
+    /// Starts the next group before anyone asks for it, if that is possible now, and returns a watcher of it.
     ///
     /// It neither queues for memory nor spills, since the batches before it may free what it needs. After a
     /// failure the units go on waiting, and [`Self::start_needed`] reports the error when their turn comes.
-    pub(crate) fn start_early(&mut self) -> bool {
+    pub(crate) fn start_early(&mut self) -> Option<Watcher> {
         let count = self.next_group_len(false);
-        count > 0 && self.start(count, self.prefetch_options()).is_ok()
+        if count == 0 {
+            return None;
+        }
+        let mut options = self.prefetch_options();
+        if !self.waits_for_kernels_early {
+            options.when_short = WhenShort::WaitUntil(Instant::now());
+        }
+        self.start(count, options).ok()
     }
 
     /// Starts the first waiting unit, for which the user waits, with as many others as will go. It does
@@ -217,23 +257,6 @@ impl<T: BatchTransfer + ?Sized> Prefetch<T> {
         }
     }
 
-    /// Takes the oldest group that is started. If its wait fails, pass the error to [`Self::fail`].
-    pub(crate) fn pop(&mut self) -> Option<Pending<Vec<T::Out>>> {
-        let (amount, group) = self.pending.pop_front()?;
-        self.pending_amount = self.pending_amount - amount;
-        Some(group)
-    }
-
-    /// Returns the oldest group that is started.
-    pub(crate) fn oldest(&self) -> Option<&Pending<Vec<T::Out>>> {
-        self.pending.front().map(|(_, group)| group)
-    }
-
-    /// Returns the group that was started last.
-    pub(crate) fn newest(&self) -> Option<&Pending<Vec<T::Out>>> {
-        self.pending.back().map(|(_, group)| group)
-    }
-
     /// Returns the units that are complete and not started.
     pub(crate) fn waiting(&self) -> Amount {
         self.waiting_amount
@@ -241,7 +264,7 @@ impl<T: BatchTransfer + ?Sized> Prefetch<T> {
 
     /// Returns the units that are waiting or pending.
     pub(crate) fn amount(&self) -> Amount {
-        self.waiting_amount + self.pending_amount
+        self.waiting_amount + self.pending.amount()
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -260,7 +283,7 @@ impl<T: BatchTransfer + ?Sized> Prefetch<T> {
 
     /// Counts the pending groups as the statistics count dropped futures, and drops them.
     pub(crate) fn cancel(&mut self) {
-        for (_, group) in self.pending.drain(..) {
+        while let Some(group) = self.pending.pop() {
             if !group.has_landed() {
                 self.engine.note_failure(self.transfer.direction(), &Error::Cancelled);
             }
@@ -286,25 +309,24 @@ impl<T: BatchTransfer + ?Sized> Prefetch<T> {
     /// The window holds several groups, so that some travel while the first is used.
     fn group_limit(&self) -> Amount {
         let tuning = &self.engine.tuning;
-        let (units, groups) = (self.limit.units, tuning.prefetch_groups);
-        // A narrow window has fewer groups, or its batches would all travel alone.
-        let fewest_units = (units / 2).min(tuning.prefetch_batches / groups);
         Amount {
-            units: units.div_ceil(groups).max(fewest_units),
-            bytes: self.limit.bytes.min(tuning.prefetch_bytes).div_ceil(groups),
+            units: self.limit.units.div_ceil(self.groups),
+            bytes: self.limit.bytes.min(tuning.prefetch_bytes).div_ceil(tuning.prefetch_groups),
         }
     }
 
     /// Returns how many of the waiting units form the next group.
     fn next_group_len(&self, is_first_needed: bool) -> usize {
         let group_limit = self.group_limit();
+        let pending = self.pending.amount();
         let mut group = Amount::default();
         for unit in &self.waiting {
             let batch = &unit.batches[0];
             let (is_first, is_alone) = (group.units == 0, self.transfer.may_fail_on_landing(batch));
-            let fits =
-                group.is_under(group_limit) && (self.pending_amount + group).is_under(self.limit);
-            let may_start = (is_first && is_first_needed) || self.transfer.may_start_early(batch);
+            let fits = group.is_under(group_limit) && (pending + group).is_under(self.limit);
+            let may_start = (is_first && is_first_needed)
+                || self.waits_for_kernels_early
+                || !self.transfer.is_being_written(batch);
             if !fits || !may_start || (is_alone && !is_first) {
                 break;
             }
@@ -321,12 +343,12 @@ impl<T: BatchTransfer + ?Sized> Prefetch<T> {
     }
 
     /// Starts the first `count` waiting units as one transfer.
-    fn start(&mut self, count: usize, options: CallOptions) -> Result<()> {
+    fn start(&mut self, count: usize, options: CallOptions) -> Result<Watcher> {
         let Self { engine, transfer, .. } = self;
         let units = &self.waiting[..count];
         let mut call = Call::with_id(self.call, options);
         call.keeps_sources = self.keeps_sources;
-        call.earlier_transfers = self.pending.len();
+        call.earlier_transfers = self.pending.0.lock().len();
         let direction = transfer.direction();
         let group =
             engine.start(&mut call, direction, |call| transfer.submit(engine, call, units))?;
@@ -334,10 +356,10 @@ impl<T: BatchTransfer + ?Sized> Prefetch<T> {
         let amount =
             self.waiting.drain(..count).fold(Amount::default(), |sum, it| sum + it.amount());
         self.waiting_amount = self.waiting_amount - amount;
-        self.pending_amount = self.pending_amount + amount;
-        self.pending.push_back((amount, group));
+        let watcher = group.watcher();
+        self.pending.0.lock().push_back((amount, group));
         self.release_if_done();
-        Ok(())
+        Ok(watcher)
     }
 
     /// Releases the kept dictionaries if no later group can use them.

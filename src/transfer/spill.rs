@@ -16,7 +16,7 @@ use crate::column::{DeviceBuffer, DeviceTable, TableStructure};
 use crate::completion::{CallId, CallOptions, Role, WhenShort};
 use crate::driver::Direction;
 use crate::error::{Error, Result};
-use crate::memory::{Evict, Eviction, footprint};
+use crate::memory::{Evict, Eviction, Permit, footprint};
 use crate::system::while_blocked;
 
 pub(crate) struct SpillableTable {
@@ -37,8 +37,9 @@ struct SpillState {
 
 enum Location {
     OnDevice(DeviceTable),
-    /// This call has taken the table, and moves it without holding the lock.
-    Moving(CallId),
+    /// A call has taken the table, and moves it without holding the lock. Only an upload can wait for
+    /// memory, so only an upload gives its id.
+    Moving(Option<CallId>),
     OnHost(TableStructure, Vec<ArrayRef>),
 }
 
@@ -53,9 +54,9 @@ impl<'a> Move<'a> {
     fn begin(
         table: &'a SpillableTable,
         mut state: MutexGuard<'_, SpillState>,
-        call: &Call,
+        upload: Option<CallId>,
     ) -> Self {
-        Self { table, location: mem::replace(&mut state.location, Location::Moving(call.id())) }
+        Self { table, location: mem::replace(&mut state.location, Location::Moving(upload)) }
     }
 }
 
@@ -107,7 +108,7 @@ impl SpillableTable {
 
         let when_short = deadline.map_or(WhenShort::Fail, WhenShort::WaitUntil);
         let mut call = Call::new(CallOptions { when_short, ..engine.call_options.clone() });
-        let mut moving = Move::begin(self, state, &call);
+        let mut moving = Move::begin(self, state, Some(call.id()));
         let Location::OnHost(structure, parts) = &moving.location else {
             unreachable!("a table at rest is on the device or on the host");
         };
@@ -141,13 +142,13 @@ impl SpillableTable {
         deadline: Option<Instant>,
     ) -> Result<MutexGuard<'_, SpillState>> {
         let mut state = self.state.lock();
-        while let Location::Moving(mover) = state.location {
+        while let Location::Moving(upload) = state.location {
             if deadline.is_none_or(|deadline| Instant::now() >= deadline)
-                && let Some(shortage) = self.engine.pools.shortage_of(mover)
+                && let Some(shortage) = upload.and_then(|call| self.engine.pools.shortage_of(call))
             {
                 return Err(shortage);
             }
-            // Neither a cancellation nor the mover's shortage notifies, so the wait has a timeout.
+            // Neither a cancellation nor the upload's shortage notifies, so the wait has a timeout.
             let timeout = self.engine.tuning.memory_poll;
             drop(state);
             options.check()?;
@@ -176,7 +177,7 @@ impl SpillableTable {
 }
 
 impl Evict for SpillableTable {
-    fn evict(&self, key: u64, options: &CallOptions) -> Eviction {
+    fn evict(&self, key: u64, needed_by: &Permit) -> Eviction {
         // A table in the LRU can only be moving to the host, and that move waits for nothing but the link.
         let is_listed = |state: &SpillState| state.lru_key == Some(key);
         let mut state = self.state.lock();
@@ -188,8 +189,10 @@ impl Evict for SpillableTable {
         };
         let (frees, (structure, parts)) = (state.frees, TableStructure::of(table));
 
-        let mut call = Call::new(options.without_waiting(Role::Internal));
-        let mut moving = Move::begin(self, state, &call);
+        // With the id of the call that needs the room, the download has that call's turn for host memory.
+        let options = needed_by.options.without_waiting(Role::Internal);
+        let mut call = Call::with_id(needed_by.call, options);
+        let mut moving = Move::begin(self, state, None);
         let mut writes = parts.iter().filter_map(DeviceBuffer::unfinished_write);
         if let Some(write) = writes.find(|write| !write.is_over()) {
             return Eviction::NotBefore(write);

@@ -10,7 +10,6 @@ use arrow_schema::{ArrowError, SchemaRef};
 use super::batches::{BatchDownload, BatchUpload};
 use super::download::DownloadOptions;
 use super::engine::Engine;
-use super::pending::Pending;
 use super::prefetch::{Amount, BatchTransfer, Prefetch};
 use crate::column::DeviceBatch;
 use crate::error::{Error, Result};
@@ -94,7 +93,7 @@ impl<T: BatchTransfer, Source: Iterator<Item = Result<T::In>>> PrefetchIter<T, S
         }
         if self.landed.len() == 0 {
             self.fill_window();
-            if let Some(group) = self.prefetch.pop() {
+            if let Some(group) = self.prefetch.pending.pop() {
                 match self.prefetch.engine.wait(group) {
                     Ok(batches) => self.landed = batches.into_iter(),
                     Err(error) => self.prefetch.fail(error),
@@ -113,15 +112,13 @@ impl<T: BatchTransfer, Source: Iterator<Item = Result<T::In>>> PrefetchIter<T, S
     /// Reads and starts groups, but only as many as keep the link ahead of the user. Reading ahead in a
     /// slow source would gain little, and hold back batches that are ready.
     fn fill_window(&mut self) {
-        if self.prefetch.oldest().is_none() {
+        if self.prefetch.pending.is_empty() {
             self.read_group();
             self.prefetch.start_needed();
         }
         while !self.source_is_slow {
             self.read_group();
-            if !self.prefetch.start_early()
-                || self.prefetch.oldest().is_some_and(Pending::has_landed)
-            {
+            if self.prefetch.start_early().is_none() || self.prefetch.pending.has_oldest_landed() {
                 return;
             }
         }

@@ -31,11 +31,12 @@ pub(super) struct Submission<'a> {
     gpu_is_responsive: Option<bool>,
     /// If the call returns early, each chunk gets a receipt. The channel closes once the driver has them all.
     receipts: Option<(Receipt, mpsc::Receiver<Infallible>)>,
-    /// The sources that are dropped as the caller takes the result; see [`Call::keeps_sources`].
-    kept_sources: Option<Vec<Arc<dyn Send + Sync>>>,
     stats: TransferStats,
     /// This comes after the ticket, since it waits for that to be dropped.
     cleanup: Cleanup<'a>,
+    /// The sources that are dropped as the caller takes the result; see [`Call::keeps_sources`]. This comes
+    /// after the wait in `cleanup`, so that the caller of a failed upload releases them too.
+    kept_sources: Option<Vec<Arc<dyn Send + Sync>>>,
 }
 
 /// Returns the lane, and waits for an unfinished submission's chunks.

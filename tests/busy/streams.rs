@@ -2,12 +2,16 @@
 
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Wake, Waker};
+use std::thread;
 
-use arrow_array::RecordBatch;
+use arrow_array::{RecordBatch, RecordBatchIterator};
+use arrow_schema::DataType;
 use futures::channel::mpsc;
 use futures::executor::block_on;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use pinframe::Error;
+use pinframe::{Error, LoadOptions, Loader};
 
 use crate::support::oracle::{assert_same_batch, assert_same_batches};
 use crate::support::rig::standard;
@@ -132,7 +136,7 @@ fn it_can_be_shared_between_threads() {
     on_device(standard(), |device, _| {
         let mut uploads = device.upload_stream_async(stream::iter(batches(1)));
         is_send_and_sync(&uploads);
-        let uploaded = std::thread::scope(|scope| scope.spawn(|| block_on(uploads.next())).join());
+        let uploaded = thread::scope(|scope| scope.spawn(|| block_on(uploads.next())).join());
         assert_eq!(uploaded.unwrap().unwrap().unwrap().num_rows(), 3 * MIB / 8);
     });
 }
@@ -149,6 +153,84 @@ fn a_source_that_waits_for_each_result_gets_it() {
         }
         drop(sender);
         assert!(block_on(results.next()).is_none());
+    });
+}
+
+/// A waker may block, panic or drop the device, and none of those may happen to the link's thread.
+#[test]
+fn no_waker_runs_on_a_senders_thread() {
+    #[derive(Default)]
+    struct WakingThreads(Mutex<Vec<String>>);
+    impl Wake for WakingThreads {
+        fn wake(self: Arc<Self>) {
+            self.0.lock().unwrap().push(thread::current().name().unwrap().to_owned());
+        }
+    }
+    on_device(standard(), |device, strict| {
+        let threads = Arc::new(WakingThreads::default());
+        let waker = Waker::from(threads.clone());
+        let wakes = || threads.0.lock().unwrap().len();
+        let held = strict.hold_copies();
+        let mut uploads = device.upload_stream_async(stream::iter(batches(1)));
+        let mut poll = || uploads.poll_next_unpin(&mut Context::from_waker(&waker));
+        assert!(poll().is_pending());
+        eventually("the upload is started", || wakes() > 0);
+        assert!(poll().is_pending());
+        let before = wakes();
+        drop(held);
+        eventually("the landing wakes the task", || wakes() > before);
+        assert!(threads.0.lock().unwrap().iter().all(|name| name == "pinframe-call"));
+    });
+}
+
+#[test]
+fn a_landed_batch_does_not_wait_for_the_memory_of_the_next() {
+    on_device(standard().device_budget(4 * MIB), |device, strict| {
+        let column = device.upload(&integers(1, MIB)).unwrap();
+        let (sender, source) = mpsc::unbounded();
+        let mut uploads = device.upload_stream_async(source);
+        let held = strict.hold_copies();
+        sender.unbounded_send(batch_of([integers(2, MIB)])).unwrap();
+        assert!(uploads.next().now_or_never().is_none());
+        Route::StagedUpload.await_queued(device, MIB);
+        drop(held);
+        eventually("the first batch lands", || device.statistics().uploads.in_flight == 0);
+
+        // The second batch needs the memory that this kernel keeps.
+        let held = strict.hold_copies();
+        drop((device.cast_lossy(&column, &DataType::Float64).unwrap(), column));
+        sender.unbounded_send(batch_of([integers(3, 2 * MIB)])).unwrap();
+        let first = block_on(uploads.next()).unwrap().unwrap();
+        drop(held);
+        let second = block_on(uploads.next()).unwrap().unwrap();
+        assert_eq!([first.num_rows(), second.num_rows()], [MIB / 8, 2 * MIB / 8]);
+    });
+}
+
+#[test]
+fn nor_does_a_landed_batch_of_the_loader() {
+    on_device(standard().device_budget(4 * MIB), |device, strict| {
+        let column = device.upload(&integers(1, MIB)).unwrap();
+        let sources: Vec<_> = (0..4).map(|seed| batch_of([integers(seed, MIB)])).collect();
+        let reader =
+            RecordBatchIterator::new(sources.clone().into_iter().map(Ok), sources[0].schema());
+        let options = LoadOptions::new().prefetch(2).batch_bytes(MIB);
+        let mut loaded =
+            device.load_batches(Loader::reader(reader).open().unwrap(), &options).unwrap();
+        let now = || device.statistics();
+        eventually("two batches land", || {
+            now().device.used == 3 * MIB && now().uploads.in_flight == 0
+        });
+
+        // The third batch needs the memory that this kernel keeps.
+        let held = strict.hold_copies();
+        drop((device.cast_lossy(&column, &DataType::Float64).unwrap(), column));
+        let first = loaded.next().unwrap().unwrap();
+        eventually("the reader starts the third batch", || now().uploads.in_flight == 1);
+        let second = loaded.next().unwrap().unwrap();
+        drop(held);
+        assert_same_batch(&device.download(&first).unwrap(), &sources[0]);
+        assert_same_batch(&device.download(&second).unwrap(), &sources[1]);
     });
 }
 
