@@ -18,8 +18,8 @@ pub(crate) struct Call {
     pub(crate) permit: Permit,
     /// Whether an upload returns as soon as the driver has all its chunks, before they have landed.
     pub(crate) returns_early: bool,
-    /// Whether an upload keeps its sources until its caller takes the result. That makes their release
-    /// part of the call. Otherwise a worker releases them, which suits a caller that may be long in coming.
+    /// Whether an upload keeps its pinned and packable sources until its caller takes the result, and so
+    /// releases them in the call. Otherwise a worker does, which suits a caller that may be long in coming.
     pub(crate) keeps_sources: bool,
     /// The number of a stream's earlier transfers that may still be in flight. Pinning is free to stall
     /// them, since they are the same caller's.
@@ -178,7 +178,7 @@ impl<'a> MemoryWait<'a> {
             if is_first && now.elapsed() >= poll {
                 pools.device.check_for_loss(health);
                 if memory == MemoryKind::Device {
-                    pools.device.note_call();
+                    pools.device.fence_exports_in_call();
                 }
             }
             health.check()?;

@@ -17,17 +17,24 @@ pub(crate) struct Tuning {
     pub(crate) direct_chunk: usize,
     /// A slot of the ring, and so a staged or packed chunk, is at most this long. An upload's slots are
     /// shorter so that they stay in the last-level cache, which other machines may share.
+    ///
+    /// More follows from these. They size the ring, and the scheduler's window of copies. The lanes divide a
+    /// download slot among them, which bounds a small transfer in both directions. An upload slot under
+    /// `packing_slot` turns packing off.
     pub(crate) slot: [usize; 2],
     /// A staged transfer is cut into at least this many chunks, or one for each thread, so that staging
     /// overlaps sending.
     pub(crate) fewest_staged_chunks: usize,
+    /// A bulk transfer's staged chunks are at least this many thirds of a lane's slot, since each costs a
+    /// hand-off and a driver call.
+    pub(crate) shortest_staged_thirds: usize,
     /// While small transfers are about, longer copies are split to this length. A small transfer waits for
     /// up to two of them.
     pub(crate) split_len: [usize; 2],
 
     // Planning a transfer.
     /// From this size a buffer gets an extent of its own, so that keeping one column keeps no other, and it
-    /// may skip staging. A transfer below this size runs on its caller's thread.
+    /// may skip staging. A transfer of one smaller extent is small, if it also fits a lane's slot.
     pub(crate) large_buffer: usize,
     /// Smaller buffers share extents of up to this size, since a copy of a few kilobytes costs as much as one
     /// of a hundred.
@@ -58,6 +65,8 @@ pub(crate) struct Tuning {
     /// From this many threads, the workers can fault in a new block's pages as they unpack into it. A cold
     /// packed download then need not wait for pinning.
     pub(crate) lazy_pin_threads: usize,
+    /// That is done for a block of which more than this share is packable, so that little must be staged.
+    pub(crate) lazy_pin_share: f64,
     /// The first call in a wait queue looks this often for what wakes nobody: memory that a kernel, another
     /// process or an accountant has let go of, and the loss of the device.
     pub(crate) memory_poll: Duration,
@@ -229,6 +238,7 @@ impl Tuning {
             direct_chunk: 16 * MIB,
             slot: [2 * MIB, 4 * MIB],
             fewest_staged_chunks: 6,
+            shortest_staged_thirds: 2,
             split_len: [MIB, 4 * MIB],
             // Planning a transfer.
             large_buffer: MIB,
@@ -245,6 +255,7 @@ impl Tuning {
             reused_block: MIB,
             disruptive_pin: 8 * MIB,
             lazy_pin_threads: 8,
+            lazy_pin_share: 0.875,
             memory_poll: Duration::from_millis(5),
             longest_memory_backoff: Duration::from_millis(160),
             // Reading ahead in a stream.

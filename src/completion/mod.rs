@@ -52,8 +52,8 @@ struct OutcomeState {
     callback: Option<Box<dyn FnOnce() + Send>>,
 }
 
-/// One share of a transfer's unfinished work. Dropping it without [`Ticket::end`], as a panic does,
-/// fails the transfer.
+/// One share of a transfer's unfinished work. Dropping it without [`Ticket::end`], as a panic or a
+/// failed submission does, fails the transfer and so stops its other shares.
 pub(crate) struct Ticket {
     group: Arc<TicketGroup>,
     has_ended: bool,

@@ -159,8 +159,8 @@ impl Device {
 
     /// Copies a batch, a column or a table to the host, and blocks once, until all of it is there.
     ///
-    /// The result's buffers are pinned blocks of the pool, which the device fills directly and
-    /// which return to the pool when dropped. Past the pinned budget they are ordinary memory.
+    /// The result's buffers are pinned blocks of the pool, which return to it when dropped. The device
+    /// fills them directly, except for what travels packed. Past the pinned budget they are ordinary memory.
     ///
     /// It first waits for any kernel that writes the columns. A slice sends only its own rows, for
     /// which one of varying size is compacted on the device. A column that is not

@@ -212,7 +212,7 @@ impl Chunk {
     pub(crate) fn settle(self) {
         if let Some(packing) = self.packed() {
             let mut total = packing.total.lock();
-            total.add_raw(self.is_staged, self.len);
+            total.add_bytes(self.is_staged, self.len);
             total.wire_bytes += packing.wire_len as u64;
         }
     }

@@ -51,8 +51,9 @@ pub(super) struct ChunkState {
     pub(super) turn: u64,
     /// Chunks of the same transfer fail together.
     pub(super) transfer: usize,
-    /// A small chunk goes ahead of bulk ones, and is never split.
-    pub(super) is_small: bool,
+    /// Whether it goes ahead of bulk chunks, and is never split. Such chunks are called small. They are
+    /// small transfers, and the direct chunks of an upload that returns early.
+    pub(super) skips_queue: bool,
     /// Whether a caller waits until the driver has the chunk, and may then send more at once.
     pub(super) has_receipt: bool,
     /// Whether its host memory is not pinned, so that even its raw bytes go through a slot.
@@ -232,7 +233,7 @@ impl Scheduler {
             LinkEvent::Enqueued(chunk, Err(error)) => self.abort_transfer(chunk, error),
             LinkEvent::CopyEnded(outcome) => {
                 let (chunk, queued_at) = self.copies.pop_front().expect("a copy is in flight");
-                if !chunk.is_small {
+                if !chunk.skips_queue {
                     self.policy.note_copy(chunk.len, queued_at, now);
                 }
                 self.on_crossed(chunk, outcome);
@@ -317,7 +318,7 @@ impl Scheduler {
             (true, Some(_)) => &mut self.waiting_for_slot[STAGED_PACKABLE],
             (false, Some(_)) => &mut self.waiting_for_slot[DIRECT_PACKABLE],
         };
-        if chunk.is_small {
+        if chunk.skips_queue {
             queue.push_small(chunk.len, chunk);
         } else {
             queue.push(chunk.turn, chunk);
@@ -336,7 +337,7 @@ impl Scheduler {
         };
         let Some(chunk) = chunk else { return false };
         self.actions.push_back(match split_len {
-            Some(len) if !chunk.is_small && chunk.len > len => Action::Split { chunk, len },
+            Some(len) if !chunk.skips_queue && chunk.len > len => Action::Split { chunk, len },
             _ => Action::Enqueue(chunk),
         });
         true
@@ -353,7 +354,7 @@ impl Scheduler {
     fn check_window_is_full(&mut self, split_len: Option<usize>, snapshot: &Snapshot) -> bool {
         let mut count = 0;
         let mut bytes = 0;
-        for (chunk, _) in self.copies.iter().filter(|(chunk, _)| !chunk.is_small) {
+        for (chunk, _) in self.copies.iter().filter(|(chunk, _)| !chunk.skips_queue) {
             count += 1;
             bytes += chunk.len;
         }

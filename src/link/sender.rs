@@ -18,7 +18,7 @@ pub(crate) type Receipt = mpsc::Sender<Infallible>;
 /// A chunk with its share of a transfer.
 pub(super) struct SubmittedChunk {
     pub(super) chunk: Chunk,
-    pub(super) is_small: bool,
+    pub(super) skips_queue: bool,
     pub(super) receipt: Option<Receipt>,
     pub(super) ticket: Ticket,
 }
@@ -70,12 +70,12 @@ impl Sender {
         ticket: &Ticket,
         turn: u64,
         receipt: Option<&Receipt>,
-        is_small: impl Fn(&Chunk) -> bool,
+        skips_queue: impl Fn(&Chunk) -> bool,
     ) {
         self.queued_bytes.fetch_add(chunks.iter().map(Chunk::len).sum(), Ordering::Relaxed);
         let chunks = chunks.into_iter().map(|chunk| {
             Box::new(SubmittedChunk {
-                is_small: is_small(&chunk),
+                skips_queue: skips_queue(&chunk),
                 chunk,
                 receipt: receipt.cloned(),
                 ticket: ticket.split(),

@@ -70,7 +70,7 @@ impl SenderThread {
     /// After a panic the device counts as lost. Dropping `self` then drains the streams, and only
     /// after that fails the chunks, which releases their memory.
     fn run(mut self) {
-        self.context.workers.take_users_code();
+        self.context.workers.hand_off_users_code();
         if catch_unwind(AssertUnwindSafe(|| self.serve())).is_err() {
             let name = "it panicked".into();
             let loss = Error::DeviceLost { call: "a sender thread", code: UNKNOWN_ERROR, name };
@@ -197,7 +197,7 @@ impl SenderThread {
                 len: submitted.chunk.len(),
                 turn,
                 transfer: submitted.ticket.transfer_id(),
-                is_small: submitted.is_small,
+                skips_queue: submitted.skips_queue,
                 has_receipt: submitted.receipt.is_some(),
                 is_staged: submitted.chunk.is_staged(),
                 shape: submitted.chunk.shape(),
@@ -249,7 +249,7 @@ impl SenderThread {
             && let Some(chunk) = unsafe { chunk.split_front(len, slot) }
         {
             let ticket = ticket.split();
-            let submitted = SubmittedChunk { chunk, is_small: false, receipt: None, ticket };
+            let submitted = SubmittedChunk { chunk, skips_queue: false, receipt: None, ticket };
             front = Some(state.front(self.insert(Box::new(submitted)), len));
         }
         self.report(LinkEvent::Split { chunk: state, front });

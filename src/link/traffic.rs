@@ -41,7 +41,7 @@ impl Traffic {
         self.direct_bytes + self.staged_bytes + self.packed_bytes
     }
 
-    pub(crate) fn add_raw(&mut self, is_staged: bool, len: usize) {
+    pub(crate) fn add_bytes(&mut self, is_staged: bool, len: usize) {
         if is_staged {
             self.staged_bytes += len as u64;
         } else {

@@ -14,7 +14,7 @@ thread_local! {
 }
 
 /// Runs a job that may run a user's code, such as a destructor, which can block or panic. A thread that
-/// has called [`Workers::take_users_code`] hands it over, and any other runs it at once.
+/// has called [`Workers::hand_off_users_code`] hands it over, and any other runs it at once.
 pub(crate) fn run_users_code(job: impl FnOnce() + Send + 'static) {
     match USERS_CODE_WORKERS.try_with(|workers| workers.get().cloned()) {
         Ok(Some(workers)) => workers.spawn(job),
@@ -49,7 +49,7 @@ impl Workers {
     }
 
     /// Makes these workers run whatever the current thread later passes to [`run_users_code`].
-    pub(crate) fn take_users_code(self: &Arc<Self>) {
+    pub(crate) fn hand_off_users_code(self: &Arc<Self>) {
         USERS_CODE_WORKERS.with(|workers| _ = workers.set(self.clone()));
     }
 

@@ -1,6 +1,6 @@
 //! A download, from top to bottom: collect, plan, allocate, submit, wrap.
 //!
-//! The pool's pinned blocks become the result's buffers, so nothing is copied on the host.
+//! The pool's pinned blocks become the result's buffers, so the result is never copied again.
 
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -143,7 +143,8 @@ impl Engine {
         };
         let can_pin_later = |index: usize| {
             let packed: usize = packable[index].iter().map(|range| range.bytes.len()).sum();
-            self.threads >= self.tuning.lazy_pin_threads && packed > extents[index].len / 8 * 7
+            self.threads >= self.tuning.lazy_pin_threads
+                && packed as f64 > extents[index].len as f64 * self.tuning.lazy_pin_share
         };
         let lens = extents.iter().map(|extent| extent.len);
         let (pool, workers) = (&self.pools.host, self.workers());

@@ -98,11 +98,11 @@ impl Engine {
         Call::new(self.call_options.clone())
     }
 
-    /// Marks the start of a user's call, which is the safest moment to fence dropped exports. It fails like
-    /// [`Self::check_process`].
+    /// Marks the start of a user's call, and fails like [`Self::check_process`]. Blocks that were exported to
+    /// another library and then dropped move towards being free here; `memory/device/mod.rs` explains why.
     pub(crate) fn begin_call(&self) -> Result<()> {
         self.check_process()?;
-        self.pools.device.note_call();
+        self.pools.device.fence_exports_in_call();
         Ok(())
     }
 

@@ -104,6 +104,16 @@ impl Engine {
         Ok(made)
     }
 
+    /// Drops a transfer whose result nobody wants, and counts how it has ended or that it is cancelled. It
+    /// does not block.
+    pub(super) fn discard<T>(&self, pending: Pending<T>) {
+        let Pending { completion, stats, .. } = pending;
+        match if completion.is_done() { completion.wait() } else { Err(Error::Cancelled) } {
+            Ok(()) => self.counters.add_success(&stats),
+            Err(error) => self.note_failure(stats.direction, &error),
+        }
+    }
+
     pub(super) fn note_failure(&self, direction: Direction, error: &Error) {
         self.health().note(error);
         self.counters.add_failure(direction, error);

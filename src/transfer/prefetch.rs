@@ -284,9 +284,7 @@ impl<T: BatchTransfer + ?Sized> Prefetch<T> {
     /// Counts the pending groups as the statistics count dropped futures, and drops them.
     pub(crate) fn cancel(&mut self) {
         while let Some(group) = self.pending.pop() {
-            if !group.has_landed() {
-                self.engine.note_failure(self.transfer.direction(), &Error::Cancelled);
-            }
+            self.engine.discard(group);
         }
     }
 

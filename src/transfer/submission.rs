@@ -17,15 +17,15 @@ use crate::memory::padded;
 
 /// The transfer's side of the link, from its first chunk to [`Submission::finish`].
 ///
-/// Dropping it before that stops what is not yet sent, and blocks until the rest has ended. So a failed
-/// attempt has released all its memory by the time that it returns.
+/// Dropping it before that drops its ticket unended, which stops what is not yet sent. [`Cleanup`] then blocks
+/// until the rest has ended. So a failed attempt has released all its memory by the time that it returns.
 pub(super) struct Submission<'a> {
     engine: &'a Engine,
     call: CallId,
     ticket: Ticket,
     /// The bytes of the extents that are planned so far.
     bytes: usize,
-    /// A small transfer is one chunk. It takes a lane, or else passes the sender's queue.
+    /// A small transfer is one chunk. It takes a lane, or else overtakes the sender's queue.
     is_small: bool,
     /// The answer of the probe, which is asked once an upload has something to pack.
     gpu_is_responsive: Option<bool>,
@@ -131,7 +131,11 @@ impl<'a> Submission<'a> {
             return slot;
         }
         let lane = link.ring.lane_len();
-        let shortest = padded(if self.is_small { lane } else { lane * 2 / 3 });
+        let shortest = padded(if self.is_small {
+            lane
+        } else {
+            lane * self.engine.tuning.shortest_staged_thirds / 3
+        });
         padded(self.bytes / chunks).max(shortest).min(slot)
     }
 
@@ -178,13 +182,13 @@ impl<'a> Submission<'a> {
     fn send_with(&mut self, chunks: Vec<Chunk>, receipt: Option<Receipt>) -> Result<()> {
         let (link, direction) = (&self.engine.link, self.stats.direction);
         for chunk in &chunks {
-            self.stats.submitted.add_raw(chunk.is_staged(), chunk.len());
+            self.stats.submitted.add_bytes(chunk.is_staged(), chunk.len());
         }
         if let Some(lane) = &mut self.cleanup.lane {
             return link.send_inline(lane, direction, chunks);
         }
         self.stats.was_handed_off = true;
-        // A caller who returns early must not wait for a turn of what needs no slot.
+        // A caller who returns early waits until the driver has its chunks, so its direct ones take no turns.
         let skips_queue =
             |chunk: &Chunk| self.is_small || (self.returns_early() && !chunk.is_staged());
         link.sender(direction).send(

@@ -155,7 +155,8 @@ impl Engine {
         if !pinned.is_empty() {
             submission.hold(source.clone());
         }
-        // A worker releases a source that is only staged. Any other would be left to the sender.
+        // A source that is only staged is released by the worker that reads it last. A pinned or packable one
+        // lives until its chunks end, on the sender's thread, which must not run a user's destructor.
         if !pinned.is_empty() || !packable.is_empty() {
             submission.keep_source(source.clone());
         }

@@ -83,7 +83,7 @@ pub(super) struct TransferPlan {
     pub(super) turn: Option<u64>,
     pub(super) is_staged: bool,
     pub(super) is_packable: bool,
-    pub(super) is_small: bool,
+    pub(super) skips_queue: bool,
     pub(super) has_receipt: bool,
     /// Whether it bypasses the scheduler, as one copy.
     pub(super) is_on_lane: bool,
@@ -98,7 +98,7 @@ impl TransferPlan {
     }
 
     pub(super) fn small(start: Duration) -> Self {
-        Self { start, is_small: true, ..Self::bulk(1, 4096) }
+        Self { start, skips_queue: true, ..Self::bulk(1, 4096) }
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -332,7 +332,7 @@ impl LinkModel {
 
     fn start(&mut self, transfer: usize) {
         let plan = self.plans[transfer].clone();
-        self.saw_small_transfer |= plan.is_small && self.queued_bytes > 0;
+        self.saw_small_transfer |= plan.skips_queue && self.queued_bytes > 0;
         if plan.is_on_lane {
             self.lanes_free_at = self.queue_on_link(plan.bytes());
             self.records[transfer].ended_at = self.lanes_free_at;
@@ -347,7 +347,7 @@ impl LinkModel {
                 len: plan.chunk_len,
                 turn: plan.turn.unwrap_or(u64::MAX - transfer as u64),
                 transfer,
-                is_small: plan.is_small,
+                skips_queue: plan.skips_queue,
                 has_receipt: plan.has_receipt,
                 is_staged: plan.is_staged,
                 shape: plan.is_packable.then_some(Shape::Words64),

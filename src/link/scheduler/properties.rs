@@ -138,7 +138,7 @@ fn nothing_starves() {
             plans.push(random_bulk(random, &hardware, 1000));
         }
         // Small chunks keep their order among themselves, so only a bulk transfer can pass a flood.
-        if !plans[0].is_small {
+        if !plans[0].skips_queue {
             let flood =
                 TransferPlan { chunks: 3000, chunk_len: MIB / 2, ..TransferPlan::small(MS) };
             plans.push(TransferPlan { is_staged: random.random(), ..flood });

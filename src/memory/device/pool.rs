@@ -171,9 +171,9 @@ impl DevicePool {
 
 // These methods take dropped blocks through the steps that the module's comment lists.
 impl DevicePool {
-    /// Tells the pool that a user is making a call, which is the safest moment to fence dropped exports.
+    /// Fences dropped exports during a user's call, which is the safest moment for that.
     /// It does not wait for the device. Where the driver would, it leaves the fence to the reaper.
-    pub(crate) fn note_call(&self) {
+    pub(crate) fn fence_exports_in_call(&self) {
         if !self.state.has_exported.load(Ordering::Relaxed) {
             return;
         }
