@@ -142,11 +142,11 @@ impl<From, To> StreamWorker<From, To> {
     }
 }
 
-/// Returns the number of groups in a window of `in_flight` batches. A narrow window has only two, or its
-/// batches would all travel alone. A wider one has groups as large as a blocking stream's.
+/// Returns the number of groups in a window of `in_flight` batches. In a narrow window a group takes up to
+/// half, or its batches would all travel alone. A wide one has groups as large as a blocking stream's.
 fn async_groups(in_flight: usize, tuning: &Tuning) -> usize {
-    (in_flight / (tuning.prefetch_batches / tuning.prefetch_groups))
-        .clamp(2, tuning.prefetch_groups)
+    let largest = tuning.prefetch_batches / tuning.prefetch_groups;
+    in_flight.div_ceil((in_flight / 2).clamp(1, largest)).min(tuning.prefetch_groups)
 }
 
 impl<From, To> Drop for StreamWorker<From, To> {
