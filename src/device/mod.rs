@@ -198,7 +198,7 @@ impl Device {
 
     /// Warms a pool, so that transfers of `bytes` in all find their memory ready. It allocates and
     /// blocks, and pinning stalls every CUDA call in the process meanwhile: call it at start-up. It
-    /// never waits for memory.
+    /// never queues for memory, though it may wait for a kernel that still uses dropped memory.
     ///
     /// [`MemoryKind::Pinned`] serves downloads, [`MemoryKind::Device`] uploads, and
     /// [`MemoryKind::Host`] downloads that are not pinned.

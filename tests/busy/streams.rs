@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Wake, Waker};
 use std::thread;
+use std::time::Duration;
 
 use arrow_array::{RecordBatch, RecordBatchIterator};
 use arrow_schema::DataType;
@@ -174,9 +175,11 @@ fn no_waker_runs_on_a_senders_thread() {
         let mut uploads = device.upload_stream_async(stream::iter(batches(1)));
         let mut poll = || uploads.poll_next_unpin(&mut Context::from_waker(&waker));
         assert!(poll().is_pending());
-        eventually("the upload is started", || wakes() > 0);
-        assert!(poll().is_pending());
+        Route::StagedUpload.await_queued(device, 3 * MIB);
+        // The step that started the upload gets time to end, so that the next poll waits for the landing.
+        thread::sleep(Duration::from_millis(100));
         let before = wakes();
+        assert!(poll().is_pending());
         drop(held);
         eventually("the landing wakes the task", || wakes() > before);
         assert!(threads.0.lock().unwrap().iter().all(|name| name == "pinframe-call"));

@@ -6,6 +6,7 @@ use std::mem;
 
 use super::region::{NewRegion, RegionAllocator};
 use super::{HostBlock, HostKind, HostPool};
+use crate::completion::Role;
 use crate::error::{MemoryKind, Result};
 use crate::memory::Permit;
 use crate::system::sync::atomic::Ordering;
@@ -106,7 +107,10 @@ impl HostPool {
             let taken = asked - total(&missing);
             return Err(self.state.lock().out_of_memory(asked, taken, HostKind::Ordinary));
         }
-        self.queue().note_served(permit.call);
+        // A spill borrows its caller's id, and must leave that caller its place.
+        if permit.options.role != Role::Internal {
+            self.queue().note_served(permit.call);
+        }
         permit.has_passed_host_queue = true;
 
         // 4. Start touching the regions that were to be pinned. Those whose pinning can wait go last, so that
