@@ -8,7 +8,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -49,6 +48,12 @@ def write_frames(folder, *frames):
 
 
 KEYS = ["city", "zip", "year"]
+
+
+def duckdb():
+    return pytest.importorskip("duckdb")
+
+
 PARTITIONERS = {
     "pyarrow": lambda path: pq.write_to_dataset(ROWS, path, partition_cols=KEYS),
     "pandas": lambda path: (
@@ -57,7 +62,7 @@ PARTITIONERS = {
         .to_parquet(path, partition_cols=KEYS)
     ),
     "polars": lambda path: pl.from_arrow(ROWS).write_parquet(path, partition_by=KEYS),
-    "duckdb": lambda path: duckdb.from_arrow(ROWS).write_parquet(str(path), partition_by=KEYS),
+    "duckdb": lambda path: duckdb().from_arrow(ROWS).write_parquet(str(path), partition_by=KEYS),
 }
 
 
@@ -84,7 +89,7 @@ def test_months_from_four_writers_are_one_table(tmp_path):
     query = (
         "select 1::int id, 'cab' kind, timestamp_ms '2024-01-01 12:00' as \"at\", [{x: 1}] stops"
     )
-    duckdb.sql(query + ", null note").write_parquet(str(tmp_path / "4.parquet"))
+    duckdb().sql(query + ", null note").write_parquet(str(tmp_path / "4.parquet"))
     expected = [row, row | {"fare": 2.5}, row | {"note": "late"}, row | {"fare": None}]
     assert loaded(tmp_path).to_pylist() == expected
     assert pinframe.load(tmp_path).to_polars().to_dicts() == expected
