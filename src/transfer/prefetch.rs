@@ -286,6 +286,10 @@ impl<T: BatchTransfer + ?Sized> Prefetch<T> {
         while let Some(group) = self.pending.pop() {
             self.engine.discard(group);
         }
+        // This group may have been cancelled in the middle of its start.
+        if !self.waiting.is_empty() {
+            self.engine.note_failure(self.transfer.direction(), &Error::Cancelled);
+        }
     }
 
     fn close_unit(&mut self) {
