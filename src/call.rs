@@ -196,12 +196,16 @@ impl<'a> MemoryWait<'a> {
         }
         // A job allocates in steps, so one that was short stays first until it ends. One that only met a
         // queue must not stay, or later jobs would meet it in turn, and the queue would never empty.
-        let was_short = call.permit.has_passed_queue(memory)
-            || pools.queue(memory).is_turn_of(call.id())
-            || asked > pools.obtainable(memory);
+        let was_short =
+            call.permit.refused_by_queue != Some(memory) || asked > pools.obtainable(memory);
         let stays_first = self.inputs.is_some() && was_short;
-        let mut demand =
-            Demand { bytes: asked, inputs: Inputs::new(), stays_first, was_refused_with_room };
+        let mut demand = Demand {
+            bytes: asked,
+            inputs: Inputs::new(),
+            was_short,
+            stays_first,
+            was_refused_with_room,
+        };
         if memory == MemoryKind::Device {
             // A job may need its turn in both queues. All take the device's first, so none deadlock.
             self.host_place.leave();

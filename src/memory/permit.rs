@@ -27,6 +27,8 @@ pub(crate) struct Permit {
     /// Whether the attempt has had its turn in the device's wait queue, and so may finish.
     pub(super) has_passed_device_queue: bool,
     pub(super) has_passed_host_queue: bool,
+    /// The kind of memory that the attempt was refused only because other calls wait for it.
+    pub(crate) refused_by_queue: Option<MemoryKind>,
     /// The kind of memory that the application's accountant refused to the attempt.
     pub(crate) refused_by_accountant: Option<MemoryKind>,
 }
@@ -41,14 +43,8 @@ impl Permit {
             device_pool: None,
             has_passed_device_queue: false,
             has_passed_host_queue: false,
+            refused_by_queue: None,
             refused_by_accountant: None,
-        }
-    }
-
-    pub(crate) fn has_passed_queue(&self, memory: MemoryKind) -> bool {
-        match memory {
-            MemoryKind::Device => self.has_passed_device_queue,
-            MemoryKind::Pinned | MemoryKind::Host => self.has_passed_host_queue,
         }
     }
 
@@ -71,6 +67,7 @@ impl Permit {
         self.granted = 0;
         self.has_passed_device_queue = false;
         self.has_passed_host_queue = false;
+        self.refused_by_queue = None;
         self.refused_by_accountant = None;
     }
 }

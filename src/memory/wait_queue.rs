@@ -23,6 +23,8 @@ pub(crate) type Inputs = HashMap<u64, usize>;
 pub(crate) struct Demand {
     pub(crate) bytes: usize,
     pub(crate) inputs: Inputs,
+    /// Whether the call lacked memory. Otherwise it has only met the queue.
+    pub(crate) was_short: bool,
     /// Whether the call stays first until it has ended. Otherwise it leaves once it has its first memory.
     pub(crate) stays_first: bool,
     /// Whether the call was refused in its turn although the budget had room.
@@ -100,6 +102,16 @@ impl WaitQueue {
             Some(first) if !first.demand.stays_first => Some(first.demand.bytes),
             _ => Some(0),
         }
+    }
+
+    /// Returns whether the waiters have only met the queue, and `spare` bytes serve them all. A later call
+    /// then need not join them. If it did, a steady load would keep the queue from ever emptying.
+    pub(super) fn is_only_draining(&self, spare: usize) -> bool {
+        let waiters = self.waiters.lock();
+        let mut demands = waiters.in_order.iter().map(|waiter| &waiter.demand);
+        let leave =
+            |spare: usize, it: &Demand| spare.checked_sub(it.bytes).filter(|_| !it.was_short);
+        demands.try_fold(spare, leave).is_some()
     }
 
     /// Returns the bytes that this call waits for, if it is in the queue.

@@ -311,9 +311,12 @@ impl<T: BatchTransfer + ?Sized> Prefetch<T> {
     /// The window holds several groups, so that some travel while the first is used.
     fn group_limit(&self) -> Amount {
         let tuning = &self.engine.tuning;
+        // A window that counts only units still needs groups of a bounded size.
+        let bytes =
+            if self.limit.bytes == usize::MAX { tuning.prefetch_bytes } else { self.limit.bytes };
         Amount {
             units: self.limit.units.div_ceil(self.groups),
-            bytes: self.limit.bytes.min(tuning.prefetch_bytes).div_ceil(tuning.prefetch_groups),
+            bytes: bytes.div_ceil(tuning.prefetch_groups),
         }
     }
 

@@ -22,11 +22,15 @@ impl DevicePool {
         }
         let must_queue = !permit.has_passed_device_queue && permit.options.role != Role::Internal;
         if must_queue {
-            let Some(awaited) = self.queue().turn_of(permit.call) else {
-                return Err(self.out_of_memory(more, 0));
-            };
-            // A call that has waited takes at once all that it waited for, or others might take it.
-            more = more.max(awaited);
+            match self.queue().turn_of(permit.call) {
+                // A call that has waited takes at once all that it waited for, or others might take it.
+                Some(awaited) => more = more.max(awaited),
+                None if self.queue().is_only_draining(self.unused().saturating_sub(more)) => {}
+                None => {
+                    permit.refused_by_queue = Some(MemoryKind::Device);
+                    return Err(self.out_of_memory(more, 0));
+                }
+            }
         }
         let asked = permit.granted.saturating_add(more);
         while let Err(free) = self.state.take(more) {

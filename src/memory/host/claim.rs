@@ -67,6 +67,7 @@ impl HostPool {
         missing.sort_by_key(|request| Reverse(request.len));
         let asked = total(&missing);
         if asked > 0 && !permit.has_passed_host_queue && !self.queue().is_turn_of(permit.call) {
+            permit.refused_by_queue = Some(MemoryKind::Host);
             return Err(self.out_of_memory(asked, HostKind::Ordinary));
         }
         let mut claim = Claim {
