@@ -343,6 +343,14 @@ pub(crate) const BLOCKING_POOL_IDLE_TIME: Duration = Duration::from_secs(5);
 /// person, and rare enough to cost nothing.
 pub(crate) const INTERRUPT_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
+/// A team's caller wakes this many workers, and those wake the others. Each wake-up costs its waker about two
+/// microseconds, and the woken thread starts some twenty later.
+pub(crate) const TEAM_FIRST_WAKES: usize = 4;
+
+/// A team's worker leaves once it has found no task for this long. That covers the describing and allocating
+/// that come before the first task.
+pub(crate) const TEAM_PATIENCE: Duration = Duration::from_micros(200);
+
 /// One job faults in this much of a new mapping. That is two huge pages, which are worth a job and still
 /// spread a region over the threads.
 pub(crate) const TOUCHED_BYTES_PER_JOB: usize = 4 * MIB;

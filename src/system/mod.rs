@@ -11,6 +11,7 @@ mod limits;
 mod mapping;
 mod ranges;
 pub(crate) mod sync;
+mod team;
 mod workers;
 
 pub(crate) use blocking_pool::{BlockingPool, while_blocked};
@@ -23,6 +24,7 @@ pub(crate) use limits::address_space_limit;
 pub(crate) use limits::{descriptor_limit, last_level_cache, memory_limit};
 pub(crate) use mapping::{HUGE_PAGE, Mapping, page_size};
 pub(crate) use ranges::cut;
+pub(crate) use team::Team;
 pub(crate) use workers::{Touching, Workers, run_users_code, spawn_thread};
 
 pub(crate) const KIB: usize = 1 << 10;

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::convert::Infallible;
+use std::num::NonZero;
 use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
@@ -31,7 +32,11 @@ pub(crate) fn spawn_thread(
 
 /// A rayon pool that is entered only by `spawn`. `install` from a caller's own pool would run
 /// that pool's other jobs while it waits, and deadlock on their locks.
-pub(crate) struct Workers(rayon::ThreadPool);
+pub(crate) struct Workers {
+    pool: rayon::ThreadPool,
+    /// The number of the threads that can run while one more thread does.
+    beside_caller: usize,
+}
 
 impl Workers {
     pub(crate) fn new(threads: usize) -> Result<Self> {
@@ -41,11 +46,17 @@ impl Workers {
             // Rayon's default aborts the process. A job's ticket reports the failure instead.
             .panic_handler(drop)
             .build();
-        pool.map(Self).map_err(|error| Error::no_thread(io::Error::other(error)))
+        let pool = pool.map_err(|error| Error::no_thread(io::Error::other(error)))?;
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        Ok(Self { pool, beside_caller: threads.min(cores - 1) })
+    }
+
+    pub(crate) fn beside_caller(&self) -> usize {
+        self.beside_caller
     }
 
     pub(crate) fn spawn(&self, job: impl FnOnce() + Send + 'static) {
-        self.0.spawn(job);
+        self.pool.spawn(job);
     }
 
     /// Makes these workers run whatever the current thread later passes to [`run_users_code`].
