@@ -52,7 +52,7 @@ SECTIONS = {
 REFERENCES = {"ladder/baseline", "ladder/pin-each-call"}
 # The cases in which several transfers share the device. They have a table, and no bar.
 SHARING = ("fair-", "concurrent-", "duplex")
-OWN_TABLES = (*SHARING, "load-")
+OWN_TABLES = (*SHARING, "load-", "real-")
 # The cases that vary the conditions of packing. They stand only in its tables.
 CONDITIONS = re.compile(r"tall-.*-(\d+-threads|busy-cores|long-kernel)")
 
@@ -227,6 +227,8 @@ def notes(row: Row) -> str:
         found.append(f"p50 {row['p50_us']:.1f} µs, p99 {row['p99_us']:.1f} µs")
     if "setup_seconds" in row:
         found.append(f"setup {duration(row['setup_seconds'])}")
+    if "kernels_per_s" in row:
+        found.append(f"kernels at {percent(row['kernels_over_copies'])} of their rate by copies")
     if row.get("held_bytes"):
         found.append(f"holds {data_size(row['held_bytes'])}")
     return ", ".join(found)
@@ -257,6 +259,10 @@ CONDITIONS_COLUMNS: Columns = {
     name: cell
     for name, cell in BENCH_COLUMNS.items()
     if name not in {"Data", "Of PCIe peak", "Over baseline", "Notes"}
+}
+REAL_COLUMNS: Columns = {
+    **COMMON_COLUMNS,
+    **{name: BENCH_COLUMNS[name] for name in ("CPU", "On the wire", "Notes")},
 }
 SHARING_COLUMNS: Columns = {
     **COMMON_COLUMNS,
@@ -294,6 +300,10 @@ def tables(rows: Sequence[Row], peers: Sequence[Row]) -> str:
     for direction in ("download", "upload"):
         if chosen := [row for row in alone if row["direction"] == direction]:
             found.append(table(f"{direction.capitalize()}s", BENCH_COLUMNS, chosen))
+    real = [row for row in rows if row["case"].startswith("real-")]
+    for data, form in dict.fromkeys((row["data"], row["form"]) for row in real):
+        chosen = [row for row in real if (row["data"], row["form"]) == (data, form)]
+        found.append(table(f"`{Path(data).name}` as {form}", REAL_COLUMNS, chosen))
     if varied:
         found.append(table("`tall` by threads and beside other work", CONDITIONS_COLUMNS, varied))
     if chosen := [row for row in rows if row["case"].startswith(SHARING)]:

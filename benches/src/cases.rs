@@ -2,6 +2,7 @@
 
 use crate::background::Background;
 use crate::files::InputFile;
+use crate::real::{Extract, RealMethod};
 use crate::sharing::CallStyle;
 use crate::{Direction, Reshape, Workload};
 use pinframe::MatrixOrder;
@@ -17,6 +18,11 @@ pub struct Case {
 }
 
 impl Case {
+    /// Returns whether the case repeats a real table.
+    pub fn is_real(&self) -> bool {
+        matches!(self.work, Work::Real(..))
+    }
+
     /// Returns the workload and the operation, if the case stays on the device.
     pub fn reshape(&self) -> Option<(Workload, Reshape)> {
         match self.work {
@@ -29,6 +35,7 @@ impl Case {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Work {
     Transfer(Data, Method, Conditions),
+    Real(Extract, RealMethod),
     Reshape(Workload, Reshape),
     Shared(SharedCase),
     Export,
@@ -102,6 +109,7 @@ pub fn cases() -> &'static [Case] {
     use Background::*;
     use CallStyle::*;
     use Conditions::*;
+    use Extract::{Chunks, Megabytes, Slice};
     use MatrixOrder::*;
     use Method::*;
     use Reshape::*;
@@ -144,6 +152,14 @@ pub fn cases() -> &'static [Case] {
     }
     const fn load(name: &'static str, file: InputFile, about: &'static str) -> Case {
         Case { name, about, work: Work::LoadWhole(file) }
+    }
+    const fn real(
+        name: &'static str,
+        extract: Extract,
+        method: RealMethod,
+        about: &'static str,
+    ) -> Case {
+        Case { name, about, work: Work::Real(extract, method) }
     }
     const CASES: &[Case] = &[
         case("tall-download", Tall, Download, "10 GB of Int64 and Float64, warm pool"),
@@ -207,6 +223,32 @@ pub fn cases() -> &'static [Case] {
         case("tiny-upload", Tiny, Upload, "from ordinary memory"),
         of("batches-download", Data::Stream, Download, "a stream of 4,000 batches of 8,192 rows"),
         of("batches-upload", Data::Stream, Upload, "from ordinary memory, unmerged"),
+        real("real-1mb-upload", Megabytes(1), RealMethod::Upload, "1 MB of a real table"),
+        real("real-1mb-download", Megabytes(1), RealMethod::Download, "the same, down"),
+        real("real-4mb-upload", Megabytes(4), RealMethod::Upload, "4 MB of a real table"),
+        real("real-4mb-download", Megabytes(4), RealMethod::Download, "the same, down"),
+        real("real-16mb-upload", Megabytes(16), RealMethod::Upload, "16 MB of a real table"),
+        real("real-16mb-download", Megabytes(16), RealMethod::Download, "the same, down"),
+        real(
+            "real-16mb-upload-long-kernel",
+            Megabytes(16),
+            RealMethod::UploadBesideLongKernel,
+            "while one kernel fills the GPU",
+        ),
+        real(
+            "real-16mb-upload-flood",
+            Megabytes(16),
+            RealMethod::UploadFlood,
+            "without a pause, and what that costs kernels",
+        ),
+        real("real-64mb-upload", Megabytes(64), RealMethod::Upload, "64 MB of a real table"),
+        real("real-64mb-download", Megabytes(64), RealMethod::Download, "the same, down"),
+        real("real-1gb-upload", Megabytes(1000), RealMethod::Upload, "1 GB of a real table"),
+        real("real-1gb-download", Megabytes(1000), RealMethod::Download, "the same, down"),
+        real("real-chunks-upload", Chunks, RealMethod::Upload, "1 GB in chunks of 50,000 rows"),
+        real("real-chunks-download", Chunks, RealMethod::Download, "the same, down"),
+        real("real-slice-upload", Slice, RealMethod::Upload, "a slice of a tenth of 1 GB"),
+        real("real-filter-upload", Extract::Filter, RealMethod::Upload, "a random quarter of it"),
         load("load-ipc", InputFile::Ipc, "2.5 GB of tall, from a cached Arrow IPC file"),
         Case {
             name: "load-overlap",

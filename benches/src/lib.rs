@@ -11,6 +11,7 @@ mod host_data;
 mod loads;
 mod measurement;
 mod nested;
+mod real;
 mod references;
 mod reshapes;
 mod sharing;
@@ -25,7 +26,8 @@ use pinframe::Error;
 
 pub use cases::{Case, cases};
 pub use host_data::HostData;
-pub use measurement::{Cost, Latency, Measurement, Route, Unpacked, median, quantile};
+pub use measurement::{Cost, KernelRates, Latency, Measurement, Route, Unpacked, median, quantile};
+pub use real::{REAL_FORM, RealTable};
 pub use references::ceiling;
 pub use reshapes::{Reshape, Reshaping};
 pub use small_transfers::{Interval, SmallTransfers, overlapping};
@@ -52,6 +54,8 @@ pub enum Failure {
     WrongResult(String),
     /// The file for a load could not be written, for this reason.
     NoFile(String),
+    /// There is no real table to repeat, for this reason.
+    NoTable(&'static str),
 }
 
 type Outcome<T> = Result<T, Failure>;
@@ -68,6 +72,7 @@ impl fmt::Display for Failure {
             Self::Call(error) => error.fmt(f),
             Self::WrongResult(column) => write!(f, "column {column:?} came back wrong"),
             Self::NoFile(reason) => write!(f, "cannot write its file: {reason}"),
+            Self::NoTable(reason) => f.write_str(reason),
         }
     }
 }

@@ -38,6 +38,21 @@ pub struct Measurement {
     pub cost: Option<Cost>,
     /// The same case on a device that does not pack, timed between the runs.
     pub unpacked: Option<Unpacked>,
+    /// The application's kernels, in a case that floods the link beside them.
+    pub kernels: Option<KernelRates>,
+}
+
+/// The median number of kernels that an application finishes in a second.
+#[derive(Clone, Copy, Debug)]
+pub struct KernelRates {
+    /// The rate while the link is idle.
+    pub alone: f64,
+    /// The rate beside a flood of plain pinned copies.
+    pub beside_copies: f64,
+    /// The rate beside a flood of uploads.
+    pub beside_uploads: f64,
+    /// The rate at which the plain copies moved their bytes.
+    pub copies_gb_per_s: f64,
 }
 
 /// The resources that one call takes, besides time.
@@ -130,6 +145,7 @@ impl Measurement {
             held_bytes: None,
             cost: None,
             unpacked: None,
+            kernels: None,
         }
     }
 

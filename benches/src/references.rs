@@ -69,6 +69,18 @@ impl References {
         Ok(gb_per_s(len, seconds))
     }
 
+    /// Uploads `bytes` of pinned memory by plain copies, and waits for them.
+    pub(crate) fn pinned_upload(&self, bytes: usize) -> Result<()> {
+        self.run_copies(|stream| {
+            for (_, len) in self.pieces(bytes) {
+                // SAFETY: both ends are this value's own, and no piece is longer than they are.
+                unsafe { stream.upload(self.host.address(), self.resident.address(), len)? };
+            }
+            Ok(())
+        })?;
+        Ok(())
+    }
+
     /// Returns a function that times two pinned copies at once, one each way on a stream of its
     /// own, and gives the rate in GB/s of both together. Each copy has half of the memory.
     pub(crate) fn ceiling_both_ways(&self) -> Result<impl Fn() -> Result<f64>> {

@@ -12,6 +12,7 @@ use crate::files::InputFile;
 use crate::host_data::HostData;
 use crate::loads::Loading;
 use crate::measurement::{Cost, Latency, Measurement, Route, Unpacked, gb_per_s, median, timed};
+use crate::real::{Copies, Extract, RealMethod, RealTable, RealTrial};
 use crate::references::References;
 use crate::sharing::Sharing;
 use crate::trial::{Sample, Trial};
@@ -42,6 +43,9 @@ pub struct Suite {
     /// The seconds of each call of the baselines that were slow.
     slow_baselines: Vec<((Data, Direction), Vec<f64>)>,
     files: Option<PathBuf>,
+    table: Option<RealTable>,
+    /// The copies of the real table that the latest case moved.
+    copies: Option<Copies>,
 }
 
 /// One row of a case.
@@ -70,12 +74,20 @@ impl Suite {
             latest: None,
             slow_baselines: Vec::new(),
             files: None,
+            table: None,
+            copies: None,
         })
     }
 
     /// Writes the load cases' files in this folder and leaves them, for other tools to read.
     pub fn keep_files_in(&mut self, folder: &Path) {
         self.files = Some(folder.into());
+    }
+
+    /// Sets the table that the cases of real data repeat.
+    pub fn repeat(&mut self, table: RealTable) {
+        self.table = Some(table);
+        self.copies = None;
     }
 
     /// Returns the device that most cases run on.
@@ -87,7 +99,13 @@ impl Suite {
     pub fn run(&mut self, case: &Case, progress: &mut dyn FnMut(&str)) -> Rows {
         progress("making the data");
         self.device.trim()?;
+        if !case.is_real() {
+            self.copies = None;
+        }
         match case.work {
+            Work::Real(extract, method) => {
+                Ok(vec![self.run_real(case.name, extract, method, progress)?])
+            }
             Work::Transfer(data, method, conditions) => {
                 self.run_transfer(case.name, data, (method, conditions), progress)
             }
@@ -103,6 +121,23 @@ impl Suite {
                 self.run_load(case.name, InputFile::Ipc, |it| it.beside_kernels())
             }
         }
+    }
+
+    fn run_real(
+        &mut self,
+        name: &str,
+        extract: Extract,
+        method: RealMethod,
+        progress: &mut dyn FnMut(&str),
+    ) -> Result<Measurement, Failure> {
+        self.latest = None;
+        let Self { device, references, scale, runs, table, .. } = self;
+        let table = table.as_ref().ok_or(Failure::NoTable("name a table with --data"))?;
+        let kept = self.copies.take().filter(|copies| copies.extract == extract);
+        let copies = kept.map_or_else(|| Copies::new(device, table, extract, *scale), Ok)?;
+        let copies = self.copies.insert(copies);
+        RealTrial { name, device, references, copies, scale: *scale, runs: *runs, progress }
+            .run(method)
     }
 
     fn run_load(

@@ -81,7 +81,7 @@ impl Options {
     }
 }
 
-/// How `load` and `roundtrip` read a file.
+/// How a command reads a file.
 #[derive(clap::Args)]
 pub(crate) struct ReadArgs {
     /// The HDF5 dataset or group, or the array in an .npz; / is all of them [default: the only one]
@@ -173,9 +173,14 @@ impl LoadArgs {
 
 #[derive(clap::Args)]
 pub(crate) struct BenchArgs {
-    /// The cases to run, which --list names [default: all]
+    /// The cases to run, which --list names [default: all, or with --data the real-* ones]
     #[arg(value_name = "CASE", value_parser = case_names(), hide_possible_values = true)]
     pub(crate) cases: Vec<String>,
+    /// The table that the real-* cases repeat: any that `load` reads [default: the bundled flights]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) data: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) reading: ReadArgs,
     /// Shrink the workloads to this share, up to 1 [default: the largest that fits]
     #[arg(long, value_name = "S", value_parser = share)]
     pub(crate) scale: Option<f64>,

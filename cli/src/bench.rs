@@ -1,20 +1,28 @@
 //! `pinframe bench`: runs the benchmark suite and prints each row as it is measured.
 
-use pinframe::Settings;
-use pinframe_benches::{Case, Latency, Measurement, Route, Suite};
+use std::path::{Path, PathBuf};
+
+use pinframe::{Device, Settings};
+use pinframe_benches::{
+    Case, KernelRates, Latency, Measurement, REAL_FORM, RealTable, Route, Suite,
+};
 use serde_json::{Value, json};
 
 use crate::args::{BenchArgs, Options};
 use crate::console::{self, Failure};
+use crate::input;
 use crate::link::Link;
 use crate::report::{self, fact};
 
+const FLIGHTS: &str = "datasets/flights.parquet";
+
 pub(crate) fn run(args: &BenchArgs, options: &Options) -> Result<(), Failure> {
     // The cases run in the suite's order, whatever the user's, so each workload is generated once.
-    let cases: Vec<&Case> = pinframe_benches::cases()
-        .iter()
-        .filter(|case| args.cases.is_empty() || args.cases.iter().any(|name| name == case.name))
-        .collect();
+    let is_chosen = |case: &&Case| match args.cases.as_slice() {
+        [] => args.data.is_none() || case.is_real(),
+        names => names.iter().any(|name| name == case.name),
+    };
+    let cases: Vec<&Case> = pinframe_benches::cases().iter().filter(is_chosen).collect();
     if args.list {
         return list(&cases, options.json);
     }
@@ -29,6 +37,12 @@ pub(crate) fn run(args: &BenchArgs, options: &Options) -> Result<(), Failure> {
     if let Some(folder) = &args.files {
         suite.keep_files_in(folder);
     }
+    let data = args.data.clone().or_else(bundled_flights);
+    let data = data.as_deref().filter(|_| cases.iter().any(|case| case.is_real()));
+    if let Some(file) = data {
+        suite.repeat(real_table(file, args, suite.device())?);
+    }
+    let table_fields = json!({ "data": data.map(Path::to_string_lossy), "form": REAL_FORM });
     let device = suite.device().info();
     let link = Link::of(device);
     let peak = link.as_ref().ok().map(|link| link.peak_gb_per_s());
@@ -47,7 +61,7 @@ pub(crate) fn run(args: &BenchArgs, options: &Options) -> Result<(), Failure> {
             console::complain(caveat);
         }
     } else {
-        console::print(heading(&suite, &link, scale))?;
+        console::print(heading(&suite, &link, scale, data))?;
     }
 
     let progress = console::progress(cases.len());
@@ -59,7 +73,9 @@ pub(crate) fn run(args: &BenchArgs, options: &Options) -> Result<(), Failure> {
             Ok(measurements) => {
                 for measurement in &measurements {
                     let line = if options.json {
-                        report::join([fields(measurement, peak), conditions.clone()]).to_string()
+                        let table = if case.is_real() { table_fields.clone() } else { Value::Null };
+                        report::join([fields(measurement, peak), table, conditions.clone()])
+                            .to_string()
                     } else {
                         row(measurement, peak)
                     };
@@ -79,6 +95,20 @@ pub(crate) fn run(args: &BenchArgs, options: &Options) -> Result<(), Failure> {
     } else {
         Err(Failure::Message(format!("failed cases: {}", failed.join(", "))))
     }
+}
+
+/// Looks for the flights in the working directory, and then in the checkout that was built.
+fn bundled_flights() -> Option<PathBuf> {
+    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).parent()?;
+    [FLIGHTS.into(), checkout.join(FLIGHTS)].into_iter().find(|path: &PathBuf| path.is_file())
+}
+
+fn real_table(file: &Path, args: &BenchArgs, device: &Device) -> Result<RealTable, Failure> {
+    let input = input::read(file, &args.reading, None, device.settings().memory_limit)?;
+    for warning in &input.warnings {
+        console::complain(warning);
+    }
+    RealTable::new(device, &input.table.batches).map_err(|cause| Failure::of_file(file, cause))
 }
 
 fn list(cases: &[&Case], as_json: bool) -> Result<(), Failure> {
@@ -133,6 +163,13 @@ fn fields(measurement: &Measurement, peak: Option<f64>) -> Value {
         object["unpacked_cpu_seconds"] = unpacked.cpu_seconds.into();
         object["over_unpacked"] = (unpacked.seconds / measurement.seconds).into();
     }
+    if let Some(kernels) = measurement.kernels {
+        object["kernels_per_s_alone"] = kernels.alone.into();
+        object["kernels_per_s_beside_copies"] = kernels.beside_copies.into();
+        object["kernels_per_s"] = kernels.beside_uploads.into();
+        object["kernels_over_copies"] = (kernels.beside_uploads / kernels.beside_copies).into();
+        object["copies_gb_per_s"] = kernels.copies_gb_per_s.into();
+    }
     object
 }
 
@@ -146,7 +183,7 @@ fn of_pcie_peak(measurement: &Measurement, peak: Option<f64>) -> Option<f64> {
     Some(measurement.gb_per_s() / peak)
 }
 
-fn heading(suite: &Suite, link: &Result<Link, String>, scale: f64) -> String {
+fn heading(suite: &Suite, link: &Result<Link, String>, scale: f64, data: Option<&Path>) -> String {
     let device = suite.device().info();
     let settings = suite.device().settings();
     let Settings { threads, streams, .. } = settings;
@@ -155,6 +192,7 @@ fn heading(suite: &Suite, link: &Result<Link, String>, scale: f64) -> String {
         fact("link", report::link(link, device.is_gpu())),
         fact("settings", format_args!("scale {scale}, threads {threads}, streams {streams}")),
     ];
+    lines.extend(data.map(|file| fact("data", format_args!("{}, as {REAL_FORM}", file.display()))));
     lines.extend(report::caveats(device.is_gpu()).map(str::to_owned));
     if settings.packing {
         lines.push(report::COLUMN_BYTES.into());
@@ -188,6 +226,11 @@ fn row(measurement: &Measurement, peak: Option<f64>) -> String {
         (measurement.route == Route::OnDevice).then(|| "on the device".to_owned()),
         measurement.latency.map(|Latency { p50_us, p99_us, calls }| {
             format!("p50 {p50_us:.1} µs, p99 {p99_us:.1} µs of {calls} calls")
+        }),
+        measurement.kernels.map(|KernelRates { alone, beside_copies, beside_uploads, .. }| {
+            format!(
+                "{beside_uploads:.0} kernels/s, {beside_copies:.0} beside copies, {alone:.0} alone"
+            )
         }),
         (measurement.setup_seconds).map(|seconds| format!("setup {}", report::duration(seconds))),
         (measurement.held_bytes).map(|bytes| format!("holds {}", report::bytes(bytes))),

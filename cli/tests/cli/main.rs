@@ -5,6 +5,7 @@
 mod bad_input;
 mod bench;
 mod bench_parts;
+mod bench_real;
 mod command;
 mod doctor;
 mod files;
