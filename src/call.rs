@@ -50,6 +50,14 @@ impl Call {
         self.options().role == Role::Prefetch
     }
 
+    /// Returns whether the caller does nothing else until its transfer has landed, and so may as well drive it.
+    pub(crate) fn waits_at_once(&self) -> bool {
+        !self.returns_early
+            && !self.is_prefetch()
+            && self.keeps_sources
+            && self.earlier_transfers == 0
+    }
+
     /// Runs `attempt` until it has its memory, fails for another reason, or the deadline has come.
     ///
     /// A job passes a function that lists its `inputs`, since it holds those while it waits.

@@ -41,8 +41,10 @@ impl Tuning {
     /// Returns thresholds at which a few blocks are packed.
     pub(crate) fn miniature_packing(eagerness: Eagerness) -> Self {
         Self {
-            large_buffer: BLOCK,
-            shared_extent: 2 * BLOCK,
+            large_buffer: 4 * BLOCK,
+            shared_extent: 12 * BLOCK,
+            carried_plain: 2 * BLOCK,
+            team_slots: 0,
             direct_chunk: 8 * BLOCK,
             split_len: [BLOCK, 2 * BLOCK],
             slot: [3 * CELL + 128, 4 * CELL],
@@ -50,6 +52,19 @@ impl Tuning {
             packing_slot: CELL,
             eagerness,
             ..Self::standard()
+        }
+    }
+
+    /// Returns those thresholds with a team lane of this many slots, which takes every transfer that it can.
+    pub(crate) fn miniature_team(eagerness: Eagerness, team_slots: usize) -> Self {
+        Self {
+            team_slots,
+            min_team_transfer: 1,
+            task_cells: [1, 3],
+            long_task_transfer: 40 * BLOCK,
+            min_launch_cells: 2,
+            packed_team_transfer: [2 * BLOCK; 2],
+            ..Self::miniature_packing(eagerness)
         }
     }
 }

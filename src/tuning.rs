@@ -48,9 +48,48 @@ pub(crate) struct Tuning {
     /// Compacted views start a new payload buffer after this much, since their offsets have 32 bits.
     pub(crate) payload_span: usize,
 
+    // Medium transfers, which their callers drive on the team lane.
+    /// From this size, waking a team takes less time than the caller would need to stage alone.
+    pub(crate) min_team_transfer: usize,
+    /// From this size the sender's start no longer shows, and a team would keep the workers from other
+    /// transfers for milliseconds.
+    pub(crate) max_team_transfer: usize,
+    /// The team lane has the length of this many download slots. That lets the team work on while the caller
+    /// is in the driver, and still fits the cache.
+    pub(crate) team_slots: usize,
+    /// A task has this many cells in a short transfer, whose end waits for the last task, and in a long one,
+    /// where taking tasks must cost little.
+    pub(crate) task_cells: [usize; 2],
+    /// From this size, a transfer counts as long for that.
+    pub(crate) long_task_transfer: usize,
+    /// A worker is woken for each this many tasks, since fewer are over before it has come.
+    pub(crate) tasks_per_worker: usize,
+    /// A download's kernels run this many tasks ahead for each thread, which covers a kernel's round trip.
+    pub(crate) tasks_ahead: usize,
+    /// A launch or a copy waits for this many cells, which take the link about as long as the call takes.
+    pub(crate) min_launch_cells: usize,
+    /// The copy engine takes a download's waiting tasks divided by this at a time, so that its last copy
+    /// ends about when the team does.
+    pub(crate) raw_share_divisor: usize,
+    /// A team's kernel has at most this many thread blocks. They fill the link, and leave most of the GPU to
+    /// the application.
+    pub(crate) team_kernel_blocks: usize,
+    /// An upload waits this long for its trial kernel, which an idle GPU runs in under ten microseconds.
+    pub(crate) trial_timeout: Duration,
+    /// A team's caller spins this many times when it has nothing to do. It is few, since each pause adds to a
+    /// transfer of tens of microseconds.
+    pub(crate) team_spins: usize,
+
     // Packing.
-    /// From this size, a transfer is long enough for packing to pay for its start and its end.
+    /// From this size, a transfer through the sender is long enough for packing to pay for its start and its
+    /// end.
     pub(crate) packed_transfer: usize,
+    /// A team packs from these sizes. A download needs more, since it must sample first, and would otherwise
+    /// need no core.
+    pub(crate) packed_team_transfer: [usize; 2],
+    /// Plain bytes between packed buffers travel with those up to this length. A longer run is worth a copy
+    /// of its own.
+    pub(crate) carried_plain: usize,
     /// Packing needs slots of this size. With smaller ones, the launches cost more than it saves.
     pub(crate) packing_slot: usize,
     /// Tests set this to pack whatever can be packed, since timing decides otherwise.
@@ -109,6 +148,12 @@ pub(crate) struct Tuning {
     pub(crate) copy_window: usize,
     /// Short bulk copies fill the window by their bytes, up to this many, since each has a fixed cost.
     pub(crate) max_bulk_copies: usize,
+    /// A copy whose end is seen this much later than twice its usual time shows that the sender had no core.
+    pub(crate) stall: Duration,
+    /// Two such stalls within this time show that the cores are busy.
+    pub(crate) stalls_within: Duration,
+    /// The driver then has copies for this long, which is two or three of the kernel's time slices.
+    pub(crate) covered_stall: Duration,
     /// Small copies need no room in the window, so this limit on all copies bounds their events.
     pub(crate) max_copies: usize,
     /// This many bytes of small chunks may go ahead of each bulk turn. They take about as long as one
@@ -132,8 +177,12 @@ pub(crate) struct Tuning {
     pub(crate) kernel_streams: usize,
     /// At most this many packing kernels are queued, since a launched chunk can no longer go raw.
     pub(crate) max_kernels: usize,
-    /// One pair of samples stands for this many download slots of a buffer, which keeps sampling cheap.
+    /// One set of samples stands for this many download slots of an extent, which keeps sampling cheap.
     pub(crate) sampled_chunks: usize,
+    /// Within one buffer, that set is this many blocks, so that one may be an outlier.
+    pub(crate) buffer_samples: usize,
+    /// Across several buffers it is this many, since their columns differ.
+    pub(crate) mixed_samples: usize,
     /// A block that packs to more than this percentage of its length is not worth the work.
     pub(crate) max_packed_percent: usize,
     /// A transfer waits a microsecond for the probe for each this many bytes, which is about a
@@ -247,8 +296,23 @@ impl Tuning {
             early_send_bytes: 2 * MIB,
             slow_description: Duration::from_millis(1),
             payload_span: 1024 * MIB,
+            // Medium transfers.
+            min_team_transfer: 512 * KIB,
+            max_team_transfer: 128 * MIB,
+            team_slots: 2,
+            task_cells: [4, 8],
+            long_task_transfer: 8 * MIB,
+            tasks_per_worker: 3,
+            tasks_ahead: 8,
+            min_launch_cells: 32,
+            raw_share_divisor: 8,
+            team_kernel_blocks: 48,
+            trial_timeout: Duration::from_micros(60),
+            team_spins: 4,
             // Packing.
             packed_transfer: 32 * MIB,
+            packed_team_transfer: [2 * MIB, 12 * MIB],
+            carried_plain: 256 * KIB,
             packing_slot: MIB,
             eagerness: Eagerness::Measured,
             // Allocating, and waiting for memory.
@@ -273,6 +337,9 @@ impl Tuning {
             bus_bound_threads: 8,
             copy_window: 2,
             max_bulk_copies: 16,
+            stall: Duration::from_millis(1),
+            stalls_within: Duration::from_millis(500),
+            covered_stall: Duration::from_millis(8),
             max_copies: 256,
             small_burst: 4 * MIB,
             small_chunk_cost: 256 * KIB,
@@ -284,6 +351,8 @@ impl Tuning {
             kernel_streams: 2,
             max_kernels: 4,
             sampled_chunks: 4,
+            buffer_samples: 2,
+            mixed_samples: 6,
             max_packed_percent: 70,
             bytes_per_probe_micro: 5_000_000,
             min_probe_timeout: Duration::from_micros(150),
@@ -347,8 +416,8 @@ pub(crate) const INTERRUPT_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// microseconds, and the woken thread starts some twenty later.
 pub(crate) const TEAM_FIRST_WAKES: usize = 4;
 
-/// A team's worker leaves once it has found no task for this long. That covers the describing and allocating
-/// that come before the first task.
+/// A team's worker leaves once it has found no task for this long. That covers the allocations and
+/// the kernels that its next tasks may be waiting for.
 pub(crate) const TEAM_PATIENCE: Duration = Duration::from_micros(200);
 
 /// One job faults in this much of a new mapping. That is two huge pages, which are worth a job and still

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::cell::LINE;
 use super::host::Isa;
-use super::{BLOCK, Block, CELL, Cell, HEADER, Header, Shape};
+use super::{BLOCK, Block, CELL, Cell, HEADER, Header, MAX_PIECES, Piece, Shape};
 use crate::driver::{
     Access, AllowedRanges, Direction, Driver, Kernel, Memory, Module, Span, StreamId, ptx_module,
 };
@@ -26,34 +26,47 @@ pub(crate) fn load_kernels(driver: &dyn Driver) -> Result<()> {
     Ok(())
 }
 
-/// Queues the kernel that takes the place of a copy: it unpacks an upload, or packs a download. The
-/// span's host address is that of the cells, and its length is that of the blocks on the device.
+/// Queues the kernel that takes the place of some copies: it unpacks an upload, or packs a download. The
+/// pieces' cells lie end to end from the address `cells`, and at most `max_blocks` thread blocks share them.
+/// With no pieces, it only shows that such a kernel can run.
 ///
 /// # Safety
-/// As for [`Driver::copy`], with a cell on the host for each block. The cells must be pinned and
-/// aligned to 16 bytes. An upload's blocks must be aligned too, and its cells packed under this shape.
+/// As for [`Driver::copy`], with the cells as the host's side. They must be pinned and aligned to 16 bytes.
+/// An upload's pieces must start and end so aligned too, and its cells be packed under their pieces' shapes.
 pub(crate) unsafe fn enqueue_packed_copy(
     direction: Direction,
-    shape: Shape,
-    span: Span,
+    cells: usize,
+    pieces: impl IntoIterator<Item = Piece>,
+    max_blocks: usize,
     driver: &dyn Driver,
     stream: &StreamId,
 ) -> Result<()> {
-    let count = span.len / BLOCK;
-    let argument = PackingArgument {
-        host: span.host as u64,
-        device: span.device,
-        shape: shape as u64,
-        count: count as u64,
-    };
-    let (cells_access, blocks_access) = match direction {
+    let (cells_access, device_access) = match direction {
         Direction::Upload => (Access::Read, Access::Write),
         Direction::Download => (Access::Write, Access::Read),
     };
     let allowed = AllowedRanges::new(driver);
-    allowed.allow(argument.host, count * CELL, cells_access);
-    allowed.allow(argument.device, span.len, blocks_access);
-    driver.note_packed_copy(span, stream);
+    let mut entries = [PieceEntry::default(); MAX_PIECES];
+    let mut count = 0;
+    for (index, piece) in pieces.into_iter().enumerate() {
+        let span = Span { host: cells + count * CELL, device: piece.device, len: piece.len };
+        allowed.allow(span.device, span.len, device_access);
+        driver.note_packed_copy(span, stream);
+        count += piece.cells();
+        entries[index] = PieceEntry {
+            device: piece.device,
+            len: piece.len as u32,
+            end_cell: count.try_into().expect("no slot has so many cells"),
+            shape: piece.shape.map_or(PLAIN, |shape| shape as u16),
+        };
+    }
+    allowed.allow(cells as u64, count * CELL, cells_access);
+    let argument = PackingArgument {
+        cells: cells as u64,
+        count: count as u32,
+        blocks: count.clamp(1, max_blocks) as u32,
+        pieces: entries,
+    };
     // SAFETY: the caller's promise.
     unsafe {
         match direction {
@@ -76,15 +89,14 @@ pub(crate) unsafe fn enqueue_measurement(
     driver: &dyn Driver,
     stream: &StreamId,
 ) -> Result<()> {
-    let argument =
-        PackingArgument { host: samples as u64, device: 0, shape: 0, count: count as u64 };
+    let kernel = MeasureBlocks { samples: samples as u64, count: count as u64 };
     let allowed = AllowedRanges::new(driver);
-    allowed.allow(argument.host, count * Sample::BYTES, Access::Write);
+    allowed.allow(kernel.samples, count * Sample::BYTES, Access::Write);
     for range in memory {
         allowed.allow(range.start, (range.end - range.start) as usize, Access::Read);
     }
     // SAFETY: the caller's promise.
-    unsafe { MeasureBlocks(argument).launch(&allowed, driver, stream) }
+    unsafe { kernel.launch(&allowed, driver, stream) }
 }
 
 /// A block on the device to measure. It is written as two words, and the kernel replaces the second with
@@ -106,29 +118,57 @@ impl Sample {
     }
 }
 
+/// This stands in place of a shape for a piece of plain bytes.
+const PLAIN: u16 = u16::MAX;
+
+/// A [`Piece`] as the kernels see it.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct PieceEntry {
+    device: u64,
+    len: u32,
+    /// The number of cells that this piece and those before it take.
+    end_cell: u16,
+    shape: u16,
+}
+
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct PackingArgument {
-    /// The address of the cells or the samples, in pinned memory.
-    host: u64,
-    /// The address of the blocks on the device.
-    device: u64,
-    shape: u64,
-    count: u64,
+    /// The address of the cells, in pinned memory.
+    cells: u64,
+    count: u32,
+    blocks: u32,
+    pieces: [PieceEntry; MAX_PIECES],
 }
 
 impl PackingArgument {
-    fn cell_address(&self, index: u64) -> u64 {
-        self.host + index * CELL as u64
+    /// Returns each cell's address, with the piece that it alone holds.
+    fn cells(&self) -> impl Iterator<Item = (u64, Piece)> {
+        let pieces = self.pieces.iter().flat_map(|entry| {
+            let shape = Shape::ALL.get(usize::from(entry.shape)).copied();
+            let piece = Piece { offset: 0, device: entry.device, len: entry.len as usize, shape };
+            (0..piece.cells()).map(move |cell| piece.cut(cell..cell + 1))
+        });
+        (self.cells..).step_by(CELL).zip(pieces)
     }
 }
 
 /// Packs one block, and returns how many bytes of the cell it used.
-fn pack_one(shape: u64, block: Block, cell: &mut Cell) -> usize {
-    Isa::PORTABLE.pack(Shape::ALL[shape as usize], &&[block][..], cell, Stores::Cached)
+fn pack_one(shape: Shape, block: Block, cell: &mut Cell) -> usize {
+    Isa::PORTABLE.pack(shape, &&[block][..], cell, Stores::Cached)
 }
 
-/// Packs blocks on the device, at any address, into cells.
+fn copy_plain(memory: &Memory, from: u64, to: u64, len: usize) {
+    for line in 0..len / LINE {
+        memory.set(to, line as u64, memory.get::<[u8; LINE]>(from, line as u64));
+    }
+    for byte in len / LINE * LINE..len {
+        memory.set(to, byte as u64, memory.get::<u8>(from, byte as u64));
+    }
+}
+
+/// Packs pieces on the device, at any address, into cells.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct PackBlocks(PackingArgument);
@@ -138,21 +178,25 @@ impl Kernel for PackBlocks {
     const NAME: &CStr = c"pack_blocks";
 
     fn blocks(&self) -> u64 {
-        self.0.count
+        self.0.blocks.into()
     }
 
     fn twin(&self, memory: &Memory) {
-        for index in 0..self.0.count {
+        for (address, piece) in self.0.cells() {
+            let Some(shape) = piece.shape else {
+                copy_plain(memory, piece.device, address, piece.len);
+                continue;
+            };
             let mut cell = [0; CELL];
-            let len = pack_one(self.0.shape, memory.get(self.0.device, index), &mut cell);
+            let len = pack_one(shape, memory.get(piece.device, 0), &mut cell);
             for (position, &line) in (0..).zip(cell[..len].as_chunks::<LINE>().0) {
-                memory.set(self.0.cell_address(index), position, line);
+                memory.set(address, position, line);
             }
         }
     }
 }
 
-/// Unpacks cells into blocks on the device, which are aligned to 16 bytes.
+/// Unpacks cells into pieces on the device, which are aligned to 16 bytes.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct UnpackBlocks(PackingArgument);
@@ -162,20 +206,23 @@ impl Kernel for UnpackBlocks {
     const NAME: &CStr = c"unpack_blocks";
 
     fn blocks(&self) -> u64 {
-        self.0.count
+        self.0.blocks.into()
     }
 
     fn twin(&self, memory: &Memory) {
-        for index in 0..self.0.count {
-            let from = self.0.cell_address(index);
-            let len = Header::read(&memory.get::<[u8; HEADER]>(from, 0)).len.min(CELL);
+        for (address, piece) in self.0.cells() {
+            let Some(shape) = piece.shape else {
+                copy_plain(memory, address, piece.device, piece.len);
+                continue;
+            };
+            let len = Header::read(&memory.get::<[u8; HEADER]>(address, 0)).len.min(CELL);
             let mut cell = [0; CELL];
             for (position, line) in (0..).zip(cell[..len].as_chunks_mut::<LINE>().0) {
-                *line = memory.get(from, position);
+                *line = memory.get(address, position);
             }
             let mut block = [0; BLOCK];
-            Isa::PORTABLE.unpack(Shape::ALL[self.0.shape as usize], &cell, &mut block);
-            memory.set(self.0.device, index, block);
+            Isa::PORTABLE.unpack(shape, &cell, &mut block);
+            memory.set(piece.device, 0, block);
         }
     }
 }
@@ -183,21 +230,25 @@ impl Kernel for UnpackBlocks {
 /// Packs each sample's block only to learn its length.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct MeasureBlocks(PackingArgument);
+struct MeasureBlocks {
+    /// The address of the samples, in pinned memory.
+    samples: u64,
+    count: u64,
+}
 
 impl Kernel for MeasureBlocks {
     const MODULE: &Module = &PACKING;
     const NAME: &CStr = c"measure_blocks";
 
     fn blocks(&self) -> u64 {
-        self.0.count.max(1)
+        self.count.max(1)
     }
 
     fn twin(&self, memory: &Memory) {
-        for index in 0..self.0.count {
-            let [address, shape]: [u64; 2] = memory.get(self.0.host, index);
-            let len = pack_one(shape, memory.get(address, 0), &mut [0; CELL]);
-            memory.set(self.0.host, 2 * index + 1, len as u64);
+        for index in 0..self.count {
+            let [address, shape]: [u64; 2] = memory.get(self.samples, index);
+            let len = pack_one(Shape::ALL[shape as usize], memory.get(address, 0), &mut [0; CELL]);
+            memory.set(self.samples, 2 * index + 1, len as u64);
         }
     }
 }

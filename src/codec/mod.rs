@@ -7,6 +7,7 @@
 mod cell;
 mod host;
 mod kernels;
+mod piece;
 mod planes;
 mod shape;
 mod stream;
@@ -19,6 +20,7 @@ pub(crate) use self::cell::{BLOCK, Block, CELL};
 use self::cell::{Cell, Codec, HEADER, Header};
 pub(crate) use self::host::{Blocks, pack, packed_len, unpack};
 pub(crate) use self::kernels::{Sample, enqueue_measurement, enqueue_packed_copy, load_kernels};
+pub(crate) use self::piece::{MAX_PIECES, Piece};
 pub(crate) use self::shape::Shape;
 use self::stream::{BURST, Burst, PagePrefetcher, Sink};
 

@@ -246,8 +246,8 @@ fn the_kernels_write_the_same_cells_and_restore_every_bit() {
         unsafe {
             let wait = |queued: crate::Result<()>| queued.and(driver.synchronize(&stream)).unwrap();
             let copy_packed = |direction, device| {
-                let span = Span { host: cells, device, len };
-                wait(enqueue_packed_copy(direction, shape, span, &*driver, &stream));
+                let piece = Piece { offset: 0, device, len, shape: Some(shape) };
+                wait(enqueue_packed_copy(direction, cells, [piece], 7, &*driver, &stream));
             };
             driver.pin(cells, pages.0.len()).unwrap();
             for device in [0, 1, 2, 4, 8].map(|offset| memory + offset) {

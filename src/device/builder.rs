@@ -151,6 +151,13 @@ impl DeviceBuilder {
         Self { tuning: Some(Tuning::miniature_packing(eagerness)), ..self }
     }
 
+    /// As [`DeviceBuilder::miniature_packing`], but transfers go on a team lane of this many slots.
+    #[cfg(feature = "testing")]
+    #[doc(hidden)]
+    pub fn miniature_team(self, eagerness: crate::testing::Eagerness, slots: usize) -> Self {
+        Self { tuning: Some(Tuning::miniature_team(eagerness, slots)), ..self }
+    }
+
     /// Opens the device. It starts threads, allocates and pins the staging ring, and blocks for
     /// some tenths of a second where the process has no CUDA context yet. A GPU's first device also
     /// loads the packing kernels, which waits for the work that is running there.
@@ -180,17 +187,18 @@ impl DeviceBuilder {
         #[cfg(feature = "testing")]
         let tuning =
             if self.strict.is_some() { Tuning { reused_block: 0, ..tuning } } else { tuning };
-        let ring = RingShape::new(threads, staging, &tuning);
 
         let driver = self.open_driver()?;
         // Unified pages that are on the host would leave the GPU looking free for ever.
         let all_memory =
             if self.is_unified { driver.free_bytes()? } else { driver.info().total_memory() };
         let has_link = driver.info().selector() != DeviceSelector::Host;
+        let packing = self.packing.unwrap_or(true) && (has_link || tuning.packed_transfer == 0);
+        let ring = RingShape::new(threads, staging, packing, &tuning);
         let mut settings = Settings {
             streams,
             threads,
-            packing: self.packing.unwrap_or(true) && (has_link || tuning.packed_transfer == 0),
+            packing,
             staging_bytes: ring.bytes(),
             pinned_budget,
             host_budget,

@@ -5,6 +5,7 @@
 //! chunk is split only after it is staged. So such work may also fill its slot all at once, as decompressing
 //! whole pages must. What is too long for a slot goes as a direct chunk, from a pinned block of its own.
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
 use std::sync::Arc;
@@ -13,10 +14,10 @@ use parking_lot::Mutex;
 
 use super::Traffic;
 use super::ring::Slot;
-use crate::codec::{self, BLOCK, CELL, Shape};
+use crate::codec::{self, BLOCK, CELL, Piece, Shape};
 use crate::driver::{Direction, Driver, Span, StreamId};
 use crate::error::{Error, Result};
-use crate::system::Stores;
+use crate::system::{Stores, cut};
 
 /// The bytes of an upload, of which any range can be produced on demand.
 pub(crate) trait Fill: Send + Sync {
@@ -27,21 +28,71 @@ pub(crate) trait Fill: Send + Sync {
     fn pack(&self, start: usize, shape: Shape, cells: &mut [u8]) -> usize;
 }
 
-/// What a thread does with a chunk's slot, if the chunk is staged or packed.
+/// What a thread does with staging memory. It stands for a whole extent.
+#[derive(Clone)]
 pub(crate) enum HostWork {
-    /// Before an upload, it fills the slot from this position of the source.
-    FillFrom { source: Arc<dyn Fill>, start: usize },
-    /// After a download, it empties the slot into host memory at this address.
-    EmptyInto { address: usize },
+    /// Before an upload, it fills that memory from the extent's source.
+    FillFrom(Arc<dyn Fill>),
+    /// After a download, it empties that memory into the extent's host block, which is at this address.
+    EmptyInto(usize),
+}
+
+impl HostWork {
+    /// Moves the extent's bytes from `offset` on into or out of all of `staged`.
+    ///
+    /// # Safety
+    /// A download's block must have those bytes, and nothing else may be using them.
+    unsafe fn copy(&self, offset: usize, staged: &mut [u8]) {
+        match self {
+            Self::FillFrom(source) => source.fill(offset, staged),
+            Self::EmptyInto(block) => {
+                // SAFETY: the caller's promise.
+                let to = unsafe { slice::from_raw_parts_mut((block + offset) as _, staged.len()) };
+                Stores::Streaming.copy(to, staged);
+            }
+        }
+    }
+
+    /// Moves a piece into or out of its cells. If it has a shape, this returns the bytes that it takes on the
+    /// link, and otherwise zero.
+    ///
+    /// # Safety
+    /// As for [`HostWork::copy`], for the bytes of the piece.
+    pub(super) unsafe fn move_piece(&self, piece: &Piece, cells: &mut [u8]) -> usize {
+        match (self, piece.shape) {
+            (Self::FillFrom(source), Some(shape)) => source.pack(piece.offset, shape, cells),
+            (Self::EmptyInto(block), Some(shape)) => {
+                // SAFETY: the caller's promise.
+                let to =
+                    unsafe { slice::from_raw_parts_mut((block + piece.offset) as _, piece.len) };
+                codec::unpack(shape, cells, to)
+            }
+            (_, None) => {
+                let blocks = cut(piece.offset..piece.end(), BLOCK);
+                for (bytes, cell) in blocks.zip(cells.chunks_mut(CELL)) {
+                    // SAFETY: the caller's promise.
+                    unsafe { self.copy(bytes.start, &mut cell[..bytes.len()]) };
+                }
+                0
+            }
+        }
+    }
 }
 
 /// The other way that a chunk can go, which is through a slot and packed.
 struct Packing {
-    shape: Shape,
+    pieces: Vec<Piece>,
     is_chosen: bool,
     wire_len: usize,
     /// The sum of the transfer's packed chunks.
     total: Arc<Mutex<Traffic>>,
+}
+
+impl Packing {
+    /// Returns the bytes of a slot that the cells take.
+    fn cells_len(&self) -> usize {
+        self.pieces.iter().map(Piece::cells).sum::<usize>() * CELL
+    }
 }
 
 pub(crate) struct Chunk {
@@ -49,7 +100,8 @@ pub(crate) struct Chunk {
     len: usize,
     /// The bytes of `len` that have left as chunks of their own.
     split_off: usize,
-    is_staged: bool,
+    /// The position in its extent of a chunk that needs a slot even when it goes raw.
+    staged_from: Option<usize>,
     /// This is `None` for a chunk that can only go directly, and once a raw chunk is staged.
     work: Option<HostWork>,
     packing: Option<Packing>,
@@ -62,34 +114,50 @@ impl Chunk {
     /// The spans must be valid for [`Driver::copy`] until the chunk's transfer has ended.
     pub(crate) unsafe fn direct(spans: Vec<Span>) -> Self {
         let len = spans.iter().map(|span| span.len).sum();
-        Self { spans, len, split_off: 0, is_staged: false, work: None, packing: None }
+        Self { spans, len, split_off: 0, staged_from: None, work: None, packing: None }
     }
 
-    /// Makes a chunk that is copied through a slot. The spans' host addresses count from the slot's start.
-    /// They cover the slot in order, with no gaps but a download's padding.
+    /// Makes a chunk that is copied through a slot, and starts at `offset` of its extent. The spans' host
+    /// addresses count from the slot's start. They cover the slot in order, with no gaps but a download's
+    /// padding.
     ///
     /// # Safety
-    /// The device's side must be as for [`Chunk::direct`]. The memory of [`HostWork::EmptyInto`] must reach
+    /// The device's side must be as for [`Chunk::direct`]. The chunk's part of a download's block must reach
     /// to the end of the last span, and be this chunk's alone until its transfer has ended.
-    pub(crate) unsafe fn staged(spans: Vec<Span>, work: HostWork) -> Self {
+    pub(crate) unsafe fn staged(spans: Vec<Span>, work: HostWork, offset: usize) -> Self {
         let len = spans.last().map_or(0, |span| span.host + span.len);
-        Self { spans, len, split_off: 0, is_staged: true, work: Some(work), packing: None }
+        let staged_from = Some(offset);
+        Self { spans, len, split_off: 0, staged_from, work: Some(work), packing: None }
     }
 
-    /// Lets the sender pack a chunk that is one copy of whole blocks. If it does, it adds the chunk to `total`.
+    /// Lets the chunk go packed, as these pieces. If it does, it is added to `total`.
     ///
     /// # Safety
-    /// `work` must be as for [`Chunk::staged`]. A source must write valid cells of this shape, since the
-    /// kernel that unpacks them trusts their headers.
+    /// The pieces must be the very bytes that the spans are, and `work` as for [`Chunk::staged`]. A source
+    /// must write valid cells of each piece's shape, since the kernel that unpacks them trusts their headers.
     pub(crate) unsafe fn packable(
         self,
-        shape: Shape,
+        pieces: Vec<Piece>,
         work: HostWork,
         total: Arc<Mutex<Traffic>>,
     ) -> Self {
-        assert!(self.spans.len() == 1 && self.len.is_multiple_of(BLOCK));
-        let packing = Packing { shape, is_chosen: false, wire_len: 0, total };
+        let packing = Packing { pieces, is_chosen: false, wire_len: 0, total };
         Self { work: Some(work), packing: Some(packing), ..self }
+    }
+
+    /// Returns the work and the pieces of a chunk that may be packed.
+    pub(super) fn packed_form(&self) -> Option<(HostWork, Vec<Piece>)> {
+        Some((self.work.clone()?, self.packing.as_ref()?.pieces.clone()))
+    }
+
+    /// Returns the copies of a direct chunk, as far as they reach these addresses on the host.
+    pub(super) fn spans_within(&self, host: Range<usize>) -> impl Iterator<Item = Span> {
+        self.spans.iter().filter_map(move |span| {
+            let start = span.host.max(host.start);
+            let len = (span.host + span.len).min(host.end).saturating_sub(start);
+            let device = span.device + (start - span.host) as u64;
+            (len > 0).then_some(Span { host: start, device, len })
+        })
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -98,12 +166,12 @@ impl Chunk {
 
     /// Returns whether the chunk needs a slot even when it goes raw.
     pub(crate) fn is_staged(&self) -> bool {
-        self.is_staged
+        self.staged_from.is_some()
     }
 
-    /// Returns the shape of a chunk that may be packed.
+    /// Returns the shape of a packable chunk's longest packed piece, by which its cost is judged.
     pub(crate) fn shape(&self) -> Option<Shape> {
-        self.packing.as_ref().map(|packing| packing.shape)
+        self.packing.as_ref()?.pieces.iter().max_by_key(|piece| piece.packed_bytes())?.shape
     }
 
     pub(crate) fn is_packed(&self) -> bool {
@@ -128,28 +196,22 @@ impl Chunk {
             .map_err(|_| Error::Internal { reason: "staging panicked" })
     }
 
-    fn work_on(&mut self, slot: &mut [u8]) {
-        let len = self.len;
-        // SAFETY: the chunk's maker has promised that this memory is the chunk's alone.
-        let destination = |address| unsafe { slice::from_raw_parts_mut(address as *mut u8, len) };
+    fn work_on(&mut self, mut slot: &mut [u8]) {
         if let Some(packing) = self.packing.as_mut().filter(|packing| packing.is_chosen) {
             // The work stays, since a busy GPU can still make the chunk raw.
-            let cells = &mut slot[..cells_len(len)];
-            packing.wire_len = match self.work.as_ref().expect("a packable chunk has work") {
-                HostWork::FillFrom { source, start } => source.pack(*start, packing.shape, cells),
-                HostWork::EmptyInto { address } => {
-                    codec::unpack(packing.shape, cells, destination(*address))
-                }
-            };
-        } else if self.is_staged {
-            // The work is taken, so that this thread lets go of the source and the sender need not.
-            match self.work.take() {
-                Some(HostWork::FillFrom { source, start }) => source.fill(start, &mut slot[..len]),
-                Some(HostWork::EmptyInto { address }) => {
-                    Stores::Streaming.copy(destination(address), &slot[..len]);
-                }
-                None => {}
+            let work = self.work.as_ref().expect("a packable chunk has work");
+            for piece in &packing.pieces {
+                let cells =
+                    slot.split_off_mut(..piece.cells() * CELL).expect("a chunk fits its slot");
+                // SAFETY: the chunk's maker has promised that its bytes are the chunk's alone.
+                packing.wire_len += unsafe { work.move_piece(piece, cells) };
             }
+        } else if let Some(offset) = self.staged_from
+            // The work is taken, so that this thread lets go of the source and the sender need not.
+            && let Some(work) = self.work.take()
+        {
+            // SAFETY: as above.
+            unsafe { work.copy(offset, &mut slot[..self.len]) };
         }
     }
 
@@ -165,12 +227,14 @@ impl Chunk {
         slot: Option<&Slot>,
         stream: &StreamId,
     ) -> Result<()> {
-        if let Some((&Packing { shape, .. }, slot)) = self.packed().zip(slot) {
-            let cells = slot.address_for(cells_len(self.len));
-            let span = Span { host: cells, device: self.spans[0].device, len: self.len };
-            // SAFETY: the kernel uses the same slot and device range as the copy below would. An upload's
-            // extent is aligned.
-            return unsafe { codec::enqueue_packed_copy(direction, shape, span, driver, stream) };
+        if let Some((packing, slot)) = self.packed().zip(slot) {
+            let cells = slot.address_for(packing.cells_len());
+            let pieces = packing.pieces.iter().copied();
+            // SAFETY: the kernel uses the same slot and device ranges as the copies below would. An upload's
+            // buffers are aligned and padded.
+            return unsafe {
+                codec::enqueue_packed_copy(direction, cells, pieces, usize::MAX, driver, stream)
+            };
         }
         let base = self.host_base(slot);
         for &span in &self.spans {
@@ -212,7 +276,7 @@ impl Chunk {
     pub(crate) fn settle(self) {
         if let Some(packing) = self.packed() {
             let mut total = packing.total.lock();
-            total.add_bytes(self.is_staged, self.len);
+            total.add_bytes(self.is_staged(), packing.pieces.iter().map(Piece::packed_bytes).sum());
             total.wire_bytes += packing.wire_len as u64;
         }
     }
@@ -223,11 +287,6 @@ impl Chunk {
 
     /// Returns the address that the spans' host addresses count from.
     fn host_base(&self, slot: Option<&Slot>) -> usize {
-        slot.filter(|_| self.is_staged).map_or(0, |slot| slot.address_for(self.len))
+        slot.filter(|_| self.is_staged()).map_or(0, |slot| slot.address_for(self.len))
     }
-}
-
-/// Returns the bytes of a slot that the cells of a packed chunk take.
-fn cells_len(chunk_len: usize) -> usize {
-    chunk_len / BLOCK * CELL
 }

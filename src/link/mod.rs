@@ -1,18 +1,27 @@
 //! The link between host and device: what crosses it, and in which order.
 //!
-//! A transfer cuts its bytes into [`Chunk`]s. A small transfer sends its chunk itself, on a [`Lane`].
-//! Any other hands its chunks to the [`Sender`] of its direction. Behind that, `scheduler` decides which
-//! chunk goes next and whether it is packed, and `thread` carries the decisions out.
+//! A transfer goes one of three ways:
+//!
+//! - A small one sends its one [`Chunk`] itself, on a [`Lane`].
+//! - A medium one is driven by its caller too, with a team of workers, on the [`TeamLane`]. An upload is
+//!   then a [`Pull`], and a download a [`Push`].
+//! - Any other hands its chunks to the [`Sender`] of its direction. Behind that, `scheduler` decides which
+//!   chunk goes next and whether it is packed, and `thread` carries the decisions out.
 
+mod cell_tasks;
 mod chunk;
 mod fair_queue;
 mod inline;
+mod packable;
 mod packing;
 mod probe;
+mod pull;
+mod push;
 mod ring;
 mod scheduler;
 mod sender;
 mod streams;
+mod team_lane;
 mod thread;
 mod traffic;
 
@@ -25,12 +34,17 @@ use parking_lot::Mutex;
 
 pub(crate) use self::chunk::{Chunk, Fill, HostWork};
 pub(crate) use self::inline::Lane;
+pub(crate) use self::packable::PackableRange;
 use self::packing::Backoff;
-pub(crate) use self::packing::PackableRange;
-pub(crate) use self::probe::{PackingCandidate, Probe};
+pub(crate) use self::probe::Probe;
+pub(crate) use self::pull::Pull;
+pub(crate) use self::push::Push;
 pub(crate) use self::ring::RingShape;
+use self::ring::RingSlots;
 use self::sender::SenderMessage;
 pub(crate) use self::sender::{Receipt, Sender};
+use self::team_lane::TeamLane;
+pub(crate) use self::team_lane::{HeldTeamLane, TeamTransfer};
 use self::thread::SenderThread;
 pub use self::traffic::Traffic;
 pub(crate) use self::traffic::{Counters, TransferStats};
@@ -52,8 +66,9 @@ pub(crate) struct Link {
     /// These are indexed by [`Direction`].
     senders: Vec<Arc<Sender>>,
     threads: Vec<JoinHandle<()>>,
-    /// This is `None` where packing is off.
+    /// These two are `None` where packing is off.
     probe: Option<Probe>,
+    team_lane: Option<Mutex<TeamLane>>,
     context: Arc<LinkContext>,
 }
 
@@ -89,15 +104,18 @@ impl Link {
         let block = pools.host.allocate_ring(ring.bytes(), workers)?;
         let ring_is_pinned = block.is_pinned();
         // SAFETY: the block was made for this shape.
-        let ([upload_slots, mut download_slots], lane_slots) = unsafe { ring.divide(block) };
+        let RingSlots { senders: [upload_slots, mut download_slots], lanes, team } =
+            unsafe { ring.divide(block) };
 
         settings.packing &= ring_is_pinned
-            && ring.slot_len(Direction::Upload) >= tuning.packing_slot
+            && ring.suits_packing(tuning)
             && Probe::can_run(&**driver, &download_slots[0]);
         let probe_slot = download_slots.pop_if(|_| settings.packing);
         let probe = probe_slot.map(|slot| Probe::new(&context, ring, slot)).transpose()?;
-        let lanes =
-            lane_slots.into_iter().map(|slot| Ok(Lane { stream: Stream::new(driver)?, slot }));
+        let team = team.filter(|_| settings.packing);
+        let team_lane =
+            team.map(|slot| TeamLane::new(&context, slot).map(Mutex::new)).transpose()?;
+        let lanes = lanes.into_iter().map(|slot| Ok(Lane { stream: Stream::new(driver)?, slot }));
 
         // The link exists before its threads, so that it stops the first if the second fails to start.
         let mut link = Self {
@@ -108,6 +126,7 @@ impl Link {
             senders: Vec::new(),
             threads: Vec::new(),
             probe,
+            team_lane,
             context,
         };
         for (direction, slots) in
@@ -127,11 +146,32 @@ impl Link {
         &self.senders[direction as usize]
     }
 
-    /// Returns the probe, if packing is on and a transfer of this size is worth packing.
-    pub(crate) fn probe_for(&self, transfer_bytes: usize) -> Option<&Probe> {
-        self.probe
-            .as_ref()
-            .filter(|_| packing::suits_transfer(transfer_bytes, &self.context.tuning))
+    /// Returns the probe, if packing is on and a transfer of this size is worth packing on its way.
+    pub(crate) fn probe_for(
+        &self,
+        transfer_bytes: usize,
+        team_lane: Option<&HeldTeamLane<'_>>,
+    ) -> Option<&Probe> {
+        let is_worth_it = match team_lane {
+            Some(lane) => lane.packs(),
+            None => packing::suits_transfer(transfer_bytes, &self.context.tuning),
+        };
+        self.probe.as_ref().filter(|_| is_worth_it)
+    }
+
+    /// Takes the team lane, if a transfer of this size suits it and has this direction to itself. Transfers
+    /// that meet on the link take turns in the sender's queue instead.
+    pub(crate) fn take_team_lane(
+        &self,
+        direction: Direction,
+        transfer_bytes: usize,
+    ) -> Result<Option<HeldTeamLane<'_>>> {
+        let (tuning, sender) = (&self.context.tuning, self.sender(direction));
+        let sizes = tuning.min_team_transfer..tuning.max_team_transfer;
+        let suits = sizes.contains(&transfer_bytes) && sender.queued_bytes() == 0;
+        let lane = self.team_lane.as_ref().filter(|_| suits).and_then(Mutex::try_lock);
+        let Some(lane) = lane else { return Ok(None) };
+        HeldTeamLane::new(lane, &self.context, sender, direction, transfer_bytes)
     }
 
     /// Announces a small transfer, and takes a lane for it unless all are in use.
@@ -176,6 +216,11 @@ impl LinkContext {
     fn note_late_kernel(&self, delay: Duration) {
         let now = Instant::now();
         self.gpu_backoff.lock().note_late_kernel(delay, now, &self.tuning);
+    }
+
+    /// Returns how long a thread that polls should sleep, once nothing has happened for `quiet`.
+    fn poll_pause(&self, quiet: Duration) -> Duration {
+        (quiet / self.tuning.poll_pause_divisor).min(self.tuning.late_kernel)
     }
 }
 

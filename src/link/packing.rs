@@ -3,7 +3,7 @@
 //! A chunk is packed only if it passes each of these gates:
 //!
 //! 1. Its transfer is large enough: [`suits_transfer`].
-//! 2. A sample of its range shrinks enough: [`PackableRange::from_samples`].
+//! 2. A sample of its range shrinks enough: [`PackableRange::judge`](super::PackableRange::judge).
 //! 3. The GPU runs a trial kernel within [`probe_timeout`].
 //! 4. When its turn comes, packing seems faster: [`PackingPolicy::packs_direct`] or
 //!    [`PackingPolicy::packs_staged`].
@@ -12,11 +12,9 @@
 #![forbid(unsafe_code)]
 
 use std::mem;
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use crate::codec::{BLOCK, Shape};
-use crate::system::cut;
+use crate::codec::Shape;
 use crate::tuning::{Eagerness, Tuning};
 
 pub(super) fn suits_transfer(bytes: usize, tuning: &Tuning) -> bool {
@@ -32,54 +30,6 @@ pub(super) fn probe_timeout(transfer_bytes: usize, tuning: &Tuning) -> Duration 
                 .clamp(tuning.min_probe_timeout, tuning.max_probe_timeout)
         }
         Eagerness::Always => Duration::MAX,
-    }
-}
-
-/// Returns where the two sampled blocks of a range start.
-pub(super) fn sample_starts(range: &Range<usize>) -> [usize; 2] {
-    let blocks = range.len() / BLOCK;
-    [blocks / 4, blocks * 3 / 4].map(|block| range.start + block * BLOCK)
-}
-
-/// Some whole blocks of a buffer that are worth packing.
-pub(crate) struct PackableRange {
-    pub(crate) bytes: Range<usize>,
-    pub(crate) shape: Shape,
-    /// The length that a sampled block packs to.
-    pub(crate) packed_len: usize,
-    chunk_len: usize,
-}
-
-impl PackableRange {
-    /// Accepts a range if any sample shrinks enough, since the other may have met an outlier.
-    pub(super) fn from_samples(
-        bytes: Range<usize>,
-        shape: Shape,
-        packed_lens: impl IntoIterator<Item = usize>,
-        chunk_len: usize,
-        tuning: &Tuning,
-    ) -> Option<Self> {
-        let longest = match tuning.eagerness {
-            Eagerness::Measured => BLOCK * tuning.max_packed_percent / 100,
-            Eagerness::Always => usize::MAX,
-        };
-        let packed_len = packed_lens.into_iter().find(|&len| len <= longest)?;
-        Some(Self { bytes, shape, packed_len, chunk_len })
-    }
-
-    /// Cuts `0..len` into the chunks of these ranges, each with its range, and the gaps between them.
-    pub(crate) fn partition(
-        ranges: &[Self],
-        len: usize,
-    ) -> impl Iterator<Item = (Range<usize>, Option<&Self>)> {
-        let mut done = 0;
-        let parts = ranges.iter().flat_map(move |range| {
-            let gap = mem::replace(&mut done, range.bytes.end)..range.bytes.start;
-            let chunks = cut(range.bytes.clone(), range.chunk_len);
-            [(gap, None)].into_iter().chain(chunks.map(move |chunk| (chunk, Some(range))))
-        });
-        let rest = ranges.last().map_or(0, |last| last.bytes.end)..len;
-        parts.chain([(rest, None)]).filter(|(bytes, _)| !bytes.is_empty())
     }
 }
 
@@ -99,7 +49,7 @@ impl Backoff {
         self.extend_to(now + (delay * tuning.gpu_backoff_factor).min(tuning.max_gpu_backoff));
     }
 
-    fn extend_to(&mut self, until: Instant) {
+    pub(super) fn extend_to(&mut self, until: Instant) {
         self.until = self.until.max(Some(until));
     }
 }
@@ -136,6 +86,8 @@ pub(super) struct PackingPolicy {
     threads: usize,
     link_cost: ByteCost,
     last_copy_end: Option<Instant>,
+    /// The last two times at which the end of a copy was seen far too late, the earlier one first.
+    stalls: [Option<Instant>; 2],
     /// What packing or unpacking costs a worker, for each shape.
     codec_costs: [ByteCost; Shape::ALL.len()],
     /// What staging raw bytes costs a worker, for each shape.
@@ -154,6 +106,7 @@ impl PackingPolicy {
             threads,
             link_cost: ByteCost::default(),
             last_copy_end: None,
+            stalls: [None; 2],
             codec_costs: Default::default(),
             copy_costs: Default::default(),
             staged_chunks: Default::default(),
@@ -165,7 +118,22 @@ impl PackingPolicy {
     /// Records a bulk copy that has just ended. It started once the one before it had ended.
     pub(super) fn note_copy(&mut self, bytes: usize, queued_at: Instant, now: Instant) {
         let started = self.last_copy_end.replace(now).map_or(queued_at, |end| end.max(queued_at));
+        let expected = Duration::from_secs_f64(self.link_cost() * bytes as f64);
+        if now - started > 2 * expected + self.tuning.stall {
+            self.stalls = [self.stalls[1], Some(now)];
+        }
         self.link_cost.add(now - started, bytes, self.tuning.cost_decay);
+    }
+
+    /// Returns the bytes that keep the link busy while the sender has no core, if it has lately lost its core
+    /// twice. Once may be chance.
+    pub(super) fn stall_cover(&self, now: Instant) -> Option<usize> {
+        let is_recent = now.saturating_duration_since(self.stalls[0]?) < self.tuning.stalls_within;
+        is_recent.then(|| (self.tuning.covered_stall.as_secs_f64() / self.link_cost()) as usize)
+    }
+
+    fn link_cost(&self) -> f64 {
+        self.link_cost.get().unwrap_or(self.tuning.link_cost)
     }
 
     pub(super) fn note_staging(
@@ -218,9 +186,8 @@ impl PackingPolicy {
         raw_bytes: usize,
     ) -> bool {
         let codec_cost = self.codec_costs[shape as usize].get().unwrap_or(self.tuning.codec_cost);
-        let link_cost = self.link_cost.get().unwrap_or(self.tuning.link_cost);
         let workers_need = codec_cost * (packed_bytes / self.threads + len) as f64;
-        self.packs_everything() || workers_need < link_cost * raw_bytes as f64
+        self.packs_everything() || workers_need < self.link_cost() * raw_bytes as f64
     }
 
     /// Whether to pack a chunk that a worker must touch either way. That wins if the link is the
@@ -305,17 +272,6 @@ mod tests {
             let end = now + Duration::from_millis(expected);
             assert!(backoff.is_on(end - Duration::from_micros(1)) && !backoff.is_on(end));
         }
-    }
-
-    #[test]
-    fn one_sample_that_shrinks_to_seven_tenths_makes_a_range_packable() {
-        let packed_len = |samples: [usize; 2]| {
-            PackableRange::from_samples(0..CHUNK, SHAPE, samples, CHUNK, &Tuning::standard())
-                .map(|range| range.packed_len)
-        };
-        let longest = BLOCK * 7 / 10;
-        assert_eq!(packed_len([BLOCK, longest]), Some(longest));
-        assert_eq!(packed_len([BLOCK, longest + 1]), None);
     }
 
     #[test]

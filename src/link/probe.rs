@@ -1,33 +1,25 @@
 //! Finds out, before a transfer starts, which of its bytes are worth packing.
 //!
-//! A buffer is judged in ranges of a few chunks, by two sampled blocks of each. So a column that does
+//! An extent is judged in ranges of a few chunks, by a few sampled blocks of each. So a column that does
 //! not shrink costs only its samples, and one that changes along its length is packed where it can be.
 //!
 //! A kernel samples the buffers on the device, and also shows whether kernels start promptly. Nobody
 //! waits long for it: if it is late, the transfer goes raw.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::packing::{self, PackableRange, sample_starts};
+use super::packable::PackableRange;
+use super::packing;
 use super::ring::{RingShape, Slot};
 use super::{LinkContext, spin};
-use crate::codec::{self, BLOCK, CELL, Sample, Shape};
+use crate::codec::{self, CELL, Piece, Sample, Shape};
 use crate::completion::{DrainOnDrop, Fence};
 use crate::driver::{Access, Direction, Driver, Stream};
 use crate::error::Result;
 use crate::memory::DeviceBlock;
-use crate::system::cut;
-
-/// A buffer on the device that might shrink. No queued work may write it.
-pub(crate) struct PackingCandidate<'a> {
-    pub(crate) block: &'a DeviceBlock,
-    pub(crate) device: Range<u64>,
-    pub(crate) shape: Shape,
-}
 
 pub(crate) struct Probe {
     context: Arc<LinkContext>,
@@ -48,57 +40,51 @@ impl Probe {
         Ok(Self { context: context.clone(), ring, stream, slot: Mutex::new((slot, None)) })
     }
 
-    /// Returns the length of the shortest buffer that is worth sampling.
-    pub(crate) fn shortest_buffer(&self) -> usize {
-        self.context.tuning.large_buffer
-    }
-
-    /// Returns the packable ranges of a buffer on the host. `packed_len` packs the block that starts at
-    /// a position, and returns its length.
+    /// Returns the ranges that are worth packing of an extent on the host. `packed_len` packs the block that
+    /// starts at a position, and returns its length.
     pub(crate) fn sample_host(
         &self,
-        len: usize,
-        shape: Shape,
-        packed_len: impl Fn(usize) -> usize,
+        pieces: &[Piece],
+        packed_len: impl Fn(usize, Shape) -> usize,
     ) -> Vec<PackableRange> {
-        let chunk_len = self.chunk_len(Direction::Upload);
-        let packable = self.ranges(len).filter_map(|bytes| {
-            let lens = sample_starts(&bytes).into_iter().map(&packed_len);
-            PackableRange::from_samples(bytes, shape, lens, chunk_len, &self.context.tuning)
+        let tuning = &self.context.tuning;
+        let mut ranges = self.ranges(pieces, Direction::Upload);
+        ranges.retain_mut(|range| {
+            let samples = range.samples(tuning);
+            let lens: Vec<_> = samples.map(|(at, shape)| packed_len(at.offset, shape)).collect();
+            range.judge(&lens, tuning)
         });
-        packable.collect()
+        ranges
     }
 
-    /// Returns the packable ranges of each candidate, or an empty list if the GPU is too busy to answer.
-    pub(crate) fn sample_device(
+    /// Returns the ranges that are worth packing of each extent on the device. There are none if the GPU is
+    /// too busy to answer.
+    ///
+    /// # Safety
+    /// Each piece must lie within one of the blocks, which no queued work may write.
+    pub(crate) unsafe fn sample_device(
         &self,
-        candidates: &[PackingCandidate<'_>],
+        extents: &[Vec<Piece>],
+        blocks: &[&DeviceBlock],
         transfer_bytes: usize,
     ) -> Result<Vec<Vec<PackableRange>>> {
-        let mut samples = Vec::new();
-        for candidate in candidates {
-            for start in self.ranges_of(candidate).flat_map(|bytes| sample_starts(&bytes)) {
-                let address = candidate.device.start + start as u64;
-                samples.push(Sample { address, shape: candidate.shape });
-            }
-        }
-        if samples.is_empty() {
-            return Ok(Vec::new());
-        }
-        // SAFETY: each sample is a whole block within its candidate, whose writers are done.
-        let Some(lens) = (unsafe { self.measure(&samples, candidates, transfer_bytes)? }) else {
-            return Ok(Vec::new());
-        };
-
         let tuning = &self.context.tuning;
-        let chunk_len = self.chunk_len(Direction::Download);
-        let mut pairs = lens.as_chunks::<2>().0.iter();
-        let mut packable = Vec::with_capacity(candidates.len());
-        for candidate in candidates {
-            let ranges = self.ranges_of(candidate).zip(&mut pairs).filter_map(|(bytes, &lens)| {
-                PackableRange::from_samples(bytes, candidate.shape, lens, chunk_len, tuning)
+        let mut packable: Vec<_> =
+            extents.iter().map(|pieces| self.ranges(pieces, Direction::Download)).collect();
+        let samples = packable.iter().flatten().flat_map(|range| range.samples(tuning));
+        let samples: Vec<_> =
+            samples.map(|(at, shape)| Sample { address: at.device, shape }).collect();
+        if samples.is_empty() {
+            return Ok(packable);
+        }
+        // SAFETY: each sample is a whole block of a piece, for which the caller vouches.
+        let lens = unsafe { self.measure(&samples, blocks, transfer_bytes)? }.unwrap_or_default();
+        let mut lens = &lens[..];
+        for ranges in &mut packable {
+            ranges.retain_mut(|range| {
+                let own = lens.split_off(..range.samples(tuning).count());
+                own.is_some_and(|own| range.judge(own, tuning))
             });
-            packable.push(ranges.collect());
         }
         Ok(packable)
     }
@@ -110,29 +96,21 @@ impl Probe {
         Ok(unsafe { self.measure(&[], &[], transfer_bytes)? }.is_some())
     }
 
-    /// Cuts a buffer's whole blocks into the ranges that are sampled separately.
-    fn ranges(&self, len: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-        let range_len = self.context.tuning.sampled_chunks * self.chunk_len(Direction::Download);
-        cut(0..len - len % BLOCK, range_len)
-    }
-
-    fn ranges_of(&self, candidate: &PackingCandidate<'_>) -> impl Iterator<Item = Range<usize>> {
-        self.ranges((candidate.device.end - candidate.device.start) as usize)
-    }
-
-    /// Returns the raw length of a packed chunk, which has a block for each cell of a slot.
-    fn chunk_len(&self, direction: Direction) -> usize {
-        self.ring.slot_len(direction) / CELL * BLOCK
+    fn ranges(&self, pieces: &[Piece], direction: Direction) -> Vec<PackableRange> {
+        let tuning = &self.context.tuning;
+        let slot_cells = |direction| self.ring.slot_len(direction) / CELL;
+        let range_cells = tuning.sampled_chunks * slot_cells(Direction::Download);
+        PackableRange::find(pieces, range_cells, slot_cells(direction), tuning)
     }
 
     /// Returns each sample's packed length, or `None` if the GPU does not answer in time.
     ///
     /// # Safety
-    /// Each sample must lie within one of the candidates, which no queued work may write.
+    /// Each sample must lie within one of the blocks, which no queued work may write.
     unsafe fn measure(
         &self,
         samples: &[Sample],
-        candidates: &[PackingCandidate<'_>],
+        blocks: &[&DeviceBlock],
         transfer_bytes: usize,
     ) -> Result<Option<Vec<usize>>> {
         let LinkContext { driver, health, tuning, .. } = &*self.context;
@@ -155,20 +133,20 @@ impl Probe {
 
             let drain = DrainOnDrop::new(health, &**driver, &self.stream);
             let address = slot.address_for(count * Sample::BYTES);
-            let memory = candidates.iter().map(|it| it.block.address()..it.block.end());
+            let memory = blocks.iter().map(|block| block.address()..block.end());
             // SAFETY: the caller vouches for the samples, which are in the slot. The kernel is waited
-            // for, drained, or left as a fence on the slot and the candidates.
+            // for, drained, or left as a fence on the slot and the blocks.
             unsafe { codec::enqueue_measurement(address, count, memory, &**driver, &self.stream)? };
-            for candidate in candidates {
-                driver.note_use(candidate.block.address(), Access::Read, &self.stream);
+            for block in blocks {
+                driver.note_use(block.address(), Access::Read, &self.stream);
             }
             let end = Fence::record(driver, &self.stream)?;
             let is_in_time = self.spin_until(&end, timeout)?;
             drain.disarm();
 
             if !is_in_time {
-                for candidate in candidates {
-                    candidate.block.read_until(&end);
+                for block in blocks {
+                    block.read_until(&end);
                 }
                 self.context.note_late_kernel(timeout);
                 *late_kernel = Some(end);

@@ -16,6 +16,16 @@ pub(crate) struct RingShape {
     slot_lens: [usize; 2],
     /// The lanes divide the length of one download slot among them.
     lanes: usize,
+    /// The team lane has the length of this many download slots.
+    team_slots: usize,
+}
+
+/// The ring's slots by their users.
+pub(super) struct RingSlots {
+    /// These are indexed by [`Direction`].
+    pub(super) senders: [Vec<Slot>; 2],
+    pub(super) lanes: Vec<Slot>,
+    pub(super) team: Option<Slot>,
 }
 
 /// Staging memory that one chunk at a time has to itself.
@@ -29,12 +39,23 @@ impl RingShape {
     /// The smallest ring that has a slot for every thread.
     pub(crate) const MIN_BYTES: usize = 64 << 10;
 
-    /// Gives each direction a slot for each thread and some spare ones, within `max_bytes`.
-    pub(crate) fn new(threads: usize, max_bytes: usize, tuning: &Tuning) -> Self {
+    /// Gives each direction a slot for each thread and some spare ones, within `max_bytes`. Only a device
+    /// that packs has a team lane.
+    pub(crate) fn new(threads: usize, max_bytes: usize, packs: bool, tuning: &Tuning) -> Self {
         let slots_each_way = (threads + tuning.spare_slots).min(tuning.max_slots);
         let lanes = tuning.lanes;
-        let lens = tuning.slot.map(|most| most.min(max_bytes / (2 * slots_each_way + 1)));
-        Self { slots_each_way, slot_lens: lens.map(|len| len - len % (lanes * ALIGNMENT)), lanes }
+        let with_team_slots = |team_slots| {
+            let longest = max_bytes / (2 * slots_each_way + 1 + team_slots);
+            let lens = tuning.slot.map(|most| most.min(longest));
+            let slot_lens = lens.map(|len| len - len % (lanes * ALIGNMENT));
+            Self { slots_each_way, slot_lens, lanes, team_slots }
+        };
+        let with_team = with_team_slots(tuning.team_slots);
+        if packs && with_team.suits_packing(tuning) { with_team } else { with_team_slots(0) }
+    }
+
+    pub(super) fn suits_packing(self, tuning: &Tuning) -> bool {
+        self.slot_len(Direction::Upload) >= tuning.packing_slot
     }
 
     pub(crate) fn slot_len(self, direction: Direction) -> usize {
@@ -42,7 +63,8 @@ impl RingShape {
     }
 
     pub(crate) fn bytes(self) -> usize {
-        self.slots_each_way * self.slot_lens.iter().sum::<usize>() + self.lanes * self.lane_len()
+        let senders = self.slots_each_way * self.slot_lens.iter().sum::<usize>();
+        senders + self.lanes * self.lane_len() + self.team_len()
     }
 
     /// Chooses how to write the slots. Many threads streaming into them fill the memory bus before the link,
@@ -57,24 +79,35 @@ impl RingShape {
         self.slot_len(Direction::Download) / self.lanes
     }
 
-    /// Returns the slots of each direction, and those of the lanes.
+    fn team_len(self) -> usize {
+        self.team_slots * self.slot_len(Direction::Download)
+    }
+
+    /// Cuts the ring into its slots.
     ///
     /// # Safety
     /// The block must hold [`Self::bytes`].
-    pub(super) unsafe fn divide(self, ring: HostBlock) -> ([Vec<Slot>; 2], Vec<Slot>) {
+    pub(super) unsafe fn divide(self, ring: HostBlock) -> RingSlots {
         let ring = Arc::new(ring);
         let mut offset = 0;
-        let mut take = |count: usize, len: usize| {
+        let mut take = |count: usize, len: usize| -> Vec<Slot> {
             let start = offset;
             offset += count * len;
             (0..count).map(|i| Slot { ring: ring.clone(), offset: start + i * len, len }).collect()
         };
-        let by_direction = self.slot_lens.map(|len| take(self.slots_each_way, len));
-        (by_direction, take(self.lanes, self.lane_len()))
+        RingSlots {
+            senders: self.slot_lens.map(|len| take(self.slots_each_way, len)),
+            lanes: take(self.lanes, self.lane_len()),
+            team: take(self.team_slots.min(1), self.team_len()).pop(),
+        }
     }
 }
 
 impl Slot {
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
     /// Returns the slot's address, and panics unless `len` bytes fit.
     pub(crate) fn address_for(&self, len: usize) -> usize {
         assert!(len <= self.len, "a chunk outgrew its slot");

@@ -15,7 +15,8 @@
 //! ```
 //!
 //! Only about two copies are with the driver at a time, and transfers take turns. That fills the link,
-//! and a newcomer waits for two chunks rather than for gigabytes.
+//! and a newcomer waits for two chunks rather than for gigabytes. Only a sender that keeps losing its core
+//! queues more.
 //!
 //! Packed chunks cross the link beside those copies, through kernels. The workers take packable chunks
 //! from the front of the queue, and a link that has nothing else to do takes them raw from the back of
@@ -362,6 +363,11 @@ impl Scheduler {
         if snapshot.lane_is_busy {
             // With a second copy queued, the copy engine would turn to the lane only now and then.
             return count >= 1;
+        }
+        // On busy cores, the link would otherwise run dry whenever the sender waits for its turn on one.
+        if let Some(cover) = self.policy.stall_cover(snapshot.now).filter(|_| split_len.is_none()) {
+            let is_covered = count >= self.tuning.copy_window && bytes >= cover;
+            return is_covered || count >= self.tuning.max_copies / 2;
         }
         // During a back-off, packable chunks stand in for long direct ones and have no other way to go.
         let usual_len = if self.has_direct_packable() && self.is_backed_off(snapshot) {

@@ -4,10 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::LinkContext;
-use super::chunk::Chunk;
-use super::ring::Slot;
 use crate::completion::{DrainOnDrop, Fence};
-use crate::driver::{Direction, Event, SharedDriver, Stream};
+use crate::driver::{Direction, Driver, Event, SharedDriver, Stream, StreamId};
 use crate::error::Result;
 
 /// Chunks end in the order in which they were queued. Dropping the set waits for those that have not.
@@ -54,16 +52,17 @@ impl StreamSet {
         })
     }
 
-    /// Queues a chunk on the next stream. After an error or a panic, nothing of it is left there.
-    ///
-    /// # Safety
-    /// As for [`Chunk::enqueue`], until `id` is reported as ended or the set is dropped.
-    pub(super) unsafe fn enqueue(
+    pub(super) fn len(&self) -> usize {
+        self.in_flight.len()
+    }
+
+    /// Has `enqueue` queue a chunk on the next stream. After an error or a panic, nothing of it is left
+    /// there. Otherwise it may run until `id` is reported as ended, or the set is drained or dropped.
+    pub(super) fn enqueue(
         &mut self,
         id: usize,
-        chunk: &Chunk,
-        slot: Option<&Slot>,
         direction: Direction,
+        enqueue: impl FnOnce(&dyn Driver, &StreamId) -> Result<()>,
     ) -> Result<()> {
         let LinkContext { driver, device_pool, health, .. } = &*self.context;
         health.check()?;
@@ -80,8 +79,7 @@ impl StreamSet {
         // The event stays a spare until nothing can fail, so that a failure destroys no event.
         let last = self.spare_events.len() - 1;
         let drain = DrainOnDrop::new(health, &**driver, stream);
-        // SAFETY: the caller's promise holds until the event has passed or the stream is drained.
-        unsafe { chunk.enqueue(&**driver, direction, slot, stream)? };
+        enqueue(&**driver, stream)?;
         driver.record(&self.spare_events[last], stream)?;
         drain.disarm();
         let done = self.spare_events.remove(last);
@@ -92,6 +90,11 @@ impl StreamSet {
     /// Blocks until the oldest chunk has ended, and returns its id and outcome.
     pub(super) fn wait_for_oldest(&mut self) -> Option<(usize, Result<()>)> {
         self.pop_oldest_if(|driver, done| driver.wait_event(done).map(|()| true))
+    }
+
+    /// Blocks until every chunk has ended, in whatever way.
+    pub(super) fn drain(&mut self) {
+        while self.wait_for_oldest().is_some() {}
     }
 
     /// Returns the oldest chunk's id and outcome if it has ended already.

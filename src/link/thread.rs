@@ -162,8 +162,7 @@ impl SenderThread {
             let message = if quiet < tuning.spin_for {
                 self.messages.try_recv().ok()
             } else {
-                let pause = (quiet / tuning.poll_pause_divisor).min(tuning.late_kernel);
-                self.messages.recv_timeout(pause).ok()
+                self.messages.recv_timeout(self.context.poll_pause(quiet)).ok()
             };
             if message.is_some() {
                 return message;
@@ -261,10 +260,13 @@ impl SenderThread {
         let slot = state.slot.and_then(|index| self.slots[index].as_ref());
         apply_choice(&state, chunk);
         let streams = if chunk.is_packed() { &mut self.kernels } else { &mut self.copies };
+        let direction = self.direction;
         let outcome = ticket.status().and_then(|()| {
-            // SAFETY: an upload that has not failed is staged by now. The scheduler leaves the chunk
-            // its slot, and does not finish it, until the streams have reported its end.
-            unsafe { streams.enqueue(state.id, chunk, slot, self.direction) }
+            streams.enqueue(state.id, direction, |driver, stream| {
+                // SAFETY: an upload that has not failed is staged by now. The scheduler leaves the chunk
+                // its slot, and does not finish it, until the streams have reported its end.
+                unsafe { chunk.enqueue(driver, direction, slot, stream) }
+            })
         });
         *receipt = None;
         self.report(LinkEvent::Enqueued(state, outcome));

@@ -59,7 +59,7 @@ pub(crate) struct TransferStats {
     pub(crate) packed: Option<Arc<Mutex<Traffic>>>,
     /// Whether the transfer wanted pinned memory and got ordinary.
     pub(crate) fell_back: bool,
-    /// Whether the transfer went through the sender's thread.
+    /// Whether the transfer went through the sender's thread or a team, as all but small ones do.
     pub(crate) was_handed_off: bool,
     #[cfg(feature = "metrics")]
     started: Instant,

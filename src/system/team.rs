@@ -27,7 +27,7 @@ pub(crate) struct Team<'a> {
 
 #[derive(Default)]
 struct TeamState {
-    /// A thread holds the read lock while it runs a task. So a worker that comes late keeps nothing of the
+    /// A thread holds the read lock while it runs tasks. So a worker that comes late keeps nothing of the
     /// caller's alive.
     tasks: RwLock<Option<Tasks>>,
     next: AtomicUsize,
@@ -92,7 +92,12 @@ impl<'a> Team<'a> {
 
     /// Runs a released task on this thread, and returns whether there was one.
     pub(crate) fn run_one(&self) -> bool {
-        self.state.run_one()
+        self.state.run_tasks(1)
+    }
+
+    /// Lets the workers go, each once it has finished its task.
+    pub(crate) fn dismiss(&self) {
+        self.state.is_over.store(true, Ordering::Relaxed);
     }
 
     /// Fails if a task has panicked.
@@ -106,7 +111,7 @@ impl<'a> Team<'a> {
 
 impl Drop for Team<'_> {
     fn drop(&mut self) {
-        self.state.is_over.store(true, Ordering::Relaxed);
+        self.dismiss();
         let tasks = self.state.tasks.write().take();
         // This may run a user's destructor, so the lock is free by now.
         drop(tasks);
@@ -118,7 +123,7 @@ impl TeamState {
         self.present.fetch_add(1, Ordering::Relaxed);
         let mut idle_since = None;
         while !self.is_over.load(Ordering::Relaxed) {
-            if self.run_one() {
+            if self.run_tasks(usize::MAX) {
                 idle_since = None;
             } else if idle_since.get_or_insert_with(Instant::now).elapsed() > TEAM_PATIENCE {
                 break;
@@ -130,22 +135,33 @@ impl TeamState {
         self.recruited.fetch_sub(1, Ordering::Relaxed);
     }
 
-    fn run_one(&self) -> bool {
-        let released = self.released.load(Ordering::Acquire);
-        if self.next.load(Ordering::Relaxed) >= released {
+    /// Runs up to `most` tasks for as long as there are any, and returns whether there were.
+    fn run_tasks(&self, most: usize) -> bool {
+        if self.next.load(Ordering::Relaxed) >= self.released.load(Ordering::Relaxed) {
             return false;
         }
         let guard = self.tasks.read();
         let Some(tasks) = &*guard else { return false };
-        let advance = |next: usize| (next < released).then_some(next + 1);
-        let Ok(index) = self.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, advance)
-        else {
-            return false;
-        };
-        if catch_unwind(AssertUnwindSafe(|| tasks(index))).is_err() {
-            self.has_panicked.store(true, Ordering::Relaxed);
+        let mut count = 0;
+        while count < most
+            && let Some(index) = self.claim()
+        {
+            if catch_unwind(AssertUnwindSafe(|| tasks(index))).is_err() {
+                self.has_panicked.store(true, Ordering::Relaxed);
+            }
+            count += 1;
         }
-        true
+        count > 0
+    }
+
+    /// Takes the next task's number, if that is released.
+    fn claim(&self) -> Option<usize> {
+        if self.is_over.load(Ordering::Relaxed) {
+            return None;
+        }
+        let released = self.released.load(Ordering::Acquire);
+        let advance = |next: usize| (next < released).then_some(next + 1);
+        self.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, advance).ok()
     }
 }
 

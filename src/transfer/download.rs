@@ -81,10 +81,13 @@ impl Engine {
             call.options().wait_for(&write)?;
         }
 
-        // 2. Plan: lay the runs out in extents, and sample the large ones for packing.
+        // 2. Plan: lay the runs out in extents, and sample those for packing.
         let extents = plan::place(runs.iter().map(Run::len), &self.tuning);
         let mut submission = Submission::new(self, call, Direction::Download)?;
-        submission.announce(&extents);
+        if !options.pinned {
+            submission.forgo_team();
+        }
+        submission.announce(&extents)?;
         let packable = packable_ranges(&columns, &runs, &extents, &submission)?;
 
         // 3 and 4. Allocate and submit.
@@ -142,7 +145,7 @@ impl Engine {
             Pinning::Never
         };
         let can_pin_later = |index: usize| {
-            let packed: usize = packable[index].iter().map(|range| range.bytes.len()).sum();
+            let packed: usize = packable[index].iter().map(PackableRange::packed_bytes).sum();
             self.threads >= self.tuning.lazy_pin_threads
                 && packed as f64 > extents[index].len as f64 * self.tuning.lazy_pin_share
         };
@@ -159,6 +162,7 @@ impl Engine {
             // Pinning stalls the sender, so only long raw copies that the driver already has can overlap it.
             let pins_next = claim.will_pin();
             let direct_len = if pins_next { usize::MAX } else { self.tuning.direct_chunk };
+            let is_whole = blocks.len() == extents.len();
             let mut chunks = Vec::new();
             for (index, mut block) in blocks {
                 if options.pinned && !block.is_pinned() && !claim.is_pinned_later(index) {
@@ -186,7 +190,13 @@ impl Engine {
             // The workers start with what shrinks most, and the link takes what they leave.
             chunks.sort_by_key(|&(packed_len, _)| packed_len);
             let chunks = chunks.into_iter().map(|(_, chunk)| chunk).collect();
-            if pins_next { submission.send_to_driver(chunks)? } else { submission.send(chunks)? }
+            if is_whole {
+                submission.send_all(chunks)?;
+            } else if pins_next {
+                submission.send_to_driver(chunks)?;
+            } else {
+                submission.send(chunks)?;
+            }
         }
         destinations.sort_unstable_by_key(|destination| destination.run);
         Ok(destinations)
@@ -210,35 +220,37 @@ unsafe fn download_chunks(
         let span = |part: Part| Span {
             host: host + part.within.start,
             device: runs[part.item].device.start + part.start as u64,
-            len: part.within.len().min(runs[part.item].len() - part.start),
+            len: part.within.len().min(runs[part.item].len().saturating_sub(part.start)),
         };
-        extent.parts(range).map(span).collect()
+        extent.parts(range).map(span).filter(|span| span.len > 0).collect()
     };
+    let work = HostWork::EmptyInto(block.address());
     let raw_chunk = |range: Range<usize>| {
-        let address = block.address() + range.start;
+        let start = range.start;
         // SAFETY: the caller has promised both sides, and no two chunks share a range of the block. Nothing
         // writes a device block that has another holder.
         unsafe {
             if block.is_pinned() {
-                Chunk::direct(spans(range, address))
+                Chunk::direct(spans(range, block.address() + start))
             } else {
-                Chunk::staged(spans(range, 0), HostWork::EmptyInto { address })
+                Chunk::staged(spans(range, 0), work.clone(), start)
             }
         }
     };
     let raw_len = if block.is_pinned() { direct_len } else { submission.staged_chunk_len() };
     let mut chunks = Vec::new();
     for (range, packable) in PackableRange::partition(packable, extent.len) {
-        if let Some(&PackableRange { shape, packed_len, .. }) = packable {
-            let work = HostWork::EmptyInto { address: block.address() + range.start };
-            // SAFETY: this range of the block is the chunk's alone.
-            let chunk =
-                unsafe { raw_chunk(range).packable(shape, work, submission.packed_total()) };
-            chunks.push((packed_len, chunk));
+        if let Some(packed) = packable {
+            let total = submission.packed_total();
+            // SAFETY: this range of the block is the chunk's alone, and the pieces are its runs' bytes.
+            let chunk = unsafe { raw_chunk(range).packable(packed.pieces, work.clone(), total) };
+            chunks.push((packed.packed_len, chunk));
         } else {
             chunks.extend(cut(range, raw_len).map(|range| (0, raw_chunk(range))));
         }
     }
+    // A gap between two packable chunks may be nothing but padding.
+    chunks.retain(|(_, chunk)| chunk.len() > 0);
     chunks
 }
 

@@ -6,6 +6,7 @@ mod describe;
 mod dictionary_cache;
 mod download;
 mod engine;
+mod extent_source;
 mod pending;
 mod plan;
 mod prefetch;

@@ -6,7 +6,7 @@ use crate::memory::padded;
 use crate::tuning::Tuning;
 
 /// One allocation: a large item alone, or small ones end to end, each padded.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Extent {
     pub(super) len: usize,
     pub(super) members: Vec<Member>,

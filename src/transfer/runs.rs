@@ -1,16 +1,15 @@
 //! Joining a download's windows into runs, and sampling those for packing.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::plan::Extent;
 use super::submission::Submission;
-use crate::codec::Shape;
+use crate::codec::{BLOCK, Piece, Shape};
 use crate::column::{DeviceColumn, Window};
 use crate::error::Result;
-use crate::link::{PackableRange, PackingCandidate};
-use crate::memory::{ALIGNMENT, DeviceBlock};
+use crate::link::PackableRange;
+use crate::memory::{ALIGNMENT, DeviceBlock, padded};
 
 /// Windows that touch or overlap in one block, and so can travel in one copy.
 pub(super) struct Run<'a> {
@@ -51,37 +50,52 @@ pub(super) fn find_runs<'a>(
     (runs, run_of)
 }
 
-/// Returns the ranges of each extent that are worth packing. Only an extent that is mostly one buffer has any.
+/// Returns the ranges of each extent that are worth packing. Nothing may be writing the runs.
 pub(super) fn packable_ranges(
     columns: &[DeviceColumn],
     runs: &[Run<'_>],
     extents: &[Extent],
     submission: &Submission<'_>,
 ) -> Result<Vec<Vec<PackableRange>>> {
-    let mut packable: Vec<_> = extents.iter().map(|_| Vec::new()).collect();
-    let Some(probe) = submission.probe() else { return Ok(packable) };
-    let mut shapes = HashMap::new();
+    let Some(probe) = submission.probe() else {
+        return Ok(extents.iter().map(|_| Vec::new()).collect());
+    };
+    let shaped = shaped_windows(columns);
+    let pieces_of = |extent: &Extent| {
+        let mut pieces = Vec::new();
+        for member in &extent.members {
+            let run = &runs[member.item];
+            let Range { start, end } = run.device;
+            let within = shaped[shaped.partition_point(|(window, _)| window.start < start)..]
+                .iter()
+                .take_while(|(window, _)| window.start < end)
+                .map(|(it, shape)| {
+                    ((it.start - start) as usize..(it.end - start) as usize, *shape)
+                });
+            let whole = Piece { offset: member.offset, device: start, len: run.len(), shape: None };
+            whole.divide(within, &mut pieces);
+        }
+        pieces
+    };
+    let pieces: Vec<_> = extents.iter().map(pieces_of).collect();
+    let mut blocks: Vec<&DeviceBlock> = runs.iter().map(|run| &**run.block).collect();
+    blocks.dedup_by_key(|block| block.address());
+    // SAFETY: each piece is part of a run, and the download has waited for the runs' writers.
+    unsafe { probe.sample_device(&pieces, &blocks, submission.bytes()) }
+}
+
+/// Returns the windows that a codec might shrink, in the order of their addresses.
+fn shaped_windows(columns: &[DeviceColumn]) -> Vec<(Range<u64>, Shape)> {
+    let mut shaped = Vec::new();
     for column in columns {
         column.visit_windows(0..column.len(), &mut |window, buffer| {
-            if window.len >= probe.shortest_buffer()
+            if padded(window.len) >= BLOCK
                 && let Some(shape) = buffer.and_then(|(of, index)| Shape::of(of, index))
             {
-                shapes.insert(window.address, (shape, window.len));
+                shaped.push((window.with_padding(), shape));
             }
         });
     }
-    let candidate = |(index, extent): (usize, &Extent)| {
-        let [only] = extent.members[..] else { return None };
-        let run = &runs[only.item];
-        let &(shape, _) = shapes.get(&run.device.start).filter(|(_, len)| 2 * len > run.len())?;
-        Some((index, PackingCandidate { block: run.block, device: run.device.clone(), shape }))
-    };
-    let (positions, candidates): (Vec<_>, Vec<_>) =
-        extents.iter().enumerate().filter_map(candidate).unzip();
-    for (index, found) in
-        positions.into_iter().zip(probe.sample_device(&candidates, submission.bytes())?)
-    {
-        packable[index] = found;
-    }
-    Ok(packable)
+    shaped.sort_unstable_by_key(|(window, _)| window.start);
+    shaped
 }

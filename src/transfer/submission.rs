@@ -12,7 +12,9 @@ use crate::call::Call;
 use crate::completion::{CallId, Completion, Fence, Ticket};
 use crate::driver::{Direction, StreamId};
 use crate::error::Result;
-use crate::link::{Chunk, Lane, Link, Probe, Receipt, Traffic, TransferStats};
+use crate::link::{
+    Chunk, HeldTeamLane, Lane, Link, Probe, Push, Receipt, TeamTransfer, Traffic, TransferStats,
+};
 use crate::memory::padded;
 
 /// The transfer's side of the link, from its first chunk to [`Submission::finish`].
@@ -22,6 +24,12 @@ use crate::memory::padded;
 pub(super) struct Submission<'a> {
     engine: &'a Engine,
     call: CallId,
+    /// Whether the caller may drive the transfer itself, and so block until it has landed.
+    may_use_team: bool,
+    /// A medium transfer holds the team lane from its announcement until it starts on it.
+    team_lane: Option<HeldTeamLane<'a>>,
+    /// This comes before the ticket, since it uses the memory that the ticket holds.
+    team_transfer: Option<Box<dyn TeamTransfer + 'a>>,
     ticket: Ticket,
     /// The bytes of the extents that are planned so far.
     bytes: usize,
@@ -65,6 +73,9 @@ impl<'a> Submission<'a> {
         Ok(Self {
             engine,
             call: call.id(),
+            may_use_team: call.waits_at_once(),
+            team_lane: None,
+            team_transfer: None,
             ticket,
             bytes: 0,
             is_small: false,
@@ -76,21 +87,50 @@ impl<'a> Submission<'a> {
         })
     }
 
+    /// Keeps the transfer off the team lane. This must come before the first announcement.
+    pub(super) fn forgo_team(&mut self) {
+        self.may_use_team = false;
+    }
+
     /// Announces the extents that are sent next. The first of them put the transfer in flight, and decide
-    /// whether it is small. An upload that is sent in several rounds never is.
-    pub(super) fn announce(&mut self, extents: &[Extent]) {
+    /// whether it is small or medium. An upload that is sent in several rounds is neither.
+    pub(super) fn announce(&mut self, extents: &[Extent]) -> Result<()> {
         let is_first = self.bytes == 0;
         self.bytes += extents.iter().map(|extent| extent.len).sum::<usize>();
         if !is_first {
-            return;
+            return Ok(());
         }
         let (engine, direction) = (self.engine, self.stats.direction);
         self.hold(Arc::new(engine.pools.activity.start(direction)));
+        if self.may_use_team {
+            self.team_lane = engine.link.take_team_lane(direction, self.bytes)?;
+        }
         let small = engine.link.ring.lane_len().min(engine.tuning.large_buffer);
         self.is_small = extents.len() == 1 && self.bytes < small;
-        if self.is_small {
+        if self.is_small && self.team_lane.is_none() {
             self.cleanup.lane = engine.link.take_lane(direction);
         }
+        Ok(())
+    }
+
+    /// Returns the team lane, if the transfer has it. The transfer need not use it, and then sends chunks.
+    pub(super) fn take_team_lane(&mut self) -> Option<HeldTeamLane<'a>> {
+        self.team_lane.take()
+    }
+
+    /// Takes over a transfer that has started on the team lane, which [`Submission::finish`] then lands.
+    pub(super) fn land_last(&mut self, transfer: impl TeamTransfer + 'a) {
+        self.stats.was_handed_off = true;
+        self.team_transfer = Some(Box::new(transfer));
+    }
+
+    /// Counts bytes that a team stages, and that so are in no chunk.
+    pub(super) fn count_staged(&mut self, len: usize) {
+        self.stats.submitted.add_bytes(true, len);
+    }
+
+    pub(super) fn ticket(&self) -> &Ticket {
+        &self.ticket
     }
 
     /// Returns the transfer's bytes, as far as they are announced.
@@ -144,7 +184,7 @@ impl<'a> Submission<'a> {
         if self.is_small || self.returns_early() || self.gpu_is_responsive == Some(false) {
             return None;
         }
-        self.engine.link.probe_for(self.bytes)
+        self.engine.link.probe_for(self.bytes, self.team_lane.as_ref())
     }
 
     pub(super) fn gpu_is_responsive(&mut self, probe: &Probe) -> Result<bool> {
@@ -171,6 +211,17 @@ impl<'a> Submission<'a> {
         self.send_with(chunks, receipt)
     }
 
+    /// Sends all the chunks of a download at once, which go on the team lane if it has that.
+    pub(super) fn send_all(&mut self, chunks: Vec<Chunk>) -> Result<()> {
+        let is_direct = !chunks.iter().any(Chunk::is_staged);
+        let Some(lane) = self.take_team_lane().filter(|_| is_direct) else {
+            return self.send(chunks);
+        };
+        self.stats.submitted.add_bytes(false, chunks.iter().map(Chunk::len).sum());
+        self.land_last(Push::start(lane, chunks)?);
+        Ok(())
+    }
+
     /// Hands chunks to the link, and blocks until the driver has them. They then run while it is stalled.
     pub(super) fn send_to_driver(&mut self, chunks: Vec<Chunk>) -> Result<()> {
         let (receipt, all_returned) = mpsc::channel();
@@ -181,6 +232,7 @@ impl<'a> Submission<'a> {
 
     fn send_with(&mut self, chunks: Vec<Chunk>, receipt: Option<Receipt>) -> Result<()> {
         let (link, direction) = (&self.engine.link, self.stats.direction);
+        self.team_lane = None;
         for chunk in &chunks {
             self.stats.submitted.add_bytes(chunk.is_staged(), chunk.len());
         }
@@ -215,17 +267,29 @@ impl<'a> Submission<'a> {
         Ok(Some(fence))
     }
 
-    /// Ends the submission. `result` is handed out once all the chunks have landed.
-    pub(super) fn finish<T: Send + 'static>(self, result: T) -> Pending<T> {
+    /// Ends the submission. `result` is handed out once all the chunks have landed. A transfer on the team
+    /// lane lands here, since its caller drives it.
+    pub(super) fn finish<T: Send + 'static>(mut self, result: T) -> Pending<T> {
+        let outcome = self.land_on_team_lane();
         let Self { engine, ticket, kept_sources, mut stats, mut cleanup, .. } = self;
         stats.fell_back |= stats.submitted.staged_bytes > 0 && !engine.link.ring_is_pinned;
         let completion = cleanup.completion.take().expect("only this takes the completion");
         drop(cleanup);
-        ticket.end(Ok(()));
+        ticket.end(outcome);
         let finish = Box::new(move || {
             drop(kept_sources);
             Ok(result)
         });
         Pending { completion, stats, operation: None, finish }
+    }
+
+    fn land_on_team_lane(&mut self) -> Result<()> {
+        let Some(mut transfer) = self.team_transfer.take() else { return Ok(()) };
+        let (packed_bytes, wire_bytes) = transfer.land(&self.ticket)?;
+        let total = self.packed_total();
+        let mut total = total.lock();
+        total.add_bytes(self.stats.direction == Direction::Upload, packed_bytes);
+        total.wire_bytes += wire_bytes as u64;
+        Ok(())
     }
 }

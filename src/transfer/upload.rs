@@ -1,25 +1,23 @@
 //! An upload, from top to bottom: describe, plan, allocate, submit.
 
-use std::mem;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::describe::{ColumnDescription, Description, Dictionaries};
 use super::engine::Engine;
+use super::extent_source::ExtentSource;
 use super::pending::Pending;
 use super::plan::{self, Extent};
-use super::source::{BlocksOf, Source};
+use super::source::Source;
 use super::submission::Submission;
 use crate::call::Call;
-use crate::codec::{self, Shape};
 use crate::column::{DeviceBuffer, DeviceColumn};
 use crate::driver::{Direction, Span};
 use crate::error::{Error, MemoryKind, Result};
-use crate::link::{Chunk, Fill, HostWork, PackableRange};
+use crate::link::{Chunk, Fill, HostWork, PackableRange, Pull};
 use crate::memory::{ALIGNMENT, PinStatus, footprint};
-use crate::system::{Stores, cut, run_users_code};
+use crate::system::cut;
 
 impl Engine {
     /// Submits the upload of some columns. `describe` adds each of them to the description.
@@ -47,6 +45,7 @@ impl Engine {
             if !self.is_worth_sending_early(&description, started) || columns.peek().is_none() {
                 continue;
             }
+            submission.forgo_team();
             match self.send_described(call, &mut submission, &mut description, &mut buffers) {
                 // The error is to name all the memory that the call needs.
                 Err(Error::OutOfMemory { memory: MemoryKind::Device, asked, free, .. }) => {
@@ -95,48 +94,93 @@ impl Engine {
     ) -> Result<()> {
         // 2. Plan: lay the buffers out in extents, and take the budget for all of them.
         let extents = self.plan_unsent(description);
-        let (sources, mut shapes) = description.take_unsent();
-        submission.announce(&extents);
+        submission.announce(&extents)?;
         self.pools.device.acquire(&mut call.permit, total_footprint(&extents))?;
-
         let first = buffers.len();
-        buffers.resize(first + sources.len(), DeviceBuffer::EMPTY);
-        let mut sources: Vec<Option<Source>> = sources.into_iter().map(Some).collect();
-        shapes.sort_by_key(|&(item, _)| item);
-        for mut extent in extents {
+        buffers.resize(first + description.unsent().len(), DeviceBuffer::EMPTY);
+        let sources = self.take_sources(description, &extents);
+        let mut pull = self.start_pull(&sources, submission)?;
+
+        for (extent, source) in extents.iter().zip(sources) {
             // 3. Allocate. That takes milliseconds where the pool has to grow, so the extent before this
             // one is already on its way.
             let stream = submission.own_stream();
             let block =
                 Arc::new(self.pools.device.allocate(&mut call.permit, extent.len, stream)?);
             submission.hold(block.clone());
-
-            // Only a buffer with an extent of its own is packed.
-            let shape = match extent.members[..] {
-                [only] => shapes.binary_search_by_key(&only.item, |&(item, _)| item).ok(),
-                _ => None,
-            };
-            let mut own_sources = Vec::with_capacity(extent.members.len());
-            for member in &mut extent.members {
-                let source = sources[member.item].take().expect("a buffer is in one extent");
+            for (member, (source, _)) in extent.members.iter().zip(&source.sources) {
                 buffers[first + member.item] =
                     DeviceBuffer::new(&block, member.offset, source.len());
-                member.item = own_sources.len();
-                own_sources.push(source);
             }
-            let packable = match shape {
-                Some(found) => packable_ranges(&own_sources[0], shapes[found].1, submission)?,
-                None => Vec::new(),
-            };
 
-            // 4. Submit: cut the extent into chunks, and hand them to the link.
-            let source = ExtentSource { extent, sources: own_sources, stores: self.link.stores };
-            // SAFETY: the block is new and as long as the extent, and the submission holds it.
-            let chunks =
-                unsafe { self.upload_chunks(source, block.address(), &packable, submission) };
-            submission.send(chunks)?;
+            // 4. Submit. A medium upload's kernels pull the extent. Any other is cut into chunks for the link.
+            if let Some(started) = &mut pull
+                && !started.gpu_is_responsive()?
+            {
+                pull = None;
+            }
+            if let Some(pull) = &mut pull {
+                // SAFETY: the block is new and as long as the extent, and the submission holds it for
+                // longer than the pull lasts.
+                unsafe { pull.place(block.address(), submission.ticket())? };
+                submission.count_staged(extent.len);
+            } else {
+                let packable = packable_ranges(&source, block.address(), submission)?;
+                // SAFETY: the block is new and as long as the extent, and the submission holds it.
+                let chunks =
+                    unsafe { self.upload_chunks(source, block.address(), &packable, submission) };
+                submission.send(chunks)?;
+            }
+        }
+        if let Some(pull) = pull {
+            submission.land_last(pull);
         }
         Ok(())
+    }
+
+    /// Takes the unsent sources from the description, and gathers those of each extent.
+    fn take_sources(
+        &self,
+        description: &mut Description,
+        extents: &[Extent],
+    ) -> Vec<Arc<ExtentSource>> {
+        let (sources, shapes) = description.take_unsent();
+        let mut sources: Vec<_> = sources.into_iter().map(|it| (Some(it), None)).collect();
+        for (item, shape) in shapes {
+            sources[item].1 = Some(shape);
+        }
+        let gather = |extent: &Extent| {
+            let mut extent = extent.clone();
+            let mut own = Vec::with_capacity(extent.members.len());
+            for member in &mut extent.members {
+                let (source, shape) = &mut sources[member.item];
+                member.item = own.len();
+                own.push((source.take().expect("a buffer is in one extent"), *shape));
+            }
+            Arc::new(ExtentSource { extent, sources: own, stores: self.link.stores })
+        };
+        extents.iter().map(gather).collect()
+    }
+
+    /// Sets a team to work on a medium upload, unless some of it is pinned and so needs no core.
+    fn start_pull<'a>(
+        &self,
+        sources: &[Arc<ExtentSource>],
+        submission: &mut Submission<'a>,
+    ) -> Result<Option<Pull<'a>>> {
+        let Some(lane) = submission.take_team_lane() else { return Ok(None) };
+        if sources.iter().any(|source| !self.pinned_prefix(source, submission).is_empty()) {
+            return Ok(None);
+        }
+        // The cores must touch each byte anyway, so packing is tried without sampling.
+        let packs = lane.packs();
+        let extents = sources.iter().map(|source| {
+            let pieces = if packs { source.pieces(0) } else { vec![source.whole(0)] };
+            (source.clone() as Arc<dyn Fill>, pieces)
+        });
+        // SAFETY: buffers are aligned and padded in their extents, and an `ExtentSource` packs with the
+        // codec of the shape that it is given.
+        unsafe { Pull::start(lane, extents) }.map(Some)
     }
 
     /// Cuts an extent into chunks: direct where its bytes are pinned, and otherwise staged.
@@ -145,12 +189,11 @@ impl Engine {
     /// `device` must be the start of unused memory for the extent, which the submission holds.
     unsafe fn upload_chunks(
         &self,
-        source: ExtentSource,
+        source: Arc<ExtentSource>,
         device: u64,
         packable: &[PackableRange],
         submission: &mut Submission<'_>,
     ) -> Vec<Chunk> {
-        let source = Arc::new(source);
         let pinned = self.pinned_prefix(&source, submission);
         if !pinned.is_empty() {
             submission.hold(source.clone());
@@ -161,7 +204,7 @@ impl Engine {
             submission.keep_source(source.clone());
         }
 
-        let fill_from = |start| HostWork::FillFrom { source: source.clone(), start };
+        let work = HostWork::FillFrom(source.clone());
         let raw_chunk = |range: Range<usize>| {
             let span = Span { host: 0, device: device + range.start as u64, len: range.len() };
             // SAFETY: the caller has promised the device's side, and the submission holds the immutable
@@ -171,7 +214,7 @@ impl Engine {
                     Some(bytes) => {
                         Chunk::direct(vec![Span { host: bytes.as_ptr() as usize, ..span }])
                     }
-                    None => Chunk::staged(vec![span], fill_from(range.start)),
+                    None => Chunk::staged(vec![span], work.clone(), range.start),
                 }
             }
         };
@@ -180,10 +223,11 @@ impl Engine {
             if submission.returns_early() { usize::MAX } else { self.tuning.direct_chunk };
         let mut chunks = Vec::new();
         for (range, packable) in PackableRange::partition(packable, source.extent.len) {
-            if let Some(&PackableRange { shape, .. }) = packable {
-                let (work, total) = (fill_from(range.start), submission.packed_total());
-                // SAFETY: an `ExtentSource` packs with the codec of that shape.
-                chunks.push(unsafe { raw_chunk(range).packable(shape, work, total) });
+            if let Some(packed) = packable {
+                let total = submission.packed_total();
+                // SAFETY: an `ExtentSource` packs with the codec of the shape that it is given.
+                chunks
+                    .push(unsafe { raw_chunk(range).packable(packed.pieces, work.clone(), total) });
             } else {
                 let pinned_end = pinned.len().clamp(range.start, range.end);
                 let direct = cut(range.start..pinned_end, direct_len);
@@ -197,7 +241,7 @@ impl Engine {
     /// Returns the leading bytes of a large buffer that need no staging, and has the submission keep them
     /// pinned. An unaligned tail does need staging, for the zeros that follow it.
     fn pinned_prefix<'a>(&self, source: &'a ExtentSource, submission: &Submission<'_>) -> &'a [u8] {
-        let [only] = &source.sources[..] else { return &[] };
+        let [(only, _)] = &source.sources[..] else { return &[] };
         let bytes = only.verbatim();
         let bytes = &bytes[..bytes.len() - bytes.len() % ALIGNMENT];
         if source.extent.len < self.tuning.large_buffer || bytes.is_empty() {
@@ -248,54 +292,17 @@ fn total_footprint(extents: &[Extent]) -> usize {
     extents.iter().map(|extent| footprint(extent.len)).sum()
 }
 
-/// Samples a buffer, and returns the ranges that are worth packing.
+/// Samples an extent, and returns the ranges that are worth packing.
 fn packable_ranges(
-    source: &Source,
-    shape: Shape,
+    source: &ExtentSource,
+    device: u64,
     submission: &mut Submission<'_>,
 ) -> Result<Vec<PackableRange>> {
     let Some(probe) = submission.probe() else { return Ok(Vec::new()) };
-    let packed_len = |start| codec::packed_len(shape, &BlocksOf(source, start));
-    let ranges = probe.sample_host(source.len(), shape, packed_len);
+    let packed_len = |start, shape| source.packed_len(start, shape);
+    let ranges = probe.sample_host(&source.pieces(device), packed_len);
     if ranges.is_empty() || !submission.gpu_is_responsive(probe)? {
         return Ok(Vec::new());
     }
     Ok(ranges)
-}
-
-/// The bytes of one extent, from the sources of its members. The extent's chunks share it.
-struct ExtentSource {
-    extent: Extent,
-    sources: Vec<Source>,
-    stores: Stores,
-}
-
-impl Fill for ExtentSource {
-    fn fill(&self, start: usize, slot: &mut [u8]) {
-        for part in self.extent.parts(start..start + slot.len()) {
-            let source = &self.sources[part.item];
-            let data_len = (source.len() - part.start).min(part.within.len());
-            let (data, padding) = slot[part.within].split_at_mut(data_len);
-            source.fill(part.start, data, self.stores);
-            // No bytes of an earlier transfer may show.
-            padding.fill(0);
-        }
-    }
-
-    fn pack(&self, start: usize, shape: Shape, cells: &mut [u8]) -> usize {
-        codec::pack(shape, &BlocksOf(&self.sources[0], start), cells, self.stores)
-    }
-}
-
-impl Drop for ExtentSource {
-    fn drop(&mut self) {
-        // A source's last owner runs its user's destructor. That must neither hold a sender up, nor fail
-        // an upload that has read its bytes.
-        let sources = mem::take(&mut self.sources);
-        run_users_code(|| {
-            for source in sources {
-                let _ = catch_unwind(AssertUnwindSafe(|| drop(source)));
-            }
-        });
-    }
 }

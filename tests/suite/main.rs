@@ -13,6 +13,7 @@ mod concurrency;
 mod empties;
 mod errors;
 mod faults;
+mod medium;
 mod memory;
 mod merge;
 mod packing;

@@ -7,12 +7,14 @@ use arrow_array::types::Int64Type;
 use arrow_array::{Array, ArrayRef, Int8Array, Int64Array};
 use arrow_select::concat::{concat, concat_batches};
 use pinframe::testing::{Call, Eagerness, Fault, Strict};
-use pinframe::{Device, DeviceBuilder, DownloadOptions, Error, Traffic};
+use pinframe::{DeviceBuilder, DownloadOptions, Error};
 use rand::Rng;
 
 use crate::support::arrays::{self, window};
 use crate::support::image::{assert_holds, assert_holds_batch};
-use crate::support::narrow::{BLOCK, PACKED_BLOCK, ordinary_columns, packing, small_integers};
+use crate::support::narrow::{
+    BLOCK, PACKED_BLOCK, ordinary_columns, packing, small_integers, traffic_of,
+};
 use crate::support::oracle::{assert_same_array, assert_same_batch};
 use crate::support::rig::{defaults, standard, with_device, with_driver};
 use crate::support::samples::{
@@ -23,18 +25,6 @@ use crate::support::{MIB, schemas};
 
 fn always() -> DeviceBuilder {
     packing(Eagerness::Always)
-}
-
-/// The packed and the wire bytes that `calls` add, going up and coming down.
-fn traffic_of(device: &Device, calls: impl FnOnce()) -> [(usize, usize); 2] {
-    let before = device.statistics();
-    calls();
-    let after = device.statistics();
-    let added = |before: Traffic, after: Traffic| {
-        let packed = after.packed_bytes - before.packed_bytes;
-        (packed as usize, (after.wire_bytes - before.wire_bytes) as usize)
-    };
-    [added(before.uploads, after.uploads), added(before.downloads, after.downloads)]
 }
 
 #[test]
@@ -171,13 +161,23 @@ fn turned_off_or_without_its_kernels_a_device_sends_every_byte() {
 }
 
 #[test]
-fn by_default_only_a_gpu_packs_and_only_large_transfers() {
+fn by_default_only_a_gpu_packs_and_no_short_transfer() {
     with_device(defaults().threads(4), |device, strict| {
         assert_eq!(device.settings().packing, device.info().is_gpu());
-        round_trip(device, strict, &small_integers(1, 31 * MIB));
-        assert_eq!(strict.count(Call::Launch), 0);
+        let traffic =
+            traffic_of(device, || drop(round_trip(device, strict, &small_integers(1, MIB))));
+        assert_eq!(traffic, [(0, MIB); 2]);
         round_trip(device, strict, &small_integers(1, 80 * MIB));
         assert_eq!(strict.count(Call::Launch) > 0, device.info().is_gpu());
+    });
+}
+
+#[test]
+fn short_buffers_that_share_an_extent_are_packed_together() {
+    let source = batch_of((0..30).map(|seed| small_integers(seed, 2 * BLOCK + 640)));
+    with_device(always(), |device, strict| {
+        let traffic = traffic_of(device, || drop(round_trip_batch(device, strict, &source)));
+        assert_eq!(traffic, [(60 * BLOCK, 30 * (2 * PACKED_BLOCK + 640)); 2]);
     });
 }
 

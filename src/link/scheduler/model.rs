@@ -35,6 +35,8 @@ pub(super) struct Hardware {
     pub(super) kernel_rate: f64,
     /// The period in which the application leaves the workers only half of their time.
     pub(super) cores_busy: Range<Duration>,
+    /// The length of the time slices of which the sender thread gets only every other one.
+    pub(super) sender_slice: Option<Duration>,
     /// The period in which the application's kernels keep others from starting.
     pub(super) gpu_busy: Range<Duration>,
 }
@@ -53,6 +55,7 @@ impl Hardware {
             codec_rate: 8e9,
             kernel_rate: 200e9,
             cores_busy: Range::default(),
+            sender_slice: None,
             gpu_busy: Range::default(),
         }
     }
@@ -215,6 +218,7 @@ pub(super) fn simulate(hardware: &Hardware, plans: &[TransferPlan]) -> Vec<Trans
         model.future.entry(plan.start).or_default().push(Occurrence::TransferStarts(index));
     }
     while !(model.future.is_empty() && model.inbox.is_empty() && model.scheduler.is_idle()) {
+        model.wait_for_core();
         model.wait();
         while let Some(event) = model.inbox.pop_front() {
             if let LinkEvent::Staged(state, _) = &event {
@@ -247,6 +251,15 @@ impl LinkModel {
             lane_is_busy: self.now < self.lanes_free_at,
             gpu_is_backed_off: self.gpu_backoff.is_on(now),
         })
+    }
+
+    /// Lets the time pass in which the sender thread has no core.
+    fn wait_for_core(&mut self) {
+        let Some(slice) = self.hardware.sender_slice else { return };
+        let slices = self.now.div_duration_f64(slice) as u32;
+        if slices % 2 == 1 {
+            self.advance_to(slice * (slices + 1));
+        }
     }
 
     fn wait(&mut self) {

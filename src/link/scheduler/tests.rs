@@ -49,6 +49,17 @@ fn one_transfer_keeps_the_link_full_with_two_copies_queued() {
 }
 
 #[test]
+fn a_sender_that_keeps_losing_its_core_queues_enough_to_cover_its_absence() {
+    for direction in BOTH_WAYS {
+        let hardware = Hardware { sender_slice: Some(3 * MS), ..Hardware::new(direction) };
+        let link_time = 1000 * hardware.copy_time(DIRECT_CHUNK);
+        let record = alone(&hardware, direct(1000));
+        assert!(record.ended_at < link_time.mul_f64(1.03));
+        assert!(record.sent.iter().all(|sent| sent.behind < 40));
+    }
+}
+
+#[test]
 fn short_copies_fill_the_window_by_their_bytes_up_to_a_limit() {
     for hardware in BOTH_WAYS.map(Hardware::new) {
         for (len, queued) in [(hardware.slot_len() / 4, 8), (KIB, hardware.tuning.max_bulk_copies)]

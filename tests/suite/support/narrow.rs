@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array, StringViewArray};
 use arrow_schema::{DataType, TimeUnit};
-use pinframe::DeviceBuilder;
 use pinframe::testing::Eagerness;
+use pinframe::{Device, DeviceBuilder, Traffic};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
@@ -22,6 +22,23 @@ pub(crate) const PACKED_BLOCK: usize = 64 + BLOCK / 8;
 /// Thresholds so low that buffers of 8 KiB are packed.
 pub(crate) fn packing(eagerness: Eagerness) -> DeviceBuilder {
     defaults().threads(2).miniature_packing(eagerness)
+}
+
+/// Those thresholds, with a team lane of this many slots that takes every transfer that it can.
+pub(crate) fn team(eagerness: Eagerness, slots: usize) -> DeviceBuilder {
+    defaults().threads(2).miniature_team(eagerness, slots)
+}
+
+/// The packed and the wire bytes that `calls` add, going up and coming down.
+pub(crate) fn traffic_of(device: &Device, calls: impl FnOnce()) -> [(usize, usize); 2] {
+    let before = device.statistics();
+    calls();
+    let after = device.statistics();
+    let added = |before: Traffic, after: Traffic| {
+        let packed = after.packed_bytes - before.packed_bytes;
+        (packed as usize, (after.wire_bytes - before.wire_bytes) as usize)
+    };
+    [added(before.uploads, after.uploads), added(before.downloads, after.downloads)]
 }
 
 /// Int64 from -100 to 100.
