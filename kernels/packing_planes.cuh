@@ -1,24 +1,11 @@
 // Packing as a base and narrow distances. The twin is src/codec/planes.rs.
 #pragma once
 
-// Returns the sum of what the threads before this one give. Every thread must call it.
-INLINE u64 sum_before(Work& work, u64 own, u64* total = nullptr) {
-    u64 sum = own;
-    for (u32 step = 1; step < WARP; step *= 2) {
-        u64 other = __shfl_up_sync(ALL_LANES, sum, step);
-        if (lane() >= step) sum += other;
-    }
-    __syncthreads();
-    if (lane() == WARP - 1) work.partial[threadIdx.x / WARP][0][0] = sum;
-    __syncthreads();
-    u64 all = 0;
-    for (u32 warp = 0; warp < WARPS; warp++) {
-        if (warp == threadIdx.x / WARP) sum += all;
-        all += work.partial[warp][0][0];
-    }
-    if (total) *total = all;
-    return sum - own;
-}
+#include "packing_decimal.cuh"
+#include "packing_scaled.cuh"
+#include "packing_steps.cuh"
+
+constexpr u32 WIDE = 4;
 
 struct Rows {
     u32 word;
@@ -34,36 +21,19 @@ struct Rows {
     INLINE u32 count() const { return words() / planes; }
     INLINE u64 mask() const { return ~0ull >> (64 - 8 * word); }
     INLINE i64 as_signed(u64 bits) const { return i64(bits << (64 - 8 * word)) >> (64 - 8 * word); }
-
-    // Adds or subtracts what puts a whole number into a float's low bits.
-    INLINE u64 shifted(u64 bits, int sign) const {
-        if (word == 4) return __float_as_uint(__fadd_rn(__uint_as_float(bits), sign * 0x1.8p23f));
-        return __double_as_longlong(__dadd_rn(__longlong_as_double(bits), sign * 0x1.8p52));
-    }
-
-    INLINE bool is_whole(u64 bits) const {
-        bool is_small = word == 4 ? fabsf(__uint_as_float(bits)) < 0x1p22f : fabs(__longlong_as_double(bits)) < 0x1p51;
-        return is_small && shifted(shifted(bits, 1), -1) == bits;
-    }
 };
-
-INLINE u32 width_of(u64 range) { return range >> 32 ? 8 : range >> 16 ? 4 : range >> 8 ? 2 : range ? 1 : 0; }
 
 // A thread's words are all of one plane, since the planes divide the threads.
 INLINE void pack_planes(Work& work, u32 shape) {
+    if (shape == FLOATS32 && pack_patched<DecimalCoding<u32>>(work, 4)) return;
+    if (shape == FLOATS64 && pack_patched<DecimalCoding<u64>>(work, 8)) return;
     const Rows rows(shape);
     const Integers words{work.block, rows.word, 0};
-    u32 codec = shape >= OFFSETS32 ? LENGTHS : PLANES;
-    if (shape == FLOATS32 || shape == FLOATS64) {
-        bool are_whole = true;
-#pragma unroll 1
-        for (u32 i = threadIdx.x; i < rows.words(); i += THREADS) are_whole &= rows.is_whole(words.at(i));
-        if (__syncthreads_and(are_whole)) codec = WHOLE;
-    }
+    const u32 codec = shape >= OFFSETS32 ? LENGTHS : PLANES;
     auto value = [&](u32 i) {
         if (codec == LENGTHS) i = max(i, 1u);
         u64 word = words.at(i);
-        return codec == LENGTHS ? word - words.at(i - 1) : codec == WHOLE ? rows.shifted(word, 1) : word;
+        return codec == LENGTHS ? word - words.at(i - 1) : word;
     };
 
     const u32 plane = threadIdx.x % rows.planes;
@@ -90,6 +60,8 @@ INLINE void pack_planes(Work& work, u32 shape) {
     }
 
     const u32 width = width_of(u64(high) - u64(low));
+    if (shape == WORDS32 && width >= WIDE && pack_patched<ScaledCoding<u32>>(work, width)) return;
+    if (shape == WORDS64 && width >= WIDE && pack_patched<ScaledCoding<u64>>(work, width)) return;
     u32 start = 0, len = 0;
     for (u32 other = 0; other < rows.planes; other++) {
         if (other == plane) start = len;
@@ -114,16 +86,18 @@ INLINE void pack_planes(Work& work, u32 shape) {
 
 INLINE void unpack_planes(Work& work, u32 shape) {
     const Rows rows(shape);
+    if (work.header.codec == DECIMAL)
+        return rows.word == 4 ? unpack_patched<DecimalCoding<u32>>(work) : unpack_patched<DecimalCoding<u64>>(work);
+    if (work.header.codec == SCALED)
+        return rows.word == 4 ? unpack_patched<ScaledCoding<u32>>(work) : unpack_patched<ScaledCoding<u64>>(work);
     const Integers words{work.block, rows.word, 0};
     const u32 plane = threadIdx.x % rows.planes, width = work.header.widths[plane];
     u32 start = 0;
     for (u32 other = 0; other < plane; other++) start += rows.count() * work.header.widths[other];
     const Integers distances{work.payload + start, width, 0};
 #pragma unroll 1
-    for (u32 i = threadIdx.x; i < rows.words(); i += THREADS) {
-        u64 word = work.header.bases[plane] + (width ? distances.at(i / rows.planes) : 0);
-        words.set(i, work.header.codec == WHOLE ? rows.shifted(word, -1) : word);
-    }
+    for (u32 i = threadIdx.x; i < rows.words(); i += THREADS)
+        words.set(i, work.header.bases[plane] + (width ? distances.at(i / rows.planes) : 0));
     if (work.header.codec != LENGTHS) return;
 
     __syncthreads();

@@ -1,7 +1,7 @@
 // String and binary views. The twin is src/codec/views.rs. A thread has two neighbouring rows.
 #pragma once
 
-#include "packing_planes.cuh"
+#include "packing_steps.cuh"
 
 #define EACH_ROW(k) _Pragma("unroll") for (u32 k = 0; k < 2; k++)
 
@@ -18,12 +18,6 @@ struct alignas(16) View {
     INLINE bool is_long() const { return u32(head) > 12; }
     INLINE u64 end() const { return tail + (head << 32); }
 };
-
-INLINE void finish(Work& work, u32 codec, u32 len, u32 extra) {
-    u32 padded = (len + LINE - 1) / LINE * LINE;
-    if (len + threadIdx.x < padded) work.payload[len + threadIdx.x] = 0;
-    if (threadIdx.x == 0) work.header = {LINE + padded, codec, {}, extra};
-}
 
 // Each round makes an entry of the first row that has none.
 INLINE bool pack_dictionary(Work& work, const View (&views)[2]) {

@@ -18,8 +18,10 @@ pub(super) enum Codec {
     Raw,
     /// Each word is stored as its distance from a base. A constant's distances take no bytes.
     Planes,
-    /// Floats that hold whole numbers are stored as the planes of those numbers.
-    Whole,
+    /// Floats are stored as integers over a power of ten, with exceptions.
+    Decimal,
+    /// Integers are stored as multiples of a power of a thousand, with exceptions.
+    Scaled,
     /// Offsets are stored as the planes of their differences.
     Lengths,
     /// A few distinct views are stored once, with a byte for each row to choose one.
@@ -35,8 +37,10 @@ pub(super) struct Header {
     pub(super) codec: Codec,
     /// The width in bytes of each plane's distances.
     pub(super) widths: [u8; 4],
-    /// The offset that lengths are summed from, or the number of a dictionary's entries.
+    /// The offset that lengths are summed from, or the number of entries or exceptions.
     pub(super) extra: u64,
+    /// Each plane's base. A codec with exceptions has one plane, and keeps here its origin, its scale,
+    /// its filler, and whether any word has no code.
     pub(super) bases: [u64; 4],
 }
 
@@ -69,8 +73,8 @@ impl Header {
         use Codec::*;
         let word = |index: usize| u64::from_le_bytes(bytes.as_chunks().0[index]);
         Self {
-            len: word(0) as usize,
-            codec: [Raw, Planes, Whole, Lengths, Dictionary, Text][word(1) as usize],
+            len: (word(0) as usize).min(CELL),
+            codec: [Raw, Planes, Decimal, Scaled, Lengths, Dictionary, Text][word(1) as usize],
             widths: (word(2) as u32).to_le_bytes(),
             extra: word(3),
             bases: array::from_fn(|plane| word(4 + plane)),

@@ -191,7 +191,9 @@ impl<F: Fn(&mut CacheLine, &CacheLine)> Sink for Lines<'_, F> {
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     pub(super) fn has_avx2() -> bool {
-        is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2")
+        is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("bmi2")
+            && is_x86_feature_detected!("fma")
     }
 
     pub(super) fn has_avx512() -> bool {
@@ -251,10 +253,10 @@ mod x86 {
         };
     }
 
-    level!(avx2, "avx2,bmi2", 32, _mm256_loadu_si256, _mm256_stream_si256);
+    level!(avx2, "avx2,bmi2,fma", 32, _mm256_loadu_si256, _mm256_stream_si256);
     level!(
         avx512,
-        "avx512f,avx512bw,avx512dq,avx512vl,bmi2",
+        "avx512f,avx512bw,avx512dq,avx512vl,bmi2,fma",
         64,
         _mm512_loadu_si512,
         _mm512_stream_si512

@@ -5,10 +5,13 @@
 //! another block's size. The format is never stored, and may change in any release.
 
 mod cell;
+mod decimal;
 mod host;
 mod kernels;
+mod patched;
 mod piece;
 mod planes;
+mod scaled;
 mod shape;
 mod stream;
 #[cfg(test)]
@@ -39,12 +42,12 @@ fn pack_block(
 ) -> Header {
     let packed = match shape {
         Shape::Words16 => planes::pack::<i16, 1>(block, payload, prefetcher),
-        Shape::Words32 => planes::pack::<i32, 1>(block, payload, prefetcher),
-        Shape::Words64 => planes::pack::<i64, 1>(block, payload, prefetcher),
+        Shape::Words32 => planes::pack_integers::<i32>(block, payload, scratch, prefetcher),
+        Shape::Words64 => planes::pack_integers::<i64>(block, payload, scratch, prefetcher),
         Shape::Words128 => planes::pack::<i64, 2>(block, payload, prefetcher),
         Shape::Words256 => planes::pack::<i64, 4>(block, payload, prefetcher),
-        Shape::Floats32 => planes::pack_floats::<i32>(block, payload, scratch, prefetcher),
-        Shape::Floats64 => planes::pack_floats::<i64>(block, payload, scratch, prefetcher),
+        Shape::Floats32 => planes::pack_floats::<f32>(block, payload, scratch, prefetcher),
+        Shape::Floats64 => planes::pack_floats::<f64>(block, payload, scratch, prefetcher),
         Shape::Offsets32 => planes::pack_offsets::<i32>(block, payload, scratch, prefetcher),
         Shape::Offsets64 => planes::pack_offsets::<i64>(block, payload, scratch, prefetcher),
         Shape::Views => views::pack(block, payload, prefetcher),
@@ -61,12 +64,12 @@ fn unpack_block(shape: Shape, header: &Header, payload: &Block, sink: &mut impl 
             }
         }
         Shape::Words16 => planes::unpack::<i16, 1>(header, payload, sink),
-        Shape::Words32 => planes::unpack::<i32, 1>(header, payload, sink),
-        Shape::Words64 => planes::unpack::<i64, 1>(header, payload, sink),
+        Shape::Words32 => planes::unpack_integers::<i32>(header, payload, sink),
+        Shape::Words64 => planes::unpack_integers::<i64>(header, payload, sink),
         Shape::Words128 => planes::unpack::<i64, 2>(header, payload, sink),
         Shape::Words256 => planes::unpack::<i64, 4>(header, payload, sink),
-        Shape::Floats32 => planes::unpack_floats::<i32>(header, payload, sink),
-        Shape::Floats64 => planes::unpack_floats::<i64>(header, payload, sink),
+        Shape::Floats32 => planes::unpack_floats::<f32>(header, payload, sink),
+        Shape::Floats64 => planes::unpack_floats::<f64>(header, payload, sink),
         Shape::Offsets32 => planes::unpack_offsets::<i32>(header, payload, sink),
         Shape::Offsets64 => planes::unpack_offsets::<i64>(header, payload, sink),
         Shape::Views => views::unpack(header, payload, sink),

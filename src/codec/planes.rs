@@ -6,11 +6,23 @@
 use std::array;
 use std::marker::PhantomData;
 
-use super::words::{FloatBits, Word};
+use super::decimal::DecimalCoding;
+use super::patched;
+use super::scaled::ScaledCoding;
+use super::words::{Float, Word, width_of};
 use super::{BLOCK, BURST, Block, Burst, Codec, Header, PagePrefetcher, Sink};
 
 /// A pass prefetches after this many bytes, and is vectorised within them.
 const STRETCH: usize = 4 * BURST;
+
+/// Integers whose distances take this many bytes may only look wide. Narrower ones are not examined.
+const WIDE: usize = 4;
+
+/// The base and the width of each plane.
+struct Frame<W, const PLANES: usize> {
+    bases: [W; PLANES],
+    widths: [usize; PLANES],
+}
 
 /// Packs a block, or returns `None` if no plane is narrower than its words.
 #[inline(always)]
@@ -19,6 +31,14 @@ pub(super) fn pack<W: Word, const PLANES: usize>(
     payload: &mut Block,
     prefetcher: &mut PagePrefetcher,
 ) -> Option<Header> {
+    pack_in(measure::<W, PLANES>(block, prefetcher), block, payload, prefetcher)
+}
+
+#[inline(always)]
+fn measure<W: Word, const PLANES: usize>(
+    block: &Block,
+    prefetcher: &mut PagePrefetcher,
+) -> Frame<W, PLANES> {
     // Measured from the first row, a range is narrow whatever its sign, and wherever it wraps.
     let first: [W; PLANES] = array::from_fn(|plane| W::load(block, plane));
     let mut low = [W::default(); PLANES];
@@ -33,9 +53,24 @@ pub(super) fn pack<W: Word, const PLANES: usize>(
                 high[plane] = high[plane].max(distance);
             }
         }
+        // No later row can narrow a plane that is as wide as its words.
+        if PLANES == 1 && width_of(high[0].minus(low[0]).widen()) == W::BYTES {
+            break;
+        }
     }
-    let widths: [usize; PLANES] =
-        array::from_fn(|plane| width_of(high[plane].minus(low[plane]).widen()));
+    Frame {
+        bases: array::from_fn(|plane| first[plane].plus(low[plane])),
+        widths: array::from_fn(|plane| width_of(high[plane].minus(low[plane]).widen())),
+    }
+}
+
+#[inline(always)]
+fn pack_in<W: Word, const PLANES: usize>(
+    Frame { bases, widths }: Frame<W, PLANES>,
+    block: &Block,
+    payload: &mut Block,
+    prefetcher: &mut PagePrefetcher,
+) -> Option<Header> {
     let rows = BLOCK / W::BYTES / PLANES;
     let len = rows * widths.iter().sum::<usize>();
     if len == BLOCK {
@@ -44,7 +79,7 @@ pub(super) fn pack<W: Word, const PLANES: usize>(
     let mut header = Header::new(Codec::Planes, len);
     let mut start = 0;
     for plane in 0..PLANES {
-        let base = first[plane].plus(low[plane]);
+        let base = bases[plane];
         let distances = &mut payload[start..];
         match widths[plane] {
             0 => {}
@@ -57,17 +92,6 @@ pub(super) fn pack<W: Word, const PLANES: usize>(
         start += rows * widths[plane];
     }
     Some(header)
-}
-
-#[inline(always)]
-fn width_of(range: u64) -> usize {
-    match range {
-        0 => 0,
-        1..0x100 => 1,
-        0x100..0x1_0000 => 2,
-        0x1_0000..0x1_0000_0000 => 4,
-        _ => 8,
-    }
 }
 
 #[inline(always)]
@@ -136,29 +160,55 @@ fn widen<W: Word, Narrow: Word, const PLANES: usize>(
     }
 }
 
-/// Floats that are not all whole may still be constant, or close.
 #[inline(always)]
-pub(super) fn pack_floats<F: FloatBits>(
+pub(super) fn pack_integers<W: Word>(
     block: &Block,
     payload: &mut Block,
-    shifted: &mut Block,
+    scratch: &mut Block,
     prefetcher: &mut PagePrefetcher,
 ) -> Option<Header> {
-    let mut are_whole = true;
-    for index in 0..BLOCK / F::BYTES {
-        let float = F::load(block, index);
-        are_whole &= float.is_whole();
-        float.shifted().store(shifted, index);
+    let frame = measure::<W, 1>(block, prefetcher);
+    let [width] = frame.widths;
+    if width >= WIDE {
+        let sample = patched::sample(block);
+        let coding = ScaledCoding::<W>::choose(&sample);
+        let packed = patched::pack(coding, &sample, width, block, payload, scratch, prefetcher);
+        if packed.is_some() {
+            return packed;
+        }
     }
-    let (codec, words) = if are_whole { (Codec::Whole, &*shifted) } else { (Codec::Planes, block) };
-    Some(Header { codec, ..pack::<F, 1>(words, payload, prefetcher)? })
+    pack_in(frame, block, payload, prefetcher)
 }
 
 #[inline(always)]
-pub(super) fn unpack_floats<F: FloatBits>(header: &Header, payload: &Block, sink: &mut impl Sink) {
+pub(super) fn unpack_integers<W: Word>(header: &Header, payload: &Block, sink: &mut impl Sink) {
     match header.codec {
-        Codec::Whole => unpack::<F, 1>(header, payload, &mut Mapped::new(sink, F::unshifted)),
-        _ => unpack::<F, 1>(header, payload, sink),
+        Codec::Scaled => patched::unpack::<ScaledCoding<W>>(header, payload, sink),
+        _ => unpack::<W, 1>(header, payload, sink),
+    }
+}
+
+/// Floats that are not short decimals may still be constant, or close.
+#[inline(always)]
+pub(super) fn pack_floats<F: Float>(
+    block: &Block,
+    payload: &mut Block,
+    scratch: &mut Block,
+    prefetcher: &mut PagePrefetcher,
+) -> Option<Header> {
+    let sample = patched::sample(block);
+    let coding = DecimalCoding::<F>::choose(&sample, prefetcher);
+    match patched::pack(coding, &sample, F::Bits::BYTES, block, payload, scratch, prefetcher) {
+        None => pack::<F::Bits, 1>(block, payload, prefetcher),
+        packed => packed,
+    }
+}
+
+#[inline(always)]
+pub(super) fn unpack_floats<F: Float>(header: &Header, payload: &Block, sink: &mut impl Sink) {
+    match header.codec {
+        Codec::Decimal => patched::unpack::<DecimalCoding<F>>(header, payload, sink),
+        _ => unpack::<F::Bits, 1>(header, payload, sink),
     }
 }
 

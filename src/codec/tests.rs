@@ -1,6 +1,7 @@
 //! Holds every instruction set, and the kernels of the device under test, to the portable codecs.
 
 use std::collections::BTreeSet;
+use std::panic::{self, AssertUnwindSafe};
 use std::{env, iter, slice, thread};
 
 use rand::rngs::SmallRng;
@@ -15,6 +16,13 @@ use crate::error::Error;
 use crate::system::{Mapping, Stores};
 
 const UNWRITTEN: u8 = 0xEE;
+
+/// The shapes whose blocks can have a filler and exceptions.
+const PATCHED: [Shape; 4] = [Shape::Words32, Shape::Words64, Shape::Floats32, Shape::Floats64];
+
+fn seeded() -> SmallRng {
+    SmallRng::seed_from_u64(env::var("PINFRAME_TEST_SEED").map_or(0, |seed| seed.parse().unwrap()))
+}
 
 fn block_of<const N: usize>(mut row: impl FnMut(usize) -> [u8; N]) -> Block {
     let mut block = [0; BLOCK];
@@ -54,32 +62,86 @@ fn ranges(random: &mut SmallRng, shape: Shape) -> Block {
     block
 }
 
-fn floats(random: &mut SmallRng, shape: Shape) -> Block {
-    let limit = if shape == Shape::Floats32 { 2_f64.powi(22) } else { 2_f64.powi(51) };
-    let middle = *[0.0, 1e6, limit - 101.0, limit, 101.0 - limit, -limit].choose(random).unwrap();
-    let odd = [-0.0, 0.5, f64::INFINITY, 5e-324, 1e-40, 3.0 * limit, -3.0 * limit, 1.0];
-    let odd = *odd.choose(random).unwrap();
-    let odd_row = random.random_range(0..3000);
-    let is_constant = random.random_ratio(1, 4);
-    let nan = random.random_ratio(1, 5);
-    let payload = random.random::<u64>() | 1;
-    let mut value = |row| {
-        if row == odd_row || is_constant {
-            (odd, nan)
-        } else {
-            (middle + f64::from(random.random_range(-100..=100)), false)
-        }
-    };
-    match shape {
-        Shape::Floats32 => block_of(|row| match value(row) {
-            (_, true) => (payload as u32 | 0x7F80_0000).to_le_bytes(),
-            (value, _) => (value as f32).to_le_bytes(),
-        }),
-        _ => block_of(|row| match value(row) {
-            (_, true) => (payload | 0x7FF << 52).to_le_bytes(),
-            (value, _) => value.to_le_bytes(),
-        }),
+fn is_float(shape: Shape) -> bool {
+    matches!(shape, Shape::Floats32 | Shape::Floats64)
+}
+
+fn block_of_words(shape: Shape, mut word: impl FnMut(usize) -> u64) -> Block {
+    match word_bytes(shape) {
+        4 => block_of(|row| (word(row) as u32).to_le_bytes()),
+        _ => block_of(|row| word(row).to_le_bytes()),
     }
+}
+
+fn float_bits(shape: Shape, value: f64) -> u64 {
+    if word_bytes(shape) == 4 { (value as f32).to_bits().into() } else { value.to_bits() }
+}
+
+/// Returns the float that a parser reads from this decimal.
+fn decimal_bits(shape: Shape, digits: i64, exponent: u32) -> u64 {
+    let text = format!("{digits}e-{exponent}");
+    match word_bytes(shape) {
+        4 => text.parse::<f32>().unwrap().to_bits().into(),
+        _ => text.parse::<f64>().unwrap().to_bits(),
+    }
+}
+
+/// Returns a word that is special as a float or as an integer, or one next to the given word.
+fn special(random: &mut SmallRng, shape: Shape, near: u64) -> u64 {
+    let sign = 1 << (8 * word_bytes(shape) - 1);
+    let [infinity, nan] = [f64::INFINITY, f64::NAN].map(|value| float_bits(shape, value));
+    let shift = float_bits(shape, 1.5 * 2_f64.powi(if word_bytes(shape) == 4 { 23 } else { 52 }));
+    let any = random.random();
+    let words = [0, 1, infinity - 1, infinity, infinity + 1, nan, nan | any, sign - 1, shift, any];
+    match random.random_range(0..4) {
+        0 => near.wrapping_add_signed(*[-1, 1].choose(random).unwrap()),
+        1 => words.choose(random).unwrap() ^ sign,
+        _ => *words.choose(random).unwrap(),
+    }
+}
+
+/// Decimals or multiples of a unit, among nulls and special words. Their ranges are at the edge of
+/// each width, and their sizes reach the edge of what the codings hold.
+fn patchy(random: &mut SmallRng, shape: Shape) -> Block {
+    let limit = 1_i64 << if word_bytes(shape) == 4 { 22 } else { 51 };
+    let bits = *[0, 1, 8, 8, 12, 16, 16, 24, 31, 32].choose(random).unwrap();
+    let range = (1_i64 << bits) - random.random_range(0..3).min(1 << bits);
+    let lows = [0, 1, -range / 2, 1_000_000, 1_700_000_000, limit - range, limit - 9, -limit];
+    let low = *lows.choose(random).unwrap();
+    let exponent = *[0, 0, 1, 2, 2, 3, 6, 9, 10].choose(random).unwrap();
+    // The lowest integer has the bits of a negative zero.
+    let usual = float_bits(shape, if is_float(shape) { f64::NAN } else { -0.0 });
+    let filler = *[0, usual, special(random, shape, 0)].choose(random).unwrap();
+    let nulls = *[0.0, 0.0, 0.002, 0.2, 0.97, 1.0].choose(random).unwrap();
+    let specials = *[0.0, 0.0, 0.002, 0.05, 0.25, 0.3].choose(random).unwrap();
+    block_of_words(shape, |_| {
+        let number = low + *[0, range, random.random_range(0..=range)].choose(random).unwrap();
+        let word = match is_float(shape) {
+            true => decimal_bits(shape, number, exponent),
+            false => number.wrapping_mul(10_i64.pow(exponent)).cast_unsigned(),
+        };
+        match (random.random_bool(specials), random.random_bool(nulls)) {
+            (true, _) => special(random, shape, word),
+            (_, true) => filler,
+            _ => word,
+        }
+    })
+}
+
+/// Small numbers, with this many exceptions in the last rows that are not sampled.
+fn with_exceptions(shape: Shape, count: usize) -> Block {
+    let rows = BLOCK / word_bytes(shape);
+    let unsampled = (0..rows).rev().filter(|row| row % (rows / patched::SAMPLES + 1) != 0);
+    let exceptions: BTreeSet<_> = unsampled.take(count).collect();
+    block_of_words(shape, |row| match (exceptions.contains(&row), row as i64 % 200 + 1) {
+        (true, _) => float_bits(shape, -1e30) + row as u64,
+        (_, number) if is_float(shape) => decimal_bits(shape, number, 2),
+        (_, number) => number.cast_unsigned(),
+    })
+}
+
+fn most_exceptions(shape: Shape) -> usize {
+    BLOCK / word_bytes(shape) / patched::ROWS_PER_EXCEPTION
 }
 
 /// Rows drawn from this many strings, whose long ones follow each other but for a few jumps.
@@ -111,13 +173,12 @@ fn any_views(random: &mut SmallRng) -> Block {
 
 /// Mostly what the shape expects, some of it with a spot of garbage, as under a null.
 fn blocks_for(shape: Shape) -> Vec<Block> {
-    let seed = env::var("PINFRAME_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
-    let random = &mut SmallRng::seed_from_u64(seed);
+    let random = &mut seeded();
     let block = |_| {
         let mut block = match (shape, random.random_range(0..10)) {
             (_, 0) => block_of(|_| random.random::<[u8; 8]>()),
             (Shape::Views, 2..) | (_, 1) => any_views(random),
-            (Shape::Floats32 | Shape::Floats64, 4..) => floats(random, shape),
+            (_, 5..) if PATCHED.contains(&shape) => patchy(random, shape),
             _ => ranges(random, shape),
         };
         if random.random_ratio(1, 6) {
@@ -126,7 +187,11 @@ fn blocks_for(shape: Shape) -> Vec<Block> {
         }
         block
     };
-    (0..400).map(block).collect()
+    if !PATCHED.contains(&shape) {
+        return (0..400).map(block).collect();
+    }
+    let counts = [1, most_exceptions(shape), most_exceptions(shape) + 1];
+    (0..800).map(block).chain(counts.map(|count| with_exceptions(shape, count))).collect()
 }
 
 /// Aligned memory that starts out unwritten.
@@ -157,8 +222,8 @@ fn headers(cells: &[u8]) -> impl Iterator<Item = Header> {
 
 #[track_caller]
 fn assert_same(actual: &[u8], expected: &[u8], each: usize, what: impl std::fmt::Debug) {
-    assert!(actual.len() >= expected.len());
-    if let Some(at) = actual.iter().zip(expected).position(|(a, b)| a != b) {
+    if actual[..expected.len()] != *expected {
+        let at = actual.iter().zip(expected).take_while(|(a, b)| a == b).count();
         panic!("{what:?}: byte {} of block {} differs", at % each, at / each);
     }
 }
@@ -170,16 +235,24 @@ fn the_generated_blocks_reach_every_codec_and_width() {
         let (cells, _) = portable_cells(shape, &blocks_for(shape));
         let expected: &[Codec] = match shape {
             Shape::Views => &[Raw, Dictionary, Text],
-            Shape::Floats32 | Shape::Floats64 => &[Raw, Planes, Whole],
+            Shape::Floats32 | Shape::Floats64 => &[Raw, Planes, Decimal],
+            Shape::Words32 | Shape::Words64 => &[Raw, Planes, Scaled],
             Shape::Offsets32 | Shape::Offsets64 => &[Raw, Lengths],
             _ => &[Raw, Planes],
         };
         let codecs: BTreeSet<_> = headers(&cells).map(|header| header.codec).collect();
         assert!(codecs.iter().eq(expected), "{shape:?}: {codecs:?}");
-        let planes = headers(&cells).filter(|header| matches!(header.codec, Planes | Lengths));
-        let widths: BTreeSet<_> = planes.map(|header| usize::from(header.widths[0])).collect();
-        let narrower = [0, 1, 2, 4].into_iter().filter(|&width| width < word_bytes(shape));
-        assert!(shape == Shape::Views || widths.is_superset(&narrower.collect()), "{shape:?}");
+        for &codec in expected.iter().filter(|codec| !matches!(codec, Raw | Dictionary | Text)) {
+            let of_codec = || headers(&cells).filter(|header| header.codec == codec);
+            let widths: BTreeSet<_> = of_codec().map(|header| header.widths[0].into()).collect();
+            let narrower = [0, 1, 2, 4].into_iter().filter(|&width| width < word_bytes(shape));
+            assert!(widths.is_superset(&narrower.collect()), "{shape:?}, {codec:?}: {widths:?}");
+            if matches!(codec, Decimal | Scaled) {
+                let has_only_fillers = |header: Header| header.bases[3] == 1 && header.extra == 0;
+                assert!(of_codec().any(has_only_fillers), "{shape:?}");
+                assert!(of_codec().any(|header| header.extra > 0), "{shape:?}");
+            }
+        }
     }
 }
 
@@ -224,6 +297,87 @@ fn ordinary_columns_shrink_as_far_as_their_values_allow() {
     ];
     for (index, (shape, block, payload)) in cases.into_iter().enumerate() {
         assert_eq!(packed_len(shape, &&[block][..]), HEADER + payload, "case {index}");
+    }
+}
+
+fn payload_len(shape: Shape, word: impl FnMut(usize) -> u64) -> usize {
+    packed_len(shape, &&[block_of_words(shape, word)][..]) - HEADER
+}
+
+#[test]
+fn decimals_of_every_exponent_take_only_their_digits() {
+    let random = &mut seeded();
+    for (shape, largest) in [(Shape::Floats32, 1 << 21), (Shape::Floats64, 1 << 40)] {
+        for exponent in 0..=9 {
+            let low = random.random_range(-largest..largest);
+            let word = |_| decimal_bits(shape, low + random.random_range(0..60_000), exponent);
+            let rows = BLOCK / word_bytes(shape);
+            assert_eq!(payload_len(shape, word), 2 * rows, "{shape:?}, {low}e-{exponent}");
+        }
+    }
+}
+
+#[test]
+fn timestamps_take_only_the_unit_that_they_were_taken_in() {
+    for scale in [1, 1_000, 1_000_000, 1_000_000_000] {
+        for start in [1_700_000_000, -1_700_000_000, -500] {
+            let word = |row| ((start + 7 * row as i64) * scale).cast_unsigned();
+            assert_eq!(payload_len(Shape::Words64, word), 2048, "{start} times {scale}");
+        }
+    }
+}
+
+#[test]
+fn what_lies_under_nulls_widens_no_block() {
+    let cases = [
+        (Shape::Words64, 1_700_000_000_000_000, [0, 1 << 63]),
+        (Shape::Words64, 1_700_000_000, [0, 1 << 63]),
+        (Shape::Words32, 1_700_000_000, [0, 1 << 31]),
+        (Shape::Floats64, 1_700_000_000_000, [0, f64::NAN.to_bits()]),
+        (Shape::Floats64, -100, [f64::NAN.to_bits(), (-f64::NAN).to_bits()]),
+        (Shape::Floats32, 1_000_000, [0, f32::NAN.to_bits().into()]),
+    ];
+    for (shape, low, fillers) in cases {
+        for (filler, period) in fillers.into_iter().flat_map(|it| [(it, 2), (it, 7), (it, 5000)]) {
+            let word = |row: usize| match low + row as i64 % 255 {
+                _ if row.is_multiple_of(period) => filler,
+                number if is_float(shape) => decimal_bits(shape, number, 1),
+                number => number.cast_unsigned(),
+            };
+            let rows = BLOCK / word_bytes(shape);
+            assert_eq!(payload_len(shape, word), rows, "{shape:?}, {filler:x} in {period}");
+        }
+    }
+}
+
+#[test]
+fn up_to_a_quarter_of_the_rows_can_be_exceptions() {
+    for shape in PATCHED {
+        let (bytes, most) = (word_bytes(shape), most_exceptions(shape));
+        let len = |count| packed_len(shape, &&[with_exceptions(shape, count)][..]) - HEADER;
+        for count in [0, 1, 7, most] {
+            let expected = BLOCK / bytes + count * (bytes + 2);
+            assert_eq!(len(count), expected.next_multiple_of(cell::LINE), "{shape:?}, {count}");
+        }
+        assert_eq!(len(most + 1), BLOCK, "{shape:?}");
+    }
+}
+
+/// Only a bug can corrupt a cell, so a panic is a fair answer to one.
+#[test]
+fn a_corrupt_cell_changes_nothing_outside_its_block() {
+    let random = &mut seeded();
+    for shape in PATCHED {
+        let (cells, _) = portable_cells(shape, &blocks_for(shape)[..100]);
+        let cells = cells.as_chunks::<CELL>().0;
+        for (isa, mut cell) in Isa::all().flat_map(|isa| cells.iter().map(move |&it| (isa, it))) {
+            cell[HEADER..].fill_with(|| random.random());
+            cell[random.random_range(0..HEADER)] = random.random();
+            let mut back = [UNWRITTEN; 3 * BLOCK];
+            let unpack = AssertUnwindSafe(|| isa.unpack(shape, &cell, &mut back[BLOCK..]));
+            assert!(!panic::catch_unwind(unpack).is_ok_and(|sent| sent > CELL));
+            assert!(back[..BLOCK].iter().chain(&back[2 * BLOCK..]).all(|&byte| byte == UNWRITTEN));
+        }
     }
 }
 

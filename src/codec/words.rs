@@ -1,7 +1,10 @@
-//! The integers that the codecs compute with. All their arithmetic wraps.
+//! The numbers that the codecs compute with. All the integers' arithmetic wraps.
 
-pub(super) trait Word: Copy + Ord + Default {
+use std::ops::{Div, Mul, Neg, Sub};
+
+pub(super) trait Word: Copy + Ord + Default + Into<i64> {
     const BYTES: usize = size_of::<Self>();
+    const MIN: Self;
 
     /// Reads the word at this index among the bytes.
     fn load(bytes: &[u8], index: usize) -> Self;
@@ -16,6 +19,8 @@ pub(super) trait Word: Copy + Ord + Default {
 macro_rules! words {
     ($($signed:ty, $unsigned:ty;)*) => {$(
         impl Word for $signed {
+            const MIN: Self = <$signed>::MIN;
+
             #[inline(always)]
             fn load(bytes: &[u8], index: usize) -> Self {
                 Self::from_le_bytes(bytes.as_chunks().0[index])
@@ -51,42 +56,82 @@ macro_rules! words {
 
 words!(i8, u8; i16, u16; i32, u32; i64, u64;);
 
-/// The bits of a float.
-///
-/// Adding 1.5 times the power of two at which floats are one apart leaves a whole number in the
-/// sum's low bits. Unlike a conversion, that is one vector instruction on every processor.
-pub(super) trait FloatBits: Word {
-    fn shifted(self) -> Self;
-    fn unshifted(self) -> Self;
-    /// Returns whether the float survives the shift. Fractions, -0.0, NaNs and huge numbers do not.
-    fn is_whole(self) -> bool;
+/// Returns the bytes that hold every distance up to this one.
+#[inline(always)]
+pub(super) fn width_of(range: u64) -> usize {
+    match range {
+        0 => 0,
+        1..0x100 => 1,
+        0x100..0x1_0000 => 2,
+        0x1_0000..0x1_0000_0000 => 4,
+        _ => 8,
+    }
 }
 
-macro_rules! float_bits {
-    ($($bits:ty, $float:ty;)*) => {$(
-        const _: () = {
-            const LIMIT: $float = (1_u64 << (<$float>::MANTISSA_DIGITS - 2)) as $float;
-            const SHIFT: $float = 3.0 * LIMIT;
+pub(super) trait Float:
+    Copy
+    + PartialOrd
+    + Neg<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+{
+    type Bits: Word;
 
-            impl FloatBits for $bits {
-                #[inline(always)]
-                fn shifted(self) -> Self {
-                    (<$float>::from_bits(self as _) + SHIFT).to_bits() as Self
-                }
+    const ONE: Self;
+    const TEN: Self;
+    /// Adding this rounds a number to an integer, and leaves that in the sum's low bits. Unlike a
+    /// conversion, it is one vector instruction on every processor.
+    const SHIFT: Self;
+    /// The shift has room for numbers below this size.
+    const LIMIT: Self;
+    /// The NaN that NumPy and pandas write.
+    const QUIET_NAN: Self::Bits;
 
-                #[inline(always)]
-                fn unshifted(self) -> Self {
-                    (<$float>::from_bits(self as _) - SHIFT).to_bits() as Self
-                }
+    fn from_word(word: Self::Bits) -> Self;
+    fn to_word(self) -> Self::Bits;
+    fn mul_add(self, factor: Self, term: Self) -> Self;
+    fn abs(self) -> Self;
+    fn is_nan(self) -> bool;
+}
 
-                #[inline(always)]
-                fn is_whole(self) -> bool {
-                    let is_small = <$float>::from_bits(self as _).abs() < LIMIT;
-                    is_small & (self.shifted().unshifted() == self)
-                }
+macro_rules! floats {
+    ($($float:ty, $bits:ty, $nan:literal;)*) => {$(
+        impl Float for $float {
+            type Bits = $bits;
+
+            const ONE: Self = 1.0;
+            const TEN: Self = 10.0;
+            const SHIFT: Self = 3.0 * Self::LIMIT;
+            const LIMIT: Self = (1_u64 << (Self::MANTISSA_DIGITS - 2)) as Self;
+            const QUIET_NAN: $bits = $nan;
+
+            #[inline(always)]
+            fn from_word(word: $bits) -> Self {
+                Self::from_bits(word.cast_unsigned())
             }
-        };
+
+            #[inline(always)]
+            fn to_word(self) -> $bits {
+                self.to_bits().cast_signed()
+            }
+
+            #[inline(always)]
+            fn mul_add(self, factor: Self, term: Self) -> Self {
+                <$float>::mul_add(self, factor, term)
+            }
+
+            #[inline(always)]
+            fn abs(self) -> Self {
+                <$float>::abs(self)
+            }
+
+            #[inline(always)]
+            fn is_nan(self) -> bool {
+                <$float>::is_nan(self)
+            }
+        }
     )*};
 }
 
-float_bits!(i32, f32; i64, f64;);
+floats!(f32, i32, 0x7FC0_0000; f64, i64, 0x7FF8_0000_0000_0000;);
