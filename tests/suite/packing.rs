@@ -67,13 +67,13 @@ fn every_length_of_the_tail_goes_raw_behind_the_whole_blocks() {
 }
 
 #[test]
-fn an_outlier_costs_only_its_block() {
+fn an_outlier_costs_only_a_line_of_its_block() {
     let mut values = small_integers(1, 20 * BLOCK).as_primitive::<Int64Type>().values().to_vec();
     values[7 * BLOCK / 8 + 5] = i64::MIN;
     with_device(always(), |device, strict| {
         let traffic =
             traffic_of(device, || drop(round_trip(device, strict, &Int64Array::from(values))));
-        assert_eq!(traffic, [(20 * BLOCK, 19 * PACKED_BLOCK + 64 + BLOCK); 2]);
+        assert_eq!(traffic, [(20 * BLOCK, 20 * PACKED_BLOCK + 64); 2]);
     });
 }
 
