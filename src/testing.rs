@@ -1,5 +1,7 @@
 //! Tools for testing code that uses a [`Device`](crate::Device), with or without a GPU.
 
+use std::time::Duration;
+
 use crate::codec::{BLOCK, CELL};
 pub use crate::driver::strict::{Call, CopiesHeld, Fault, Resources, Strict};
 #[doc(hidden)]
@@ -57,6 +59,7 @@ impl Tuning {
 
     /// Returns those thresholds with a team lane of this many slots, which takes every transfer that it can.
     pub(crate) fn miniature_team(eagerness: Eagerness, team_slots: usize) -> Self {
+        let patience = Duration::from_millis(200);
         Self {
             team_slots,
             min_team_transfer: 1,
@@ -64,6 +67,12 @@ impl Tuning {
             long_task_transfer: 40 * BLOCK,
             min_launch_cells: 2,
             packed_team_transfer: [2 * BLOCK; 2],
+            // The host device's kernels are threads, which a busy machine keeps waiting.
+            trial_timeout: patience,
+            min_probe_timeout: patience,
+            max_probe_timeout: patience,
+            late_kernel: patience,
+            core_backoff: Duration::ZERO,
             ..Self::miniature_packing(eagerness)
         }
     }

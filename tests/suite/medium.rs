@@ -92,7 +92,7 @@ fn random_batches_come_back_sliced_and_merged() {
 
 #[test]
 fn a_download_shares_its_bytes_between_kernels_and_copies() {
-    let source = batch_of(ordinary_columns(1, 6 * BLOCK));
+    let source = batch_of(ordinary_columns(1, 2 * BLOCK));
     with_device(team(Eagerness::Measured, 2), |device, _| {
         let resident = device.upload(&source).unwrap();
         // The first may meet a device that is slow to answer, and leave it alone for a moment.
@@ -101,7 +101,7 @@ fn a_download_shares_its_bytes_between_kernels_and_copies() {
             let [_, (packed, _)] = traffic_of(device, check);
             0 < packed && packed < resident.bytes() * 9 / 10
         };
-        assert!((0..2000).any(went_both_ways));
+        assert!((0..20).any(went_both_ways));
     });
 }
 
