@@ -123,11 +123,16 @@ fn pack_cells(
     let spare_address = spare.as_ptr().addr();
     for (position, cell) in cells.iter_mut().enumerate() {
         let block = source.block(position, spare);
-        let mut prefetcher = match block.as_ptr().addr() {
-            address if address != spare_address && count > 1 => {
-                PagePrefetcher::of(address, position)
-            }
-            _ => PagePrefetcher::NOTHING,
+        let address = block.as_ptr().addr();
+        let is_in_place = address != spare_address;
+        let is_first_group = is_in_place && position == 0;
+        if is_first_group {
+            PagePrefetcher::first_group(address, count);
+        }
+        let mut prefetcher = if is_in_place {
+            PagePrefetcher::of(address, position, count)
+        } else {
+            PagePrefetcher::NOTHING
         };
         if stores == Stores::Cached {
             prefetch_to_write(cell.as_ptr().addr()..cell.as_ptr().addr() + last_len);
@@ -156,9 +161,14 @@ fn unpack_cells(
 ) -> usize {
     let mut sink = Lines { rest: blocks, stream };
     let mut sent = 0;
-    for cell in cells.as_chunks().0 {
+    let cells = cells.as_chunks().0;
+    for (position, cell) in cells.iter().enumerate() {
         let (header, payload) = split_cell(cell);
-        prefetch_cell(cell.as_ptr().addr() + 2 * CELL, header.len);
+        // The first cell also asks for those that no cell before it could.
+        let first_ahead = if position == 0 { 0 } else { position + 2 };
+        for ahead in cells.iter().take(position + 3).skip(first_ahead) {
+            prefetch_cell(ahead.as_ptr().addr(), header.len);
+        }
         unpack_block(shape, &header, payload, &mut sink);
         sent += header.len;
     }

@@ -30,13 +30,27 @@ pub(super) struct PagePrefetcher {
 impl PagePrefetcher {
     pub(super) const NOTHING: Self = Self { start: 0, asked: LINES };
 
-    /// Starts the prefetches of the block at `address`, which has this position among consecutive
-    /// ones.
+    /// Starts the prefetches of the block at `address`, which has this position among `count`
+    /// consecutive ones. Those that follow them are another thread's to fetch.
     #[inline(always)]
-    pub(super) fn of(address: usize, position: usize) -> Self {
+    pub(super) fn of(address: usize, position: usize, count: usize) -> Self {
         let share = position % BLOCKS_PER_GROUP;
+        if position - share + BLOCKS_PER_GROUP >= count {
+            return Self::NOTHING;
+        }
         let next_group = address.wrapping_add((BLOCKS_PER_GROUP - share) * BLOCK);
         Self { start: next_group.wrapping_add(share * PAGE / BLOCKS_PER_GROUP), asked: 0 }
+    }
+
+    /// Prefetches the first group of `count` blocks at once, since no block comes before it.
+    #[inline(always)]
+    pub(super) fn first_group(address: usize, count: usize) {
+        let pages = count.min(BLOCKS_PER_GROUP) * BLOCK / PAGE;
+        for line in (0..PAGE).step_by(LINE) {
+            for page in 0..pages {
+                prefetch(address.wrapping_add(page * PAGE + line));
+            }
+        }
     }
 
     /// Prefetches one more line of each page, if any is left.
