@@ -315,7 +315,7 @@ def tables(rows: Sequence[Row], peers: Sequence[Row]) -> str:
     if chosen := [row for row in rows if row["gb_per_s"] is None]:
         found.append(table("Handing data over", HANDOVER_COLUMNS, chosen))
     if peers:
-        versions = ", ".join(" ".join(pair) for pair in peers[0]["versions"].items())
+        versions = ", ".join(" ".join(pair) for pair in peers[-1]["versions"].items())
         found.append(table(f"Peers ({versions})", PEER_COLUMNS, peers))
     return "\n\n".join(found)
 
@@ -330,7 +330,8 @@ def read_rows(path: Path) -> list[Row]:
             row = None
         if not isinstance(row, dict):
             raise ValueError(f"{path}, line {number}: not a JSON object")
-        rows.append(row)
+        if "skipped" not in row:
+            rows.append(row)
     if not rows:
         raise ValueError(f"{path} is empty")
     # The ladder's references are timed once where they are slow.
