@@ -65,6 +65,7 @@ impl Tuning {
             min_team_transfer: 1,
             task_cells: [1, 3],
             long_task_transfer: 40 * BLOCK,
+            bytes_per_worker: BLOCK,
             min_launch_cells: 2,
             packed_team_transfer: [2 * BLOCK; 2],
             // The host device's kernels are threads, which a busy machine keeps waiting.

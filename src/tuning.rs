@@ -62,8 +62,8 @@ pub(crate) struct Tuning {
     pub(crate) task_cells: [usize; 2],
     /// From this size, a transfer counts as long for that.
     pub(crate) long_task_transfer: usize,
-    /// A worker is woken for each this many tasks, since fewer are over before it has come.
-    pub(crate) tasks_per_worker: usize,
+    /// A worker is woken for each this many bytes, since fewer are over before it has come.
+    pub(crate) bytes_per_worker: usize,
     /// A download's kernels run this many tasks ahead for each thread, which covers a kernel's round trip.
     pub(crate) tasks_ahead: usize,
     /// A launch or a copy waits for this many cells, which take the link about as long as the call takes.
@@ -302,7 +302,7 @@ impl Tuning {
             team_slots: 2,
             task_cells: [4, 8],
             long_task_transfer: 8 * MIB,
-            tasks_per_worker: 3,
+            bytes_per_worker: 96 * KIB,
             tasks_ahead: 8,
             min_launch_cells: 32,
             raw_share_divisor: 8,
@@ -413,8 +413,8 @@ pub(crate) const BLOCKING_POOL_IDLE_TIME: Duration = Duration::from_secs(5);
 pub(crate) const INTERRUPT_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A team's caller wakes this many workers, and those wake the others. Each wake-up costs its waker about two
-/// microseconds, and the woken thread starts some twenty later.
-pub(crate) const TEAM_FIRST_WAKES: usize = 4;
+/// microseconds, and in a virtual machine the woken thread starts some forty later.
+pub(crate) const TEAM_FIRST_WAKES: usize = 7;
 
 /// A team's worker leaves once it has found no task for this long. That covers the allocations and
 /// the kernels that its next tasks may be waiting for.

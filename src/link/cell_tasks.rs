@@ -15,8 +15,8 @@ use crate::codec::{CELL, MAX_PIECES, Piece};
 const UNFINISHED: u32 = u32::MAX;
 
 pub(super) struct CellTasks {
-    /// The transfer's parts are extents or chunks. Each has its work, and the number of cells up to its end.
-    parts: Vec<(HostWork, usize)>,
+    /// The number of cells up to the end of each part. The parts are the transfer's extents or chunks.
+    part_ends: Vec<usize>,
     pieces: Vec<NumberedPiece>,
     cells_per_task: usize,
     /// The address of the slot, and the number of tasks that fit it.
@@ -32,24 +32,20 @@ struct NumberedPiece {
 }
 
 impl CellTasks {
-    pub(super) fn new(
-        given: impl IntoIterator<Item = (HostWork, Vec<Piece>)>,
-        cells_per_task: usize,
-        slot: &Slot,
-    ) -> Self {
-        let (mut parts, mut pieces, mut cells) = (Vec::new(), Vec::new(), 0);
-        for (work, own) in given {
+    pub(super) fn new(parts: Vec<Vec<Piece>>, cells_per_task: usize, slot: &Slot) -> Self {
+        let (mut part_ends, mut pieces, mut cells) = (Vec::new(), Vec::new(), 0);
+        for own in parts {
             for piece in own {
-                pieces.push(NumberedPiece { piece, part: parts.len(), first_cell: cells });
+                pieces.push(NumberedPiece { piece, part: part_ends.len(), first_cell: cells });
                 cells += piece.cells();
             }
-            parts.push((work, cells));
+            part_ends.push(cells);
         }
         let capacity = slot.len() / (cells_per_task * CELL);
         assert!(capacity > 0 && cells_per_task < MAX_PIECES, "a task must fit a slot and a launch");
         let ring = (slot.address_for(capacity * cells_per_task * CELL), capacity);
         let wire_lens = (0..cells.div_ceil(cells_per_task)).map(|_| UNFINISHED.into()).collect();
-        Self { parts, pieces, cells_per_task, ring, wire_lens }
+        Self { part_ends, pieces, cells_per_task, ring, wire_lens }
     }
 
     pub(super) fn count(&self) -> usize {
@@ -70,13 +66,9 @@ impl CellTasks {
     pub(super) fn count_within(&self, parts: usize) -> usize {
         match parts {
             0 => 0,
-            all if all == self.parts.len() => self.count(),
-            _ => self.parts[parts - 1].1 / self.cells_per_task,
+            all if all == self.part_ends.len() => self.count(),
+            _ => self.part_ends[parts - 1] / self.cells_per_task,
         }
-    }
-
-    pub(super) fn work(&self, part: usize) -> &HostWork {
-        &self.parts[part].0
     }
 
     /// Returns the address of a task's first cell.
@@ -103,18 +95,18 @@ impl CellTasks {
         tasks.start..tasks.end.min(ring_end).min(pieces_end)
     }
 
-    /// Fills or empties a task's cells.
+    /// Fills or empties a task's cells, given each part's work.
     ///
     /// # Safety
     /// The slot must be alive, and nothing else may be using the task's cells in it. A download's cells must
     /// have landed, and its pieces be as [`HostWork::move_piece`] asks.
-    pub(super) unsafe fn run(&self, task: usize) {
+    pub(super) unsafe fn run(&self, task: usize, works: &[HostWork]) {
         let (mut address, mut wire_len) = (self.address_of(task), 0);
         for (part, piece) in self.pieces(task..task + 1) {
             let len = piece.cells() * CELL;
             // SAFETY: these are among the task's cells, and the caller has promised the rest.
             wire_len += unsafe {
-                self.work(part).move_piece(&piece, slice::from_raw_parts_mut(address as _, len))
+                works[part].move_piece(&piece, slice::from_raw_parts_mut(address as _, len))
             };
             address += len;
         }

@@ -150,8 +150,13 @@ impl Chunk {
         Some((self.work.clone()?, self.packing.as_ref()?.pieces.clone()))
     }
 
-    /// Returns the copies of a direct chunk, as far as they reach these addresses on the host.
-    pub(super) fn spans_within(&self, host: Range<usize>) -> impl Iterator<Item = Span> {
+    /// Returns the copies of a download's direct and packable chunk, as far as they reach these bytes of its
+    /// extent.
+    pub(super) fn spans_within(&self, bytes: Range<usize>) -> impl Iterator<Item = Span> {
+        let Some(HostWork::EmptyInto(block)) = self.work else {
+            unreachable!("a packable download has a block");
+        };
+        let host = block + bytes.start..block + bytes.end;
         self.spans.iter().filter_map(move |span| {
             let start = span.host.max(host.start);
             let len = (span.host + span.len).min(host.end).saturating_sub(start);

@@ -53,7 +53,7 @@ use crate::driver::{Direction, SharedDriver, Stream};
 use crate::error::Result;
 use crate::memory::{DevicePool, Pools};
 use crate::settings::Settings;
-use crate::system::{Stores, Workers, last_level_cache};
+use crate::system::{Stores, Team, Workers, last_level_cache};
 use crate::tuning::Tuning;
 
 /// One device's staging ring, lanes and sender threads.
@@ -159,19 +159,35 @@ impl Link {
         self.probe.as_ref().filter(|_| is_worth_it)
     }
 
-    /// Takes the team lane, if a transfer of this size suits it and has this direction to itself. Transfers
-    /// that meet on the link take turns in the sender's queue instead.
+    /// Wakes a team for an upload of about this size, if that is likely to get the team lane. Workers take
+    /// as long to wake as a frame takes to describe, so this is worth doing on an estimate.
+    pub(crate) fn wake_team(&self, estimated_bytes: usize) -> Option<Team<'_>> {
+        let lane = self.team_lane_for(Direction::Upload, estimated_bytes)?;
+        if lane.is_locked() || self.context.gpu_is_backed_off(Instant::now()) {
+            return None;
+        }
+        let team = Team::new(&self.context.workers);
+        team.recruit(estimated_bytes / self.context.tuning.bytes_per_worker);
+        Some(team)
+    }
+
+    /// Takes the team lane, if it is free and suits a transfer of this size.
     pub(crate) fn take_team_lane(
         &self,
         direction: Direction,
         transfer_bytes: usize,
     ) -> Result<Option<HeldTeamLane<'_>>> {
-        let (tuning, sender) = (&self.context.tuning, self.sender(direction));
-        let sizes = tuning.min_team_transfer..tuning.max_team_transfer;
-        let suits = sizes.contains(&transfer_bytes) && sender.queued_bytes() == 0;
-        let lane = self.team_lane.as_ref().filter(|_| suits).and_then(Mutex::try_lock);
+        let lane = self.team_lane_for(direction, transfer_bytes).and_then(Mutex::try_lock);
         let Some(lane) = lane else { return Ok(None) };
-        HeldTeamLane::new(lane, &self.context, sender, direction, transfer_bytes)
+        HeldTeamLane::new(lane, &self.context, self.sender(direction), direction, transfer_bytes)
+    }
+
+    /// Returns the team lane for a medium transfer that has its direction to itself. Transfers that meet on
+    /// the link take turns in the sender's queue instead.
+    fn team_lane_for(&self, direction: Direction, bytes: usize) -> Option<&Mutex<TeamLane>> {
+        let tuning = &self.context.tuning;
+        let is_medium = (tuning.min_team_transfer..tuning.max_team_transfer).contains(&bytes);
+        self.team_lane.as_ref().filter(|_| is_medium && self.sender(direction).queued_bytes() == 0)
     }
 
     /// Announces a small transfer, and takes a lane for it unless all are in use.

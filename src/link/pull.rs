@@ -17,6 +17,7 @@ use crate::codec::{self, Piece};
 use crate::completion::Ticket;
 use crate::driver::Direction;
 use crate::error::Result;
+use crate::system::Team;
 
 pub(crate) struct Pull<'a> {
     pipeline: TaskPipeline<'a>,
@@ -35,10 +36,11 @@ impl<'a> Pull<'a> {
     /// valid cells of each piece's shape, since the kernel that unpacks them trusts their headers.
     pub(crate) unsafe fn start(
         held: HeldTeamLane<'a>,
+        team: Team<'a>,
         extents: impl IntoIterator<Item = (Arc<dyn Fill>, Vec<Piece>)>,
     ) -> Result<Self> {
         let parts = extents.into_iter().map(|(source, it)| (HostWork::FillFrom(source), it));
-        let mut pipeline = TaskPipeline::new(held, parts);
+        let mut pipeline = TaskPipeline::new(held, team, parts);
         // SAFETY: the lane is idle, and these tasks have different cells.
         unsafe { pipeline.release(pipeline.tasks.capacity()) };
         // The trial touches no memory, so it need not follow any allocation as an upload must.
@@ -70,20 +72,19 @@ impl<'a> Pull<'a> {
         Ok(true)
     }
 
-    /// Gives the next extent its place on the device, and launches what is ready. After the last one it
-    /// blocks until kernels have all the cells.
+    /// Gives the next extent its place on the device, and launches what is ready. It does not block.
     ///
     /// # Safety
     /// `device` must be the aligned start of unused memory for the extent, from the pool's own stream. It
     /// must stay valid until this is dropped.
-    pub(crate) unsafe fn place(&mut self, device: u64, ticket: &Ticket) -> Result<()> {
+    pub(crate) unsafe fn place(&mut self, device: u64) -> Result<()> {
         self.bases.push(device);
-        let tasks = &self.pipeline.tasks;
-        let count = tasks.count();
-        if tasks.count_within(self.bases.len()) < count {
-            return self.step().map(drop);
-        }
-        while self.pipeline.launched < count {
+        self.step().map(drop)
+    }
+
+    /// Takes steps until `is_done`.
+    fn run_until(&mut self, ticket: &Ticket, is_done: fn(&TaskPipeline<'_>) -> bool) -> Result<()> {
+        while !is_done(&self.pipeline) {
             let has_moved = self.step()?;
             self.pipeline.end_round(has_moved, ticket)?;
         }
@@ -120,13 +121,11 @@ impl<'a> Pull<'a> {
 
 impl TeamTransfer for Pull<'_> {
     fn land(&mut self, ticket: &Ticket) -> Result<(usize, usize)> {
-        // The workers have nothing left to do, and would only spin.
-        self.pipeline.team.dismiss();
+        self.run_until(ticket, |it| it.launched == it.tasks.count())?;
+        // This releases the workers and the sources while the last kernels run.
+        self.pipeline.team.stop();
         let packed = self.pipeline.packed();
-        while self.pipeline.crossed < self.pipeline.tasks.count() {
-            let has_moved = self.step()?;
-            self.pipeline.end_round(has_moved, ticket)?;
-        }
+        self.run_until(ticket, |it| it.crossed == it.tasks.count())?;
         Ok(packed)
     }
 }

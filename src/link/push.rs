@@ -11,12 +11,13 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use super::chunk::{Chunk, HostWork};
+use super::chunk::Chunk;
 use super::team_lane::{HeldTeamLane, TaskPipeline, TeamTransfer};
 use crate::codec::BLOCK;
 use crate::completion::Ticket;
 use crate::driver::Direction;
 use crate::error::Result;
+use crate::system::Team;
 
 pub(crate) struct Push<'a> {
     pipeline: TaskPipeline<'a>,
@@ -33,10 +34,14 @@ impl<'a> Push<'a> {
     pub(crate) fn start(held: HeldTeamLane<'a>, chunks: Vec<Chunk>) -> Result<Self> {
         assert!(!chunks.iter().any(Chunk::is_staged), "a push lands in pinned memory");
         let (packable, raw): (Vec<_>, _) = chunks.into_iter().partition(|it| it.shape().is_some());
-        let pipeline = TaskPipeline::new(held, packable.iter().filter_map(Chunk::packed_form));
+        let team = Team::new(&held.context.workers);
+        let pipeline =
+            TaskPipeline::new(held, team, packable.iter().filter_map(Chunk::packed_form));
         let mut push =
             Self { raw_from: pipeline.tasks.count(), pipeline, packable, raw: raw.into() };
-        while push.start_copy()? | push.start_kernel()? {}
+        while push.start_copy()? {}
+        push.pipeline.recruit();
+        while push.start_kernel()? {}
         Ok(push)
     }
 
@@ -102,11 +107,7 @@ impl<'a> Push<'a> {
         let mut spans = Vec::new();
         for own in pieces.chunk_by(|(part, _), (next, _)| part == next) {
             let ((part, first), (_, last)) = (own[0], own[own.len() - 1]);
-            let HostWork::EmptyInto(block) = *tasks.work(part) else {
-                unreachable!("a download has no source");
-            };
-            spans
-                .extend(self.packable[part].spans_within(block + first.offset..block + last.end()));
+            spans.extend(self.packable[part].spans_within(first.offset..last.end()));
         }
         self.raw_from -= count;
         // SAFETY: these are bytes of direct chunks, and no kernel will carry them.

@@ -19,7 +19,7 @@ use super::packing::Backoff;
 use super::ring::Slot;
 use super::streams::StreamSet;
 use super::{LinkContext, Sender, spin};
-use crate::codec::{self, Piece};
+use crate::codec::{self, BLOCK, Piece};
 use crate::completion::Ticket;
 use crate::driver::{Direction, Stream};
 use crate::error::Result;
@@ -97,7 +97,7 @@ pub(crate) trait TeamTransfer {
 
 /// What both directions share: tasks that pass between the team and the kernels, in order.
 pub(super) struct TaskPipeline<'a> {
-    // The team must have stopped before the lane is free, and before the sources are released.
+    // The team must have stopped before the lane is free.
     pub(super) team: Team<'a>,
     pub(super) held: HeldTeamLane<'a>,
     pub(super) tasks: Arc<CellTasks>,
@@ -117,21 +117,21 @@ pub(super) struct TaskPipeline<'a> {
 }
 
 impl<'a> TaskPipeline<'a> {
-    /// Wakes a team for these parts. No task runs until it is [released](Self::release).
+    /// Gives a team the tasks of these parts. None runs until it is [released](Self::release).
     pub(super) fn new(
         held: HeldTeamLane<'a>,
+        team: Team<'a>,
         parts: impl IntoIterator<Item = (HostWork, Vec<Piece>)>,
     ) -> Self {
         let tuning = &held.context.tuning;
         let is_long = held.transfer_bytes >= tuning.long_task_transfer;
         let cells_per_task = tuning.task_cells[usize::from(is_long)];
+        let (works, parts): (Vec<_>, _) = parts.into_iter().unzip();
         let tasks = Arc::new(CellTasks::new(parts, cells_per_task, &held.lane.slot));
-        let team_size = tasks.count() / tuning.tasks_per_worker;
-        let team = Team::new(&held.context.workers);
-        team.recruit(team_size);
         let shared = tasks.clone();
         // SAFETY: a task runs only once it is released, and the team stops before the lane is let go.
-        team.assign(move |task| unsafe { shared.run(task) });
+        team.assign(move |task| unsafe { shared.run(task, &works) });
+        let team_size = tasks.count() * cells_per_task * BLOCK / tuning.bytes_per_worker;
         Self {
             team,
             held,
@@ -155,7 +155,12 @@ impl<'a> TaskPipeline<'a> {
         self.tuning().eagerness == Eagerness::Always
     }
 
-    /// Lets the tasks below `end` run, and calls back any workers that have left.
+    /// Wakes the workers that the transfer is worth, as far as they are not awake.
+    pub(super) fn recruit(&self) {
+        self.team.recruit(self.team_size);
+    }
+
+    /// Lets the tasks below `end` run, and calls back workers that have left.
     ///
     /// # Safety
     /// Each task must be as [`CellTasks::run`] asks, until it has run or this is dropped.

@@ -19,7 +19,7 @@ use crate::tuning::{TEAM_FIRST_WAKES, TEAM_PATIENCE};
 /// A function that runs the task with a given number.
 type Tasks = Arc<dyn Fn(usize) + Send + Sync>;
 
-/// Dropping a team starts no further task, and waits for those that are running.
+/// Dropping a team [stops](Team::stop) it.
 pub(crate) struct Team<'a> {
     workers: &'a Workers,
     state: Arc<TeamState>,
@@ -37,17 +37,21 @@ struct TeamState {
     recruited: AtomicUsize,
     /// Those of them that have arrived.
     present: AtomicUsize,
+    /// The pool's count of handovers, and its value after this team's last one.
+    handovers: Arc<AtomicUsize>,
+    own_handover: AtomicUsize,
     has_panicked: AtomicBool,
     is_over: AtomicBool,
 }
 
 impl<'a> Team<'a> {
     pub(crate) fn new(workers: &'a Workers) -> Self {
-        Self { workers, state: Arc::default() }
+        let state = TeamState { handovers: workers.handovers.clone(), ..TeamState::default() };
+        Self { workers, state: Arc::new(state) }
     }
 
     /// Wakes workers until the team has `size` of them, or as many as have a core beside the caller. That
-    /// may come before the tasks, but a worker leaves if it finds none for a while.
+    /// may come before the tasks, but a worker that finds none leaves after a while, or at once for other work.
     pub(crate) fn recruit(&self, size: usize) {
         let recruited = self.state.recruited.load(Ordering::Relaxed);
         let missing = size.min(self.workers.beside_caller()).saturating_sub(recruited);
@@ -55,11 +59,13 @@ impl<'a> Team<'a> {
             return;
         }
         self.state.recruited.fetch_add(missing, Ordering::Relaxed);
+        let earlier = self.state.handovers.fetch_add(1, Ordering::Relaxed);
+        self.state.own_handover.store(earlier + 1, Ordering::Relaxed);
         // Each wake-up takes its waker some microseconds, so the first workers wake the others.
         let first = missing.min(TEAM_FIRST_WAKES);
         for index in 0..first {
             let state = self.state.clone();
-            self.workers.spawn(move || {
+            self.workers.pool.spawn(move || {
                 for _ in (first + index..missing).step_by(first) {
                     let state = state.clone();
                     rayon::spawn(move || state.serve());
@@ -95,9 +101,12 @@ impl<'a> Team<'a> {
         self.state.run_tasks(1)
     }
 
-    /// Lets the workers go, each once it has finished its task.
-    pub(crate) fn dismiss(&self) {
+    /// Starts no further task, waits for those that are running, and drops their function.
+    pub(crate) fn stop(&self) {
         self.state.is_over.store(true, Ordering::Relaxed);
+        let tasks = self.state.tasks.write().take();
+        // This may run a user's destructor, so the lock is free by now.
+        drop(tasks);
     }
 
     /// Fails if a task has panicked.
@@ -111,10 +120,7 @@ impl<'a> Team<'a> {
 
 impl Drop for Team<'_> {
     fn drop(&mut self) {
-        self.dismiss();
-        let tasks = self.state.tasks.write().take();
-        // This may run a user's destructor, so the lock is free by now.
-        drop(tasks);
+        self.stop();
     }
 }
 
@@ -125,7 +131,9 @@ impl TeamState {
         while !self.is_over.load(Ordering::Relaxed) {
             if self.run_tasks(usize::MAX) {
                 idle_since = None;
-            } else if idle_since.get_or_insert_with(Instant::now).elapsed() > TEAM_PATIENCE {
+            } else if self.pool_has_other_work()
+                || idle_since.get_or_insert_with(Instant::now).elapsed() > TEAM_PATIENCE
+            {
                 break;
             } else {
                 hint::spin_loop();
@@ -133,6 +141,10 @@ impl TeamState {
         }
         self.present.fetch_sub(1, Ordering::Relaxed);
         self.recruited.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    fn pool_has_other_work(&self) -> bool {
+        self.handovers.load(Ordering::Relaxed) != self.own_handover.load(Ordering::Relaxed)
     }
 
     /// Runs up to `most` tasks for as long as there are any, and returns whether there were.

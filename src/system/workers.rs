@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::convert::Infallible;
 use std::num::NonZero;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
@@ -33,9 +34,11 @@ pub(crate) fn spawn_thread(
 /// A rayon pool that is entered only by `spawn`. `install` from a caller's own pool would run
 /// that pool's other jobs while it waits, and deadlock on their locks.
 pub(crate) struct Workers {
-    pool: rayon::ThreadPool,
+    pub(super) pool: rayon::ThreadPool,
     /// The number of the threads that can run while one more thread does.
     beside_caller: usize,
+    /// The number of times that work was handed to the pool, by which a team's idle workers notice other work.
+    pub(super) handovers: Arc<AtomicUsize>,
 }
 
 impl Workers {
@@ -48,7 +51,7 @@ impl Workers {
             .build();
         let pool = pool.map_err(|error| Error::no_thread(io::Error::other(error)))?;
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
-        Ok(Self { pool, beside_caller: threads.min(cores - 1) })
+        Ok(Self { pool, beside_caller: threads.min(cores - 1), handovers: Arc::default() })
     }
 
     pub(crate) fn beside_caller(&self) -> usize {
@@ -56,6 +59,7 @@ impl Workers {
     }
 
     pub(crate) fn spawn(&self, job: impl FnOnce() + Send + 'static) {
+        self.handovers.fetch_add(1, Ordering::Relaxed);
         self.pool.spawn(job);
     }
 

@@ -58,12 +58,11 @@ impl Engine {
         }
         let columns =
             units.flat_map(|unit| (0..unit[0].num_columns()).map(move |index| (unit, index)));
-        let pending =
-            self.upload(call, columns, sent_dictionaries, |description, (unit, index)| {
-                let field = unit[0].schema_ref().field(index);
-                description.push(unit.iter().map(|batch| &**batch.column(index)), Some(field))
-            })?;
-        Ok(pending.map(|columns| {
+        let describe = |description: &mut Description, (unit, index): (&[RecordBatch], usize)| {
+            let field = unit[0].schema_ref().field(index);
+            description.push(unit.iter().map(|batch| &**batch.column(index)), Some(field))
+        };
+        self.upload_into(call, columns, sent_dictionaries, describe, |columns| {
             let mut columns = columns.into_iter();
             let mut batches = Vec::with_capacity(headers.len());
             for (schema, rows) in headers {
@@ -72,7 +71,7 @@ impl Engine {
                 batches.push(unsafe { DeviceBatch::new(schema, columns, rows) });
             }
             batches
-        }))
+        })
     }
 
     pub(crate) fn download_column(

@@ -15,7 +15,7 @@ use super::pending::Pending;
 use super::plan::{self, Extent, Part};
 use super::runs::{Run, find_runs, packable_ranges};
 use super::submission::Submission;
-use super::wrap::{is_wrapped_unread, wrap_all};
+use super::wrap::Wrapping;
 use crate::call::Call;
 use crate::column::{DeviceColumn, Window};
 use crate::driver::{Direction, Span};
@@ -66,6 +66,21 @@ impl Engine {
         options: &DownloadOptions,
         cache: Option<&mut DictionaryCache>,
     ) -> Result<Pending<Vec<ArrayRef>>> {
+        let pending = self.download_beside(call, columns, name_of, options, cache, || ())?;
+        Ok(pending.map(|(arrays, ())| arrays))
+    }
+
+    /// Does as [`Engine::download`], and runs `meanwhile` while the bytes travel. Its result comes with the
+    /// arrays.
+    pub(crate) fn download_beside<T: Send + 'static>(
+        &self,
+        call: &mut Call,
+        columns: Vec<DeviceColumn>,
+        name_of: impl FnOnce(usize) -> String + Send + 'static,
+        options: &DownloadOptions,
+        cache: Option<&mut DictionaryCache>,
+        meanwhile: impl FnOnce() -> T,
+    ) -> Result<Pending<(Vec<ArrayRef>, T)>> {
         // 1. Collect the window of each buffer that the rows reach, and join neighbours into runs.
         let mut windows = Vec::new();
         for column in &columns {
@@ -116,14 +131,11 @@ impl Engine {
         }
 
         // Plain arrays are made now too. Making the others may read their bytes, so it waits for the landing.
-        let mut buffers = buffers.into_iter();
-        let is_plain = columns.iter().all(is_wrapped_unread);
-        // SAFETY: there is a buffer for each window, and none is read before it has landed.
-        let early = is_plain.then(|| unsafe { wrap_all(&columns, &mut buffers) });
-        Ok(submission.finish(()).and_then(move |()| {
-            // SAFETY: by now each buffer is a copy of its window.
-            let arrays = early.unwrap_or_else(|| unsafe { wrap_all(&columns, &mut buffers) });
-            arrays.map_err(|(index, error)| Error::invalid_array(&name_of(index), error))
+        // SAFETY: there is a buffer for each window, which is a copy of it once the transfer has landed.
+        let wrapping = unsafe { Wrapping::start(columns, buffers) };
+        Ok(submission.finish(meanwhile()).and_then(move |prepared| match wrapping.finish() {
+            Ok(arrays) => Ok((arrays, prepared)),
+            Err((index, error)) => Err(Error::invalid_array(&name_of(index), error)),
         }))
     }
 

@@ -16,6 +16,7 @@ use crate::link::{
     Chunk, HeldTeamLane, Lane, Link, Probe, Push, Receipt, TeamTransfer, Traffic, TransferStats,
 };
 use crate::memory::padded;
+use crate::system::Team;
 
 /// The transfer's side of the link, from its first chunk to [`Submission::finish`].
 ///
@@ -26,6 +27,8 @@ pub(super) struct Submission<'a> {
     call: CallId,
     /// Whether the caller may drive the transfer itself, and so block until it has landed.
     may_use_team: bool,
+    /// The workers that an upload has woken while it is still being described.
+    early_team: Option<Team<'a>>,
     /// A medium transfer holds the team lane from its announcement until it starts on it.
     team_lane: Option<HeldTeamLane<'a>>,
     /// This comes before the ticket, since it uses the memory that the ticket holds.
@@ -74,6 +77,7 @@ impl<'a> Submission<'a> {
             engine,
             call: call.id(),
             may_use_team: call.waits_at_once(),
+            early_team: None,
             team_lane: None,
             team_transfer: None,
             ticket,
@@ -90,6 +94,14 @@ impl<'a> Submission<'a> {
     /// Keeps the transfer off the team lane. This must come before the first announcement.
     pub(super) fn forgo_team(&mut self) {
         self.may_use_team = false;
+        self.early_team = None;
+    }
+
+    /// Wakes workers ahead of an upload that seems to be medium, unless it has already.
+    pub(super) fn expect_bytes(&mut self, estimate: usize) {
+        if self.may_use_team && self.early_team.is_none() {
+            self.early_team = self.engine.link.wake_team(estimate);
+        }
     }
 
     /// Announces the extents that are sent next. The first of them put the transfer in flight, and decide
@@ -113,9 +125,10 @@ impl<'a> Submission<'a> {
         Ok(())
     }
 
-    /// Returns the team lane, if the transfer has it. The transfer need not use it, and then sends chunks.
-    pub(super) fn take_team_lane(&mut self) -> Option<HeldTeamLane<'a>> {
-        self.team_lane.take()
+    /// Returns the team lane and a team, if the upload has the lane. It may still drop them, and send chunks.
+    pub(super) fn take_team(&mut self) -> Option<(HeldTeamLane<'a>, Team<'a>)> {
+        let (lane, team) = (self.team_lane.take(), self.early_team.take());
+        Some((lane?, team.unwrap_or_else(|| Team::new(self.engine.workers()))))
     }
 
     /// Takes over a transfer that has started on the team lane, which [`Submission::finish`] then lands.
@@ -127,10 +140,6 @@ impl<'a> Submission<'a> {
     /// Counts bytes that a team stages, and that so are in no chunk.
     pub(super) fn count_staged(&mut self, len: usize) {
         self.stats.submitted.add_bytes(true, len);
-    }
-
-    pub(super) fn ticket(&self) -> &Ticket {
-        &self.ticket
     }
 
     /// Returns the transfer's bytes, as far as they are announced.
@@ -214,7 +223,7 @@ impl<'a> Submission<'a> {
     /// Sends all the chunks of a download at once, which go on the team lane if it has that.
     pub(super) fn send_all(&mut self, chunks: Vec<Chunk>) -> Result<()> {
         let is_direct = !chunks.iter().any(Chunk::is_staged);
-        let Some(lane) = self.take_team_lane().filter(|_| is_direct) else {
+        let Some(lane) = self.team_lane.take().filter(|_| is_direct) else {
             return self.send(chunks);
         };
         self.stats.submitted.add_bytes(false, chunks.iter().map(Chunk::len).sum());

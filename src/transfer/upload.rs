@@ -29,8 +29,20 @@ impl Engine {
         call: &mut Call,
         columns: impl IntoIterator<Item = Column>,
         sent_dictionaries: Option<&mut Dictionaries>,
-        mut describe: impl FnMut(&mut Description, Column) -> Result<()>,
+        describe: impl FnMut(&mut Description, Column) -> Result<()>,
     ) -> Result<Pending<Vec<DeviceColumn>>> {
+        self.upload_into(call, columns, sent_dictionaries, describe, |columns| columns)
+    }
+
+    /// Does as [`Engine::upload`], and has `build` make the result from the columns while their bytes travel.
+    pub(crate) fn upload_into<Column, T: Send + 'static>(
+        &self,
+        call: &mut Call,
+        columns: impl IntoIterator<Item = Column>,
+        sent_dictionaries: Option<&mut Dictionaries>,
+        mut describe: impl FnMut(&mut Description, Column) -> Result<()>,
+        build: impl FnOnce(Vec<DeviceColumn>) -> T,
+    ) -> Result<Pending<T>> {
         let mut submission = Submission::new(self, call, Direction::Upload)?;
         let mut description =
             sent_dictionaries.as_deref().map(Description::following).unwrap_or_default();
@@ -42,6 +54,10 @@ impl Engine {
         let mut columns = columns.into_iter().peekable();
         while let Some(column) = columns.next() {
             describe(&mut description, column)?;
+            let (described, left) = (description.columns.len().max(1), columns.size_hint().0);
+            submission.expect_bytes(
+                (description.unsent_bytes() / described).saturating_mul(described + left),
+            );
             if !self.is_worth_sending_early(&description, started) || columns.peek().is_none() {
                 continue;
             }
@@ -80,7 +96,7 @@ impl Engine {
             });
             *sent = dictionaries;
         }
-        Ok(submission.finish(columns))
+        Ok(submission.finish(build(columns)))
     }
 
     /// Sends the buffers that are described and not yet sent, and appends their places on the device to
@@ -122,7 +138,7 @@ impl Engine {
             if let Some(pull) = &mut pull {
                 // SAFETY: the block is new and as long as the extent, and the submission holds it for
                 // longer than the pull lasts.
-                unsafe { pull.place(block.address(), submission.ticket())? };
+                unsafe { pull.place(block.address())? };
                 submission.count_staged(extent.len);
             } else {
                 let packable = packable_ranges(&source, block.address(), submission)?;
@@ -168,7 +184,7 @@ impl Engine {
         sources: &[Arc<ExtentSource>],
         submission: &mut Submission<'a>,
     ) -> Result<Option<Pull<'a>>> {
-        let Some(lane) = submission.take_team_lane() else { return Ok(None) };
+        let Some((lane, team)) = submission.take_team() else { return Ok(None) };
         if sources.iter().any(|source| !self.pinned_prefix(source, submission).is_empty()) {
             return Ok(None);
         }
@@ -180,7 +196,7 @@ impl Engine {
         });
         // SAFETY: buffers are aligned and padded in their extents, and an `ExtentSource` packs with the
         // codec of the shape that it is given.
-        unsafe { Pull::start(lane, extents) }.map(Some)
+        unsafe { Pull::start(lane, team, extents) }.map(Some)
     }
 
     /// Cuts an extent into chunks: direct where its bytes are pinned, and otherwise staged.

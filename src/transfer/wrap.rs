@@ -10,44 +10,65 @@ use arrow_schema::{ArrowError, DataType};
 
 use crate::column::{DeviceColumn, Layout};
 
-/// Returns whether the column's array can be built before its bytes have arrived. An array that is
-/// built through `ArrayData` cannot, since any crate in a build may turn on the feature that makes
-/// `ArrayData` validate its bytes.
-pub(super) fn is_wrapped_unread(column: &DeviceColumn) -> bool {
-    column.data_type().is_primitive() && column.null_count().is_some()
+/// A download's columns on their way to being arrays.
+pub(super) struct Wrapping(Vec<WrapState>);
+
+enum WrapState {
+    Wrapped(ArrayRef),
+    Unwrapped(DeviceColumn, Vec<Buffer>),
 }
 
-/// Builds an array for each column. Only an untrusted column costs a pass over its rows. The host's
-/// copy is the one that is checked, since it cannot change afterwards. An error comes with its
-/// column's index.
-///
-/// # Safety
-/// `downloaded` must yield an aligned copy of each of the columns' windows, in their order. Where
-/// [`is_wrapped_unread`] holds, it is enough that they are copies before anyone reads the arrays.
-pub(super) unsafe fn wrap_all(
-    columns: &[DeviceColumn],
-    downloaded: &mut impl Iterator<Item = Buffer>,
-) -> Result<Vec<ArrayRef>, (usize, ArrowError)> {
-    let mut validated = ValidatedChildren::default();
-    let mut arrays = Vec::with_capacity(columns.len());
-    for (index, column) in columns.iter().enumerate() {
-        macro_rules! wrap_as {
-            ($type:ty) => {
-                // SAFETY: the caller's promise.
-                unsafe { primitive::<$type>(column, downloaded) }
-            };
-        }
-        arrays.push(downcast_primitive! {
-            column.data_type() => (wrap_as),
-            _ => {
-                // SAFETY: the caller's promise, and what is not trusted is checked before any use.
-                let data = unsafe { unchecked(column, downloaded) };
-                validated.check(column, &data).map_err(|error| (index, error))?;
-                make_array(data)
+impl Wrapping {
+    /// Builds the arrays that can be built before their bytes have arrived. One that is built through
+    /// `ArrayData` cannot, since any crate in a build may turn on the feature that makes `ArrayData` validate
+    /// its bytes.
+    ///
+    /// # Safety
+    /// `buffers` must have an aligned buffer for each of the columns' windows, in their order. Each must be a
+    /// copy of its window by the time of [`Wrapping::finish`].
+    pub(super) unsafe fn start(columns: Vec<DeviceColumn>, buffers: Vec<Buffer>) -> Self {
+        let mut buffers = buffers.into_iter();
+        let mut states = Vec::with_capacity(columns.len());
+        for column in columns {
+            // SAFETY: the caller's promise, and with a known null count nothing is read.
+            let early =
+                column.null_count().and_then(|_| unsafe { primitive(&column, &mut buffers) });
+            if let Some(array) = early {
+                states.push(WrapState::Wrapped(array));
+            } else {
+                let mut own = Vec::new();
+                column.for_each_window(&mut |_| own.extend(buffers.next()));
+                states.push(WrapState::Unwrapped(column, own));
             }
-        });
+        }
+        Self(states)
     }
-    Ok(arrays)
+
+    /// Builds the other arrays. Only an untrusted column costs a pass over its rows. The host's copy is the
+    /// one that is checked, since it cannot change afterwards. An error comes with its column's index.
+    pub(super) fn finish(self) -> Result<Vec<ArrayRef>, (usize, ArrowError)> {
+        let mut validated = ValidatedChildren::default();
+        let mut arrays = Vec::with_capacity(self.0.len());
+        for (index, state) in self.0.into_iter().enumerate() {
+            let (column, mut buffers) = match state {
+                WrapState::Wrapped(array) => {
+                    arrays.push(array);
+                    continue;
+                }
+                WrapState::Unwrapped(column, buffers) => (column, buffers.into_iter()),
+            };
+            // SAFETY: the promise that `start` was given.
+            if let Some(array) = unsafe { primitive(&column, &mut buffers) } {
+                arrays.push(array);
+                continue;
+            }
+            // SAFETY: as above, and what is not trusted is checked before any use.
+            let data = unsafe { unchecked(&column, &mut buffers) };
+            validated.check(&column, &data).map_err(|error| (index, error))?;
+            arrays.push(make_array(data));
+        }
+        Ok(arrays)
+    }
 }
 
 /// The untrusted children that one download has found valid, by their address on the host. Batches
@@ -89,7 +110,8 @@ fn first_bit(column: &DeviceColumn) -> usize {
 }
 
 /// # Safety
-/// The rule of [`wrap_all`] applies, here and in the next two functions.
+/// `downloaded` must yield a copy of each of the column's windows, here and in the next functions. They need
+/// not have landed for a primitive column whose null count is known.
 unsafe fn nulls(
     column: &DeviceColumn,
     downloaded: &mut dyn Iterator<Item = Buffer>,
@@ -105,7 +127,24 @@ unsafe fn nulls(
     nulls.filter(|nulls| nulls.null_count() > 0)
 }
 
-unsafe fn primitive<T: ArrowPrimitiveType>(
+/// Returns `None`, and takes no buffer, for a column of any other type.
+unsafe fn primitive(
+    column: &DeviceColumn,
+    downloaded: &mut dyn Iterator<Item = Buffer>,
+) -> Option<ArrayRef> {
+    macro_rules! wrap_as {
+        ($type:ty) => {
+            // SAFETY: the caller's promise.
+            Some(unsafe { primitive_of::<$type>(column, downloaded) })
+        };
+    }
+    downcast_primitive! {
+        column.data_type() => (wrap_as),
+        _ => None,
+    }
+}
+
+unsafe fn primitive_of<T: ArrowPrimitiveType>(
     column: &DeviceColumn,
     downloaded: &mut dyn Iterator<Item = Buffer>,
 ) -> ArrayRef {

@@ -49,7 +49,13 @@ impl SeriesPlan {
         })
     }
 
-    fn series<'a>(&self, arrays: impl Iterator<Item = &'a ArrayRef>) -> Result<Series> {
+    /// Gives the arrays to a series from [`Self::empty_series`]. Given them at once, Polars would scan times
+    /// and rebuild the bitmaps of structs.
+    fn fill<'a>(
+        &self,
+        mut series: Series,
+        arrays: impl Iterator<Item = &'a ArrayRef>,
+    ) -> Result<Series> {
         let mut converter = FromArrow::default();
         let chunks = arrays.zip(&self.native).filter(|(array, _)| !array.is_empty()).map(
             |(array, &native)| {
@@ -61,8 +67,6 @@ impl SeriesPlan {
             .collect::<ConvertResult<Vec<_>>>()
             .map_err(|refusal| refusal.of_column(&self.name))?;
 
-        // Given the chunks at once, Polars would scan times and rebuild the bitmaps of structs.
-        let mut series = self.empty_series();
         if !chunks.is_empty() {
             // SAFETY: all are physical arrays of the dtype that keep Polars' rules, and the length
             // and the null count are made anew.
@@ -97,7 +101,7 @@ pub(super) fn download_series(
     let plan = SeriesPlan::new(&Field::new(name, column.data_type().clone(), true), &[column])?;
     Ok(engine
         .download_column(call, column, options)?
-        .and_then(move |array| plan.series([&array].into_iter())))
+        .and_then(move |array| plan.fill(plan.empty_series(), [&array].into_iter())))
 }
 
 pub(super) fn download_frame(
@@ -121,17 +125,27 @@ pub(super) fn download_frame(
     let fields = schema.fields().clone();
     let name_of = move |index: usize| fields[index % fields.len()].name().clone();
     let rows = batches.iter().map(DeviceBatch::num_rows).sum();
-    Ok(engine
-        .download(call, columns, name_of, options, None)?
-        .and_then(move |arrays| assemble(&plans, &arrays, rows)))
+    let pending = engine
+        .download_beside(call, columns, name_of, options, None, || with_empty_series(plans))?;
+    Ok(pending.and_then(move |(arrays, plans)| assemble(plans, &arrays, rows)))
+}
+
+/// Makes each plan's empty series. That is most of the work of making a small frame, and needs no bytes.
+fn with_empty_series(plans: Vec<SeriesPlan>) -> Vec<(Series, SeriesPlan)> {
+    plans.into_iter().map(|plan| (plan.empty_series(), plan)).collect()
 }
 
 /// Builds the frame. `arrays` holds the first batch's columns, then the second's, and so on.
-fn assemble(plans: &[SeriesPlan], arrays: &[ArrayRef], rows: usize) -> Result<DataFrame> {
-    let column = |(index, plan): (usize, &SeriesPlan)| {
-        plan.series(arrays.iter().skip(index).step_by(plans.len())).map(Series::into_column)
+fn assemble(
+    plans: Vec<(Series, SeriesPlan)>,
+    arrays: &[ArrayRef],
+    rows: usize,
+) -> Result<DataFrame> {
+    let width = plans.len();
+    let column = |(index, (empty, plan)): (usize, (Series, SeriesPlan))| {
+        plan.fill(empty, arrays.iter().skip(index).step_by(width)).map(Series::into_column)
     };
-    let columns = plans.iter().enumerate().map(column).collect::<Result<_>>()?;
+    let columns = plans.into_iter().enumerate().map(column).collect::<Result<_>>()?;
     DataFrame::new(rows, columns).map_err(|error| Refusal::from(error).of_column(""))
 }
 
@@ -143,5 +157,5 @@ pub(crate) fn frame_of(batches: &[arrow_array::RecordBatch]) -> Result<DataFrame
     };
     let plans = batches[0].schema_ref().fields().iter().map(plan).collect::<Result<Vec<_>>>()?;
     let arrays: Vec<ArrayRef> = batches.iter().flat_map(|batch| batch.columns()).cloned().collect();
-    assemble(&plans, &arrays, batches.iter().map(|batch| batch.num_rows()).sum())
+    assemble(with_empty_series(plans), &arrays, batches.iter().map(|batch| batch.num_rows()).sum())
 }

@@ -5,7 +5,10 @@ use std::collections::HashMap;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{ByteViewType, Int16Type, Int32Type, Int64Type, RunEndIndexType};
-use arrow_array::{Array, ArrayRef, GenericByteViewArray, GenericListViewArray, OffsetSizeTrait};
+use arrow_array::{
+    Array, ArrayRef, GenericByteViewArray, GenericListViewArray, OffsetSizeTrait,
+    downcast_primitive_array,
+};
 use arrow_buffer::{ArrowNativeType, OffsetBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::DataType as Arrow;
@@ -214,8 +217,11 @@ fn fixed(
     validity: Option<Bitmap>,
 ) -> ConvertResult<PolarsArray> {
     let physical = physical_type(dtype);
-    let data = array.to_data();
-    let (PhysicalType::Primitive(native), [values]) = (physical.to_physical_type(), data.buffers())
+    let values = downcast_primitive_array! {
+        array => Some(array.values().inner()),
+        _ => array.as_fixed_size_binary_opt().map(|bytes| bytes.values()),
+    };
+    let (PhysicalType::Primitive(native), Some(values)) = (physical.to_physical_type(), values)
     else {
         refuse!("it is no {dtype}")
     };

@@ -16,7 +16,7 @@ use super::to_arrow::ToArrow;
 use crate::call::Call;
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Origin, Tabular};
 use crate::error::Result;
-use crate::transfer::{Engine, Pending};
+use crate::transfer::{Description, Engine, Pending};
 
 pub(super) fn upload_table(
     engine: &Engine,
@@ -45,6 +45,9 @@ pub(super) fn upload_column(
 /// Returns the rows at which every column ends a chunk. Cutting wherever any column does would
 /// multiply the batches by the columns, and merging is free.
 fn common_chunk_ends(frame: &DataFrame) -> Vec<usize> {
+    if frame.columns().iter().all(|column| column.n_chunks() == 1) {
+        return vec![frame.height()];
+    }
     let ends_of = |column: &Column| {
         let lens = column.as_series()?.chunk_lengths().filter(|&len| len > 0);
         Some(
@@ -79,19 +82,14 @@ fn upload(
     let mut cursors = columns.iter().map(ColumnCursor::new).collect::<Result<Vec<_>>>()?;
     // The steps go batch by batch, so that a batch's small buffers lie together on the device.
     let steps = lens.iter().flat_map(|&len| (0..columns.len()).map(move |index| (len, index)));
-    let pending = engine.upload(call, steps, None, |description, (len, index)| {
+    let describe = |description: &mut Description, (len, index): (usize, usize)| {
         let field = schema.field(index);
         cursors[index].take(len, field, &mut converter, &mut chunks)?;
         description.push(chunks.iter().map(|chunk| &**chunk), Some(field))
-    })?;
-    // These are dropped here, while the bytes are in flight.
-    drop((converter, chunks));
-    let origins: Vec<_> = columns
-        .iter()
-        .zip(schema.fields())
-        .map(|(column, field)| origin_of(column, field))
-        .collect();
-    Ok(pending.map(move |resident| {
+    };
+    engine.upload_into(call, steps, None, describe, |resident| {
+        let origins = columns.iter().zip(schema.fields()).map(|(it, field)| origin_of(it, field));
+        let origins: Vec<_> = origins.collect();
         let mut resident = resident.into_iter();
         let batch = |(batch, &len): (usize, &usize)| {
             let columns = origins.iter().zip(&mut resident).map(|(origin, mut column)| {
@@ -102,8 +100,8 @@ fn upload(
             unsafe { DeviceBatch::new(schema.clone(), columns.collect(), len) }
         };
         let batches = lens.iter().enumerate().map(batch).collect();
-        DeviceTable::from_checked(schema, batches)
-    }))
+        DeviceTable::from_checked(schema.clone(), batches)
+    })
 }
 
 /// A column's rows, handed out from the front as Arrow arrays.
