@@ -492,9 +492,29 @@ pub(crate) const TWIN_RECENT_RANGES: usize = 8;
 
 // Describing columns, and exchanging them with other libraries.
 
-/// A compaction of views records its position once in this many rows. Filling a slot can then start
-/// anywhere after a short walk, and the records take little memory.
-pub(crate) const VIEW_ROWS_PER_CHECKPOINT: usize = 1024;
+/// A compaction of views records its position once in this many rows. A fill can then start anywhere
+/// after reading at most a page of views, and the records take little memory.
+pub(crate) const VIEW_ROWS_PER_CHECKPOINT: usize = 256;
+
+/// From this many views, one thread would take longer to measure them than workers take to wake.
+pub(crate) const MIN_VIEWS_MEASURED_IN_PARALLEL: usize = 32 * 1024;
+
+/// A task measures this many views, which takes about as long as waking the next worker.
+pub(crate) const VIEWS_MEASURED_PER_TASK: usize = 32 * VIEW_ROWS_PER_CHECKPOINT;
+
+/// From this length, strings that lie end to end are a source of their own, which needs no views
+/// to be read. A source for fewer bytes would cost more to make than it saves.
+pub(crate) const MIN_VERBATIM_STRETCH: usize = 32 * KIB;
+
+/// Compaction asks for the string this many rows ahead of the one that it copies. That outlasts a
+/// miss even where half the rows have none, and more gains nothing.
+pub(crate) const PREFETCHED_STRINGS: usize = 32;
+
+/// The first sample of views has this many, which settles most whole columns in a microsecond or two.
+pub(crate) const MIN_SAMPLED_VIEWS: usize = 64;
+
+/// A sample has at most one view in this many, which is one for each cache line.
+pub(crate) const ROWS_PER_SAMPLED_VIEW: usize = 4;
 
 /// At most this many views are sampled to judge whether compacting could pay. That is enough for a
 /// clear answer, and costs little beside a pass over all rows.

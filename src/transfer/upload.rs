@@ -44,8 +44,8 @@ impl Engine {
         build: impl FnOnce(Vec<DeviceColumn>) -> T,
     ) -> Result<Pending<T>> {
         let mut submission = Submission::new(self, call, Direction::Upload)?;
-        let mut description =
-            sent_dictionaries.as_deref().map(Description::following).unwrap_or_default();
+        let description = sent_dictionaries.as_deref().map(Description::following);
+        let mut description = description.unwrap_or_default().with_workers(self.workers());
         let mut buffers = Vec::new();
 
         // 1. Describe each column as the buffers that its rows reach. That usually takes microseconds.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
 use arrow_array::{
     Array, ArrayRef, BooleanArray, DictionaryArray, FixedSizeListArray, Int32Array, Int64Array,
@@ -129,6 +130,26 @@ fn long_sparse_views_compact_across_stretches_of_nulls_and_inline_strings() {
             round_trip(device, strict, &source);
         });
     }
+}
+
+/// So many rows are measured by the workers, and the slice's strings are sent from where they lie.
+#[test]
+fn long_slices_and_filters_of_views_send_only_their_strings() {
+    let text =
+        |row: usize| (!row.is_multiple_of(11)).then(|| format!("{row:0width$}", width = row % 61));
+    let all: StringViewArray = (0..160_000).map(text).collect();
+    let a_quarter: BooleanArray = (0..160_000).map(|row| row * 7 % 16 < 4).collect();
+    let filtered = filter(&all, &a_quarter).unwrap();
+    with_device(standard(), |device, strict| {
+        for source in [&all.slice(70_001, 40_000), filtered.as_string_view()] {
+            round_trip(device, strict, source);
+            let reached: usize =
+                source.iter().flatten().map(str::len).filter(|&len| len > 12).sum();
+            let resident = device.upload(source).unwrap();
+            let lens: Vec<_> = resident.buffers().iter().map(|buffer| buffer.len()).collect();
+            assert_eq!(lens, [16 * 40_000, reached]);
+        }
+    });
 }
 
 #[test]

@@ -83,7 +83,7 @@ fn first_address(data: &ArrayData) -> usize {
     }
 }
 
-impl Description {
+impl Description<'_> {
     pub(super) fn dictionary(
         &mut self,
         chunks: &[ArraySlice<'_>],

@@ -16,7 +16,7 @@ use super::{BuffersAndChildren, DescribeResult, Description, Source};
 /// The buffer or child that each chunk's offsets point into, and the range of it that they reach.
 type Reached<Target> = SmallVec<[(Target, Range<usize>); 1]>;
 
-impl Description {
+impl Description<'_> {
     pub(super) fn bytes<T: ByteArrayType>(
         &mut self,
         chunks: &[ArraySlice<'_>],

@@ -7,6 +7,7 @@ mod lists;
 mod rows;
 mod runs;
 mod unions;
+mod view_rows;
 mod views;
 
 use arrow_array::types::{BinaryType, LargeBinaryType, LargeUtf8Type, Utf8Type};
@@ -21,6 +22,7 @@ use super::source::{Computed, Source};
 use crate::codec::{BLOCK, Shape};
 use crate::column::{DeviceColumn, Layout, Node, check_nesting};
 use crate::error::{Error, Result};
+use crate::system::Workers;
 
 /// A column as it will be on the device. Its buffers are indices into the upload's sources.
 #[derive(Clone)]
@@ -32,7 +34,7 @@ pub(super) enum ColumnDescription {
 
 /// The columns of one upload, and the sources of their buffers.
 #[derive(Default)]
-pub(crate) struct Description {
+pub(crate) struct Description<'workers> {
     pub(super) columns: Vec<ColumnDescription>,
     /// The sources that have not been taken for sending yet.
     unsent: Vec<Source>,
@@ -46,6 +48,8 @@ pub(crate) struct Description {
     /// by address, so every chunk's payload must live until the describing ends.
     pub(super) dictionaries: Dictionaries,
     payloads: views::Payloads,
+    /// The threads that help to measure long columns of views.
+    workers: Option<&'workers Workers>,
 }
 
 /// Rows of numbers, or of fixed-size lists of numbers, whose values are not in an Arrow array.
@@ -59,6 +63,7 @@ pub(crate) struct PlainPart {
 enum DescribeError {
     Invalid(&'static str),
     CannotMerge(&'static str),
+    Failed(Box<Error>),
 }
 
 type DescribeResult<T> = Result<T, DescribeError>;
@@ -66,7 +71,7 @@ type DescribeResult<T> = Result<T, DescribeError>;
 /// A node's buffers and children.
 type BuffersAndChildren = DescribeResult<(SmallVec<[usize; 2]>, Vec<ColumnDescription>)>;
 
-impl Description {
+impl<'workers> Description<'workers> {
     /// Adds one column made of these chunks, which must be at least one and of one type.
     pub(crate) fn push<'a>(
         &mut self,
@@ -83,6 +88,7 @@ impl Description {
             DescribeError::CannotMerge(why) => {
                 Error::CannotMerge { column: column.into(), reason: why.into() }
             }
+            DescribeError::Failed(error) => *error,
         })?;
         self.columns.push(described);
         Ok(())
@@ -114,6 +120,11 @@ impl Description {
     /// them again.
     pub(super) fn following(earlier: &Dictionaries) -> Self {
         Self { dictionaries: earlier.next(), ..Self::default() }
+    }
+
+    /// Lets these workers help with the passes over long columns.
+    pub(super) fn with_workers(self, workers: &'workers Workers) -> Self {
+        Self { workers: Some(workers), ..self }
     }
 
     /// Estimates the bytes that an upload of a batch's columns sends. `dictionaries` are those of

@@ -53,7 +53,9 @@ impl<'a> ArraySlice<'a> {
         let count =
             |start, len| len - all.buffer().count_set_bits_offset(all.offset() + start, len);
         // A slice of a list's child often omits only a few rows, which are quicker to count.
-        let nulls = if self.len > all.len() / 2 {
+        let nulls = if self.len == all.len() {
+            all.null_count()
+        } else if self.len > all.len() / 2 {
             all.null_count() - count(0, self.start) - count(self.end(), all.len() - self.end())
         } else {
             count(self.start, self.len)
@@ -77,9 +79,14 @@ impl<'a> ArraySlice<'a> {
 
 pub(super) fn map_chunks<'a, T>(
     chunks: &[ArraySlice<'a>],
-    part: impl FnMut(ArraySlice<'a>) -> DescribeResult<T>,
+    mut part: impl FnMut(ArraySlice<'a>) -> DescribeResult<T>,
 ) -> DescribeResult<SmallVec<[T; 1]>> {
-    chunks.iter().copied().map(part).collect()
+    // Collecting results would not know the length, and would grow the list step by step.
+    let mut parts = SmallVec::with_capacity(chunks.len());
+    for &chunk in chunks {
+        parts.push(part(chunk)?);
+    }
+    Ok(parts)
 }
 
 /// Adds rows to the chunks, or extends the last chunk if they follow on from it.

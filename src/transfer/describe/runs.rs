@@ -10,7 +10,7 @@ use super::rows::{ArraySlice, ColumnChunks, OffsetAllocator, map_chunks};
 use super::{BuffersAndChildren, ColumnDescription, DescribeError, Description, Source};
 use crate::column::Node;
 
-impl Description {
+impl Description<'_> {
     pub(super) fn runs(
         &mut self,
         chunks: &[ArraySlice<'_>],

@@ -11,7 +11,7 @@ use super::{BuffersAndChildren, DescribeError, DescribeResult, Description, Sour
 /// The length of a table that is indexed by a type id's byte.
 const IDS: usize = 256;
 
-impl Description {
+impl Description<'_> {
     pub(super) fn sparse_union(
         &mut self,
         chunks: &[ArraySlice<'_>],

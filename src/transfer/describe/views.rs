@@ -11,9 +11,10 @@ use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 use arrow_schema::DataType;
 use smallvec::{SmallVec, smallvec};
 
-use super::compact::{ChunkedViews, PayloadPosition, ViewChunk};
+use super::compact::compact;
 use super::rows::{ArraySlice, map_chunks};
-use super::{BuffersAndChildren, DescribeResult, Description, Source};
+use super::view_rows::{ChunkedViews, PayloadPosition, ViewChunk};
+use super::{BuffersAndChildren, DescribeError, DescribeResult, Description, Source};
 use crate::column::MAX_PAYLOAD;
 
 // A column can have tens of thousands of payload buffers, and each is looked up before it is sent.
@@ -55,6 +56,7 @@ impl PayloadSize {
             if !lists.insert(address_of(&chunk.payload)) {
                 continue;
             }
+            buffers.reserve(chunk.payload.len());
             for buffer in chunk.payload.iter().map(buffer_id) {
                 if counts(&buffer) && buffers.insert(buffer) {
                     size.bytes += buffer.1;
@@ -90,7 +92,7 @@ impl Payloads {
     }
 }
 
-impl Description {
+impl Description<'_> {
     /// Compacts rows that reach under half of their payload, until the batches that share it have
     /// together taken as much as it holds.
     pub(super) fn views(&mut self, chunks: &[ArraySlice<'_>]) -> BuffersAndChildren {
@@ -98,6 +100,9 @@ impl Description {
             DataType::Utf8View => view_chunk::<StringViewType>(rows),
             _ => view_chunk::<BinaryViewType>(rows),
         })?;
+        if chunks.iter().all(|chunk| chunk.payload.is_empty()) {
+            return Ok((self.views_with_whole_payload(chunks), vec![]));
+        }
         let PayloadSize { bytes, longest } = self.payloads.unsent(&chunks);
         let compacted = self.payloads.compacted.entry(longest).or_default();
         let rows: usize = chunks.iter().map(|chunk| chunk.views.len()).sum();
@@ -108,38 +113,47 @@ impl Description {
             ..=MAX_PAYLOAD => bytes.div_ceil(2).min((bytes + 1).saturating_sub(*compacted)),
             _ => usize::MAX,
         };
-        let buffers = match ChunkedViews::new(chunks.into_vec()).compact(limit) {
-            Ok(sources) => {
+        let sources = match limit {
+            0 => None,
+            _ => compact(ChunkedViews::new(chunks.clone()), limit, MAX_PAYLOAD, self.workers)
+                .map_err(|error| DescribeError::Failed(Box::new(error)))?,
+        };
+        let buffers = match sources {
+            Some(sources) => {
                 *compacted += sources[1..].iter().map(Source::len).sum::<usize>();
                 sources.into_iter().map(|source| self.add(source)).collect()
             }
-            Err(rows) => self.views_with_whole_payload(rows.into_chunks()),
+            None => self.views_with_whole_payload(chunks),
         };
         Ok((buffers, vec![]))
     }
 
-    fn views_with_whole_payload(&mut self, chunks: Vec<ViewChunk>) -> SmallVec<[usize; 2]> {
+    fn views_with_whole_payload(
+        &mut self,
+        chunks: SmallVec<[ViewChunk; 1]>,
+    ) -> SmallVec<[usize; 2]> {
         let payload = chunks[0].payload.clone();
         if !chunks
             .iter()
             .all(|chunk| Arc::ptr_eq(&chunk.payload, &payload) || chunk.payload.is_empty())
         {
-            return self.views_with_joined_payload(chunks);
+            return self.views_with_joined_payload(&chunks);
         }
         let mut buffers =
             smallvec![self.add_chain(chunks.into_iter().map(|chunk| chunk.views.into()))];
+        self.payloads.sent.reserve(payload.len());
         buffers.extend(payload.iter().map(|buffer| self.shared_payload(buffer)));
         buffers
     }
 
     /// Joins the chunks' many payload buffers into few, since the views need rewriting anyway.
-    fn views_with_joined_payload(&mut self, chunks: Vec<ViewChunk>) -> SmallVec<[usize; 2]> {
+    fn views_with_joined_payload(&mut self, chunks: &[ViewChunk]) -> SmallVec<[usize; 2]> {
         let mut cursor = PayloadPosition::default();
         let mut joined = Vec::<Vec<Source>>::new();
         let mut places = Map::default();
         let mut place = |buffer: &Buffer| {
             *places.entry(buffer_id(buffer)).or_insert_with(|| {
-                let at = cursor.place(buffer.len());
+                let at = cursor.place(buffer.len(), MAX_PAYLOAD);
                 joined.resize_with(at.buffer + 1, Vec::new);
                 joined[at.buffer].push(Source::Bytes(buffer.clone()));
                 at
