@@ -64,7 +64,7 @@ impl Tuning {
             team_slots,
             min_team_transfer: 1,
             task_cells: [1, 3],
-            long_task_transfer: 40 * BLOCK,
+            tasks_per_transfer: 20,
             bytes_per_worker: BLOCK,
             min_launch_cells: 2,
             packed_team_transfer: [2 * BLOCK; 2],

@@ -57,15 +57,15 @@ pub(crate) struct Tuning {
     /// The team lane has the length of this many download slots. That lets the team work on while the caller
     /// is in the driver, and still fits the cache.
     pub(crate) team_slots: usize,
-    /// A task has this many cells in a short transfer, whose end waits for the last task, and in a long one,
-    /// where taking tasks must cost little.
+    /// A transfer is cut into about this many tasks, so that its end waits little for the last one.
+    pub(crate) tasks_per_transfer: usize,
+    /// A task has at least and at most this many cells. Taking a shorter one would cost too much beside it,
+    /// and a longer one gains no more from prefetching.
     pub(crate) task_cells: [usize; 2],
-    /// From this size, a transfer counts as long for that.
-    pub(crate) long_task_transfer: usize,
     /// A worker is woken for each this many bytes, since fewer are over before it has come.
     pub(crate) bytes_per_worker: usize,
-    /// A download's kernels run this many tasks ahead for each thread, which covers a kernel's round trip.
-    pub(crate) tasks_ahead: usize,
+    /// A download's kernels run this many cells ahead for each thread, which covers a kernel's round trip.
+    pub(crate) cells_ahead: usize,
     /// A launch or a copy waits for this many cells, which take the link about as long as the call takes.
     pub(crate) min_launch_cells: usize,
     /// The copy engine takes a download's waiting tasks divided by this at a time, so that its last copy
@@ -300,13 +300,13 @@ impl Tuning {
             min_team_transfer: 512 * KIB,
             max_team_transfer: 128 * MIB,
             team_slots: 2,
-            task_cells: [4, 8],
-            long_task_transfer: 8 * MIB,
-            bytes_per_worker: 96 * KIB,
-            tasks_ahead: 8,
-            min_launch_cells: 32,
+            tasks_per_transfer: 120,
+            task_cells: [4, 16],
+            bytes_per_worker: 160 * KIB,
+            cells_ahead: 64,
+            min_launch_cells: 64,
             raw_share_divisor: 8,
-            team_kernel_blocks: 48,
+            team_kernel_blocks: 96,
             trial_timeout: Duration::from_micros(60),
             team_spins: 4,
             // Packing.
@@ -414,7 +414,7 @@ pub(crate) const INTERRUPT_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A team's caller wakes this many workers, and those wake the others. Each wake-up costs its waker about two
 /// microseconds, and in a virtual machine the woken thread starts some forty later.
-pub(crate) const TEAM_FIRST_WAKES: usize = 7;
+pub(crate) const TEAM_FIRST_WAKES: usize = 3;
 
 /// A team's worker leaves once it has found no task for this long. That covers the allocations and
 /// the kernels that its next tasks may be waiting for.

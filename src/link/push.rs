@@ -51,7 +51,8 @@ impl<'a> Push<'a> {
         let tuning = pipeline.tuning();
         // Only workers that have come count, since the tasks of a launch can no longer go raw.
         let threads = pipeline.team.present() + 1;
-        let window = (threads * tuning.tasks_ahead).min(pipeline.tasks.capacity());
+        let window =
+            pipeline.tasks.tasks_for(threads * tuning.cells_ahead).min(pipeline.tasks.capacity());
         let end = self.raw_from.min(pipeline.launched + window.div_ceil(tuning.max_kernels));
         let is_due = pipeline.launched < end && end <= pipeline.finished + window;
         if !is_due || !pipeline.can_launch() {

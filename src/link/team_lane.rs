@@ -124,8 +124,9 @@ impl<'a> TaskPipeline<'a> {
         parts: impl IntoIterator<Item = (HostWork, Vec<Piece>)>,
     ) -> Self {
         let tuning = &held.context.tuning;
-        let is_long = held.transfer_bytes >= tuning.long_task_transfer;
-        let cells_per_task = tuning.task_cells[usize::from(is_long)];
+        let [fewest, most] = tuning.task_cells;
+        let cells_per_task =
+            (held.transfer_bytes / BLOCK / tuning.tasks_per_transfer).clamp(fewest, most);
         let (works, parts): (Vec<_>, _) = parts.into_iter().unzip();
         let tasks = Arc::new(CellTasks::new(parts, cells_per_task, &held.lane.slot));
         let shared = tasks.clone();

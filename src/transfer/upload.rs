@@ -110,11 +110,11 @@ impl Engine {
     ) -> Result<()> {
         // 2. Plan: lay the buffers out in extents, and take the budget for all of them.
         let extents = self.plan_unsent(description);
-        submission.announce(&extents)?;
-        self.pools.device.acquire(&mut call.permit, total_footprint(&extents))?;
         let first = buffers.len();
         buffers.resize(first + description.unsent().len(), DeviceBuffer::EMPTY);
         let sources = self.take_sources(description, &extents);
+        submission.announce(&extents)?;
+        self.pools.device.acquire(&mut call.permit, total_footprint(&extents))?;
         let mut pull = self.start_pull(&sources, submission)?;
 
         for (extent, source) in extents.iter().zip(sources) {
