@@ -520,6 +520,20 @@ pub(crate) const ROWS_PER_SAMPLED_VIEW: usize = 4;
 /// clear answer, and costs little beside a pass over all rows.
 pub(crate) const MAX_SAMPLED_VIEWS: usize = 1024;
 
+/// From this many rows, the device converts a table for pandas or Polars. The host's pass over fewer
+/// costs about as much as the launches and the waits.
+#[cfg(any(feature = "bindings", feature = "polars"))]
+pub(crate) const MIN_CONVERTED_ROWS: usize = 1 << 16;
+
+/// Such a conversion waits this many nanoseconds for each value to see a kernel start. That is about
+/// what the host would take, so beside a long kernel a call takes at most twice the host's time.
+#[cfg(any(feature = "bindings", feature = "polars"))]
+pub(crate) const CONVERSION_PATIENCE_NANOS: u64 = 1;
+
+/// It waits at least this long, which an idle GPU never needs.
+#[cfg(any(feature = "bindings", feature = "polars"))]
+pub(crate) const MIN_CONVERSION_PATIENCE: Duration = Duration::from_micros(500);
+
 /// Python uploads a reader of up to this size as one merged batch, which saves a join on the device.
 /// A larger one would hold too much on the host before anything is sent.
 #[cfg(feature = "bindings")]

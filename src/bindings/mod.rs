@@ -1,5 +1,6 @@
 //! What the Python package needs beyond the public API. None of this is stable.
 
+mod conversions;
 #[cfg(feature = "files")]
 mod enums;
 mod tables;
@@ -12,6 +13,7 @@ use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema};
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use arrow_schema::SchemaRef;
 
+pub use self::conversions::*;
 #[cfg(feature = "files")]
 pub use self::enums::check_enums;
 pub use self::tables::*;
@@ -34,6 +36,24 @@ use crate::{
 /// Returns the bytes of memory that this process may use.
 pub fn memory_limit() -> usize {
     crate::system::memory_limit()
+}
+
+/// Returns `task(0)` to `task(count - 1)`, which the caller computes with the device's free workers.
+/// No task runs any more once it has returned.
+pub fn in_parallel<R: Send + Sync + 'static>(
+    device: &Device,
+    count: usize,
+    task: impl Fn(usize) -> R + Send + Sync + 'static,
+) -> Result<Vec<R>> {
+    device.engine.check_process()?;
+    device.engine.workers().map(count, task)
+}
+
+/// Has one of the device's workers drop a value.
+pub fn drop_on_worker(device: &Device, value: impl Send + 'static) {
+    if device.engine.check_process().is_ok() {
+        device.engine.workers().spawn(move || drop(value));
+    }
 }
 
 /// Returns the Float16 that a cast rounds a double to.

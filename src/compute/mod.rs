@@ -7,6 +7,8 @@ mod assemble;
 mod bitmaps;
 mod cast;
 mod concat;
+#[cfg(any(feature = "bindings", feature = "polars"))]
+mod conversions;
 mod decimal;
 mod detach;
 mod dictionaries;
@@ -18,6 +20,8 @@ mod kernels;
 mod matrix;
 mod nulls;
 mod ordering;
+#[cfg(feature = "bindings")]
+mod pandas;
 mod peers;
 mod ranges;
 mod sparse;
@@ -26,6 +30,8 @@ mod tables;
 mod take;
 #[cfg(test)]
 mod tests;
+#[cfg(any(feature = "bindings", feature = "polars"))]
+mod text;
 mod under_nulls;
 mod uses;
 mod value;
@@ -38,6 +44,8 @@ pub(crate) use cast::Exactness;
 #[cfg(feature = "bindings")]
 pub(crate) use kernels::nearest_f16;
 pub use matrix::{DeviceMatrix, MatrixOptions, MatrixOrder};
+#[cfg(feature = "bindings")]
+pub use pandas::{PandasForm, SentColumn};
 pub use sparse::{DeviceSparseMatrix, SparseFormat};
 pub(crate) use uses::Uses;
 pub use value::FillValue;

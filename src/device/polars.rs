@@ -5,9 +5,9 @@ use polars::prelude::DataFrame;
 use super::Device;
 use crate::column::DeviceBatch;
 use crate::completion::Transfer;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::interop::polars::{DownloadPolars, UploadPolars, upload_merged};
-use crate::transfer::DownloadOptions;
+use crate::transfer::{DownloadOptions, Pending};
 
 impl Device {
     /// Copies a frame or a series to the device as plain Arrow, and blocks until it is there.
@@ -32,8 +32,8 @@ impl Device {
     ///
     /// The result's memory is the pool's pinned blocks, as for [`Device::download`]. Polars copies a
     /// buffer before it changes it. What came from Polars gets its dtype and sortedness back with
-    /// no pass over the rows. Arrow types that Polars lays out differently are converted on the
-    /// host, which allocates.
+    /// no pass over the rows. Arrow types that Polars lays out differently are converted, which
+    /// allocates: on the device for long columns of strings and binaries, and else on the host.
     ///
     /// # Errors
     /// [`CannotConvert`](crate::Error::CannotConvert) for a type, a name or a value that Polars
@@ -48,9 +48,7 @@ impl Device {
         resident: &R,
         options: &DownloadOptions,
     ) -> Result<R::Host> {
-        self.engine.wait(self.start_download(resident, |resident, engine, call| {
-            resident.receive_polars(engine, call, options)
-        })?)
+        self.engine.wait(self.start_polars_download(resident, options)?)
     }
 
     /// [`Device::upload_polars`] as a future, which only clones the handles and enqueues.
@@ -81,10 +79,24 @@ impl Device {
         options: &DownloadOptions,
     ) -> Transfer<R::Host> {
         let (resident, options) = (resident.clone(), options.clone());
-        self.transfer(move |device| {
-            device.start_download(&resident, |resident, engine, call| {
-                resident.receive_polars(engine, call, &options)
+        self.transfer(move |device| device.start_polars_download(&resident, &options))
+    }
+
+    fn start_polars_download<R: DownloadPolars>(
+        &self,
+        resident: &R,
+        options: &DownloadOptions,
+    ) -> Result<Pending<R::Host>> {
+        let start = |resident: &R| {
+            self.start_download(resident, |resident, engine, call| {
+                resident.receive_polars(engine, call, options)
             })
-        })
+        };
+        self.engine.check_process()?;
+        match self.compute.for_polars(resident).as_ref().map(start) {
+            // Views that the host makes lie outside its budget, so they may still fit.
+            None | Some(Err(Error::OutOfMemory { .. })) => start(resident),
+            Some(started) => started,
+        }
     }
 }

@@ -5,6 +5,7 @@
 //!   runs one kernel at a time.
 //! - `adoption::` makes columns of foreign memory.
 //! - `untrusted::` breaks Arrow's rules in such columns.
+//! - `conversions::` makes the forms of pandas and Polars.
 //! - `twins::` compares each kernel with its Rust twin.
 //! - `huge::` goes past 2^32 elements, and needs most of the card. `scaled_down::` has the same
 //!   cases in a size for any device.
@@ -32,6 +33,7 @@ mod patterns;
 mod seen;
 
 mod adoption;
+mod conversions;
 mod huge;
 mod loans;
 mod ordering;
@@ -55,6 +57,7 @@ fn main() -> ExitCode {
         ordering::trials(),
         adoption::trials(),
         untrusted::trials(),
+        conversions::trials(),
         twins::trials(),
         huge::trials(),
     ];

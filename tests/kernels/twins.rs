@@ -12,6 +12,7 @@ use arrow_buffer::{Buffer, NullBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, UnionMode};
 use libtest_mimic::Trial;
+use pinframe::bindings;
 use pinframe::testing::{Call, Strict};
 use pinframe::{
     Device, DeviceBatch, DeviceColumn, DeviceSelector, DeviceTable, MatrixOptions, MatrixOrder,
@@ -20,6 +21,7 @@ use pinframe::{
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
+use crate::conversions::{Frame, sliced_text, with_forms};
 use crate::devices::{miniature, with_device};
 use crate::foreign::Parts;
 use crate::gpu::{Gpu, gpu_trial};
@@ -31,7 +33,7 @@ use crate::trial;
 
 type Group = fn(&mut Log);
 
-const GROUPS: [(&str, Group); 8] = [
+const GROUPS: [(&str, Group); 9] = [
     ("every_tail", every_tail),
     ("every_layout", reshapes_of_every_layout),
     ("filled_nulls", filled_nulls),
@@ -39,6 +41,7 @@ const GROUPS: [(&str, Group); 8] = [
     ("casts", casts),
     ("shrinking", shrinking),
     ("matrices", matrices),
+    ("conversions", conversions),
     ("faults", faults),
 ];
 
@@ -129,6 +132,13 @@ impl Log<'_> {
     fn batch(&mut self, name: &str, result: Result<DeviceBatch>) {
         let _note = on_failure(name.into());
         result.unwrap().columns().iter().for_each(|column| self.column(name, Ok(column.clone())));
+    }
+
+    fn table(&mut self, name: &str, table: DeviceTable) {
+        for batch in table.into_batches() {
+            let counts: Vec<_> = batch.columns().iter().map(DeviceColumn::null_count).collect();
+            self.batch(&format!("{name} with {counts:?} nulls"), Ok(batch));
+        }
     }
 
     /// For a call that may fail.
@@ -386,6 +396,26 @@ fn matrices(log: &mut Log) {
                 log.outcome("matrix without a fill", values(options().lossy(true)));
             }
         }
+    }
+}
+
+/// Around a word, a block and a tile, and with more columns than one launch holds.
+fn conversions(log: &mut Log) {
+    let device = log.device;
+    bindings::can_convert(device, None, 0, 0);
+    let shapes =
+        [(1, 1), (31, 7), (33, 8), (255, 130), (257, 9), (2_048, 3), (2_049, 17), (6_001, 2)];
+    for (rows, columns) in shapes {
+        let frame = Frame::new(&mut log.random, rows + 3, columns);
+        log.table("of_pandas", frame.converted(device, 3));
+
+        let (source, forms) = with_forms(&mut log.random, rows + 3);
+        let source = device.upload(&source).unwrap().slice(3, rows).unwrap();
+        let forms = [&forms[..], &forms].concat();
+        log.batch("for_pandas", bindings::for_pandas(device, &source, &forms));
+
+        let (_, text) = sliced_text(device, &mut log.random, rows, columns.min(15));
+        log.table("with_views", bindings::with_views(device, &text).unwrap());
     }
 }
 

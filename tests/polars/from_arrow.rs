@@ -49,6 +49,17 @@ fn random_arrow_columns_convert_or_are_refused() {
     });
 }
 
+#[test]
+fn long_columns_get_their_views_on_the_device() {
+    on_standard_device(|device| {
+        let random = &mut seeded(0);
+        for data_type in [Arrow::Utf8, Arrow::LargeUtf8, Arrow::Binary, Arrow::LargeBinary] {
+            let schema = subject(new_empty_array(&data_type), &[]).schema();
+            check(device, &[11, 0, 70_000].map(|rows| batch(random, &schema, rows)));
+        }
+    });
+}
+
 /// The batches have one column.
 fn check(device: &Device, batches: &[RecordBatch]) {
     let field = batches[0].schema_ref().field(0);

@@ -3,6 +3,8 @@
 //! word for word. An address of zero stands for "none".
 
 mod common;
+#[cfg(any(feature = "bindings", feature = "polars"))]
+mod conversion;
 mod copy;
 mod gather;
 mod masks;
@@ -12,6 +14,8 @@ mod ranges;
 mod scan;
 
 pub(super) use self::common::*;
+#[cfg(any(feature = "bindings", feature = "polars"))]
+pub(super) use self::conversion::*;
 pub(super) use self::copy::*;
 pub(super) use self::gather::*;
 pub(super) use self::masks::*;
@@ -28,3 +32,6 @@ use crate::driver::{Module, ptx_module};
 static RESHAPE: Module = ptx_module!("reshape");
 /// The kernels that convert numbers.
 static NUMERIC: Module = ptx_module!("numeric");
+/// The kernels that convert columns for pandas and Polars.
+#[cfg(any(feature = "bindings", feature = "polars"))]
+static CONVERSION: Module = ptx_module!("conversion");
