@@ -214,7 +214,10 @@ impl DeviceBuilder {
             pinned: self.pinned_budget.map_or(memory_limit / 2, |_| usize::MAX),
         };
         let engine = Engine::new(driver, &mut settings, tuning, ring, &budgets, self.accountant)?;
-        Ok(Device { compute: Compute::new(engine.clone()), engine, settings: Arc::new(settings) })
+        let compute = Compute::new(engine.clone());
+        #[cfg(feature = "polars")]
+        compute.load_conversions();
+        Ok(Device { compute, engine, settings: Arc::new(settings) })
     }
 
     fn open_driver(&self) -> Result<SharedDriver> {
