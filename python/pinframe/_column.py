@@ -106,8 +106,7 @@ class Column(Columnar):
 
     def to_polars(self, *, pinned: bool = True) -> Any:
         """Download it as a `polars.Series`. See `Table.to_polars`."""
-        host = self._labelled.handle_without_periods().download(True, False, pinned)
-        return _downloads.polars_series(host)
+        return _downloads.polars_series(self._labelled.handle_without_periods(), pinned=pinned)
 
     def to_pandas(self, *, pinned: bool = True) -> Any:
         """Download it as a `pandas.Series`, with its rows' labels. See `Table.to_pandas`."""

@@ -7,6 +7,7 @@ large download are exported one by one.
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 from . import _native
@@ -28,6 +29,18 @@ class _Array:
 
     def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
         return self._capsules
+
+
+class _Schema:
+    def __init__(self, native: _native.Resident) -> None:
+        self._native = native
+
+    def __arrow_c_schema__(self) -> object:
+        return self._native.schema(False)
+
+
+def arrow_schema(native: _native.Resident) -> Any:
+    return require("pyarrow").schema(_Schema(native))
 
 
 def arrow_column(host: _native.Host) -> Any:
@@ -59,13 +72,24 @@ def _polars(constructor: str, host: _native.Host) -> Any:
     return chunks[0] if len(chunks) == 1 else polars.concat(chunks, rechunk=False)
 
 
-def polars_series(host: _native.Host) -> Any:
-    return _polars("Series", host)
+def _download_for_polars(
+    native: _native.Resident, *, is_column: bool, pinned: bool
+) -> _native.Host:
+    """Download with the views that the device makes. Where it makes none, Polars does."""
+    if (with_views := native.for_polars()) is not None:
+        # Polars' own views lie outside the host budget, so they may still fit.
+        with suppress(OutOfMemoryError):
+            return with_views.download(is_column, False, pinned)
+    return native.download(is_column, False, pinned)
+
+
+def polars_series(native: _native.Resident, *, pinned: bool) -> Any:
+    return _polars("Series", _download_for_polars(native, is_column=True, pinned=pinned))
 
 
 def polars_frame(native: _native.Resident, *, pinned: bool) -> Any:
     if twice := [name for name, count in Counter(native.names()).items() if count > 1]:
         raise InputError(f"Polars has no frame with two columns called {twice[0]!r}")
-    host = native.download(False, False, pinned)
-    columns = {series.name: series for series in map(polars_series, host.columns())}
+    host = _download_for_polars(native, is_column=False, pinned=pinned)
+    columns = {series.name: series for series in (_polars("Series", it) for it in host.columns())}
     return require("polars").DataFrame(columns) if columns else _polars("DataFrame", host)

@@ -19,6 +19,8 @@ from ._values import arrow_array
 ARROW_CPU = 1
 DLPACK_PINNED = 3
 DLPACK_VERSION = (1, 0)
+# A column of this many chunks takes longer to import than a thread takes to wake.
+MIN_THREADED_CHUNKS = 32
 
 # An import gives the data on the device, and whether that is a lone column.
 Imported = tuple[LabelledTable, bool]
@@ -74,8 +76,9 @@ def import_data(device: _native.Device, data: Any, *, merge: bool, copy: bool) -
                 return data._collect(importer), False
             case _native.Tensor() if not data._handle.is_row_major():
                 raise InputError("a column's rows are contiguous, and this matrix has order='F'")
-    if _pandas.is_column(data):
-        return _by_stream(importer, data, is_column=True)[0], True
+    if (is_column := _pandas.is_column(data)) or _pandas.is_frame(data):
+        table = _pandas.upload_arrays(device, importer, data, as_column=is_column)
+        return table or _by_stream(importer, data, is_column=is_column)[0], is_column
     if (imported := _by_arrow(importer, data)) is not None:
         return imported
     if hasattr(kind, "__dlpack__"):
@@ -109,11 +112,24 @@ def _by_arrow(importer: _native.Importer, data: Any) -> Imported | None:
         schema, array = data.__arrow_c_array__()
         native, is_column = importer.host_array(schema, array, is_column)
         return _pandas.attach(native), is_column
+    if (columns := _by_columns(importer, data)) is not None:
+        return _pandas.attach(columns), False
     if has_host_stream:
         return _by_stream(importer, data, is_column=is_column)
     if hasattr(kind, "__arrow_c_device_stream__"):
         return _pandas.attach(importer.device_stream(data.__arrow_c_device_stream__())), False
     return None
+
+
+def _by_columns(importer: _native.Importer, data: Any) -> _native.Resident | None:
+    """Import a pyarrow table of many chunks, a column to a thread. Anything else gives None."""
+    if not is_instance(data, "pyarrow", "Table") or data.num_columns < 2:
+        return None
+    if data.column(0).num_chunks < MIN_THREADED_CHUNKS:
+        return None
+    check_exportable(data)
+    streams = [column.__arrow_c_stream__() for column in data.columns]
+    return importer.host_columns(data.schema.__arrow_c_schema__(), streams)
 
 
 def _by_stream(importer: _native.Importer, data: Any, *, is_column: bool) -> Imported:

@@ -191,8 +191,8 @@ class Table(Columnar):
     def to_pandas(self, *, pinned: bool = True) -> Any:
         """Download it as a `pandas.DataFrame`, with its rows' labels and its original dtypes.
 
-        It blocks. Numbers without nulls are not copied again. Integers with nulls get a nullable
-        dtype.
+        It blocks. Numbers without nulls are not copied again, nor are those with nulls in a table
+        of many rows. Integers with nulls get a nullable dtype.
         """
         return _pandas.to_pandas(self._labelled, as_column=False, pinned=pinned)
 

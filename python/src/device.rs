@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use pinframe::{
     DeviceBuilder, DeviceInfo, DeviceSelector, MemoryKind, MemoryUsage, Traffic, WhenShort,
+    bindings,
 };
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 use crate::failure::{CallResult, Failure};
-use crate::gil::CustomDrop;
+use crate::gil::{CustomDrop, wait};
 
 type Counters = HashMap<&'static str, u64>;
 
@@ -103,11 +104,17 @@ impl Device {
             }
         };
         let device = py.detach(|| builder.build().map(|device| device.when_short(when_short)))?;
+        py.detach(|| bindings::load_conversions(&device));
         Ok(Self(Arc::new(CustomDrop::without_gil(device))))
     }
 
     fn describe(&self) -> Info {
         self.info().into()
+    }
+
+    /// Returns whether the device should convert this many values, for which it needs these bytes.
+    fn can_convert(&self, py: Python<'_>, values: usize, bytes: usize) -> CallResult<bool> {
+        wait(py, || CallResult::Ok(bindings::can_convert(self, None, values, bytes)))
     }
 
     #[pyo3(name = "statistics")]
@@ -170,5 +177,5 @@ pub(crate) fn list_devices(py: Python<'_>) -> CallResult<Vec<Info>> {
 
 #[pyfunction]
 pub(crate) fn memory_limit() -> usize {
-    pinframe::bindings::memory_limit()
+    bindings::memory_limit()
 }

@@ -5,20 +5,23 @@ use std::panic::AssertUnwindSafe;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use pinframe::arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema};
-use pinframe::arrow_array::{Int64Array, make_array};
+use pinframe::arrow_array::ffi_stream::FFI_ArrowArrayStream;
+use pinframe::arrow_array::{Int64Array, RecordBatch, make_array};
 use pinframe::arrow_buffer::Buffer;
 use pinframe::arrow_data::ArrayData;
-use pinframe::arrow_schema::{DataType, Field};
+use pinframe::arrow_schema::{DataType, Field, SchemaRef};
 use pinframe::bindings::{self, ImportStream, Root};
 use pinframe::{
     ArrowDeviceArray, ArrowDeviceArrayStream, DeviceBatch, DeviceColumn, DeviceTable, DlpackTensor,
-    Result,
+    Result, Transfer,
 };
 use pyo3::prelude::*;
 
 use crate::arguments::data_type;
 use crate::capsules::{Capsule, CapsuleStruct, take_tensor};
+use crate::chunks::read_columns;
 use crate::device::Device;
 use crate::exit::or_stop_at_exit;
 use crate::failure::{CallResult, Failure};
@@ -66,18 +69,46 @@ impl Importer {
         let device = &self.device;
         let schema = source.schema.clone();
         match source.take()? {
-            Batches::InMemory(batches) => wait(py, || {
-                let table = match (&batches[..], self.merges) {
-                    ([], _) => return Resident::empty(device, schema),
-                    (all, true) => merged_or(device.upload_merged(all), || device.upload(all))?,
-                    (all, false) => device.upload(all)?,
-                };
-                Ok(Resident::new(device, table))
-            }),
+            Batches::InMemory(batches) => wait(py, || self.upload(schema, &batches)),
             Batches::Reader(batches) => wait(py, || {
                 self.with_a_batch(bindings::upload_reader(device, schema, batches, self.merges)?)
             }),
         }
+    }
+
+    /// Starts the upload of a table that is in memory, and does not wait for it.
+    fn start(&self, source: &Source) -> CallResult<Upload> {
+        let Batches::InMemory(batches) = source.take()? else {
+            return Err(Failure::Input("only its user's thread may pull a reader".into()));
+        };
+        let batches: Arc<[RecordBatch]> = batches.into();
+        let (sent, schema, merges) = (batches.clone(), source.schema.clone(), self.merges);
+        let transfer = self.device.spawn(move |device| upload_all(device, schema, &sent, merges));
+        Ok(Upload {
+            device: self.device.clone(),
+            _batches: batches,
+            transfer: Some(transfer).into(),
+        })
+    }
+
+    /// Uploads a pyarrow table from a stream of each column, unless their chunks differ.
+    fn host_columns(
+        &self,
+        py: Python<'_>,
+        schema: Capsule<'_>,
+        streams: Vec<Capsule<'_>>,
+    ) -> CallResult<Option<Resident>> {
+        let schema = bindings::schema_of(&FFI_ArrowSchema::take(&schema)?, Root::Batch)?;
+        let streams = streams.iter().map(FFI_ArrowArrayStream::take).collect::<PyResult<_>>()?;
+        wait(py, || {
+            // SAFETY: the producer's promise. pyarrow takes the GIL itself where it needs it.
+            let Some(batches) = (unsafe { read_columns(&self.device, &schema, streams)? }) else {
+                return Ok(None);
+            };
+            let uploaded = self.upload(schema, &batches);
+            bindings::drop_on_worker(&self.device, batches);
+            uploaded.map(Some)
+        })
     }
 
     fn device_array(
@@ -204,6 +235,10 @@ impl Importer {
 }
 
 impl Importer {
+    fn upload(&self, schema: SchemaRef, batches: &[RecordBatch]) -> Result<Resident> {
+        Ok(Resident::new(&self.device, upload_all(&self.device, schema, batches, self.merges)?))
+    }
+
     fn with_a_batch(&self, table: DeviceTable) -> Result<Resident> {
         match table.batches() {
             [] => Resident::empty(&self.device, table.schema().clone()),
@@ -262,6 +297,38 @@ impl Importer {
                 .build()?;
         }
         Resident::of_column(&self.device, column)
+    }
+}
+
+/// An upload that runs in the background. Dropping it cancels that.
+#[pyclass(frozen, module = "pinframe._native")]
+pub(crate) struct Upload {
+    device: Device,
+    /// The batches are kept, so that no worker waits for the GIL to release them.
+    _batches: Arc<[RecordBatch]>,
+    transfer: Mutex<Option<Transfer<DeviceTable>>>,
+}
+
+#[pymethods]
+impl Upload {
+    fn wait(&self, py: Python<'_>) -> CallResult<Resident> {
+        let transfer = self.transfer.lock().take();
+        let transfer = transfer.ok_or_else(|| Failure::Input("it has ended".into()))?;
+        Ok(Resident::new(&self.device, wait(py, || transfer.wait())?))
+    }
+}
+
+/// Uploads batches as a table that has at least one.
+fn upload_all(
+    device: &pinframe::Device,
+    schema: SchemaRef,
+    batches: &[RecordBatch],
+    merges: bool,
+) -> Result<DeviceTable> {
+    match (batches, merges) {
+        ([], _) => device.upload(&RecordBatch::new_empty(schema)).map(Into::into),
+        (all, true) => merged_or(device.upload_merged(all), || device.upload(all)),
+        (all, false) => device.upload(all),
     }
 }
 

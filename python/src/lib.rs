@@ -3,6 +3,7 @@
 
 mod arguments;
 mod capsules;
+mod chunks;
 mod device;
 mod exit;
 mod export;
@@ -11,6 +12,7 @@ mod gil;
 mod host;
 mod import;
 mod load;
+mod objects;
 mod resident;
 mod source;
 mod sparse;
@@ -25,8 +27,9 @@ mod _native {
         device::{Device, list_devices, memory_limit},
         exit::shut_down,
         host::{Host, HostBuffer},
-        import::{Importer, device_type_of},
+        import::{Importer, Upload, device_type_of},
         load::{Dataset, Stream, open_dataset},
+        objects::{fill_with_none, is_all_none},
         resident::{Resident, side_by_side},
         source::Source,
         sparse::Sparse,
@@ -35,4 +38,7 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_export]
+    const MIN_CONVERTED_ROWS: usize = pinframe::bindings::MIN_CONVERTED_ROWS;
 }

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use pinframe::arrow_array::RecordBatch;
 use pinframe::arrow_array::ffi::FFI_ArrowSchema;
 use pinframe::arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
+use pinframe::bindings::{PandasForm, SentColumn};
 use pinframe::{
     DeviceBatch, DeviceColumn, DeviceTable, DownloadOptions, MatrixOptions, MatrixOrder, Result,
     bindings,
 };
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 
 use crate::arguments::{data_type, default_fill, fill_value, name_of};
 use crate::capsules::{Capsule, CapsuleStruct, check_request};
@@ -93,6 +95,16 @@ impl Resident {
         let table = wait(py, || work(&self.device, &self.table).map(Into::into))?;
         Ok(Self::new(&self.device, table))
     }
+
+    /// Makes a conversion that the host can make instead. An error that is not the conversion's own
+    /// comes again on the host's path.
+    fn converted(
+        &self,
+        py: Python<'_>,
+        convert: impl FnOnce() -> Option<DeviceTable> + Send,
+    ) -> CallResult<Option<Self>> {
+        Ok(wait(py, || CallResult::Ok(convert()))?.map(|table| Self::new(&self.device, table)))
+    }
 }
 
 #[pymethods]
@@ -157,6 +169,13 @@ impl Resident {
             chunks.map(|chunk| self.device.null_count(chunk)).sum::<Result<usize>>()
         };
         wait(py, || (0..self.num_columns()).map(count).collect::<Result<_>>())
+    }
+
+    /// Returns whether each column may have nulls, as far as the host knows.
+    fn may_have_nulls(&self) -> Vec<bool> {
+        let batches = self.table.batches();
+        let any = |at: usize| batches.iter().any(|it| it.columns()[at].null_count() != Some(0));
+        (0..self.num_columns()).map(any).collect()
     }
 
     fn project(&self, positions: Vec<usize>) -> CallResult<Self> {
@@ -245,6 +264,57 @@ impl Resident {
 
     fn for_cudf(&self, py: Python<'_>) -> CallResult<Self> {
         self.derive(py, |device, table| device.for_cudf(table))
+    }
+
+    /// Returns the table with Polars' views in place of offsets, unless the host is to make them.
+    fn for_polars(&self, py: Python<'_>) -> CallResult<Option<Self>> {
+        self.converted(py, || bindings::for_polars(&self.device, &self.table))
+    }
+
+    /// Returns these forms of the columns at these positions in one chunk, unless the host is to make
+    /// them. A form that has no name of its own is codes of that type.
+    fn for_pandas(
+        &self,
+        py: Python<'_>,
+        forms: Vec<(usize, Bound<'_, PyString>)>,
+    ) -> CallResult<Option<Self>> {
+        let parse = |(position, name): (usize, Bound<'_, PyString>)| -> CallResult<_> {
+            let form = match name.to_str()? {
+                "arrow" => PandasForm::Arrow,
+                "numpy" => PandasForm::Numpy,
+                "mask" => PandasForm::Mask,
+                "mask with NaN" => PandasForm::MaskWithNan,
+                "large text" => PandasForm::LargeText,
+                _ => PandasForm::Codes(data_type(&name)?),
+            };
+            Ok((position, form))
+        };
+        let forms = forms.into_iter().map(parse).collect::<CallResult<Vec<_>>>()?;
+        let made = forms.iter().filter(|(_, form)| *form != PandasForm::Arrow).count();
+        let (device, values) = (&self.device, made * self.num_rows());
+        self.converted(py, || {
+            let can_convert =
+                made == 0 || bindings::can_convert(device, Some(&self.table), values, 0);
+            let batch = can_convert.then(|| self.batch().ok())??;
+            bindings::for_pandas(device, &batch, &forms).ok().map(Into::into)
+        })
+    }
+
+    /// Takes these columns for a frame's arrays, and returns the frame with the types of `like`, unless
+    /// the host is to convert it. Each column is whether it is Arrow already, its position, its place in
+    /// a matrix's rows, and the position of its mask.
+    fn of_pandas(
+        &self,
+        py: Python<'_>,
+        columns: Vec<(bool, usize, Option<usize>, Option<usize>)>,
+        like: &Self,
+    ) -> CallResult<Option<Self>> {
+        let columns = columns.into_iter().map(|(is_arrow, position, item, mask)| match is_arrow {
+            true => SentColumn::Arrow(position),
+            false => SentColumn::Numpy { position, item, mask },
+        });
+        let (columns, like) = (columns.collect::<Vec<_>>(), &like.table.batches()[0]);
+        self.converted(py, || bindings::of_pandas(&self.device, &self.table, &columns, like).ok())
     }
 
     fn copy_to(&self, py: Python<'_>, target: &Device) -> CallResult<Self> {

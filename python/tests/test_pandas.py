@@ -16,6 +16,13 @@ import pinframe
 HOURS = pd.date_range("2013-03-10", periods=4, freq="h")
 
 
+@pytest.fixture(autouse=True, params=["host", "device"])
+def converter(request, monkeypatch):
+    """The device converts only frames with many rows, unless it is told otherwise."""
+    if request.param == "device":
+        monkeypatch.setattr("pinframe._native.MIN_CONVERTED_ROWS", 1)
+
+
 def every_dtype():
     return pd.DataFrame(
         {

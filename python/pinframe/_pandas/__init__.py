@@ -5,17 +5,20 @@ A frame holds more than its Arrow columns do: an index, column labels of any typ
     in:   frame --to_arrow--> pyarrow table and FrameInfo --upload, attach--> LabelledTable
     out:  LabelledTable --to_pandas--> frame
 
+With many rows, the device converts instead of pyarrow, in `device_inbound` and `device_outbound`.
+
 A file or an Arrow table that pandas wrote joins this path at `attach`, since its metadata gives the
 `FrameInfo`. Every `Table` and `Column` wraps a `LabelledTable`, whether or not it came from pandas.
 
-Importing this package does not import pandas. The modules `inbound`, `outbound`, `dtypes` and
-`categories` do, so they are imported only by the calls that need them.
+Importing this package does not import pandas. The modules that convert do, so they are imported
+only by the calls that need them.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
+from .. import _native
 from .._arguments import is_instance, require
 from .loading import SourceLabels
 from .metadata import METADATA_KEY, FrameInfo, label_text
@@ -33,6 +36,7 @@ __all__ = [
     "snapshot",
     "to_arrow",
     "to_pandas",
+    "upload_arrays",
 ]
 
 
@@ -63,6 +67,18 @@ def to_arrow(
     if as_column:
         return inbound.convert_column(data)
     return inbound.convert_batch(data) if as_batch else inbound.convert_frame(data)
+
+
+def upload_arrays(
+    device: _native.Device, importer: _native.Importer, data: Any, *, as_column: bool
+) -> LabelledTable | None:
+    """The way in for many rows, which the device converts. It returns None if the host is to."""
+    if len(data) < _native.MIN_CONVERTED_ROWS or not (as_column or len(data.columns)):
+        return None
+    require("pyarrow")
+    from . import device_inbound
+
+    return device_inbound.upload(device, importer, data, as_column=as_column)
 
 
 def to_pandas(table: LabelledTable, *, as_column: bool, pinned: bool) -> Any:

@@ -63,6 +63,14 @@ def to_arrays(table: Any, entries: Sequence[Entry | None]) -> list[Any]:
     return arrays
 
 
+def has_implied_dtype(arrow_type: Any, entry: Entry) -> bool:
+    """Whether a column's dtype depends neither on its entry nor on a time zone."""
+    name = str(entry.get("numpy_type", "object"))
+    is_implied = _IMPLIED_DTYPES.fullmatch(name) and not name.endswith("[pyarrow]")
+    is_zoned = getattr(arrow_type, "tz", None) or entry.get("pandas_type") == "datetimetz"
+    return bool(is_implied) and not is_zoned
+
+
 def _convert_special(field: Any, column: Any, entry: Entry) -> Any:
     """Return the column's array, or None if pyarrow's default conversion is right."""
     arrow_type, dtype_name = column.type, str(entry.get("numpy_type", "object"))

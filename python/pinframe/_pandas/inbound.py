@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import json
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,16 +18,20 @@ from .._values import refuse_changed
 from . import categories
 from .metadata import METADATA_KEY, FrameInfo, RangeLevel, label_text, level_entry
 
+# A function that takes the place of `convert_columns`.
+_Converter: TypeAlias = Callable[[Any], tuple[Any, dict[str, Any]]]
 
-def convert_frame(frame: Any) -> tuple[Any, FrameInfo]:
+
+def convert_frame(frame: Any, convert: _Converter | None = None) -> tuple[Any, FrameInfo]:
     """Convert the columns, followed by the levels of the index unless that is a range."""
+    convert = convert or convert_columns
     if isinstance(frame, pd.Series):
         # pyarrow records pandas' dtypes only for a frame.
         frame = frame.to_frame("" if frame.name is None else label_text(frame.name))
     if not frame.columns.is_unique:
         twice = frame.columns[frame.columns.duplicated()].tolist()[0]
         raise InputError(f"two columns have the label {twice!r}")
-    table, metadata = _convert_columns(frame)
+    table, metadata = convert(frame)
     if len(set(fields := table.column_names)) < len(fields):
         twice = next(name for name in fields if fields.count(name) > 1)
         raise InputError(f"the labels of two columns are both {twice!r} as text")
@@ -37,7 +42,7 @@ def convert_frame(frame: Any) -> tuple[Any, FrameInfo]:
         numbers = range(index.start, index.stop, index.step)
         metadata["index_columns"] = [RangeLevel(name, numbers).to_json()]
     else:
-        table = _append_levels(table, metadata, index)
+        table = _append_levels(table, metadata, index, convert)
 
     info = FrameInfo(metadata)
     info.column_labels = frame.columns.copy()
@@ -48,13 +53,13 @@ def convert_frame(frame: Any) -> tuple[Any, FrameInfo]:
     return table, info
 
 
-def convert_column(values: Any) -> tuple[Any, FrameInfo]:
+def convert_column(values: Any, convert: _Converter | None = None) -> tuple[Any, FrameInfo]:
     """Convert a Series, an Index or an array to a table of one column."""
     if isinstance(values, pd.MultiIndex):
         raise WrongTypeError("a MultiIndex is several columns; pass its `to_frame(index=False)`")
     series = pd.Series(values, dtype=values.dtype, copy=False).copy(deep=False)
     series.index = pd.RangeIndex(len(series))
-    table, info = convert_frame(series)
+    table, info = convert_frame(series, convert)
     info.column_labels = pd.Index([series.name], object, tupleize_cols=False)
     info.levels = []
     info.host_index = values.index.copy() if isinstance(values, pd.Series) else None
@@ -73,7 +78,7 @@ def convert_batch(frame: Any) -> tuple[Any, FrameInfo]:
     return table.replace_schema_metadata({METADATA_KEY: text}), info
 
 
-def _append_levels(table: Any, metadata: dict[str, Any], index: Any) -> Any:
+def _append_levels(table: Any, metadata: dict[str, Any], index: Any, convert: _Converter) -> Any:
     """Add a column for each level of the index, and describe those in the metadata."""
     fields = table.column_names
     columns, names = {}, []
@@ -85,13 +90,13 @@ def _append_levels(table: Any, metadata: dict[str, Any], index: Any) -> Any:
         values = unnamed.get_level_values(level)
         columns[fields[-1]] = pd.Series(values, dtype=values.dtype, copy=False)
     with error_context("the index, which `reset_index(drop=True)` leaves out"):
-        levels, described = _convert_columns(pd.DataFrame(columns, copy=False))
+        levels, described = convert(pd.DataFrame(columns, copy=False))
     metadata["index_columns"] = list(columns)
     metadata["columns"] += [it | name for it, name in zip(described["columns"], names, strict=True)]
     return pa.table(table.columns + levels.columns, fields)
 
 
-def _convert_columns(frame: Any) -> tuple[Any, dict[str, Any]]:
+def convert_columns(frame: Any) -> tuple[Any, dict[str, Any]]:
     """Convert a frame without its index. Return the table and its metadata."""
     dtypes = list(frame.dtypes)
     plain = frame.copy(deep=False)

@@ -6,34 +6,37 @@ import copy
 import json
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from .. import _native
 from .._arguments import CONVERSION_ERRORS, warn
 from .._downloads import download_merged
-from .._tensor import writable_view
+from . import device_outbound
 from .dtypes import to_arrays
 from .metadata import METADATA_KEY, NO_DTYPE, FrameInfo, parse_name
 from .table import LabelledTable
+from .writable import DownloadMemory
 
 
 def download(table: LabelledTable, *, as_column: bool, pinned: bool) -> Any:
     if not as_column:
         table = table.project(table.data_positions())
-    arrow = download_merged(table.handle, pinned=pinned)
-    arrays = to_arrays(arrow, [column.entry for column in table.columns])
-    shared = _shared_ranges(arrow)
+    arrays = _download_arrays(table, pinned=pinned)
     # The real index is set last, since pandas would compare it once for each column.
     rows = pd.RangeIndex(table.handle.num_rows())
-    series = [pd.Series(_writable(it, shared), rows, it.dtype, copy=False) for it in arrays]
     if as_column:
-        result, label = series[0], table.columns[0].label
+        result = pd.Series(arrays[0], rows, arrays[0].dtype, copy=False)
+        label = table.columns[0].label
         if table.info and label is not None:
             result.name = _original_labels(table.info)[label]
         else:
             result.name = table.handle.names()[0] or None
     else:
+        # pandas would infer a dtype for an array of objects, and does not for a Series.
+        series = (
+            pd.Series(it, rows, object, copy=False) if it.dtype == object else it for it in arrays
+        )
         result = pd.DataFrame(dict(enumerate(series)), rows, copy=False)
         result.columns = _column_labels(table)
     if table.labels:
@@ -43,29 +46,14 @@ def download(table: LabelledTable, *, as_column: bool, pinned: bool) -> Any:
     return result
 
 
-def _writable(values: Any, shared: list[tuple[int, int]]) -> Any:
-    """Return values whose cells can be assigned, since pyarrow's views are read-only."""
-    if not isinstance(values.dtype, np.dtype):
-        has_views = isinstance(values.dtype, pd.CategoricalDtype | pd.DatetimeTZDtype)
-        return values.copy() if has_views else values
-    address = values.ctypes.data
-    if values.dtype.hasobject or any(start <= address < end for start, end in shared):
-        return values.copy()
-    return writable_view(values, values.__array_interface__)
-
-
-def _shared_ranges(table: Any) -> list[tuple[int, int]]:
-    """Return the address ranges in which buffers overlap, as when a table has a column twice."""
-    buffers = (it for column in table.columns for chunk in column.chunks for it in chunk.buffers())
-    ranges = sorted((it.address, it.address + it.size) for it in buffers if it and it.size)
-    shared, group_start, group_end = [], 0, 0
-    for start, end in ranges:
-        if start < group_end:
-            shared.append((group_start, max(end, group_end)))
-        else:
-            group_start = start
-        group_end = max(group_end, end)
-    return shared
+def _download_arrays(table: LabelledTable, *, pinned: bool) -> list[Any]:
+    handle, entries = table.handle, [column.entry for column in table.columns]
+    if entries and handle.num_rows() >= _native.MIN_CONVERTED_ROWS:
+        arrays = device_outbound.download_arrays(handle, entries, pinned=pinned)
+        if arrays is not None:
+            return arrays
+    arrow = download_merged(handle, pinned=pinned)
+    return list(map(DownloadMemory(arrow).writable, to_arrays(arrow, entries)))
 
 
 def _column_labels(table: LabelledTable) -> Any:
