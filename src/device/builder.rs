@@ -65,8 +65,8 @@ impl DeviceBuilder {
         Self { threads: Some(threads), ..self }
     }
 
-    /// Whether large transfers may be packed on the link, as by default. That trades the threads'
-    /// time, and a little of the GPU's, for speed. The columns are the same either way.
+    /// Whether kernels may carry transfers of 512 KiB or more, and pack them, as by default. That trades
+    /// the threads' time, and a little of the GPU's, for speed. The columns are the same either way.
     /// [`Settings::packing`] tells whether the device can: the host device has no link to save.
     ///
     /// Packing gives way to kernels that are running. But one that starts during a transfer, and fills
@@ -86,7 +86,7 @@ impl DeviceBuilder {
     }
 
     /// The most that the staging ring may take, at least 64 KiB. By default it takes 6 MiB a
-    /// thread and 40 MiB more, but never over 190 MiB or half the pinned budget. Where that
+    /// thread and 48 MiB more, but never over 198 MiB or half the pinned budget. Where that
     /// budget has no room for it, the ring is ordinary memory.
     pub fn staging_bytes(self, bytes: usize) -> Self {
         Self { staging_bytes: Some(bytes), ..self }

@@ -66,21 +66,6 @@ impl Engine {
         options: &DownloadOptions,
         cache: Option<&mut DictionaryCache>,
     ) -> Result<Pending<Vec<ArrayRef>>> {
-        let pending = self.download_beside(call, columns, name_of, options, cache, || ())?;
-        Ok(pending.map(|(arrays, ())| arrays))
-    }
-
-    /// Does as [`Engine::download`], and runs `meanwhile` while the bytes travel. Its result comes with the
-    /// arrays.
-    pub(crate) fn download_beside<T: Send + 'static>(
-        &self,
-        call: &mut Call,
-        columns: Vec<DeviceColumn>,
-        name_of: impl FnOnce(usize) -> String + Send + 'static,
-        options: &DownloadOptions,
-        cache: Option<&mut DictionaryCache>,
-        meanwhile: impl FnOnce() -> T,
-    ) -> Result<Pending<(Vec<ArrayRef>, T)>> {
         // 1. Collect the window of each buffer that the rows reach, and join neighbours into runs.
         let mut windows = Vec::new();
         for column in &columns {
@@ -133,9 +118,8 @@ impl Engine {
         // Plain arrays are made now too. Making the others may read their bytes, so it waits for the landing.
         // SAFETY: there is a buffer for each window, which is a copy of it once the transfer has landed.
         let wrapping = unsafe { Wrapping::start(columns, buffers) };
-        Ok(submission.finish(meanwhile()).and_then(move |prepared| match wrapping.finish() {
-            Ok(arrays) => Ok((arrays, prepared)),
-            Err((index, error)) => Err(Error::invalid_array(&name_of(index), error)),
+        Ok(submission.finish(()).and_then(move |()| {
+            wrapping.finish().map_err(|(index, error)| Error::invalid_array(&name_of(index), error))
         }))
     }
 

@@ -49,13 +49,7 @@ impl SeriesPlan {
         })
     }
 
-    /// Gives the arrays to a series from [`Self::empty_series`]. Given them at once, Polars would scan times
-    /// and rebuild the bitmaps of structs.
-    fn fill<'a>(
-        &self,
-        mut series: Series,
-        arrays: impl Iterator<Item = &'a ArrayRef>,
-    ) -> Result<Series> {
+    fn series<'a>(&self, arrays: impl Iterator<Item = &'a ArrayRef>) -> Result<Series> {
         let mut converter = FromArrow::default();
         let chunks = arrays.zip(&self.native).filter(|(array, _)| !array.is_empty()).map(
             |(array, &native)| {
@@ -67,14 +61,33 @@ impl SeriesPlan {
             .collect::<ConvertResult<Vec<_>>>()
             .map_err(|refusal| refusal.of_column(&self.name))?;
 
-        if !chunks.is_empty() {
-            // SAFETY: all are physical arrays of the dtype that keep Polars' rules, and the length
-            // and the null count are made anew.
+        let mut series = if chunks.is_empty() {
+            self.empty_series()
+        } else if self.is_taken_unread() {
+            // SAFETY: all are physical arrays of the dtype that keep Polars' rules.
+            unsafe {
+                Series::from_chunks_and_dtype_unchecked(self.name.clone(), chunks, &self.dtype)
+            }
+        } else {
+            let mut series = self.empty_series();
+            // SAFETY: as above, and the length and the null count are made anew.
             *unsafe { series.chunks_mut() } = chunks;
             series.compute_len();
-        }
+            series
+        };
         series.set_sorted_flag(self.sorted);
         Ok(series)
+    }
+
+    /// Returns whether Polars makes a series of this dtype without a pass over its chunks. It would scan
+    /// times, and rebuild the bitmaps of structs.
+    fn is_taken_unread(&self) -> bool {
+        use DataType::{Binary, Boolean, Date, Datetime, Duration, Null, String};
+        self.dtype.is_primitive_numeric()
+            || matches!(
+                self.dtype,
+                Binary | Boolean | Date | Datetime(..) | Duration(_) | Null | String
+            )
     }
 
     /// Returns an empty series without the flags that Polars sets for no rows, since they may be
@@ -101,7 +114,7 @@ pub(super) fn download_series(
     let plan = SeriesPlan::new(&Field::new(name, column.data_type().clone(), true), &[column])?;
     Ok(engine
         .download_column(call, column, options)?
-        .and_then(move |array| plan.fill(plan.empty_series(), [&array].into_iter())))
+        .and_then(move |array| plan.series([&array].into_iter())))
 }
 
 pub(super) fn download_frame(
@@ -111,9 +124,7 @@ pub(super) fn download_frame(
     batches: &[DeviceBatch],
     options: &DownloadOptions,
 ) -> Result<Pending<DataFrame>> {
-    if let Some(name) = repeated_name(schema.fields().iter().map(|field| &**field)) {
-        return Err(Refusal("Polars refuses two columns of one name".into()).of_column(name));
-    }
+    check_names(schema)?;
     let plan = |(index, field): (usize, &FieldRef)| {
         SeriesPlan::new(
             field,
@@ -125,37 +136,37 @@ pub(super) fn download_frame(
     let fields = schema.fields().clone();
     let name_of = move |index: usize| fields[index % fields.len()].name().clone();
     let rows = batches.iter().map(DeviceBatch::num_rows).sum();
-    let pending = engine
-        .download_beside(call, columns, name_of, options, None, || with_empty_series(plans))?;
-    Ok(pending.and_then(move |(arrays, plans)| assemble(plans, &arrays, rows)))
+    Ok(engine
+        .download(call, columns, name_of, options, None)?
+        .and_then(move |arrays| assemble(&plans, &arrays, rows)))
 }
 
-/// Makes each plan's empty series. That is most of the work of making a small frame, and needs no bytes.
-fn with_empty_series(plans: Vec<SeriesPlan>) -> Vec<(Series, SeriesPlan)> {
-    plans.into_iter().map(|plan| (plan.empty_series(), plan)).collect()
+fn check_names(schema: &Schema) -> Result<()> {
+    if let Some(name) = repeated_name(schema.fields().iter().map(|field| &**field)) {
+        return Err(Refusal("Polars refuses two columns of one name".into()).of_column(name));
+    }
+    Ok(())
 }
 
-/// Builds the frame. `arrays` holds the first batch's columns, then the second's, and so on.
-fn assemble(
-    plans: Vec<(Series, SeriesPlan)>,
-    arrays: &[ArrayRef],
-    rows: usize,
-) -> Result<DataFrame> {
-    let width = plans.len();
-    let column = |(index, (empty, plan)): (usize, (Series, SeriesPlan))| {
-        plan.fill(empty, arrays.iter().skip(index).step_by(width)).map(Series::into_column)
+/// Builds the frame. `arrays` holds the first batch's columns, then the second's, and so on. The plans'
+/// names must differ.
+fn assemble(plans: &[SeriesPlan], arrays: &[ArrayRef], rows: usize) -> Result<DataFrame> {
+    let column = |(index, plan): (usize, &SeriesPlan)| {
+        plan.series(arrays.iter().skip(index).step_by(plans.len())).map(Series::into_column)
     };
-    let columns = plans.into_iter().enumerate().map(column).collect::<Result<_>>()?;
-    DataFrame::new(rows, columns).map_err(|error| Refusal::from(error).of_column(""))
+    let columns = plans.iter().enumerate().map(column).collect::<Result<_>>()?;
+    // SAFETY: the names differ, and each column has all its batches' rows.
+    Ok(unsafe { DataFrame::new_unchecked(rows, columns) })
 }
 
 /// A frame on the batches' own memory, for the benchmarks. There must be at least one.
 #[cfg(feature = "raw")]
 pub(crate) fn frame_of(batches: &[arrow_array::RecordBatch]) -> Result<DataFrame> {
+    check_names(batches[0].schema_ref())?;
     let plan = |field: &FieldRef| {
         Ok(SeriesPlan { native: vec![false; batches.len()], ..SeriesPlan::new(field, &[])? })
     };
     let plans = batches[0].schema_ref().fields().iter().map(plan).collect::<Result<Vec<_>>>()?;
     let arrays: Vec<ArrayRef> = batches.iter().flat_map(|batch| batch.columns()).cloned().collect();
-    assemble(with_empty_series(plans), &arrays, batches.iter().map(|batch| batch.num_rows()).sum())
+    assemble(&plans, &arrays, batches.iter().map(|batch| batch.num_rows()).sum())
 }

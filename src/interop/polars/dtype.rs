@@ -111,7 +111,8 @@ fn dtype_of(data_type: &Arrow, field: &Field) -> ConvertResult<DataType> {
 }
 
 pub(super) fn repeated_name<'a>(fields: impl Iterator<Item = &'a Field>) -> Option<&'a str> {
-    let mut seen = HashSet::new();
+    let mut seen =
+        HashSet::with_capacity_and_hasher(fields.size_hint().0, ahash::RandomState::new());
     fields.map(|field| field.name().as_str()).find(|name| !seen.insert(*name))
 }
 

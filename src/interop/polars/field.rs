@@ -51,15 +51,24 @@ fn contains(dtype: &DataType, test: fn(&DataType) -> bool) -> bool {
 }
 
 fn convert_field(field: &ExportedField) -> ConvertResult<Field> {
-    let entries = field.metadata.iter().flat_map(|metadata| metadata.iter());
-    let mut metadata: HashMap<String, String> =
-        entries.map(|(key, value)| (key.to_string(), value.to_string())).collect();
     let storage = field.dtype.to_storage();
+    let ordered = matches!(storage, Exported::Dictionary(_, _, true));
+    let plain =
+        Field::new(field.name.as_str(), convert_type(storage)?, true).with_dict_is_ordered(ordered);
     let integer = match storage {
         Exported::Int128 => Some(INT128),
         Exported::UInt128 => Some(UINT128),
         _ => None,
     };
+    if field.metadata.is_none()
+        && integer.is_none()
+        && !matches!(field.dtype, Exported::Extension(_))
+    {
+        return Ok(plain);
+    }
+    let entries = field.metadata.iter().flat_map(|metadata| metadata.iter());
+    let mut metadata: HashMap<String, String> =
+        entries.map(|(key, value)| (key.to_string(), value.to_string())).collect();
     let extension_entries = match &field.dtype {
         Exported::Extension(extension) => vec![
             (EXTENSION_TYPE_NAME_KEY, Some(extension.name.as_str())),
@@ -71,9 +80,7 @@ fn convert_field(field: &ExportedField) -> ConvertResult<Field> {
     metadata.extend(
         extension_entries.into_iter().filter_map(|(key, text)| Some((key.into(), text?.into()))),
     );
-    let ordered = matches!(storage, Exported::Dictionary(_, _, true));
-    let field = Field::new(field.name.as_str(), convert_type(storage)?, true);
-    Ok(field.with_metadata(metadata).with_dict_is_ordered(ordered))
+    Ok(plain.with_metadata(metadata))
 }
 
 fn convert_type(exported: &Exported) -> ConvertResult<Arrow> {
