@@ -53,9 +53,10 @@ def test_everything_public_has_a_docstring():
 def test_the_stubs_name_what_the_module_has():
     def check(real, stubs):
         named = {it.name: it for it in stubs if isinstance(it, ast.ClassDef | ast.FunctionDef)}
-        own = {name for name in vars(real) if not name.startswith("_") and name != "VERSION"}
-        assert own == set(named) - {"__new__"}
-        for name in own:
+        own = {name for name in vars(real) if not name.startswith("_")}
+        constants = {it.target.id for it in stubs if isinstance(it, ast.AnnAssign)} & own
+        assert own - constants == set(named) - {"__new__"}
+        for name in own - constants:
             if isinstance(stub := named[name], ast.ClassDef):
                 check(getattr(real, name), stub.body)
             elif not stub.decorator_list:
