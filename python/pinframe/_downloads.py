@@ -76,7 +76,7 @@ def _download_for_polars(
     native: _native.Resident, *, is_column: bool, pinned: bool
 ) -> _native.Host:
     """Download with the views that the device makes. Where it makes none, Polars does."""
-    if (with_views := native.for_polars()) is not None:
+    if (with_views := native.without_waiting().for_polars()) is not None:
         # Polars' own views lie outside the host budget, so they may still fit.
         with suppress(OutOfMemoryError):
             return with_views.download(is_column, False, pinned)

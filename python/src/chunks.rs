@@ -14,7 +14,8 @@ use crate::exit::or_stop_at_exit;
 use crate::gil::adopt_thread_safe;
 
 /// Reads a stream for each column, and returns the table's batches. It returns `None` unless all
-/// columns have the same chunks, and none of those is empty.
+/// columns have the same chunks, none of those is empty, and each has the very type of its field. pyarrow
+/// lets those types differ in the names and metadata of their children.
 ///
 /// # Safety
 /// Each stream's arrays must be valid Arrow of its schema, and any thread must be free to use it.
@@ -45,7 +46,7 @@ pub(crate) unsafe fn read_columns(
     let mut columns: Vec<_> = columns.into_iter().map(Vec::into_iter).collect();
     let batch = |_| {
         let chunks = columns.iter_mut().filter_map(Iterator::next).collect();
-        Ok(RecordBatch::try_new(schema.clone(), chunks)?)
+        RecordBatch::try_new(schema.clone(), chunks).ok()
     };
-    (0..lens.len()).map(batch).collect::<Result<_>>().map(Some)
+    Ok((0..lens.len()).map(batch).collect())
 }

@@ -49,6 +49,11 @@ impl Importer {
         Self { device: device.clone(), merges, copies }
     }
 
+    /// Returns an importer that never queues for memory.
+    fn without_waiting(&self) -> Self {
+        Self { device: bindings::without_waiting(&self.device), ..*self }
+    }
+
     fn host_array(
         &self,
         py: Python<'_>,
@@ -315,6 +320,12 @@ impl Upload {
         let transfer = self.transfer.lock().take();
         let transfer = transfer.ok_or_else(|| Failure::Input("it has ended".into()))?;
         Ok(Resident::new(&self.device, wait(py, || transfer.wait())?))
+    }
+
+    /// Waits for an upload whose result nobody has taken, and releases its memory.
+    fn discard(&self, py: Python<'_>) {
+        let transfer = self.transfer.lock().take();
+        py.detach(|| drop(transfer.map(Transfer::wait)));
     }
 }
 

@@ -109,6 +109,11 @@ impl Resident {
 
 #[pymethods]
 impl Resident {
+    /// Returns the same table with a handle that never queues for memory.
+    fn without_waiting(&self) -> Self {
+        Self::new(&bindings::without_waiting(&self.device), self.table.clone())
+    }
+
     fn names(&self) -> Vec<&str> {
         self.table.schema().fields().iter().map(|field| field.name().as_str()).collect()
     }

@@ -216,6 +216,25 @@ def test_the_host_converts_where_the_device_has_no_room():
     assert_frame_equal(pinframe.upload(frame, device=device).to_pandas(), frame)
 
 
+@pytest.mark.parametrize("place", ["column", "index"])
+def test_a_refused_frame_holds_no_device_memory_while_its_error_lives(place):
+    device = pinframe.Device()
+    frame = pd.DataFrame({"good": np.arange(ROWS), "bad": object()})
+    with pytest.raises(pinframe.Error) as refusal:
+        pinframe.upload(frame.set_index("bad") if place == "index" else frame, device=device)
+    assert device.statistics().device.used == 0, refusal
+
+
+def test_a_conversion_that_has_no_room_does_not_wait_for_any():
+    pl = pytest.importorskip("polars")
+    # A call that waited would not return.
+    device = pinframe.Device(threads=2, host_budget=110_000_000, memory_timeout=1e6)
+    source = pa.table({"x": pa.array(["a"]).take(np.zeros(4_000_000, int))})
+    held = pinframe.upload(pa.table({"x": np.zeros(5_000_000)}), device=device).to_arrow()
+    assert pinframe.upload(source, device=device).to_polars().equals(pl.from_arrow(source))
+    assert len(held) == 5_000_000
+
+
 def text_table(rows):
     words = pa.array([None, "", "twelve bytes", "thirteen byte", "ü" * 40])
     text = words.take(np.random.default_rng(0).integers(0, 5, rows))
@@ -257,6 +276,13 @@ def test_a_table_of_many_chunks_arrives_as_its_stream_does(chunks, merge, only):
     )
     assert table.num_chunks == (1 if merge else len(source.to_batches()))
     assert table.to_pandas().index.name == "int"
+
+
+def test_many_chunks_may_name_their_children_otherwise_than_the_schema():
+    schema = pa.schema([("a", pa.int64()), ("b", pa.list_(pa.field("element", pa.int64())))])
+    chunks = pa.concat_tables([pa.table({"a": [1], "b": [[1]]})] * 100)
+    source = pa.table(chunks.columns, schema=schema)
+    assert pinframe.upload(source).to_arrow().equals(source)
 
 
 def test_a_table_of_many_chunks_is_released(eventually):

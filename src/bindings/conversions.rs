@@ -14,6 +14,11 @@ pub fn load_conversions(device: &Device) {
     device.compute.load_conversions();
 }
 
+/// Returns a handle that never queues for memory, for the transfers around a conversion.
+pub fn without_waiting(device: &Device) -> Device {
+    device.without_waiting()
+}
+
 /// Returns whether the device has room for `bytes` more, and starts a kernel in the time that the
 /// host would take to convert this many values. It blocks until the input is written.
 pub fn can_convert(

@@ -229,6 +229,13 @@ impl Device {
         pools.device.trim().and(pools.host.trim())
     }
 
+    /// Returns a handle whose calls never queue for memory, for an attempt that has another way to go.
+    #[cfg(any(feature = "bindings", feature = "polars"))]
+    pub(crate) fn without_waiting(&self) -> Self {
+        let options = &self.engine.call_options;
+        self.with_call_options(options.without_waiting(options.role))
+    }
+
     fn with_call_options(&self, options: CallOptions) -> Self {
         let compute = self.compute.with_call_options(options);
         Self { engine: compute.engine.clone(), compute, settings: self.settings.clone() }

@@ -87,15 +87,16 @@ impl Device {
         resident: &R,
         options: &DownloadOptions,
     ) -> Result<Pending<R::Host>> {
-        let start = |resident: &R| {
-            self.start_download(resident, |resident, engine, call| {
+        let start = |device: &Self, resident: &R| {
+            device.start_download(resident, |resident, engine, call| {
                 resident.receive_polars(engine, call, options)
             })
         };
         self.engine.check_process()?;
-        match self.compute.for_polars(resident).as_ref().map(start) {
+        let with_views = self.compute.for_polars(resident);
+        match with_views.map(|with_views| start(&self.without_waiting(), &with_views)) {
             // Views that the host makes lie outside its budget, so they may still fit.
-            None | Some(Err(Error::OutOfMemory { .. })) => start(resident),
+            None | Some(Err(Error::OutOfMemory { .. })) => start(self, resident),
             Some(started) => started,
         }
     }

@@ -7,6 +7,7 @@ columns that no kernel can. It does so while the arrays travel.
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from typing import Any
 
 import pandas as pd
@@ -29,19 +30,23 @@ def upload(
     device: _native.Device, importer: _native.Importer, data: Any, *, as_column: bool
 ) -> LabelledTable | None:
     """Upload pandas' data, or return None if the host is to convert it."""
-    parts = []
+    parts: list[_native.Resident] = []
 
     def upload_columns(frame: Any) -> tuple[Any, dict[str, Any]]:
-        part, like, metadata = _upload_columns(device, importer, frame)
+        # If memory is short, only the host's way waits for it.
+        part, like, metadata = _upload_columns(device, importer.without_waiting(), frame)
         parts.append(part)
         return like, metadata
 
     convert = inbound.convert_column if as_column else inbound.convert_frame
     try:
         _, info = convert(data, upload_columns)
+        return attach(_native.side_by_side(device, parts), info)
     except (_HostConvertsError, OutOfMemoryError):
         return None
-    return attach(_native.side_by_side(device, parts), info)
+    finally:
+        # An exception keeps its frames' variables, which must not keep the device's memory.
+        parts.clear()
 
 
 def _upload_columns(
@@ -54,26 +59,32 @@ def _upload_columns(
         rows = len(frame)
         if not device.can_convert(rows * sent.kernel_columns, rows * sent.device_bytes_per_row):
             raise _HostConvertsError
-    travelling = importer.start(_source(sent.arrays)) if sent.arrays else None
 
-    like, metadata = inbound.convert_columns(frame.iloc[:0])
-    others = {at: it for at, it in enumerate(series) if at not in sent.columns}
-    converted = _convert_on_host(device, frame, others, metadata["columns"])
-    columns = dict(sent.columns)
-    for rank, (position, array) in enumerate(converted.items(), len(sent.arrays)):
-        columns[position] = SentColumn(True, rank)
-        if array.type != (field := like.field(position)).type:
-            like = like.set_column(position, field.name, array.slice(0, 0))
+    parts: list[_native.Resident] = []
+    with ExitStack() as cleanup:
+        cleanup.callback(parts.clear)
+        if travelling := importer.start(_source(sent.arrays)) if sent.arrays else None:
+            cleanup.callback(travelling.discard)
 
-    # A small transfer would slow a large one down, so these come after the wait.
-    parts = [travelling.wait()] if travelling else []
-    if converted:
-        parts.append(importer.host_stream(_source(list(converted.values()))))
-    on_device = importer.host_stream(Reader(like.replace_schema_metadata()).source)
-    in_order = [columns[position] for position in range(len(series))]
-    if (table := _native.side_by_side(device, parts).of_pandas(in_order, on_device)) is None:
-        raise _HostConvertsError
-    return table, like, metadata
+        like, metadata = inbound.convert_columns(frame.iloc[:0])
+        others = {at: it for at, it in enumerate(series) if at not in sent.columns}
+        converted = _convert_on_host(device, frame, others, metadata["columns"])
+        columns = dict(sent.columns)
+        for rank, (position, array) in enumerate(converted.items(), len(sent.arrays)):
+            columns[position] = SentColumn(True, rank)
+            if array.type != (field := like.field(position)).type:
+                like = like.set_column(position, field.name, array.slice(0, 0))
+
+        # A small transfer would slow a large one down, so these come after the wait.
+        if travelling:
+            parts.append(travelling.wait())
+        if converted:
+            parts.append(importer.host_stream(_source(list(converted.values()))))
+        on_device = importer.host_stream(Reader(like.replace_schema_metadata()).source)
+        in_order = [columns[position] for position in range(len(series))]
+        if (table := _native.side_by_side(device, parts).of_pandas(in_order, on_device)) is None:
+            raise _HostConvertsError
+        return table, like, metadata
 
 
 def _source(arrays: list[Any]) -> _native.Source:

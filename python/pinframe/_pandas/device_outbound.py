@@ -40,6 +40,8 @@ def download_arrays(
     handle: _native.Resident, entries: Sequence[Entry | None], *, pinned: bool
 ) -> list[Any] | None:
     """Return a writable array for each column, or None if the host is to convert the table."""
+    # If memory is short, only the host's way waits for it.
+    handle = handle.without_waiting()
     if handle.num_chunks() > 1:
         if (joined := handle.for_pandas([(at, "arrow") for at in range(len(entries))])) is None:
             return None
