@@ -33,6 +33,8 @@ SANITIZED_SUITE=(
     calls::a_wide_batch
     columns::a_device_without_the_strict_driver
     concurrency::many_threads_download_one_batch
+    medium::every_layout
+    medium::random_batches
     memory::results_and_columns_outlive_their_device
     memory::trim_gives_back
     merge::dictionaries_become

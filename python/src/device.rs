@@ -31,6 +31,13 @@ impl Deref for Device {
     }
 }
 
+impl Device {
+    /// Returns a handle that never queues for memory. It equals no other, so users must not get it.
+    pub(crate) fn without_waiting(&self) -> Self {
+        Self(Arc::new(CustomDrop::without_gil(bindings::without_waiting(self))))
+    }
+}
+
 impl PartialEq for Device {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)

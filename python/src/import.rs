@@ -51,7 +51,7 @@ impl Importer {
 
     /// Returns an importer that never queues for memory.
     fn without_waiting(&self) -> Self {
-        Self { device: bindings::without_waiting(&self.device), ..*self }
+        Self { device: self.device.without_waiting(), ..*self }
     }
 
     fn host_array(

@@ -111,7 +111,7 @@ impl Resident {
 impl Resident {
     /// Returns the same table with a handle that never queues for memory.
     fn without_waiting(&self) -> Self {
-        Self::new(&bindings::without_waiting(&self.device), self.table.clone())
+        Self::new(&self.device.without_waiting(), self.table.clone())
     }
 
     fn names(&self) -> Vec<&str> {
