@@ -24,8 +24,9 @@ struct PieceEntry {
 
 struct PackingArgument {
     u8* cells;
-    u32 count;
-    u32 blocks;
+    u16 count;
+    u16 blocks;
+    u32 cells_per_task;
     PieceEntry pieces[MAX_PIECES];
 };
 
@@ -59,8 +60,9 @@ INLINE void copy_units(void* to, const void* from, u32 len) {
     for (u32 i = threadIdx.x; i < len / sizeof(Unit); i += THREADS) ((Unit*)to)[i] = ((const Unit*)from)[i];
 }
 
-// The bytes on the device that one cell holds.
+// The bytes that one cell stands for, on the host and on the device.
 struct CellContent {
+    u8* host;
     u8* device;
     u32 len;
     u32 shape;
@@ -69,8 +71,12 @@ struct CellContent {
 // Finds a cell's piece. The search starts at `piece`, and leaves it at the one that was found.
 INLINE CellContent content_of(const PackingArgument& a, u32 cell, u32& piece) {
     while (cell >= a.pieces[piece].end_cell) piece++;
-    u32 start = (cell - (piece ? a.pieces[piece - 1].end_cell : 0)) * BLOCK;
-    return {a.pieces[piece].device + start, min(a.pieces[piece].len - start, BLOCK), a.pieces[piece].shape};
+    const PieceEntry& entry = a.pieces[piece];
+    u32 first = piece ? a.pieces[piece - 1].end_cell : 0;
+    u32 start = (cell - first) * BLOCK;
+    // Within one task, plain bytes lie end to end.
+    u32 from = entry.shape == PLAIN ? max(first, cell - cell % a.cells_per_task) : cell;
+    return {a.cells + from * CELL + (cell - from) * BLOCK, entry.device + start, min(entry.len - start, BLOCK), entry.shape};
 }
 
 // Reads device memory into work.block. A slice may start and end at any row.
@@ -94,7 +100,7 @@ KERNEL(pack_blocks, PackingArgument) {
     __shared__ Work work;
     for (u32 index = blockIdx.x, piece = 0; index < a.count; index += gridDim.x) {
         CellContent content = content_of(a, index, piece);
-        u8* cell = a.cells + u64(index) * CELL;
+        u8* cell = content.host;
         if (content.shape == PLAIN) {
             // The cell is written in whole units, so the last one is filled up.
             u32 padded = (content.len + 15) / 16 * 16;
@@ -140,7 +146,7 @@ KERNEL(unpack_blocks, PackingArgument) {
     __shared__ Work work;
     for (u32 index = blockIdx.x, piece = 0; index < a.count; index += gridDim.x) {
         CellContent content = content_of(a, index, piece);
-        const u8* cell = a.cells + u64(index) * CELL;
+        const u8* cell = content.host;
         if (content.shape == PLAIN) {
             pull(content.device, cell, content.len);
             continue;

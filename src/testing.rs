@@ -45,6 +45,7 @@ impl Tuning {
         Self {
             large_buffer: 4 * BLOCK,
             shared_extent: 12 * BLOCK,
+            packed_buffer: BLOCK,
             carried_plain: 2 * BLOCK,
             team_slots: 0,
             direct_chunk: 8 * BLOCK,

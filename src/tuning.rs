@@ -87,6 +87,8 @@ pub(crate) struct Tuning {
     /// A team packs from these sizes. A download needs more, since it must sample first, and would otherwise
     /// need no core.
     pub(crate) packed_team_transfer: [usize; 2],
+    /// A shorter buffer is not packed, since a launch would carry too few bytes of such buffers.
+    pub(crate) packed_buffer: usize,
     /// Plain bytes between packed buffers travel with those up to this length. A longer run is worth a copy
     /// of its own.
     pub(crate) carried_plain: usize,
@@ -312,6 +314,7 @@ impl Tuning {
             // Packing.
             packed_transfer: 32 * MIB,
             packed_team_transfer: [2 * MIB, 12 * MIB],
+            packed_buffer: 24 * KIB,
             carried_plain: 256 * KIB,
             packing_slot: MIB,
             eagerness: Eagerness::Measured,

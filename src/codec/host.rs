@@ -1,6 +1,7 @@
 //! The host's side of packing: the same codecs, compiled for each instruction set.
 
 use super::cell::LINE;
+use super::stream::BLOCKS_PER_GROUP;
 use super::{
     BLOCK, Block, Burst, CELL, Codec, HEADER, PagePrefetcher, Shape, Sink, pack_block, split_cell,
     unpack_block,
@@ -11,11 +12,18 @@ use crate::system::{Stores, prefetch, prefetch_to_write};
 pub(crate) trait Blocks {
     /// Returns the block at this position, either where it lies or written into `spare`.
     fn block<'a>(&'a self, position: usize, spare: &'a mut Block) -> &'a Block;
+
+    /// Returns the address at which this block starts, if it starts anywhere in memory.
+    fn address(&self, position: usize) -> Option<usize>;
 }
 
 impl Blocks for &[Block] {
     fn block<'a>(&'a self, position: usize, _: &'a mut Block) -> &'a Block {
         &self[position]
+    }
+
+    fn address(&self, position: usize) -> Option<usize> {
+        self.get(position).map(|block| block.as_ptr().addr())
     }
 }
 
@@ -120,20 +128,20 @@ fn pack_cells(
     let mut sent = 0;
     let mut last_len = 0;
     let count = cells.len();
-    let spare_address = spare.as_ptr().addr();
+    // Blocks past the last are another thread's to fetch.
+    let group_at = |position: usize| source.address(position).filter(|_| position < count);
+    if let Some(address) = group_at(0) {
+        PagePrefetcher::first_group(address, count);
+    }
+    let mut next_group = None;
     for (position, cell) in cells.iter_mut().enumerate() {
-        let block = source.block(position, spare);
-        let address = block.as_ptr().addr();
-        let is_in_place = address != spare_address;
-        let is_first_group = is_in_place && position == 0;
-        if is_first_group {
-            PagePrefetcher::first_group(address, count);
+        let share = position % BLOCKS_PER_GROUP;
+        if share == 0 {
+            next_group = group_at(position + BLOCKS_PER_GROUP);
         }
-        let mut prefetcher = if is_in_place {
-            PagePrefetcher::of(address, position, count)
-        } else {
-            PagePrefetcher::NOTHING
-        };
+        let mut prefetcher =
+            next_group.map_or(PagePrefetcher::NOTHING, |it| PagePrefetcher::of(it, share));
+        let block = source.block(position, spare);
         if stores == Stores::Cached {
             prefetch_to_write(cell.as_ptr().addr()..cell.as_ptr().addr() + last_len);
         }

@@ -26,18 +26,34 @@ pub(crate) fn load_kernels(driver: &dyn Driver) -> Result<()> {
     Ok(())
 }
 
-/// Queues the kernel that takes the place of some copies: it unpacks an upload, or packs a download. The
-/// pieces' cells lie end to end from the address `cells`, and at most `max_blocks` thread blocks share them.
-/// With no pieces, it only shows that such a kernel can run.
+/// The cells of one launch, which lie end to end in pinned memory.
+#[derive(Clone, Copy)]
+pub(crate) struct CellRun {
+    pub(crate) address: usize,
+    /// The host works on this many cells at a time. Within those, a plain piece's bytes lie end to end from
+    /// its first cell on, so that one copy moves them.
+    pub(crate) cells_per_task: usize,
+    /// At most this many thread blocks share the cells.
+    pub(crate) max_blocks: usize,
+}
+
+impl CellRun {
+    /// Returns cells that one thread works on, and that get a thread block each.
+    pub(crate) fn of_slot(address: usize) -> Self {
+        Self { address, cells_per_task: u32::MAX as usize, max_blocks: usize::MAX }
+    }
+}
+
+/// Queues the kernel that takes the place of some copies: it unpacks an upload, or packs a download. With
+/// no pieces, it only shows that such a kernel can run.
 ///
 /// # Safety
 /// As for [`Driver::copy`], with the cells as the host's side. They must be pinned and aligned to 16 bytes.
 /// An upload's pieces must start and end so aligned too, and its cells be packed under their pieces' shapes.
 pub(crate) unsafe fn enqueue_packed_copy(
     direction: Direction,
-    cells: usize,
+    cells: CellRun,
     pieces: impl IntoIterator<Item = Piece>,
-    max_blocks: usize,
     driver: &dyn Driver,
     stream: &StreamId,
 ) -> Result<()> {
@@ -49,7 +65,8 @@ pub(crate) unsafe fn enqueue_packed_copy(
     let mut entries = [PieceEntry::default(); MAX_PIECES];
     let mut count = 0;
     for (index, piece) in pieces.into_iter().enumerate() {
-        let span = Span { host: cells + count * CELL, device: piece.device, len: piece.len };
+        let span =
+            Span { host: cells.address + count * CELL, device: piece.device, len: piece.len };
         allowed.allow(span.device, span.len, device_access);
         driver.note_packed_copy(span, stream);
         count += piece.cells();
@@ -60,11 +77,12 @@ pub(crate) unsafe fn enqueue_packed_copy(
             shape: piece.shape.map_or(PLAIN, |shape| shape as u16),
         };
     }
-    allowed.allow(cells as u64, count * CELL, cells_access);
+    allowed.allow(cells.address as u64, count * CELL, cells_access);
     let argument = PackingArgument {
-        cells: cells as u64,
-        count: count as u32,
-        blocks: count.clamp(1, max_blocks) as u32,
+        cells: cells.address as u64,
+        count: count as u16,
+        blocks: count.clamp(1, cells.max_blocks) as u16,
+        cells_per_task: cells.cells_per_task as u32,
         pieces: entries,
     };
     // SAFETY: the caller's promise.
@@ -137,20 +155,26 @@ struct PieceEntry {
 struct PackingArgument {
     /// The address of the cells, in pinned memory.
     cells: u64,
-    count: u32,
-    blocks: u32,
+    count: u16,
+    blocks: u16,
+    cells_per_task: u32,
     pieces: [PieceEntry; MAX_PIECES],
 }
 
 impl PackingArgument {
-    /// Returns each cell's address, with the piece that it alone holds.
+    /// Returns the piece that each cell stands for, with the address of its bytes on the host.
     fn cells(&self) -> impl Iterator<Item = (u64, Piece)> {
-        let pieces = self.pieces.iter().flat_map(|entry| {
+        self.pieces.iter().flat_map(move |entry| {
             let shape = Shape::ALL.get(usize::from(entry.shape)).copied();
             let piece = Piece { offset: 0, device: entry.device, len: entry.len as usize, shape };
-            (0..piece.cells()).map(move |cell| piece.cut(cell..cell + 1))
-        });
-        (self.cells..).step_by(CELL).zip(pieces)
+            let first = usize::from(entry.end_cell) - piece.cells();
+            (first..entry.end_cell.into()).map(move |cell| {
+                let task_start = cell - cell % self.cells_per_task as usize;
+                let from = if shape.is_some() { cell } else { first.max(task_start) };
+                let address = self.cells + (from * CELL + (cell - from) * BLOCK) as u64;
+                (address, piece.cut(cell - first..cell - first + 1))
+            })
+        })
     }
 }
 

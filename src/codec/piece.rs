@@ -15,7 +15,7 @@ pub(crate) struct Piece {
     pub(crate) device: u64,
     pub(crate) len: usize,
     /// A piece with a shape is whole blocks, which are packed. One without has any length, and its cells
-    /// hold plain bytes with no header.
+    /// are only room for its plain bytes; see [`CellRun`](super::CellRun).
     pub(crate) shape: Option<Shape>,
 }
 

@@ -18,7 +18,7 @@ const PAGE: usize = 4096;
 
 /// The hardware's prefetcher stops at each page's end, so it is given eight pages at a time.
 const PAGES: usize = 8;
-const BLOCKS_PER_GROUP: usize = PAGES * PAGE / BLOCK;
+pub(super) const BLOCKS_PER_GROUP: usize = PAGES * PAGE / BLOCK;
 const LINES: usize = BLOCK / LINE;
 
 /// One block's share of the prefetches for the next group of pages.
@@ -30,15 +30,9 @@ pub(super) struct PagePrefetcher {
 impl PagePrefetcher {
     pub(super) const NOTHING: Self = Self { start: 0, asked: LINES };
 
-    /// Starts the prefetches of the block at `address`, which has this position among `count`
-    /// consecutive ones. Those that follow them are another thread's to fetch.
+    /// Starts the prefetches of the block that has this position in its own group.
     #[inline(always)]
-    pub(super) fn of(address: usize, position: usize, count: usize) -> Self {
-        let share = position % BLOCKS_PER_GROUP;
-        if position - share + BLOCKS_PER_GROUP >= count {
-            return Self::NOTHING;
-        }
-        let next_group = address.wrapping_add((BLOCKS_PER_GROUP - share) * BLOCK);
+    pub(super) fn of(next_group: usize, share: usize) -> Self {
         Self { start: next_group.wrapping_add(share * PAGE / BLOCKS_PER_GROUP), asked: 0 }
     }
 

@@ -401,7 +401,8 @@ fn the_kernels_write_the_same_cells_and_restore_every_bit() {
             let wait = |queued: crate::Result<()>| queued.and(driver.synchronize(&stream)).unwrap();
             let copy_packed = |direction, device| {
                 let piece = Piece { offset: 0, device, len, shape: Some(shape) };
-                wait(enqueue_packed_copy(direction, cells, [piece], 7, &*driver, &stream));
+                let cells = CellRun { max_blocks: 7, ..CellRun::of_slot(cells) };
+                wait(enqueue_packed_copy(direction, cells, [piece], &*driver, &stream));
             };
             driver.pin(cells, pages.0.len()).unwrap();
             for device in [0, 1, 2, 4, 8].map(|offset| memory + offset) {

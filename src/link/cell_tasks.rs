@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::chunk::HostWork;
 use super::ring::Slot;
-use crate::codec::{CELL, MAX_PIECES, Piece};
+use crate::codec::{CELL, CellRun, MAX_PIECES, Piece};
 
 /// This stands in place of a task's bytes on the link until it has run.
 const UNFINISHED: u32 = u32::MAX;
@@ -71,8 +71,13 @@ impl CellTasks {
         }
     }
 
+    /// Returns the cells from a task's first on, for a kernel of up to this many blocks.
+    pub(super) fn cells_from(&self, task: usize, max_blocks: usize) -> CellRun {
+        CellRun { address: self.address_of(task), cells_per_task: self.cells_per_task, max_blocks }
+    }
+
     /// Returns the address of a task's first cell.
-    pub(super) fn address_of(&self, task: usize) -> usize {
+    fn address_of(&self, task: usize) -> usize {
         self.ring.0 + task % self.capacity() * self.cells_per_task * CELL
     }
 

@@ -14,10 +14,10 @@ use parking_lot::Mutex;
 
 use super::Traffic;
 use super::ring::Slot;
-use crate::codec::{self, BLOCK, CELL, Piece, Shape};
+use crate::codec::{self, CELL, CellRun, Piece, Shape};
 use crate::driver::{Direction, Driver, Span, StreamId};
 use crate::error::{Error, Result};
-use crate::system::{Stores, cut};
+use crate::system::Stores;
 
 /// The bytes of an upload, of which any range can be produced on demand.
 pub(crate) trait Fill: Send + Sync {
@@ -68,11 +68,8 @@ impl HostWork {
                 codec::unpack(shape, cells, to)
             }
             (_, None) => {
-                let blocks = cut(piece.offset..piece.end(), BLOCK);
-                for (bytes, cell) in blocks.zip(cells.chunks_mut(CELL)) {
-                    // SAFETY: the caller's promise.
-                    unsafe { self.copy(bytes.start, &mut cell[..bytes.len()]) };
-                }
+                // SAFETY: the caller's promise.
+                unsafe { self.copy(piece.offset, &mut cells[..piece.len]) };
                 0
             }
         }
@@ -233,13 +230,11 @@ impl Chunk {
         stream: &StreamId,
     ) -> Result<()> {
         if let Some((packing, slot)) = self.packed().zip(slot) {
-            let cells = slot.address_for(packing.cells_len());
+            let cells = CellRun::of_slot(slot.address_for(packing.cells_len()));
             let pieces = packing.pieces.iter().copied();
             // SAFETY: the kernel uses the same slot and device ranges as the copies below would. An upload's
             // buffers are aligned and padded.
-            return unsafe {
-                codec::enqueue_packed_copy(direction, cells, pieces, usize::MAX, driver, stream)
-            };
+            return unsafe { codec::enqueue_packed_copy(direction, cells, pieces, driver, stream) };
         }
         let base = self.host_base(slot);
         for &span in &self.spans {

@@ -40,6 +40,11 @@ impl Probe {
         Ok(Self { context: context.clone(), ring, stream, slot: Mutex::new((slot, None)) })
     }
 
+    /// Returns the length of the shortest buffer that is worth packing.
+    pub(crate) fn shortest_buffer(&self) -> usize {
+        self.context.tuning.packed_buffer
+    }
+
     /// Returns the ranges that are worth packing of an extent on the host. `packed_len` packs the block that
     /// starts at a position, and returns its length.
     pub(crate) fn sample_host(

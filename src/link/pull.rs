@@ -13,7 +13,7 @@ use std::time::Instant;
 use super::chunk::{Fill, HostWork};
 use super::spin;
 use super::team_lane::{HeldTeamLane, TaskPipeline, TeamTransfer};
-use crate::codec::{self, Piece};
+use crate::codec::{self, CellRun, Piece};
 use crate::completion::Ticket;
 use crate::driver::Direction;
 use crate::error::Result;
@@ -46,7 +46,15 @@ impl<'a> Pull<'a> {
         // The trial touches no memory, so it need not follow any allocation as an upload must.
         pipeline.held.lane.trial.enqueue(0, Direction::Download, |driver, stream| {
             // SAFETY: there are no pieces.
-            unsafe { codec::enqueue_packed_copy(Direction::Upload, 0, [], 1, driver, stream) }
+            unsafe {
+                codec::enqueue_packed_copy(
+                    Direction::Upload,
+                    CellRun::of_slot(0),
+                    [],
+                    driver,
+                    stream,
+                )
+            }
         })?;
         Ok(Self { pipeline, bases: Vec::new(), trial_start: Some(Instant::now()) })
     }

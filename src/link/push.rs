@@ -39,9 +39,8 @@ impl<'a> Push<'a> {
             TaskPipeline::new(held, team, packable.iter().filter_map(Chunk::packed_form));
         let mut push =
             Self { raw_from: pipeline.tasks.count(), pipeline, packable, raw: raw.into() };
-        while push.start_copy()? {}
         push.pipeline.recruit();
-        while push.start_kernel()? {}
+        while push.start_copy()? | push.start_kernel()? {}
         Ok(push)
     }
 
@@ -49,8 +48,8 @@ impl<'a> Push<'a> {
     fn start_kernel(&mut self) -> Result<bool> {
         let pipeline = &mut self.pipeline;
         let tuning = pipeline.tuning();
-        // Only workers that have come count, since the tasks of a launch can no longer go raw.
-        let threads = pipeline.team.present() + 1;
+        // The tasks of a launch can no longer go raw, so workers that have not come yet count only half.
+        let threads = (pipeline.team.present() + pipeline.team.recruited()) / 2 + 1;
         let window =
             pipeline.tasks.tasks_for(threads * tuning.cells_ahead).min(pipeline.tasks.capacity());
         let end = self.raw_from.min(pipeline.launched + window.div_ceil(tuning.max_kernels));

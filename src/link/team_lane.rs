@@ -213,11 +213,11 @@ impl<'a> TaskPipeline<'a> {
         let Range { start, end } = self.tasks.one_launch(self.launched..end);
         let pieces = self.tasks.pieces(start..end);
         let pieces = pieces.map(|(part, it)| Piece { device: base_of(part) + it.device, ..it });
-        let (direction, cells) = (self.held.direction, self.tasks.address_of(start));
-        let blocks = self.tuning().team_kernel_blocks;
+        let direction = self.held.direction;
+        let cells = self.tasks.cells_from(start, self.tuning().team_kernel_blocks);
         self.held.lane.kernels.enqueue(end, direction, |driver, stream| {
             // SAFETY: the caller's promise.
-            unsafe { codec::enqueue_packed_copy(direction, cells, pieces, blocks, driver, stream) }
+            unsafe { codec::enqueue_packed_copy(direction, cells, pieces, driver, stream) }
         })?;
         self.launch_times.push_back(Instant::now());
         self.launched = end;

@@ -23,6 +23,8 @@ type Tasks = Arc<dyn Fn(usize) + Send + Sync>;
 pub(crate) struct Team<'a> {
     workers: &'a Workers,
     state: Arc<TeamState>,
+    /// Whether the workers stay awake for a moment after the team, since more work is likely to follow.
+    lingers: bool,
 }
 
 #[derive(Default)]
@@ -47,14 +49,13 @@ struct TeamState {
 impl<'a> Team<'a> {
     pub(crate) fn new(workers: &'a Workers) -> Self {
         let state = TeamState { handovers: workers.handovers.clone(), ..TeamState::default() };
-        Self { workers, state: Arc::new(state) }
+        Self { workers, state: Arc::new(state), lingers: false }
     }
 
     /// Wakes workers until the team has `size` of them, or as many as have a core beside the caller. That
     /// may come before the tasks, but a worker that finds none leaves after a while, or at once for other work.
     pub(crate) fn recruit(&self, size: usize) {
-        let recruited = self.state.recruited.load(Ordering::Relaxed);
-        let missing = size.min(self.workers.beside_caller()).saturating_sub(recruited);
+        let missing = size.min(self.workers.beside_caller()).saturating_sub(self.recruited());
         if missing == 0 {
             return;
         }
@@ -73,6 +74,11 @@ impl<'a> Team<'a> {
                 state.serve();
             });
         }
+    }
+
+    /// Returns the number of workers that are called and have not left.
+    pub(crate) fn recruited(&self) -> usize {
+        self.state.recruited.load(Ordering::Relaxed)
     }
 
     /// Returns the number of workers that are taking tasks now.
@@ -104,6 +110,10 @@ impl<'a> Team<'a> {
     /// Starts no further task, waits for those that are running, and drops their function.
     pub(crate) fn stop(&self) {
         self.state.is_over.store(true, Ordering::Relaxed);
+        self.withdraw_tasks();
+    }
+
+    fn withdraw_tasks(&self) {
         let tasks = self.state.tasks.write().take();
         // This may run a user's destructor, so the lock is free by now.
         drop(tasks);
@@ -120,7 +130,7 @@ impl<'a> Team<'a> {
 
 impl Drop for Team<'_> {
     fn drop(&mut self) {
-        self.stop();
+        if self.lingers { self.withdraw_tasks() } else { self.stop() }
     }
 }
 
@@ -187,12 +197,14 @@ impl Workers {
     ) -> Result<Vec<R>> {
         let results: Arc<Vec<OnceLock<R>>> =
             Arc::new((0..count).map(|_| OnceLock::new()).collect());
-        let team = Team::new(self);
+        let mut team = Team::new(self);
         let shared = results.clone();
         team.assign(move |index| _ = shared[index].set(task(index)));
         team.release(count);
         team.recruit(count.saturating_sub(1));
         while team.run_one() {}
+        // Every task is taken, and a map usually prepares a transfer or is one of several.
+        team.lingers = true;
         drop(team);
         let results = Arc::into_inner(results).expect("the team has dropped its tasks");
         let all = results.into_iter().map(OnceLock::into_inner).collect::<Option<_>>();

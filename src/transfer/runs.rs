@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::plan::Extent;
 use super::submission::Submission;
-use crate::codec::{BLOCK, Piece, Shape};
+use crate::codec::{Piece, Shape};
 use crate::column::{DeviceColumn, Window};
 use crate::error::Result;
 use crate::link::PackableRange;
@@ -57,10 +57,12 @@ pub(super) fn packable_ranges(
     extents: &[Extent],
     submission: &Submission<'_>,
 ) -> Result<Vec<Vec<PackableRange>>> {
-    let Some(probe) = submission.probe() else {
-        return Ok(extents.iter().map(|_| Vec::new()).collect());
-    };
-    let shaped = shaped_windows(columns);
+    let nothing = || extents.iter().map(|_| Vec::new()).collect();
+    let Some(probe) = submission.probe() else { return Ok(nothing()) };
+    let shaped = shaped_windows(columns, probe.shortest_buffer());
+    if shaped.is_empty() {
+        return Ok(nothing());
+    }
     let pieces_of = |extent: &Extent| {
         let mut pieces = Vec::new();
         for member in &extent.members {
@@ -85,11 +87,11 @@ pub(super) fn packable_ranges(
 }
 
 /// Returns the windows that a codec might shrink, in the order of their addresses.
-fn shaped_windows(columns: &[DeviceColumn]) -> Vec<(Range<u64>, Shape)> {
+fn shaped_windows(columns: &[DeviceColumn], shortest: usize) -> Vec<(Range<u64>, Shape)> {
     let mut shaped = Vec::new();
     for column in columns {
         column.visit_windows(0..column.len(), &mut |window, buffer| {
-            if padded(window.len) >= BLOCK
+            if padded(window.len) >= shortest
                 && let Some(shape) = buffer.and_then(|(of, index)| Shape::of(of, index))
             {
                 shaped.push((window.with_padding(), shape));

@@ -146,6 +146,13 @@ impl Blocks for BlocksOf<'_> {
             spare
         })
     }
+
+    fn address(&self, position: usize) -> Option<usize> {
+        self.0
+            .verbatim_from(self.1 + position * BLOCK)
+            .first()
+            .map(|byte| (&raw const *byte).addr())
+    }
 }
 
 impl<T: ArrowNativeType> From<ScalarBuffer<T>> for Source {

@@ -163,7 +163,9 @@ impl Engine {
         let (sources, shapes) = description.take_unsent();
         let mut sources: Vec<_> = sources.into_iter().map(|it| (Some(it), None)).collect();
         for (item, shape) in shapes {
-            sources[item].1 = Some(shape);
+            let (source, own_shape) = &mut sources[item];
+            let len = source.as_ref().map_or(0, Source::len);
+            *own_shape = (len >= self.tuning.packed_buffer).then_some(shape);
         }
         let gather = |extent: &Extent| {
             let mut extent = extent.clone();
