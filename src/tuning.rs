@@ -64,6 +64,8 @@ pub(crate) struct Tuning {
     pub(crate) task_cells: [usize; 2],
     /// A worker is woken for each this many bytes, since fewer are over before it has come.
     pub(crate) bytes_per_worker: usize,
+    /// From this many workers, their caller runs no tasks. It would add little, and launch late.
+    pub(crate) unaided_team: usize,
     /// A download's kernels run this many cells ahead for each thread, which covers a kernel's round trip.
     pub(crate) cells_ahead: usize,
     /// A launch or a copy waits for this many cells, which take the link about as long as the call takes.
@@ -302,13 +304,14 @@ impl Tuning {
             min_team_transfer: 512 * KIB,
             max_team_transfer: 128 * MIB,
             team_slots: 2,
-            tasks_per_transfer: 120,
+            tasks_per_transfer: 240,
             task_cells: [4, 16],
             bytes_per_worker: 160 * KIB,
+            unaided_team: 8,
             cells_ahead: 64,
-            min_launch_cells: 64,
+            min_launch_cells: 32,
             raw_share_divisor: 8,
-            team_kernel_blocks: 96,
+            team_kernel_blocks: 128,
             trial_timeout: Duration::from_micros(60),
             team_spins: 4,
             // Packing.
@@ -502,8 +505,12 @@ pub(crate) const VIEW_ROWS_PER_CHECKPOINT: usize = 256;
 /// From this many views, one thread would take longer to measure them than workers take to wake.
 pub(crate) const MIN_VIEWS_MEASURED_IN_PARALLEL: usize = 32 * 1024;
 
-/// A task measures this many views, which takes about as long as waking the next worker.
-pub(crate) const VIEWS_MEASURED_PER_TASK: usize = 32 * VIEW_ROWS_PER_CHECKPOINT;
+/// A pass over views asks for those that lie this far ahead, since the processor's own prefetching stops at
+/// each page's end.
+pub(crate) const PREFETCHED_VIEW_BYTES: usize = 4 * KIB;
+
+/// A task measures this many views, which is short enough for the workers to end together.
+pub(crate) const VIEWS_MEASURED_PER_TASK: usize = 16 * VIEW_ROWS_PER_CHECKPOINT;
 
 /// From this length, strings that lie end to end are a source of their own, which needs no views
 /// to be read. A source for fewer bytes would cost more to make than it saves.

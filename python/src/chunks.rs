@@ -25,28 +25,40 @@ pub(crate) unsafe fn read_columns(
     streams: Vec<FFI_ArrowArrayStream>,
 ) -> Result<Option<Vec<RecordBatch>>> {
     let count = streams.len();
+    assert_eq!(count, schema.fields().len(), "each column has a stream");
     let streams: Vec<_> = streams.into_iter().map(|it| Mutex::new(Some(Box::new(it)))).collect();
-    let read = move |index: usize| -> Result<Vec<ArrayRef>> {
+    let fields = schema.fields().clone();
+    // Each thread checks its own arrays, which are in its cache. It returns them with their lengths.
+    let read = move |index: usize| -> Result<Option<(Vec<ArrayRef>, Vec<usize>)>> {
         let stream = streams[index].lock().take().expect("each task runs once");
         // SAFETY: the caller's promise.
         let (_, chunks) =
             unsafe { bindings::read_stream(stream, |_| Root::Column, adopt_thread_safe)? };
-        chunks.map(|chunk| Ok(chunk?.column(0).clone())).collect()
+        let chunks: Vec<ArrayRef> =
+            chunks.map(|chunk| Ok(chunk?.column(0).clone())).collect::<Result<_>>()?;
+        let field = &fields[index];
+        let suits = |chunk: &ArrayRef| {
+            let has_its_nulls = field.is_nullable() || chunk.null_count() == 0;
+            !chunk.is_empty() && chunk.data_type() == field.data_type() && has_its_nulls
+        };
+        let lens = chunks.iter().map(|chunk| chunk.len()).collect();
+        Ok(chunks.iter().all(suits).then_some((chunks, lens)))
     };
     let columns = or_stop_at_exit(|| bindings::in_parallel(device, count, read))?;
-    let columns = columns.into_iter().collect::<Result<Vec<_>>>()?;
-
-    let Some(first) = columns.first() else { return Ok(None) };
-    let lens: Vec<usize> = first.iter().map(|chunk| chunk.len()).collect();
-    let is_alike =
-        |column: &Vec<ArrayRef>| column.iter().map(|it| it.len()).eq(lens.iter().copied());
-    if lens.is_empty() || lens.contains(&0) || !columns.iter().all(is_alike) {
+    let Some(columns) = columns.into_iter().collect::<Result<Option<Vec<_>>>>()? else {
+        return Ok(None);
+    };
+    let (columns, lens): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+    let Some(first) = lens.first().filter(|first| !first.is_empty()) else { return Ok(None) };
+    if lens.iter().any(|lens| lens != first) {
         return Ok(None);
     }
     let mut columns: Vec<_> = columns.into_iter().map(Vec::into_iter).collect();
-    let batch = |_| {
-        let chunks = columns.iter_mut().filter_map(Iterator::next).collect();
-        RecordBatch::try_new(schema.clone(), chunks).ok()
+    let batch = |&rows: &usize| {
+        let mut chunks = Vec::with_capacity(count);
+        chunks.extend(columns.iter_mut().filter_map(Iterator::next));
+        // SAFETY: there is a chunk for each field, which suits that field and has this many rows.
+        unsafe { RecordBatch::new_unchecked(schema.clone(), chunks, rows) }
     };
-    Ok((0..lens.len()).map(batch).collect())
+    Ok(Some(first.iter().map(batch).collect()))
 }

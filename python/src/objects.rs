@@ -1,7 +1,8 @@
 //! NumPy's arrays of objects that hold only `None`, which are pandas' form of Arrow's Null type.
 
 use std::ops::Range;
-use std::slice;
+use std::panic::resume_unwind;
+use std::{slice, thread};
 
 use pinframe::bindings::in_parallel;
 use pyo3::prelude::*;
@@ -39,27 +40,45 @@ pub(crate) fn is_all_none(device: &Device, array: Bound<'_, PyAny>) -> CallResul
     Ok(!py.detach(|| in_parallel(device, len.div_ceil(TASK_LEN), check))?.contains(&false))
 }
 
-/// Puts `None` in each place of a new, contiguous array, to which nothing else refers. What the
-/// places held is not released.
+/// Puts `None` in each place of some new, contiguous arrays, to which nothing else refers. What the
+/// places held is not released. This thread calls `meanwhile` as they are filled, and returns its result.
 #[pyfunction]
-pub(crate) fn fill_with_none(device: &Device, array: Bound<'_, PyAny>) -> CallResult<()> {
-    let py = array.py();
-    let (address, len) = pointers_of(&array)?;
+pub(crate) fn fill_with_none<'py>(
+    device: &Device,
+    arrays: Vec<Bound<'py, PyAny>>,
+    meanwhile: Bound<'py, PyAny>,
+) -> CallResult<Bound<'py, PyAny>> {
+    let py = meanwhile.py();
     let none = py.None();
-    // Since Python 3.12, `None` is immortal and its references are not counted.
-    if py.version_info() < (3, 12) {
-        // SAFETY: this thread holds the GIL, and the array will release as many references.
-        unsafe { (*none.as_ptr()).ob_refcnt += len as isize };
+    let mut tasks = Vec::new();
+    for array in &arrays {
+        let (address, len) = pointers_of(array)?;
+        tasks.extend((0..len.div_ceil(TASK_LEN)).map(|task| (address, task_range(task, len))));
+        // Since Python 3.12, `None` is immortal and its references are not counted.
+        if py.version_info() < (3, 12) {
+            // SAFETY: this thread holds the GIL, and the array will release as many references.
+            unsafe { (*none.as_ptr()).ob_refcnt += len as isize };
+        }
     }
-    let none = none.as_ptr().expose_provenance();
-    let fill = move |task| {
-        let places = task_range(task, len);
-        // SAFETY: the array has these places, which are this task's alone, and outlives the tasks.
+    if tasks.is_empty() {
+        return Ok(meanwhile.call0()?);
+    }
+    let (none, count) = (none.as_ptr().expose_provenance(), tasks.len());
+    let fill = move |task: usize| {
+        let (address, places) = &tasks[task];
+        // SAFETY: the array has these places, which are this task's alone, and outlives the scope below.
         unsafe {
-            slice::from_raw_parts_mut((address as *mut usize).add(places.start), places.len())
+            slice::from_raw_parts_mut((*address as *mut usize).add(places.start), places.len())
         }
         .fill(none);
     };
-    py.detach(|| in_parallel(device, len.div_ceil(TASK_LEN), fill))?;
-    Ok(())
+    let device: &pinframe::Device = device;
+    thread::scope(|scope| {
+        let filling =
+            thread::Builder::new().spawn_scoped(scope, || in_parallel(device, count, fill));
+        let filling = filling.map_err(PyErr::from)?;
+        let result = meanwhile.call0();
+        py.detach(|| filling.join()).unwrap_or_else(|panic| resume_unwind(panic))?;
+        Ok(result?)
+    })
 }

@@ -224,12 +224,13 @@ impl<'a> TaskPipeline<'a> {
         Ok(())
     }
 
-    /// Ends one round of the caller's loop. If nothing has moved, the caller runs a task or else waits a
+    /// Ends one round of the caller's loop. If nothing has moved, the caller helps a small team or else waits a
     /// little. It spins at first, and sleeps once a kernel or a worker is plainly held up.
     pub(super) fn end_round(&mut self, has_moved: bool, ticket: &Ticket) -> Result<()> {
         ticket.status()?;
         self.team.check()?;
-        if has_moved || self.team.run_one() {
+        let helps = self.team.present() < self.tuning().unaided_team;
+        if has_moved || (helps && self.team.run_one()) {
             self.quiet_since = None;
             return Ok(());
         }

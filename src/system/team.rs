@@ -23,8 +23,6 @@ type Tasks = Arc<dyn Fn(usize) + Send + Sync>;
 pub(crate) struct Team<'a> {
     workers: &'a Workers,
     state: Arc<TeamState>,
-    /// Whether the workers stay awake for a moment after the team, since more work is likely to follow.
-    lingers: bool,
 }
 
 #[derive(Default)]
@@ -49,7 +47,7 @@ struct TeamState {
 impl<'a> Team<'a> {
     pub(crate) fn new(workers: &'a Workers) -> Self {
         let state = TeamState { handovers: workers.handovers.clone(), ..TeamState::default() };
-        Self { workers, state: Arc::new(state), lingers: false }
+        Self { workers, state: Arc::new(state) }
     }
 
     /// Wakes workers until the team has `size` of them, or as many as have a core beside the caller. That
@@ -110,10 +108,6 @@ impl<'a> Team<'a> {
     /// Starts no further task, waits for those that are running, and drops their function.
     pub(crate) fn stop(&self) {
         self.state.is_over.store(true, Ordering::Relaxed);
-        self.withdraw_tasks();
-    }
-
-    fn withdraw_tasks(&self) {
         let tasks = self.state.tasks.write().take();
         // This may run a user's destructor, so the lock is free by now.
         drop(tasks);
@@ -130,7 +124,7 @@ impl<'a> Team<'a> {
 
 impl Drop for Team<'_> {
     fn drop(&mut self) {
-        if self.lingers { self.withdraw_tasks() } else { self.stop() }
+        self.stop();
     }
 }
 
@@ -197,14 +191,12 @@ impl Workers {
     ) -> Result<Vec<R>> {
         let results: Arc<Vec<OnceLock<R>>> =
             Arc::new((0..count).map(|_| OnceLock::new()).collect());
-        let mut team = Team::new(self);
+        let team = Team::new(self);
         let shared = results.clone();
         team.assign(move |index| _ = shared[index].set(task(index)));
         team.release(count);
         team.recruit(count.saturating_sub(1));
         while team.run_one() {}
-        // Every task is taken, and a map usually prepares a transfer or is one of several.
-        team.lingers = true;
         drop(team);
         let results = Arc::into_inner(results).expect("the team has dropped its tasks");
         let all = results.into_iter().map(OnceLock::into_inner).collect::<Option<_>>();

@@ -30,6 +30,8 @@ class _Plan(NamedTuple):
     forms: list[str]
     # This makes the array of the download's memory and a pyarrow column for each form.
     build: Callable[..., Any] | None = None
+    # This is a new array of objects, which is filled with `None` during the download.
+    unfilled: Any = None
 
 
 _ON_HOST = _Plan(["arrow"])
@@ -51,14 +53,16 @@ def download_arrays(
         forms = [(position, form) for position, it in enumerate(plans) for form in it.forms]
         if (converted := handle.for_pandas(forms)) is None:
             return None
-        table = download_merged(converted, pinned=pinned)
+        unfilled = [it.unfilled for it in plans if it.unfilled is not None]
+        download = functools.partial(download_merged, converted, pinned=pinned)
+        table = _native.fill_with_none(handle.device, unfilled, download)
     except OutOfMemoryError:
         # The host's own arrays lie outside the budgets.
         return None
 
     memory, columns = DownloadMemory(table), table.columns
     arrays, on_host, first = [], {}, 0
-    for position, (names, build) in enumerate(plans):
+    for position, (names, build, _) in enumerate(plans):
         arrays.append(build and build(memory, *columns[first : first + len(names)]))
         if build is None:
             on_host[position] = first
@@ -92,7 +96,7 @@ def _plans(handle: _native.Resident, entries: Sequence[Entry | None]) -> list[_P
 
     plans, may_have_nulls = [_ON_HOST] * len(fields), handle.may_have_nulls()
     for at, like in likes.items():
-        plans[at] = _plan(handle.device, empties[at], like, may_have_nulls[at])
+        plans[at] = _plan(handle.num_rows(), empties[at], like, may_have_nulls[at])
     return plans
 
 
@@ -113,7 +117,7 @@ def _is_simple(field: Any, entry: Entry | None) -> bool:
     return is_time or pa.types.is_integer(kind) or kind in _SIMPLE_TYPES
 
 
-def _plan(device: _native.Device, empty: Any, like: Any, may_have_nulls: bool) -> _Plan:
+def _plan(rows: int, empty: Any, like: Any, may_have_nulls: bool) -> _Plan:
     """Plan a column, given itself and its array without rows."""
     kind, dtype = empty.type, like.dtype
     marked = ["numpy" if may_have_nulls else "arrow"]
@@ -129,7 +133,8 @@ def _plan(device: _native.Device, empty: Any, like: Any, may_have_nulls: bool) -
     if not isinstance(dtype, np.dtype):
         return _ON_HOST
     if pa.types.is_null(kind):
-        return _Plan(["arrow"], lambda _, nulls: _all_none(device, len(nulls)))
+        objects = _unfilled_objects(rows)
+        return _Plan(["arrow"], lambda *_: objects, objects)
     if dtype.kind in "iu" and may_have_nulls:
         return _Plan(["arrow", "mask"], lambda *parts: _integers(dtype, *parts))
     if dtype.kind in "iufmM":
@@ -175,11 +180,9 @@ def _integers(dtype: Any, memory: DownloadMemory, values: Any, mask: Any) -> Any
     )
 
 
-def _all_none(device: _native.Device, rows: int) -> Any:
+def _unfilled_objects(rows: int) -> Any:
     # `np.empty` would fill the array on one thread. An iterator allocates it and leaves it zeroed.
     objects = np.nditer(
         [None], ["refs_ok"], [["writeonly", "allocate"]], [object], itershape=[rows]
     )
-    array = objects.operands[0]
-    _native.fill_with_none(device, array)
-    return array
+    return objects.operands[0]

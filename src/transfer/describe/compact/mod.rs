@@ -13,11 +13,11 @@ use arrow_buffer::Buffer;
 use self::fill::{Checkpoint, CompactPayload, CompactViews, Compaction};
 use super::view_rows::{ChunkedViews, PayloadPosition, ViewGroup, payload_len};
 use crate::error::Result;
-use crate::system::Workers;
+use crate::system::{Workers, prefetch};
 use crate::transfer::source::Source;
 use crate::tuning::{
-    MIN_VERBATIM_STRETCH, MIN_VIEWS_MEASURED_IN_PARALLEL, VIEW_ROWS_PER_CHECKPOINT,
-    VIEWS_MEASURED_PER_TASK,
+    MIN_VERBATIM_STRETCH, MIN_VIEWS_MEASURED_IN_PARALLEL, PREFETCHED_VIEW_BYTES,
+    VIEW_ROWS_PER_CHECKPOINT, VIEWS_MEASURED_PER_TASK,
 };
 
 /// What a pass over a group's views has found.
@@ -77,7 +77,9 @@ fn measure(rows: &ChunkedViews, range: Range<usize>) -> Vec<GroupMeasure> {
         let views = rows.views(&group, &mut spare);
         let mut end = PayloadPosition { buffer: usize::MAX, offset: 0 };
         let (mut bytes, mut stretches) = (0, 0);
-        for &view in views {
+        let raw = rows.raw_views_from(&group);
+        for (&view, place) in views.iter().zip(raw) {
+            prefetch_views_after(place);
             let (start, len) = (PayloadPosition::of(view), payload_len(view));
             let is_apart = (start.buffer != end.buffer) | (start.offset != end.offset);
             stretches += usize::from((len > 0) & is_apart);
@@ -88,11 +90,16 @@ fn measure(rows: &ChunkedViews, range: Range<usize>) -> Vec<GroupMeasure> {
         measures.push(GroupMeasure {
             bytes,
             stretch: (stretches == 1).then(start),
-            has_stray_views: views.as_ptr() != rows.raw_views_from(&group).as_ptr(),
+            has_stray_views: views.as_ptr() != raw.as_ptr(),
             group,
         });
     }
     measures
+}
+
+#[inline(always)]
+fn prefetch_views_after(view: &u128) {
+    prefetch((&raw const *view).addr() + PREFETCHED_VIEW_BYTES);
 }
 
 /// Bytes of a compacted payload that already lie together in a buffer of the old one.
