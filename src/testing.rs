@@ -64,7 +64,8 @@ impl Tuning {
         Self {
             team_slots,
             min_team_transfer: 1,
-            task_cells: [1, 3],
+            min_task_cells: 1,
+            max_task_cells: [3, 2],
             tasks_per_transfer: 20,
             bytes_per_worker: BLOCK,
             min_launch_cells: 2,

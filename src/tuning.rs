@@ -59,12 +59,13 @@ pub(crate) struct Tuning {
     pub(crate) team_slots: usize,
     /// A transfer is cut into about this many tasks, so that its end waits little for the last one.
     pub(crate) tasks_per_transfer: usize,
-    /// A task has at least and at most this many cells. Taking a shorter one would cost too much beside it,
-    /// and a longer one gains no more from prefetching.
-    pub(crate) task_cells: [usize; 2],
+    /// A task has at least this many cells, since taking a shorter one would cost too much beside it.
+    pub(crate) min_task_cells: usize,
+    /// A task has at most this many. An upload's gains from prefetching its source up to there.
+    pub(crate) max_task_cells: [usize; 2],
     /// A worker is woken for each this many bytes, since fewer are over before it has come.
     pub(crate) bytes_per_worker: usize,
-    /// From this many workers, their caller runs no tasks. It would add little, and launch late.
+    /// From this many workers, an upload's caller runs no tasks. It would add little, and launch late.
     pub(crate) unaided_team: usize,
     /// A download's kernels run this many cells ahead for each thread, which covers a kernel's round trip.
     pub(crate) cells_ahead: usize,
@@ -304,12 +305,13 @@ impl Tuning {
             min_team_transfer: 512 * KIB,
             max_team_transfer: 128 * MIB,
             team_slots: 2,
-            tasks_per_transfer: 240,
-            task_cells: [4, 16],
+            tasks_per_transfer: 120,
+            min_task_cells: 4,
+            max_task_cells: [16, 8],
             bytes_per_worker: 160 * KIB,
             unaided_team: 8,
             cells_ahead: 64,
-            min_launch_cells: 32,
+            min_launch_cells: 64,
             raw_share_divisor: 8,
             team_kernel_blocks: 128,
             trial_timeout: Duration::from_micros(60),
@@ -504,10 +506,6 @@ pub(crate) const VIEW_ROWS_PER_CHECKPOINT: usize = 256;
 
 /// From this many views, one thread would take longer to measure them than workers take to wake.
 pub(crate) const MIN_VIEWS_MEASURED_IN_PARALLEL: usize = 32 * 1024;
-
-/// A pass over views asks for those that lie this far ahead, since the processor's own prefetching stops at
-/// each page's end.
-pub(crate) const PREFETCHED_VIEW_BYTES: usize = 4 * KIB;
 
 /// A task measures this many views, which is short enough for the workers to end together.
 pub(crate) const VIEWS_MEASURED_PER_TASK: usize = 16 * VIEW_ROWS_PER_CHECKPOINT;

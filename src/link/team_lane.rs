@@ -124,7 +124,8 @@ impl<'a> TaskPipeline<'a> {
         parts: impl IntoIterator<Item = (HostWork, Vec<Piece>)>,
     ) -> Self {
         let tuning = &held.context.tuning;
-        let [fewest, most] = tuning.task_cells;
+        let (fewest, most) =
+            (tuning.min_task_cells, tuning.max_task_cells[held.direction as usize]);
         let cells_per_task =
             (held.transfer_bytes / BLOCK / tuning.tasks_per_transfer).clamp(fewest, most);
         let (works, parts): (Vec<_>, _) = parts.into_iter().unzip();
@@ -224,12 +225,13 @@ impl<'a> TaskPipeline<'a> {
         Ok(())
     }
 
-    /// Ends one round of the caller's loop. If nothing has moved, the caller helps a small team or else waits a
+    /// Ends one round of the caller's loop. If nothing has moved, the caller runs a task or else waits a
     /// little. It spins at first, and sleeps once a kernel or a worker is plainly held up.
     pub(super) fn end_round(&mut self, has_moved: bool, ticket: &Ticket) -> Result<()> {
         ticket.status()?;
         self.team.check()?;
-        let helps = self.team.present() < self.tuning().unaided_team;
+        let helps = self.held.direction == Direction::Download
+            || self.team.present() < self.tuning().unaided_team;
         if has_moved || (helps && self.team.run_one()) {
             self.quiet_since = None;
             return Ok(());

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use arrow_buffer::Buffer;
 use arrow_data::ByteView;
 
-use super::prefetch_views_after;
 use crate::system::prefetch;
 use crate::transfer::describe::view_rows::{ChunkedViews, PayloadPosition, ViewGroup, payload_len};
 use crate::transfer::source::Computed;
@@ -51,9 +50,7 @@ impl Computed for CompactViews {
             let mut at = at.after(skipped.iter().map(|&view| payload_len(view)).sum());
             let share;
             (share, out) = out.split_at_mut(views.len().min(out.len()));
-            let raw = &rows.raw_views_from(group)[skipped.len()..];
-            for ((out, &view), place) in share.iter_mut().zip(views).zip(raw) {
-                prefetch_views_after(place);
+            for (out, &view) in share.iter_mut().zip(views) {
                 let moved = ByteView::from(view)
                     .with_buffer_index(at.buffer as u32)
                     .with_offset(at.offset as u32);
@@ -117,9 +114,8 @@ impl Strings<'_> {
             first += 1;
         }
         for (row, &view) in self.views.iter().enumerate().skip(first) {
-            if let Some(later) = self.upcoming.get(row + PREFETCHED_STRINGS) {
-                prefetch_views_after(later);
-                self.prefetch(*later);
+            if let Some(&later) = self.upcoming.get(row + PREFETCHED_STRINGS) {
+                self.prefetch(later);
             }
             let len = payload_len(view);
             if len == 0 {

@@ -13,11 +13,11 @@ use arrow_buffer::Buffer;
 use self::fill::{Checkpoint, CompactPayload, CompactViews, Compaction};
 use super::view_rows::{ChunkedViews, PayloadPosition, ViewGroup, payload_len};
 use crate::error::Result;
-use crate::system::{Workers, prefetch};
+use crate::system::Workers;
 use crate::transfer::source::Source;
 use crate::tuning::{
-    MIN_VERBATIM_STRETCH, MIN_VIEWS_MEASURED_IN_PARALLEL, PREFETCHED_VIEW_BYTES,
-    VIEW_ROWS_PER_CHECKPOINT, VIEWS_MEASURED_PER_TASK,
+    MIN_VERBATIM_STRETCH, MIN_VIEWS_MEASURED_IN_PARALLEL, VIEW_ROWS_PER_CHECKPOINT,
+    VIEWS_MEASURED_PER_TASK,
 };
 
 /// What a pass over a group's views has found.
@@ -75,31 +75,34 @@ fn measure(rows: &ChunkedViews, range: Range<usize>) -> Vec<GroupMeasure> {
     let mut measures = Vec::with_capacity(range.len().div_ceil(VIEW_ROWS_PER_CHECKPOINT));
     for group in rows.groups(range) {
         let views = rows.views(&group, &mut spare);
-        let mut end = PayloadPosition { buffer: usize::MAX, offset: 0 };
-        let (mut bytes, mut stretches) = (0, 0);
-        let raw = rows.raw_views_from(&group);
-        for (&view, place) in views.iter().zip(raw) {
-            prefetch_views_after(place);
-            let (start, len) = (PayloadPosition::of(view), payload_len(view));
-            let is_apart = (start.buffer != end.buffer) | (start.offset != end.offset);
-            stretches += usize::from((len > 0) & is_apart);
-            end = select_unpredictable(len > 0, start.after(len), end);
-            bytes += len;
-        }
-        let start = || PayloadPosition { offset: end.offset - bytes, ..end };
+        let bytes = views.iter().map(|&view| payload_len(view)).sum();
         measures.push(GroupMeasure {
             bytes,
-            stretch: (stretches == 1).then(start),
-            has_stray_views: views.as_ptr() != raw.as_ptr(),
+            stretch: stretch_of(views, bytes),
+            has_stray_views: views.as_ptr() != rows.raw_views_from(&group).as_ptr(),
             group,
         });
     }
     measures
 }
 
-#[inline(always)]
-fn prefetch_views_after(view: &u128) {
-    prefetch((&raw const *view).addr() + PREFETCHED_VIEW_BYTES);
+/// Returns the start of the long strings, which have this many bytes, if they lie end to end.
+fn stretch_of(views: &[u128], bytes: usize) -> Option<PayloadPosition> {
+    let is_long = |view: &&u128| payload_len(**view) > 0;
+    let (&first, &last) = (views.iter().find(is_long)?, views.iter().rfind(is_long)?);
+    let start = PayloadPosition::of(first);
+    // The two ends settle most groups of a filter without a pass.
+    if PayloadPosition::of(last).after(payload_len(last)) != start.after(bytes) {
+        return None;
+    }
+    // A view's upper half is its buffer and then its offset. No offset wraps, since the last one has not.
+    let (mut expected, mut differences) = ((first >> 64) as u64, 0);
+    for &view in views {
+        let len = payload_len(view) as u64;
+        differences |= select_unpredictable(len > 0, (view >> 64) as u64 ^ expected, 0);
+        expected = expected.wrapping_add(len << 32);
+    }
+    (differences == 0).then_some(start)
 }
 
 /// Bytes of a compacted payload that already lie together in a buffer of the old one.
