@@ -3,23 +3,19 @@
 use std::thread;
 
 use arrow_array::RecordBatch;
-use arrow_select::concat::concat_batches;
-use pinframe::testing::{Call, Eagerness, Fault, Strict};
-use pinframe::{DeviceBuilder, Error};
-use rand::Rng;
+use pinframe::DeviceBuilder;
+use pinframe::testing::{Call, Eagerness};
 
-use crate::support::arrays::{self, window};
-use crate::support::image::assert_holds_batch;
+use crate::packing::{check_a_failure_at_each_call, check_random_batches};
 use crate::support::narrow::{
     BLOCK, PACKED_BLOCK, ordinary_columns, small_integers, team, traffic_of,
 };
 use crate::support::oracle::{assert_same_array, assert_same_batch};
-use crate::support::rig::{with_device, with_driver};
+use crate::support::rig::with_device;
 use crate::support::samples::{
     batch_of, every_layout, integers, round_trip, round_trip_batch, to_ordinary_memory,
 };
-use crate::support::schemas;
-use crate::support::seeds::{first_seed, for_each_seed, on_failure};
+use crate::support::seeds::first_seed;
 
 /// The first lane is so short that every transfer laps it. The second has more cells than a launch has pieces.
 fn both_lanes(eagerness: Eagerness) -> [DeviceBuilder; 2] {
@@ -65,28 +61,8 @@ fn many_short_buffers_are_packed_together() {
 
 #[test]
 fn random_batches_come_back_sliced_and_merged() {
-    let builders = [Eagerness::Always, Eagerness::Measured].into_iter().flat_map(both_lanes);
-    for builder in builders {
-        with_driver(builder, Strict::with_delays(first_seed()), |device, strict| {
-            for_each_seed(6, |random| {
-                let rows = random.random_range(1000..6000);
-                let mut columns = ordinary_columns(random.random(), rows);
-                let field = schemas::field(random, rows);
-                columns.push(arrays::column(random, &field, rows));
-                let source = batch_of(columns);
-                let resident = device.upload(&source).unwrap();
-                assert_holds_batch(strict, &resident, &source);
-
-                let (start, len) = window(random, rows);
-                let back = device.download(&resident.slice(start, len).unwrap()).unwrap();
-                assert_same_batch(&back, &source.slice(start, len));
-
-                let plain = source.project(&[0, 2, 4, 7, 9, 10, 11, 12]).unwrap();
-                let chunks = vec![plain.slice(start, len), plain.clone(), plain.slice(0, start)];
-                let merged = device.download(&device.upload_merged(&chunks).unwrap()).unwrap();
-                assert!(merged == concat_batches(plain.schema_ref(), &chunks).unwrap());
-            });
-        });
+    for builder in [Eagerness::Always, Eagerness::Measured].into_iter().flat_map(both_lanes) {
+        check_random_batches(builder);
     }
 }
 
@@ -178,27 +154,5 @@ fn threads_that_meet_on_the_lane_all_get_their_own_bytes() {
 
 #[test]
 fn a_failure_at_each_call_is_an_error_and_leaves_nothing_behind() {
-    let source = batch_of([small_integers(1, 21 * BLOCK + 8), integers(2, 21 * BLOCK + 8)]);
-    for fault in [Fault::Transient, Fault::Fatal] {
-        let (mut call, mut reached) = (0, true);
-        while reached {
-            let _note = on_failure(format!("{fault:?} at call {call}"));
-            with_device(team(Eagerness::Always, 2).threads(1), |device, strict| {
-                strict.fail_nth(call, fault);
-                let back = device.upload(&source).and_then(|resident| device.download(&resident));
-                strict.clear_faults();
-                reached = strict.faults_injected() > 0;
-                match back {
-                    Ok(back) => assert_same_batch(&back, &source),
-                    Err(Error::Driver { .. } | Error::DeviceLost { .. }) => assert!(reached),
-                    Err(other) => panic!("{other:?}"),
-                }
-                if fault == Fault::Transient {
-                    round_trip_batch(device, strict, &source);
-                }
-            });
-            // Polling adds calls without end, so the later ones are sampled.
-            call += 1 + call / 24;
-        }
-    }
+    check_a_failure_at_each_call(|| team(Eagerness::Always, 2));
 }

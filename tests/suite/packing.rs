@@ -89,28 +89,32 @@ fn every_layout_comes_back_with_the_garbage_under_its_nulls() {
 #[test]
 fn random_batches_come_back_sliced_and_merged() {
     for eagerness in [Eagerness::Always, Eagerness::Measured] {
-        with_driver(packing(eagerness), Strict::with_delays(first_seed()), |device, strict| {
-            for_each_seed(8, |random| {
-                let rows = random.random_range(1000..6000);
-                let mut columns = ordinary_columns(random.random(), rows);
-                let field = schemas::field(random, rows);
-                columns.push(arrays::column(random, &field, rows));
-                let source = batch_of(columns);
-                let resident = device.upload(&source).unwrap();
-                assert_holds_batch(strict, &resident, &source);
-
-                let (start, len) = window(random, rows);
-                let options = DownloadOptions::new().pinned(random.random());
-                let back = device.download_with(&resident.slice(start, len).unwrap(), &options);
-                assert_same_batch(&back.unwrap(), &source.slice(start, len));
-
-                let plain = source.project(&[0, 2, 4, 7, 9, 10, 11, 12]).unwrap();
-                let chunks = vec![plain.slice(start, len), plain.clone(), plain.slice(0, start)];
-                let merged = device.download(&device.upload_merged(&chunks).unwrap()).unwrap();
-                assert!(merged == concat_batches(plain.schema_ref(), &chunks).unwrap());
-            });
-        });
+        check_random_batches(packing(eagerness));
     }
+}
+
+pub(crate) fn check_random_batches(builder: DeviceBuilder) {
+    with_driver(builder, Strict::with_delays(first_seed()), |device, strict| {
+        for_each_seed(8, |random| {
+            let rows = random.random_range(1000..6000);
+            let mut columns = ordinary_columns(random.random(), rows);
+            let field = schemas::field(random, rows);
+            columns.push(arrays::column(random, &field, rows));
+            let source = batch_of(columns);
+            let resident = device.upload(&source).unwrap();
+            assert_holds_batch(strict, &resident, &source);
+
+            let (start, len) = window(random, rows);
+            let options = DownloadOptions::new().pinned(random.random());
+            let back = device.download_with(&resident.slice(start, len).unwrap(), &options);
+            assert_same_batch(&back.unwrap(), &source.slice(start, len));
+
+            let plain = source.project(&[0, 2, 4, 7, 9, 10, 11, 12]).unwrap();
+            let chunks = vec![plain.slice(start, len), plain.clone(), plain.slice(0, start)];
+            let merged = device.download(&device.upload_merged(&chunks).unwrap()).unwrap();
+            assert!(merged == concat_batches(plain.schema_ref(), &chunks).unwrap());
+        });
+    });
 }
 
 #[test]
@@ -212,12 +216,16 @@ fn a_first_download_leaves_its_packed_columns_for_the_next_to_pin() {
 
 #[test]
 fn a_failure_at_each_call_is_an_error_and_leaves_nothing_behind() {
+    check_a_failure_at_each_call(always);
+}
+
+pub(crate) fn check_a_failure_at_each_call(builder: fn() -> DeviceBuilder) {
     let source = batch_of([small_integers(1, 21 * BLOCK + 8), integers(2, 21 * BLOCK + 8)]);
     for fault in [Fault::Transient, Fault::Fatal] {
         let (mut call, mut reached) = (0, true);
         while reached {
             let _note = on_failure(format!("{fault:?} at call {call}"));
-            with_device(always().threads(1), |device, strict| {
+            with_device(builder().threads(1), |device, strict| {
                 strict.fail_nth(call, fault);
                 let back = device.upload(&source).and_then(|resident| device.download(&resident));
                 strict.clear_faults();
