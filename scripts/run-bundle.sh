@@ -33,7 +33,6 @@ SANITIZED_SUITE=(
     calls::a_wide_batch
     columns::a_device_without_the_strict_driver
     concurrency::many_threads_download_one_batch
-    medium::every_layout
     medium::random_batches
     memory::results_and_columns_outlive_their_device
     memory::trim_gives_back
@@ -241,6 +240,7 @@ step_sanitize() {
     PINFRAME_TEST_CASES=3
     for tool in memcheck racecheck; do
         sanitize_tests "$tool" kernels twins::
+        sanitize_tests "$tool" suite medium::every_layout medium::many_short
         sanitize_tests "$tool" unit-lib codec::tests::the_kernels
         runs_here examples/kernel && sanitize "$tool" examples/kernel examples/kernel
     done

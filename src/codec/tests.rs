@@ -386,7 +386,11 @@ fn the_kernels_write_the_same_cells_and_restore_every_bit() {
     let driver = driver::open(DeviceSelector::Auto, Default::default()).unwrap();
     let stream = Stream::urgent(&driver).unwrap();
     for shape in Shape::ALL {
-        let blocks = blocks_for(shape);
+        let mut blocks = blocks_for(shape);
+        // A sanitizer takes minutes for them all. The last ones have the most exceptions.
+        if let Ok(cases) = env::var("PINFRAME_TEST_CASES") {
+            blocks.drain(..blocks.len().saturating_sub(20 * cases.parse::<usize>().unwrap()));
+        }
         let (expected, _) = portable_cells(shape, &blocks);
         let bytes = blocks.as_flattened();
         let count = blocks.len();

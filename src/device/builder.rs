@@ -183,10 +183,13 @@ impl DeviceBuilder {
             if pinned_budget < RingShape::MIN_BYTES { host_budget } else { pinned_budget };
         let staging = staging.unwrap_or((ring_budget / 2).max(RingShape::MIN_BYTES));
         let tuning = self.tuning.unwrap_or_else(Tuning::standard);
-        // A strict driver must see every allocation, so that it can poison or fail it.
+        // A strict driver must see every allocation, so that it can poison or fail it. The copies that it holds
+        // back must not pass for busy cores.
         #[cfg(feature = "testing")]
-        let tuning =
-            if self.strict.is_some() { Tuning { reused_block: 0, ..tuning } } else { tuning };
+        let tuning = match self.strict {
+            Some(_) => Tuning { reused_block: 0, stalls_within: Duration::ZERO, ..tuning },
+            None => tuning,
+        };
 
         let driver = self.open_driver()?;
         // Unified pages that are on the host would leave the GPU looking free for ever.
