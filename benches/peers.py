@@ -471,7 +471,7 @@ class Bench:
             "scale": self.scale,
             "torch_threads": self.torch and self.torch.get_num_threads(),
             "torch_huge_pages": os.environ["THP_MEM_ALLOC_ENABLE"] == "1",
-            "versions": {name: str(sys.modules[name].__version__) for name in loaded},
+            "versions": {name: getattr(sys.modules[name], "__version__", None) for name in loaded},
         }
 
 

@@ -40,6 +40,7 @@ pub(crate) struct Tuning {
     /// of a hundred.
     pub(crate) shared_extent: usize,
     /// Describing this many buffers takes as long as sending them, so they travel while more are described.
+    /// Wrapping this many takes as long, so such a download leaves its copies to the sender.
     pub(crate) early_send_buffers: usize,
     /// Those buffers must hold at least this much. It is more than any small transfer has.
     pub(crate) early_send_bytes: usize,
@@ -79,6 +80,8 @@ pub(crate) struct Tuning {
     pub(crate) team_kernel_blocks: usize,
     /// An upload waits this long for its trial kernel, which an idle GPU runs in under ten microseconds.
     pub(crate) trial_timeout: Duration,
+    /// After two late trials in a row, uploads make none for this long. Each costs a tenth of such an upload.
+    pub(crate) trial_backoff: Duration,
     /// A team's caller spins this many times when it has nothing to do. It is few, since each pause adds to a
     /// transfer of tens of microseconds.
     pub(crate) team_spins: usize,
@@ -315,6 +318,7 @@ impl Tuning {
             raw_share_divisor: 8,
             team_kernel_blocks: 128,
             trial_timeout: Duration::from_micros(60),
+            trial_backoff: Duration::from_millis(100),
             team_spins: 4,
             // Packing.
             packed_transfer: 32 * MIB,

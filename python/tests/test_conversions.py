@@ -244,11 +244,14 @@ def text_table(rows):
 
 
 @pytest.mark.parametrize("merge", [True, False])
-def test_polars_gets_views_from_the_device(merge):
+def test_polars_gets_views_from_the_device(merge, eventually):
     pl = pytest.importorskip("polars")
     source = text_table(3 * ROWS)
     table = pinframe.upload(pa.concat_tables([source[:1001], source[1001:]]), merge=merge)
-    assert table._handle.for_polars().types() == ["Utf8View"] * 3 + ["BinaryView"] * 2
+    # A GPU that others share may leave a conversion to the host.
+    made = []
+    eventually(lambda: made.append(table._handle.for_polars()) or made[-1] is not None)
+    assert made[-1].types() == ["Utf8View"] * 3 + ["BinaryView"] * 2
     for rows in (slice(None), slice(3, None), slice(997, 997 + ROWS)):
         assert table[rows].to_polars().equals(pl.from_arrow(source[rows]))
     assert table["text"].to_polars().equals(pl.from_arrow(source["text"]))

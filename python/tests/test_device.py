@@ -81,7 +81,9 @@ def test_statistics_reserve_and_trim():
     assert device.statistics().pinned.cached >= 32 * MIB
     column = pinframe.upload(mebibytes(4), device=device)
     now = device.statistics()
-    assert (now.device.used, now.uploads.transfers, now.uploads.wire_bytes) == (4 * MIB, 1, 4 * MIB)
+    assert (now.device.used, now.uploads.transfers) == (4 * MIB, 1)
+    # A GPU tries to pack each block, and one that does not shrink still has its header.
+    assert 4 * MIB <= now.uploads.wire_bytes <= 4 * MIB + 4 * MIB // 128
     assert (now.pinned.budget, now.host.budget, now.is_healthy) == (512 * MIB, 1024 * MIB, True)
     del column
     device.trim()

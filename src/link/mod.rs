@@ -163,7 +163,7 @@ impl Link {
     /// as long to wake as a frame takes to describe, so this is worth doing on an estimate.
     pub(crate) fn wake_team(&self, estimated_bytes: usize) -> Option<Team<'_>> {
         let lane = self.team_lane_for(Direction::Upload, estimated_bytes)?;
-        if lane.is_locked() || self.context.gpu_is_backed_off(Instant::now()) {
+        if lane.try_lock()?.expects_busy_gpu(&self.context) {
             return None;
         }
         let team = Team::new(&self.context.workers);

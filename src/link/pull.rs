@@ -63,18 +63,21 @@ impl<'a> Pull<'a> {
     /// application is filling the GPU, and the upload should go by the copy engine instead.
     pub(crate) fn gpu_is_responsive(&mut self) -> Result<bool> {
         let pipeline = &mut self.pipeline;
-        let timeout = pipeline.tuning().trial_timeout;
+        let tuning = pipeline.tuning();
+        let timeout = tuning.trial_timeout;
         while let Some(started) = self.trial_start {
             // The clock is read first, since a query that stalls must not make the kernel look late.
             let is_late = started.elapsed() > timeout && !pipeline.packs_everything();
             if let Some((_, outcome)) = pipeline.held.lane.trial.poll_oldest() {
                 outcome?;
                 self.trial_start = None;
+                pipeline.held.lane.note_trial(false, tuning);
             } else if is_late {
                 pipeline.held.context.note_late_kernel(timeout);
+                pipeline.held.lane.note_trial(true, tuning);
                 return Ok(false);
             } else {
-                spin(pipeline.tuning().team_spins);
+                spin(tuning.team_spins);
             }
         }
         Ok(true)

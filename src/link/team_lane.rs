@@ -8,8 +8,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::thread;
 use std::time::Instant;
+use std::{mem, thread};
 
 use parking_lot::MutexGuard;
 
@@ -36,6 +36,10 @@ pub(super) struct TeamLane {
     slot: Slot,
     /// While this is on, downloads leave the cores to the application.
     core_backoff: Backoff,
+    /// Whether the last trial was late. A second late one starts `trial_backoff`, since once may be chance.
+    last_trial_was_late: bool,
+    /// While this is on, uploads go to the sender without a trial.
+    trial_backoff: Backoff,
 }
 
 impl TeamLane {
@@ -47,7 +51,21 @@ impl TeamLane {
             trial: StreamSet::new(context, Stream::urgent, 1, 1)?,
             slot,
             core_backoff: Backoff::default(),
+            last_trial_was_late: false,
+            trial_backoff: Backoff::default(),
         })
+    }
+
+    /// Returns whether the GPU has lately been too busy for an upload's kernels.
+    pub(super) fn expects_busy_gpu(&self, context: &LinkContext) -> bool {
+        let now = Instant::now();
+        self.trial_backoff.is_on(now) || context.gpu_is_backed_off(now)
+    }
+
+    pub(super) fn note_trial(&mut self, was_late: bool, tuning: &Tuning) {
+        if mem::replace(&mut self.last_trial_was_late, was_late) && was_late {
+            self.trial_backoff.extend_to(Instant::now() + tuning.trial_backoff);
+        }
     }
 }
 
@@ -73,7 +91,7 @@ impl<'a> HeldTeamLane<'a> {
             if let Some((_, outcome)) = lane.trial.poll_oldest() {
                 outcome?;
             }
-            if lane.trial.len() > 0 || context.gpu_is_backed_off(Instant::now()) {
+            if lane.trial.len() > 0 || lane.expects_busy_gpu(context) {
                 return Ok(None);
             }
         }

@@ -84,7 +84,8 @@ impl Engine {
         // 2. Plan: lay the runs out in extents, and sample those for packing.
         let extents = plan::place(runs.iter().map(Run::len), &self.tuning);
         let mut submission = Submission::new(self, call, Direction::Download)?;
-        if !options.pinned {
+        // A caller that drives its download queues nothing while it wraps, which for many buffers takes long.
+        if !options.pinned || windows.len() >= self.tuning.early_send_buffers {
             submission.forgo_team();
         }
         submission.announce(&extents)?;

@@ -82,6 +82,21 @@ fn a_download_shares_its_bytes_between_kernels_and_copies() {
 }
 
 #[test]
+fn a_download_of_very_many_buffers_takes_the_sender() {
+    let source = batch_of((0..600).map(|seed| integers(seed, 64)));
+    with_device(team(Eagerness::Measured, 2), |device, strict| {
+        let resident = device.upload(&source).unwrap();
+        let held = strict.hold_copies();
+        let download = device.download_async(&resident);
+        while device.statistics().downloads.queued_bytes == 0 {
+            thread::yield_now();
+        }
+        drop(held);
+        assert_same_batch(&download.wait().unwrap(), &source);
+    });
+}
+
+#[test]
 fn pinned_sources_and_ordinary_results_take_the_sender() {
     with_device(team(Eagerness::Measured, 2), |device, strict| {
         let source = integers(1, 40 * BLOCK);
