@@ -323,9 +323,12 @@ impl Upload {
     }
 
     /// Waits for an upload whose result nobody has taken, and releases its memory.
-    fn discard(&self, py: Python<'_>) {
+    fn discard(&self, py: Python<'_>) -> CallResult<()> {
         let transfer = self.transfer.lock().take();
-        py.detach(|| drop(transfer.map(Transfer::wait)));
+        wait(py, || {
+            drop(transfer.map(Transfer::wait));
+            CallResult::Ok(())
+        })
     }
 }
 

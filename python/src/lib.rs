@@ -29,7 +29,7 @@ mod _native {
         host::{Host, HostBuffer},
         import::{Importer, Upload, device_type_of},
         load::{Dataset, Stream, open_dataset},
-        objects::{fill_with_none, is_all_none},
+        objects::{Filling, fill_with_none, is_all_none},
         resident::{Resident, side_by_side},
         source::Source,
         sparse::Sparse,

@@ -1,14 +1,16 @@
 //! NumPy's arrays of objects that hold only `None`, which are pandas' form of Arrow's Null type.
 
 use std::ops::Range;
-use std::panic::resume_unwind;
-use std::{slice, thread};
+use std::slice;
 
+use parking_lot::Mutex;
+use pinframe::Transfer;
 use pinframe::bindings::in_parallel;
 use pyo3::prelude::*;
 
 use crate::device::Device;
 use crate::failure::CallResult;
+use crate::gil::{wait, without_gil};
 
 /// A task takes this many pointers, which fill one huge page.
 const TASK_LEN: usize = 1 << 18;
@@ -40,15 +42,14 @@ pub(crate) fn is_all_none(device: &Device, array: Bound<'_, PyAny>) -> CallResul
     Ok(!py.detach(|| in_parallel(device, len.div_ceil(TASK_LEN), check))?.contains(&false))
 }
 
-/// Puts `None` in each place of some new, contiguous arrays, to which nothing else refers. What the
-/// places held is not released. This thread calls `meanwhile` as they are filled, and returns its result.
+/// Starts to put `None` in each place of some new, contiguous arrays, which nothing may use until the
+/// result is waited for. What the places held is not released.
 #[pyfunction]
-pub(crate) fn fill_with_none<'py>(
+pub(crate) fn fill_with_none(
+    py: Python<'_>,
     device: &Device,
-    arrays: Vec<Bound<'py, PyAny>>,
-    meanwhile: Bound<'py, PyAny>,
-) -> CallResult<Bound<'py, PyAny>> {
-    let py = meanwhile.py();
+    arrays: Vec<Bound<'_, PyAny>>,
+) -> CallResult<Filling> {
     let none = py.None();
     let mut tasks = Vec::new();
     for array in &arrays {
@@ -60,25 +61,40 @@ pub(crate) fn fill_with_none<'py>(
             unsafe { (*none.as_ptr()).ob_refcnt += len as isize };
         }
     }
-    if tasks.is_empty() {
-        return Ok(meanwhile.call0()?);
-    }
     let (none, count) = (none.as_ptr().expose_provenance(), tasks.len());
     let fill = move |task: usize| {
         let (address, places) = &tasks[task];
-        // SAFETY: the array has these places, which are this task's alone, and outlives the scope below.
+        // SAFETY: the array has these places, which are this task's alone, and the `Filling` keeps it
+        // alive until they have run.
         unsafe {
             slice::from_raw_parts_mut((*address as *mut usize).add(places.start), places.len())
         }
         .fill(none);
     };
-    let device: &pinframe::Device = device;
-    thread::scope(|scope| {
-        let filling =
-            thread::Builder::new().spawn_scoped(scope, || in_parallel(device, count, fill));
-        let filling = filling.map_err(PyErr::from)?;
-        let result = meanwhile.call0();
-        py.detach(|| filling.join()).unwrap_or_else(|panic| resume_unwind(panic))?;
-        Ok(result?)
-    })
+    let start = || device.spawn(move |device| in_parallel(device, count, fill).map(drop));
+    let job = Mutex::new((count > 0).then(start));
+    Ok(Filling { job, _arrays: arrays.into_iter().map(Bound::unbind).collect() })
+}
+
+/// Arrays that are being filled in the background. Dropping it waits for that.
+#[pyclass(frozen, module = "pinframe._native")]
+pub(crate) struct Filling {
+    job: Mutex<Option<Transfer<()>>>,
+    _arrays: Vec<Py<PyAny>>,
+}
+
+#[pymethods]
+impl Filling {
+    fn wait(&self, py: Python<'_>) -> CallResult<()> {
+        let job = self.job.lock().take();
+        job.map_or(Ok(()), |job| wait(py, || job.wait()))
+    }
+}
+
+impl Drop for Filling {
+    fn drop(&mut self) {
+        if let Some(job) = self.job.get_mut().take() {
+            let _ = without_gil(|| job.wait());
+        }
+    }
 }

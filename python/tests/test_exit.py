@@ -22,6 +22,23 @@ def test_exit_is_clean_with_work_in_flight(run_python, attempt):
     """)
 
 
+@pytest.mark.parametrize("attempt", range(4))
+def test_exit_is_clean_while_daemons_convert_for_pandas(run_python, attempt):
+    run_python("""
+        import threading, time, numpy, pyarrow, pinframe
+        rows = pinframe._native.MIN_CONVERTED_ROWS
+        table = pinframe.upload(pyarrow.table({"x": numpy.arange(rows), "y": pyarrow.nulls(rows)}))
+        table.to_pandas()
+        def churn():
+            while True:
+                table.to_pandas()
+        for _ in range(4):
+            threading.Thread(target=churn, daemon=True).start()
+        time.sleep(0.2)
+        slow_to_free = [[number] for number in range(300_000)]
+    """)
+
+
 @pytest.mark.parametrize("call", ["pinframe.load", "lambda it: all(pinframe.load_batches(it))"])
 def test_exit_is_clean_while_a_daemon_loads_from_python(run_python, call):
     run_python(f"""

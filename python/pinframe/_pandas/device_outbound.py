@@ -54,8 +54,11 @@ def download_arrays(
         if (converted := handle.for_pandas(forms)) is None:
             return None
         unfilled = [it.unfilled for it in plans if it.unfilled is not None]
-        download = functools.partial(download_merged, converted, pinned=pinned)
-        table = _native.fill_with_none(handle.device, unfilled, download)
+        filling = _native.fill_with_none(handle.device, unfilled)
+        try:
+            table = download_merged(converted, pinned=pinned)
+        finally:
+            filling.wait()
     except OutOfMemoryError:
         # The host's own arrays lie outside the budgets.
         return None
