@@ -24,16 +24,26 @@ def test_exit_is_clean_with_work_in_flight(run_python, attempt):
 
 @pytest.mark.parametrize("attempt", range(4))
 def test_exit_is_clean_while_daemons_convert_for_pandas(run_python, attempt):
+    # The daemons take only pinframe's steps of `to_pandas`, since pyarrow's can abort at exit.
     run_python("""
         import threading, time, numpy, pyarrow, pinframe
-        rows = pinframe._native.MIN_CONVERTED_ROWS
-        table = pinframe.upload(pyarrow.table({"x": numpy.arange(rows), "y": pyarrow.nulls(rows)}))
-        table.to_pandas()
-        def churn():
+        from pinframe import _native
+        rows = _native.MIN_CONVERTED_ROWS
+        handle = pinframe.upload(pyarrow.table({"x": [1.5, None] * rows}))._handle
+        def convert(waits):
+            objects = numpy.empty(rows, object)
+            filling = _native.fill_with_none(handle.device, [objects])
+            if (converted := handle.for_pandas([(0, "numpy")])) is not None:
+                converted.download(False, True, True)
+            if waits:
+                filling.wait()
+                assert _native.is_all_none(handle.device, objects)
+        def churn(waits):
             while True:
-                table.to_pandas()
-        for _ in range(4):
-            threading.Thread(target=churn, daemon=True).start()
+                convert(waits)
+        convert(True)
+        for waits in (True, False) * 2:
+            threading.Thread(target=churn, args=[waits], daemon=True).start()
         time.sleep(0.2)
         slow_to_free = [[number] for number in range(300_000)]
     """)
