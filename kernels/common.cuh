@@ -13,6 +13,9 @@ using i64 = long long;
 
 #define KERNEL(name, Arguments) \
     extern "C" __global__ void __launch_bounds__(THREADS) name(const __grid_constant__ Arguments a)
+// The compiler keeps this kernel to the registers with which `blocks` blocks share a multiprocessor.
+#define DENSE_KERNEL(name, Arguments, blocks) \
+    extern "C" __global__ void __launch_bounds__(THREADS, blocks) name(const __grid_constant__ Arguments a)
 #define INLINE __device__ __forceinline__
 #define EACH_STEP(k) _Pragma("unroll") for (u32 k = 0; k < STEPS; k++)
 

@@ -83,7 +83,7 @@ pub use interop::dlpack::{AsTensor, DlpackTensor};
 #[cfg(feature = "polars")]
 pub use interop::polars::{DownloadPolars, UploadPolars};
 pub use interop::{Borrower, Lent, LentMut, Loan, OnHost, OnStream};
-pub use io::{Dataset, FileFormat, LoadBatches, LoadOptions, Loader};
+pub use io::{Dataset, Decoder, FileFormat, LoadBatches, LoadOptions, Loader};
 pub use link::Traffic;
 pub use memory::{Accountant, MemoryUsage, PinnedBuffer};
 #[cfg(feature = "polars")]

@@ -36,6 +36,8 @@ impl Tuning {
             slot: [256; 2],
             kept_dictionary: 64,
             payload_span: 256,
+            always_decodes_pages: true,
+            first_core_share: 0.5,
             ..Self::standard()
         }
     }

@@ -140,6 +140,12 @@ pub(crate) struct Tuning {
     /// less than keeping its extent alive.
     pub(crate) kept_dictionary: usize,
 
+    // Decoding pages.
+    /// Tests set this, so that the device decodes even tiny files by default.
+    pub(crate) always_decodes_pages: bool,
+    /// The cores start with this share of Snappy's pages. They have the files to read, so it is none.
+    pub(crate) first_core_share: f64,
+
     // Scheduling the link.
     /// This many small transfers can run at once on their callers' threads. They divide one download
     /// slot's length among them, so more lanes would each carry less.
@@ -342,6 +348,9 @@ impl Tuning {
             least_batch_bytes: 256,
             longest_grouping: Duration::from_millis(1),
             kept_dictionary: 64 * KIB,
+            // Decoding pages.
+            always_decodes_pages: false,
+            first_core_share: 0.0,
             // Scheduling the link.
             lanes: 4,
             spare_slots: 6,
@@ -620,6 +629,50 @@ pub(crate) const DESCRIPTORS_PER_OPEN_FILE: usize = 16;
 /// is, since the application shares that limit.
 pub(crate) const MAX_OPEN_FILES: usize = 64;
 
+/// Values for the pages that the device decodes.
+pub(crate) mod pages {
+    use super::{KIB, MIB};
+
+    /// By default the host decodes less than this, since it is done before a job has made its round trips.
+    pub(crate) const MIN_DEVICE_BYTES: usize = 2 * MIB;
+
+    /// It also decodes row groups that have fewer rows than this and are small, whose pages would each leave
+    /// most of a block idle.
+    pub(crate) const MIN_ROWS_PER_GROUP: usize = 256;
+
+    /// A whole load gathers row groups into batches of between these sizes. A smaller one's launches would cost
+    /// more than its kernels, and a larger one would only take more scratch space.
+    pub(crate) const WHOLE_BATCH_BYTES: (usize, usize) = (16 * MIB, 256 * MIB);
+
+    /// Within those sizes it makes this many batches, so that the first starts and the last ends soon.
+    pub(crate) const FEWEST_WHOLE_BATCHES: usize = 12;
+
+    /// It cuts no row group of up to this size, which covers a million rows of an ordinary table.
+    pub(crate) const LARGEST_UNCUT_BYTES: usize = 384 * MIB;
+
+    /// It keeps this many batches under way. One batch's kernels take longer than its bytes do, and fill only
+    /// a part of the GPU.
+    pub(crate) const WHOLE_PREFETCH: usize = 6;
+
+    /// A batch's pages and scratch space take up to about this many times its decoded size. That is the case
+    /// for text that does not compress.
+    pub(crate) const SCRATCH_FACTOR: usize = 3;
+
+    /// By default the host takes over if a batch's pages are this many times its size. They would be sent and
+    /// read again for each batch.
+    pub(crate) const MAX_WORK_FACTOR: usize = 4;
+
+    /// It also does if a batch's text and items measure this many times its size, since it can cut them finer.
+    pub(crate) const MAX_OVERSHOOT: usize = 2;
+
+    /// Neighbouring pages are read together up to this length, which hides the cost of a read and stays in a
+    /// core's cache.
+    pub(crate) const SEGMENT_BYTES: usize = 256 * KIB;
+
+    /// The cores' share of Snappy moves by this much with each batch.
+    pub(crate) const CORE_SHARE_STEP: f64 = 0.125;
+}
+
 /// Values for files of every format.
 #[cfg(feature = "files")]
 pub(crate) mod files {
@@ -730,6 +783,13 @@ pub(crate) mod parquet {
     /// This much is read for a page's header, which does not tell its own length. Few headers are
     /// longer, and those are read again.
     pub(crate) const PAGE_HEADER_READ_BYTES: usize = 1024;
+
+    /// This much of a page of lists is read first, to count its rows. That holds the levels of long lists.
+    pub(crate) const LEVELS_READ_BYTES: usize = 8 * KIB;
+
+    /// The host decodes a column chunk of more pages than this, since their descriptions would take too much
+    /// memory.
+    pub(crate) const MAX_DEVICE_PAGES: usize = 1 << 18;
 
     /// Brotli's decoder takes its input through a buffer of this size, which is allocated for each
     /// page and so is kept small.

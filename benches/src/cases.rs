@@ -259,6 +259,7 @@ pub fn cases() -> &'static [Case] {
         load("load-hdf5", InputFile::Hdf5, "the same, contiguous"),
         load("load-hdf5-gzip", InputFile::Hdf5Gzip, "the same, in gzip chunks of 1 MiB"),
         load("load-parquet", InputFile::Parquet, "TPC-H lineitem at scale 10, with Snappy"),
+        load("load-folder", InputFile::Folder, "the same rows in 1,000 files"),
         #[cfg(feature = "polars")]
         of("polars-tall-download", Data::TallFrame, Download, "tall, to a frame"),
         #[cfg(feature = "polars")]

@@ -1,7 +1,7 @@
 //! The files that the load cases read, written as their usual writers would.
 
 use std::error::Error;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
@@ -33,6 +33,8 @@ const GZIP_LEVEL: u32 = 4;
 /// Feather's writers cut a table into batches of this many rows.
 const IPC_BATCH_ROWS: usize = 1 << 16;
 
+const FOLDER_FILES: usize = 1000;
+
 /// A file that a load case reads.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum InputFile {
@@ -43,6 +45,8 @@ pub(crate) enum InputFile {
     Hdf5Gzip,
     /// TPC-H lineitem at scale 10, with Snappy, in 64 row groups.
     Parquet,
+    /// The same rows in a folder of 1,000 files.
+    Folder,
 }
 
 impl InputFile {
@@ -53,6 +57,7 @@ impl InputFile {
             Self::Hdf5 => "matrix.h5",
             Self::Hdf5Gzip => "matrix-gzip.h5",
             Self::Parquet => "lineitem.parquet",
+            Self::Folder => "lineitem-folder",
         }
     }
 
@@ -70,7 +75,14 @@ impl InputFile {
             Self::Npy => write_matrix(write_npy),
             Self::Hdf5 => write_matrix(write_hdf5),
             Self::Hdf5Gzip => write_matrix(write_hdf5_gzip),
-            Self::Parquet => write_parquet(path, &lineitem_parts(2.0 * scale, 64)?),
+            Self::Parquet => {
+                let groups = lineitem_parts(2.0 * scale, 64)?;
+                write_parquet(path, &groups)?;
+                Ok(concatenated(&groups.concat())?)
+            }
+            Self::Folder => {
+                write_folder(path, concatenated(&lineitem_parts(2.0 * scale, 64)?.concat())?)
+            }
         }
     }
 }
@@ -120,15 +132,26 @@ fn write_hdf5_gzip(path: &Path, matrix: &Float32Array) -> Written {
     Ok(file.close()?)
 }
 
-fn write_parquet(path: &Path, groups: &[Vec<RecordBatch>]) -> Written<RecordBatch> {
-    let table = concatenated(&groups.concat())?;
+fn write_folder(path: &Path, table: RecordBatch) -> Written<RecordBatch> {
+    fs::create_dir_all(path)?;
+    let start_of = |file: usize| file * table.num_rows() / FOLDER_FILES;
+    (0..FOLDER_FILES).into_par_iter().try_for_each(|file| {
+        let rows = table.slice(start_of(file), start_of(file + 1) - start_of(file));
+        write_parquet(&path.join(format!("{file:04}.parquet")), &[vec![rows]])
+    })?;
+    Ok(table)
+}
+
+/// Writes a row group for each list of batches.
+fn write_parquet(path: &Path, groups: &[Vec<RecordBatch>]) -> Written {
+    let schema = groups.iter().flatten().next().ok_or("there are no rows to write")?.schema();
     let snappy = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-    let writer = ArrowWriter::try_new(File::create(path)?, table.schema(), Some(snappy))?;
+    let writer = ArrowWriter::try_new(File::create(path)?, schema.clone(), Some(snappy))?;
     let (mut file, factory) = writer.into_serialized_writer()?;
     let encode = |(index, batches): (usize, &Vec<RecordBatch>)| -> Written<Vec<ArrowColumnChunk>> {
         let mut writers = factory.create_column_writers(index)?;
         for batch in batches {
-            let columns = table.schema_ref().fields().iter().zip(batch.columns());
+            let columns = schema.fields().iter().zip(batch.columns());
             for (writer, (field, column)) in writers.iter_mut().zip(columns) {
                 for leaf in compute_leaves(field, column)? {
                     writer.write(&leaf)?;
@@ -144,6 +167,6 @@ fn write_parquet(path: &Path, groups: &[Vec<RecordBatch>]) -> Written<RecordBatc
         }
         group.close()?;
     }
-    file.close()?;
-    Ok(table)
+    // Otherwise the system would write a folder's files to disk during the runs.
+    Ok(file.into_inner()?.sync_all()?)
 }

@@ -8,7 +8,7 @@ use arrow_array::cast::AsArray;
 
 use crate::background::compute_for;
 use crate::host_data::same_rows;
-use crate::measurement::{Measurement, Route, gb_per_s, timed};
+use crate::measurement::{Cost, Measurement, Route, gb_per_s, median, process_time, timed};
 use crate::references::References;
 use crate::{Direction, Failure};
 use pinframe::raw::RawStream;
@@ -31,17 +31,27 @@ impl Loading<'_> {
         let load = || self.device.load(Loader::file(self.path).open()?, &LoadOptions::new());
         let mut runs = Vec::new();
         let mut ceilings = Vec::new();
+        let mut cpu_seconds = Vec::new();
+        let mut wire_bytes = 0;
         let mut result = load()?;
         for _ in 0..self.runs {
             // SAFETY: the result is this call's own, and dropped unread.
             unsafe { self.references.poison_upload(&DeviceTable::from(result))? };
             ceilings.push(self.references.ceiling(Direction::Upload)?);
+            let (cpu_before, sent_before) =
+                (process_time(), self.device.statistics().uploads.wire_bytes);
             let seconds;
             (seconds, result) = timed(load)?;
+            cpu_seconds.push((process_time() - cpu_before).as_secs_f64());
+            wire_bytes = (self.device.statistics().uploads.wire_bytes - sent_before) as usize;
             runs.push(seconds);
         }
         self.verify(&result, &self.expected)?;
-        Ok(Measurement::new(self.name.into(), Route::Upload, result.bytes(), &runs, &ceilings))
+        let cost = Some(Cost { cpu_seconds: Some(median(&cpu_seconds)), wire_bytes });
+        Ok(Measurement {
+            cost,
+            ..Measurement::new(self.name.into(), Route::Upload, result.bytes(), &runs, &ceilings)
+        })
     }
 
     /// Times a load in batches, each of which gets a kernel that fills the GPU. Together the

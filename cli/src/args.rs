@@ -127,6 +127,13 @@ pub(crate) enum Via {
     Polars,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum DecoderArg {
+    Auto,
+    Host,
+    Device,
+}
+
 #[derive(clap::Args)]
 pub(crate) struct LoadArgs {
     /// Arrow IPC, Parquet, NumPy or HDF5 files, folders or globs, whose rows follow each other
@@ -155,6 +162,9 @@ pub(crate) struct LoadArgs {
     /// Change a number type, such as Float64=Float32, even where values change
     #[arg(long, value_name = "FROM=TO", value_parser = cast)]
     pub(crate) cast_lossy: Vec<(DataType, DataType)>,
+    /// Who decodes Parquet's pages
+    #[arg(long, value_name = "WHO", default_value = "auto")]
+    pub(crate) decoder: DecoderArg,
     /// Write the batches: as Parquet (.parquet), an Arrow IPC stream (.arrows) or file (.arrow)
     #[arg(long, short, value_name = "OUT")]
     pub(crate) output: Option<PathBuf>,

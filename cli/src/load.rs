@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use indicatif::HumanCount;
-use pinframe::{Device, LoadOptions, Loader};
+use pinframe::{Decoder, Device, LoadOptions, Loader};
 use serde_json::json;
 
-use crate::args::{LoadArgs, Options};
+use crate::args::{DecoderArg, LoadArgs, Options};
 use crate::console::{self, Failure};
 use crate::input;
 use crate::output::Destination;
@@ -38,7 +38,8 @@ pub(crate) fn run(args: &LoadArgs, options: &Options) -> Result<(), Failure> {
         console::complain(warning);
     }
 
-    let memory = device.statistics().device;
+    let statistics = device.statistics();
+    let memory = statistics.device;
     let gb_per_s = bytes as f64 / seconds / 1e9;
     if options.json {
         let fields = json!({
@@ -46,6 +47,8 @@ pub(crate) fn run(args: &LoadArgs, options: &Options) -> Result<(), Failure> {
             "columns": columns,
             "batches": batches,
             "bytes": bytes,
+            "bytes_decoded_on_device": statistics.bytes_decoded_on_device,
+            "bytes_decoded_on_host": statistics.bytes_decoded_on_host,
             "seconds": seconds,
             "gb_per_s": gb_per_s,
             "device_budget": memory.budget,
@@ -64,6 +67,15 @@ pub(crate) fn run(args: &LoadArgs, options: &Options) -> Result<(), Failure> {
         fact("speed", format_args!("{bytes} in {}, {gb_per_s:.2} GB/s", report::duration(seconds))),
         fact("memory", format_args!("at most {peak} on the device, of a budget of {budget}")),
     ];
+    if statistics.bytes_decoded_on_device > 0 {
+        let [on_device, on_host] =
+            [statistics.bytes_decoded_on_device, statistics.bytes_decoded_on_host]
+                .map(|it| report::bytes(it as usize));
+        lines.push(fact(
+            "decoded",
+            format_args!("{on_device} on the device, {on_host} on the host"),
+        ));
+    }
     lines.extend(output.map(|path| fact("output", path.display())));
     lines.extend(report::caveats(device.info().is_gpu()).map(str::to_owned));
     console::print(lines.join("\n"))
@@ -88,7 +100,11 @@ fn loader(args: &LoadArgs) -> Loader {
 }
 
 fn load_options(args: &LoadArgs) -> LoadOptions {
-    let mut options = LoadOptions::new();
+    let mut options = LoadOptions::new().decoder(match args.decoder {
+        DecoderArg::Auto => Decoder::Auto,
+        DecoderArg::Host => Decoder::Host,
+        DecoderArg::Device => Decoder::Device,
+    });
     for (from, to) in &args.cast {
         options = options.cast(from.clone(), to.clone());
     }

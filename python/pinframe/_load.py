@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import IO, Any, Protocol, TypeAlias
+from typing import IO, Any, Literal, Protocol, TypeAlias
 
 from ._arguments import NumberType, check_count, number_type
 from ._batches import Batches
@@ -30,6 +30,7 @@ class _Scannable(Protocol):
 _File: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]"
 _Source: TypeAlias = "_File | Iterable[_File] | _Reader | Iterable[_Reader] | _Lazy | _Scannable"
 _Casts: TypeAlias = "Mapping[NumberType, NumberType] | None"
+_Decoder: TypeAlias = Literal["auto", "host", "device"]
 
 
 def load(
@@ -44,6 +45,7 @@ def load(
     allow_unterminated: bool = False,
     cast_types: _Casts = None,
     lossy: bool = False,
+    decoder: _Decoder = "auto",
     device: Device | None = None,
 ) -> Table:
     """Read a dataset into contiguous columns on a device. It blocks.
@@ -66,13 +68,17 @@ def load(
         allow_unterminated: Whether an IPC stream may lack its end marker, as a truncated one does.
         cast_types: Number types to change at any depth, as in `{"float64": "float32"}`.
         lossy: As for `Column.cast`.
+        decoder: Who decodes Parquet's pages. By default a GPU does, unless the host is faster. The
+            table is the same either way, and `Device.statistics` tells who did.
         device: By default, `default_device()`.
     """
     target, casts = native_device(device), _casts(cast_types)
+    on_device = _decodes_on_device(decoder)
     options = FileOptions(dataset, _block(block), partitions, int96_nanoseconds, allow_unterminated)
     opened = _open(source, columns, rows, options)
     with opened.reraising_interrupts():
-        native, cast_names = opened.native.load(target, (casts, opened.labels.index_fields), lossy)
+        choices = (casts, opened.labels.index_fields, lossy, on_device)
+        native, cast_names = opened.native.load(target, choices)
     opened.labels.cast_names = set(cast_names)
     table = Table._wrap(opened.labels.label(native, 0, is_last=True))
     opened.labels.warn_of_lost_range(native.num_rows())
@@ -91,6 +97,7 @@ def load_batches(
     allow_unterminated: bool = False,
     cast_types: _Casts = None,
     lossy: bool = False,
+    decoder: _Decoder = "auto",
     batch_bytes: int | None = None,
     prefetch: int = 2,
     device: Device | None = None,
@@ -107,15 +114,15 @@ def load_batches(
         prefetch: How many batches are on the device or on their way before they are asked for.
     """
     target, casts = native_device(device), _casts(cast_types)
+    on_device = _decodes_on_device(decoder)
     batch_bytes, prefetch = (
         check_count("batch_bytes", batch_bytes),
         check_count("prefetch", prefetch),
     )
     options = FileOptions(dataset, _block(block), partitions, int96_nanoseconds, allow_unterminated)
     opened = _open(source, columns, rows, options)
-    native, cast_names = opened.native.load_batches(
-        target, (casts, opened.labels.index_fields), lossy, batch_bytes, prefetch
-    )
+    choices = (casts, opened.labels.index_fields, lossy, on_device)
+    native, cast_names = opened.native.load_batches(target, choices, batch_bytes, prefetch)
     opened.labels.cast_names = set(cast_names)
     opened.labels.warn_of_lost_range()
     return Batches._wrap(native, opened)
@@ -125,6 +132,12 @@ def _casts(types: _Casts) -> list[tuple[object, object]]:
     if not isinstance(types, Mapping | None):
         raise WrongTypeError(f"cast_types maps number types to new ones, and is {types!r}")
     return [(number_type(old), number_type(new)) for old, new in (types or {}).items()]
+
+
+def _decodes_on_device(decoder: _Decoder) -> bool | None:
+    if decoder not in ("auto", "host", "device"):
+        raise InputError(f'decoder is "auto", "host" or "device", and not {decoder!r}')
+    return None if decoder == "auto" else decoder == "device"
 
 
 def _bounds(span: slice | range) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, final
 
-_Casts: TypeAlias = tuple[Sequence[tuple[object, object]], Sequence[str]]
+_Choices: TypeAlias = tuple[Sequence[tuple[object, object]], Sequence[str], bool, bool | None]
 
 _Next: TypeAlias = Callable[[], Resident | None] | None
 
@@ -171,9 +171,9 @@ class Dataset:
     @property
     def all_rows(self) -> int | None: ...
     def metadata(self, key: str) -> str | None: ...
-    def load(self, device: Device, casts: _Casts, lossy: bool) -> tuple[Resident, list[str]]: ...
+    def load(self, device: Device, choices: _Choices) -> tuple[Resident, list[str]]: ...
     def load_batches(
-        self, device: Device, casts: _Casts, lossy: bool, batch_bytes: int | None, prefetch: int
+        self, device: Device, choices: _Choices, batch_bytes: int | None, prefetch: int
     ) -> tuple[Stream, list[str]]: ...
 
 @final

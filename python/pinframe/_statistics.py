@@ -50,5 +50,9 @@ class Statistics:
     """The bytes that the driver has left for all processes, or 0 if it cannot be asked."""
     pin_fallbacks: int
     """The number of times that ordinary memory was used in place of pinned memory."""
+    bytes_decoded_on_device: int
+    """The bytes of loaded columns that the device has decoded from Parquet's pages."""
+    bytes_decoded_on_host: int
+    """The bytes of all other loaded columns, which crossed the link as columns."""
     waiting_for_memory: int
     is_healthy: bool

@@ -138,6 +138,8 @@ impl Device {
             ("downloads", traffic(now.downloads).into_bound_py_any(py)?),
             ("free_device_memory", now.free_device_memory.into_bound_py_any(py)?),
             ("pin_fallbacks", now.pin_fallbacks.into_bound_py_any(py)?),
+            ("bytes_decoded_on_device", now.bytes_decoded_on_device.into_bound_py_any(py)?),
+            ("bytes_decoded_on_host", now.bytes_decoded_on_host.into_bound_py_any(py)?),
             ("waiting_for_memory", now.waiting_for_memory.into_bound_py_any(py)?),
             ("is_healthy", now.is_healthy.into_bound_py_any(py)?),
         ]))

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use pinframe::arrow_array::RecordBatchIterator;
 use pinframe::arrow_schema::{Schema, SchemaRef};
-use pinframe::{LoadBatches, LoadOptions, Loader, bindings};
+use pinframe::{Decoder, LoadBatches, LoadOptions, Loader, bindings};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
@@ -18,8 +18,9 @@ use crate::gil::{CustomDrop, wait};
 use crate::resident::Resident;
 use crate::source::{Batches, Source};
 
-/// The pairs of types to cast between, and the names of the columns that the casts skip.
-type Casts<'py> = (Vec<(Bound<'py, PyAny>, Bound<'py, PyAny>)>, Vec<String>);
+/// The pairs of types to cast between, the names of the columns that the casts skip, whether they are lossy,
+/// and whether the device decodes, unless that is left open.
+type Choices<'py> = (Vec<(Bound<'py, PyAny>, Bound<'py, PyAny>)>, Vec<String>, bool, Option<bool>);
 
 #[pyclass(module = "pinframe._native")]
 pub(crate) struct Dataset {
@@ -107,10 +108,15 @@ pub(crate) fn open_dataset(
 }
 
 impl Dataset {
-    fn start(&self, casts: Casts<'_>, lossy: bool) -> CallResult<(pinframe::Dataset, LoadOptions)> {
+    fn start(&self, choices: Choices<'_>) -> CallResult<(pinframe::Dataset, LoadOptions)> {
+        let (pairs, uncast, lossy, on_device) = choices;
         let cast = if lossy { LoadOptions::cast_lossy } else { LoadOptions::cast };
-        let (pairs, uncast) = casts;
-        let mut options = bindings::with_uncast(LoadOptions::new(), uncast);
+        let decoder = match on_device {
+            None => Decoder::Auto,
+            Some(true) => Decoder::Device,
+            Some(false) => Decoder::Host,
+        };
+        let mut options = bindings::with_uncast(LoadOptions::new().decoder(decoder), uncast);
         for (from, to) in &pairs {
             options = cast(options, data_type(from)?, data_type(to)?);
         }
@@ -137,10 +143,9 @@ impl Dataset {
         &self,
         py: Python<'_>,
         device: &Device,
-        casts: Casts<'_>,
-        lossy: bool,
+        choices: Choices<'_>,
     ) -> CallResult<(Resident, Vec<String>)> {
-        let (dataset, options) = self.start(casts, lossy)?;
+        let (dataset, options) = self.start(choices)?;
         let batch = wait(py, || device.load(dataset, &options))?;
         let names = self.cast_names(batch.schema());
         Ok((Resident::new(device, batch.into()), names))
@@ -150,12 +155,11 @@ impl Dataset {
         &self,
         py: Python<'_>,
         device: &Device,
-        casts: Casts<'_>,
-        lossy: bool,
+        choices: Choices<'_>,
         batch_bytes: Option<usize>,
         prefetch: usize,
     ) -> CallResult<(Stream, Vec<String>)> {
-        let (dataset, options) = self.start(casts, lossy)?;
+        let (dataset, options) = self.start(choices)?;
         let mut options = options.prefetch(prefetch);
         if let Some(bytes) = batch_bytes {
             options = options.batch_bytes(bytes);

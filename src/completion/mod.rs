@@ -50,6 +50,8 @@ struct OutcomeState {
     waker: Option<Waker>,
     /// The function that a [`Watcher`] has asked to run at the end.
     callback: Option<Box<dyn FnOnce() + Send>>,
+    /// The function that starts the work that follows the transfer.
+    sequel: Option<Box<dyn FnOnce(Result<()>) + Send>>,
 }
 
 /// One share of a transfer's unfinished work. Dropping it without [`Ticket::end`], as a panic or a
@@ -85,6 +87,18 @@ impl Completion {
 
     pub(crate) fn watcher(&self) -> Watcher {
         Watcher(self.0.clone())
+    }
+
+    /// Calls `sequel` with the outcome, on the thread that ends the last ticket, or at once if that has ended. A
+    /// completion has one sequel, which no watcher replaces.
+    pub(crate) fn then(&self, sequel: impl FnOnce(Result<()>) + Send + 'static) {
+        let mut state = self.0.state.lock();
+        let Some(outcome) = state.outcome.clone() else {
+            state.sequel = Some(Box::new(sequel));
+            return;
+        };
+        drop(state);
+        sequel(outcome);
     }
 
     pub(crate) fn poll(&self, context: &mut Context<'_>) -> Poll<Result<()>> {
@@ -208,7 +222,11 @@ impl Drop for TicketGroup {
         state.outcome = Some(self.first_error.take().map_or(Ok(()), Err));
         let waker = state.waker.take();
         let callback = state.callback.take();
+        let sequel = state.sequel.take().zip(state.outcome.clone());
         drop(state);
+        if let Some((sequel, outcome)) = sequel {
+            sequel(outcome);
+        }
         if let Some(waker) = waker {
             waker.wake();
         }

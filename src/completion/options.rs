@@ -148,6 +148,11 @@ impl CallOptions {
         if self.cancellation.is_none() {
             return fence.wait();
         }
+        self.sleep_until(fence)
+    }
+
+    /// Polls until the fence has passed, and sleeps in between.
+    pub(crate) fn sleep_until(&self, fence: &Fence) -> Result<()> {
         let started = Instant::now();
         while !fence.has_passed()? {
             self.sleep((started.elapsed() / FENCE_POLL_DIVISOR).min(LONGEST_FENCE_POLL))?;

@@ -54,7 +54,7 @@ pub(super) fn origin_of_joined(joined: DeviceColumn, chunks: &[DeviceColumn]) ->
 }
 
 /// Makes a dictionary array with one row for each value that a key can name.
-pub(super) fn each_key(keys: &DataType, values: ArrayRef) -> Result<ArrayRef> {
+pub(crate) fn each_key(keys: &DataType, values: ArrayRef) -> Result<ArrayRef> {
     fn of<K: ArrowDictionaryKeyType>(values: ArrayRef) -> Result<ArrayRef> {
         let keys: Vec<K::Native> = (0..values.len()).map_while(K::Native::from_usize).collect();
         Ok(Arc::new(DictionaryArray::try_new(PrimitiveArray::<K>::new(keys.into(), None), values)?))

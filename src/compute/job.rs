@@ -15,7 +15,7 @@ use crate::completion::{DrainOnDrop, Fence};
 use crate::driver::{Access, AllowedRanges, Direction, Kernel, Span, StreamId};
 use crate::error::{Error, Result};
 use crate::memory::{ALIGNMENT, DeviceBlock};
-use crate::transfer::Engine;
+use crate::transfer::{Engine, place};
 use crate::tuning::CHECKS_PER_PAGE;
 
 /// A column's buffers after its validity, and its children.
@@ -95,6 +95,40 @@ impl<'a> Job<'a> {
         self.allocate_zeroed_from(0, len)
     }
 
+    /// Allocates buffers as [`Self::allocate`] or [`Self::zeroed`] does, but the small ones in shared blocks.
+    pub(super) fn allocate_together(
+        &mut self,
+        lens: &[usize],
+        is_zeroed: bool,
+    ) -> Result<Vec<DeviceBuffer>> {
+        let mut buffers = vec![DeviceBuffer::EMPTY; lens.len()];
+        for extent in place(lens.iter().copied(), &self.engine.tuning) {
+            let block = match &extent.members[..] {
+                [only] if !is_zeroed => self.allocate(lens[only.item])?,
+                _ => self.zeroed(extent.len)?,
+            };
+            for member in extent.members {
+                buffers[member.item] =
+                    block.slice(member.offset..member.offset + lens[member.item]);
+            }
+        }
+        Ok(buffers)
+    }
+
+    /// Lets the kernels write a buffer of which other jobs write other parts at the same time. No fence can stand
+    /// for all their writes, so each must wait for its own before the buffer is read.
+    pub(super) fn share_for_writing(&mut self, buffer: &DeviceBuffer) -> Result<()> {
+        self.read(buffer)?;
+        if !buffer.is_empty() {
+            self.allowed.allow(
+                buffer.address(),
+                buffer.len().next_multiple_of(ALIGNMENT),
+                Access::Write,
+            );
+        }
+        Ok(())
+    }
+
     fn allocate_zeroed_from(&mut self, first_zero: usize, len: usize) -> Result<DeviceBuffer> {
         let Some(block) = self.block(len)? else { return Ok(DeviceBuffer::EMPTY) };
         self.uses.hold(&block, Access::Write);
@@ -122,11 +156,18 @@ impl<'a> Job<'a> {
     /// Allocates scratch, and queues the writing of these words to it.
     pub(super) fn store(&mut self, words: &[u64]) -> Result<DeviceBuffer> {
         let buffer = self.scratch(words.len())?;
+        // SAFETY: the buffer has a word for each.
+        unsafe { self.store_in(&buffer, words)? };
+        Ok(buffer)
+    }
+
+    /// # Safety
+    /// The job must have allocated the buffer, with room for these words.
+    pub(super) unsafe fn store_in(&self, buffer: &DeviceBuffer, words: &[u64]) -> Result<()> {
         let store =
             |(first, words): (u64, _)| StoreWords { to: buffer.address() + 8 * first, words };
-        // SAFETY: the buffer has a word for each.
-        unsafe { self.launch_all(List::each(words).map(store))? };
-        Ok(buffer)
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_all(List::each(words).map(store)) }
     }
 
     /// Queues a copy of a window into a new buffer.
@@ -277,6 +318,12 @@ impl<'a> Job<'a> {
         }
         self.call.permit.note_dropped(freed);
         Ok(())
+    }
+
+    /// Blocks until the work so far is done. Unlike the driver's own wait, it leaves the core to others.
+    pub(super) fn wait_asleep(&self) -> Result<()> {
+        let end = Fence::record(self.engine.driver(), self.stream)?;
+        self.engine.call_options.sleep_until(&end)
     }
 
     /// Makes a column that starts at row zero of these buffers. Its nulls are not counted.

@@ -20,6 +20,7 @@ mod kernels;
 mod matrix;
 mod nulls;
 mod ordering;
+pub(crate) mod pages;
 #[cfg(feature = "bindings")]
 mod pandas;
 mod peers;
@@ -41,6 +42,8 @@ mod writable;
 use std::sync::Arc;
 
 pub(crate) use cast::Exactness;
+#[cfg(feature = "parquet")]
+pub(crate) use dictionaries::each_key;
 #[cfg(feature = "bindings")]
 pub(crate) use kernels::nearest_f16;
 pub use matrix::{DeviceMatrix, MatrixOptions, MatrixOrder};

@@ -36,6 +36,6 @@ impl Device {
     /// [`Error::InvalidArgument`] for a cast of anything but numbers. Each item can be an error of
     /// [`Device::upload`], [`Error::BadFile`] or [`Error::LossyCast`].
     pub fn load_batches(&self, dataset: Dataset, options: &LoadOptions) -> Result<LoadBatches> {
-        LoadBatches::of_batches(&self.compute, dataset, options)
+        LoadBatches::start(&self.compute, dataset, options)
     }
 }

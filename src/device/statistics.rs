@@ -26,6 +26,10 @@ pub struct Statistics {
     /// memory: the budget was spent, the driver refused, or pinning would have stalled other
     /// transfers.
     pub pin_fallbacks: u64,
+    /// The bytes of loaded columns that the device has decoded from Parquet's pages.
+    pub bytes_decoded_on_device: u64,
+    /// The bytes of all other loaded columns, which crossed the link as columns.
+    pub bytes_decoded_on_host: u64,
     /// The number of calls that are waiting for memory.
     pub waiting_for_memory: usize,
     /// Whether the device still works. It is false once a call has found the device lost, and in a
@@ -43,6 +47,7 @@ impl Device {
         }
         let pools = &engine.pools;
         let free = engine.driver().free_bytes();
+        let (bytes_decoded_on_device, bytes_decoded_on_host) = engine.counters.loaded();
         Statistics {
             device: pools.device.usage(),
             pinned: pools.host.pinned_usage(),
@@ -51,6 +56,8 @@ impl Device {
             uploads: engine.traffic(Direction::Upload),
             downloads: engine.traffic(Direction::Download),
             pin_fallbacks: engine.counters.pin_fallbacks(),
+            bytes_decoded_on_device,
+            bytes_decoded_on_host,
             waiting_for_memory: pools.waiters(),
             is_healthy: engine.health().check().is_ok(),
         }

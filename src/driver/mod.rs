@@ -16,7 +16,7 @@ use std::sync::Arc;
 pub(crate) use handles::{Event, Stream};
 pub use info::{DeviceInfo, DeviceSelector};
 pub(crate) use kernel::{Kernel, Launch, Module, THREADS, ptx_module};
-pub(crate) use twin::{AllowedRanges, Memory};
+pub(crate) use twin::{AllowedRanges, AnyBytes, Memory, as_bytes};
 
 use crate::error::{Error, Result};
 use crate::system::check_first_process;

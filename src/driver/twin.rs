@@ -5,7 +5,9 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::slice;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use parking_lot::Mutex;
 
@@ -113,6 +115,12 @@ unsafe impl AnyBytes for u128 {}
 // SAFETY: an array adds no padding to its elements.
 unsafe impl<T: AnyBytes, const N: usize> AnyBytes for [T; N] {}
 
+/// Returns values as a kernel finds them in memory.
+pub(crate) fn as_bytes<T: AnyBytes>(values: &[T]) -> &[u8] {
+    // SAFETY: the values have no padding, so all their bytes are initialised.
+    unsafe { slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)) }
+}
+
 /// The memory of one launch on the host device. An access that is misaligned or not allowed stops the
 /// twin before it happens, and the device is then lost, as a GPU is after a kernel's fault.
 pub(crate) struct Memory {
@@ -158,6 +166,31 @@ impl Memory {
         let element = self.element::<T>(address, index, Access::Write);
         // SAFETY: the element is writable and aligned.
         unsafe { element.write(value) }
+    }
+
+    /// Sets some bits of a word, which twins on other streams may be doing too.
+    pub(crate) fn set_bits(&self, address: u64, bits: u32) {
+        let word = self.element::<u32>(address, 0, Access::Write);
+        // SAFETY: the word is writable and aligned, and whatever else uses it meanwhile is atomic too.
+        unsafe { AtomicU32::from_ptr(word) }.fetch_or(bits, Ordering::Relaxed);
+    }
+
+    pub(crate) fn read(&self, address: u64, len: u64) -> Vec<u8> {
+        if len == 0 {
+            return Vec::new();
+        }
+        self.check(address, len, Access::Read);
+        // SAFETY: the range is allowed.
+        unsafe { slice::from_raw_parts(address as *const u8, len as usize) }.to_vec()
+    }
+
+    pub(crate) fn write(&self, address: u64, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.check(address, bytes.len() as u64, Access::Write);
+            // SAFETY: the range is writable, and no reference points into it.
+            unsafe { slice::from_raw_parts_mut(address as *mut u8, bytes.len()) }
+                .copy_from_slice(bytes);
+        }
     }
 
     #[inline]

@@ -8,7 +8,8 @@ use arrow_buffer::{Buffer, NullBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, SchemaRef};
 
-use crate::error::Result;
+use super::pages::Encoded;
+use crate::error::{Error, Result};
 use crate::transfer::{Description, Dictionaries};
 
 /// Reads values of one width from a file. Any thread can read any range of them.
@@ -71,6 +72,8 @@ pub(super) enum ChunkColumn {
     Decoded(ArrayRef),
     Stored(Stored),
     Deferred(Deferred),
+    /// Its pages are still in their file, for the device to decode.
+    Encoded(Encoded),
 }
 
 /// Consecutive rows of a dataset, each column of which is decoded or still in its file.
@@ -136,6 +139,9 @@ impl ChunkColumn {
                 first_row: deferred.first_row + start,
                 ..deferred.clone()
             }),
+            Self::Encoded(encoded) => {
+                Self::Encoded(Encoded { first_row: encoded.first_row + start, ..encoded.clone() })
+            }
         }
     }
 
@@ -147,6 +153,9 @@ impl ChunkColumn {
                 return make(*first_row..first_row + rows);
             }
             Self::Stored(stored) => stored,
+            Self::Encoded(_) => {
+                return Err(Error::Internal { reason: "the host was given the device's pages" });
+            }
         };
         let read = |bytes: &mut [u8]| flat.read(first_row * plain.values_per_row, bytes);
         let values = aligned_buffer(rows * plain.row_bytes(), read)?;
@@ -216,6 +225,15 @@ impl RowChunk {
             _ => 0,
         });
         row_bytes.fold(0, usize::saturating_add).saturating_mul(self.rows)
+    }
+
+    /// Estimates the bytes that the encoded columns will take.
+    pub(super) fn encoded_bytes(&self) -> f64 {
+        let bytes = self.columns.iter().map(|values| match values {
+            ChunkColumn::Encoded(encoded) => encoded.decoded_bytes(self.rows),
+            _ => 0.0,
+        });
+        bytes.sum()
     }
 
     pub(super) fn to_batch(&self, schema: &SchemaRef) -> Result<RecordBatch> {

@@ -10,7 +10,7 @@ use arrow_schema::{DataType, SchemaRef};
 
 use super::chunk::{DecodeUnit, RowChunk, next_rows};
 use super::decoding::ParallelDecoder;
-use super::groups::Groups;
+use super::groups::{BatchSize, Groups};
 use super::loader::ScanOptions;
 use crate::column::Layout;
 use crate::error::{Error, Result};
@@ -64,6 +64,10 @@ pub struct Dataset {
     pub(super) is_stored: bool,
     /// Whether every file holds every column, with the schema's type.
     pub(super) is_uniform: bool,
+    /// Whether every file has each column as pages that the device can decode.
+    pub(super) has_pages: Vec<bool>,
+    /// The bytes of the chosen rows' share of those pages, once they are decompressed.
+    pub(super) page_bytes: usize,
     pub(super) files: Vec<PathBuf>,
     pub(super) format: Option<FileFormat>,
     pub(super) warnings: Vec<String>,
@@ -115,6 +119,8 @@ impl Dataset {
         let text_bytes = vec![0; schema.fields().len()];
         let source = DatasetSource::Reader(Box::new(chunks.fuse()));
         Ok(Self {
+            has_pages: vec![false; schema.fields().len()],
+            page_bytes: 0,
             schema,
             rows: None,
             all_rows: None,
@@ -169,12 +175,12 @@ impl Dataset {
     pub fn read(self) -> impl Iterator<Item = Result<RecordBatch>> + Send + 'static {
         let schema = self.schema.clone();
         let mut has_failed = false;
-        let chunks = self
-            .into_chunks(thread::available_parallelism().map_or(1, NonZero::get), DECODE_WINDOW);
+        let threads = thread::available_parallelism().map_or(1, NonZero::get);
+        let chunks = self.into_chunks(threads, DECODE_WINDOW, Vec::new());
         let cut = |chunk: Result<RowChunk>| -> RowChunks {
             match chunk {
                 Ok(it) if it.unread_bytes(true) > MAX_HOST_BATCH_BYTES => Box::new(
-                    Groups::new(iter::once(Ok(it)), MAX_HOST_BATCH_BYTES, true)
+                    Groups::new(iter::once(Ok(it)), BatchSize::of(MAX_HOST_BATCH_BYTES))
                         .flatten()
                         .flatten()
                         .map(Ok),
@@ -199,13 +205,57 @@ impl Dataset {
         fields.map(move |(field, &text)| least_bytes(field.data_type(), rows).saturating_add(text))
     }
 
-    pub(super) fn into_chunks(self, threads: usize, window: usize) -> RowChunks {
+    /// Returns the number of row groups that have chosen rows, and at least one.
+    pub(super) fn row_groups(&self) -> usize {
+        match &self.source {
+            DatasetSource::Reader(_) => 1,
+            #[cfg(feature = "files")]
+            DatasetSource::Files(plan, _) => plan.row_groups().max(1),
+        }
+    }
+
+    /// Returns the same dataset once more, unless its source can be read only once.
+    pub(super) fn again(&self) -> Option<Self> {
+        match &self.source {
+            DatasetSource::Reader(_) => None,
+            #[cfg(feature = "files")]
+            DatasetSource::Files(plan, kept) => Some(Self {
+                schema: self.schema.clone(),
+                text_bytes: self.text_bytes.clone(),
+                has_pages: self.has_pages.clone(),
+                files: Vec::new(),
+                warnings: Vec::new(),
+                source: DatasetSource::Files(plan.keeping_open(kept), Default::default()),
+                ..*self
+            }),
+        }
+    }
+
+    /// Leaves out the first rows of what [`Self::again`] has returned. Only reading it takes that into account.
+    #[cfg_attr(not(feature = "files"), expect(unused_mut))]
+    pub(super) fn skip(mut self, rows: usize) -> Self {
+        #[cfg(feature = "files")]
+        if let DatasetSource::Files(plan, _) = &mut self.source {
+            plan.skip(rows);
+        }
+        self
+    }
+
+    /// The columns for which `is_encoded` holds are left as pages. It may be empty.
+    pub(super) fn into_chunks(
+        self,
+        threads: usize,
+        window: usize,
+        is_encoded: Vec<bool>,
+    ) -> RowChunks {
         match self.source {
             DatasetSource::Reader(chunks) => chunks,
             #[cfg(feature = "files")]
-            DatasetSource::Files(plan, kept) => {
-                Box::new(ParallelDecoder::new(plan.units(kept, window), threads, window))
-            }
+            DatasetSource::Files(plan, kept) => Box::new(ParallelDecoder::new(
+                plan.units(kept, window, is_encoded),
+                threads,
+                window,
+            )),
         }
     }
 }

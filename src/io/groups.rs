@@ -14,12 +14,40 @@ pub(super) fn max_open_files() -> usize {
     (descriptor_limit() / DESCRIPTORS_PER_OPEN_FILE).clamp(1, MAX_OPEN_FILES)
 }
 
-/// An iterator over groups of chunks, each of about `limit` bytes and with at least one row.
+/// How large a batch is to be.
+#[derive(Clone, Copy)]
+pub(super) struct BatchSize {
+    pub(super) bytes: usize,
+    /// Whether the columns that go straight from their file into the ring count.
+    pub(super) counts_stored: bool,
+    /// Whether a batch may take rows of several chunks.
+    pub(super) joins: bool,
+    /// The columns that the device decodes fill a batch with this many bytes instead.
+    pub(super) encoded_bytes: usize,
+    /// A chunk with up to this many bytes of those is never cut.
+    pub(super) uncut_encoded_bytes: usize,
+}
+
+impl BatchSize {
+    pub(super) fn of(bytes: usize) -> Self {
+        Self {
+            bytes,
+            counts_stored: true,
+            joins: true,
+            encoded_bytes: bytes,
+            uncut_encoded_bytes: 0,
+        }
+    }
+
+    pub(super) fn largest_encoded(&self) -> usize {
+        self.encoded_bytes.max(self.uncut_encoded_bytes)
+    }
+}
+
+/// An iterator over groups of chunks, each of about a batch's size and with at least one row.
 pub(super) struct Groups<I> {
     chunks: I,
-    limit: usize,
-    counts_stored: bool,
-    joins: bool,
+    size: BatchSize,
     max_files: usize,
     counted: Dictionaries,
     rest: Option<Result<SizedChunk>>,
@@ -34,26 +62,21 @@ struct SizedChunk {
 }
 
 impl<I> Groups<I> {
-    pub(super) fn new(chunks: I, limit: usize, counts_stored: bool) -> Self {
+    pub(super) fn new(chunks: I, size: BatchSize) -> Self {
         Self {
             chunks,
-            limit,
-            counts_stored,
-            joins: true,
+            size,
             max_files: max_open_files(),
             counted: Dictionaries::default(),
             rest: None,
         }
     }
 
-    /// Sets whether a group may take rows of several chunks.
-    pub(super) fn joining(self, joins: bool) -> Self {
-        Self { joins, ..self }
-    }
-
     fn bytes_of(&mut self, chunk: &RowChunk) -> f64 {
+        let BatchSize { bytes, counts_stored, encoded_bytes, .. } = self.size;
         let decoded = chunk.decoded_bytes(&mut self.counted);
-        decoded.saturating_add(chunk.unread_bytes(self.counts_stored)) as f64
+        decoded.saturating_add(chunk.unread_bytes(counts_stored)) as f64
+            + chunk.encoded_bytes() * (bytes as f64 / encoded_bytes as f64)
     }
 
     fn measure(&mut self, chunk: RowChunk) -> SizedChunk {
@@ -61,9 +84,20 @@ impl<I> Groups<I> {
         SizedChunk { chunk, row_bytes, is_whole: true }
     }
 
+    fn stays_whole(&self, chunk: &RowChunk) -> bool {
+        let BatchSize { bytes, counts_stored, uncut_encoded_bytes, .. } = self.size;
+        (1.0..=uncut_encoded_bytes as f64).contains(&chunk.encoded_bytes())
+            && chunk.unread_bytes(counts_stored) <= bytes
+    }
+
     /// Returns how many of the first rows fit in `room` bytes, and the bytes that they take.
     fn rows_that_fit(&mut self, next: &SizedChunk, room: f64) -> (usize, f64) {
         let SizedChunk { chunk, row_bytes, is_whole } = next;
+        let all = chunk.rows as f64 * row_bytes;
+        if *is_whole && all > room && self.stays_whole(chunk) {
+            // It is a batch of its own.
+            return if room < self.size.bytes as f64 { (0, 0.0) } else { (chunk.rows, all) };
+        }
         let rows = match row_bytes {
             0.0 => chunk.rows,
             _ => ((room / row_bytes) as usize).min(chunk.rows),
@@ -96,7 +130,7 @@ impl<I: Iterator<Item = Result<RowChunk>>> Iterator for Groups<I> {
 
     fn next(&mut self) -> Option<Self::Item> {
         let mut group = Vec::new();
-        let mut room = self.limit as f64;
+        let mut room = self.size.bytes as f64;
         let mut files = HashSet::new();
         while let Some(next) =
             self.rest.take().or_else(|| Some(self.chunks.next()?.map(|chunk| self.measure(chunk))))
@@ -129,7 +163,7 @@ impl<I: Iterator<Item = Result<RowChunk>>> Iterator for Groups<I> {
                 break;
             }
             // The next chunk may be long in coming, so a finished group does not wait for it.
-            if !group.is_empty() && (room < *row_bytes || !self.joins) {
+            if !group.is_empty() && (room < *row_bytes || !self.size.joins) {
                 break;
             }
         }

@@ -19,6 +19,8 @@ mod files;
 mod groups;
 mod loader;
 mod options;
+mod pages;
+mod pipeline;
 mod retype;
 mod upload;
 mod whole;
@@ -33,5 +35,5 @@ pub use self::files::FileSource;
 #[cfg(all(feature = "bindings", feature = "files"))]
 pub(crate) use self::files::categories_of;
 pub use self::loader::Loader;
-pub use self::options::LoadOptions;
+pub use self::options::{Decoder, LoadOptions};
 pub(crate) use self::whole::load_whole;

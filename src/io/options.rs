@@ -11,6 +11,21 @@ use crate::compute::{Compute, Exactness};
 use crate::error::{Error, Result};
 use crate::tuning::DEFAULT_PREFETCH;
 
+/// Who decodes Parquet's pages; see [`LoadOptions::decoder`]. The table is the same either way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Decoder {
+    /// A GPU does, unless the host is faster: for little data, for tiny row groups or batches, and while
+    /// other kernels fill the GPU.
+    #[default]
+    Auto,
+    /// The host's cores do, and whole columns cross the link.
+    Host,
+    /// The device decodes every column that it can, even the host device. The host still has the other columns,
+    /// and takes over if the device refuses a page or finds no memory.
+    Device,
+}
+
 /// Choices for [`Device::load`](crate::Device::load) and
 /// [`Device::load_batches`](crate::Device::load_batches).
 #[derive(Clone, Debug)]
@@ -21,6 +36,7 @@ pub struct LoadOptions {
     pub(crate) uncast: Vec<String>,
     pub(super) batch_bytes: Option<usize>,
     pub(super) prefetch: usize,
+    pub(super) decoder: Decoder,
 }
 
 impl Default for LoadOptions {
@@ -37,6 +53,7 @@ impl LoadOptions {
             uncast: Vec::new(),
             batch_bytes: None,
             prefetch: DEFAULT_PREFETCH,
+            decoder: Decoder::Auto,
         }
     }
 
@@ -67,6 +84,11 @@ impl LoadOptions {
     /// 2, and the number is clamped between 1 and 1,024.
     pub fn prefetch(self, batches: usize) -> Self {
         Self { prefetch: batches.clamp(1, 1024), ..self }
+    }
+
+    /// Chooses who decodes Parquet's pages. [`Statistics`](crate::Statistics) tells who did.
+    pub fn decoder(self, decoder: Decoder) -> Self {
+        Self { decoder, ..self }
     }
 
     pub(super) fn schema_after_casts(&self, schema: &SchemaRef) -> Result<SchemaRef> {

@@ -1,7 +1,7 @@
 //! Uploading some chunks of rows as one batch.
 
-use std::mem;
 use std::sync::{Arc, OnceLock};
+use std::{iter, mem};
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
@@ -9,8 +9,9 @@ use arrow_buffer::Buffer;
 use arrow_schema::{Field, SchemaRef};
 
 use super::chunk::{ChunkColumn, PlainLayout, RowChunk, Stored, ValueReader};
+use super::pages::{PageDecoder, PendingColumns};
 use crate::call::Call;
-use crate::column::DeviceBatch;
+use crate::column::DeviceColumn;
 use crate::driver::Direction;
 use crate::error::{Error, Result};
 use crate::transfer::{
@@ -19,7 +20,7 @@ use crate::transfer::{
 
 /// The first error in reading an upload's stored values. A source cannot fail, so the error is reported
 /// once the upload has landed.
-type ReadError = Arc<OnceLock<Error>>;
+pub(super) type ReadError = Arc<OnceLock<Error>>;
 
 /// Values that the staging threads read from their file, straight into the ring.
 struct StoredSource {
@@ -59,17 +60,27 @@ pub(super) struct RowUpload {
     schema: SchemaRef,
     /// The dictionaries of the batch before.
     sent: Dictionaries,
+    pages: Option<PageDecoder>,
+}
+
+/// A batch whose upload has landed.
+pub(super) struct LandedRows {
+    pub(super) rows: usize,
+    /// The dataset's columns, of which those that the device decodes are missing.
+    pub(super) columns: Vec<Option<DeviceColumn>>,
+    pub(super) decoding: Option<PendingColumns>,
 }
 
 impl RowUpload {
-    pub(super) fn new(schema: SchemaRef) -> Self {
-        Self { schema, sent: Dictionaries::default() }
+    pub(super) fn new(schema: SchemaRef, pages: Option<PageDecoder>) -> Self {
+        Self { schema, sent: Dictionaries::default(), pages }
     }
 }
 
 impl BatchTransfer for RowUpload {
     type In = RowChunk;
-    type Out = DeviceBatch;
+    /// The device may refuse a batch's pages, which is no failure of a transfer.
+    type Out = Result<LandedRows>;
 
     fn direction(&self) -> Direction {
         Direction::Upload
@@ -85,17 +96,52 @@ impl BatchTransfer for RowUpload {
         engine: &Engine,
         call: &mut Call,
         units: &[Unit<RowChunk>],
-    ) -> Result<Pending<Vec<DeviceBatch>>> {
+    ) -> Result<Pending<Vec<Self::Out>>> {
         let [Unit { batches: chunks, .. }] = units else {
             unreachable!("each batch travels alone")
         };
         let failure = ReadError::default();
-        let fields = self.schema.fields().iter().enumerate();
-        let pending =
-            engine.upload(call, fields, Some(&mut self.sent), |description, (index, field)| {
-                describe_column(description, chunks, index, field, &failure)
-            })?;
-        let schema = self.schema.clone();
+        let Self { schema, sent, pages: decoder } = self;
+        let mut pages = match decoder.as_ref().map(|it| it.plan(chunks, &failure)).transpose() {
+            Ok(pages) => pages,
+            Err(refusal) => {
+                return engine.upload_into(
+                    call,
+                    iter::empty(),
+                    None,
+                    |_, ()| Ok(()),
+                    |_| vec![Err(refusal)],
+                );
+            }
+        };
+
+        // The host's columns are described one by one, and then the pages.
+        let is_on_host = |&index: &usize| decoder.as_ref().is_none_or(|it| !it.decodes(index));
+        let on_host: Vec<_> = (0..schema.fields().len()).filter(is_on_host).collect();
+        let parts = on_host.iter().map(Some).chain(pages.is_some().then_some(None));
+        let describe = |description: &mut Description, index: Option<&usize>| match (
+            index,
+            decoder.as_ref().zip(pages.as_mut()),
+        ) {
+            (Some(&index), _) => {
+                describe_column(description, chunks, index, schema.field(index), &failure)
+            }
+            (None, pages) => {
+                pages.map_or(Ok(()), |(decoder, pages)| decoder.describe(pages, description))
+            }
+        };
+        let mut for_decoding = Vec::new();
+        let pending = engine.upload_into(call, parts, Some(sent), describe, |mut uploaded| {
+            for_decoding = uploaded.split_off(on_host.len());
+            let mut columns = vec![None; schema.fields().len()];
+            for (&index, column) in on_host.iter().zip(uploaded) {
+                columns[index] = Some(column);
+            }
+            columns
+        })?;
+        let decoding =
+            decoder.as_mut().zip(pages).map(|(it, pages)| it.start(pages, for_decoding, &pending));
+
         let rows = chunks.iter().map(|chunk| chunk.rows).sum();
         let mut files: Vec<_> = chunks.iter().filter_map(|chunk| chunk.file.clone()).collect();
         files.dedup_by(|one, other| Arc::ptr_eq(one, other));
@@ -106,8 +152,7 @@ impl BatchTransfer for RowUpload {
             for file in &files {
                 file.check_unchanged()?;
             }
-            // SAFETY: each column has all the rows, and its field's type.
-            Ok(vec![unsafe { DeviceBatch::new(schema, columns.into(), rows) }])
+            Ok(vec![Ok(LandedRows { rows, columns, decoding })])
         }))
     }
 
@@ -168,7 +213,7 @@ fn as_stored(values: &ChunkColumn) -> Option<Stored> {
     let array = match values {
         ChunkColumn::Stored(stored) => return Some(stored.clone()),
         ChunkColumn::Decoded(array) => array,
-        ChunkColumn::Deferred(_) => return None,
+        ChunkColumn::Deferred(_) | ChunkColumn::Encoded(_) => return None,
     };
     let plain = PlainLayout::of(array.data_type())?;
     let leaf = match array.as_fixed_size_list_opt() {

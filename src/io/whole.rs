@@ -1,25 +1,32 @@
 //! Loads a whole dataset as one batch.
 
+use std::iter::zip;
 use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, FieldRef, Schema};
+use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 
+use super::batches::{batch_bytes, count_decoded};
 use super::collect::join_column;
 use super::fields::{map_all, with_keys_for};
+use super::groups::BatchSize;
+use super::pages::{DeviceDecoding, is_worth_another_try};
+use super::pipeline::{LoadPipeline, Pacing};
 use super::retype::Retype;
-use super::{Dataset, LoadBatches, LoadOptions};
+use super::{Dataset, LoadOptions};
 use crate::column::{DeviceBatch, DeviceColumn};
-use crate::completion::WhenShort;
+use crate::completion::{Role, WhenShort};
 use crate::compute::{Compute, Exactness};
 use crate::error::{Error, MemoryKind, Result};
 use crate::system::memory_limit;
+use crate::tuning::pages::WHOLE_PREFETCH;
 use crate::tuning::{DECODE_WINDOW, MAX_WHOLE_LOAD_WINDOW, WHOLE_LOAD_WINDOW_DIVISOR};
 
 /// Loads a dataset as one batch. Columns that need no decoding and no cast are uploaded straight to
-/// their final place. The others arrive in batches, which are joined one column at a time.
+/// their final place, and the device decodes those of fixed width into theirs. The others arrive in
+/// batches, which are joined one column at a time.
 pub(crate) fn load_whole(
     compute: &Compute,
-    dataset: Dataset,
+    mut dataset: Dataset,
     options: &LoadOptions,
 ) -> Result<DeviceBatch> {
     let engine = &compute.engine;
@@ -29,44 +36,129 @@ pub(crate) fn load_whole(
     let largest = dataset.least_bytes_as(&schema).max().filter(|_| is_cast || !dataset.is_stored);
     let needed = dataset.least_bytes_as(&schema).chain(largest).fold(0, usize::saturating_add);
     let budget = engine.pools.device.usage().budget;
-    let free = if engine.call_options.when_short == WhenShort::Fail {
-        engine.device_room()
-    } else {
-        budget
-    };
+    let room = engine.device_room();
+    let free = if engine.call_options.when_short == WhenShort::Fail { room } else { budget };
     if needed > free {
         return Err(Error::DoesNotFit { needed, free, budget });
     }
 
-    let window =
-        (memory_limit() / WHOLE_LOAD_WINDOW_DIVISOR).clamp(DECODE_WINDOW, MAX_WHOLE_LOAD_WINDOW);
-    let mut columns: Vec<Vec<DeviceColumn>> = vec![Vec::new(); schema.fields().len()];
-    let mut rows = 0_usize;
-    let mut held = 0;
-    let as_does_not_fit = |held: usize, error| match error {
-        Error::OutOfMemory { memory: MemoryKind::Device, asked, free, budget, .. } => {
-            Error::DoesNotFit { needed: asked.saturating_add(held), free: free + held, budget }
-        }
-        other => other,
-    };
     // Stored values are read into memory where they share a batch with values of another layout.
-    let cuts_stored = is_cast || !dataset.is_uniform;
-    for batch in LoadBatches::start(compute, dataset, options, window, cuts_stored, true)? {
-        let batch = batch.map_err(|error| as_does_not_fit(held, error))?;
-        rows = rows.saturating_add(batch.num_rows());
-        held += batch.bytes();
-        for (chunks, chunk) in columns.iter_mut().zip(batch.columns()) {
-            chunks.push(chunk.clone());
+    let counts_stored = is_cast || !dataset.is_uniform;
+    let batch = BatchSize {
+        counts_stored,
+        ..BatchSize::of(batch_bytes(engine, &dataset, &schema, options))
+    };
+    let load = WholeLoad { compute, options, schema, batch };
+    if let Some(decoding) = DeviceDecoding::choose(engine, &dataset, options.decoder)?
+        && let Some(again) = dataset.again()
+    {
+        match load.on_device(dataset, decoding, room.saturating_sub(needed)) {
+            Err(error) if is_worth_another_try(&error) => {
+                tracing::debug!(target: "pinframe", %error, "the host decodes instead");
+                dataset = again;
+            }
+            outcome => return outcome,
         }
     }
-    let join = |(field, chunks)| {
-        join_widening_if_needed(compute, field, chunks).map_err(|it| as_does_not_fit(held, it))
-    };
-    let (fields, columns): (Vec<_>, Vec<_>) =
-        schema.fields().iter().zip(columns).map(join).collect::<Result<_>>()?;
-    let schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
-    // SAFETY: each column has all the rows, and its field's type.
-    Ok(unsafe { DeviceBatch::new(schema, columns.into(), rows) })
+    let decoded_ahead =
+        (memory_limit() / WHOLE_LOAD_WINDOW_DIVISOR).clamp(DECODE_WINDOW, MAX_WHOLE_LOAD_WINDOW);
+    load.run(dataset, Pacing { batch, prefetch: options.prefetch, decoded_ahead }, None)
+}
+
+struct WholeLoad<'a> {
+    compute: &'a Compute,
+    options: &'a LoadOptions,
+    /// The schema after the casts.
+    schema: SchemaRef,
+    batch: BatchSize,
+}
+
+impl WholeLoad<'_> {
+    /// Loads with the device's decoder, which has `room` bytes beyond the table's. It never waits for memory,
+    /// since the host's decoder needs less.
+    fn on_device(
+        &self,
+        dataset: Dataset,
+        mut decoding: DeviceDecoding,
+        room: usize,
+    ) -> Result<DeviceBatch> {
+        let compute = &self
+            .compute
+            .with_call_options(self.compute.engine.call_options.without_waiting(Role::User));
+        let (indices, placed): (Vec<_>, Vec<_>) =
+            zip(dataset.schema.fields(), self.schema.fields())
+                .enumerate()
+                .filter(|(_, (before, after))| before == after)
+                .filter_map(|(index, (field, _))| {
+                    Some((
+                        index,
+                        (field.clone(), decoding.forms[index].filter(|it| it.can_be_placed())?),
+                    ))
+                })
+                .unzip();
+        for (index, place) in
+            zip(indices, compute.allocate_places(dataset.rows.unwrap_or(0), &placed)?)
+        {
+            decoding.places[index] = Some(place);
+        }
+        let mut batch = self.batch;
+        if self.options.batch_bytes.is_none() {
+            (batch.encoded_bytes, batch.uncut_encoded_bytes) = decoding.whole_batch_bytes(room);
+        }
+        let pacing = Pacing { batch, prefetch: WHOLE_PREFETCH, decoded_ahead: DECODE_WINDOW };
+        WholeLoad { compute, schema: self.schema.clone(), ..*self }.run(
+            dataset,
+            pacing,
+            Some(decoding),
+        )
+    }
+
+    fn run(
+        &self,
+        dataset: Dataset,
+        pacing: Pacing,
+        decoding: Option<DeviceDecoding>,
+    ) -> Result<DeviceBatch> {
+        let Self { compute, options, schema, .. } = self;
+        let budget = compute.engine.pools.device.usage().budget;
+        let as_does_not_fit = |held: usize, error| match error {
+            Error::OutOfMemory { memory: MemoryKind::Device, asked, free, .. } => {
+                Error::DoesNotFit { needed: asked.saturating_add(held), free: free + held, budget }
+            }
+            other => other,
+        };
+        let mut pipeline = LoadPipeline::start(compute, dataset, pacing, decoding.clone())?;
+        let batch_schema = options.schema_after_casts(pipeline.schema())?;
+        let mut unplaced: Vec<Vec<DeviceColumn>> = vec![Vec::new(); batch_schema.fields().len()];
+        let mut rows = 0_usize;
+        let mut held = 0;
+        while let Some(batch) = pipeline.next().map_err(|error| as_does_not_fit(held, error))? {
+            let batch = options.cast_batch(compute, batch, &batch_schema, rows);
+            let batch = batch.map_err(|error| as_does_not_fit(held, error))?;
+            rows = rows.saturating_add(batch.num_rows());
+            held += batch.bytes();
+            for (chunks, chunk) in unplaced.iter_mut().zip(batch.columns()) {
+                chunks.push(chunk.clone());
+            }
+        }
+
+        let mut unplaced = unplaced.into_iter();
+        let finish = |(index, field): (usize, &FieldRef)| match decoding
+            .as_ref()
+            .and_then(|it| it.places[index].as_ref())
+        {
+            Some(place) => Ok((field.clone(), place.finish(compute.engine.id, None)?)),
+            None => join_widening_if_needed(compute, field, unplaced.next().unwrap_or_default())
+                .map_err(|error| as_does_not_fit(held, error)),
+        };
+        let (fields, columns): (Vec<_>, Vec<_>) =
+            schema.fields().iter().enumerate().map(finish).collect::<Result<_>>()?;
+        let schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
+        // SAFETY: each column has all the rows, and its field's type.
+        let batch = unsafe { DeviceBatch::new(schema, columns.into(), rows) };
+        count_decoded(&compute.engine, &batch, decoding.as_ref());
+        Ok(batch)
+    }
 }
 
 /// Joins a column's chunks. Headers need not tell how much text or which categories it has, so a

@@ -146,6 +146,10 @@ impl Link {
         &self.senders[direction as usize]
     }
 
+    pub(crate) fn probe(&self) -> Option<&Probe> {
+        self.probe.as_ref()
+    }
+
     /// Returns the probe, if packing is on and a transfer of this size is worth packing on its way.
     pub(crate) fn probe_for(
         &self,

@@ -95,6 +95,8 @@ impl TransferStats {
 pub(crate) struct Counters {
     /// The traffic by [`Direction`], and the number of transfers that fell back to ordinary memory.
     totals: Mutex<([Traffic; 2], u64)>,
+    /// The loaded bytes that the device has decoded, and the others.
+    loaded: Mutex<(u64, u64)>,
     #[cfg(feature = "metrics")]
     device: Arc<str>,
 }
@@ -104,6 +106,7 @@ impl Counters {
     pub(crate) fn new(device: DeviceSelector) -> Self {
         Self {
             totals: Mutex::default(),
+            loaded: Mutex::default(),
             #[cfg(feature = "metrics")]
             device: device.to_string().into(),
         }
@@ -116,6 +119,22 @@ impl Counters {
 
     pub(crate) fn pin_fallbacks(&self) -> u64 {
         self.totals.lock().1
+    }
+
+    pub(crate) fn loaded(&self) -> (u64, u64) {
+        *self.loaded.lock()
+    }
+
+    pub(crate) fn add_loaded(&self, on_device: usize, on_host: usize) {
+        {
+            let mut loaded = self.loaded.lock();
+            loaded.0 += on_device as u64;
+            loaded.1 += on_host as u64;
+        }
+        #[cfg(feature = "metrics")]
+        for (decoder, bytes) in [("device", on_device), ("host", on_host)] {
+            metrics::counter!("pinframe_loaded_bytes_total", "device" => self.device.clone(), "decoder" => decoder).increment(bytes as u64);
+        }
     }
 
     pub(crate) fn add_success(&self, transfer: &TransferStats) {

@@ -1,7 +1,8 @@
 //! The bytes of one extent of an upload, as the link asks for them.
 
-use std::mem;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{iter, mem};
 
 use super::plan::Extent;
 use super::source::{BlocksOf, Source};
@@ -32,6 +33,24 @@ impl ExtentSource {
         let mut pieces = Vec::new();
         self.whole(device).divide(buffers, &mut pieces);
         pieces
+    }
+
+    /// Cuts a range into chunks for slots: of about `wanted` bytes, and at most `most`.
+    pub(super) fn staged_chunks(
+        &self,
+        bytes: Range<usize>,
+        wanted: usize,
+        most: usize,
+    ) -> impl Iterator<Item = Range<usize>> {
+        let mut start = bytes.start;
+        iter::from_fn(move || {
+            let end = match &self.sources[..] {
+                [(Source::Computed(only), _)] => only.chunk_end(start, wanted, most),
+                _ => start + wanted,
+            };
+            let end = end.min(bytes.end);
+            Some(mem::replace(&mut start, end)..end).filter(|chunk| !chunk.is_empty())
+        })
     }
 
     /// Returns the bytes that the block at `start` would take on the link.

@@ -25,6 +25,7 @@ pub(crate) use describe::{Description, Dictionaries, PlainPart};
 pub use download::DownloadOptions;
 pub(crate) use engine::Engine;
 pub(crate) use pending::Pending;
+pub(crate) use plan::place;
 pub(crate) use prefetch::{Amount, BatchTransfer, PendingGroups, Prefetch, Unit};
 pub(crate) use source::Computed;
 pub(crate) use spill::SpillableTable;

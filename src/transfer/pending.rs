@@ -26,6 +26,11 @@ impl<T> Pending<T> {
         self.completion.is_done()
     }
 
+    /// See [`Completion::then`].
+    pub(crate) fn when_landed(&self, sequel: impl FnOnce(Result<()>) + Send + 'static) {
+        self.completion.then(sequel);
+    }
+
     pub(crate) fn watcher(&self) -> Watcher {
         self.completion.watcher()
     }

@@ -7,16 +7,16 @@ use crate::tuning::Tuning;
 
 /// One allocation: a large item alone, or small ones end to end, each padded.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Extent {
-    pub(super) len: usize,
-    pub(super) members: Vec<Member>,
+pub(crate) struct Extent {
+    pub(crate) len: usize,
+    pub(crate) members: Vec<Member>,
 }
 
 /// An item's place in its extent.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Member {
-    pub(super) item: usize,
-    pub(super) offset: usize,
+pub(crate) struct Member {
+    pub(crate) item: usize,
+    pub(crate) offset: usize,
     /// The item's length, with its padding.
     len: usize,
 }
@@ -34,7 +34,7 @@ pub(super) struct Part {
 /// Places items of these lengths. Small ones travel together, since a copy of a few kilobytes costs
 /// as much as one of a hundred. Large ones stay apart, so that keeping one keeps no other.
 /// Empty ones get no place.
-pub(super) fn place(lens: impl Iterator<Item = usize>, tuning: &Tuning) -> Vec<Extent> {
+pub(crate) fn place(lens: impl Iterator<Item = usize>, tuning: &Tuning) -> Vec<Extent> {
     let mut extents = Vec::new();
     let mut shared = Extent::default();
     for (item, len) in lens.map(padded).enumerate().filter(|&(_, len)| len > 0) {

@@ -26,6 +26,12 @@ pub(crate) trait Computed: Send + Sync {
 
     /// Writes the bytes from `start` on, as [`Source::fill`] does.
     fn fill(&self, start: usize, out: &mut [u8]);
+
+    /// Returns where a chunk that starts here should end, for a source whose parts are dear to cut. That must be
+    /// aligned as its arguments are, about `wanted` bytes on, and at most `most`.
+    fn chunk_end(&self, start: usize, wanted: usize, _most: usize) -> usize {
+        start + wanted
+    }
 }
 
 impl Source {

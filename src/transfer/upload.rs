@@ -249,7 +249,8 @@ impl Engine {
             } else {
                 let pinned_end = pinned.len().clamp(range.start, range.end);
                 let direct = cut(range.start..pinned_end, direct_len);
-                let staged = cut(pinned_end..range.end, submission.staged_chunk_len());
+                let (wanted, most) = (submission.staged_chunk_len(), self.upload_slot_len());
+                let staged = source.staged_chunks(pinned_end..range.end, wanted, most);
                 chunks.extend(direct.chain(staged).map(raw_chunk));
             }
         }

@@ -16,6 +16,10 @@
 #[path = "../suite/support/mod.rs"]
 mod support;
 
+#[allow(dead_code, reason = "the loader's tests use the rest")]
+#[path = "../loading/pages/parquet_files.rs"]
+mod parquet_files;
+
 /// Pairs each of the named functions with its name, after that of its module.
 macro_rules! named {
     ($($test:ident),* $(,)?) => {{

@@ -15,8 +15,8 @@ use libtest_mimic::Trial;
 use pinframe::bindings;
 use pinframe::testing::{Call, Strict};
 use pinframe::{
-    Device, DeviceBatch, DeviceColumn, DeviceSelector, DeviceTable, MatrixOptions, MatrixOrder,
-    Result,
+    Decoder, Device, DeviceBatch, DeviceColumn, DeviceSelector, DeviceTable, LoadOptions, Loader,
+    MatrixOptions, MatrixOrder, Result,
 };
 use rand::Rng;
 use rand::seq::IndexedRandom;
@@ -29,11 +29,11 @@ use crate::support::arrays::{array, noise};
 use crate::support::samples::{all_buffers, batch_of, every_layout, nullable_integers};
 use crate::support::schemas::{KEY_TYPES, containers_of, layouts};
 use crate::support::seeds::{Random, on_failure, seeded};
-use crate::trial;
+use crate::{parquet_files, trial};
 
 type Group = fn(&mut Log);
 
-const GROUPS: [(&str, Group); 9] = [
+const GROUPS: [(&str, Group); 10] = [
     ("every_tail", every_tail),
     ("every_layout", reshapes_of_every_layout),
     ("filled_nulls", filled_nulls),
@@ -42,6 +42,7 @@ const GROUPS: [(&str, Group); 9] = [
     ("shrinking", shrinking),
     ("matrices", matrices),
     ("conversions", conversions),
+    ("pages", pages),
     ("faults", faults),
 ];
 
@@ -447,4 +448,18 @@ fn faults(log: &mut Log) {
         log.outcome("filter", device.filter(&column, &mask));
         log.outcome("concat", device.concat(&[column.clone(), column]));
     }
+}
+
+/// Each file is one batch, since the order of several batches' payloads depends on their timing.
+fn pages(log: &mut Log) {
+    let options = LoadOptions::new().decoder(Decoder::Device).batch_bytes(usize::MAX / 4);
+    for _ in 0..12 {
+        let (table, file) = parquet_files::random_file(&mut log.random, 5000);
+        let rows = table.num_rows() / 7..table.num_rows();
+        log.batch(
+            "pages",
+            log.device.load(Loader::bytes(file).rows(rows).open().unwrap(), &options),
+        );
+    }
+    assert_eq!(log.device.statistics().bytes_decoded_on_host, 0);
 }

@@ -15,6 +15,7 @@ mod files;
 mod folders;
 mod ipc;
 mod memory;
+mod pages;
 mod parquet;
 mod scale;
 mod schemas;

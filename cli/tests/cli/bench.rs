@@ -162,10 +162,18 @@ fn a_result_of_other_values_or_too_few_columns_is_wrong() {
 #[test]
 fn load_cases_count_their_columns_and_can_keep_their_files() {
     let scratch = crate::files::Scratch::new();
-    let cases =
-        ["load-ipc", "load-overlap", "load-npy", "load-hdf5", "load-hdf5-gzip", "load-parquet"];
+    let cases = [
+        "load-ipc",
+        "load-overlap",
+        "load-npy",
+        "load-hdf5",
+        "load-hdf5-gzip",
+        "load-parquet",
+        "load-folder",
+    ];
     let rows = bench(&cases).args(["--runs", "1", "--files"]).arg(scratch.path("")).json_lines();
     let bytes: Vec<_> = rows.iter().map(|row| number(&row["bytes"]) as usize).collect();
     assert_eq!(bytes[..5], [250_000, 250_000, 1 << 20, 1 << 20, 1 << 20]);
-    assert_eq!((rows.len(), scratch.names().len()), (6, 5));
+    assert_eq!((rows.len(), scratch.names().len()), (7, 6));
+    assert_eq!(std::fs::read_dir(scratch.path("lineitem-folder")).unwrap().count(), 1000);
 }

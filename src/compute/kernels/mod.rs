@@ -10,6 +10,7 @@ mod gather;
 mod masks;
 mod numbers;
 mod numeric;
+mod pages;
 mod ranges;
 mod scan;
 
@@ -23,6 +24,7 @@ pub(super) use self::masks::*;
 pub(crate) use self::numbers::nearest_f16;
 pub(super) use self::numbers::*;
 pub(super) use self::numeric::*;
+pub(crate) use self::pages::*;
 pub(super) use self::ranges::*;
 pub(super) use self::scan::*;
 use crate::driver::{Module, ptx_module};

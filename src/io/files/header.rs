@@ -71,6 +71,7 @@ impl FileHeader {
                 field: field.clone(),
                 has_only_nulls: rows == 0 || !is_single_file && reader.has_only_nulls(position),
                 dictionaries: reader.dictionaries(position)?,
+                page_bytes: reader.page_bytes(position),
             });
             let text = reader.text_bytes(position);
             if text > 0 {
@@ -92,6 +93,7 @@ impl FileHeader {
                 field,
                 has_only_nulls: rows == 0,
                 dictionaries: Vec::new(),
+                page_bytes: None,
             });
             is_stored = false;
         }

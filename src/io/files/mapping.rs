@@ -77,14 +77,24 @@ impl ColumnMapping {
     }
 
     /// Returns the units that read these rows of a file as the dataset's columns. `file` is the
-    /// file's index in the dataset.
+    /// file's index in the dataset. The columns for which `is_encoded` holds are left as pages.
     pub(super) fn units(
         self,
-        opened: OpenedFile,
+        mut opened: OpenedFile,
         file: usize,
         rows: Range<usize>,
         window: usize,
+        is_encoded: &[bool],
     ) -> DatasetUnits {
+        for (source, _) in
+            self.sources.iter().zip(is_encoded).filter(|(_, is_encoded)| **is_encoded)
+        {
+            if let ColumnSource::Read(rank) = source
+                && let ReadColumn { position, conversion: None } = self.read[*rank]
+            {
+                opened.reader.leave_encoded(position);
+            }
+        }
         let positions = self.read.iter().map(|column| column.position).collect();
         let mapping = Arc::new(self);
         let mut first_row = rows.start;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 
-use super::input::FileLocator;
+use super::input::{FileLocator, InputFile};
 use super::mapping::ColumnMapping;
 use super::opening::{OpenedFile, OrderedJobs};
 use super::pandas::NamedRange;
@@ -25,6 +25,8 @@ pub(in crate::io) struct ReadPlan {
     shared: Arc<PlanInputs>,
     /// The splits are read in this order. Any of them may be left out, moved or repeated.
     pub(super) splits: Vec<Split>,
+    /// The files that are read through these descriptors, whatever has become of their paths.
+    inputs: HashMap<usize, Arc<InputFile>>,
 }
 
 struct PlanInputs {
@@ -59,19 +61,45 @@ impl ReadPlan {
         files: Vec<PlannedFile>,
         splits: Vec<Split>,
     ) -> Self {
-        Self { shared: Arc::new(PlanInputs { scan, schema, keys, files }), splits }
+        Self {
+            shared: Arc::new(PlanInputs { scan, schema, keys, files }),
+            splits,
+            inputs: HashMap::new(),
+        }
     }
 
     pub(super) fn files(&self) -> &[PlannedFile] {
         &self.shared.files
     }
 
+    pub(in crate::io) fn row_groups(&self) -> usize {
+        self.splits.len()
+    }
+
+    /// Returns a copy that keeps the descriptors of these files.
+    pub(in crate::io) fn keeping_open(&self, files: &HashMap<usize, OpenedFile>) -> Self {
+        let inputs = files.iter().map(|(&index, file)| (index, file.input.clone())).collect();
+        Self { inputs, ..self.clone() }
+    }
+
+    /// Leaves out the first rows.
+    pub(in crate::io) fn skip(&mut self, mut rows: usize) {
+        self.splits.retain_mut(|split| {
+            let skipped = rows.min(split.rows.len());
+            split.rows.start += skipped;
+            rows -= skipped;
+            !split.rows.is_empty()
+        });
+    }
+
     /// Returns the units that read the splits. `kept` holds the files that are open already, by
-    /// their index. `window` is how many bytes are decoded ahead.
+    /// their index. `window` is how many bytes are decoded ahead. The columns for which `is_encoded`
+    /// holds are left as pages.
     pub(in crate::io) fn units(
         &self,
         mut kept: HashMap<usize, OpenedFile>,
         window: usize,
+        is_encoded: Vec<bool>,
     ) -> DatasetUnits {
         // Splits that follow each other in a file are read with one opening of it.
         let follows =
@@ -84,8 +112,9 @@ impl ReadPlan {
         let open: Vec<_> = runs.iter().map_while(|(file, _)| kept.remove(file)).map(Ok).collect();
         let reopen = |&(file, _): &(usize, _)| {
             let shared = self.shared.clone();
+            let input = self.inputs.get(&file).cloned();
             move || {
-                let input = shared.files[file].locator.open()?;
+                let input = input.map_or_else(|| shared.files[file].locator.open(), Ok)?;
                 input.guard(|| OpenedFile::of(&input, &shared.scan))
             }
         };
@@ -98,7 +127,7 @@ impl ReadPlan {
                 let PlanInputs { schema, keys, files, .. } = &*shared;
                 let units = opened.and_then(|opened| {
                     let mapping = ColumnMapping::new(schema, keys, &files[file], &opened)?;
-                    Ok(mapping.units(opened, file, rows, window))
+                    Ok(mapping.units(opened, file, rows, window, &is_encoded))
                 });
                 units.unwrap_or_else(|error| Box::new(iter::once(Err(error))))
             };
@@ -123,7 +152,9 @@ mod tests {
     /// Returns the value and the partition of each row.
     fn read(plan: &ReadPlan) -> Vec<(i64, i64)> {
         let mut rows = Vec::new();
-        for chunk in ParallelDecoder::new(plan.units(HashMap::new(), 1 << 20), 2, 1 << 20) {
+        for chunk in
+            ParallelDecoder::new(plan.units(HashMap::new(), 1 << 20, Vec::new()), 2, 1 << 20)
+        {
             let batch = chunk.unwrap().to_batch(&plan.shared.schema).unwrap();
             let column = |at| batch.column(at).as_primitive::<Int64Type>().values().to_vec();
             rows.extend(column(0).into_iter().zip(column(1)));

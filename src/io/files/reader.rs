@@ -69,6 +69,14 @@ pub(super) trait FormatReader: Send {
         false
     }
 
+    /// Returns the decompressed bytes of a column's pages, if the device can decode those.
+    fn page_bytes(&self, _column: usize) -> Option<usize> {
+        None
+    }
+
+    /// Makes the units give such a column as its pages.
+    fn leave_encoded(&mut self, _column: usize) {}
+
     fn warning(&self) -> Option<&'static str> {
         None
     }

@@ -277,15 +277,26 @@ impl HeaderSurvey {
         let text_bytes = fields.iter().map(text_of).collect();
         let is_uniform =
             self.partitions.is_empty() && keys.iter().all(|it| self.columns.is_uniform(it));
+        let pages =
+            keys.iter().zip(&fields).map(|(key, field)| self.columns.page_bytes(key, field));
+        let pages: Vec<_> = pages.collect();
+        let rows = self.splits.iter().map(|it| it.rows.len()).fold(0, usize::saturating_add);
+        let chosen_share = rows as f64 / self.all_rows.max(1) as f64;
         let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
         let plan = ReadPlan::new(self.scan, schema.clone(), keys, self.files, self.splits);
         Ok(Dataset {
             schema,
-            rows: Some(plan.splits.iter().map(|it| it.rows.len()).fold(0, usize::saturating_add)),
+            rows: Some(rows),
             all_rows: Some(self.all_rows),
             text_bytes,
             is_stored: self.is_stored && is_uniform,
             is_uniform,
+            has_pages: pages.iter().map(Option::is_some).collect(),
+            page_bytes: pages
+                .iter()
+                .flatten()
+                .map(|&bytes| bytes as f64 * chosen_share)
+                .sum::<f64>() as usize,
             files: plan.files().iter().map(|file| file.locator.name().into()).collect(),
             format: Some(format),
             warnings: self.warnings,

@@ -42,7 +42,7 @@ fn count_rows(bytes: &[u8]) -> Result<usize, FileFault> {
     })
 }
 
-fn varint(mut value: usize) -> Vec<u8> {
+pub(crate) fn varint(mut value: usize) -> Vec<u8> {
     let mut bytes = Vec::new();
     while value >= 0x80 {
         bytes.push(value as u8 | 0x80);
@@ -53,15 +53,15 @@ fn varint(mut value: usize) -> Vec<u8> {
 }
 
 /// A run of one level or key of up to eight bits.
-fn run(value: u8, len: usize) -> Vec<u8> {
+pub(crate) fn run(value: u8, len: usize) -> Vec<u8> {
     [varint(len << 1), vec![value]].concat()
 }
 
-fn length_prefixed(bytes: &[u8]) -> Vec<u8> {
+pub(crate) fn length_prefixed(bytes: &[u8]) -> Vec<u8> {
     [&(bytes.len() as u32).to_le_bytes(), bytes].concat()
 }
 
-fn data_page(values: usize, encoding: Encoding, bytes: Vec<u8>) -> CompressedPage {
+pub(crate) fn data_page(values: usize, encoding: Encoding, bytes: Vec<u8>) -> CompressedPage {
     let len = bytes.len();
     let page = Page::DataPage {
         buf: bytes.into(),
@@ -75,7 +75,7 @@ fn data_page(values: usize, encoding: Encoding, bytes: Vec<u8>) -> CompressedPag
 }
 
 /// A dictionary of up to 256 entries, and a page whose keys all refer to the first.
-fn first_entry_repeated(entries: &[&[u8]], rows: usize) -> Vec<CompressedPage> {
+pub(crate) fn first_entry_repeated(entries: &[&[u8]], rows: usize) -> Vec<CompressedPage> {
     let bytes: Vec<u8> = entries.iter().flat_map(|entry| length_prefixed(entry)).collect();
     let (len, num_values) = (bytes.len(), entries.len() as u32);
     let (buf, encoding) = (bytes.into(), Encoding::PLAIN);
@@ -85,7 +85,7 @@ fn first_entry_repeated(entries: &[&[u8]], rows: usize) -> Vec<CompressedPage> {
 }
 
 /// A file of one row group, made page by page. Each leaf gets the same pages.
-struct Handmade {
+pub(crate) struct Handmade {
     /// The fields of the schema, in Parquet's notation.
     fields: &'static str,
     rows: usize,
@@ -96,9 +96,13 @@ struct Handmade {
 }
 
 impl Handmade {
-    fn new(fields: &'static str, rows: usize, pages: Vec<CompressedPage>) -> Self {
+    pub(crate) fn new(fields: &'static str, rows: usize, pages: Vec<CompressedPage>) -> Self {
         let (codec, metadata) = (Compression::UNCOMPRESSED, Vec::new());
         Self { fields, rows, pages, codec, metadata, hides_encodings: false }
+    }
+
+    pub(crate) fn with_codec(self, codec: Compression) -> Self {
+        Self { codec, ..self }
     }
 
     fn with_metadata(mut self, key: &str, value: &str) -> Self {
@@ -112,7 +116,7 @@ impl Handmade {
         self.with_metadata("ARROW:schema", &parquet::arrow::encode_arrow_schema(&schema))
     }
 
-    fn bytes(self) -> Vec<u8> {
+    pub(crate) fn bytes(self) -> Vec<u8> {
         let message = parse_message_type(&format!("message m {{ {} }}", self.fields)).unwrap();
         let schema = Arc::new(SchemaDescriptor::new(message.into()));
         let data_pages = self.pages.iter().filter(|it| it.compressed_page().is_data_page());

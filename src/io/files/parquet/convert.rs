@@ -128,7 +128,7 @@ impl TimeError {
     }
 }
 
-fn nanoseconds_in(unit: TimeUnit) -> i64 {
+pub(super) fn nanoseconds_in(unit: TimeUnit) -> i64 {
     match unit {
         TimeUnit::Second => 1_000_000_000,
         TimeUnit::Millisecond => 1_000_000,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef, make_array};
+use arrow_array::{Array, ArrayRef, make_array, new_null_array};
 use arrow_data::ArrayData;
 use arrow_schema::DataType::{BinaryView, Dictionary, Utf8View};
 use parking_lot::Mutex;
@@ -106,6 +106,13 @@ impl ColumnDecoder {
         check(&array)?;
         let column = self.file.column(self.column)?;
         let data_type = column.field.data_type();
+        // The crate gives nulls without a dictionary the empty string as a category.
+        if matches!(data_type, Dictionary(..))
+            && array.null_count() == array.len()
+            && !self.progress.lock().has_entries
+        {
+            return Ok(Some(new_null_array(data_type, array.len())));
+        }
         if array.data_type() == data_type && column.leaves.iter().all(|it| it.conversion.is_none())
         {
             return Ok(Some(array));

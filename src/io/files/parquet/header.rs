@@ -24,6 +24,16 @@ pub(super) struct PageHeader {
     pub(super) crc: Option<u32>,
 }
 
+impl PageHeader {
+    /// Checks the page's body against its checksum, if it has one.
+    pub(super) fn verify(&self, body: &[u8]) -> FileResult<()> {
+        if self.crc.is_some_and(|crc| crc != crc32fast::hash(body)) {
+            return Err(Problem::corrupt("a page does not match its checksum"));
+        }
+        Ok(())
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum PageKind {
     Dictionary,
@@ -62,9 +72,7 @@ impl PageHeaders {
     /// Reads a page's body as it lies in the file.
     pub(super) fn body(&self, header: &PageHeader) -> FileResult<Vec<u8>> {
         let body = self.input.read(header.body.clone())?;
-        if header.crc.is_some_and(|crc| crc != crc32fast::hash(&body)) {
-            return Err(Problem::corrupt("a page does not match its checksum"));
-        }
+        header.verify(&body)?;
         Ok(body)
     }
 

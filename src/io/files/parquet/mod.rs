@@ -1,4 +1,5 @@
-//! Parquet files. Each column of each row group is decoded on a thread of its own.
+//! Parquet files. On the host, each column of each row group is decoded on a thread of its own. For the
+//! columns that [`value_format`] leaves to the device, [`encoded`] only reads the pages' headers.
 //!
 //! The `parquet` crate parses the footer and decodes the values. It trusts the counts that it finds, so
 //! [`survey`] checks the footer first, and [`pages`] reads, decompresses and checks each page for it.
@@ -12,6 +13,7 @@ mod convert;
 mod cursor;
 mod decoder;
 mod dictionaries;
+mod encoded;
 mod encodings;
 mod footer;
 mod header;
@@ -22,14 +24,16 @@ mod spark;
 mod survey;
 mod thrift;
 mod types;
+mod value_format;
 
 use std::iter;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow_schema::{DataType, SchemaRef};
 use parking_lot::Mutex;
 use parquet::errors::ParquetError;
+use rayon::prelude::*;
 
 use self::column::{Leaf, ParquetColumn, TextCopying, columns_of};
 use self::decoder::{ColumnDecoder, RowGroupCuts};
@@ -38,9 +42,10 @@ use self::pages::DecodeProgress;
 use super::input::InputFile;
 use super::reader::{DictionarySize, FileUnits, FormatReader};
 use super::{FileResult, Problem};
-use crate::io::chunk::{DecodeUnit, next_rows};
+use crate::io::chunk::{ChunkColumn, DecodeTask, DecodeUnit, RowChunk, next_rows};
 use crate::io::dataset::least_bytes;
 use crate::io::loader::ScanOptions;
+use crate::io::pages::{Encoded, EncodedChunk};
 use crate::system::cut;
 use crate::tuning::parquet::{CHUNK_BYTES, MAX_CHUNK_ROWS, MIN_UNITS_PER_WINDOW, UNIT_BYTES};
 
@@ -49,13 +54,26 @@ pub(super) struct Parquet {
     schema: SchemaRef,
     /// The column of each field, or why it cannot be read.
     columns: Vec<Result<ParquetColumn, String>>,
+    /// Whether each column is left to the device.
+    is_encoded: Vec<bool>,
+}
+
+/// How some neighbouring columns of a row group are read.
+enum ColumnRun {
+    Decoded(Arc<Mutex<ColumnDecoder>>),
+    Encoded(Arc<[(usize, Arc<OnceLock<EncodedChunk>>)]>),
 }
 
 impl Parquet {
     pub(super) fn open(input: &Arc<InputFile>, scan: &ScanOptions) -> FileResult<Self> {
         let footer = Footer::read(input)?;
         let (schema, columns) = columns_of(&footer, scan)?;
-        Ok(Self { footer, schema: Arc::new(schema), columns })
+        Ok(Self {
+            footer,
+            schema: Arc::new(schema),
+            is_encoded: vec![false; columns.len()],
+            columns,
+        })
     }
 
     fn column(&self, column: usize) -> FileResult<&ParquetColumn> {
@@ -103,7 +121,7 @@ impl Parquet {
             return Ok(Box::new(iter::empty()));
         }
         let mut bytes = 0_usize;
-        for &column in columns {
+        for &column in columns.iter().filter(|&&column| !self.is_encoded[column]) {
             bytes = bytes.saturating_add(self.decoded_bytes(group, column)?);
         }
         let row_bytes = bytes.div_ceil(self.footer.rows_in(group)).max(1);
@@ -113,24 +131,79 @@ impl Parquet {
         } else {
             (UNIT_BYTES / row_bytes / chunk_rows).max(1) * chunk_rows
         };
+        // Pages take no memory while they wait, so alone they need no cuts.
+        let (row_bytes, chunk_rows, unit_rows) = match columns {
+            [_, ..] if columns.iter().all(|&column| self.is_encoded[column]) => {
+                (0, usize::MAX, usize::MAX)
+            }
+            _ => (row_bytes, chunk_rows, unit_rows),
+        };
         let units = cut(0..wanted.len(), unit_rows);
-        let input = self.footer.input.clone();
         let cuts = RowGroupCuts { group, wanted, chunk_rows, unit_rows };
         let group_bytes = Arc::default();
-        let decoder = |&column| {
+        let run_of = |columns: &[usize]| {
+            if self.is_encoded[columns[0]] {
+                return ColumnRun::Encoded(
+                    columns.iter().map(|&column| (column, Arc::default())).collect(),
+                );
+            }
             let progress = DecodeProgress::new(Arc::clone(&group_bytes));
-            Arc::new(Mutex::new(ColumnDecoder::new(self.clone(), column, cuts.clone(), progress)))
+            let decoder = ColumnDecoder::new(self.clone(), columns[0], cuts.clone(), progress);
+            ColumnRun::Decoded(Arc::new(Mutex::new(decoder)))
         };
-        let decoders: Vec<_> = columns.iter().map(decoder).collect();
+        let runs = columns.chunk_by(|&one, &next| self.is_encoded[one] && self.is_encoded[next]);
+        let runs: Vec<_> = runs.map(run_of).collect();
+        let file = self.clone();
         Ok(Box::new(units.map(move |rows| {
-            let task = |decoder: &Arc<Mutex<ColumnDecoder>>| {
-                let decoder = decoder.clone();
-                let start = rows.start;
-                input.task(1, move |_| decoder.lock().unit_at(start))
-            };
-            let bytes = rows.len().saturating_mul(row_bytes);
-            Ok(DecodeUnit::new(decoders.iter().map(task).collect(), 0..rows.len(), bytes))
+            let tasks = runs.iter().map(|run| file.task(run, &cuts, rows.clone())).collect();
+            Ok(DecodeUnit::new(tasks, 0..rows.len(), rows.len().saturating_mul(row_bytes)))
         })))
+    }
+
+    /// Returns the task that reads a unit of some columns. `rows` count among the wanted ones.
+    fn task(
+        self: &Arc<Self>,
+        run: &ColumnRun,
+        cuts: &RowGroupCuts,
+        rows: Range<usize>,
+    ) -> DecodeTask {
+        let input = &self.footer.input;
+        let chunks = match run {
+            ColumnRun::Encoded(chunks) => chunks.clone(),
+            ColumnRun::Decoded(decoder) => {
+                let decoder = decoder.clone();
+                return input.task(1, move |_| decoder.lock().unit_at(rows.start));
+            }
+        };
+        let (file, cuts) = (self.clone(), cuts.clone());
+        input.task(chunks.len(), move |_| {
+            // No later unit may wait for this, since a thread that waits in rayon runs other tasks meanwhile.
+            if rows.start == 0 {
+                chunks
+                    .par_iter()
+                    .try_for_each(|(column, chunk)| file.describe(cuts.group, *column, chunk))?;
+            }
+            let chunk_of = |rows: Range<usize>| {
+                let first_row = cuts.wanted.start + rows.start;
+                let encoded =
+                    chunks.iter().map(|(_, chunk)| Encoded { chunk: chunk.clone(), first_row });
+                RowChunk::new(rows.len(), encoded.map(ChunkColumn::Encoded).collect())
+            };
+            Ok(cut(rows, cuts.chunk_rows).map(chunk_of).collect())
+        })
+    }
+
+    fn describe(
+        &self,
+        group: usize,
+        column: usize,
+        chunk: &OnceLock<EncodedChunk>,
+    ) -> FileResult<()> {
+        let column = self.column(column)?;
+        if let Some((form, format)) = value_format::format_of(column) {
+            let _ = chunk.set(encoded::describe(&self.footer, group, column, form, format)?);
+        }
+        Ok(())
     }
 }
 
@@ -179,6 +252,21 @@ impl FormatReader for Parquet {
 
     fn dictionaries(&self, column: usize) -> FileResult<Vec<DictionarySize>> {
         Ok(self.column(column)?.dictionaries.clone())
+    }
+
+    fn page_bytes(&self, column: usize) -> Option<usize> {
+        let column = self.columns[column].as_ref().ok()?;
+        let chunks = self
+            .footer
+            .nonempty_groups()
+            .map(|it| self.footer.chunk(it, column.leaves[0].position));
+        let sizes = chunks.map(|chunk| chunk.uncompressed_size().max(0) as usize);
+        value_format::suits_device(&self.footer, column)
+            .then(|| sizes.fold(0, usize::saturating_add))
+    }
+
+    fn leave_encoded(&mut self, column: usize) {
+        self.is_encoded[column] = true;
     }
 
     fn units(

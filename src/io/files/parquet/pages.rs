@@ -28,11 +28,13 @@ pub(super) struct DecodeProgress {
     /// The reason why a page was refused. It is kept here, since the `parquet` crate keeps only the
     /// text of an error.
     pub(super) problem: Option<Problem>,
+    /// Whether a dictionary page with any entries has been read.
+    pub(super) has_entries: bool,
 }
 
 impl DecodeProgress {
     pub(super) fn new(group_bytes: Arc<AtomicUsize>) -> Self {
-        Self { bytes: 0, group_bytes, problem: None }
+        Self { bytes: 0, group_bytes, problem: None, has_entries: false }
     }
 
     pub(super) fn set_bytes(&mut self, bytes: usize) -> FileResult<()> {
@@ -72,6 +74,7 @@ impl ChunkPageReader {
         let mut progress = self.progress.lock();
         let bytes = progress.bytes.saturating_add(bytes);
         progress.set_bytes(bytes)?;
+        progress.has_entries |= header.kind == PageKind::Dictionary && header.values > 0;
         Ok(Some(page_of(&header, page.into())))
     }
 

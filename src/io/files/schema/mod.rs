@@ -36,6 +36,8 @@ pub(super) struct ColumnHeader {
     pub(super) field: FieldRef,
     pub(super) has_only_nulls: bool,
     pub(super) dictionaries: Vec<DictionarySize>,
+    /// The decompressed bytes of its pages, if the device can decode those.
+    pub(super) page_bytes: Option<usize>,
 }
 
 /// A column's field in one file, with that file's index.
@@ -66,8 +68,11 @@ struct CommonColumn {
     without_values: Widening,
     files: usize,
     is_nullable: bool,
-    first_type: Option<DataType>,
+    first_field: Option<FieldRef>,
     do_types_differ: bool,
+    /// Whether any file has pages that only the host decodes, or other categories than the first file.
+    needs_host: bool,
+    page_bytes: usize,
     dictionaries: HashSet<DictionarySize>,
 }
 
@@ -111,8 +116,10 @@ impl CommonSchema {
             let field = header.field;
             column.files += 1;
             column.is_nullable |= field.is_nullable();
-            let first_type = column.first_type.get_or_insert_with(|| field.data_type().clone());
-            column.do_types_differ |= first_type != field.data_type();
+            let first = column.first_field.get_or_insert_with(|| field.clone());
+            column.do_types_differ |= first.data_type() != field.data_type();
+            column.needs_host |= header.page_bytes.is_none() || !has_categories_of(&field, first);
+            column.page_bytes = column.page_bytes.saturating_add(header.page_bytes.unwrap_or(0));
             column.dictionaries.extend(header.dictionaries);
             let widening = if header.has_only_nulls || field.data_type() == &DataType::Null {
                 &mut column.without_values
@@ -131,6 +138,15 @@ impl CommonSchema {
     /// Returns whether every file has the column, and all with the same type.
     pub(super) fn is_uniform(&self, key: &ColumnKey) -> bool {
         self.column(key).is_some_and(|column| column.files == self.files && !column.do_types_differ)
+    }
+
+    /// Returns the decompressed bytes of a column's pages, if the device can decode them all to this field.
+    pub(super) fn page_bytes(&self, key: &ColumnKey, field: &Field) -> Option<usize> {
+        let column =
+            self.column(key).filter(|column| self.is_uniform(key) && !column.needs_host)?;
+        let first = column.first_field.as_ref()?;
+        (first.data_type() == field.data_type() && has_categories_of(first, field))
+            .then_some(column.page_bytes)
     }
 
     pub(super) fn is_in_some_files_only(&self, key: &ColumnKey) -> bool {

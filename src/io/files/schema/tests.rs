@@ -92,7 +92,12 @@ fn field(data_type: &str) -> Field {
 }
 
 fn header(field: &Field) -> ColumnHeader {
-    ColumnHeader { field: Arc::new(field.clone()), has_only_nulls: false, dictionaries: Vec::new() }
+    ColumnHeader {
+        field: Arc::new(field.clone()),
+        has_only_nulls: false,
+        dictionaries: Vec::new(),
+        page_bytes: None,
+    }
 }
 
 fn of_headers(headers: impl IntoIterator<Item = ColumnHeader>) -> Result<Field, Conflict> {

@@ -1,0 +1,112 @@
+//! Which columns the device decodes, in batches of which size, and how much of Snappy the cores take.
+
+use std::sync::Arc;
+
+use crate::compute::pages::{ColumnForm, OutputColumn};
+use crate::error::{Error, Result};
+use crate::io::{Dataset, Decoder};
+use crate::transfer::Engine;
+use crate::tuning::pages::{
+    CORE_SHARE_STEP, FEWEST_WHOLE_BATCHES, LARGEST_UNCUT_BYTES, MIN_DEVICE_BYTES,
+    MIN_ROWS_PER_GROUP, SCRATCH_FACTOR, WHOLE_BATCH_BYTES, WHOLE_PREFETCH,
+};
+
+/// What one load leaves to the device. Its lists have an item for each of the dataset's columns.
+#[derive(Clone)]
+pub(in crate::io) struct DeviceDecoding {
+    pub(in crate::io) forms: Vec<Option<ColumnForm>>,
+    /// The columns that all the batches fill together. No batch has those.
+    pub(in crate::io) places: Vec<Option<Arc<OutputColumn>>>,
+    /// Whether the device is to decode even where that is slower.
+    pub(in crate::io) is_forced: bool,
+    /// The least bytes that its columns take.
+    bytes: usize,
+}
+
+impl DeviceDecoding {
+    /// Returns `None` if the host is to decode everything. It may wait a moment to see a kernel start.
+    pub(in crate::io) fn choose(
+        engine: &Engine,
+        dataset: &Dataset,
+        decoder: Decoder,
+    ) -> Result<Option<Self>> {
+        let fields = dataset.schema.fields().iter().zip(&dataset.has_pages);
+        let forms: Vec<_> =
+            fields.map(|(field, &can)| ColumnForm::of(field.data_type()).filter(|_| can)).collect();
+        let rows = dataset.rows.unwrap_or(0);
+        if decoder == Decoder::Host
+            || rows == 0
+            || forms.iter().flatten().all(|&it| it == ColumnForm::Null)
+        {
+            return Ok(None);
+        }
+        let sizes =
+            dataset.least_bytes_as(&dataset.schema).zip(&forms).filter(|(_, form)| form.is_some());
+        let bytes = sizes.map(|(bytes, _)| bytes).fold(0, usize::saturating_add);
+        let is_forced = decoder == Decoder::Device || engine.tuning.always_decodes_pages;
+        let pays = engine.driver().info().is_gpu()
+            && bytes.max(dataset.page_bytes) >= MIN_DEVICE_BYTES
+            && (rows / dataset.row_groups() >= MIN_ROWS_PER_GROUP
+                || dataset.page_bytes / dataset.row_groups() >= MIN_DEVICE_BYTES);
+        // The copy engine passes the application's long kernels, and ours would wait for them.
+        if !(is_forced || pays && engine.gpu_is_responsive(bytes)?) {
+            return Ok(None);
+        }
+        let bytes = bytes.max(dataset.page_bytes);
+        Ok(Some(Self { places: vec![None; forms.len()], forms, is_forced, bytes }))
+    }
+
+    /// Returns the decoded bytes that a whole load gathers into a batch, and the most that it leaves uncut. Cutting
+    /// a row group sends its dictionaries and the pages at the cut twice. `room` is the memory that is to spare.
+    pub(in crate::io) fn whole_batch_bytes(&self, room: usize) -> (usize, usize) {
+        let uncut = (room / ((WHOLE_PREFETCH + 1) * SCRATCH_FACTOR)).clamp(1, LARGEST_UNCUT_BYTES);
+        let (least, most) = WHOLE_BATCH_BYTES;
+        ((self.bytes / FEWEST_WHOLE_BATCHES).clamp(least, most).min(uncut), uncut)
+    }
+}
+
+/// Returns whether the host's decoder should have the rows on which a load with the device's has failed.
+pub(in crate::io) fn is_worth_another_try(error: &Error) -> bool {
+    !matches!(
+        error,
+        Error::Cancelled | Error::DeviceLost { .. } | Error::Forked | Error::LossyCast { .. }
+    )
+}
+
+/// The share of Snappy's pages that the cores decompress. They have the files to read, and the pages cross the
+/// link shorter if they leave them. So they take some only while the GPU is what they wait for.
+#[derive(Clone, Copy, Default)]
+pub(super) struct CoreShare(pub(super) f64);
+
+impl CoreShare {
+    /// Moves the share as a batch starts. `on_the_link` earlier ones are being staged or sent, and `on_the_device`
+    /// are being decoded.
+    pub(super) fn adapt(&mut self, on_the_link: usize, on_the_device: usize) {
+        let is_gpu_behind = on_the_link == 0 && on_the_device > 0;
+        self.0 = (self.0 + if is_gpu_behind { CORE_SHARE_STEP } else { -CORE_SHARE_STEP })
+            .clamp(0.0, 1.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cores_take_more_only_while_they_wait_for_the_gpu() {
+        let after = |steps: &[(usize, (usize, usize))]| {
+            let mut share = CoreShare::default();
+            for &(times, (on_the_link, on_the_device)) in steps {
+                for _ in 0..times {
+                    share.adapt(on_the_link, on_the_device);
+                }
+            }
+            share.0
+        };
+        let (gpu_behind, link_behind, user_behind) = ((0, 5), (1, 4), (0, 0));
+        assert_eq!(after(&[(2, gpu_behind)]), 2.0 * CORE_SHARE_STEP);
+        assert_eq!(after(&[(100, gpu_behind)]), 1.0);
+        assert_eq!(after(&[(100, gpu_behind), (1, link_behind)]), 1.0 - CORE_SHARE_STEP);
+        assert_eq!(after(&[(100, gpu_behind), (100, user_behind)]), 0.0);
+    }
+}
