@@ -12,6 +12,8 @@ struct Cursor {
     INLINE const u8* here() const { return bytes + position; }
 
     INLINE bool varint(u64& value) {
+        // Nearly every header of a run is one byte.
+        if (position < len && (value = bytes[position]) < 0x80) return position++, true;
         value = 0;
 #pragma unroll 1
         for (u32 shift = 0; shift < 64 && position < len; shift += 7) {

@@ -54,33 +54,70 @@ __device__ __noinline__ bool read_deltas(Cursor& from, u32 most, Integers to, u3
     return true;
 }
 
-// Finds up to `most` strings that each follow their length. One thread follows the lengths, through
-// windows that all threads bring into shared memory.
-INLINE u32 find_plain_strings(Cursor from, u32 most, u32* starts) {
-    __shared__ u32 window[TILE + 1], position, count;
-    if (threadIdx.x == 0) position = from.position, count = 0, starts[0] = from.position + 4;
-    for (;;) {
-        __syncthreads();
-        u32 first = position, len = min(from.len - first, 4 * TILE);
-        if (len < 4 || count == most) return count;
-        u32 skipped = u64(from.bytes + first) % 4;
-        const u32* words = (const u32*)(from.bytes + first - skipped);
-        for (u32 i = threadIdx.x; 4 * i < skipped + len; i += THREADS) window[i] = words[i];
-        __syncthreads();
-        if (threadIdx.x != 0) continue;
-        u32 at = 0, found = count, left = from.len - first;
-        while (at + 4 <= len && found < most) {
-            u32 word = (skipped + at) / 4;
-            u32 string_len = __funnelshift_r(window[word], window[word + 1], (skipped + at) % 4 * 8);
-            if (string_len > left - at - 4) {
-                at = left;
-                break;
-            }
-            at += 4 + string_len;
-            starts[++found] = first + at + 4;
-        }
-        position = first + at, count = found;
+constexpr u32 UNKNOWN = ~0u;
+
+// Strings that each follow their length. Only one's length tells where the next one starts.
+struct PlainStrings {
+    const u8* bytes;
+    u32 len;
+
+    // Returns where the string after this one starts, or UNKNOWN if none can start here.
+    INLINE u32 next(u32 position) const {
+        if (len - position < 4) return UNKNOWN;
+        u32 string_len = load_u32(bytes + position);
+        return string_len <= len - position - 4 ? position + 4 + string_len : UNKNOWN;
     }
+
+    // Follows the strings from `position` until one starts at `end` or later, and counts them.
+    INLINE u32 walk(u32 position, u32 end, u32& count) const {
+        while (position < end && (position = next(position)) != UNKNOWN) count++;
+        return position;
+    }
+
+    // Four bytes of text are a length past any page, so few places pass for a start. The commonest
+    // false one is the byte before a true one.
+    INLINE u32 guess_start(u32 first, u32 end) const {
+        constexpr u32 LONGEST_SEARCH = 1024;
+        for (u32 position = first; position < min(end, first + LONGEST_SEARCH); position++) {
+            u32 second = next(position);
+            if (second == UNKNOWN || next(position + 1) != UNKNOWN) continue;
+            if (second == len || next(second) != UNKNOWN) return position;
+        }
+        return UNKNOWN;
+    }
+};
+
+// Finds up to `most` such strings. Each thread takes a part of the page, and walks it from a guess.
+// It then joins up with the thread before it, again and again until none changes. So a wrong guess
+// costs only time: each round settles at least one more thread.
+INLINE u32 find_plain_strings(Cursor from, u32 most, u32* starts) {
+    __shared__ u32 exits[THREADS], first_stuck;
+    PlainStrings strings{from.bytes, from.len};
+    u32 part = from.left() / THREADS + 1;
+    u32 first = min(from.position + threadIdx.x * part, from.len), end = min(first + part, from.len);
+    u32 guess = threadIdx.x ? strings.guess_start(first, end) : first, guessed_count = 0;
+    u32 guessed_exit = strings.walk(guess, end, guessed_count);
+    u32 entry = guess, exit = guessed_exit, count = guessed_count;
+    if (threadIdx.x == 0) first_stuck = THREADS, starts[0] = first + 4;
+    for (bool has_changed = true;;) {
+        exits[threadIdx.x] = exit;
+        if (!__syncthreads_or(has_changed)) break;
+        u32 earlier = threadIdx.x ? exits[threadIdx.x - 1] : UNKNOWN;
+        __syncthreads();
+        has_changed = earlier != UNKNOWN && earlier != entry;
+        if (!has_changed) continue;
+        entry = earlier, count = 0;
+        exit = strings.walk(entry, min(guess, end), count);
+        if (exit == guess) exit = guessed_exit, count += guessed_count;
+        else exit = strings.walk(exit, end, count);
+    }
+    // The strings end where a thread is stuck, and what later ones have found is chance.
+    if (exit == UNKNOWN) atomicMin(&first_stuck, threadIdx.x);
+    __syncthreads();
+    if (threadIdx.x > first_stuck) count = 0;
+    u32 total, before = scan_block(count, total);
+    for (u32 i = before; i < min(before + count, most); i++) starts[i + 1] = 4 + (entry = strings.next(entry));
+    return min(total, most);
 }
 
 // Finds strings that lie end to end after all their lengths.

@@ -98,7 +98,7 @@ struct Runs {
             } else {
                 if (bytes > from.left()) return false;
                 left = header & 1 ? 8 * min(len, 1u << 28) : len;
-                source = bytes ? load_bits(from.here(), 0, 8 * bytes) : 0;
+                source = bytes == 1 ? *from.here() : bytes ? load_bits(from.here(), 0, 8 * bytes) : 0;
             }
             from.position += bytes;
         }

@@ -15,17 +15,18 @@ struct Element {
     u32 header, len, offset;
     bool is_literal;
 
-    // Reads five bytes, whatever the element's length.
-    INLINE static Element at(const u8* bytes) {
-        u32 tag = bytes[0], code = tag >> 2, next = load_u32(bytes + 1);
-        switch (tag & 3) {
-            case 1: return {2, (code & 7) + 4, code >> 3 << 8 | (next & 0xff), false};
-            case 2: return {3, code + 1, next & 0xffff, false};
-            case 3: return {5, code + 1, next, false};
-        }
-        if (code < 60) return {1, code + 1, 0, true};
+    // Reads five bytes, whatever the element's length. Neighbouring threads meet every kind, so this
+    // does not branch.
+    INLINE static Element at(const u8* window, u32 position) {
+        const u32* words = (const u32*)window + position / 4;
+        u64 bytes = (u64(words[1]) << 32 | words[0]) >> position % 4 * 8;
+        u32 kind = bytes & 3, code = u8(bytes) >> 2;
+        bool is_long = !kind && code >= 60;
+        u32 extra = is_long ? code - 59 : 0x4210 >> 4 * kind & 7;
+        u32 number = u32(bytes >> 8) & u32((1ull << 8 * extra) - 1);
         // A length past any page's need not be exact.
-        return {code - 58, min(next & ~0u >> 8 * (63 - code), 1u << 30) + 1, 0, true};
+        u32 len = kind == 1 ? (code & 7) + 4 : (is_long ? min(number, 1u << 30) : code) + 1;
+        return {1 + extra, len, kind == 1 ? code >> 3 << 8 | number : number, !kind};
     }
 
     INLINE u32 size() const { return header + (is_literal ? len : 0); }
@@ -53,7 +54,7 @@ struct SnappyWindow {
         u32 jumps[STEPS], visited[STEPS];
         EACH_STEP(k) {
             u32 position = start + k * WARP + lane();
-            u32 next = position + Element::at(input + position).size();
+            u32 next = position + Element::at(input, position).size();
             jumps[k] = next <= len ? next : WINDOW;
             visited[k] = u32(next <= len) << lane();
             // Four doublings pass the 16 elements that 32 bytes can hold.
@@ -79,7 +80,10 @@ struct SnappyWindow {
             if (entry / WARP == word) entry = next;
         }
         is_element.count();
-        EACH_IN_TILE(i) if (is_element.has(i)) positions[is_element.rank(i)] = i;
+        EACH_STEP(k) {
+            u32 i = k * THREADS + threadIdx.x;
+            if (is_element.has(i)) positions[is_element.rank(i)] = i;
+        }
         __syncthreads();
     }
 
@@ -88,14 +92,15 @@ struct SnappyWindow {
         u32 first = threadIdx.x * ELEMENTS_EACH, count = is_element.total(), sum = 0, total;
         u32 end = min(first + ELEMENTS_EACH, count);
         for (u32 word = threadIdx.x; word < WINDOW_OUTPUT / WARP; word += THREADS) starts[word] = 0;
-#pragma unroll 1
-        for (u32 i = first; i < end; i++) sum += Element::at(input + positions[i]).len;
+#pragma unroll
+        for (u32 k = 0; k < ELEMENTS_EACH; k++)
+            sum += first + k < end ? Element::at(input, positions[first + k]).len : 0;
         u32 start = scan_block(sum, total);
         bool is_bad = false;
 #pragma unroll 1
         for (u32 i = first; i < end && start <= WINDOW_OUTPUT; i++) {
             u32 position = positions[i];
-            Element element = Element::at(input + position);
+            Element element = Element::at(input, position);
             u32 next = start + element.len;
             if (next > WINDOW_OUTPUT) {
                 consumed = position, produced = start;
@@ -117,17 +122,18 @@ struct SnappyWindow {
     INLINE void write_tile(u8* to, u32 first) {
         constexpr u32 KNOWN = 0x8000;
         u32 mine[STEPS], steps = steps_below(first + threadIdx.x, THREADS, produced);
+        // The loads of earlier output come after all the lookups, so that they wait together.
+        i32 earlier[STEPS];
+        u32 up_to_me = (2u << lane()) - 2;
         EACH_STEP(k) {
-            u32 place = first + k * THREADS + threadIdx.x;
-            mine[k] = KNOWN;
-            if (k >= steps) continue;
-            u32 later = __popc(starts[place / WARP] << (WARP - 1 - lane()) & ~(1u << (WARP - 1 - lane())));
-            i32 source = sources[first_element[place / WARP] + later];
-            i32 earlier = i32(place) - source;
-            if (source < 0) mine[k] |= input[place + ~source - WINDOW_OUTPUT];
-            else if (earlier < i32(first)) mine[k] |= to[earlier];
-            else mine[k] = earlier - first;
+            u32 place = min(first + k * THREADS + threadIdx.x, produced - 1), word = place / WARP;
+            i32 source = sources[first_element[word] + __popc(starts[word] & up_to_me)];
+            bool is_literal = source < 0 && k < steps;
+            earlier[k] = source < 0 || k >= steps ? i32(first) : i32(place) - source;
+            u32 byte = input[is_literal ? place + ~source - WINDOW_OUTPUT : 0];
+            mine[k] = source < 0 || k >= steps ? KNOWN | byte : earlier[k] - first;
         }
+        EACH_STEP(k) if (earlier[k] < i32(first)) mine[k] = KNOWN | to[earlier[k]];
         for (;;) {
             u32 all = KNOWN;
             EACH_STEP(k) cells[k * THREADS + threadIdx.x] = mine[k], all &= mine[k];
@@ -153,7 +159,7 @@ INLINE bool decompress(Cursor from, u8* to, u32 len) {
             window.input[i] = i < available ? from.here()[i] : 0;
         }
         __syncthreads();
-        Element first = Element::at(window.input);
+        Element first = Element::at(window.input, 0);
         if (first.size() > available) {
             // Only a long literal may reach past the window. It is most of what does not compress.
             if (first.size() > from.left() || first.len > len - written) return false;

@@ -37,7 +37,7 @@ impl Tuning {
             kept_dictionary: 64,
             payload_span: 256,
             always_decodes_pages: true,
-            first_core_share: 0.5,
+            fixed_core_share: Some(0.5),
             ..Self::standard()
         }
     }

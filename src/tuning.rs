@@ -143,8 +143,8 @@ pub(crate) struct Tuning {
     // Decoding pages.
     /// Tests set this, so that the device decodes even tiny files by default.
     pub(crate) always_decodes_pages: bool,
-    /// The cores start with this share of Snappy's pages. They have the files to read, so it is none.
-    pub(crate) first_core_share: f64,
+    /// Tests fix the cores' share of Snappy's pages with this, since timing decides it otherwise.
+    pub(crate) fixed_core_share: Option<f64>,
 
     // Scheduling the link.
     /// This many small transfers can run at once on their callers' threads. They divide one download
@@ -350,7 +350,7 @@ impl Tuning {
             kept_dictionary: 64 * KIB,
             // Decoding pages.
             always_decodes_pages: false,
-            first_core_share: 0.0,
+            fixed_core_share: None,
             // Scheduling the link.
             lanes: 4,
             spare_slots: 6,
@@ -652,7 +652,7 @@ pub(crate) mod pages {
 
     /// It keeps this many batches under way. One batch's kernels take longer than its bytes do, and fill only
     /// a part of the GPU.
-    pub(crate) const WHOLE_PREFETCH: usize = 6;
+    pub(crate) const WHOLE_PREFETCH: usize = 12;
 
     /// A batch's pages and scratch space take up to about this many times its decoded size. That is the case
     /// for text that does not compress.
@@ -669,6 +669,10 @@ pub(crate) mod pages {
     /// core's cache.
     pub(crate) const SEGMENT_BYTES: usize = 256 * KIB;
 
+    /// The cores start with all of Snappy if the pages come to at most this for each thread. A core has one page
+    /// done four times sooner than a block has, so the GPU gains only where pages are many.
+    pub(crate) const CORES_ALONE_BYTES: usize = 3 * MIB;
+
     /// The cores' share of Snappy moves by this much with each batch.
     pub(crate) const CORE_SHARE_STEP: f64 = 0.125;
 }
@@ -683,6 +687,10 @@ pub(crate) mod files {
     /// This many of a dataset's first files stay open after their headers are read, so that a load
     /// of a few files reads those only once.
     pub(crate) const MAX_FILES_KEPT_OPEN: usize = 16;
+
+    /// Of the later files, the parsed headers are kept up to this size in all. That serves a thousand ordinary
+    /// Parquet files, whose footers take as long to parse as their pages take to send.
+    pub(crate) const KEPT_HEADER_BYTES: usize = 48 * super::MIB;
 
     /// A decoded column that its conversion makes over this many times larger is converted a batch
     /// at a time. Converting it ahead would overrun the decoding window.
@@ -782,7 +790,14 @@ pub(crate) mod parquet {
 
     /// This much is read for a page's header, which does not tell its own length. Few headers are
     /// longer, and those are read again.
-    pub(crate) const PAGE_HEADER_READ_BYTES: usize = 1024;
+    pub(crate) const PAGE_HEADER_READ_BYTES: usize = 256;
+
+    /// One task reads the page headers of neighbouring column chunks of up to this size together, which is
+    /// some fifty headers.
+    pub(crate) const HEADER_TASK_BYTES: usize = 2 * MIB;
+
+    /// A worker keeps its buffer for compressed pages up to this size, which holds the usual page.
+    pub(crate) const SPARE_BUFFER_BYTES: usize = 1280 * KIB;
 
     /// This much of a page of lists is read first, to count its rows. That holds the levels of long lists.
     pub(crate) const LEVELS_READ_BYTES: usize = 8 * KIB;
@@ -815,6 +830,8 @@ pub(crate) const SMALLEST_LOADED_BATCH: usize = 64 * KIB;
 pub(crate) const BATCHES_BESIDE_PREFETCH: usize = 6;
 /// One loaded batch keeps the link busy while the next is started. More would only hold host memory.
 pub(crate) const LOADS_ON_THE_LINK: usize = 2;
+/// More do start while the link has less than this queued, since it takes that much to fill the ring.
+pub(crate) const LOADED_BYTES_ON_THE_LINK: usize = 48 * MIB;
 
 // Waiting for completion.
 

@@ -100,11 +100,21 @@ pub(super) struct DecodeUnit {
     pub(super) rows: Range<usize>,
     /// An estimate of the host memory that the decoded rows take.
     pub(super) bytes: usize,
-    /// Whether the tasks only note positions in the file, which is quicker than waking a thread.
-    pub(super) is_quick: bool,
+    pub(super) effort: Effort,
     /// The index of the unit's file in the dataset.
     pub(super) file: usize,
     pub(super) arrange: Arrange,
+}
+
+/// What a unit's tasks do, which decides who runs them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effort {
+    /// They only note positions in the file, which is quicker than waking a thread.
+    Positions,
+    /// They read headers, which takes about as long as staging a chunk. A device's workers are awake sooner than
+    /// new threads.
+    Headers,
+    Decoding,
 }
 
 /// Turns the columns that were read into those of the dataset, for each of a unit's chunks in turn.
@@ -112,7 +122,14 @@ pub(super) type Arrange = Box<dyn FnMut(RowChunk) -> RowChunk + Send>;
 
 impl DecodeUnit {
     pub(super) fn new(tasks: Vec<DecodeTask>, rows: Range<usize>, bytes: usize) -> Self {
-        Self { tasks, rows, bytes, is_quick: false, file: 0, arrange: Box::new(|chunk| chunk) }
+        Self {
+            tasks,
+            rows,
+            bytes,
+            effort: Effort::Decoding,
+            file: 0,
+            arrange: Box::new(|chunk| chunk),
+        }
     }
 }
 

@@ -14,6 +14,7 @@ use super::groups::{BatchSize, Groups};
 use super::loader::ScanOptions;
 use crate::column::Layout;
 use crate::error::{Error, Result};
+use crate::system::Workers;
 use crate::tuning::{DECODE_WINDOW, MAX_HOST_BATCH_BYTES};
 
 pub(super) type RowChunks = Box<dyn Iterator<Item = Result<RowChunk>> + Send>;
@@ -77,9 +78,9 @@ pub struct Dataset {
 }
 
 pub(super) enum DatasetSource {
-    /// The plan, and the files that are still open, by their index in the plan.
+    /// The plan, and what is kept of the first files, by their index in the plan.
     #[cfg(feature = "files")]
-    Files(super::files::ReadPlan, std::collections::HashMap<usize, super::files::OpenedFile>),
+    Files(super::files::ReadPlan, std::collections::HashMap<usize, super::files::KeptFile>),
     Reader(RowChunks),
 }
 
@@ -176,7 +177,7 @@ impl Dataset {
         let schema = self.schema.clone();
         let mut has_failed = false;
         let threads = thread::available_parallelism().map_or(1, NonZero::get);
-        let chunks = self.into_chunks(threads, DECODE_WINDOW, Vec::new());
+        let chunks = self.into_chunks(threads, None, DECODE_WINDOW, Vec::new());
         let cut = |chunk: Result<RowChunk>| -> RowChunks {
             match chunk {
                 Ok(it) if it.unread_bytes(true) > MAX_HOST_BATCH_BYTES => Box::new(
@@ -245,6 +246,7 @@ impl Dataset {
     pub(super) fn into_chunks(
         self,
         threads: usize,
+        workers: Option<Arc<Workers>>,
         window: usize,
         is_encoded: Vec<bool>,
     ) -> RowChunks {
@@ -254,6 +256,7 @@ impl Dataset {
             DatasetSource::Files(plan, kept) => Box::new(ParallelDecoder::new(
                 plan.units(kept, window, is_encoded),
                 threads,
+                workers,
                 window,
             )),
         }

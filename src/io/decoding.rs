@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::{io, vec};
 
-use super::chunk::{Arrange, DecodeUnit, RowChunk, next_rows};
+use super::chunk::{Arrange, DecodeUnit, Effort, RowChunk, next_rows};
 use super::dataset::DatasetUnits;
 use super::groups::max_open_files;
 use crate::error::{Error, Result};
-use crate::system::{MIB, interrupt};
+use crate::system::{MIB, Workers, interrupt};
 use crate::transfer::Dictionaries;
 use crate::tuning::{DECODER_STACK_BYTES, INITIAL_UNDERESTIMATE, MAX_UNITS_AHEAD};
 
@@ -32,6 +32,10 @@ pub(super) struct ParallelDecoder {
     /// The pool is started for the first unit that needs one. It is not the device's pool, whose
     /// staging would then wait behind a long decode.
     pool: Option<rayon::ThreadPool>,
+    /// The device's workers, if the rows go to a device.
+    workers: Option<Arc<Workers>>,
+    /// Whether any task has gone to another thread.
+    has_handed_off: bool,
 }
 
 struct StartedUnit {
@@ -43,7 +47,12 @@ struct StartedUnit {
 }
 
 impl ParallelDecoder {
-    pub(super) fn new(units: DatasetUnits, threads: usize, window: usize) -> Self {
+    pub(super) fn new(
+        units: DatasetUnits,
+        threads: usize,
+        workers: Option<Arc<Workers>>,
+        window: usize,
+    ) -> Self {
         Self {
             units: Some(units),
             window,
@@ -55,6 +64,8 @@ impl ParallelDecoder {
             is_abandoned: Arc::default(),
             threads,
             pool: None,
+            workers,
+            has_handed_off: false,
         }
     }
 
@@ -80,7 +91,7 @@ impl ParallelDecoder {
             }
             self.pending.push_back(unit);
             // With nothing to overlap, planning ahead would only delay the first rows.
-            if self.pool.is_none() {
+            if !self.has_handed_off {
                 return;
             }
         }
@@ -96,8 +107,10 @@ impl ParallelDecoder {
     }
 
     fn start(&mut self, unit: DecodeUnit) -> Result<StartedUnit> {
-        let DecodeUnit { tasks, rows, bytes, is_quick, file, arrange } = unit;
-        if !is_quick && self.pool.is_none() {
+        let DecodeUnit { tasks, rows, bytes, effort, file, arrange } = unit;
+        let workers = self.workers.as_ref().filter(|_| effort == Effort::Headers);
+        self.has_handed_off |= effort != Effort::Positions;
+        if effort != Effort::Positions && workers.is_none() && self.pool.is_none() {
             self.pool = Some(decoder_pool(self.threads)?);
         }
         let mut results = Vec::with_capacity(tasks.len());
@@ -109,8 +122,9 @@ impl ParallelDecoder {
                     let _ = sender.send((task.decode)());
                 }
             };
-            match &self.pool {
-                Some(pool) if !is_quick => pool.spawn_fifo(decode),
+            match (workers, &self.pool) {
+                (Some(workers), _) => workers.spawn(decode),
+                (_, Some(pool)) if effort != Effort::Positions => pool.spawn_fifo(decode),
                 _ => decode(),
             }
             results.push(result);

@@ -16,11 +16,12 @@ use super::upload::{LandedRows, RowUpload};
 use crate::column::DeviceBatch;
 use crate::completion::{CallOptions, Cancellation, Role};
 use crate::compute::Compute;
+use crate::driver::Direction;
 use crate::error::{Error, Result};
 use crate::system::interrupt::{self, InterruptOnDrop};
 use crate::system::spawn_thread;
 use crate::transfer::{Amount, Engine, Pending, PendingGroups, Prefetch};
-use crate::tuning::{INTERRUPT_POLL_INTERVAL, LOADS_ON_THE_LINK};
+use crate::tuning::{INTERRUPT_POLL_INTERVAL, LOADED_BYTES_ON_THE_LINK, LOADS_ON_THE_LINK};
 
 /// The reader pushes each batch into the window and starts it, and the user pops it.
 type SharedWindow = Arc<Mutex<Prefetch<RowUpload>>>;
@@ -104,7 +105,12 @@ impl LoadPipeline {
             jobs = Some(DecodingJobs { cancellation, running });
         }
 
-        let chunks = dataset.into_chunks(engine.threads, pacing.decoded_ahead, is_encoded);
+        let chunks = dataset.into_chunks(
+            engine.threads,
+            Some(engine.workers().clone()),
+            pacing.decoded_ahead,
+            is_encoded,
+        );
         let groups = Groups::new(chunks, pacing.batch);
         let limit = Amount { units: pacing.prefetch, bytes: usize::MAX };
         let mut window =
@@ -253,11 +259,15 @@ fn read_ahead(
 ) {
     // A batch that could not start early waits for its user, and reading waits with it.
     let has_room = |window: &Prefetch<_>| window.wants_more() && window.waiting().units == 0;
+    let engine = window.lock().engine.clone();
+    let is_link_full =
+        || engine.traffic(Direction::Upload).queued_bytes >= LOADED_BYTES_ON_THE_LINK;
     let (landed, landings) = mpsc::channel();
     let mut on_the_link = 0;
     loop {
         let group = groups.next();
-        if matches!(group, Some(Ok(_))) && on_the_link == LOADS_ON_THE_LINK {
+        on_the_link -= landings.try_iter().count();
+        while matches!(group, Some(Ok(_))) && on_the_link >= LOADS_ON_THE_LINK && is_link_full() {
             let _ = landings.recv();
             on_the_link -= 1;
         }

@@ -127,7 +127,7 @@ impl Core {
         &self.health
     }
 
-    pub(crate) fn workers(&self) -> &Workers {
+    pub(crate) fn workers(&self) -> &Arc<Workers> {
         &self.workers
     }
 

@@ -11,7 +11,7 @@ use arrow_schema::{Field, Schema, SchemaRef};
 use super::array::{ArrayInfo, FileArray, Members};
 use super::input::InputFile;
 use super::{FileResult, FileUnits, FormatReader, Problem};
-use crate::io::chunk::{DecodeUnit, RowChunk};
+use crate::io::chunk::{DecodeUnit, Effort, RowChunk};
 use crate::tuning::arrays::{MAX_UNIT_BYTES, TASK_BYTES};
 
 const MAX_LISTED: usize = 20;
@@ -201,7 +201,7 @@ impl<A: FileArray> FormatReader for ArrayGroup<A> {
         let decoded = wanted.iter().map(|(array, _)| &**array).filter(|array| !array.is_stored());
         let decoded: Vec<_> = decoded.collect();
         let size = UnitSize::of(&decoded);
-        let is_quick = decoded.is_empty();
+        let effort = if decoded.is_empty() { Effort::Positions } else { Effort::Decoding };
         let input = self.input;
         let shared = Arc::<A::Shared>::default();
         Box::new(iter::from_fn(move || {
@@ -214,7 +214,7 @@ impl<A: FileArray> FormatReader for ArrayGroup<A> {
             };
             let bytes = len.saturating_mul(size.row_bytes).saturating_add(size.chunk_bytes);
             let unit = DecodeUnit::new(wanted.iter().map(task).collect(), 0..len, bytes);
-            Some(Ok(DecodeUnit { is_quick, ..unit }))
+            Some(Ok(DecodeUnit { effort, ..unit }))
         }))
     }
 }

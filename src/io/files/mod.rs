@@ -35,7 +35,7 @@ mod stamp;
 mod survey;
 
 pub use self::input::FileSource;
-pub(super) use self::opening::OpenedFile;
+pub(super) use self::opening::KeptFile;
 pub(super) use self::plan::ReadPlan;
 use self::problem::{FileResult, Problem};
 use self::reader::{FileUnits, FormatReader};

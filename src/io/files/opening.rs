@@ -1,10 +1,11 @@
 //! Opening files and reading their headers, several at once, since each mostly waits for storage.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
 use super::input::InputFile;
-use super::reader::{FormatReader, reader_of};
+use super::reader::{ClosedReader, FormatReader, reader_of};
 use super::{FileResult, Problem, format};
 use crate::error::{Error, Result};
 use crate::io::FileFormat;
@@ -30,6 +31,36 @@ impl OpenedFile {
             return Err(Problem::corrupt("it claims an impossible number of rows"));
         }
         Ok(Self { input: input.clone(), format, reader })
+    }
+}
+
+/// What a dataset keeps of a file between reading its headers and reading its rows.
+pub(in crate::io) enum KeptFile {
+    Open(OpenedFile),
+    Closed(ClosedFile),
+}
+
+pub(in crate::io) struct ClosedFile {
+    format: FileFormat,
+    reader: ClosedReader,
+}
+
+impl OpenedFile {
+    /// Closes the file. It keeps the parsed headers if `room` has the bytes for them, and takes those from it.
+    pub(super) fn close(self, room: &AtomicUsize) -> Option<ClosedFile> {
+        let reader = self.reader.close()?;
+        room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| {
+            room.checked_sub(reader.bytes)
+        })
+        .ok()?;
+        Some(ClosedFile { format: self.format, reader })
+    }
+}
+
+impl ClosedFile {
+    /// `input` must be the same file, unchanged.
+    pub(super) fn reopen(self, input: Arc<InputFile>) -> OpenedFile {
+        OpenedFile { reader: (self.reader.reopen)(input.clone()), input, format: self.format }
     }
 }
 
@@ -100,7 +131,6 @@ where
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::{AtomicUsize, Ordering};
     use std::time::Duration;
 
     use super::*;

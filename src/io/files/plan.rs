@@ -10,7 +10,7 @@ use arrow_schema::SchemaRef;
 
 use super::input::{FileLocator, InputFile};
 use super::mapping::ColumnMapping;
-use super::opening::{OpenedFile, OrderedJobs};
+use super::opening::{KeptFile, OpenedFile, OrderedJobs};
 use super::pandas::NamedRange;
 use super::partitions::Partition;
 use super::schema::ColumnKey;
@@ -76,10 +76,13 @@ impl ReadPlan {
         self.splits.len()
     }
 
-    /// Returns a copy that keeps the descriptors of these files.
-    pub(in crate::io) fn keeping_open(&self, files: &HashMap<usize, OpenedFile>) -> Self {
-        let inputs = files.iter().map(|(&index, file)| (index, file.input.clone())).collect();
-        Self { inputs, ..self.clone() }
+    /// Returns a copy that keeps the descriptors of those of these files that are open.
+    pub(in crate::io) fn keeping_open(&self, files: &HashMap<usize, KeptFile>) -> Self {
+        let input = |(&index, file): (_, &KeptFile)| match file {
+            KeptFile::Open(file) => Some((index, file.input.clone())),
+            KeptFile::Closed(_) => None,
+        };
+        Self { inputs: files.iter().filter_map(input).collect(), ..self.clone() }
     }
 
     /// Leaves out the first rows.
@@ -92,12 +95,12 @@ impl ReadPlan {
         });
     }
 
-    /// Returns the units that read the splits. `kept` holds the files that are open already, by
-    /// their index. `window` is how many bytes are decoded ahead. The columns for which `is_encoded`
+    /// Returns the units that read the splits. `kept` holds the files whose headers are parsed
+    /// already, by their index. `window` is how many bytes are decoded ahead. The columns for which `is_encoded`
     /// holds are left as pages.
     pub(in crate::io) fn units(
         &self,
-        mut kept: HashMap<usize, OpenedFile>,
+        mut kept: HashMap<usize, KeptFile>,
         window: usize,
         is_encoded: Vec<bool>,
     ) -> DatasetUnits {
@@ -109,16 +112,29 @@ impl ReadPlan {
         };
         let runs: Vec<_> = self.splits.chunk_by(follows).map(run).collect();
 
-        let open: Vec<_> = runs.iter().map_while(|(file, _)| kept.remove(file)).map(Ok).collect();
-        let reopen = |&(file, _): &(usize, _)| {
+        let mut kept = runs.iter().map(|&(file, _)| (file, kept.remove(&file))).peekable();
+        let mut open = Vec::new();
+        while let Some((_, Some(KeptFile::Open(file)))) =
+            kept.next_if(|it| matches!(it.1, Some(KeptFile::Open(_))))
+        {
+            open.push(Ok(file));
+        }
+        let reopen = |(file, kept): (usize, _)| {
             let shared = self.shared.clone();
             let input = self.inputs.get(&file).cloned();
             move || {
-                let input = input.map_or_else(|| shared.files[file].locator.open(), Ok)?;
-                input.guard(|| OpenedFile::of(&input, &shared.scan))
+                let input = || input.map_or_else(|| shared.files[file].locator.open(), Ok);
+                match kept {
+                    Some(KeptFile::Open(opened)) => Ok(opened),
+                    Some(KeptFile::Closed(closed)) => Ok(closed.reopen(input()?)),
+                    None => {
+                        let input = input()?;
+                        input.guard(|| OpenedFile::of(&input, &shared.scan))
+                    }
+                }
             }
         };
-        let closed: Vec<_> = runs[open.len()..].iter().map(reopen).collect();
+        let closed: Vec<_> = kept.map(reopen).collect();
         let opened = open.into_iter().chain(OrderedJobs::new(closed.into_iter()));
 
         let shared = self.shared.clone();
@@ -153,7 +169,7 @@ mod tests {
     fn read(plan: &ReadPlan) -> Vec<(i64, i64)> {
         let mut rows = Vec::new();
         for chunk in
-            ParallelDecoder::new(plan.units(HashMap::new(), 1 << 20, Vec::new()), 2, 1 << 20)
+            ParallelDecoder::new(plan.units(HashMap::new(), 1 << 20, Vec::new()), 2, None, 1 << 20)
         {
             let batch = chunk.unwrap().to_batch(&plan.shared.schema).unwrap();
             let column = |at| batch.column(at).as_primitive::<Int64Type>().values().to_vec();

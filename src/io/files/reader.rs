@@ -31,6 +31,14 @@ pub(super) struct DictionarySize {
     pub(super) len: usize,
 }
 
+/// A reader's parsed headers, without its descriptor.
+pub(super) struct ClosedReader {
+    /// An estimate of the memory that they take.
+    pub(super) bytes: usize,
+    /// This must be given the same file, unchanged.
+    pub(super) reopen: Box<dyn FnOnce(Arc<InputFile>) -> Box<dyn FormatReader> + Send>,
+}
+
 /// The reader of one file, whose headers have been read and checked.
 pub(super) trait FormatReader: Send {
     /// Returns the schema, which also lists the columns that cannot be read. Decoded arrays have
@@ -76,6 +84,11 @@ pub(super) trait FormatReader: Send {
 
     /// Makes the units give such a column as its pages.
     fn leave_encoded(&mut self, _column: usize) {}
+
+    /// Closes the file, and keeps its headers if those are dear to parse again.
+    fn close(self: Box<Self>) -> Option<ClosedReader> {
+        None
+    }
 
     fn warning(&self) -> Option<&'static str> {
         None

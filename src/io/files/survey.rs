@@ -4,13 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use arrow_schema::{DataType, Field, FieldRef, Metadata, Schema};
 
 use super::Problem;
 use super::header::FileHeader;
 use super::input::{FileSource, InputFile};
-use super::opening::{OpenedFile, OrderedJobs};
+use super::opening::{KeptFile, OpenedFile, OrderedJobs};
 use super::pandas::{self, CommonPandasMetadata};
 use super::partitions::Partition;
 use super::plan::{PlannedFile, ReadPlan, Split};
@@ -24,7 +25,7 @@ use crate::io::chunk::next_rows;
 use crate::io::dataset::{Dataset, DatasetSource};
 use crate::io::groups::max_open_files;
 use crate::io::loader::ScanOptions;
-use crate::tuning::files::MAX_FILES_KEPT_OPEN;
+use crate::tuning::files::{KEPT_HEADER_BYTES, MAX_FILES_KEPT_OPEN};
 
 pub(in crate::io) fn open_all(
     sources: Vec<FileSource>,
@@ -37,21 +38,27 @@ pub(in crate::io) fn open_all(
     let kept_open = MAX_FILES_KEPT_OPEN.min(max_open_files());
     let (sources, partitions): (Vec<_>, Vec<_>) =
         found.into_iter().map(|it| ((it.source, it.is_searched), it.partitions)).unzip();
+    let room = Arc::new(AtomicUsize::new(KEPT_HEADER_BYTES));
     let jobs = sources.into_iter().enumerate().map(|(position, (source, is_searched))| {
-        let scan = scan.clone();
+        let (scan, room) = (scan.clone(), room.clone());
         move || {
             let input = Arc::new(InputFile::open(source)?);
             let stray =
                 |problem: Problem| if is_searched { problem.among_files() } else { problem };
             let opened = input.guard(|| OpenedFile::of(&input, &scan).map_err(stray))?;
             let header = opened.input.guard(|| FileHeader::of(&opened, &scan, is_single_file))?;
-            Ok((header, (position < kept_open).then_some(opened)))
+            let kept = if position < kept_open {
+                Some(KeptFile::Open(opened))
+            } else {
+                opened.close(&room).map(KeptFile::Closed)
+            };
+            Ok((header, kept))
         }
     });
     let mut survey = HeaderSurvey::new(scan.clone(), is_single_file);
     for (result, partitions) in OrderedJobs::new(jobs).zip(partitions) {
-        let (header, opened) = result?;
-        survey.kept.extend(opened.map(|opened| (survey.files.len(), opened)));
+        let (header, kept) = result?;
+        survey.kept.extend(kept.map(|kept| (survey.files.len(), kept)));
         survey.add(header, partitions);
     }
     survey.finish()
@@ -67,7 +74,7 @@ struct HeaderSurvey {
     /// The format and the metadata of the first file.
     first: Option<(FileFormat, Metadata)>,
     files: Vec<PlannedFile>,
-    kept: HashMap<usize, OpenedFile>,
+    kept: HashMap<usize, KeptFile>,
     splits: Vec<Split>,
     /// The chosen rows, counted from the next file on.
     rest: Range<usize>,

@@ -9,7 +9,7 @@ use arrow_array::ArrayRef;
 use arrow_schema::{DataType, FieldRef, SchemaRef};
 
 use super::chunk::EncodedChunk;
-use super::policy::{CoreShare, DeviceDecoding};
+use super::policy::DeviceDecoding;
 use super::source::{PageLayout, PageSource};
 use crate::column::DeviceColumn;
 use crate::completion::{CallOptions, Role};
@@ -33,7 +33,6 @@ pub(in crate::io) struct PageDecoder {
     /// The decoded bytes that a batch is expected to have at most.
     batch_bytes: usize,
     next_row: usize,
-    core_share: CoreShare,
     progress: Arc<BatchProgress>,
 }
 
@@ -85,7 +84,6 @@ impl PageDecoder {
             order: order.into(),
             batch_bytes,
             next_row: 0,
-            core_share: CoreShare(compute.engine.tuning.first_core_share),
             progress: Arc::new(BatchProgress { started, landed, decoded, _running: running }),
         }
     }
@@ -103,8 +101,8 @@ impl PageDecoder {
         let engine = &self.compute.engine;
         let rows = chunks.iter().map(|chunk| chunk.rows).sum();
         let mut tables = PageTables::new(rows)?;
-        let mut layout =
-            PageLayout::new(SEGMENT_BYTES.min(engine.upload_slot_len()), self.core_share.0);
+        let core_share = engine.tuning.fixed_core_share.unwrap_or(self.decoding.core_share.0);
+        let mut layout = PageLayout::new(SEGMENT_BYTES.min(engine.upload_slot_len()), core_share);
         let mut categories = Vec::with_capacity(self.order.len());
         for &(column, form) in &*self.order {
             tables.add_column(form);
@@ -206,7 +204,7 @@ impl PageDecoder {
         let decoded = self.progress.decoded.load(Ordering::Relaxed);
         let landed = self.progress.landed.load(Ordering::Relaxed);
         let started = self.progress.started.fetch_add(1, Ordering::Relaxed);
-        self.core_share.adapt(started - landed, landed.saturating_sub(decoded));
+        self.decoding.core_share.adapt(started - landed, landed.saturating_sub(decoded));
     }
 }
 

@@ -7,8 +7,8 @@ use crate::error::{Error, Result};
 use crate::io::{Dataset, Decoder};
 use crate::transfer::Engine;
 use crate::tuning::pages::{
-    CORE_SHARE_STEP, FEWEST_WHOLE_BATCHES, LARGEST_UNCUT_BYTES, MIN_DEVICE_BYTES,
-    MIN_ROWS_PER_GROUP, SCRATCH_FACTOR, WHOLE_BATCH_BYTES, WHOLE_PREFETCH,
+    CORE_SHARE_STEP, CORES_ALONE_BYTES, FEWEST_WHOLE_BATCHES, LARGEST_UNCUT_BYTES,
+    MIN_DEVICE_BYTES, MIN_ROWS_PER_GROUP, SCRATCH_FACTOR, WHOLE_BATCH_BYTES, WHOLE_PREFETCH,
 };
 
 /// What one load leaves to the device. Its lists have an item for each of the dataset's columns.
@@ -19,6 +19,7 @@ pub(in crate::io) struct DeviceDecoding {
     pub(in crate::io) places: Vec<Option<Arc<OutputColumn>>>,
     /// Whether the device is to decode even where that is slower.
     pub(in crate::io) is_forced: bool,
+    pub(super) core_share: CoreShare,
     /// The least bytes that its columns take.
     bytes: usize,
 }
@@ -53,7 +54,11 @@ impl DeviceDecoding {
             return Ok(None);
         }
         let bytes = bytes.max(dataset.page_bytes);
-        Ok(Some(Self { places: vec![None; forms.len()], forms, is_forced, bytes }))
+        // A device that was asked for decompresses too, unless it falls behind.
+        let is_small =
+            decoder == Decoder::Auto && dataset.page_bytes / engine.threads <= CORES_ALONE_BYTES;
+        let core_share = CoreShare(if is_small { 1.0 } else { 0.0 });
+        Ok(Some(Self { places: vec![None; forms.len()], forms, is_forced, core_share, bytes }))
     }
 
     /// Returns the decoded bytes that a whole load gathers into a batch, and the most that it leaves uncut. Cutting

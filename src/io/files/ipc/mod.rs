@@ -21,7 +21,7 @@ use super::input::InputFile;
 use super::reader::{DictionarySize, FileUnits, FormatReader};
 use super::{FileResult, Problem};
 use crate::error::Remedy;
-use crate::io::chunk::{ChunkColumn, DecodeUnit, RowChunk, next_rows};
+use crate::io::chunk::{ChunkColumn, DecodeUnit, Effort, RowChunk, next_rows};
 use crate::io::loader::ScanOptions;
 
 const NO_END_MARKER: &str =
@@ -91,7 +91,8 @@ impl Ipc {
                 columns.iter().map(values).collect::<FileResult<_>>()?,
             )])
         });
-        Ok(DecodeUnit { is_quick, ..DecodeUnit::new(vec![task], rows, bytes) })
+        let effort = if is_quick { Effort::Positions } else { Effort::Decoding };
+        Ok(DecodeUnit { effort, ..DecodeUnit::new(vec![task], rows, bytes) })
     }
 }
 

@@ -32,6 +32,10 @@ impl Decompressor {
         Self { kind, zstd: None }
     }
 
+    pub(super) fn kind(&self) -> CompressionCodec {
+        self.kind
+    }
+
     /// Returns how many of a page's first bytes are levels that are not compressed, or `None` if nothing is.
     /// It refuses a page that claims a size that its bytes cannot give.
     pub(super) fn plain_len(&self, header: &PageHeader) -> FileResult<Option<usize>> {

@@ -1,5 +1,6 @@
 //! Describing a column chunk's pages for the device, from their headers.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -22,7 +23,7 @@ use crate::error::Result;
 use crate::io::files::input::InputFile;
 use crate::io::files::{FileResult, Problem};
 use crate::io::pages::{EncodedChunk, FilePage, PageCodec, PageFile};
-use crate::tuning::parquet::{LEVELS_READ_BYTES, MAX_DEVICE_PAGES};
+use crate::tuning::parquet::{LEVELS_READ_BYTES, MAX_DEVICE_PAGES, SPARE_BUFFER_BYTES};
 
 /// The host's decoder takes over after this, so no user sees it.
 fn unusual() -> Problem {
@@ -234,17 +235,28 @@ impl PageFile for ChunkFile {
     }
 
     fn decompress(&self, pages: Range<usize>, out: &mut [u8]) -> Result<()> {
+        thread_local! {
+            /// A new buffer and a new context for each few pages would take a good part of the time.
+            static SPARE: Cell<(Vec<u8>, Option<Decompressor>)> = Cell::default();
+        }
+        let (mut buffer, codec) = SPARE.take();
+        let mut codec = codec
+            .filter(|it| it.kind() == self.codec)
+            .unwrap_or_else(|| Decompressor::new(self.codec));
+        let bytes = self.headers[pages.start].body.start..self.headers[pages.end - 1].body.end;
         self.input.guard(|| {
-            let bytes = self
-                .input
-                .read(self.headers[pages.start].body.start..self.headers[pages.end - 1].body.end)?;
-            let mut codec = Decompressor::new(self.codec);
+            buffer.resize(buffer.len().max(InputFile::check_size(bytes.len())?), 0);
+            self.input.read_into(bytes.start, &mut buffer[..bytes.len()])?;
             let mut written = 0;
             for (header, body) in self.bodies(pages) {
-                header.verify(&bytes[body.clone()])?;
-                written += codec.decompress_into(header, &bytes[body], &mut out[written..])?;
+                header.verify(&buffer[body.clone()])?;
+                written += codec.decompress_into(header, &buffer[body], &mut out[written..])?;
             }
             Ok(())
-        })
+        })?;
+        if buffer.len() <= SPARE_BUFFER_BYTES {
+            SPARE.set((buffer, Some(codec)));
+        }
+        Ok(())
     }
 }

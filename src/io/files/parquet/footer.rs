@@ -21,6 +21,8 @@ pub(super) struct Footer {
     pub(super) input: Arc<InputFile>,
     pub(super) metadata: ParquetMetaData,
     pub(super) rows: usize,
+    /// An estimate of the memory that the footer and its columns take.
+    pub(super) parsed_bytes: usize,
     encrypted_leaves: HashSet<usize>,
 }
 
@@ -34,7 +36,14 @@ impl Footer {
         InputFile::check_size(survey.parsed_bytes)?;
         let metadata = ParquetMetaDataReader::decode_metadata(&bytes)?;
         let rows = count_rows(&metadata)?;
-        Ok(Self { input: input.clone(), metadata, rows, encrypted_leaves: survey.encrypted_leaves })
+        let FooterSurvey { parsed_bytes, encrypted_leaves, .. } = survey;
+        Ok(Self { input: input.clone(), metadata, rows, parsed_bytes, encrypted_leaves })
+    }
+
+    /// Lets go of the file, and returns a function that makes the footer again for the same file.
+    pub(super) fn close(self) -> impl FnOnce(Arc<InputFile>) -> Self {
+        let Self { metadata, rows, parsed_bytes, encrypted_leaves, .. } = self;
+        move |input| Self { input, metadata, rows, parsed_bytes, encrypted_leaves }
     }
 
     /// Returns the value of a key of the file's metadata. A key may have no value, and then gives

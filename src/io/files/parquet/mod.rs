@@ -33,21 +33,22 @@ use std::sync::{Arc, OnceLock};
 use arrow_schema::{DataType, SchemaRef};
 use parking_lot::Mutex;
 use parquet::errors::ParquetError;
-use rayon::prelude::*;
 
 use self::column::{Leaf, ParquetColumn, TextCopying, columns_of};
 use self::decoder::{ColumnDecoder, RowGroupCuts};
 use self::footer::{Footer, is_dictionary};
 use self::pages::DecodeProgress;
 use super::input::InputFile;
-use super::reader::{DictionarySize, FileUnits, FormatReader};
+use super::reader::{ClosedReader, DictionarySize, FileUnits, FormatReader};
 use super::{FileResult, Problem};
-use crate::io::chunk::{ChunkColumn, DecodeTask, DecodeUnit, RowChunk, next_rows};
+use crate::io::chunk::{ChunkColumn, DecodeTask, DecodeUnit, Effort, RowChunk, next_rows};
 use crate::io::dataset::least_bytes;
 use crate::io::loader::ScanOptions;
 use crate::io::pages::{Encoded, EncodedChunk};
 use crate::system::cut;
-use crate::tuning::parquet::{CHUNK_BYTES, MAX_CHUNK_ROWS, MIN_UNITS_PER_WINDOW, UNIT_BYTES};
+use crate::tuning::parquet::{
+    CHUNK_BYTES, HEADER_TASK_BYTES, MAX_CHUNK_ROWS, MIN_UNITS_PER_WINDOW, UNIT_BYTES,
+};
 
 pub(super) struct Parquet {
     footer: Footer,
@@ -61,7 +62,7 @@ pub(super) struct Parquet {
 /// How some neighbouring columns of a row group are read.
 enum ColumnRun {
     Decoded(Arc<Mutex<ColumnDecoder>>),
-    Encoded(Arc<[(usize, Arc<OnceLock<EncodedChunk>>)]>),
+    Encoded(Vec<(usize, Arc<OnceLock<EncodedChunk>>)>),
 }
 
 impl Parquet {
@@ -131,33 +132,82 @@ impl Parquet {
         } else {
             (UNIT_BYTES / row_bytes / chunk_rows).max(1) * chunk_rows
         };
-        // Pages take no memory while they wait, so alone they need no cuts.
-        let (row_bytes, chunk_rows, unit_rows) = match columns {
-            [_, ..] if columns.iter().all(|&column| self.is_encoded[column]) => {
-                (0, usize::MAX, usize::MAX)
-            }
-            _ => (row_bytes, chunk_rows, unit_rows),
-        };
+        if !columns.is_empty() && columns.iter().all(|&column| self.is_encoded[column]) {
+            return Ok(Box::new(iter::once(Ok(self.encoded_unit(columns, group, wanted, window)))));
+        }
         let units = cut(0..wanted.len(), unit_rows);
         let cuts = RowGroupCuts { group, wanted, chunk_rows, unit_rows };
-        let group_bytes = Arc::default();
-        let run_of = |columns: &[usize]| {
-            if self.is_encoded[columns[0]] {
-                return ColumnRun::Encoded(
-                    columns.iter().map(|&column| (column, Arc::default())).collect(),
-                );
-            }
-            let progress = DecodeProgress::new(Arc::clone(&group_bytes));
-            let decoder = ColumnDecoder::new(self.clone(), columns[0], cuts.clone(), progress);
-            ColumnRun::Decoded(Arc::new(Mutex::new(decoder)))
-        };
-        let runs = columns.chunk_by(|&one, &next| self.is_encoded[one] && self.is_encoded[next]);
-        let runs: Vec<_> = runs.map(run_of).collect();
+        let runs = self.runs_of(columns, &cuts);
         let file = self.clone();
         Ok(Box::new(units.map(move |rows| {
             let tasks = runs.iter().map(|run| file.task(run, &cuts, rows.clone())).collect();
             Ok(DecodeUnit::new(tasks, 0..rows.len(), rows.len().saturating_mul(row_bytes)))
         })))
+    }
+
+    /// Returns the one unit of a row group whose columns are all left to the device. Pages take no memory while
+    /// they wait, so they need no cuts. They count towards the window only so that the first batch does not wait
+    /// for all the file's headers.
+    fn encoded_unit(
+        self: &Arc<Self>,
+        columns: &[usize],
+        group: usize,
+        wanted: Range<usize>,
+        window: usize,
+    ) -> DecodeUnit {
+        let rows = 0..wanted.len();
+        let cuts = RowGroupCuts { group, wanted, chunk_rows: usize::MAX, unit_rows: usize::MAX };
+        let tasks = self
+            .runs_of(columns, &cuts)
+            .iter()
+            .map(|run| self.task(run, &cuts, rows.clone()))
+            .collect();
+        let bytes = columns
+            .iter()
+            .map(|&column| self.stored_bytes(group, column))
+            .fold(0, usize::saturating_add);
+        let has_lists =
+            columns.iter().any(|&column| self.schema.field(column).data_type().is_nested());
+        let effort = if has_lists { Effort::Decoding } else { Effort::Headers };
+        DecodeUnit {
+            effort,
+            ..DecodeUnit::new(tasks, rows, bytes.min(window / MIN_UNITS_PER_WINDOW))
+        }
+    }
+
+    /// Returns the bytes that a column's first leaf takes in the file.
+    fn stored_bytes(&self, group: usize, column: usize) -> usize {
+        let leaf = self.columns[column].iter().flat_map(|column| &column.leaves).next();
+        leaf.map_or(0, |leaf| {
+            self.footer.chunk(group, leaf.position).compressed_size().max(0) as usize
+        })
+    }
+
+    /// Gives each of the host's columns a run of its own, and gathers the device's small ones.
+    fn runs_of(self: &Arc<Self>, columns: &[usize], cuts: &RowGroupCuts) -> Vec<ColumnRun> {
+        let group_bytes = Arc::default();
+        let mut runs = Vec::new();
+        let mut run_bytes = 0_usize;
+        for &column in columns {
+            if !self.is_encoded[column] {
+                let progress = DecodeProgress::new(Arc::clone(&group_bytes));
+                let decoder = ColumnDecoder::new(self.clone(), column, cuts.clone(), progress);
+                runs.push(ColumnRun::Decoded(Arc::new(Mutex::new(decoder))));
+                continue;
+            }
+            let bytes = self.stored_bytes(cuts.group, column);
+            run_bytes = run_bytes.saturating_add(bytes);
+            match runs.last_mut() {
+                Some(ColumnRun::Encoded(chunks)) if run_bytes <= HEADER_TASK_BYTES => {
+                    chunks.push((column, Arc::default()))
+                }
+                _ => {
+                    runs.push(ColumnRun::Encoded(vec![(column, Arc::default())]));
+                    run_bytes = bytes;
+                }
+            }
+        }
+        runs
     }
 
     /// Returns the task that reads a unit of some columns. `rows` count among the wanted ones.
@@ -179,9 +229,9 @@ impl Parquet {
         input.task(chunks.len(), move |_| {
             // No later unit may wait for this, since a thread that waits in rayon runs other tasks meanwhile.
             if rows.start == 0 {
-                chunks
-                    .par_iter()
-                    .try_for_each(|(column, chunk)| file.describe(cuts.group, *column, chunk))?;
+                for (column, chunk) in &chunks {
+                    file.describe(cuts.group, *column, chunk)?;
+                }
             }
             let chunk_of = |rows: Range<usize>| {
                 let first_row = cuts.wanted.start + rows.start;
@@ -263,6 +313,15 @@ impl FormatReader for Parquet {
         let sizes = chunks.map(|chunk| chunk.uncompressed_size().max(0) as usize);
         value_format::suits_device(&self.footer, column)
             .then(|| sizes.fold(0, usize::saturating_add))
+    }
+
+    fn close(self: Box<Self>) -> Option<ClosedReader> {
+        let Self { footer, schema, columns, is_encoded } = *self;
+        let bytes = footer.parsed_bytes;
+        let footer = footer.close();
+        let reopen =
+            move |input| Box::new(Self { footer: footer(input), schema, columns, is_encoded }) as _;
+        Some(ClosedReader { bytes, reopen: Box::new(reopen) })
     }
 
     fn leave_encoded(&mut self, column: usize) {
