@@ -669,6 +669,10 @@ pub(crate) mod pages {
     /// core's cache.
     pub(crate) const SEGMENT_BYTES: usize = 256 * KIB;
 
+    /// A chunk that the cores decompress is about this long. It takes them as long as a whole slot that they only
+    /// read, and at a load's end all wait for the last.
+    pub(crate) const DECOMPRESSED_CHUNK_BYTES: usize = 384 * KIB;
+
     /// The cores start with all of Snappy if the pages come to at most this for each thread. A core has one page
     /// done four times sooner than a block has, so the GPU gains only where pages are many.
     pub(crate) const CORES_ALONE_BYTES: usize = 3 * MIB;

@@ -252,3 +252,22 @@ def test_columns_name_the_datasets_at_the_top_of_an_hdf5_file(tmp_path):
         file["images"], file["labels"], file["names"] = np.eye(2), [3, 4], [0]
     table = pinframe.load(tmp_path / "a.h5", columns=["images", "labels"])
     assert table.to_arrow().to_pydict() == {"images": [[1, 0], [0, 1]], "labels": [3, 4]}
+
+
+@pytest.mark.parametrize("decoder", ["host", "device"])
+def test_either_decoder_gives_the_table_and_is_counted(flights, decoder):
+    device, expected = pinframe.Device(), pq.read_table(flights)[:30_000]
+    options = {"rows": range(30_000), "decoder": decoder, "device": device}
+    whole = pinframe.load(flights, **options).to_arrow()
+    batches = pa.concat_tables(it.to_arrow() for it in pinframe.load_batches(flights, **options))
+    assert whole.equals(expected)
+    assert batches.equals(expected)
+    counted = device.statistics()
+    ways = {"host": counted.bytes_decoded_on_host, "device": counted.bytes_decoded_on_device}
+    assert ways.pop(decoder) > 2 * 30_000 * 8 * 14
+    assert list(ways.values()) == [0]
+
+
+def test_an_unknown_decoder_is_refused(flights):
+    with pytest.raises(pinframe.InputError, match='"auto", "host" or "device"'):
+        pinframe.load(flights, decoder="gpu")

@@ -1,6 +1,6 @@
 //! Decoding units on several threads, a bounded way ahead, and handing their chunks out in order.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -72,7 +72,9 @@ impl ParallelDecoder {
     /// Starts units until the window is full.
     fn start_more(&mut self) {
         let mut bytes = self.pending.iter().flatten().map(|unit| unit.bytes).sum::<usize>();
-        let mut files: HashSet<_> = self.pending.iter().flatten().map(|unit| unit.file).collect();
+        // A file's units follow each other.
+        let mut files: Vec<_> = self.pending.iter().flatten().map(|unit| unit.file).collect();
+        files.dedup();
         while bytes as f64 * self.underestimate < self.window as f64
             && self.pending.len() < MAX_UNITS_AHEAD
             && files.len() <= self.max_files
@@ -85,7 +87,7 @@ impl ParallelDecoder {
             match &unit {
                 Ok(unit) => {
                     bytes += unit.bytes;
-                    files.insert(unit.file);
+                    files.extend(Some(unit.file).filter(|file| files.last() != Some(file)));
                 }
                 Err(_) => self.units = None,
             }

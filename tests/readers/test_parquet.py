@@ -34,6 +34,16 @@ def run(path, *flags):
 
 
 def load(path, *flags):
+    """Returns the table, which both decoders must give."""
+    on_host, on_device = (load_with(path, "--decoder", it, *flags) for it in ("host", "device"))
+    assert on_device.schema.equals(on_host.schema, check_metadata=True)
+    for own, hosts in zip(on_device, on_host, strict=True):
+        # A NaN does not equal itself, and reads the same.
+        assert own.equals(hosts) or repr(own.to_pylist()) == repr(hosts.to_pylist())
+    return on_host
+
+
+def load_with(path, *flags):
     result = run(path, *flags)
     assert (result.returncode, result.stderr) == (0, "")
     table = pa.ipc.open_stream(path.with_name("_out.arrows").read_bytes()).read_all()
@@ -42,10 +52,11 @@ def load(path, *flags):
 
 
 def assert_unsupported(path, words, *flags):
-    result = run(path, *flags)
-    assert (result.returncode, result.stderr.count("\n")) == (1, 1), result.stderr
-    assert "not supported" in result.stderr
-    assert words in result.stderr
+    for decoder in ("host", "device"):
+        result = run(path, "--decoder", decoder, *flags)
+        assert (result.returncode, result.stderr.count("\n")) == (1, 1), result.stderr
+        assert "not supported" in result.stderr
+        assert words in result.stderr
 
 
 def assert_same_values(table, expected):

@@ -112,42 +112,46 @@ impl ReadPlan {
         };
         let runs: Vec<_> = self.splits.chunk_by(follows).map(run).collect();
 
-        let mut kept = runs.iter().map(|&(file, _)| (file, kept.remove(&file))).peekable();
-        let mut open = Vec::new();
-        while let Some((_, Some(KeptFile::Open(file)))) =
-            kept.next_if(|it| matches!(it.1, Some(KeptFile::Open(_))))
-        {
-            open.push(Ok(file));
-        }
-        let reopen = |(file, kept): (usize, _)| {
-            let shared = self.shared.clone();
-            let input = self.inputs.get(&file).cloned();
-            move || {
-                let input = || input.map_or_else(|| shared.files[file].locator.open(), Ok);
-                match kept {
-                    Some(KeptFile::Open(opened)) => Ok(opened),
-                    Some(KeptFile::Closed(closed)) => Ok(closed.reopen(input()?)),
-                    None => {
-                        let input = input()?;
-                        input.guard(|| OpenedFile::of(&input, &shared.scan))
-                    }
-                }
-            }
+        // A file's mapping is made beside its opening, since one thread takes all the files' units.
+        let job = |&(file, _): &(usize, _)| {
+            let (shared, kept, input) =
+                (self.shared.clone(), kept.remove(&file), self.inputs.get(&file).cloned());
+            (matches!(kept, Some(KeptFile::Open(_))), move || shared.open(file, kept, input))
         };
-        let closed: Vec<_> = kept.map(reopen).collect();
-        let opened = open.into_iter().chain(OrderedJobs::new(closed.into_iter()));
+        let mut jobs = runs.iter().map(job).peekable();
+        let open: Vec<_> =
+            iter::from_fn(|| jobs.next_if(|(is_open, _)| *is_open)).map(|(_, job)| job).collect();
+        let closed: Vec<_> = jobs.map(|(_, job)| job).collect();
+        let opened = open.into_iter().map(|job| job()).chain(OrderedJobs::new(closed.into_iter()));
 
-        let shared = self.shared.clone();
         let units_of =
-            move |((file, rows), opened): ((usize, _), Result<OpenedFile>)| -> DatasetUnits {
-                let PlanInputs { schema, keys, files, .. } = &*shared;
-                let units = opened.and_then(|opened| {
-                    let mapping = ColumnMapping::new(schema, keys, &files[file], &opened)?;
-                    Ok(mapping.units(opened, file, rows, window, &is_encoded))
-                });
-                units.unwrap_or_else(|error| Box::new(iter::once(Err(error))))
+            move |((file, rows), opened): (_, Result<(OpenedFile, ColumnMapping)>)| match opened {
+                Ok((opened, mapping)) => mapping.units(opened, file, rows, window, &is_encoded),
+                Err(error) => Box::new(iter::once(Err(error))),
             };
         Box::new(runs.into_iter().zip(opened).flat_map(units_of))
+    }
+}
+
+impl PlanInputs {
+    /// Opens a file, with what is kept of it, and through `input` if there is one.
+    fn open(
+        &self,
+        file: usize,
+        kept: Option<KeptFile>,
+        input: Option<Arc<InputFile>>,
+    ) -> Result<(OpenedFile, ColumnMapping)> {
+        let input = || input.map_or_else(|| self.files[file].locator.open(), Ok);
+        let opened = match kept {
+            Some(KeptFile::Open(opened)) => opened,
+            Some(KeptFile::Closed(closed)) => closed.reopen(input()?),
+            None => {
+                let input = input()?;
+                input.guard(|| OpenedFile::of(&input, &self.scan))?
+            }
+        };
+        let mapping = ColumnMapping::new(&self.schema, &self.keys, &self.files[file], &opened)?;
+        Ok((opened, mapping))
     }
 }
 

@@ -10,6 +10,7 @@ use crate::io::upload::ReadError;
 use crate::memory::padded;
 use crate::system::Workers;
 use crate::transfer::Computed;
+use crate::tuning::pages::DECOMPRESSED_CHUNK_BYTES;
 
 /// Neighbouring pages of one chunk, which are read together.
 struct Segment {
@@ -143,7 +144,15 @@ impl PageLayout {
     /// Returns the pages' bytes, and then from [`Self::end`] on these tables.
     pub(super) fn into_source(self, tables: Vec<u8>, failure: ReadError) -> PageSource {
         let tables_start = self.end();
-        PageSource(Arc::new(PageBytes { segments: self.segments, tables_start, tables, failure }))
+        let is_slow = self.segments.iter().any(|segment| segment.is_decompressed);
+        let longest_chunk = if is_slow { DECOMPRESSED_CHUNK_BYTES } else { usize::MAX };
+        PageSource(Arc::new(PageBytes {
+            segments: self.segments,
+            tables_start,
+            tables,
+            longest_chunk,
+            failure,
+        }))
     }
 }
 
@@ -153,6 +162,7 @@ struct PageBytes {
     segments: Vec<Segment>,
     tables_start: usize,
     tables: Vec<u8>,
+    longest_chunk: usize,
     failure: ReadError,
 }
 
@@ -180,7 +190,7 @@ impl Computed for PageSource {
 
     /// The padding between segments is left as it is, since no kernel uses it and no column keeps it.
     fn fill(&self, start: usize, out: &mut [u8]) {
-        let PageBytes { segments, tables_start, tables, failure } = &*self.0;
+        let PageBytes { segments, tables_start, tables, failure, .. } = &*self.0;
         let end = start + out.len();
         let first = segments.partition_point(|segment| segment.bytes.end <= start);
         for segment in segments[first..].iter().take_while(|segment| segment.bytes.start < end) {
@@ -203,7 +213,7 @@ impl Computed for PageSource {
 
     fn chunk_end(&self, start: usize, wanted: usize, most: usize) -> usize {
         let segments = &self.0.segments;
-        let end = start + wanted;
+        let end = start + wanted.min(self.0.longest_chunk);
         match segments.get(segments.partition_point(|segment| segment.bytes.end <= end)) {
             Some(cut) if cut.bytes.start < end && !cut.can_be_cut() => {
                 let (before, after) = (cut.bytes.start, padded(cut.bytes.end));

@@ -156,7 +156,10 @@ fn views_share_their_dictionary_and_nothing_else_is_kept() {
         batch_of([words(["a", "twelve bytes"]), words(["b", "more than twelve bytes"])]);
     with_device(standard(), |device, _| {
         let loaded = device
-            .load(Loader::bytes(parquet(&[table.clone()])).open().unwrap(), &on_device())
+            .load(
+                Loader::bytes(parquet(std::slice::from_ref(&table))).open().unwrap(),
+                &on_device(),
+            )
             .unwrap();
         let payloads = |column: usize| {
             loaded.columns()[column].buffers()[1..].iter().map(|it| it.len()).collect::<Vec<_>>()

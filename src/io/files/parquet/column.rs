@@ -1,15 +1,17 @@
 //! A file's columns. Each has a Parquet schema of its own, so that the work on one does not grow with the
 //! number of the others, and so that one that cannot be read leaves the others readable.
 
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatchReader;
-use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use parquet::arrow::{
     ARROW_SCHEMA_META_KEY, FieldLevels, ProjectionMask, parquet_to_arrow_field_levels,
 };
+use parquet::file::metadata::FileMetaData;
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 
 use super::convert::LeafConversion;
@@ -73,17 +75,45 @@ impl TextCopying {
     }
 }
 
-/// Returns a file's schema, and for each of its fields the column or why that cannot be read.
-pub(super) fn columns_of(
-    footer: &Footer,
-    scan: &ScanOptions,
-) -> FileResult<(Schema, Vec<Result<ParquetColumn, String>>)> {
+/// A file's schema, and for each of its fields the column or why that cannot be read.
+#[derive(Clone)]
+pub(super) struct FileColumns {
+    pub(super) schema: SchemaRef,
+    pub(super) columns: Arc<[Result<ParquetColumn, String>]>,
+}
+
+/// Returns a file's columns. That takes longer than parsing its footer, and a folder's files mostly have the same.
+/// So each thread that opens files keeps those of its last one. Such threads serve only one dataset.
+pub(super) fn columns_of(footer: &Footer, scan: &ScanOptions) -> FileResult<FileColumns> {
+    thread_local! {
+        static LAST: RefCell<Option<(FileMetaData, bool, FileColumns)>> = const { RefCell::new(None) };
+    }
+    let own = footer.metadata.file_metadata();
+    let is_same = |(last, int96_nanoseconds, _): &&(FileMetaData, bool, _)| {
+        (last.schema(), last.key_value_metadata(), last.created_by(), *int96_nanoseconds)
+            == (own.schema(), own.key_value_metadata(), own.created_by(), scan.int96_nanoseconds)
+    };
+    if let Some(known) =
+        LAST.with_borrow(|last| last.as_ref().filter(is_same).map(|it| it.2.clone()))
+    {
+        return Ok(known);
+    }
     let hints = footer.value_of(ARROW_SCHEMA_META_KEY).and_then(hints::parse);
     let hints = hints.unwrap_or_else(Schema::empty);
+    let columns = build_columns(footer, &hints, scan)?;
+    // The keys and the order of categories depend on a file's pages.
+    let mut all_leaves = hints.fields().iter().flat_map(|hint| leaves(hint));
+    if !all_leaves.any(|leaf| matches!(leaf.data_type(), DataType::Dictionary(..))) {
+        LAST.set(Some((own.clone(), scan.int96_nanoseconds, columns.clone())));
+    }
+    Ok(columns)
+}
+
+fn build_columns(footer: &Footer, hints: &Schema, scan: &ScanOptions) -> FileResult<FileColumns> {
     let hints_by_name: HashMap<_, _> = hints.fields().iter().map(|it| (&**it.name(), it)).collect();
     let calendars = Calendars::of(footer);
     let rules = TimeRules { calendars, int96_nanoseconds: scan.int96_nanoseconds };
-    let metadata = Schema::empty().with_metadata(metadata_of(footer, &hints, calendars));
+    let metadata = Schema::empty().with_metadata(metadata_of(footer, hints, calendars));
     let chosen = chosen_names(scan, &metadata);
 
     let schema = footer.metadata.file_metadata().schema_descr();
@@ -109,7 +139,10 @@ pub(super) fn columns_of(
         });
         columns.push(column);
     }
-    Ok((Schema::new_with_metadata(fields, metadata.metadata), columns))
+    Ok(FileColumns {
+        schema: Schema::new_with_metadata(fields, metadata.metadata).into(),
+        columns: columns.into(),
+    })
 }
 
 /// Returns the names of the columns that will be read, unless all will. pandas' metadata can add

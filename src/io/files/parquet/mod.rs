@@ -34,7 +34,7 @@ use arrow_schema::{DataType, SchemaRef};
 use parking_lot::Mutex;
 use parquet::errors::ParquetError;
 
-use self::column::{Leaf, ParquetColumn, TextCopying, columns_of};
+use self::column::{FileColumns, Leaf, ParquetColumn, TextCopying, columns_of};
 use self::decoder::{ColumnDecoder, RowGroupCuts};
 use self::footer::{Footer, is_dictionary};
 use self::pages::DecodeProgress;
@@ -54,7 +54,7 @@ pub(super) struct Parquet {
     footer: Footer,
     schema: SchemaRef,
     /// The column of each field, or why it cannot be read.
-    columns: Vec<Result<ParquetColumn, String>>,
+    columns: Arc<[Result<ParquetColumn, String>]>,
     /// Whether each column is left to the device.
     is_encoded: Vec<bool>,
 }
@@ -68,13 +68,8 @@ enum ColumnRun {
 impl Parquet {
     pub(super) fn open(input: &Arc<InputFile>, scan: &ScanOptions) -> FileResult<Self> {
         let footer = Footer::read(input)?;
-        let (schema, columns) = columns_of(&footer, scan)?;
-        Ok(Self {
-            footer,
-            schema: Arc::new(schema),
-            is_encoded: vec![false; columns.len()],
-            columns,
-        })
+        let FileColumns { schema, columns } = columns_of(&footer, scan)?;
+        Ok(Self { footer, schema, is_encoded: vec![false; columns.len()], columns })
     }
 
     fn column(&self, column: usize) -> FileResult<&ParquetColumn> {
