@@ -631,14 +631,25 @@ pub(crate) const MAX_OPEN_FILES: usize = 64;
 
 /// Values for the pages that the device decodes.
 pub(crate) mod pages {
-    use super::{KIB, MIB};
+    use super::{Duration, KIB, MIB};
 
-    /// By default the host decodes less than this, since it is done before a job has made its round trips.
-    pub(crate) const MIN_DEVICE_BYTES: usize = 2 * MIB;
+    /// By default a load waits a nanosecond for each this many bytes to see a kernel run, which is about half of
+    /// what the host would take for them. If none does, the host decodes.
+    pub(crate) const BYTES_PER_PATIENT_NANO: usize = 20;
 
-    /// It also decodes row groups that have fewer rows than this and are small, whose pages would each leave
-    /// most of a block idle.
-    pub(crate) const MIN_ROWS_PER_GROUP: usize = 256;
+    /// That wait is at least what an idle GPU never needs, and at most a moment.
+    pub(crate) const PATIENCE: (Duration, Duration) =
+        (Duration::from_micros(500), Duration::from_millis(100));
+
+    /// By default the host decodes less than this. It takes about as long, and spares a small program the loading
+    /// of the kernels.
+    pub(crate) const MIN_DEVICE_BYTES: usize = MIB;
+
+    /// It also decodes batches that are shorter than this, since a job takes about a millisecond however short.
+    pub(crate) const MIN_DEVICE_BATCH: usize = 8 * MIB;
+
+    /// A page of up to this many bytes or places never leaves a load to the host. A block takes some 50 ms for it.
+    pub(crate) const LONG_PAGE_BYTES: usize = 8 * MIB;
 
     /// A whole load gathers row groups into batches of between these sizes. A smaller one's launches would cost
     /// more than its kernels, and a larger one would only take more scratch space.

@@ -26,6 +26,11 @@ pub(crate) fn load_kernels(driver: &dyn Driver) -> Result<()> {
     Ok(())
 }
 
+/// Returns a kernel that [`load_kernels`] loads, and that uses no memory.
+pub(crate) fn empty_kernel() -> impl Kernel {
+    MeasureBlocks { samples: 0, count: 0 }
+}
+
 /// The cells of one launch, which lie end to end in pinned memory.
 #[derive(Clone, Copy)]
 pub(crate) struct CellRun {

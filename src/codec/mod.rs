@@ -23,7 +23,7 @@ pub(crate) use self::cell::{BLOCK, Block, CELL};
 use self::cell::{Cell, Codec, HEADER, Header};
 pub(crate) use self::host::{Blocks, pack, packed_len, unpack};
 pub(crate) use self::kernels::{
-    CellRun, Sample, enqueue_measurement, enqueue_packed_copy, load_kernels,
+    CellRun, Sample, empty_kernel, enqueue_measurement, enqueue_packed_copy, load_kernels,
 };
 pub(crate) use self::piece::{MAX_PIECES, Piece};
 pub(crate) use self::shape::Shape;

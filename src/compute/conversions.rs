@@ -1,14 +1,14 @@
 //! Deciding whether the device converts columns for another library. The host can always do that
 //! too, with a pass over the rows, so a transfer never fails or waits long for a conversion.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Compute;
 use super::kernels::{Ping, load_conversions};
 use crate::column::DeviceColumn;
-use crate::completion::{Fence, Role};
+use crate::completion::Role;
 use crate::error::Result;
-use crate::tuning::{CONVERSION_PATIENCE_NANOS, FENCE_POLL_DIVISOR, MIN_CONVERSION_PATIENCE};
+use crate::tuning::{CONVERSION_PATIENCE_NANOS, MIN_CONVERSION_PATIENCE};
 
 impl Compute {
     /// Loads the kernels, since that waits for all work on the GPU, and so no transfer may do it. If
@@ -40,28 +40,9 @@ impl Compute {
             for write in self.engine.unfinished_writes(inputs)? {
                 self.engine.wait_for(&write)?;
             }
-            self.pings_within(patience)
+            // SAFETY: it uses no memory.
+            unsafe { self.runs_within(Ping::default(), patience) }
         };
         answer().unwrap_or(false)
-    }
-
-    fn pings_within(&self, patience: Duration) -> Result<bool> {
-        let end = self.run([], |job| {
-            // SAFETY: it uses no memory.
-            unsafe { job.launch(Ping::default())? };
-            Fence::record(self.engine.driver(), job.stream)
-        })?;
-        let started = Instant::now();
-        loop {
-            // The clock is read first, since a query that stalls must not make the kernel look late.
-            let waited = started.elapsed();
-            if end.has_passed()? {
-                return Ok(true);
-            }
-            if waited > patience {
-                return Ok(false);
-            }
-            self.engine.call_options.sleep(waited / FENCE_POLL_DIVISOR)?;
-        }
     }
 }

@@ -20,6 +20,7 @@ mod kernels;
 mod matrix;
 mod nulls;
 mod ordering;
+#[cfg_attr(not(feature = "parquet"), allow(unused_imports, reason = "only that reader needs some"))]
 pub(crate) mod pages;
 #[cfg(feature = "bindings")]
 mod pandas;
@@ -33,6 +34,7 @@ mod take;
 mod tests;
 #[cfg(any(feature = "bindings", feature = "polars"))]
 mod text;
+mod trial;
 mod under_nulls;
 mod uses;
 mod value;

@@ -10,9 +10,10 @@ use crate::io::{Dataset, LoadBatches, LoadOptions, load_whole};
 impl Device {
     /// Loads a whole dataset as one batch of contiguous columns, and blocks until it is there.
     ///
-    /// Plain columns go from their files straight through the staging ring. Those that are decoded or
-    /// cast arrive in batches, and joining those needs room for the largest column once more. Decoding
-    /// takes up to about 1 GiB of ordinary memory, outside the budgets.
+    /// Plain columns go from their files straight through the staging ring, and a GPU decodes Parquet's
+    /// columns of fixed width into their final place. The others arrive in batches, and joining those
+    /// needs room for the largest column once more. Decoding on the host takes up to about 1 GiB of
+    /// ordinary memory, outside the budgets.
     ///
     /// A column that its type cannot hold in one piece gets a roomier one: 64-bit offsets for over 2 GiB
     /// of text, wider keys for more categories, and no order for categories whose orders differ.
@@ -26,8 +27,8 @@ impl Device {
         load_whole(&self.compute, dataset, options)
     }
 
-    /// Loads a dataset of any size in batches. It returns at once, and threads of its own read, decode
-    /// and upload a bounded way ahead, while you work on each batch.
+    /// Loads a dataset of any size in batches. Threads of its own read, upload and decode a bounded way
+    /// ahead, while you work on each batch. It blocks for at most 100 ms, to see whether kernels run.
     ///
     /// Reading ahead never waits for memory or fails for it. A batch that finds no memory starts
     /// when it is asked for, and then waits or fails as this handle is set to.

@@ -46,7 +46,7 @@ impl LoadBatches {
         let joins = !dataset.is_read_by_caller || options.batch_bytes.is_some();
         let batch =
             BatchSize { joins, ..BatchSize::of(batch_bytes(engine, &dataset, &schema, options)) };
-        let decoding = DeviceDecoding::choose(engine, &dataset, options.decoder)?;
+        let decoding = DeviceDecoding::choose(compute, &dataset, options.decoder, batch.bytes)?;
         let on_device = decoding.and_then(|decoding| Some((decoding, dataset.again()?)));
         let decoding = on_device.as_ref().map(|(decoding, _)| decoding.clone());
         Ok(Self {

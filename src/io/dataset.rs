@@ -206,15 +206,6 @@ impl Dataset {
         fields.map(move |(field, &text)| least_bytes(field.data_type(), rows).saturating_add(text))
     }
 
-    /// Returns the number of row groups that have chosen rows, and at least one.
-    pub(super) fn row_groups(&self) -> usize {
-        match &self.source {
-            DatasetSource::Reader(_) => 1,
-            #[cfg(feature = "files")]
-            DatasetSource::Files(plan, _) => plan.row_groups().max(1),
-        }
-    }
-
     /// Returns the same dataset once more, unless its source can be read only once.
     pub(super) fn again(&self) -> Option<Self> {
         match &self.source {

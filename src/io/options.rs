@@ -15,7 +15,7 @@ use crate::tuning::DEFAULT_PREFETCH;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Decoder {
-    /// A GPU does, unless the host is faster: for little data, for tiny row groups or batches, and while
+    /// A GPU does, unless the host is faster: for little data, small batches or huge pages, and while
     /// other kernels fill the GPU.
     #[default]
     Auto,

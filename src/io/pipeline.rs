@@ -95,13 +95,8 @@ impl LoadPipeline {
             };
             let (alive, running) = mpsc::channel();
             let compute = compute.with_call_options(options);
-            pages = Some(PageDecoder::new(
-                &compute,
-                source_schema.clone(),
-                decoding,
-                pacing.batch.largest_encoded(),
-                alive,
-            ));
+            pages =
+                Some(PageDecoder::new(&compute, source_schema.clone(), decoding, &pacing, alive));
             jobs = Some(DecodingJobs { cancellation, running });
         }
 

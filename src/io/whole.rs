@@ -49,7 +49,7 @@ pub(crate) fn load_whole(
         ..BatchSize::of(batch_bytes(engine, &dataset, &schema, options))
     };
     let load = WholeLoad { compute, options, schema, batch };
-    if let Some(decoding) = DeviceDecoding::choose(engine, &dataset, options.decoder)?
+    if let Some(decoding) = DeviceDecoding::choose(compute, &dataset, options.decoder, batch.bytes)?
         && let Some(again) = dataset.again()
     {
         match load.on_device(dataset, decoding, room.saturating_sub(needed)) {

@@ -146,8 +146,8 @@ impl Link {
         &self.senders[direction as usize]
     }
 
-    pub(crate) fn probe(&self) -> Option<&Probe> {
-        self.probe.as_ref()
+    pub(crate) fn packs(&self) -> bool {
+        self.probe.is_some()
     }
 
     /// Returns the probe, if packing is on and a transfer of this size is worth packing on its way.

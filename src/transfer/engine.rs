@@ -135,10 +135,8 @@ impl Core {
         self.link.ring.slot_len(Direction::Upload)
     }
 
-    /// Returns whether a kernel starts in a small part of the time that these bytes take on the link. Without
-    /// packing there is no probe to ask, and the answer is yes.
-    pub(crate) fn gpu_is_responsive(&self, bytes: usize) -> Result<bool> {
-        self.link.probe().map_or(Ok(true), |probe| probe.gpu_is_responsive(bytes))
+    pub(crate) fn packs(&self) -> bool {
+        self.link.packs()
     }
 
     /// Returns the device memory that a call could have now, by the budget and by what the device has.

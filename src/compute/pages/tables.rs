@@ -215,6 +215,11 @@ impl PageTables {
             + self.pages.iter().map(|page| page.values as usize).sum::<usize>()
     }
 
+    /// Returns the most bytes or places that one page has.
+    pub(crate) fn longest_page(&self) -> usize {
+        self.pages.iter().map(|page| page.len.max(page.values) as usize).max().unwrap_or(0)
+    }
+
     pub(super) fn rows(&self) -> usize {
         self.rows
     }

@@ -72,10 +72,6 @@ impl ReadPlan {
         &self.shared.files
     }
 
-    pub(in crate::io) fn row_groups(&self) -> usize {
-        self.splits.len()
-    }
-
     /// Returns a copy that keeps the descriptors of those of these files that are open.
     pub(in crate::io) fn keeping_open(&self, files: &HashMap<usize, KeptFile>) -> Self {
         let input = |(&index, file): (_, &KeptFile)| match file {

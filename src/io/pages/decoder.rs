@@ -17,10 +17,11 @@ use crate::compute::Compute;
 use crate::compute::pages::{ColumnForm, PageBatch, PageTables, PagedColumn, refusal};
 use crate::error::{Error, Result};
 use crate::io::chunk::{ChunkColumn, RowChunk};
+use crate::io::pipeline::Pacing;
 use crate::io::upload::ReadError;
 use crate::system::interrupt;
 use crate::transfer::{Computed, Description, Pending, PlainPart};
-use crate::tuning::pages::{MAX_OVERSHOOT, MAX_WORK_FACTOR, SEGMENT_BYTES};
+use crate::tuning::pages::SEGMENT_BYTES;
 
 /// The device's part of one load.
 pub(in crate::io) struct PageDecoder {
@@ -32,6 +33,7 @@ pub(in crate::io) struct PageDecoder {
     order: Arc<[(usize, ColumnForm)]>,
     /// The decoded bytes that a batch is expected to have at most.
     batch_bytes: usize,
+    prefetch: usize,
     next_row: usize,
     progress: Arc<BatchProgress>,
 }
@@ -70,7 +72,7 @@ impl PageDecoder {
         compute: &Compute,
         schema: SchemaRef,
         decoding: DeviceDecoding,
-        batch_bytes: usize,
+        pacing: &Pacing,
         running: mpsc::Sender<Infallible>,
     ) -> Self {
         let forms = decoding.forms.iter().enumerate();
@@ -82,7 +84,8 @@ impl PageDecoder {
             schema,
             decoding,
             order: order.into(),
-            batch_bytes,
+            batch_bytes: pacing.batch.largest_encoded(),
+            prefetch: pacing.prefetch,
             next_row: 0,
             progress: Arc::new(BatchProgress { started, landed, decoded, _running: running }),
         }
@@ -110,8 +113,8 @@ impl PageDecoder {
                 if form == ColumnForm::Null { Vec::new() } else { slices_of(chunks, column)? };
             categories.push(add_slices(&mut tables, &mut layout, slices)?);
         }
-        if !self.decoding.is_forced && tables.work() / MAX_WORK_FACTOR > self.batch_bytes {
-            return Err(refusal("a batch's pages are far larger than its rows"));
+        if self.decoding.is_better_on_host(&tables, self.batch_bytes) {
+            return Err(refusal("a batch's pages are too long"));
         }
         let bytes = tables.place_at(layout.end())?;
         let source = layout.into_source(bytes, failure.clone());
@@ -167,11 +170,7 @@ impl PageDecoder {
             sent: bytes,
             columns: self.order.iter().zip(categories).map(column).collect(),
             first_row: self.next_row,
-            most_bytes: if self.decoding.is_forced {
-                usize::MAX
-            } else {
-                self.batch_bytes.saturating_mul(MAX_OVERSHOOT)
-            },
+            most_bytes: self.decoding.most_measured(self.batch_bytes),
         };
         self.next_row += rows;
         self.adapt_core_share();
@@ -204,7 +203,11 @@ impl PageDecoder {
         let decoded = self.progress.decoded.load(Ordering::Relaxed);
         let landed = self.progress.landed.load(Ordering::Relaxed);
         let started = self.progress.started.fetch_add(1, Ordering::Relaxed);
-        self.decoding.core_share.adapt(started - landed, landed.saturating_sub(decoded));
+        self.decoding.core_share.adapt(
+            started - landed,
+            landed.saturating_sub(decoded),
+            self.prefetch,
+        );
     }
 }
 

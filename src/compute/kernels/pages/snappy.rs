@@ -69,6 +69,7 @@ fn decompress(compressed: &[u8], len: usize) -> Option<Vec<u8>> {
 
 /// Decompresses the start of a stream, which may be cut off. It stops at about `wanted` bytes, or at the
 /// first that it cannot tell.
+#[cfg_attr(not(feature = "parquet"), expect(dead_code))]
 pub(crate) fn snappy_start(compressed: &[u8], wanted: usize) -> Vec<u8> {
     let mut from = PageCursor::new(compressed);
     let mut out = Vec::new();
