@@ -7,7 +7,6 @@ use super::Compute;
 use super::kernels::{Ping, load_conversions};
 use crate::column::DeviceColumn;
 use crate::completion::Role;
-use crate::error::Result;
 use crate::tuning::{CONVERSION_PATIENCE_NANOS, MIN_CONVERSION_PATIENCE};
 
 impl Compute {
