@@ -241,6 +241,7 @@ step_sanitize() {
     for tool in memcheck racecheck; do
         sanitize_tests "$tool" kernels twins::
         sanitize_tests "$tool" suite medium::every_layout medium::many_short
+        sanitize_tests "$tool" loading pages::values::random pages::snappy::random
         sanitize_tests "$tool" unit-lib codec::tests::the_kernels
         runs_here examples/kernel && sanitize "$tool" examples/kernel examples/kernel
     done
@@ -250,6 +251,7 @@ step_sanitize() {
     sanitize_tests memcheck kernels untrusted::
     sanitize_tests memcheck exchange "${SANITIZED_EXCHANGE[@]}"
     sanitize_tests memcheck loading choices:: spilling::
+    sanitize_tests memcheck loading pages::damage:: pages::snappy::streams
     sanitize_tests memcheck compute "${SANITIZED_COMPUTE[@]}"
     grep -E '^test result|(ERROR|LEAK|RACECHECK) SUMMARY' "$log"
 }

@@ -40,6 +40,7 @@ pub mod bindings;
 #[doc = include_str!("../docs/kernels.md")]
 #[doc = include_str!("../docs/loading.md")]
 #[doc = include_str!("../docs/packing.md")]
+#[doc = include_str!("../docs/parquet.md")]
 #[doc = include_str!("../docs/services.md")]
 struct Manual;
 
