@@ -86,7 +86,7 @@ struct Runs {
     INLINE bool next_run() {
         while (!left) {
             u64 header;
-            if (!from.varint(header) || !header || header >> 32) return false;
+            if (!from.varint(header) || header < 2 || header >> 32) return false;
             u32 len = header >> 1, bytes = (width + 7) / 8;
             is_packed = header & 1 && width;
             if (is_packed) {

@@ -676,6 +676,13 @@ pub(crate) mod pages {
     /// It also does if a batch's text and items measure this many times its size, since it can cut them finer.
     pub(crate) const MAX_OVERSHOOT: usize = 2;
 
+    /// The host takes over if a batch's pages that outgrow a slot need this much ordinary memory. Two batches hold
+    /// theirs at once.
+    pub(crate) const MAX_LONG_SEGMENT_BYTES: usize = 384 * MIB;
+
+    /// It also has fixed-size lists whose rows are longer than this, since one thread clears a null row.
+    pub(crate) const MAX_FIXED_LIST_BYTES: usize = MIB;
+
     /// Neighbouring pages are read together up to this length, which hides the cost of a read and stays in a
     /// core's cache.
     pub(crate) const SEGMENT_BYTES: usize = 256 * KIB;
@@ -816,6 +823,9 @@ pub(crate) mod parquet {
 
     /// This much of a page of lists is read first, to count its rows. That holds the levels of long lists.
     pub(crate) const LEVELS_READ_BYTES: usize = 8 * KIB;
+
+    /// A page whose levels need more than this goes to the host. Every worker may hold as much.
+    pub(crate) const MAX_LEVELS_READ_BYTES: usize = 16 * MIB;
 
     /// The host decodes a column chunk of more pages than this, since their descriptions would take too much
     /// memory.

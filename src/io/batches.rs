@@ -13,6 +13,7 @@ use crate::column::{DeviceBatch, Layout};
 use crate::compute::Compute;
 use crate::error::Result;
 use crate::transfer::Engine;
+use crate::tuning::pages::SCRATCH_FACTOR;
 use crate::tuning::{
     BATCHES_BESIDE_PREFETCH, DECODE_WINDOW, LARGEST_LOADED_BATCH, SMALLEST_LOADED_BATCH,
 };
@@ -44,9 +45,11 @@ impl LoadBatches {
         let schema = options.schema_after_casts(&dataset.schema)?;
         // A caller's reader may wait for an answer to one batch before it gives the next.
         let joins = !dataset.is_read_by_caller || options.batch_bytes.is_some();
-        let batch =
-            BatchSize { joins, ..BatchSize::of(batch_bytes(engine, &dataset, &schema, options)) };
-        let decoding = DeviceDecoding::choose(compute, &dataset, options.decoder, batch.bytes)?;
+        let size_for = |weight| batch_bytes(engine, &dataset, &schema, options, weight);
+        let decoded_size = size_for(1 + SCRATCH_FACTOR);
+        let decoding = DeviceDecoding::choose(compute, &dataset, options.decoder, decoded_size)?;
+        let size = if decoding.is_some() { decoded_size } else { size_for(1) };
+        let batch = BatchSize { joins, ..BatchSize::of(size) };
         let on_device = decoding.and_then(|decoding| Some((decoding, dataset.again()?)));
         let decoding = on_device.as_ref().map(|(decoding, _)| decoding.clone());
         Ok(Self {
@@ -90,15 +93,17 @@ fn pacing(batch: BatchSize, options: &LoadOptions) -> Pacing {
     Pacing { batch, prefetch: options.prefetch, decoded_ahead: DECODE_WINDOW }
 }
 
-/// Returns the size of a batch before its casts, which give it this schema.
+/// Returns the size of a batch before its casts, which give it this schema. A batch that is read ahead takes
+/// `weight` times its size.
 pub(super) fn batch_bytes(
     engine: &Engine,
     dataset: &Dataset,
     schema: &SchemaRef,
     options: &LoadOptions,
+    weight: usize,
 ) -> usize {
     options.batch_bytes.unwrap_or_else(|| {
-        let share = engine.device_room() / (options.prefetch + BATCHES_BESIDE_PREFETCH);
+        let share = engine.device_room() / (weight * options.prefetch + BATCHES_BESIDE_PREFETCH);
         let fields = zip(dataset.schema.fields(), schema.fields());
         let widening =
             fields.map(|(a, b)| widening(a.data_type(), b.data_type())).fold(1, usize::max);

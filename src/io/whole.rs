@@ -46,7 +46,7 @@ pub(crate) fn load_whole(
     let counts_stored = is_cast || !dataset.is_uniform;
     let batch = BatchSize {
         counts_stored,
-        ..BatchSize::of(batch_bytes(engine, &dataset, &schema, options))
+        ..BatchSize::of(batch_bytes(engine, &dataset, &schema, options, 1))
     };
     let load = WholeLoad { compute, options, schema, batch };
     if let Some(decoding) = DeviceDecoding::choose(compute, &dataset, options.decoder, batch.bytes)?

@@ -220,3 +220,46 @@ def test_a_page_that_does_not_match_its_checksum_is_refused(tmp_path, codec):
 def test_published_files(tmp_path, path):
     way = PUBLISHED_WAYS.get(path.stem, "device")
     assert_same_three_ways(path, tmp_path / "out.arrows", way)
+
+
+def with_overlong_levels(file):
+    """Returns a file of lists whose pages each claim 300 MiB, and begin with levels of 4 GiB."""
+    chunk = pq.ParquetFile(pa.BufferReader(file)).metadata.row_group(0).column(0)
+    magic, claim = b"\x28\xb5\x2f\xfd", b"\x80\x80\x80\xac\x02"
+    ones = (131_072 << 3 | 2).to_bytes(3, "little") + b"\xff"
+    damaged, at = bytearray(file), chunk.data_page_offset
+    while at < chunk.data_page_offset + chunk.total_compressed_size:
+        # A header starts with its kind and its two sizes, which here have three bytes each.
+        size = sum((file[at + 7 + index] & 127) << 7 * index for index in range(3)) // 2
+        start, shorter = file.index(magic, at), 2 * (size - 2)
+        sizes = claim + bytes([0x15, shorter & 127 | 128, shorter >> 7 & 127 | 128, shorter >> 14])
+        body = (magic + b"\x00\x38" + ones * size)[: size - 2]
+        damaged[at + 3 : start + size] = sizes + file[at + 10 : start] + body
+        at = start + size
+    return damaged
+
+
+def test_levels_that_claim_gigabytes_take_little_memory(tmp_path):
+    path, items = tmp_path / "lists.parquet", np.random.default_rng(0).random(48_000)
+    lists = pa.ListArray.from_arrays(np.arange(0, 48_001, 1000, dtype="int32"), items)
+    plain = {"use_dictionary": False, "write_statistics": False, "data_page_version": "1.0"}
+    pq.write_table(pa.table({"x": lists}), path, compression="zstd", data_page_size=90_000, **plain)
+    path.write_bytes(with_overlong_levels(path.read_bytes()))
+    command = [COMMAND, "--device", "host", "load", path, "--decoder", "device", "--threads", "4"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert "page" in process.stderr.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    assert os.waitstatus_to_exitcode(status) > 0
+    assert usage.ru_maxrss < 1 << 20
+
+
+def test_the_host_takes_a_page_that_would_fill_its_memory(tmp_path):
+    path, rows = tmp_path / "page.parquet", 52_000_000
+    limits = {"row_group_size": rows, "data_page_size": 1 << 30, "max_rows_per_page": rows}
+    table = pa.table({"x": np.zeros(rows)})
+    try:
+        pq.write_table(table, path, compression="zstd", use_dictionary=False, **limits)
+    except TypeError:
+        pytest.skip("this pyarrow cannot be told a page's rows")
+    loaded, way = load(path, tmp_path / "out.arrows", "device", "--rows", "0..1000")
+    assert (loaded, way) == (table[:1000], "host")

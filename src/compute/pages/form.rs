@@ -4,6 +4,7 @@ use arrow_schema::DataType;
 
 use crate::column::Layout;
 use crate::compute::kernels::ColumnInfo;
+use crate::tuning::pages::MAX_FIXED_LIST_BYTES;
 
 /// Widths are in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +60,9 @@ impl ColumnForm {
                 Self::List { offset_width, width: item.data_type().primitive_width()? }
             }
             Layout::FixedList(item, len @ 1..) => {
-                Self::FixedList { len, width: item.data_type().primitive_width()? }
+                let width = item.data_type().primitive_width();
+                let width = width.filter(|width| len * width <= MAX_FIXED_LIST_BYTES)?;
+                Self::FixedList { len, width }
             }
             _ => return None,
         })

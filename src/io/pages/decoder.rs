@@ -118,7 +118,7 @@ impl PageDecoder {
         }
         let bytes = tables.place_at(layout.end())?;
         let source = layout.into_source(bytes, failure.clone());
-        source.start_long_segments(engine.upload_slot_len(), engine.workers());
+        source.start_long_segments(engine.upload_slot_len(), engine.workers())?;
         Ok(PlannedPages {
             tables,
             source: Some(source),

@@ -123,6 +123,42 @@ impl CoreShare {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::compute::pages::{PageEncoding, PageShape, SentPage, ValueConversion, ValueFormat};
+
+    #[test]
+    fn only_by_default_does_the_host_get_pages_that_are_long_or_far_larger_than_a_batch() {
+        let (rows, len) = (1000, 8000);
+        let mut tables = PageTables::new(rows).unwrap();
+        tables.add_column(ColumnForm::Fixed { width: 8 });
+        let format = ValueFormat {
+            item_level: 0,
+            max_level: 0,
+            width: 8,
+            conversion: ValueConversion::INTEGER,
+            time_step: 0,
+            is_gregorian: 0,
+        };
+        tables.add_chunk(format, 0..rows, 0, 0..0).unwrap();
+        let encoding = PageEncoding::PLAIN;
+        let shape =
+            PageShape { len, encoding, values: rows, rows, repetition_len: 0, definition_len: 0 };
+        tables.add_page(shape, SentPage::Decompressed { start: 0 }).unwrap();
+
+        let decoding = |is_forced, longest_page| DeviceDecoding {
+            forms: Vec::new(),
+            places: Vec::new(),
+            is_forced,
+            core_share: CoreShare::default(),
+            bytes: len,
+            longest_page,
+        };
+        assert!(!decoding(false, len).is_better_on_host(&tables, len));
+        assert!(decoding(false, len - 1).is_better_on_host(&tables, len));
+        assert!(decoding(false, len).is_better_on_host(&tables, len / 5));
+        assert!(!decoding(true, 1).is_better_on_host(&tables, 1));
+        assert_eq!(decoding(false, len).most_measured(len), 2 * len);
+        assert_eq!(decoding(true, len).most_measured(len), usize::MAX);
+    }
 
     #[test]
     fn the_cores_take_more_only_while_they_wait_for_the_gpu() {

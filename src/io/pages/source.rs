@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::chunk::{EncodedChunk, FilePage, PageCodec};
-use crate::compute::pages::SentPage;
+use crate::compute::pages::{SentPage, refusal};
 use crate::error::Result;
 use crate::io::upload::ReadError;
 use crate::memory::padded;
 use crate::system::Workers;
 use crate::transfer::Computed;
-use crate::tuning::pages::DECOMPRESSED_CHUNK_BYTES;
+use crate::tuning::pages::{DECOMPRESSED_CHUNK_BYTES, MAX_LONG_SEGMENT_BYTES};
 
 /// Neighbouring pages of one chunk, which are read together.
 struct Segment {
@@ -53,6 +53,12 @@ impl Segment {
         }
         file.read(self.pages()[0].body.start + start, out)?;
         if self.can_be_cut() { Ok(()) } else { file.verify(self.pages.clone(), out) }
+    }
+
+    /// Returns the memory that [`Self::whole`] takes, with the compressed pages.
+    fn held_bytes(&self) -> usize {
+        let compressed = self.pages().iter().filter(|_| self.is_decompressed);
+        self.bytes.len() + compressed.map(|page| page.body.len()).sum::<usize>()
     }
 
     fn whole(&self, failure: &ReadError) -> &[u8] {
@@ -168,18 +174,23 @@ struct PageBytes {
 
 impl PageSource {
     /// Has workers make the segments that outgrow a slot. Otherwise the workers with each part of such a segment
-    /// would all wait for the one that makes it.
-    pub(super) fn start_long_segments(&self, slot_len: usize, workers: &Workers) {
-        for (index, segment) in self.0.segments.iter().enumerate() {
-            if segment.bytes.len() > slot_len && !segment.can_be_cut() {
-                let source = Arc::downgrade(&self.0);
-                workers.spawn(move || {
-                    if let Some(source) = source.upgrade() {
-                        source.segments[index].whole(&source.failure);
-                    }
-                });
-            }
+    /// would all wait for the one that makes it. It refuses segments that would take too much memory.
+    pub(super) fn start_long_segments(&self, slot_len: usize, workers: &Workers) -> Result<()> {
+        let segments = self.0.segments.iter().enumerate();
+        let long = segments.filter(|(_, it)| it.bytes.len() > slot_len && !it.can_be_cut());
+        let held: usize = long.clone().map(|(_, segment)| segment.held_bytes()).sum();
+        if held > MAX_LONG_SEGMENT_BYTES {
+            return Err(refusal("a batch's pages take too much host memory"));
         }
+        for (index, _) in long {
+            let source = Arc::downgrade(&self.0);
+            workers.spawn(move || {
+                if let Some(source) = source.upgrade() {
+                    source.segments[index].whole(&source.failure);
+                }
+            });
+        }
+        Ok(())
     }
 }
 

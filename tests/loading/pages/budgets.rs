@@ -40,7 +40,7 @@ fn a_row_group_far_larger_than_the_budget_loads_in_batches() {
         let batches = batches.unwrap();
         assert_same_values(&batches, &source);
         assert_eq!(way, Way::Device);
-        assert!((30..70).contains(&batches.len()), "{} batches", batches.len());
+        assert!((50..120).contains(&batches.len()), "{} batches", batches.len());
     });
 }
 

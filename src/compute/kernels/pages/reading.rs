@@ -79,7 +79,7 @@ impl<'a> HybridRuns<'a> {
 
     fn next(&mut self) -> Option<u32> {
         while self.done == self.len {
-            let header = u32::try_from(self.from.varint()?).ok().filter(|&it| it > 0)? as usize;
+            let header = u32::try_from(self.from.varint()?).ok().filter(|&it| it > 1)? as usize;
             (self.is_packed, self.len, self.done) = (header & 1 == 1, header >> 1, 0);
             if self.is_packed {
                 // Some writers leave out the end of the last group.

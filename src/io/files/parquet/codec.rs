@@ -116,6 +116,12 @@ impl Decompressor {
         }
     }
 
+    /// Returns whether [`Self::start_of`] decompresses less than the whole page.
+    pub(super) fn can_stop_early(&self) -> bool {
+        use CompressionCodec as Codec;
+        matches!(self.kind, Codec::UNCOMPRESSED | Codec::SNAPPY | Codec::ZSTD)
+    }
+
     fn largest_ratio(&self) -> usize {
         match self.kind {
             CompressionCodec::SNAPPY => SNAPPY_RATIO,

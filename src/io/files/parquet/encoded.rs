@@ -23,7 +23,9 @@ use crate::error::Result;
 use crate::io::files::input::InputFile;
 use crate::io::files::{FileResult, Problem};
 use crate::io::pages::{EncodedChunk, FilePage, PageCodec, PageFile};
-use crate::tuning::parquet::{LEVELS_READ_BYTES, MAX_DEVICE_PAGES, SPARE_BUFFER_BYTES};
+use crate::tuning::parquet::{
+    LEVELS_READ_BYTES, MAX_DEVICE_PAGES, MAX_LEVELS_READ_BYTES, SPARE_BUFFER_BYTES,
+};
 
 /// The host's decoder takes over after this, so no user sees it.
 fn unusual() -> Problem {
@@ -178,6 +180,10 @@ impl ChunkFile {
     /// Counts the rows that begin in a page of version 1. It decompresses little more than the first levels.
     fn count_rows(&self, header: &PageHeader) -> FileResult<usize> {
         let mut codec = Decompressor::new(self.codec);
+        codec.plain_len(header)?;
+        if !codec.can_stop_early() && header.uncompressed_len > MAX_LEVELS_READ_BYTES {
+            return Err(unusual());
+        }
         let mut len = LEVELS_READ_BYTES;
         loop {
             let start = codec.start_of(header, len, |len| {
@@ -190,10 +196,10 @@ impl ChunkFile {
                     .map_err(|it| it.within("a data page"))?;
                 return Ok(rows);
             }
-            if len >= header.uncompressed_len.max(header.body.len()) {
+            if len >= header.uncompressed_len.max(header.body.len()).min(MAX_LEVELS_READ_BYTES) {
                 return Err(unusual());
             }
-            len *= 8;
+            len = (8 * len).min(MAX_LEVELS_READ_BYTES);
         }
     }
 
