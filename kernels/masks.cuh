@@ -53,18 +53,20 @@ KERNEL(count_bits, Stretches) {
 
 struct ListBits {
     Stretches stretches;
+    u64 first_row, first, end;
     u64* to;
 };
 
 KERNEL(list_bits, ListBits) {
     if (!a.stretches.has_mine()) return;
     u32 mine = a.stretches.my_word();
-    u64* to = a.to + a.stretches.my_count();
-    u64 row = (thread_index() - lane()) * 32 + lane();
+    u64 rank = a.stretches.my_count();
+    u64 row = a.first_row + (thread_index() - lane()) * 32 + lane();
     for (u32 i = 0; i < WARP; i++, row += 32) {
         u32 word = __shfl_sync(ALL_LANES, mine, i);
-        if (word >> lane() & 1) to[__popc(word & ((1u << lane()) - 1))] = row;
-        to += __popc(word);
+        u64 own = rank + __popc(word & ((1u << lane()) - 1));
+        if (word >> lane() & 1 && own >= a.first && own < a.end) a.to[own - a.first] = row;
+        rank += __popc(word);
     }
 }
 

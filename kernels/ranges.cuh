@@ -122,22 +122,28 @@ KERNEL(measure_runs, MeasureRuns) {
 
 struct Spread {
     RowRanges ranges;
-    u64 start, end, from, to;
+    u64 start, end, from, to, width;
+
+    // The row of a position, where that row ends, and what turns its positions into indices.
+    struct Place {
+        u64 row, end, shift;
+    };
+
+    INLINE Place place_of(u64 row) const {
+        return {row, ranges.position(row + 1) * width, (ranges.starts[row] - ranges.position(row)) * width};
+    }
+
+    INLINE Place find(u64 position) const { return place_of(ranges.row_at(position / width, 0)); }
 
     // Visits the indices at one thread's run of positions. One search finds the first, and most of
     // the others follow from it.
     template <u32 COUNT, class Visit>
-    INLINE void each_index(u64 first, const Visit& visit) const {
-        u64 row = ranges.row_at(first, 0), row_end = ranges.position(row + 1);
-        u64 shift = ranges.starts[row] - ranges.position(row);
+    INLINE void each_index(u64 first, Place place, const Visit& visit) const {
 #pragma unroll 1
         for (u32 k = 0; k < COUNT && first + k < end; k++) {
-            if (first + k == row_end) {
-                row = ranges.has_any(row + 1) ? row + 1 : ranges.row_at(row_end, row + 1);
-                shift = ranges.starts[row] - row_end;
-                row_end = ranges.position(row + 1);
-            }
-            visit(k, first + k + shift);
+            u64 next = place.row + 1;
+            if (first + k == place.end) place = place_of(ranges.has_any(next) ? next : ranges.row_at(ranges.position(next), next));
+            visit(k, first + k + place.shift);
         }
     }
 };
@@ -145,18 +151,32 @@ struct Spread {
 KERNEL(spread_indices, Spread) {
     u64 first = a.start + thread_index() * 4;
     u64* to = (u64*)a.to + thread_index() * 4;
-    if (first < a.end) a.each_index<4>(first, [&](u32 k, u64 index) { to[k] = index; });
+    if (first < a.end) a.each_index<4>(first, a.find(first), [&](u32 k, u64 index) { to[k] = index; });
 }
 
 KERNEL(spread_bytes, Spread) {
     u64 first = a.start + thread_index() * 16, low = 0, high = 0;
     if (first >= a.end) return;
-    a.each_index<16>(first, [&](u32 k, u64 index) {
+    Spread::Place place = a.find(first);
+    const u32* words = (const u32*)(a.from + first + place.shift);
+    if (first + 16 <= place.end && u64(words) % 4 == 0) {
+        ((uint4*)a.to)[thread_index()] = {words[0], words[1], words[2], words[3]};
+        return;
+    }
+    a.each_index<16>(first, place, [&](u32 k, u64 index) {
         u64 byte = u64(*(const u8*)(a.from + index)) << k % 8 * 8;
         low |= k < 8 ? byte : 0;
         high |= k < 8 ? 0 : byte;
     });
     ((ulonglong2*)a.to)[thread_index()] = {low, high};
+}
+
+KERNEL(spread_bits, Spread) {
+    u64 first = a.start + thread_index() * 32;
+    if (first >= a.end) return;
+    u32 word = 0;
+    a.each_index<32>(first, a.find(first), [&](u32 k, u64 index) { word |= u32(Bits{a.from}.at(index)) << k; });
+    ((u32*)a.to)[thread_index()] = word;
 }
 
 struct Placement {

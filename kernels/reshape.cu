@@ -5,3 +5,4 @@
 #include "ranges.cuh"
 #include "masks.cuh"
 #include "scan.cuh"
+#include "take_text.cuh"

@@ -22,7 +22,7 @@ NVRTC_LIBRARY = "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"
 OPTIONS = ("-arch=compute_70", "-std=c++17", "-default-device", "--no-source-include")
 # A fused multiply-add rounds once where Rust rounds twice, so a kernel and its twin would differ in
 # the last bit. The other sources stand for applications' kernels, which have no twins.
-LIBRARY_OPTIONS = (*OPTIONS, "--fmad=false")
+LIBRARY_OPTIONS = (*OPTIONS, "--fmad=false", "--device-int128")
 
 
 class BuildError(Exception):

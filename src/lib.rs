@@ -17,7 +17,8 @@
 //!
 //! Start at [`Device`]. Every Arrow layout travels, nested in any way, and comes back bit for bit.
 //! [`Device::lend`] hands columns to your own kernels, and [`Device::filter`] and its neighbours
-//! reshape them where they are. [`Device::export_batch`] and [`Device::export_dlpack`] pass them to
+//! reshape them where they are, and a [`Query`] answers questions about them.
+//! [`Device::export_batch`] and [`Device::export_dlpack`] pass them to
 //! other GPU libraries. The crate builds without a CUDA toolkit and starts without a driver.
 //!
 //! | Feature | Adds |
@@ -41,6 +42,7 @@ pub mod bindings;
 #[doc = include_str!("../docs/loading.md")]
 #[doc = include_str!("../docs/packing.md")]
 #[doc = include_str!("../docs/parquet.md")]
+#[doc = include_str!("../docs/queries.md")]
 #[doc = include_str!("../docs/services.md")]
 struct Manual;
 
@@ -52,11 +54,13 @@ mod compute;
 mod device;
 mod driver;
 mod error;
+mod expr;
 mod interop;
 mod io;
 mod link;
 mod memory;
 mod observe;
+mod query;
 #[cfg(feature = "raw")]
 #[doc(hidden)]
 pub mod raw;
@@ -79,6 +83,7 @@ pub use device::{
 };
 pub use driver::{DeviceInfo, DeviceSelector};
 pub use error::{Error, ErrorKind, FileFault, MemoryKind, Remedy, Result};
+pub use expr::{Expr, MAX_EXPRESSION_SIZE, Reduction, Scalar, Then, When, col, len, lit, when};
 pub use interop::c_device::{ArrowDeviceArray, ArrowDeviceArrayStream, ImportedStream};
 pub use interop::dlpack::{AsTensor, DlpackTensor};
 #[cfg(feature = "polars")]
@@ -89,6 +94,7 @@ pub use link::Traffic;
 pub use memory::{Accountant, MemoryUsage, PinnedBuffer};
 #[cfg(feature = "polars")]
 pub use polars;
+pub use query::{GrowingTable, Query};
 pub use settings::Settings;
 pub use transfer::{
     Download, DownloadOptions, DownloadStream, StreamItem, Upload, UploadMerged, UploadStream,

@@ -629,6 +629,54 @@ pub(crate) const DESCRIPTORS_PER_OPEN_FILE: usize = 16;
 /// is, since the application shares that limit.
 pub(crate) const MAX_OPEN_FILES: usize = 64;
 
+/// One warp copies 256 rows of text up to this many bytes, which takes it a few milliseconds. Longer rows are spread
+/// over the whole GPU.
+pub(crate) const MAX_TEXT_TILE_BYTES: usize = 256 * KIB;
+
+/// A filter lists at once as many rows as take a quarter of its table's bytes. Within these limits on the rows and on
+/// the number of lists, launches would cost more than the memory is worth.
+pub(crate) const FEWEST_LISTED_ROWS: usize = 1 << 17;
+pub(crate) const MAX_ROW_LISTS: usize = 32;
+
+/// A take of up to this many rows from several batches sorts them on the host, which then takes under a millisecond.
+/// Marking them on the device takes time for every batch and row of the table.
+pub(crate) const MAX_HOST_SORTED_ROWS: usize = 1 << 14;
+
+/// Expressions, and tables that grow.
+pub(crate) mod eval {
+    use super::{KIB, MIB};
+
+    /// A message shows this many levels of an expression, which keeps it to a few lines.
+    pub(crate) const SHOWN_EXPRESSION_DEPTH: usize = 5;
+
+    /// Every GPU gives a block this much shared memory without being asked. The deepest stack needs half of it.
+    pub(crate) const SHARED_BYTES: usize = 48 * KIB;
+
+    /// One launch has this many reductions. Their accumulators then leave the shared memory to the stack.
+    pub(crate) const REDUCTIONS_PER_LAUNCH: usize = 32;
+
+    /// A reduction has at most this many blocks, which is several for each place on the largest GPUs. It must not
+    /// depend on the GPU, since it decides the order in which floats are added.
+    pub(crate) const MAX_REDUCING_BLOCKS: usize = 2376;
+
+    /// A search for the top rows has room for this many. Sorting them takes no longer than a second pass would.
+    pub(crate) const FEWEST_CANDIDATES: usize = 4096;
+
+    /// The number of rows that a sample's threshold leaves varies more, the smaller k is. This much room makes a
+    /// further pass rare.
+    pub(crate) const fn candidates_per_sampled_row(k: usize) -> usize {
+        2 + 12 / (k + 1)
+    }
+
+    /// A growing table joins batches once they are this many times as long as their longest. A row is then copied
+    /// under five times in 10,000 appends, and a question meets a few dozen batches at most.
+    pub(crate) const GROWTH_PER_JOIN: usize = 8;
+
+    /// It joins at most this much, which bounds an append's time and memory. A batch of an eighth of this already
+    /// takes a question far longer to read than to describe.
+    pub(crate) const MAX_JOINED_BYTES: usize = 256 * MIB;
+}
+
 /// Values for the pages that the device decodes.
 pub(crate) mod pages {
     use super::{Duration, KIB, MIB};

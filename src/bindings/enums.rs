@@ -8,8 +8,8 @@ use arrow_cast::cast;
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field};
 
+use crate::column::categories_of;
 use crate::error::{Error, Result};
-use crate::io::categories_of;
 use crate::io::fields::children;
 
 /// Refuses a dictionary, at any depth, with a value that its field's Enum lacks. That happens when

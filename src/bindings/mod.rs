@@ -58,7 +58,7 @@ pub fn drop_on_worker(device: &Device, value: impl Send + 'static) {
 
 /// Returns the Float16 that a cast rounds a double to.
 pub fn nearest_f16(value: f64) -> f64 {
-    crate::compute::nearest_f16(value).into()
+    crate::expr::nearest_f16(value).into()
 }
 
 /// Decides what a producer's arrays represent. A struct is a batch, unless the caller knows that it

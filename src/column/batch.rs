@@ -90,7 +90,7 @@ impl DeviceBatch {
     }
 
     /// Returns a slice of the batch. The rows must exist.
-    pub(super) fn slice_rows(&self, rows: Range<usize>) -> Self {
+    pub(crate) fn slice_rows(&self, rows: Range<usize>) -> Self {
         let columns = self.columns.iter().map(|column| column.slice_rows(rows.clone())).collect();
         Self { schema: self.schema.clone(), columns, num_rows: rows.len() }
     }
@@ -122,7 +122,7 @@ impl DeviceBatch {
     }
 
     /// `schema` must be what [`project_schema`] gives for these indices.
-    pub(super) fn projected(&self, schema: SchemaRef, indices: &[usize]) -> Self {
+    pub(crate) fn projected(&self, schema: SchemaRef, indices: &[usize]) -> Self {
         let columns = indices.iter().map(|&index| self.columns[index].clone()).collect();
         Self { schema, columns, num_rows: self.num_rows }
     }

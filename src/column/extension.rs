@@ -9,15 +9,6 @@ use crate::error::{Error, Result};
 pub(crate) const INT128: &str = "pinframe.int128";
 pub(crate) const UINT128: &str = "pinframe.uint128";
 
-/// Takes one `LENGTH;TEXT` from the front of the metadata in which Polars describes its categories.
-#[cfg(any(feature = "files", feature = "polars"))]
-pub(crate) fn take_polars_text<'a>(encoded: &mut &'a str) -> Option<&'a str> {
-    let (len, after) = encoded.split_once(';')?;
-    let (text, rest) = after.split_at_checked(len.parse().ok()?)?;
-    *encoded = rest;
-    Some(text)
-}
-
 /// Returns whether the storage of this extension type means the same as its values, so that a
 /// library without the type can use the storage instead.
 pub(crate) fn reads_as_storage(extension: &str) -> bool {

@@ -4,6 +4,7 @@ mod array;
 mod batch;
 mod buffer;
 mod edit;
+mod enums;
 mod extension;
 mod layout;
 mod mutable;
@@ -23,8 +24,9 @@ pub use batch::DeviceBatch;
 pub(crate) use batch::positions_of;
 pub use buffer::DeviceBuffer;
 pub(crate) use buffer::{Allocation, ImportSize};
-#[cfg(any(feature = "files", feature = "polars"))]
-pub(crate) use extension::take_polars_text;
+#[cfg(feature = "polars")]
+pub(crate) use enums::take_polars_text;
+pub(crate) use enums::{categories_of, enum_entry};
 pub(crate) use extension::{INT128, UINT128, check_no_extension, extension_of, reads_as_storage};
 pub use layout::MAX_NESTING;
 pub(crate) use layout::{Layout, MAX_PAYLOAD, Stride, check_nesting};

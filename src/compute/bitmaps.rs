@@ -5,7 +5,9 @@ use std::iter;
 use arrow_schema::DataType;
 use smallvec::smallvec;
 
-use super::kernels::{AndBits, Bits, CountBits, List, ListBits, PackBytes, Stretches};
+use super::kernels::{
+    AndBits, Bits, CountBits, Integers, List, ListBits, PackBytes, Query, Stretches,
+};
 use super::nulls::is_null_type;
 use super::take::ChosenRows;
 use super::{Compute, Job};
@@ -17,6 +19,18 @@ pub(super) struct CountedBits {
     stretches: Stretches,
     _memory: [DeviceBuffer; 2],
     pub(super) count: usize,
+}
+
+impl CountedBits {
+    fn listing(&self, to: &DeviceBuffer) -> ListBits {
+        ListBits {
+            stretches: self.stretches,
+            first_row: 0,
+            first: 0,
+            end: self.count as u64,
+            to: to.address(),
+        }
+    }
 }
 
 impl Job<'_> {
@@ -119,8 +133,45 @@ impl Job<'_> {
     pub(super) fn list(&mut self, counted: &CountedBits) -> Result<ChosenRows> {
         let indices = self.scratch(counted.count)?;
         // SAFETY: there is an index for each set bit, and nothing has written the bitmap since.
-        unsafe { self.launch(ListBits { stretches: counted.stretches, to: indices.address() })? };
+        unsafe { self.launch(counted.listing(&indices))? };
         Ok(ChosenRows::of(indices, false))
+    }
+
+    /// Prepares to list the set rows in windows of this many, which must be a multiple of 32. It waits to find
+    /// where each starts. `counted` must be kept until the rows are taken.
+    pub(super) fn list_in_windows(
+        &mut self,
+        counted: &CountedBits,
+        len: usize,
+    ) -> Result<ChosenRows> {
+        let indices = self.scratch(len)?;
+        let (all, words) = (counted.listing(&indices), Stretches::WORDS);
+        let stretches = all.stretches.len.div_ceil(words);
+        let sorted = Integers::new(all.stretches.counts, 8, false);
+        let queries: Vec<_> = (0..all.end)
+            .step_by(len)
+            .map(|target| Query { sorted, len: stretches, target })
+            .collect();
+        // SAFETY: each stretch has a count.
+        let ends: Vec<_> = unsafe { self.search(&queries)? }
+            .iter()
+            .map(|&(end, _)| end as u64)
+            .chain([stretches])
+            .collect();
+        let window = |(query, ends): (&Query, &[u64])| {
+            let (skipped, whole) = (ends[0] - 1, all.stretches);
+            let stretches = Stretches {
+                words: whole.words + 4 * words * skipped,
+                len: whole.len.min(ends[1] * words) - words * skipped,
+                counts: whole.counts + 8 * skipped,
+            };
+            let end = all.end.min(query.target + len as u64);
+            ListBits { stretches, first_row: 32 * words * skipped, first: query.target, end, ..all }
+        };
+        let mut rows = ChosenRows::of(indices, false);
+        rows.selection.len = all.end;
+        rows.windows = queries.iter().zip(ends.windows(2)).map(window).collect();
+        Ok(rows)
     }
 }
 

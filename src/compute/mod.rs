@@ -12,7 +12,9 @@ mod conversions;
 mod decimal;
 mod detach;
 mod dictionaries;
+mod eval;
 mod fill;
+mod filter;
 #[cfg(feature = "bindings")]
 mod for_bindings;
 mod job;
@@ -26,10 +28,12 @@ pub(crate) mod pages;
 mod pandas;
 mod peers;
 mod ranges;
+mod segments;
 mod sparse;
 mod streams;
 mod tables;
 mod take;
+mod take_text;
 #[cfg(test)]
 mod tests;
 #[cfg(any(feature = "bindings", feature = "polars"))]
@@ -46,11 +50,10 @@ use std::sync::Arc;
 pub(crate) use cast::Exactness;
 #[cfg(feature = "parquet")]
 pub(crate) use dictionaries::each_key;
-#[cfg(feature = "bindings")]
-pub(crate) use kernels::nearest_f16;
 pub use matrix::{DeviceMatrix, MatrixOptions, MatrixOrder};
 #[cfg(feature = "bindings")]
 pub use pandas::{PandasForm, SentColumn};
+pub(crate) use segments::NumberedRows;
 pub use sparse::{DeviceSparseMatrix, SparseFormat};
 pub(crate) use uses::Uses;
 pub use value::FillValue;

@@ -3,12 +3,14 @@
 
 use std::ops::Range;
 
+use smallvec::smallvec;
+
 use super::Job;
 use super::job::out_of_bounds;
 use super::kernels::{
     Bits, Integers, List, MeasureRanges, MeasureRuns, MeasureUnion, Piece, Placement, Query,
-    RowRanges, ScanTiles, Search, ShiftIntegers, Spread, SpreadBytes, SpreadIndices, SumTiles,
-    Tiles,
+    RowRanges, ScanTiles, Search, ShiftIntegers, Spread, SpreadBits, SpreadBytes, SpreadIndices,
+    SumTiles, Tiles,
 };
 use super::take::{ChosenRows, integers_of};
 use crate::column::{DeviceBuffer, DeviceColumn, Layout};
@@ -37,7 +39,7 @@ impl MeasuredRanges {
     fn spread(&self, positions: Range<usize>, from: u64, to: &DeviceBuffer) -> Spread {
         let start = positions.start as u64;
         let end = positions.end as u64;
-        Spread { ranges: self.ranges(), start, end, from, to: to.address() }
+        Spread { ranges: self.ranges(), start, end, from, to: to.address(), width: 1 }
     }
 }
 
@@ -180,7 +182,11 @@ impl Job<'_> {
         Ok(self.fetch(&words.slice(words.len() - 8..words.len()))?[0] as usize)
     }
 
-    unsafe fn scan(&mut self, words: &DeviceBuffer) -> Result<()> {
+    /// Works like [`Self::sum_up`], without the wait.
+    ///
+    /// # Safety
+    /// As for [`Self::sum_up`].
+    pub(super) unsafe fn scan(&mut self, words: &DeviceBuffer) -> Result<()> {
         let mut tiles = Tiles { values: words.address(), len: words.len() as u64 / 8 - 1, sums: 0 };
         let sums = self.scratch(if tiles.count() > 1 { tiles.count() as usize + 1 } else { 0 })?;
         tiles.sums = sums.address();
@@ -239,6 +245,43 @@ impl Job<'_> {
         // SAFETY: there is an index for each position.
         unsafe { self.launch(SpreadIndices(measured.spread(0..measured.total, 0, &indices)))? };
         Ok(ChosenRows::of(indices, has_nulls))
+    }
+
+    /// Copies the items that the measured rows reach, range by range. It returns `None` unless they have a fixed width.
+    ///
+    /// # Safety
+    /// The job must hold the items, and the ranges must have been checked against them.
+    pub(super) unsafe fn reached_items(
+        &mut self,
+        measured: &MeasuredRanges,
+        items: &DeviceColumn,
+    ) -> Result<Option<DeviceColumn>> {
+        let total = measured.total;
+        let spread_bits = |job: &mut Self, from: Bits| {
+            let to = job.allocate(total.div_ceil(8))?;
+            // SAFETY: the caller's promise, and the padding completes the last word.
+            unsafe { job.launch(SpreadBits(measured.spread(0..total, from.0, &to))) }.map(|()| to)
+        };
+        let values = match items.layout() {
+            Layout::Bits => spread_bits(self, Bits::values(items))?,
+            Layout::Fixed(width) => {
+                let to = self.allocate(total.saturating_mul(width))?;
+                let spread = Spread {
+                    width: width as u64,
+                    ..measured.spread(0..to.len(), items.window(0).address, &to)
+                };
+                // SAFETY: the caller's promise, and the padding completes the last 16 bytes.
+                unsafe { self.launch(SpreadBytes(spread))? };
+                to
+            }
+            _ => return Ok(None),
+        };
+        let validity =
+            items.nulls().map(|_| spread_bits(self, Bits::validity(items))).transpose()?;
+        // SAFETY: both buffers have all the items.
+        Ok(Some(unsafe {
+            self.column(items.data_type(), total, validity, (smallvec![values], vec![]), true)
+        }))
     }
 
     /// Copies the bytes at these positions of the result into a new buffer.

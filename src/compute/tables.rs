@@ -1,12 +1,11 @@
-//! Concat, take and filter of whole tables. A batch or a single column arrives here as a table too.
+//! Concat and take of whole tables. A batch or a single column arrives here as a table too.
 
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 
-use super::bitmaps::check_mask;
 use super::concat::starts;
-use super::kernels::{Integers, MarkRows, Query, RankRows};
+use super::kernels::{Integers, MarkRows, NONE, Query, RankRows};
 use super::nulls::is_null_type;
 use super::take::{ChosenRows, integers_of};
 use super::{Compute, Job};
@@ -15,6 +14,7 @@ use crate::column::{
 };
 use crate::completion::{CallOptions, Role};
 use crate::error::{Error, Result};
+use crate::tuning::MAX_HOST_SORTED_ROWS;
 
 impl Compute {
     /// Copies a table's batches into one, or a slice's rows. A column that is in one piece is shared,
@@ -57,24 +57,6 @@ impl Compute {
         trimmed.ok().map(R::from_table)
     }
 
-    pub(crate) fn filter(&self, table: &DeviceTable, mask: &DeviceColumn) -> Result<DeviceTable> {
-        check_mask(mask, table.num_rows())?;
-        self.run(table.all_columns().chain([mask]), |job| {
-            let bits = job.true_rows(mask)?;
-            // SAFETY: the job has just made the bitmap, which has a bit for each of the table's rows.
-            let batches = unsafe {
-                let counted = job.count(bits)?;
-                if counted.count == mask.len() {
-                    return Ok(table.clone());
-                }
-                let rows = job.list(&counted)?;
-                let parts = table.batches().iter().zip(job.by_batch(table, &rows)?);
-                parts.map(|(batch, rows)| job.keep(batch, &rows)).collect::<Result<_>>()?
-            };
-            Ok(DeviceTable::from_checked(table.schema().clone(), batches))
-        })
-    }
-
     pub(crate) fn take(&self, table: &DeviceTable, indices: &DeviceColumn) -> Result<DeviceBatch> {
         let index_type = indices.data_type();
         let rows = table.num_rows();
@@ -82,16 +64,15 @@ impl Compute {
             return Err(Error::wrong_type("", index_type, "integer indices"));
         }
         indices.check_no_extension("")?;
+        if table.batches().len() > 1 && indices.len() <= MAX_HOST_SORTED_ROWS {
+            return self.take_few(table, indices);
+        }
         self.run(table.all_columns().chain([indices]), |job| {
-            let indices = &job.typed_nulls(indices, &DataType::UInt8)?;
-            let fault = job.check(move |position| Error::IndexOutOfBounds { position, rows })?;
+            let choice = job.checked_rows(indices, rows)?;
+            // Settling here waits only for the check of the indices, and not for the copies after it.
+            job.settle_checks()?;
             // SAFETY: the indices are checked against the table, and `collect` points them at its result.
             unsafe {
-                let choice =
-                    job.resolve(indices, integers_of(indices, indices.data_type()), rows, fault)?;
-                // Settling here waits only for the check of the indices, and not for the copies
-                // after it.
-                job.settle_checks()?;
                 match table.batches() {
                     [batch] => job.take_batch(batch, &choice, Kept::Values),
                     _ => {
@@ -102,9 +83,58 @@ impl Compute {
             }
         })
     }
+
+    /// Takes a few rows of several batches. The host finds the batches that have them, and touches no other.
+    fn take_few(&self, table: &DeviceTable, indices: &DeviceColumn) -> Result<DeviceBatch> {
+        let (wanted, has_nulls) = self.run([indices], |job| {
+            let choice = job.checked_rows(indices, table.num_rows())?;
+            Ok((job.fetch(&choice.indices)?, choice.has_nulls))
+        })?;
+        let mut distinct: Vec<u64> = wanted.iter().copied().filter(|&row| row != NONE).collect();
+        distinct.sort_unstable();
+        distinct.dedup();
+        let ranks: Vec<u64> = wanted
+            .iter()
+            .map(|row| distinct.binary_search(row).map_or(NONE, |it| it as u64))
+            .collect();
+        let mut touched = Vec::new();
+        let mut done = 0;
+        for (batch, first) in
+            table.batches().iter().zip(starts(table.batches().iter().map(DeviceBatch::num_rows)))
+        {
+            let own =
+                distinct[done..].partition_point(|&row| (row as usize) < first + batch.num_rows());
+            // If no row is chosen, one batch stays for its dictionaries and its origin.
+            if own > 0 || distinct.is_empty() && touched.is_empty() {
+                touched.push((batch, first, done..done + own));
+            }
+            done += own;
+        }
+        self.run(touched.iter().flat_map(|(batch, ..)| batch.columns()), |job| {
+            let sorted = ChosenRows::of(job.store(&distinct)?, false);
+            // SAFETY: each batch has its rows, which ascend, and the ranks count among all of those.
+            unsafe {
+                let parts = touched
+                    .iter()
+                    .map(|(batch, first, own)| job.keep(batch, &sorted.slice(own.clone(), *first)));
+                let parts = parts.collect::<Result<Vec<_>>>()?;
+                let collected = job.join(table.schema(), &parts)?;
+                let choice = ChosenRows::of(job.store(&ranks)?, has_nulls);
+                job.take_batch(&collected, &choice, Kept::Values)
+            }
+        })
+    }
 }
 
 impl Job<'_> {
+    /// Queues the check of a held column of indices against this many rows.
+    fn checked_rows(&mut self, indices: &DeviceColumn, rows: usize) -> Result<ChosenRows> {
+        let indices = &self.typed_nulls(indices, &DataType::UInt8)?;
+        let fault = self.check(move |position| Error::IndexOutOfBounds { position, rows })?;
+        // SAFETY: these are the column's own integers.
+        unsafe { self.resolve(indices, integers_of(indices, indices.data_type()), rows, fault) }
+    }
+
     /// Joins batches into one. They must be inputs or results of the job, and have this schema.
     pub(super) fn join(
         &mut self,
@@ -143,10 +173,13 @@ impl Job<'_> {
         Ok(unsafe { DeviceBatch::new(schema.clone(), columns, rows) })
     }
 
-    /// Splits ascending rows of a table into those of each batch.
-    fn by_batch(&mut self, table: &DeviceTable, rows: &ChosenRows) -> Result<Vec<ChosenRows>> {
-        let firsts: Vec<usize> =
-            starts(table.batches().iter().map(DeviceBatch::num_rows)).collect();
+    /// Splits ascending rows of some batches into those of each batch.
+    pub(super) fn by_batch(
+        &mut self,
+        batches: &[DeviceBatch],
+        rows: &ChosenRows,
+    ) -> Result<Vec<ChosenRows>> {
+        let firsts: Vec<usize> = starts(batches.iter().map(DeviceBatch::num_rows)).collect();
         let sorted = Integers::new(rows.selection.indices, 8, false);
         let len = rows.selection.len;
         let leading = firsts.partition_point(|&first| first == 0);
@@ -184,7 +217,7 @@ impl Job<'_> {
                 sorted_len: rows.selection.len,
             })?;
             let mut parts: Vec<_> =
-                table.batches().iter().zip(self.by_batch(table, &rows)?).collect();
+                table.batches().iter().zip(self.by_batch(table.batches(), &rows)?).collect();
             // If no row is chosen, one batch stays for its dictionaries and its origin.
             if rows.len() == 0 {
                 parts.truncate(1)
@@ -201,7 +234,11 @@ impl Job<'_> {
 
     /// # Safety
     /// As for [`Job::take`], and the rows must ascend.
-    unsafe fn keep(&mut self, batch: &DeviceBatch, rows: &ChosenRows) -> Result<DeviceBatch> {
+    pub(super) unsafe fn keep(
+        &mut self,
+        batch: &DeviceBatch,
+        rows: &ChosenRows,
+    ) -> Result<DeviceBatch> {
         if rows.len() == batch.num_rows() {
             return Ok(batch.clone());
         }

@@ -11,9 +11,10 @@ use super::Job;
 use super::job::Contents;
 use super::kernels::{
     Bits, CheckAscending, FaultWord, GatherBits, GatherValues, Gathered, Gathering, Integers, List,
-    NONE, PlaceOffsets, PlaceRunEnds, PlaceSizes, ResolveIndices, Selection,
+    ListBits, NONE, PlaceOffsets, PlaceRunEnds, PlaceSizes, ResolveIndices, Selection,
 };
 use super::ranges::{MeasuredRanges, max_signed};
+use super::take_text::has_payload;
 use super::views::NewViews;
 use crate::column::{DeviceBuffer, DeviceColumn, Layout};
 use crate::error::{Error, Result};
@@ -25,15 +26,17 @@ pub(super) struct ChosenRows {
     pub(super) selection: Selection,
     /// Whether some of them may be null rows, which have no position.
     pub(super) has_nulls: bool,
-    #[cfg_attr(not(feature = "bindings"), expect(dead_code, reason = "it keeps the memory"))]
     pub(super) indices: DeviceBuffer,
+    /// If there are any, `indices` has room for only some of the rows, and each of these lists the next ones in it.
+    /// Only columns whose rows all have one size can be taken so.
+    pub(super) windows: Vec<ListBits>,
 }
 
 impl ChosenRows {
     pub(super) fn of(indices: DeviceBuffer, has_nulls: bool) -> Self {
         let len = indices.len() as u64 / 8;
         let selection = Selection { indices: indices.address(), base: 0, group: 1, len };
-        Self { selection, has_nulls, indices }
+        Self { selection, has_nulls, indices, windows: Vec::new() }
     }
 
     pub(super) fn first(len: usize) -> Self {
@@ -134,15 +137,42 @@ impl Job<'_> {
         columns: impl IntoIterator<Item = (&'c str, &'c DeviceColumn)>,
         choice: &ChosenRows,
     ) -> Result<Vec<DeviceColumn>> {
-        let mut taker =
-            Taker { job: self, name: "", values: BTreeMap::new(), bits: BTreeMap::new() };
-        let take = |(name, column)| {
-            taker.name = name;
-            taker.column(column, choice)
+        let columns: Vec<_> = columns.into_iter().collect();
+        let is_text = |column| choice.len() > 0 && has_payload(column);
+        let texts = columns.iter().filter(|(_, column)| is_text(column));
+        let sizes = self.zeroed_scratch(2 * texts.clone().count())?;
+        let mut measured = Vec::new();
+        for (&(name, column), sizes) in texts.zip((sizes.address()..).step_by(16)) {
+            // SAFETY: the caller's promise, and each has two words.
+            measured.push(unsafe { self.measure_text(name, column, choice, sizes)? });
+        }
+
+        // The other columns are queued first, so that the device has work while the host waits for the text's sizes.
+        let mut taker = Taker {
+            job: self,
+            name: "",
+            values: BTreeMap::new(),
+            bits: BTreeMap::new(),
+            whole: choice,
         };
-        let taken = columns.into_iter().map(take).collect::<Result<_>>()?;
+        let mut taken = Vec::new();
+        for &(name, column) in &columns {
+            taker.name = name;
+            taken.push((!is_text(column)).then(|| taker.column(column, choice)).transpose()?);
+        }
         taker.launch_gathers()?;
-        Ok(taken)
+        let sizes = if measured.is_empty() { Vec::new() } else { taker.job.fetch(&sizes)? };
+        let left = columns.iter().zip(&mut taken).filter(|(_, taken)| taken.is_none());
+        for ((&(name, column), taken), (measured, &sizes)) in
+            left.zip(measured.iter().zip(sizes.as_chunks().0))
+        {
+            taker.name = name;
+            // SAFETY: these are the sizes of that column.
+            let contents = unsafe { taker.job.copy_text(column, measured, sizes)? };
+            *taken = Some(taker.column_with(column, choice, contents)?);
+        }
+        taker.launch_gathers()?;
+        Ok(taken.into_iter().flatten().collect())
     }
 
     /// # Safety
@@ -165,16 +195,29 @@ struct Taker<'a, 'job> {
     /// Gathers wait here, so that all columns share a launch and one read of the indices.
     values: BTreeMap<Selection, Vec<Gathered>>,
     bits: BTreeMap<Selection, Vec<Gathered>>,
+    /// The rows of the outermost columns.
+    whole: &'a ChosenRows,
 }
 
 impl Taker<'_, '_> {
     fn column(&mut self, column: &DeviceColumn, choice: &ChosenRows) -> Result<DeviceColumn> {
+        self.column_with(column, choice, None)
+    }
+
+    /// Takes a column, whose buffers after the validity may have been taken already.
+    fn column_with(
+        &mut self,
+        column: &DeviceColumn,
+        choice: &ChosenRows,
+        taken: Option<Contents>,
+    ) -> Result<DeviceColumn> {
         let layout = column.layout();
         let may_have_nulls =
             layout.has_validity() && (choice.has_nulls || column.nulls().is_some());
         let validity =
             may_have_nulls.then(|| self.bits(Bits::validity(column), choice)).transpose()?;
         let contents = match layout {
+            _ if let Some(contents) = taken => contents,
             Layout::Null => (smallvec![], vec![]),
             Layout::Bits => (smallvec![self.bits(Bits::values(column), choice)?], vec![]),
             Layout::Fixed(width) => (smallvec![self.fixed(column, width, 0, choice)?], vec![]),
@@ -241,20 +284,21 @@ impl Taker<'_, '_> {
     }
 
     fn launch_gathers(&mut self) -> Result<()> {
-        fn launches(
-            waiting: &BTreeMap<Selection, Vec<Gathered>>,
-        ) -> impl Iterator<Item = Gathering> {
-            waiting.iter().flat_map(|(&selection, columns)| {
-                List::each(columns).map(move |(_, columns)| Gathering { selection, columns })
-            })
+        let (values, bits) = (mem::take(&mut self.values), mem::take(&mut self.bits));
+        if values.is_empty() && bits.is_empty() {
+            return Ok(());
         }
-        let values = mem::take(&mut self.values);
-        let bits = mem::take(&mut self.bits);
-        // SAFETY: each source has the chosen rows, and each result was allocated for them.
-        unsafe {
-            self.job.launch_all(launches(&values).map(GatherValues))?;
-            self.job.launch_all(launches(&bits).map(GatherBits))
+        let all_at_once = self.whole.windows.is_empty().then_some(None);
+        for window in self.whole.windows.iter().copied().map(Some).chain(all_at_once) {
+            // SAFETY: each source has the chosen rows, and each result was allocated for them. The indices have room
+            // for any window.
+            unsafe {
+                self.job.launch_all(window)?;
+                self.job.launch_all(gatherings(&values, window).into_iter().map(GatherValues))?;
+                self.job.launch_all(gatherings(&bits, window).into_iter().map(GatherBits))?;
+            }
         }
+        Ok(())
     }
 
     fn views(
@@ -310,6 +354,10 @@ impl Taker<'_, '_> {
         measured: MeasuredRanges,
         has_nulls: bool,
     ) -> Result<DeviceColumn> {
+        // SAFETY: the job holds a held column's children.
+        if !has_nulls && let Some(items) = unsafe { self.job.reached_items(&measured, child)? } {
+            return Ok(items);
+        }
         let rows = match child.layout() {
             Layout::Null => ChosenRows::first(measured.total),
             _ => self.job.reached_rows(&measured, has_nulls)?,
@@ -421,4 +469,24 @@ impl Taker<'_, '_> {
     fn too_large(&self, reason: String) -> Error {
         Error::TooLarge { column: self.name.into(), reason }
     }
+}
+
+/// Returns the launches for some waiting gathers, of all their rows or those of one window. A gather of bits has no width.
+fn gatherings(
+    waiting: &BTreeMap<Selection, Vec<Gathered>>,
+    window: Option<ListBits>,
+) -> Vec<Gathering> {
+    let mut launches = Vec::new();
+    for (&all, columns) in waiting {
+        let (first, end) =
+            window.map_or((0, all.len), |it| (it.first * all.group, it.end * all.group));
+        let selection = Selection { len: end - first, ..all };
+        let moved = |column: &Gathered| Gathered {
+            to: column.to + (first * column.width).max(first / 8),
+            ..*column
+        };
+        let columns: Vec<_> = columns.iter().map(moved).collect();
+        launches.extend(List::each(&columns).map(|(_, columns)| Gathering { selection, columns }));
+    }
+    launches
 }

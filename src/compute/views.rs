@@ -16,6 +16,12 @@ pub(super) struct NewViews<'a> {
 }
 
 impl Job<'_> {
+    /// Queues the writing of each buffer's address and length to scratch.
+    pub(super) fn store_payload(&mut self, payload: &[DeviceBuffer]) -> Result<DeviceBuffer> {
+        let words = payload.iter().flat_map(|bytes| [bytes.address(), bytes.len() as u64]);
+        self.store(&words.collect::<Vec<_>>())
+    }
+
     /// Waits for what each view reaches in the payload, and clears the null ones that reach any.
     ///
     /// # Safety
@@ -27,9 +33,7 @@ impl Job<'_> {
         payload: &[DeviceBuffer],
         fault: FaultWord,
     ) -> Result<MeasuredRanges> {
-        let table: Vec<u64> =
-            payload.iter().flat_map(|bytes| [bytes.address(), bytes.len() as u64]).collect();
-        let table = self.store(&table)?;
+        let table = self.store_payload(payload)?;
         let measure = |ranges| MeasureViews {
             views: views.address(),
             validity,

@@ -41,13 +41,13 @@ use crate::transfer::{Download, DownloadOptions, Engine, Pending, Upload, Upload
 
 /// Shows the rest of a call to `tracing` and NVTX.
 macro_rules! observe {
-    ($device:ident, $name:literal) => {
+    ($device:expr, $name:literal) => {
         // In a forked child, even a subscriber's locks may be held for ever.
         $device.engine.begin_call()?;
         let _operation = $crate::observe::operation!($name, device = %$device.info().selector()).entered();
     };
 }
-use observe;
+pub(crate) use observe;
 
 /// A GPU, or the host device, with the pools, streams and threads that serve it.
 ///

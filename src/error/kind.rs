@@ -51,6 +51,8 @@ impl Error {
             | Self::IndexOutOfBounds { .. }
             | Self::TooLarge { .. }
             | Self::LossyCast { .. }
+            | Self::Overflow { .. }
+            | Self::ExpressionTooLarge { .. }
             | Self::UnexpectedNull { .. }
             | Self::InvalidArgument { .. }
             | Self::WrongDevice

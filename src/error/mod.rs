@@ -187,6 +187,21 @@ pub enum Error {
         /// The type that cannot hold it.
         to: DataType,
     },
+    /// An expression's integer, decimal or time does not fit its type. That includes NaN cast to an integer, a
+    /// decimal divided by zero, and a value that is not among the categories that order it.
+    #[non_exhaustive]
+    Overflow {
+        /// The expression, which is cut short if it is large.
+        expression: String,
+        /// The first such row, or `None` if it is a total that does not fit.
+        row: Option<usize>,
+    },
+    /// An expression has more parts than [`MAX_EXPRESSION_SIZE`](crate::MAX_EXPRESSION_SIZE).
+    #[non_exhaustive]
+    ExpressionTooLarge {
+        /// The most parts allowed.
+        limit: usize,
+    },
     /// A matrix has no nulls, and no fill value was given for this one.
     #[non_exhaustive]
     UnexpectedNull {
@@ -411,6 +426,18 @@ impl fmt::Display for Error {
                 f,
                 "{to} cannot hold row {row} of {} exactly; a lossy cast would let it change",
                 subject(column)
+            ),
+            Self::Overflow { expression, row: Some(row) } => write!(
+                f,
+                "{expression} overflows at row {row}: it has a value there that its type cannot hold"
+            ),
+            Self::Overflow { expression, row: None } => {
+                write!(f, "the total of {expression} overflows its type")
+            }
+            Self::ExpressionTooLarge { limit } => write!(
+                f,
+                "an expression may have at most {limit} parts; use is_in for many values, or \
+                 compute a part as a column first"
             ),
             Self::UnexpectedNull { column, row } => {
                 write!(f, "row {row} of {} is null; give the matrix a fill value", subject(column))

@@ -2,16 +2,19 @@
 
 use std::fmt;
 use std::iter::{FusedIterator, zip};
+use std::sync::Arc;
 
-use arrow_schema::{DataType, SchemaRef};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
+use super::dataset::least_bytes;
+use super::filter::{MaskedBatch, RowFilter};
 use super::groups::BatchSize;
 use super::pages::{DeviceDecoding, is_worth_another_try};
 use super::pipeline::{LoadPipeline, Pacing};
 use super::{Dataset, LoadOptions};
 use crate::column::{DeviceBatch, Layout};
 use crate::compute::Compute;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::transfer::Engine;
 use crate::tuning::pages::SCRATCH_FACTOR;
 use crate::tuning::{
@@ -27,9 +30,12 @@ pub struct LoadBatches {
     /// While the device decodes, these tell which columns, and hold the dataset once more for the host's decoder.
     on_device: Option<(DeviceDecoding, Dataset)>,
     batch: BatchSize,
+    filter: Option<RowFilter>,
+    /// The schema of the chosen columns after their casts, and that with the rows' numbers if those are wanted.
+    cast_schema: SchemaRef,
     schema: SchemaRef,
     options: LoadOptions,
-    /// The number of rows that are handed out.
+    /// The number of rows that have come from the pipeline.
     rows: usize,
     compute: Compute,
 }
@@ -42,10 +48,16 @@ impl LoadBatches {
     ) -> Result<Self> {
         let engine = &compute.engine;
         engine.health().check()?;
-        let schema = options.schema_after_casts(&dataset.schema)?;
+        let cast_schema = options.schema_after_casts(dataset.schema())?;
+        let filter = dataset.filter.clone();
+        let is_numbered = options.numbers_rows && filter.is_some();
+        let numbers = is_numbered.then(|| Arc::new(Field::new("", DataType::Int64, true)));
+        let fields: Vec<_> = cast_schema.fields().iter().cloned().chain(numbers).collect();
+        let schema = Arc::new(Schema::new_with_metadata(fields, cast_schema.metadata().clone()));
+        let all_cast = options.schema_after_casts(&dataset.schema)?;
         // A caller's reader may wait for an answer to one batch before it gives the next.
         let joins = !dataset.is_read_by_caller || options.batch_bytes.is_some();
-        let size_for = |weight| batch_bytes(engine, &dataset, &schema, options, weight);
+        let size_for = |weight| batch_bytes(engine, &dataset, &all_cast, options, weight);
         let decoded_size = size_for(1 + SCRATCH_FACTOR);
         let decoding = DeviceDecoding::choose(compute, &dataset, options.decoder, decoded_size)?;
         let size = if decoding.is_some() { decoded_size } else { size_for(1) };
@@ -56,6 +68,8 @@ impl LoadBatches {
             pipeline: LoadPipeline::start(compute, dataset, pacing(batch, options), decoding)?,
             on_device,
             batch,
+            filter,
+            cast_schema,
             schema,
             options: options.clone(),
             rows: 0,
@@ -68,24 +82,54 @@ impl LoadBatches {
         &self.schema
     }
 
+    /// Leaves out the batches in which no row passes the filter.
     fn next_batch(&mut self) -> Result<Option<DeviceBatch>> {
-        let batch = match self.pipeline.next() {
-            Ok(Some(batch)) => batch,
+        while let Some(batch) = self.next_read()? {
+            let (compute, decoding) = (&self.compute, self.on_device.as_ref().map(|(it, _)| it));
+            let first_row = self.rows;
+            self.rows += batch.num_rows();
+            let Some(filter) = &self.filter else {
+                let batch = self.options.cast_batch(compute, batch, &self.schema, first_row)?;
+                count_decoded(&compute.engine, &batch, decoding);
+                return Ok(Some(batch));
+            };
+            count_decoded(&compute.engine, &batch, decoding);
+            let masked = filter.test(compute, &batch, first_row)?;
+            let kept = filter.keep(compute, &batch, &masked)?;
+            if kept.num_rows() > 0 {
+                return self.finish_filtered(kept, &masked).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Casts the rows that have passed, and adds their numbers.
+    fn finish_filtered(&self, kept: DeviceBatch, masked: &MaskedBatch) -> Result<DeviceBatch> {
+        let compute = &self.compute;
+        let cast = match self.options.cast_batch(compute, kept, &self.cast_schema, 0) {
+            Err(Error::LossyCast { column, row, to }) => {
+                return Err(Error::LossyCast { column, row: masked.source_row(compute, row)?, to });
+            }
+            cast => cast?,
+        };
+        let numbers = self.options.numbers_rows.then(|| masked.source_rows(compute)).transpose()?;
+        let columns = cast.columns().iter().cloned().chain(numbers).collect();
+        // SAFETY: the schema has a field for the numbers if they are wanted, and there is one for each row.
+        Ok(unsafe { DeviceBatch::new(self.schema.clone(), columns, cast.num_rows()) })
+    }
+
+    fn next_read(&mut self) -> Result<Option<DeviceBatch>> {
+        match self.pipeline.next() {
             Err(error) if is_worth_another_try(&error) => {
                 let Some((_, dataset)) = self.on_device.take() else { return Err(error) };
                 tracing::debug!(target: "pinframe", %error, row = self.rows, "the host decodes the rest");
                 let pacing = pacing(self.batch, &self.options);
                 self.pipeline =
                     LoadPipeline::start(&self.compute, dataset.skip(self.rows), pacing, None)?;
-                return self.next_batch();
+                self.next_read()
             }
-            end => return end,
-        };
-        let first_row = self.rows;
-        self.rows += batch.num_rows();
-        let batch = self.options.cast_batch(&self.compute, batch, &self.schema, first_row)?;
-        count_decoded(&self.compute.engine, &batch, self.on_device.as_ref().map(|(it, _)| it));
-        Ok(Some(batch))
+            next => next,
+        }
     }
 }
 
@@ -107,7 +151,11 @@ pub(super) fn batch_bytes(
         let fields = zip(dataset.schema.fields(), schema.fields());
         let widening =
             fields.map(|(a, b)| widening(a.data_type(), b.data_type())).fold(1, usize::max);
-        (share / widening).clamp(SMALLEST_LOADED_BATCH, LARGEST_LOADED_BATCH)
+        // A row's number is made for all rows, and copied for those that pass.
+        let row_bytes: usize =
+            schema.fields().iter().map(|it| least_bytes(it.data_type(), 1)).sum();
+        let numbering = if options.numbers_rows { 16 / row_bytes.max(1) } else { 0 };
+        (share / (widening + numbering)).clamp(SMALLEST_LOADED_BATCH, LARGEST_LOADED_BATCH)
     })
 }
 

@@ -10,6 +10,7 @@ use arrow_schema::{DataType, SchemaRef};
 
 use super::chunk::{DecodeUnit, RowChunk, next_rows};
 use super::decoding::ParallelDecoder;
+use super::filter::RowFilter;
 use super::groups::{BatchSize, Groups};
 use super::loader::ScanOptions;
 use crate::column::Layout;
@@ -54,8 +55,10 @@ impl fmt::Display for FileFormat {
 /// What a [`Loader`](crate::Loader) has opened, for [`Device::load`](crate::Device::load) or
 /// [`Device::load_batches`](crate::Device::load_batches). No method that borrows it reads or blocks.
 pub struct Dataset {
+    /// The columns and the number of rows that are read. A filter leaves fewer.
     pub(super) schema: SchemaRef,
     pub(super) rows: Option<usize>,
+    pub(super) filter: Option<RowFilter>,
     /// The number of rows in all the files, chosen or not.
     #[cfg_attr(not(feature = "bindings"), expect(dead_code))]
     pub(crate) all_rows: Option<usize>,
@@ -97,6 +100,9 @@ impl Dataset {
         let mut index = 0;
         let positions = scan.positions(&declared)?;
         let schema = Arc::new(declared.project(&positions)?);
+        let is_chosen = |name: &String| !scan.filter_columns.contains(name);
+        let filter =
+            scan.filter.as_ref().map(|it| RowFilter::new(it, &schema, is_chosen)).transpose()?;
         let chunks = iter::from_fn(move || {
             if rest.end == 0 {
                 return None;
@@ -124,6 +130,7 @@ impl Dataset {
             page_bytes: 0,
             schema,
             rows: None,
+            filter,
             all_rows: None,
             is_uniform: true,
             text_bytes,
@@ -138,18 +145,20 @@ impl Dataset {
 
     /// The chosen columns, before any cast.
     pub fn schema(&self) -> &SchemaRef {
-        &self.schema
+        self.filter.as_ref().map_or(&self.schema, |filter| &filter.schema)
     }
 
-    /// The number of chosen rows. Files tell it in advance, and a reader does not.
+    /// The number of chosen rows. Files tell it in advance, unless there is a filter. A reader does not.
     pub fn num_rows(&self) -> Option<usize> {
-        self.rows
+        self.rows.filter(|_| self.filter.is_none())
     }
 
     /// The least memory that the chosen rows take, in bytes. It is exact for columns of fixed size
-    /// without nulls.
+    /// without nulls, and zero with a filter.
     pub fn least_bytes(&self) -> usize {
-        self.least_bytes_as(&self.schema).fold(0, usize::saturating_add)
+        self.least_bytes_as(&self.schema)
+            .filter(|_| self.filter.is_none())
+            .fold(0, usize::saturating_add)
     }
 
     /// The dataset's files, in the order of their rows.
@@ -173,11 +182,17 @@ impl Dataset {
     ///
     /// # Errors
     /// Each item can be an error of [`Loader::open`](crate::Loader::open), or [`Error::System`] without threads.
+    /// A dataset with a filter gives only [`Error::InvalidArgument`], since that needs a device.
     pub fn read(self) -> impl Iterator<Item = Result<RecordBatch>> + Send + 'static {
         let schema = self.schema.clone();
         let mut has_failed = false;
         let threads = thread::available_parallelism().map_or(1, NonZero::get);
-        let chunks = self.into_chunks(threads, None, DECODE_WINDOW, Vec::new());
+        let chunks: RowChunks = match self.filter {
+            None => self.into_chunks(threads, None, DECODE_WINDOW, Vec::new()),
+            Some(_) => Box::new(iter::once(Err(Error::invalid_argument(
+                "a filter needs a device; use load_batches",
+            )))),
+        };
         let cut = |chunk: Result<RowChunk>| -> RowChunks {
             match chunk {
                 Ok(it) if it.unread_bytes(true) > MAX_HOST_BATCH_BYTES => Box::new(
@@ -206,13 +221,14 @@ impl Dataset {
         fields.map(move |(field, &text)| least_bytes(field.data_type(), rows).saturating_add(text))
     }
 
-    /// Returns the same dataset once more, unless its source can be read only once.
+    /// Returns the same dataset once more without its filter, unless its source can be read only once.
     pub(super) fn again(&self) -> Option<Self> {
         match &self.source {
             DatasetSource::Reader(_) => None,
             #[cfg(feature = "files")]
             DatasetSource::Files(plan, kept) => Some(Self {
                 schema: self.schema.clone(),
+                filter: None,
                 text_bytes: self.text_bytes.clone(),
                 has_pages: self.has_pages.clone(),
                 files: Vec::new(),
@@ -267,6 +283,9 @@ pub(super) fn least_bytes(data_type: &DataType, rows: usize) -> usize {
 impl fmt::Debug for Dataset {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Dataset");
-        fields.field("schema", &self.schema).field("rows", &self.rows).finish_non_exhaustive()
+        fields
+            .field("schema", self.schema())
+            .field("rows", &self.num_rows())
+            .finish_non_exhaustive()
     }
 }

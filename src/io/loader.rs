@@ -13,6 +13,7 @@ use super::Dataset;
 use super::files;
 use crate::column::positions_of;
 use crate::error::{Error, Result};
+use crate::expr::Expr;
 
 /// Names a dataset, and the columns and rows that are wanted of it. Only [`Loader::open`] reads or
 /// blocks.
@@ -50,6 +51,9 @@ enum LoaderSource {
 pub(super) struct ScanOptions {
     pub(super) columns: Option<Vec<String>>,
     pub(super) rows: Range<usize>,
+    pub(super) filter: Option<Expr>,
+    /// The last of the `columns`, which are read only for the filter.
+    pub(super) filter_columns: Vec<String>,
     pub(super) dataset: Option<String>,
     pub(super) block: Option<Vec<Range<usize>>>,
     pub(super) has_partitions: bool,
@@ -64,6 +68,8 @@ impl Default for ScanOptions {
         Self {
             columns: None,
             rows: range_of(..),
+            filter: None,
+            filter_columns: Vec::new(),
             dataset: None,
             block: None,
             has_partitions: true,
@@ -157,6 +163,20 @@ impl Loader {
         self
     }
 
+    /// Loads only the rows for which a condition is true. It may name columns that are not loaded, and sees the
+    /// values before any cast. A second call adds to the first.
+    ///
+    /// Partitions and Parquet's row groups are skipped where their values or their statistics rule them out. The
+    /// device filters the rest batch by batch, so only the rows that pass need to fit. [`Loader::rows`] and the rows
+    /// that errors name count before the filter.
+    pub fn filter(mut self, condition: Expr) -> Self {
+        self.scan.filter = Some(match self.scan.filter {
+            Some(earlier) => earlier & condition,
+            None => condition,
+        });
+        self
+    }
+
     /// Whether `key=value` folders become columns, as they do by default.
     #[cfg(feature = "files")]
     pub fn partitions(mut self, are_columns: bool) -> Self {
@@ -203,9 +223,15 @@ impl Loader {
     /// # Errors
     /// [`Error::BadFile`] names a file and what is wrong with it, or with what was chosen from it.
     /// It also names a folder or a glob without files, and two files whose types conflict.
-    /// [`Error::InvalidArgument`] is for a range that ends before it starts, or no file at all.
+    /// [`Error::InvalidArgument`] is for a range that ends before it starts, or no file at all. A filter
+    /// is checked as a [`Query`](crate::Query) checks it.
     pub fn open(self) -> Result<Dataset> {
-        let Self { source, scan } = self;
+        let Self { source, mut scan } = self;
+        if let (Some(chosen), Some(condition)) = (&mut scan.columns, &scan.filter) {
+            let names = condition.column_names().into_iter().map(String::from);
+            scan.filter_columns = names.filter(|name| !chosen.contains(name)).collect();
+            chosen.extend_from_slice(&scan.filter_columns);
+        }
         let ranges = || scan.block.iter().flatten().chain([&scan.rows]);
         if let Some(range) = ranges().find(|range| range.end < range.start) {
             return Err(Error::invalid_argument(format!(

@@ -16,6 +16,7 @@ pub(crate) mod fields;
 #[cfg(feature = "files")]
 #[cfg_attr(not(feature = "bindings"), allow(unreachable_pub, reason = "only they export `Source`"))]
 mod files;
+mod filter;
 mod groups;
 mod loader;
 mod options;
@@ -32,8 +33,6 @@ pub(crate) use self::collect::upload_all;
 pub use self::dataset::{Dataset, FileFormat};
 #[cfg(all(feature = "bindings", feature = "files"))]
 pub use self::files::FileSource;
-#[cfg(all(feature = "bindings", feature = "files"))]
-pub(crate) use self::files::categories_of;
 pub use self::loader::Loader;
 pub use self::options::{Decoder, LoadOptions};
 pub(crate) use self::whole::load_whole;

@@ -34,6 +34,8 @@ pub struct LoadOptions {
     casts: Vec<(DataType, DataType, Exactness)>,
     /// The names of columns that no cast applies to.
     pub(crate) uncast: Vec<String>,
+    /// Whether a filtered load adds each row's position in the source as a last column, without a name.
+    pub(crate) numbers_rows: bool,
     pub(super) batch_bytes: Option<usize>,
     pub(super) prefetch: usize,
     pub(super) decoder: Decoder,
@@ -51,6 +53,7 @@ impl LoadOptions {
         Self {
             casts: Vec::new(),
             uncast: Vec::new(),
+            numbers_rows: false,
             batch_bytes: None,
             prefetch: DEFAULT_PREFETCH,
             decoder: Decoder::Auto,

@@ -1,6 +1,7 @@
 //! Loads a whole dataset as one batch.
 
 use std::iter::zip;
+use std::mem;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
@@ -12,9 +13,10 @@ use super::groups::BatchSize;
 use super::pages::{DeviceDecoding, is_worth_another_try};
 use super::pipeline::{LoadPipeline, Pacing};
 use super::retype::Retype;
-use super::{Dataset, LoadOptions};
+use super::{Dataset, LoadBatches, LoadOptions};
 use crate::column::{DeviceBatch, DeviceColumn};
 use crate::completion::{Role, WhenShort};
+use crate::compute::pages::OutputColumn;
 use crate::compute::{Compute, Exactness};
 use crate::error::{Error, MemoryKind, Result};
 use crate::system::memory_limit;
@@ -31,6 +33,9 @@ pub(crate) fn load_whole(
 ) -> Result<DeviceBatch> {
     let engine = &compute.engine;
     engine.health().check()?;
+    if dataset.filter.is_some() {
+        return load_filtered(compute, dataset, options);
+    }
     let schema = options.schema_after_casts(&dataset.schema)?;
     let is_cast = schema != dataset.schema;
     let largest = dataset.least_bytes_as(&schema).max().filter(|_| is_cast || !dataset.is_stored);
@@ -63,6 +68,78 @@ pub(crate) fn load_whole(
     let decoded_ahead =
         (memory_limit() / WHOLE_LOAD_WINDOW_DIVISOR).clamp(DECODE_WINDOW, MAX_WHOLE_LOAD_WINDOW);
     load.run(dataset, Pacing { batch, prefetch: options.prefetch, decoded_ahead }, None)
+}
+
+/// Only the rows that pass need to fit, so they are loaded in batches and joined.
+fn load_filtered(
+    compute: &Compute,
+    dataset: Dataset,
+    options: &LoadOptions,
+) -> Result<DeviceBatch> {
+    let options = options.clone().prefetch(WHOLE_PREFETCH);
+    let batches = LoadBatches::start(compute, dataset, &options)?;
+    let schema = batches.schema().clone();
+    let mut gathered = GatheredBatches::new(compute, schema.fields().len());
+    for batch in batches {
+        gathered.add(batch)?;
+    }
+    gathered.finish(&schema, &[])
+}
+
+/// The chunks of the columns that are joined once all have arrived.
+struct GatheredBatches<'a> {
+    compute: &'a Compute,
+    columns: Vec<Vec<DeviceColumn>>,
+    rows: usize,
+    bytes: usize,
+}
+
+impl<'a> GatheredBatches<'a> {
+    fn new(compute: &'a Compute, columns: usize) -> Self {
+        Self { compute, columns: vec![Vec::new(); columns], rows: 0, bytes: 0 }
+    }
+
+    /// Restates a shortage of memory for the whole load.
+    fn as_does_not_fit(&self, error: Error) -> Error {
+        let Error::OutOfMemory { memory: MemoryKind::Device, asked, free, .. } = error else {
+            return error;
+        };
+        let budget = self.compute.engine.pools.device.usage().budget;
+        Error::DoesNotFit {
+            needed: asked.saturating_add(self.bytes),
+            free: free + self.bytes,
+            budget,
+        }
+    }
+
+    fn add(&mut self, batch: Result<DeviceBatch>) -> Result<()> {
+        let batch = batch.map_err(|error| self.as_does_not_fit(error))?;
+        self.rows = self.rows.saturating_add(batch.num_rows());
+        self.bytes += batch.bytes();
+        for (chunks, chunk) in self.columns.iter_mut().zip(batch.columns()) {
+            chunks.push(chunk.clone());
+        }
+        Ok(())
+    }
+
+    /// Joins the columns. The batches have lacked those of the schema's that have a place.
+    fn finish(
+        mut self,
+        schema: &Schema,
+        places: &[Option<Arc<OutputColumn>>],
+    ) -> Result<DeviceBatch> {
+        let mut unplaced = mem::take(&mut self.columns).into_iter();
+        let finish = |(index, field): (usize, &FieldRef)| match places.get(index) {
+            Some(Some(place)) => Ok((field.clone(), place.finish(self.compute.engine.id, None)?)),
+            _ => join_widening_if_needed(self.compute, field, unplaced.next().unwrap_or_default())
+                .map_err(|error| self.as_does_not_fit(error)),
+        };
+        let (fields, columns): (Vec<_>, Vec<_>) =
+            schema.fields().iter().enumerate().map(finish).collect::<Result<_>>()?;
+        let schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
+        // SAFETY: each column has all the rows, and its field's type.
+        Ok(unsafe { DeviceBatch::new(schema, columns.into(), self.rows) })
+    }
 }
 
 struct WholeLoad<'a> {
@@ -120,42 +197,17 @@ impl WholeLoad<'_> {
         decoding: Option<DeviceDecoding>,
     ) -> Result<DeviceBatch> {
         let Self { compute, options, schema, .. } = self;
-        let budget = compute.engine.pools.device.usage().budget;
-        let as_does_not_fit = |held: usize, error| match error {
-            Error::OutOfMemory { memory: MemoryKind::Device, asked, free, .. } => {
-                Error::DoesNotFit { needed: asked.saturating_add(held), free: free + held, budget }
-            }
-            other => other,
-        };
         let mut pipeline = LoadPipeline::start(compute, dataset, pacing, decoding.clone())?;
         let batch_schema = options.schema_after_casts(pipeline.schema())?;
-        let mut unplaced: Vec<Vec<DeviceColumn>> = vec![Vec::new(); batch_schema.fields().len()];
-        let mut rows = 0_usize;
-        let mut held = 0;
-        while let Some(batch) = pipeline.next().map_err(|error| as_does_not_fit(held, error))? {
-            let batch = options.cast_batch(compute, batch, &batch_schema, rows);
-            let batch = batch.map_err(|error| as_does_not_fit(held, error))?;
-            rows = rows.saturating_add(batch.num_rows());
-            held += batch.bytes();
-            for (chunks, chunk) in unplaced.iter_mut().zip(batch.columns()) {
-                chunks.push(chunk.clone());
-            }
+        let mut gathered = GatheredBatches::new(compute, batch_schema.fields().len());
+        while let Some(batch) = pipeline.next().transpose() {
+            let first_row = gathered.rows;
+            gathered
+                .add(batch.and_then(|batch| {
+                    options.cast_batch(compute, batch, &batch_schema, first_row)
+                }))?;
         }
-
-        let mut unplaced = unplaced.into_iter();
-        let finish = |(index, field): (usize, &FieldRef)| match decoding
-            .as_ref()
-            .and_then(|it| it.places[index].as_ref())
-        {
-            Some(place) => Ok((field.clone(), place.finish(compute.engine.id, None)?)),
-            None => join_widening_if_needed(compute, field, unplaced.next().unwrap_or_default())
-                .map_err(|error| as_does_not_fit(held, error)),
-        };
-        let (fields, columns): (Vec<_>, Vec<_>) =
-            schema.fields().iter().enumerate().map(finish).collect::<Result<_>>()?;
-        let schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
-        // SAFETY: each column has all the rows, and its field's type.
-        let batch = unsafe { DeviceBatch::new(schema, columns.into(), rows) };
+        let batch = gathered.finish(schema, decoding.as_ref().map_or(&[], |it| &it.places))?;
         count_decoded(&compute.engine, &batch, decoding.as_ref());
         Ok(batch)
     }

@@ -93,11 +93,15 @@ impl Kernel for CountBits {
     }
 }
 
-/// Lists the rows whose bits are set, given the running sums of the counts.
+/// Lists the rows whose bits are set, given the running sums of the counts. Only those at the positions from `first`
+/// to `end` are written, from `to` on. The stretches start at `first_row`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct ListBits {
     pub(crate) stretches: Stretches,
+    pub(crate) first_row: u64,
+    pub(crate) first: u64,
+    pub(crate) end: u64,
     pub(crate) to: u64,
 }
 
@@ -113,7 +117,9 @@ impl Kernel for ListBits {
         for stretch in 0..self.stretches.len.div_ceil(Stretches::WORDS) {
             let positions = memory.get::<u64>(self.stretches.counts, stretch)..;
             for (position, row) in positions.zip(self.stretches.set_bits(memory, stretch)) {
-                memory.set(self.to, position, row);
+                if (self.first..self.end).contains(&position) {
+                    memory.set(self.to, position - self.first, self.first_row + row);
+                }
             }
         }
     }

@@ -6,6 +6,7 @@ mod common;
 #[cfg(any(feature = "bindings", feature = "polars"))]
 mod conversion;
 mod copy;
+mod eval;
 mod gather;
 mod masks;
 mod numbers;
@@ -13,20 +14,21 @@ mod numeric;
 mod pages;
 mod ranges;
 mod scan;
+mod take_text;
 
 pub(super) use self::common::*;
 #[cfg(any(feature = "bindings", feature = "polars"))]
 pub(super) use self::conversion::*;
 pub(super) use self::copy::*;
+pub(super) use self::eval::*;
 pub(super) use self::gather::*;
 pub(super) use self::masks::*;
-#[cfg(feature = "bindings")]
-pub(crate) use self::numbers::nearest_f16;
 pub(super) use self::numbers::*;
 pub(super) use self::numeric::*;
 pub(crate) use self::pages::*;
 pub(super) use self::ranges::*;
 pub(super) use self::scan::*;
+pub(super) use self::take_text::*;
 use crate::driver::{Module, ptx_module};
 
 /// The kernels that move rows. They share a module because one take or filter uses most of them,

@@ -6,6 +6,7 @@ use half::f16;
 use super::{Bits, FaultWord, Integers};
 use crate::column::DeviceColumn;
 use crate::driver::Memory;
+use crate::expr::nearest_f16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(u64)]
@@ -148,16 +149,6 @@ pub(super) fn narrow(value: f64, to: Type) -> u64 {
         Type::F32 => (value as f32).to_bits().into(),
         _ => value.to_bits(),
     }
-}
-
-/// Returns the Float16 that a cast rounds a double to. `f16::from_f64` rounds twice, by way of a
-/// single.
-pub(crate) fn nearest_f16(value: f64) -> f16 {
-    // Rounding the first time to odd makes the second rounding the only one that counts.
-    let single = value as f32;
-    let toward_zero = single.to_bits() - u32::from(f64::from(single).abs() > value.abs());
-    let odd = toward_zero | u32::from(f64::from(single) != value);
-    f16::from_f32(f32::from_bits(odd))
 }
 
 #[derive(Clone, Copy, Default)]

@@ -6,7 +6,9 @@ use std::ffi::CStr;
 
 use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 
-use super::{Bits, FaultWord, Integers, NONE, RESHAPE, Selection, THREADS, first_above};
+use super::{
+    Bits, FaultWord, Integers, NONE, RESHAPE, Selection, THREADS, first_above, write_bits,
+};
 use crate::driver::{Kernel, Memory, Module};
 
 /// Where each row's contents start in the source, and how long they are. Once summed, the lengths
@@ -228,6 +230,8 @@ pub(crate) struct Spread {
     pub(crate) end: u64,
     pub(crate) from: u64,
     pub(crate) to: u64,
+    /// The positions and the indices that each item of a range stands for.
+    pub(crate) width: u64,
 }
 
 impl Spread {
@@ -238,7 +242,7 @@ impl Spread {
     /// Returns the rows of these positions, with each position counted from `start`.
     fn rows(self, memory: &Memory) -> impl Iterator<Item = PlacedRow> {
         let RowRanges { lens, rows, .. } = self.ranges;
-        let position = move |row| memory.get::<u64>(lens, row);
+        let position = move |row| memory.get::<u64>(lens, row) * self.width;
         let first = first_above(|row| position(row + 1), rows, self.start);
         (first..rows).take_while(move |&row| position(row) < self.end).map(move |row| {
             let len = position(row + 1) - position(row);
@@ -270,6 +274,29 @@ impl Kernel for SpreadIndices {
     }
 }
 
+/// Writes, at each position, the bit at that index of the [`Bits`] in `from`. It writes whole 32-bit words.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct SpreadBits(pub(crate) Spread);
+
+impl Kernel for SpreadBits {
+    const MODULE: &Module = &RESHAPE;
+    const NAME: &CStr = c"spread_bits";
+
+    fn blocks(&self) -> u64 {
+        self.0.len().div_ceil(32 * THREADS)
+    }
+
+    fn twin(&self, memory: &Memory) {
+        let mut bits = Vec::new();
+        for PlacedRow { row, len, .. } in self.0.rows(memory) {
+            let start: u64 = memory.get(self.0.ranges.starts, row);
+            bits.extend((0..len).map(|item| Bits(self.0.from).at(memory, start + item)));
+        }
+        write_bits(memory, self.0.to, self.0.len(), |position| bits[position as usize]);
+    }
+}
+
 /// Writes, at each position, the byte at that index after `from`. It pads with zeros to a multiple
 /// of 16.
 #[derive(Clone, Copy)]
@@ -290,7 +317,7 @@ impl Kernel for SpreadBytes {
         for PlacedRow { row, position, len } in self.0.rows(memory).filter(|placed| placed.len > 0)
         {
             let start: u64 = memory.get(self.0.ranges.starts, row);
-            memory.copy(from + start, to + position, len);
+            memory.copy(from + start * self.0.width, to + position, len);
         }
         for position in total..total.next_multiple_of(16) {
             memory.set(to, position, 0_u8);

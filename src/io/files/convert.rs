@@ -19,8 +19,9 @@ use arrow_select::take::take;
 use parking_lot::Mutex;
 
 use super::input::InputFile;
-use super::schema::{categories_of, common_data_type, has_categories_of, keys_of, ticks_per_day};
+use super::schema::{common_data_type, has_categories_of, keys_of, ticks_per_day};
 use super::{FileResult, Problem};
+use crate::column::categories_of;
 use crate::io::dataset::least_bytes;
 use crate::io::fields::unnamed;
 

@@ -8,10 +8,12 @@ use arrow_schema::{DataType, Field, Metadata};
 use super::input::FileLocator;
 use super::opening::OpenedFile;
 use super::pandas::{NamedRange, PandasMetadata};
+use super::pruning::FileBounds;
 use super::schema::ColumnHeader;
 use super::{FileResult, Problem};
 use crate::column::check_nesting;
 use crate::error::Error;
+use crate::expr::Expr;
 use crate::io::FileFormat;
 use crate::io::loader::ScanOptions;
 
@@ -21,6 +23,7 @@ pub(super) struct FileHeader {
     pub(super) metadata: Metadata,
     pub(super) row_groups: Vec<usize>,
     pub(super) columns: Vec<ColumnHeader>,
+    pub(super) bounds: FileBounds,
     /// The name and the bytes of text of each column that has any text.
     pub(super) text_bytes: Vec<(String, usize)>,
     /// Whether none of the columns needs decoding.
@@ -51,6 +54,9 @@ impl FileHeader {
             scan.columns.as_ref().map(|names| names.iter().chain(levels).collect());
         let is_chosen = |name: &String| chosen.as_ref().is_none_or(|names| names.contains(name));
 
+        let row_groups = reader.row_groups();
+        let filtered = scan.filter.as_ref().map(Expr::column_names).unwrap_or_default();
+        let mut bounds = FileBounds::new();
         let mut columns = Vec::new();
         let mut text_bytes = Vec::new();
         let mut is_stored = true;
@@ -73,6 +79,10 @@ impl FileHeader {
                 dictionaries: reader.dictionaries(position)?,
                 page_bytes: reader.page_bytes(position),
             });
+            if filtered.binary_search(&name.as_str()).is_ok() {
+                let of_groups = (0..row_groups.len()).map(|group| reader.bounds(position, group));
+                bounds.insert(name.clone(), of_groups.collect());
+            }
             let text = reader.text_bytes(position);
             if text > 0 {
                 text_bytes.push((name.clone(), text));
@@ -101,7 +111,8 @@ impl FileHeader {
             locator: input.locator(),
             format: *format,
             metadata: schema.metadata().clone(),
-            row_groups: reader.row_groups(),
+            row_groups,
+            bounds,
             columns,
             text_bytes,
             is_stored,

@@ -28,6 +28,7 @@ mod parquet;
 mod partitions;
 mod plan;
 mod problem;
+mod pruning;
 mod reader;
 mod schema;
 mod search;
@@ -39,6 +40,4 @@ pub(super) use self::opening::KeptFile;
 pub(super) use self::plan::ReadPlan;
 use self::problem::{FileResult, Problem};
 use self::reader::{FileUnits, FormatReader};
-#[cfg(feature = "bindings")]
-pub(crate) use self::schema::categories_of;
 pub(super) use self::survey::open_all;

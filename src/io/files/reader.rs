@@ -7,6 +7,7 @@ use arrow_schema::SchemaRef;
 
 use super::input::InputFile;
 use super::{FileResult, Problem};
+use crate::expr::ColumnBounds;
 use crate::io::FileFormat;
 use crate::io::chunk::DecodeUnit;
 use crate::io::loader::ScanOptions;
@@ -64,6 +65,11 @@ pub(super) trait FormatReader: Send {
     /// Returns whether the headers say that all of a column's rows are null.
     fn has_only_nulls(&self, _column: usize) -> bool {
         false
+    }
+
+    /// Returns what the headers tell of a column's values in a row group.
+    fn bounds(&self, _column: usize, _row_group: usize) -> ColumnBounds {
+        ColumnBounds::UNKNOWN
     }
 
     /// Lists the dictionaries that a column's rows use, at any depth. Only those with keys of 8 or

@@ -15,6 +15,7 @@ use super::opening::{KeptFile, OpenedFile, OrderedJobs};
 use super::pandas::{self, CommonPandasMetadata};
 use super::partitions::Partition;
 use super::plan::{PlannedFile, ReadPlan, Split};
+use super::pruning::{FileBounds, prune};
 use super::reader::TIME_UNITS;
 use super::schema::{ColumnKey, CommonSchema, Conflict};
 use super::search::search;
@@ -23,6 +24,7 @@ use crate::error::{Error, Result};
 use crate::io::FileFormat;
 use crate::io::chunk::next_rows;
 use crate::io::dataset::{Dataset, DatasetSource};
+use crate::io::filter::RowFilter;
 use crate::io::groups::max_open_files;
 use crate::io::loader::ScanOptions;
 use crate::tuning::files::{KEPT_HEADER_BYTES, MAX_FILES_KEPT_OPEN};
@@ -76,6 +78,7 @@ struct HeaderSurvey {
     files: Vec<PlannedFile>,
     kept: HashMap<usize, KeptFile>,
     splits: Vec<Split>,
+    bounds: Vec<FileBounds>,
     /// The chosen rows, counted from the next file on.
     rest: Range<usize>,
     all_rows: usize,
@@ -100,6 +103,7 @@ impl HeaderSurvey {
             files: Vec::new(),
             kept: HashMap::new(),
             splits: Vec::new(),
+            bounds: Vec::new(),
             all_rows: 0,
             columns: CommonSchema::default(),
             partitions: Vec::new(),
@@ -130,6 +134,7 @@ impl HeaderSurvey {
         }
         self.frames.add(header.frame, header.columns.iter().map(|it| &it.field), rows);
         self.columns.add_file(header.columns);
+        self.bounds.push(header.bounds);
         self.first.get_or_insert((header.format, header.metadata));
         self.all_rows = self.all_rows.saturating_add(rows);
         self.is_stored &= header.is_stored;
@@ -261,6 +266,7 @@ impl HeaderSurvey {
             None => self.all_columns()?,
         };
         let (keys, fields): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+        let levels = if self.scan.reads_index { self.frames.levels().to_vec() } else { Vec::new() };
         if !self.is_single_file {
             metadata.extend(
                 mem::take(&mut self.frames)
@@ -287,13 +293,25 @@ impl HeaderSurvey {
         let pages =
             keys.iter().zip(&fields).map(|(key, field)| self.columns.page_bytes(key, field));
         let pages: Vec<_> = pages.collect();
+        let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
+        let is_chosen =
+            |name: &String| !self.scan.filter_columns.contains(name) || levels.contains(name);
+        let mut filter = self
+            .scan
+            .filter
+            .as_ref()
+            .map(|it| RowFilter::new(it, &schema, is_chosen))
+            .transpose()?;
+        if let Some(filter) = &mut filter {
+            prune(filter, &schema, &self.files, &self.bounds, &mut self.splits)?;
+        }
         let rows = self.splits.iter().map(|it| it.rows.len()).fold(0, usize::saturating_add);
         let chosen_share = rows as f64 / self.all_rows.max(1) as f64;
-        let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
         let plan = ReadPlan::new(self.scan, schema.clone(), keys, self.files, self.splits);
         Ok(Dataset {
             schema,
             rows: Some(rows),
+            filter,
             all_rows: Some(self.all_rows),
             text_bytes,
             is_stored: self.is_stored && is_uniform,

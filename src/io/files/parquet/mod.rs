@@ -21,6 +21,7 @@ mod hints;
 mod leaves;
 mod pages;
 mod spark;
+mod statistics;
 mod survey;
 mod thrift;
 mod types;
@@ -41,6 +42,7 @@ use self::pages::DecodeProgress;
 use super::input::InputFile;
 use super::reader::{ClosedReader, DictionarySize, FileUnits, FormatReader};
 use super::{FileResult, Problem};
+use crate::expr::ColumnBounds;
 use crate::io::chunk::{ChunkColumn, DecodeTask, DecodeUnit, Effort, RowChunk, next_rows};
 use crate::io::dataset::least_bytes;
 use crate::io::loader::ScanOptions;
@@ -293,6 +295,12 @@ impl FormatReader for Parquet {
         };
         *field.data_type() == DataType::Null
             || field.is_nullable() && self.footer.nonempty_groups().all(is_all_null)
+    }
+
+    fn bounds(&self, column: usize, row_group: usize) -> ColumnBounds {
+        let flat = self.flat_leaf(column).and(self.columns[column].as_ref().ok());
+        let bounds = flat.and_then(|column| statistics::bounds_of(&self.footer, column, row_group));
+        bounds.unwrap_or(ColumnBounds::UNKNOWN)
     }
 
     fn dictionaries(&self, column: usize) -> FileResult<Vec<DictionarySize>> {

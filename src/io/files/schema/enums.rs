@@ -1,36 +1,18 @@
-//! Polars' Enums, which are dictionaries whose field lists every category in its order.
+//! The Enum that files with different Enums have in common.
 
-use arrow_schema::{DataType, Field};
+use arrow_schema::Field;
 
-use crate::column::take_polars_text;
-
-/// Polars' keys for that list, the newer one first.
-const KEYS: [&str; 2] = ["_PL_ENUM_VALUES2", "_PL_ENUM_VALUES"];
-
-fn entry_of(field: &Field) -> Option<(&'static str, &String)> {
-    let is_text =
-        matches!(field.data_type(), DataType::Dictionary(_, values) if values.is_string());
-    KEYS.into_iter().filter(|_| is_text).find_map(|key| Some((key, field.metadata().get(key)?)))
-}
+use crate::column::{categories_of, enum_entry};
 
 /// Returns whether `field` lists the same categories as `other`, or `other` is not an Enum.
 pub(in crate::io::files) fn has_categories_of(field: &Field, other: &Field) -> bool {
-    entry_of(other).is_none_or(|entry| entry_of(field) == Some(entry))
-}
-
-pub(crate) fn categories_of(field: &Field) -> Option<Vec<&str>> {
-    let mut rest = entry_of(field)?.1.as_str();
-    let mut categories = Vec::new();
-    while !rest.is_empty() {
-        categories.push(take_polars_text(&mut rest)?);
-    }
-    Some(categories)
+    enum_entry(other).is_none_or(|entry| enum_entry(field) == Some(entry))
 }
 
 /// Gives `common` the categories of whichever Enum has all the other's, in the same order. Any other
 /// two have no common order, and become unordered categories.
 pub(super) fn with_common_categories(mut common: Field, one: &Field, other: &Field) -> Field {
-    if entry_of(one) == entry_of(other) {
+    if enum_entry(one) == enum_entry(other) {
         return common;
     }
     let (Some(ones), Some(others)) = (categories_of(one), categories_of(other)) else {
@@ -47,6 +29,6 @@ pub(super) fn with_common_categories(mut common: Field, one: &Field, other: &Fie
     } else {
         return common.with_dict_is_ordered(false);
     };
-    common.metadata_mut().extend(entry_of(longer));
+    common.metadata_mut().extend(enum_entry(longer));
     common
 }

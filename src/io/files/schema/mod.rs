@@ -10,11 +10,11 @@ use std::collections::{HashMap, HashSet};
 
 use arrow_schema::{DataType, Field, FieldRef};
 
-pub(crate) use self::enums::categories_of;
 pub(super) use self::enums::has_categories_of;
 use self::types::common_field;
 pub(super) use self::types::{common_data_type, ticks_per_day};
 use super::reader::{DictionarySize, ZONE_UNKNOWN};
+use crate::column::categories_of;
 use crate::io::fields::{map_children, with_keys_for};
 
 /// A column's name, and the number of earlier fields with the same name. Fields are matched between
