@@ -197,6 +197,8 @@ pub fn cases() -> &'static [Case] {
         on_device("take", Tall, Take, "half of tall's rows, in random order"),
         on_device("matrix", Tall, Matrix(RowMajor), "tall to a row-major Float32 matrix"),
         on_device("matrix-column-major", Tall, Matrix(ColumnMajor), "the same, column by column"),
+        on_device("expression", Tall, Expression, "a * b + c > d, over Float64 columns of tall"),
+        on_device("reduce", Tall, Reduce, "the sum, minimum and maximum of each column of tall"),
         case("random-download", Random(1.0), Download, "10 GB of random bits"),
         case("random-upload", Random(1.0), Upload, "from ordinary memory"),
         under("random-upload-4-threads", Random(1.0), Upload, Threads(4)),

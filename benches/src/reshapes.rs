@@ -17,18 +17,19 @@ use rayon::prelude::*;
 
 use crate::Failure;
 use crate::host_data::same_rows;
+use crate::questions;
 use crate::references::device_buffers;
 use crate::workload::values;
 use pinframe::{
     Device, DeviceBatch, DeviceBuffer, DeviceColumn, DeviceTable, MatrixOptions, MatrixOrder,
-    Result,
+    Query, Result, Scalar,
 };
 
 const CONCAT_BATCHES: usize = 100;
 /// No workload's column has this seed.
 const SEED: u64 = 1 << 20;
 
-/// Work on resident columns. `Cast` and `Matrix` need `Tall`'s columns: Int64, then Float64.
+/// Work on resident columns. All but `Concat`, `Filter` and `Take` need `Tall`'s columns.
 #[derive(Clone, Copy, Debug)]
 pub enum Reshape {
     /// Joins 100 separately uploaded batches of uneven odd lengths, with `contiguous`.
@@ -41,6 +42,29 @@ pub enum Reshape {
     Take,
     /// Makes a Float32 matrix, without checking the values.
     Matrix(MatrixOrder),
+    /// Computes `a * b + c > d` over four Float64 columns.
+    Expression,
+    /// Finds the sum, the minimum and the maximum of each column, in one call.
+    Reduce,
+}
+
+/// One part of what a [`Reshape`] gives.
+#[derive(Debug)]
+pub enum Output {
+    /// A column on the device.
+    Column(DeviceColumn),
+    /// A reduction's answer, on the host.
+    Answer(Scalar),
+}
+
+impl Output {
+    fn column(&self) -> Option<&DeviceColumn> {
+        if let Self::Column(column) = self { Some(column) } else { None }
+    }
+
+    fn answer(&self) -> Option<&Scalar> {
+        if let Self::Answer(answer) = self { Some(answer) } else { None }
+    }
 }
 
 /// A [`Reshape`] with its inputs on the device.
@@ -56,6 +80,8 @@ enum Inputs {
     Filter(DeviceBatch, OnBothSides<BooleanArray>),
     Take(DeviceBatch, OnBothSides<UInt32Array>),
     Matrix(DeviceBatch, MatrixOrder),
+    Expression(DeviceBatch),
+    Reduce(DeviceBatch),
 }
 
 struct OnBothSides<A> {
@@ -95,16 +121,20 @@ impl Reshaping {
             }
             Reshape::Take => Inputs::Take(whole()?, OnBothSides::new(device, shuffled_half(rows))?),
             Reshape::Matrix(order) => Inputs::Matrix(whole()?, order),
+            Reshape::Expression => {
+                Inputs::Expression(device.upload(&questions::operands(&source)?)?)
+            }
+            Reshape::Reduce => Inputs::Reduce(whole()?),
         };
         Ok(Self { device: device.clone(), source, inputs })
     }
 
     /// Makes the calls that are timed, and blocks until the device has written the result.
-    pub fn call(&self) -> Result<Vec<DeviceColumn>> {
+    pub fn call(&self) -> Result<Vec<Output>> {
         let device = &self.device;
         let finished =
             |batch: DeviceBatch| device.wait_for(&batch).map(|()| batch.columns().to_vec());
-        match &self.inputs {
+        let columns = match &self.inputs {
             Inputs::Concat(table) => finished(device.contiguous(table)?),
             Inputs::Cast { integers, floats } => {
                 let integers = device.cast(integers, &DataType::Int32)?;
@@ -118,15 +148,38 @@ impl Reshaping {
                 let values = device.matrix(batch, &options)?.into_values();
                 device.wait_for(&values).map(|()| vec![values])
             }
-        }
+            Inputs::Expression(batch) => {
+                let values = Query::new(device, batch.clone()).evaluate(&questions::expression())?;
+                device.wait_for(&values).map(|()| vec![values])
+            }
+            Inputs::Reduce(batch) => {
+                let reductions = questions::reductions(batch.schema());
+                let answers = Query::new(device, batch.clone()).reduce(&reductions)?;
+                return Ok(answers.into_iter().map(Output::Answer).collect());
+            }
+        };
+        Ok(columns?.into_iter().map(Output::Column).collect())
     }
 
     /// Compares every row of a result with the answer of arrow-rs or plain Rust.
-    pub fn verify(&self, result: &[DeviceColumn]) -> Result<(), Failure> {
-        let expected = self.expected()?;
+    pub fn verify(&self, result: &[Output]) -> Result<(), Failure> {
+        let source = &self.source;
+        let expected = match &self.inputs {
+            Inputs::Concat(_) => source.clone(),
+            Inputs::Cast { .. } => map_columns(source, |column| Ok(narrowed(column)))?,
+            Inputs::Filter(_, mask) => map_columns(source, |column| filter(column, &mask.host))?,
+            Inputs::Take(_, indices) => {
+                map_columns(source, |column| take(column, &indices.host, None))?
+            }
+            Inputs::Matrix(_, order) => named("matrix", matrix(source, *order))?,
+            Inputs::Expression(_) => named("expression", questions::evaluated(source)?)?,
+            Inputs::Reduce(_) => {
+                return questions::verify_answers(source, result.iter().filter_map(Output::answer));
+            }
+        };
         for (index, field) in expected.schema().fields().iter().enumerate() {
-            let actual =
-                result.get(index).map(|column| self.device.download(column)).transpose()?;
+            let column = result.get(index).and_then(Output::column);
+            let actual = column.map(|column| self.device.download(column)).transpose()?;
             if !actual.is_some_and(|actual| same_rows(&actual, expected.column(index))) {
                 return Err(Failure::WrongResult(field.name().clone()));
             }
@@ -136,19 +189,19 @@ impl Reshaping {
 
     /// Returns the bytes of the inputs and the result, less those that they share and nobody moved.
     /// A filter passes over all its input, and a take reads only the rows that it names.
-    pub(crate) fn bytes(&self, result: &[DeviceColumn]) -> usize {
+    pub(crate) fn bytes(&self, result: &[Output]) -> usize {
         let sum = |buffers: Vec<&DeviceBuffer>| buffers.iter().map(|buffer| buffer.len()).sum();
         let written: usize = sum(self.written(result));
         let read = match &self.inputs {
             Inputs::Take(_, indices) => written + indices.resident.bytes(),
-            _ => sum(apart_from(self.input_buffers(), &device_buffers(result))),
+            _ => sum(apart_from(self.input_buffers(), &output_buffers(result))),
         };
         read + written
     }
 
     /// Returns the buffers of a result that share no memory with the inputs.
-    pub(crate) fn written<'a>(&self, result: &'a [DeviceColumn]) -> Vec<&'a DeviceBuffer> {
-        apart_from(device_buffers(result), &self.input_buffers())
+    pub(crate) fn written<'a>(&self, result: &'a [Output]) -> Vec<&'a DeviceBuffer> {
+        apart_from(output_buffers(result), &self.input_buffers())
     }
 
     fn input_buffers(&self) -> Vec<&DeviceBuffer> {
@@ -163,24 +216,19 @@ impl Reshaping {
             | Inputs::Take(batch, OnBothSides { resident, .. }) => {
                 device_buffers(batch.columns().iter().chain([resident]))
             }
-            Inputs::Matrix(batch, _) => device_buffers(batch.columns()),
+            Inputs::Matrix(batch, _) | Inputs::Expression(batch) | Inputs::Reduce(batch) => {
+                device_buffers(batch.columns())
+            }
         }
     }
+}
 
-    fn expected(&self) -> Result<RecordBatch> {
-        let source = &self.source;
-        match &self.inputs {
-            Inputs::Concat(_) => Ok(source.clone()),
-            Inputs::Cast { .. } => map_columns(source, |column| Ok(narrowed(column))),
-            Inputs::Filter(_, mask) => map_columns(source, |column| filter(column, &mask.host)),
-            Inputs::Take(_, indices) => {
-                map_columns(source, |column| take(column, &indices.host, None))
-            }
-            Inputs::Matrix(_, order) => {
-                Ok(RecordBatch::try_from_iter([("matrix", matrix(source, *order))])?)
-            }
-        }
-    }
+fn output_buffers(result: &[Output]) -> Vec<&DeviceBuffer> {
+    device_buffers(result.iter().filter_map(Output::column))
+}
+
+fn named(name: &str, column: ArrayRef) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter([(name, column)])?)
 }
 
 /// Cuts a batch into parts of odd lengths, so that most are not aligned with their place in the

@@ -120,6 +120,8 @@ fn cases_on_the_device_count_what_they_read_and_write() {
         ("take", 82.0..=82.0),
         ("matrix", 120.0..=120.0),
         ("matrix-column-major", 120.0..=120.0),
+        ("expression", 32.12..=32.13),
+        ("reduce", 80.0..=80.0),
     ];
     for (case, bytes_per_row) in cases {
         let row = bench(&[case]).args(["--runs", "2"]).json();
