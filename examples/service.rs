@@ -1,10 +1,15 @@
-//! A server on loopback that keeps named Arrow tables on the GPU. All requests share one `Device`.
+//! A server on loopback that keeps named Arrow tables on the GPU, and answers questions about them
+//! while they grow. All requests share one `Device`.
 //!
 //! ```sh
 //! cargo run --example service --features metrics -- [PORT [MAX_BODY_BYTES]]
 //!
 //! curl -T flights.arrow localhost:8080/tables/flights   # an IPC stream or file, uncompressed
 //! curl -o back.arrows localhost:8080/tables/flights     # always an IPC stream
+//! curl -X POST -T more.arrow 'localhost:8080/tables/flights?keep=1000000'
+//! curl -o late.arrows 'localhost:8080/tables/flights/rows?where=arr_delay&above=60'
+//! curl 'localhost:8080/tables/flights/totals?of=arr_delay&where=dest&equals=LAX'
+//! curl -o worst.arrows 'localhost:8080/tables/flights/top?by=arr_delay&k=10'
 //! curl -X DELETE localhost:8080/tables/flights
 //! curl localhost:8080/metrics
 //! curl localhost:8080/health
@@ -17,6 +22,10 @@
 mod bodies;
 #[path = "service/ipc.rs"]
 mod ipc;
+#[path = "service/parameters.rs"]
+mod parameters;
+#[path = "service/questions.rs"]
+mod questions;
 #[path = "service/refusal.rs"]
 mod refusal;
 #[path = "service/server.rs"]

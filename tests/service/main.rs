@@ -5,12 +5,14 @@
 mod example;
 mod support;
 
+mod appends;
 mod hang_ups;
 mod load;
 mod malformed;
 mod metrics;
 mod nvtx;
 mod process;
+mod questions;
 mod refusals;
 mod spans;
 mod tables;

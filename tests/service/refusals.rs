@@ -14,7 +14,7 @@ fn unknown_tables_paths_and_methods() {
         client.get("t").assert_refusal(404, "no table");
         client.delete("t").assert_refusal(404, "no table");
         client.ask("GET", "/tables/a/b").assert(404);
-        client.ask("POST", "/tables/t").assert(405);
+        client.ask("PATCH", "/tables/t").assert(405);
         client.get("%ff").assert(400);
     });
 }

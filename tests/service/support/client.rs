@@ -95,8 +95,12 @@ impl Client {
 
     /// Waits until the server asks for the body, as curl does, or else gives its refusal.
     pub(crate) fn begin_put(self, name: &str, length: usize) -> Result<Connection, Answer> {
+        self.begin_body("PUT", name, length)
+    }
+
+    fn begin_body(self, method: &str, name: &str, length: usize) -> Result<Connection, Answer> {
         let headers = format!("Content-Length: {length}\r\nExpect: 100-continue\r\n");
-        let mut connection = self.begin("PUT", &format!("/tables/{name}"), &headers);
+        let mut connection = self.begin(method, &format!("/tables/{name}"), &headers);
         let head = connection.head();
         if head.status == 100 { Ok(connection) } else { Err(connection.rest_of(head)) }
     }
@@ -110,6 +114,16 @@ impl Client {
 
     pub(crate) fn put(self, name: &str, body: &[u8]) -> Answer {
         self.send_put(name, body).map_or_else(|refusal| refusal, Connection::answer)
+    }
+
+    pub(crate) fn post(self, name: &str, body: &[u8]) -> Answer {
+        match self.begin_body("POST", name, body.len()) {
+            Ok(mut connection) => {
+                connection.send(body);
+                connection.answer()
+            }
+            Err(refusal) => refusal,
+        }
     }
 
     pub(crate) fn begin_get(self, name: &str) -> Connection {
