@@ -20,7 +20,8 @@ INLINE T sum_in_warp_up_to_me(T value) {
 // Returns the wrapping sum of the earlier threads' values, and sets `total` to that of all.
 template <class T>
 INLINE T scan_block(T value, T& total) {
-    __shared__ T warp_sums[WARPS];
+    // The compiler reads these 16 bytes at a time, which must not take in a neighbour that other threads write.
+    alignas(16) __shared__ T warp_sums[WARPS];
     T sum = sum_in_warp_up_to_me(value);
     __syncthreads();
     if (lane() == WARP - 1) warp_sums[threadIdx.x / WARP] = sum;
