@@ -76,7 +76,11 @@ INLINE void run_tile(const Evaluation& a, const Segment& segment, u64 row, Accum
             u32 faulty = code == REPORT ? doubtful : code >= STORE ? current.faulty : 0;
             if (faulty & live) report(a.status->overflow, faulty & live, segment.first_number + row, next->tag);
             switch (code) {
-                case PUSH: current.push(stack + argument, mode); break;
+                case PUSH:
+                    // Slots differ in size, so this one may lie on what other lanes have just popped.
+                    __syncwarp();
+                    current.push(stack + argument, mode);
+                    break;
                 case REPORT: break;
                 case RESTRICT:
                 case SAMPLE:

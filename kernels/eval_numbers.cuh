@@ -82,6 +82,18 @@ INLINE void divide(Product& number, u128 divisor) {
     }
 }
 
+INLINE u32 leading_zeros(u128 value) { return value >> 64 ? __clzll(value >> 64) : 64 + __clzll(value); }
+
+INLINE double nearest_quotient(i128 dividend, u128 divisor) {
+    u128 size = magnitude(dividend);
+    if (!((size | divisor) >> 53)) return double(i64(dividend)) / double(u64(divisor));
+    u32 shift = max(66 + i32(leading_zeros(size)) - i32(leading_zeros(divisor)), 0);
+    Product number = shift >= 128 ? Product{size << shift - 128, 0} : Product{size >> 1 >> 127 - shift, size << shift};
+    divide(number, divisor);
+    double result = fabs(to_double(number.low | (number.high != 0))) * as_float(i64(1023 - shift) << 52);
+    return dividend < 0 ? -result : result;
+}
+
 INLINE Outcome with_sign(u128 size, bool is_negative) {
     return size < SIGN + is_negative ? Outcome{i128(is_negative ? -size : size)} : OVERFLOWED;
 }
@@ -146,6 +158,7 @@ OUTLINE Outcome apply_to_numbers(u32 code, u32 mode, i128 left, i128 right) {
             return product.state && mode ? Outcome{i128(SIGN - ((left < 0) == (right < 0)))} : product;
         }
         case TO_FLOAT: return {as_bits(rounded(to_double(left), mode))};
+        case DECIMAL_TO_FLOAT: return {as_bits(rounded(nearest_quotient(left, right), mode))};
         case TO_INTEGER: return to_integer(mode ? rint(as_float(left)) : as_float(left));
         case FLOAT_KEY: return {float_key(as_float(left))};
         case MIXED_COMPARE: return {(order_of_mixed(left, as_float(right)) & mode) != 0};

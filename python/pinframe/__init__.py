@@ -23,10 +23,13 @@ from ._errors import (
     NoSuchFileError,
     OutOfBoundsError,
     OutOfMemoryError,
+    OutOfRangeError,
     SourceError,
     TensorError,
     WrongTypeError,
 )
+from ._expr import Expr, Reduction, col, lit, when
+from ._growing import GrowingTable
 from ._load import load, load_batches
 from ._sparse import SparseMatrix
 from ._statistics import MemoryUsage, Statistics, Traffic
@@ -46,12 +49,16 @@ __all__ = [
     "DeviceLostError",
     "DeviceUnavailableError",
     "Error",
+    "Expr",
+    "GrowingTable",
     "InputError",
     "MemoryUsage",
     "NoSuchColumnError",
     "NoSuchFileError",
     "OutOfBoundsError",
     "OutOfMemoryError",
+    "OutOfRangeError",
+    "Reduction",
     "SourceError",
     "SparseMatrix",
     "Statistics",
@@ -60,13 +67,16 @@ __all__ = [
     "TensorError",
     "Traffic",
     "WrongTypeError",
+    "col",
     "default_device",
     "from_columns",
     "list_devices",
+    "lit",
     "load",
     "load_batches",
     "set_default_device",
     "upload",
+    "when",
 ]
 
 # Tracebacks and pickles name the public module.

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import json
 import threading
+from collections.abc import Callable
 from typing import Any
 
-from . import _downloads, _pandas
+from . import _downloads, _native, _pandas
 from ._arguments import TENSOR_EXTENSION, NumberType, format_size, number_type
 from ._columnar import Columnar
 from ._errors import TensorError, WrongTypeError
+from ._expr import Expr, Reduction
+from ._operators import Operators
+from ._scalars import is_single_value, literal
+from ._sources import aligned_column
 from ._tensor import Tensor, dlpack_device
 from ._values import FillValue, fill_value, fill_value_for
 
@@ -20,11 +25,14 @@ class _NoArrayError(TensorError, WrongTypeError):
     """`__array__` must raise a `TypeError`. `__dlpack__` must not, since its caller would retry."""
 
 
-class Column(Columnar):
+class Column(Operators[Any], Columnar):  # type: ignore[misc]
     """One column of any Arrow type on a device.
 
     A column of numbers or Booleans is also a tensor. `torch.from_dlpack` and similar calls get a
     copy of their own unless you say `copy=False`.
+
+    It has the operators and methods of an `Expr`, but each blocks and gives a new column or a plain
+    value at once. The other operand is a value, or anything that `upload` makes a column of.
     """
 
     __slots__ = ("_interface_tensor",)
@@ -53,6 +61,33 @@ class Column(Columnar):
         if not isinstance(rows, slice):
             raise WrongTypeError("a column takes a slice; for its values, download it")
         return self._sliced(rows)
+
+    def _combined(self, build: Callable[..., _native.Expr], *others: Any) -> Column:
+        columns, operands = {"self": self._labelled}, []
+        for other in others:
+            if isinstance(other, Expr):
+                raise WrongTypeError("an expression names a table's columns; use `with_column`")
+            if is_single_value(other):
+                operands.append(literal(other))
+            else:
+                name = f"other{len(operands) or ''}"
+                columns[name] = aligned_column(self._labelled, other)
+                operands.append(_native.Expr.column(name))
+        handles = [it.handle_without_periods().with_names([name]) for name, it in columns.items()]
+        rows = _native.side_by_side(self._handle.device, handles)
+        result = build(_native.Expr.column("self"), *operands).evaluate(rows)
+        return self._wrap(self._labelled.with_same_labels(result.with_names([self.name])))
+
+    def _reduced(self, name: str, ddof: int = 0) -> Any:
+        return self._reduce([Reduction(name, _native.Expr.column(self.name), ddof)], None)[0]
+
+    def top_k(self, k: int) -> Column:
+        """Copy its `k` greatest values. See `Table.top_k`."""
+        return self._top(k, _native.Expr.column(self.name), are_greatest=True)
+
+    def bottom_k(self, k: int) -> Column:
+        """Copy its `k` least values. See `Table.bottom_k`."""
+        return self._top(k, _native.Expr.column(self.name), are_greatest=False)
 
     def is_valid(self) -> Column:
         """Return new Booleans that are false at each null, for `filter`. It keeps the chunks."""

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from . import _native
 from ._arguments import error_context
 from ._device import Device, native_device
-from ._errors import OutOfBoundsError, WrongTypeError
+from ._errors import InputError, OutOfBoundsError, WrongTypeError
+from ._expr import Expr, Reduction
 from ._pandas import LabelledTable
+from ._scalars import plain_value
 from ._sources import aligned_column, import_column
 from ._tensor import OnDevice
 
@@ -108,14 +111,41 @@ class Columnar(OnDevice):
     def filter(self, mask: Any) -> Self:
         """Copy the rows where the mask is true. It may be anything that `upload` makes a column of.
 
-        A pandas Series is aligned with the rows' labels. It blocks until the rows are counted. A
-        chunk that keeps every row is shared.
+        It may also be an expression. A pandas Series is aligned with the rows' labels. It blocks
+        until the rows are counted. A chunk that keeps every row is shared.
         """
-        with error_context("the mask"):
-            kept = _without_extension(aligned_column(self._labelled, mask, if_empty="bool"))
+        if isinstance(mask, Expr):
+            kept = mask._native.mask(self._rows_for(mask._native))
+        else:
+            with error_context("the mask"):
+                kept = _without_extension(aligned_column(self._labelled, mask, if_empty="bool"))
         return self._wrap(
             self._labelled.gather(lambda rows: rows.filter(kept), kept.positions_of_true)
         )
+
+    def _rows_for(self, *expressions: _native.Expr) -> _native.Resident:
+        """Return the columns for some expressions, which would mistake periods for integers."""
+        if self._labelled.info:
+            read = {name for expression in expressions for name in expression.names()}
+            positions = [at for at, name in enumerate(self._handle.names()) if name in read]
+            self._labelled.project(positions).handle_without_periods()
+        return self._handle
+
+    def _top(self, k: int, by: _native.Expr, *, are_greatest: bool) -> Self:
+        if operator.index(k) < 0:
+            raise InputError(f"k is a number of rows, and not {k}")
+        positions = by.top_rows(self._rows_for(by), min(k, len(self)), are_greatest)
+        return self._wrap(
+            self._labelled.gather(lambda rows: rows.take(positions), lambda: positions)
+        )
+
+    def _reduce(self, reductions: Sequence[Reduction], where: Expr | None) -> list[Any]:
+        if not isinstance(where, Expr | None):
+            raise WrongTypeError(f"where is an expression, and not a {type(where).__name__}")
+        condition = None if where is None else where._native
+        natives = [it._native for it in reductions]
+        rows = self._rows_for(*(it[1] for it in natives), *([condition] if condition else []))
+        return [plain_value(it) for it in _native.Expr.reduce(rows, natives, condition)]
 
     def contiguous(self) -> Self:
         """Copy chunks into one, and rows into memory of their own. It may block.

@@ -29,13 +29,20 @@ class Dataset:
     """The chosen columns and rows of a source. `native` loads them, and `labels` labels them."""
 
     def __init__(
-        self, source: Any, columns: list[str] | None, rows: Bounds, options: FileOptions
+        self,
+        source: Any,
+        columns: list[str] | None,
+        rows: Bounds,
+        options: FileOptions,
+        condition: _native.Expr | None,
     ) -> None:
         self._reader: Reader | None = None
         self._snapshot = None
-        source = stream_or_files(source, columns)
+        source = stream_or_files(
+            source, columns and columns + (condition.names() if condition else [])
+        )
         if isinstance(source, Files):
-            self.native = _native.open_dataset(source, columns, rows, options)
+            self.native = _native.open_dataset(source, columns, rows, options, condition)
             info = FrameInfo.parse(self.native.metadata(_pandas.METADATA_KEY))
             self.labels = SourceLabels(info, columns, rows, self.native.all_rows)
         else:
@@ -48,7 +55,8 @@ class Dataset:
             self._reader = reader = Reader(source)
             self.labels = SourceLabels(reader.info, columns, rows, length, table)
             fields = self.labels.fields_to_read(reader.source.names())
-            self.native = _native.open_dataset(reader.source, fields, rows, options)
+            self.native = _native.open_dataset(reader.source, fields, rows, options, condition)
+        self.labels.is_filtered = condition is not None
         self.num_rows = self.native.num_rows
         for warning in self.native.warnings:
             warn(warning, UserWarning)

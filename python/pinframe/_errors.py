@@ -20,6 +20,10 @@ class InputError(Error, ValueError):
     """The data or the arguments cannot be used as they are."""
 
 
+class OutOfRangeError(InputError, OverflowError):
+    """An expression's value does not fit its type. The message names the first such row."""
+
+
 class NoSuchColumnError(Error, KeyError):
     """No column has that name."""
 

@@ -12,6 +12,7 @@ from ._batches import Batches
 from ._dataset import Dataset, FileOptions
 from ._device import Device, native_device
 from ._errors import InputError, WrongTypeError
+from ._expr import Expr
 from ._table import Table
 
 
@@ -38,6 +39,7 @@ def load(
     *,
     columns: Iterable[str] | None = None,
     rows: slice | range | None = None,
+    filter: Expr | None = None,
     dataset: str | None = None,
     block: Sequence[slice | range] | None = None,
     partitions: bool = True,
@@ -60,6 +62,9 @@ def load(
         columns: The columns to load, in this order. A pandas index still labels the rows, and stays
             the index if it is among them.
         rows: The rows to load, counted through all files. Rows past the end are left out.
+        filter: A condition that the rows must pass. It may name columns that are not loaded.
+            Partitions and row groups that it rules out are not read, and only the rows that pass
+            need to fit. `rows`, errors and pandas' labels count the rows before it.
         dataset: The dataset or the group of an HDF5 file that has several, or an `.npz`'s array.
         block: A range on each of an HDF5 dataset's first dimensions.
         partitions: Whether `key=value` folders become columns.
@@ -75,13 +80,13 @@ def load(
     target, casts = native_device(device), _casts(cast_types)
     on_device = _decodes_on_device(decoder)
     options = FileOptions(dataset, _block(block), partitions, int96_nanoseconds, allow_unterminated)
-    opened = _open(source, columns, rows, options)
+    opened = _open(source, columns, rows, options, filter)
     with opened.reraising_interrupts():
-        choices = (casts, opened.labels.index_fields, lossy, on_device)
+        choices = (casts, opened.labels.index_fields, lossy, on_device, opened.labels.is_numbered)
         native, cast_names = opened.native.load(target, choices)
     opened.labels.cast_names = set(cast_names)
     table = Table._wrap(opened.labels.label(native, 0, is_last=True))
-    opened.labels.warn_of_lost_range(native.num_rows())
+    opened.labels.warn_of_lost_range(native.num_rows() if filter is None else None)
     return table
 
 
@@ -90,6 +95,7 @@ def load_batches(
     *,
     columns: Iterable[str] | None = None,
     rows: slice | range | None = None,
+    filter: Expr | None = None,
     dataset: str | None = None,
     block: Sequence[slice | range] | None = None,
     partitions: bool = True,
@@ -120,8 +126,8 @@ def load_batches(
         check_count("prefetch", prefetch),
     )
     options = FileOptions(dataset, _block(block), partitions, int96_nanoseconds, allow_unterminated)
-    opened = _open(source, columns, rows, options)
-    choices = (casts, opened.labels.index_fields, lossy, on_device)
+    opened = _open(source, columns, rows, options, filter)
+    choices = (casts, opened.labels.index_fields, lossy, on_device, opened.labels.is_numbered)
     native, cast_names = opened.native.load_batches(target, choices, batch_bytes, prefetch)
     opened.labels.cast_names = set(cast_names)
     opened.labels.warn_of_lost_range()
@@ -154,10 +160,16 @@ def _block(block: Sequence[slice | range] | None) -> list[tuple[int, int]] | Non
 
 
 def _open(
-    source: Any, columns: Iterable[str] | None, rows: slice | range | None, options: FileOptions
+    source: Any,
+    columns: Iterable[str] | None,
+    rows: slice | range | None,
+    options: FileOptions,
+    condition: Expr | None,
 ) -> Dataset:
+    if not isinstance(condition, Expr | None):
+        raise WrongTypeError(f'filter is an expression such as col("x") > 1, and not {condition!r}')
     if isinstance(source, Batches) and source._export_loses_labels():
         raise InputError("a load would lose the labels of these batches; use `upload`")
     names = [columns] if isinstance(columns, str) else None if columns is None else list(columns)
     bounds = _bounds(slice(None) if rows is None else rows)
-    return Dataset(source, names, bounds, options)
+    return Dataset(source, names, bounds, options, None if condition is None else condition._native)

@@ -11,6 +11,7 @@ from ._arguments import NumberType, check_names, error_context, format_size, num
 from ._column import Column
 from ._columnar import Columnar, refuse_keywords
 from ._errors import InputError, NoSuchColumnError, WrongTypeError
+from ._expr import ROW_COUNT, Expr, Reduction, named_or_given
 from ._sources import aligned_column
 from ._tensor import Tensor
 from ._values import FillValue, fill_value, fill_value_for
@@ -107,14 +108,42 @@ class Table(Columnar):
     def with_column(self, name: str, values: Any, *, copy: bool = True) -> Table:
         """Add or replace a column, as pandas' `assign` does. The new table shares the others.
 
-        `values` and `copy` are taken as by `from_columns`. A pandas Series is aligned with the
-        rows' labels, and refused if it lacks any of them.
+        `values` is an expression, or else it and `copy` are taken as by `from_columns`. A pandas
+        Series is aligned with the rows' labels, and refused if it lacks any of them.
         """
         check_names([name])
         with error_context(f"the column {name!r}"):
-            column = aligned_column(self._labelled, values, copy=copy)
+            if isinstance(values, Expr):
+                computed = values._native.evaluate(self._rows_for(values._native))
+                column = _pandas.LabelledTable.plain(computed)
+            else:
+                column = aligned_column(self._labelled, values, copy=copy)
         old = self._positions([name])[0] if name in self else None
         return self._wrap(self._labelled.with_column(name, column, old))
+
+    def reduce(self, *reductions: Reduction, where: Expr | None = None) -> tuple[Any, ...]:
+        """Return the plain value of each reduction, such as `col("x").sum()`. It blocks.
+
+        Up to 32 of them take one pass over the rows. `where` chooses rows without copying them.
+        """
+        if not all(isinstance(it, Reduction) for it in reductions):
+            raise WrongTypeError('reduce takes reductions, such as col("x").sum()')
+        return tuple(self._reduce(reductions, where))
+
+    def count(self, where: Expr) -> int:
+        """Return the number of rows for which a condition is true. It blocks."""
+        return int(self._reduce([ROW_COUNT], where)[0])
+
+    def top_k(self, k: int, *, by: str | Expr) -> Table:
+        """Copy the `k` rows with the greatest values, from the greatest on. It blocks.
+
+        NaN is greater than any other float, nulls come last, and rows that tie keep their order.
+        """
+        return self._top(k, named_or_given(by), are_greatest=True)
+
+    def bottom_k(self, k: int, *, by: str | Expr) -> Table:
+        """Work like `top_k` for the least values. Nulls still come last."""
+        return self._top(k, named_or_given(by), are_greatest=False)
 
     def _groups(self, given: Any) -> list[tuple[Any, list[int]]]:
         """Pair a mapping's values with their columns, or one value with all but a pandas index."""

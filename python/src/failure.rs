@@ -38,6 +38,7 @@ fn class_of(error: &Error) -> &'static str {
         (Error::OutOfMemory { .. } | Error::DoesNotFit { .. }, _) => "OutOfMemoryError",
         (Error::NoSuchColumn { .. }, _) => "NoSuchColumnError",
         (Error::IndexOutOfBounds { .. } | Error::SliceOutOfBounds { .. }, _) => "OutOfBoundsError",
+        (Error::Overflow { .. }, _) => "OutOfRangeError",
         (Error::WrongType { .. }, _) => "WrongTypeError",
         (Error::BadFile { fault: FileFault::NotFound, .. }, _) => "NoSuchFileError",
         (Error::BadFile { .. }, _) => "BadFileError",

@@ -13,6 +13,7 @@ mod host;
 mod import;
 mod load;
 mod objects;
+mod query;
 mod resident;
 mod source;
 mod sparse;
@@ -30,6 +31,7 @@ mod _native {
         import::{Importer, Upload, device_type_of},
         load::{Dataset, Stream, open_dataset},
         objects::{Filling, fill_with_none, is_all_none},
+        query::{Expr, Growing},
         resident::{Resident, side_by_side},
         source::Source,
         sparse::Sparse,

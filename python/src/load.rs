@@ -15,12 +15,14 @@ use crate::arguments::data_type;
 use crate::device::Device;
 use crate::failure::{CallResult, Failure};
 use crate::gil::{CustomDrop, wait};
+use crate::query::Expr;
 use crate::resident::Resident;
 use crate::source::{Batches, Source};
 
 /// The pairs of types to cast between, the names of the columns that the casts skip, whether they are lossy,
-/// and whether the device decodes, unless that is left open.
-type Choices<'py> = (Vec<(Bound<'py, PyAny>, Bound<'py, PyAny>)>, Vec<String>, bool, Option<bool>);
+/// whether the device decodes, unless that is left open, and whether filtered rows get their numbers.
+type Choices<'py> =
+    (Vec<(Bound<'py, PyAny>, Bound<'py, PyAny>)>, Vec<String>, bool, Option<bool>, bool);
 
 #[pyclass(module = "pinframe._native")]
 pub(crate) struct Dataset {
@@ -60,6 +62,7 @@ pub(crate) fn open_dataset(
     columns: Option<Vec<String>>,
     rows: (usize, usize),
     options: FileOptions,
+    filter: Option<&Expr>,
 ) -> CallResult<Dataset> {
     let (dataset, block, partitions, int96_nanoseconds, allow_unterminated) = options;
     let py = source.py();
@@ -90,6 +93,9 @@ pub(crate) fn open_dataset(
     if let Some(columns) = columns {
         loader = loader.columns(columns);
     }
+    if let Some(Expr(condition)) = filter {
+        loader = loader.filter(condition.clone());
+    }
     if let Some(dataset) = dataset {
         loader = loader.dataset(dataset);
     }
@@ -109,14 +115,15 @@ pub(crate) fn open_dataset(
 
 impl Dataset {
     fn start(&self, choices: Choices<'_>) -> CallResult<(pinframe::Dataset, LoadOptions)> {
-        let (pairs, uncast, lossy, on_device) = choices;
+        let (pairs, uncast, lossy, on_device, numbers_rows) = choices;
         let cast = if lossy { LoadOptions::cast_lossy } else { LoadOptions::cast };
         let decoder = match on_device {
             None => Decoder::Auto,
             Some(true) => Decoder::Device,
             Some(false) => Decoder::Host,
         };
-        let mut options = bindings::with_uncast(LoadOptions::new().decoder(decoder), uncast);
+        let options = bindings::with_uncast(LoadOptions::new().decoder(decoder), uncast);
+        let mut options = bindings::with_row_numbers(options, numbers_rows);
         for (from, to) in &pairs {
             options = cast(options, data_type(from)?, data_type(to)?);
         }

@@ -28,7 +28,7 @@ pub(crate) struct Resident {
     /// The table has at least one batch.
     pub(crate) table: DeviceTable,
     #[pyo3(get)]
-    device: Device,
+    pub(crate) device: Device,
 }
 
 impl Resident {

@@ -3,6 +3,7 @@
 mod conversions;
 #[cfg(feature = "files")]
 mod enums;
+mod query;
 mod tables;
 
 use std::ffi::c_void;
@@ -16,6 +17,7 @@ use arrow_schema::SchemaRef;
 pub use self::conversions::*;
 #[cfg(feature = "files")]
 pub use self::enums::check_enums;
+pub use self::query::*;
 pub use self::tables::*;
 use crate::driver::Stream;
 pub use crate::interop::Root;

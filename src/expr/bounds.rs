@@ -190,10 +190,8 @@ fn ends_of(op: Op, left: &Possible, right: &Possible) -> Option<(Key, Key)> {
         | Opcode::CHECK_BITS
         | Opcode::CHECK_MAGNITUDE
         | Opcode::TO_FLOAT
+        | Opcode::DECIMAL_TO_FLOAT
         | Opcode::FLOAT_KEY => Some((first, last)),
-        Opcode::FLOAT_DIVIDE if right.float() > 0.0 && right.float().is_finite() => {
-            Some((first, last))
-        }
         Opcode::MODULO | Opcode::ABS | Opcode::POWER if low == high => Some((first, last)),
         _ => None,
     }

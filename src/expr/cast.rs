@@ -88,10 +88,19 @@ impl Lowering<'_> {
     }
 
     /// Works like [`Self::cast`], but a time beyond the new type's range stays beyond all its values.
-    pub(super) fn cast_to_compare(&mut self, typed: &Typed, to: &Type) -> Result<TermId> {
+    pub(super) fn cast_to_compare(
+        &mut self,
+        typed: &Typed,
+        other: &Typed,
+        to: &Type,
+    ) -> Result<TermId> {
         match typed.of_type.tick().zip(to.tick()) {
             Some((from, to)) if from > to => {
                 Ok(self.terms.with_integer(Opcode::MULTIPLY.with(1), typed.term, from / to))
+            }
+            // Beside a literal, Polars rounds even a duration down.
+            Some((from, to)) if self.terms.value_of(other.term).is_some() => {
+                Ok(self.retick(typed.term, from, to, Opcode::FLOOR_DIVIDE))
             }
             _ => Ok(self.cast(typed, to)?.term),
         }
@@ -139,12 +148,7 @@ impl Lowering<'_> {
                 terms.unary(Opcode::TO_INTEGER.with(1), digits)
             }
             (&Decimal { scale, .. }, &Float(bytes)) => {
-                let digits = terms.unary(Opcode::TO_FLOAT.with(8), term);
-                terms.with_float(
-                    Opcode::FLOAT_DIVIDE.with(bytes),
-                    digits,
-                    power_of_ten(scale) as f64,
-                )
+                terms.with_integer(Opcode::DECIMAL_TO_FLOAT.with(bytes), term, power_of_ten(scale))
             }
             (Integer(_) | Date | Timestamp(..) | Duration(_) | Time(_), &Float(bytes)) => {
                 terms.unary(Opcode::TO_FLOAT.with(bytes), term)

@@ -353,7 +353,11 @@ impl<'a> Lowering<'a> {
             _ => {
                 let common = self.supertype(left, right, PURPOSE)?;
                 let code = if common.is_float() { Opcode::FLOAT_COMPARE } else { Opcode::COMPARE };
-                (code, self.cast_to_compare(left, &common)?, self.cast_to_compare(right, &common)?)
+                (
+                    code,
+                    self.cast_to_compare(left, right, &common)?,
+                    self.cast_to_compare(right, left, &common)?,
+                )
             }
         };
         Ok(self.terms.binary(code.with(orders), left, right))
@@ -380,8 +384,19 @@ impl<'a> Lowering<'a> {
         Ok(self.look_up(Opcode::IS_IN, operand, values))
     }
 
+    /// Returns each value's rank as a key of a column's type, which may be too narrow for its last categories.
+    pub(crate) fn dictionary_key(&mut self, typed: &Typed, column: usize) -> Result<TermId> {
+        let rank = self.rank(typed, column)?;
+        Ok(match self.schema.field(column).data_type() {
+            DataType::Dictionary(keys, _) if **keys != DataType::UInt64 => {
+                self.checked(rank, &Type::of(keys))
+            }
+            _ => rank,
+        })
+    }
+
     /// Returns the place of each value among the categories of a column.
-    pub(crate) fn rank(&mut self, typed: &Typed, column: usize) -> Result<TermId> {
+    fn rank(&mut self, typed: &Typed, column: usize) -> Result<TermId> {
         let Some(categories) = self.categories(column)? else {
             // Nothing is known of this term, which is all that pruning needs.
             return Ok(self.terms.add(Term::RowNumber));

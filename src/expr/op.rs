@@ -74,46 +74,48 @@ impl Opcode {
     pub(crate) const FLOAT_KEY: Self = Self(30);
     /// It compares an integer with a float.
     pub(crate) const MIXED_COMPARE: Self = Self(31);
-    pub(crate) const ABS: Self = Self(32);
-    pub(crate) const POWER: Self = Self(33);
+    /// It divides a decimal's digits by the right operand, and gives the nearest float.
+    pub(crate) const DECIMAL_TO_FLOAT: Self = Self(32);
+    pub(crate) const ABS: Self = Self(33);
+    pub(crate) const POWER: Self = Self(34);
     /// A divisor of zero makes these three null, or with a mode of one faulty. The first truncates.
-    pub(crate) const DIVIDE: Self = Self(34);
-    pub(crate) const FLOOR_DIVIDE: Self = Self(35);
-    pub(crate) const MODULO: Self = Self(36);
+    pub(crate) const DIVIDE: Self = Self(35);
+    pub(crate) const FLOOR_DIVIDE: Self = Self(36);
+    pub(crate) const MODULO: Self = Self(37);
     /// It divides the exact product by ten to the power of the mode, and rounds to even.
-    pub(crate) const DECIMAL_MULTIPLY: Self = Self(37);
+    pub(crate) const DECIMAL_MULTIPLY: Self = Self(38);
     /// It multiplies the exact quotient by ten to the power of the mode, and rounds to even.
-    pub(crate) const DECIMAL_DIVIDE: Self = Self(38);
+    pub(crate) const DECIMAL_DIVIDE: Self = Self(39);
 
     // These read memory. Text is its address and its length, and so is a set.
-    pub(crate) const TEXT_COMPARE: Self = Self(39);
-    pub(crate) const STARTS_WITH: Self = Self(40);
-    pub(crate) const ENDS_WITH: Self = Self(41);
-    pub(crate) const CONTAINS: Self = Self(42);
+    pub(crate) const TEXT_COMPARE: Self = Self(40);
+    pub(crate) const STARTS_WITH: Self = Self(41);
+    pub(crate) const ENDS_WITH: Self = Self(42);
+    pub(crate) const CONTAINS: Self = Self(43);
     /// The mode of these two says whether the set has text. The rank of a value that it lacks is faulty.
-    pub(crate) const IS_IN: Self = Self(43);
-    pub(crate) const RANK: Self = Self(44);
+    pub(crate) const IS_IN: Self = Self(44);
+    pub(crate) const RANK: Self = Self(45);
 
     // These use the current value, and give no new one. Only the rows that are still live take part.
     /// It saves the value at the offset that its argument gives. With a mode of one, it is a Boolean.
-    pub(crate) const PUSH: Self = Self(45);
+    pub(crate) const PUSH: Self = Self(46);
     /// It leaves the rows live that are true or faulty.
-    pub(crate) const RESTRICT: Self = Self(46);
+    pub(crate) const RESTRICT: Self = Self(47);
     /// It reports the live rows that were faulty in any restriction.
-    pub(crate) const REPORT: Self = Self(47);
+    pub(crate) const REPORT: Self = Self(48);
     /// It leaves a share of the rows live, which is its operand divided by 2³².
-    pub(crate) const SAMPLE: Self = Self(48);
+    pub(crate) const SAMPLE: Self = Self(49);
     /// It writes the result. The mode is a `Storage`.
-    pub(crate) const STORE: Self = Self(49);
+    pub(crate) const STORE: Self = Self(50);
     /// It lists the rows that are not behind the threshold. The mode is a ranking.
-    pub(crate) const OFFER: Self = Self(50);
+    pub(crate) const OFFER: Self = Self(51);
     /// The argument of the rest is an accumulator. This counts the values, or with a mode of one the true ones.
-    pub(crate) const COUNT: Self = Self(51);
-    pub(crate) const SUM: Self = Self(52);
-    pub(crate) const FLOAT_SUM: Self = Self(53);
-    pub(crate) const MOMENTS: Self = Self(54);
+    pub(crate) const COUNT: Self = Self(52);
+    pub(crate) const SUM: Self = Self(53);
+    pub(crate) const FLOAT_SUM: Self = Self(54);
+    pub(crate) const MOMENTS: Self = Self(55);
     /// It keeps the value that beats all others. The mode is a ranking.
-    pub(crate) const EXTREME: Self = Self(55);
+    pub(crate) const EXTREME: Self = Self(56);
 
     pub(crate) fn reads_memory(self) -> bool {
         (Self::TEXT_COMPARE.0..=Self::RANK.0).contains(&self.0)
@@ -244,6 +246,17 @@ fn order_of_mixed(integer: i128, float: f64) -> Ordering {
     }
 }
 
+/// Returns the float that is nearest to a quotient. The divisor must be positive.
+pub(super) fn nearest_quotient(dividend: i128, divisor: i128) -> f64 {
+    // The quotient gets more bits than a float has, and the last tells whether there is a remainder.
+    let zeros = dividend.unsigned_abs().leading_zeros();
+    let shift = (66 + zeros).saturating_sub(divisor.leading_zeros()) as u8;
+    let (scaled, divisor) =
+        (i256::from_parts(dividend.unsigned_abs(), 0) << shift, i256::from_i128(divisor));
+    let bits = (scaled / divisor).as_i128() as u128 | u128::from(scaled % divisor != i256::ZERO);
+    (bits as f64 / 2_f64.powi(shift.into())).copysign(dividend as f64)
+}
+
 /// Returns `one * other / divisor`, rounded to even.
 fn rounded_quotient(one: i128, other: i128, divisor: i128) -> Option<i128> {
     let [one, other, divisor] = [one, other, divisor].map(i256::from_i128);
@@ -265,7 +278,7 @@ impl Op {
 
     /// Applies an operation that reads no memory. One with a single operand gets any sound value as its second.
     pub(crate) fn apply(self, left: Value, right: Value) -> Value {
-        let is = |value: Value, truth: bool| value.is_sound() && value.bits == truth.into();
+        let is = |value: Value, truth: bool| value.is_sound() && value.bits == i128::from(truth);
         match self.code {
             Opcode::MOVE => right,
             Opcode::AND | Opcode::OR => match self.code == Opcode::OR {
@@ -327,6 +340,7 @@ impl Op {
             Opcode::FLOAT_MULTIPLY => float(x * y),
             Opcode::FLOAT_DIVIDE => float(x / y),
             Opcode::TO_FLOAT => float(left as f64),
+            Opcode::DECIMAL_TO_FLOAT => float(nearest_quotient(left, right)),
             Opcode::FLOAT_FLOOR_DIVIDE => float(round(x / y).floor()),
             Opcode::FLOAT_MODULO => float(x - round(y * round(x / y).floor())),
             Opcode::FLOAT_POWER if y == 2.0 => float(x * x),

@@ -9,6 +9,7 @@ use arrow_array::types::{Decimal128Type, DecimalType};
 use arrow_schema::{DataType, TimeUnit};
 
 use super::Type;
+use super::op::nearest_quotient;
 use crate::error::{Error, Result};
 
 /// One value on the host: a literal of an [`Expr`](crate::Expr), or the answer of a
@@ -101,7 +102,7 @@ impl Scalar {
             Self::Float(value) => Some(value),
             Self::Integer(value) => Some(value as f64),
             Self::Decimal(digits, scale) => {
-                Some(digits as f64 / 10_i128.checked_pow(scale.into())? as f64)
+                Some(nearest_quotient(digits, 10_i128.checked_pow(scale.into())?))
             }
             _ => None,
         }

@@ -31,6 +31,8 @@ pub struct LoadBatches {
     on_device: Option<(DeviceDecoding, Dataset)>,
     batch: BatchSize,
     filter: Option<RowFilter>,
+    /// Whether a batch in which no row passes is handed out, for the sake of its dictionaries.
+    pub(super) keeps_empty: bool,
     /// The schema of the chosen columns after their casts, and that with the rows' numbers if those are wanted.
     cast_schema: SchemaRef,
     schema: SchemaRef,
@@ -69,6 +71,7 @@ impl LoadBatches {
             on_device,
             batch,
             filter,
+            keeps_empty: false,
             cast_schema,
             schema,
             options: options.clone(),
@@ -82,7 +85,6 @@ impl LoadBatches {
         &self.schema
     }
 
-    /// Leaves out the batches in which no row passes the filter.
     fn next_batch(&mut self) -> Result<Option<DeviceBatch>> {
         while let Some(batch) = self.next_read()? {
             let (compute, decoding) = (&self.compute, self.on_device.as_ref().map(|(it, _)| it));
@@ -96,7 +98,7 @@ impl LoadBatches {
             count_decoded(&compute.engine, &batch, decoding);
             let masked = filter.test(compute, &batch, first_row)?;
             let kept = filter.keep(compute, &batch, &masked)?;
-            if kept.num_rows() > 0 {
+            if kept.num_rows() > 0 || self.keeps_empty {
                 return self.finish_filtered(kept, &masked).map(Some);
             }
         }

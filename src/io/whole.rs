@@ -77,7 +77,8 @@ fn load_filtered(
     options: &LoadOptions,
 ) -> Result<DeviceBatch> {
     let options = options.clone().prefetch(WHOLE_PREFETCH);
-    let batches = LoadBatches::start(compute, dataset, &options)?;
+    let mut batches = LoadBatches::start(compute, dataset, &options)?;
+    batches.keeps_empty = true;
     let schema = batches.schema().clone();
     let mut gathered = GatheredBatches::new(compute, schema.fields().len());
     for batch in batches {

@@ -16,7 +16,7 @@ use pinframe::bindings;
 use pinframe::testing::{Call, Strict};
 use pinframe::{
     Decoder, Device, DeviceBatch, DeviceColumn, DeviceSelector, DeviceTable, LoadOptions, Loader,
-    MatrixOptions, MatrixOrder, Result,
+    MatrixOptions, MatrixOrder, Query, Result, col, lit, when,
 };
 use rand::Rng;
 use rand::seq::IndexedRandom;
@@ -33,7 +33,7 @@ use crate::{parquet_files, trial};
 
 type Group = fn(&mut Log);
 
-const GROUPS: [(&str, Group); 10] = [
+const GROUPS: [(&str, Group); 11] = [
     ("every_tail", every_tail),
     ("every_layout", reshapes_of_every_layout),
     ("filled_nulls", filled_nulls),
@@ -44,6 +44,7 @@ const GROUPS: [(&str, Group); 10] = [
     ("conversions", conversions),
     ("pages", pages),
     ("faults", faults),
+    ("expressions", expressions),
 ];
 
 pub(crate) fn trials() -> Vec<Trial> {
@@ -462,4 +463,70 @@ fn pages(log: &mut Log) {
         );
     }
     assert_eq!(log.device.statistics().bytes_decoded_on_host, 0);
+}
+
+/// Logarithms, exponentials and powers of floats are left out, since their last bit may differ.
+fn expressions(log: &mut Log) {
+    use DataType::*;
+    let words = Dictionary(Int16.into(), Utf8.into());
+    let types = [
+        Int8,
+        Int64,
+        UInt64,
+        Float16,
+        Float32,
+        Float64,
+        Decimal128(20, 3),
+        Boolean,
+        Utf8View,
+        LargeUtf8,
+        words,
+    ];
+    let batch = batch_of(types.iter().map(|data_type| array(&mut log.random, data_type, 3000)));
+    let parts = [batch.slice(0, 1), batch.slice(1, 700), batch.slice(701, 2299)];
+    let query =
+        Query::new(log.device, log.device.upload(&parts[..]).unwrap().slice(3, 2990).unwrap());
+    let [small, long, unsigned, half, single, double, decimal, flag, views, text, word] =
+        std::array::from_fn(|index| col(batch.schema_ref().field(index).name()));
+    // The bits of a NaN that arithmetic makes differ between processors.
+    let without_nan = |value: pinframe::Expr| when(!value.clone().is_nan()).then(value).into();
+    let expressions = [
+        long.clone() + small.clone(),
+        long.clone() * small.clone(),
+        long.clone().floor_div(small.clone()) - long.clone() % 1000,
+        small.clone().cast(Int64).pow(3).abs().clip(-5, long.clone()),
+        (unsigned.clone() - long.clone()).gt(double.clone())
+            | flag.clone() & long.clone().lt(single.clone()),
+        without_nan(half.clone() * half + 1),
+        without_nan(single.clone() % 3 / single.clone().abs().sqrt()),
+        without_nan(unsigned.clone().cast(Float64) - double.clone().fill_null(decimal.clone())),
+        decimal.clone() * lit(pinframe::Scalar::Decimal(12_345, 4)) / 7,
+        decimal.clone().cast(Float64).cast(Decimal128(38, 1)),
+        when(views.clone().lt(text.clone()))
+            .then(word.clone())
+            .otherwise(views.clone().fill_null("none")),
+        views.clone().contains("a")
+            | text.clone().starts_with(word.clone())
+            | word.clone().is_in(["", "a"]),
+    ];
+    for expression in &expressions {
+        log.outcome(&expression.to_string(), query.evaluate(expression));
+    }
+    let bounded = || when(double.clone().abs().lt(1e100)).then(double.clone()).otherwise(0.1);
+    let reductions = [
+        long.clone().sum(),
+        single.clone().max(),
+        bounded().sum(),
+        bounded().std(1),
+        flag.clone().sum(),
+    ];
+    let of_wide =
+        [decimal.clone().sum(), unsigned.mean(), views.clone().min(), word.max(), bounded().mean()];
+    for reductions in [reductions, of_wide] {
+        let answers = query.reduce_where(&small.clone().neq(3), &reductions).unwrap();
+        log.entries.push((format!("{answers:?}"), Vec::new()));
+    }
+    for key in [small, single, decimal, views] {
+        log.batch("the top rows", query.top_k(20, &key));
+    }
 }

@@ -13,7 +13,7 @@ use arrow_buffer::OffsetBuffer;
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, Schema, UnionFields};
 use libtest_mimic::Trial;
-use pinframe::{Device, DeviceBatch, DeviceColumn, Error, Result};
+use pinframe::{Device, DeviceBatch, DeviceColumn, Error, Query, Result, col, when};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
@@ -242,6 +242,11 @@ fn try_everything(
     judge("all_valid", device.all_valid(&[column]));
     judge("take", device.take(column, &indices));
     judge("filter", device.filter(column, &mask));
+    let query = Query::new(device, DeviceBatch::from_columns([("x", column.clone())]).unwrap());
+    match query.evaluate(&when(col("x").lt_eq(col("x"))).then(col("x")).into()) {
+        Err(Error::WrongType { .. }) => {}
+        result => judge("expression", result),
+    }
     judge("concat", device.concat(&[good, slice.clone(), column.clone()]));
     let joined = device.concat(&[column.clone(), slice]);
     judge("concat", joined.and_then(|joined| device.take(&joined, &indices)));

@@ -34,6 +34,13 @@ class SourceLabels:
     source_table: LabelledTable | None = None
     # The names of the columns whose type the load changes.
     cast_names: Collection[str] = ()
+    is_filtered: bool = False
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether the labels need each row's position among the chosen ones, as a last column."""
+        own = self.source_table.labels if self.source_table else self._ranges()
+        return self.is_filtered and bool(own)
 
     @property
     def index_fields(self) -> list[str]:
@@ -80,16 +87,23 @@ class SourceLabels:
         self, native: _native.Resident, first_row: int, *, is_last: bool = False
     ) -> LabelledTable:
         """Label loaded rows, and leave just the chosen columns. `is_last` says that none follow."""
-        rows = native.num_rows()
+        rows, kept = native.num_rows(), None
+        if self.is_numbered:
+            width = native.num_columns() - 1
+            native, kept = native.project(range(width)), native.project([width])
+            first_row, rows, is_last = 0, sys.maxsize, False
         if self.source_table:
-            table = self._label_from_table(self.source_table, native, first_row)
+            table = self._label_from_table(self.source_table, native, first_row, kept)
         elif self.info:
             length = self._source_length(first_row + rows if is_last else None)
             levels = [
                 level if isinstance(level, str) else self._cut(level, first_row, rows, length)
                 for level in self.info.levels
             ]
-            table = attach(native, self.info, levels=levels, keep=self.columns or ())
+            table = attach(native, self.info, levels=levels, keep=self.columns or (), kept=kept)
+            if self.is_filtered and table.labels:
+                # Filtered times are no longer evenly spaced.
+                table = table._replace(labels=replace(table.labels, freq=None))
         else:
             return LabelledTable.plain(native)
 
@@ -107,12 +121,20 @@ class SourceLabels:
         return table.project([positions[name] for name in self.columns])
 
     def _label_from_table(
-        self, source: LabelledTable, native: _native.Resident, first_row: int
+        self,
+        source: LabelledTable,
+        native: _native.Resident,
+        first_row: int,
+        kept: _native.Resident | None,
     ) -> LabelledTable:
         start = min(self.rows[0] + first_row, source.handle.num_rows())
-        labels = source.labels and source.labels.slice(start, native.num_rows())
+        rows = source.handle.num_rows() - start if kept else native.num_rows()
+        labels = source.labels and source.labels.slice(start, rows)
         if labels and labels.on_device and labels.on_device.device != native.device:
             labels = replace(labels, on_device=labels.on_device.copy_to(native.device))
+        if labels and kept:
+            taken = labels.on_device.take(kept) if labels.on_device else kept
+            labels = replace(labels, on_device=taken, freq=None)
         by_name = dict(zip(source.handle.names(), source.columns, strict=True))
         columns = tuple(by_name[name] for name in native.names())
         handle = native.with_metadata(METADATA_KEY, None) if self.info else native

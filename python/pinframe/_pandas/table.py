@@ -205,6 +205,7 @@ def attach(
     *,
     levels: list[Level] | None = None,
     keep: Collection[str] = (),
+    kept: _native.Resident | None = None,
 ) -> LabelledTable:
     """Move pandas' metadata out of a new table's schema, and turn its index into row labels.
 
@@ -212,6 +213,7 @@ def attach(
         info: By default it is parsed from the schema.
         levels: The levels of the index for these rows. By default those of `info`.
         keep: The names of columns that stay, even if they only hold row numbers.
+        kept: If the rows were filtered, their positions in the levels that are ranges.
     """
     info = info or FrameInfo.parse(handle.metadata(METADATA_KEY))
     if info is None:
@@ -227,13 +229,19 @@ def attach(
     levels = [
         level
         for level in (info.levels if levels is None else levels)
-        if (names.count(level) == 1 if isinstance(level, str) else len(level.numbers) == rows)
+        if (
+            names.count(level) == 1
+            if isinstance(level, str)
+            else kept or len(level.numbers) == rows
+        )
     ]
     if not levels:
         return LabelledTable(handle, tuple(columns), info)
     level_names = tuple(map(info.name_of, levels))
     numbers = levels[0].numbers if len(levels) == 1 and not isinstance(levels[0], str) else None
     labels = RowLabels(info.level_names or level_names, numbers, origin=info, freq=info.freq)
+    if kept and numbers is not None:
+        labels = replace(labels, on_device=kept)
     if numbers is not None and level_names[0] is None:
         return LabelledTable(handle, tuple(columns), info, labels)
 
@@ -244,7 +252,7 @@ def attach(
             entry = info.entries.get(level) or {"name": level, "field_name": level} | NO_DTYPE
         else:
             entry = level_entry(level.name, rank, names) | NO_DTYPE
-            handle = _append_range(handle, entry["field_name"], level.numbers)
+            handle = _append_range(handle, entry["field_name"], level.numbers, kept)
             names.append(entry["field_name"])
             columns.append(ColumnInfo())
         positions.append(names.index(field_name(entry)))
@@ -264,8 +272,15 @@ def attach(
     return table.project([at for at in range(len(names)) if at not in row_numbers])
 
 
-def _append_range(handle: _native.Resident, name: str, numbers: range) -> _native.Resident:
+def _append_range(
+    handle: _native.Resident, name: str, numbers: range, kept: _native.Resident | None
+) -> _native.Resident:
     # The step of a range with one number need not fit int64.
     step = numbers.step if len(numbers) > 1 else 0
-    column = _native.Importer(handle.device, True, False).range(numbers.start, step, len(numbers))
+    if kept:
+        scaled = _native.Expr.column("").binary("*", _native.Expr.literal(step))
+        column = scaled.binary("+", _native.Expr.literal(numbers.start)).evaluate(kept)
+    else:
+        importer = _native.Importer(handle.device, True, False)
+        column = importer.range(numbers.start, step, len(numbers))
     return _native.side_by_side(handle.device, [handle, column.with_names([name])])

@@ -38,7 +38,7 @@ impl Compute {
         let (field, term, categories) = match typed.ordered_by {
             Some(position) => {
                 let field = schema.field(position).clone().with_nullable(true);
-                (field, lowering.rank(&typed, position)?, lowering.categories(position)?)
+                (field, lowering.dictionary_key(&typed, position)?, lowering.categories(position)?)
             }
             None => (Field::new("", typed.of_type.data_type(), true), typed.term, None),
         };

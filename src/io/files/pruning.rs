@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use arrow_schema::{FieldRef, Schema};
+use arrow_schema::{DataType, FieldRef, Schema};
 
 use super::plan::{PlannedFile, Split};
 use crate::error::Result;
@@ -21,8 +21,7 @@ pub(super) fn prune(
     splits: &mut Vec<Split>,
 ) -> Result<()> {
     let (terms, condition) = filter.lowered(schema)?;
-    let (mut read, mut source) = (0, 0);
-    splits.retain(|split| {
+    let may_pass = |split: &Split| {
         let bounds_of = |position: usize| {
             let field = &schema.fields()[position];
             match bounds[split.file].get(field.name()) {
@@ -31,7 +30,18 @@ pub(super) fn prune(
             }
             .unwrap_or(ColumnBounds::UNKNOWN)
         };
-        let is_read = may_be_true(&terms, condition, schema, bounds_of);
+        may_be_true(&terms, condition, schema, bounds_of)
+    };
+    let mut are_read: Vec<bool> = splits.iter().map(may_pass).collect();
+    // Even a table without rows has its categories, and only a row group tells them.
+    let has_categories =
+        filter.schema.fields().iter().any(|it| matches!(it.data_type(), DataType::Dictionary(..)));
+    if has_categories && !are_read.contains(&true) {
+        are_read = vec![true];
+    }
+    let (mut are_read, mut read, mut source) = (are_read.into_iter(), 0, 0);
+    splits.retain(|split| {
+        let is_read = are_read.next() == Some(true);
         source += split.rows.len();
         if is_read {
             read += split.rows.len();
