@@ -20,6 +20,7 @@ EXAMPLES = [
         "docs/python.md",
         "docs/datasets.md",
         "docs/pandas.md",
+        "docs/queries.md",
         "docs/spark.md",
     )
     for number, example in enumerate(

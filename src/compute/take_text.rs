@@ -17,9 +17,9 @@ pub(super) struct MeasuredText {
     _memory: [DeviceBuffer; 2],
 }
 
-/// Returns whether a column's rows point to bytes.
+/// Returns whether a column has rows, and those point to bytes.
 pub(super) fn has_payload(column: &DeviceColumn) -> bool {
-    matches!(column.layout(), Layout::Bytes(_) | Layout::Views) && column.buffers().len() > 1
+    matches!(column.layout(), Layout::Bytes(_) | Layout::Views) && column.buffers().len() > 1 && !column.is_empty()
 }
 
 impl Job<'_> {
