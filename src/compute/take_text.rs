@@ -19,7 +19,9 @@ pub(super) struct MeasuredText {
 
 /// Returns whether a column has rows, and those point to bytes.
 pub(super) fn has_payload(column: &DeviceColumn) -> bool {
-    matches!(column.layout(), Layout::Bytes(_) | Layout::Views) && column.buffers().len() > 1 && !column.is_empty()
+    matches!(column.layout(), Layout::Bytes(_) | Layout::Views)
+        && column.buffers().len() > 1
+        && !column.is_empty()
 }
 
 impl Job<'_> {

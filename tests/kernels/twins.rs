@@ -33,7 +33,7 @@ use crate::{parquet_files, trial};
 
 type Group = fn(&mut Log);
 
-const GROUPS: [(&str, Group); 11] = [
+const GROUPS: [(&str, Group); 12] = [
     ("every_tail", every_tail),
     ("every_layout", reshapes_of_every_layout),
     ("filled_nulls", filled_nulls),
@@ -44,6 +44,7 @@ const GROUPS: [(&str, Group); 11] = [
     ("conversions", conversions),
     ("pages", pages),
     ("faults", faults),
+    ("many_rows", many_rows),
     ("expressions", expressions),
 ];
 
@@ -529,4 +530,15 @@ fn expressions(log: &mut Log) {
     for key in [small, single, decimal, views] {
         log.batch("the top rows", query.top_k(20, &key));
     }
+}
+
+/// A take that the device sorts out itself, and a filter that lists its rows in windows.
+fn many_rows(log: &mut Log) {
+    let rows = 300_000;
+    let batch = batch_of([array(&mut log.random, &DataType::Int8, rows)]);
+    let table = log.device.upload(&[batch.slice(0, 7), batch.slice(7, rows - 7)][..]).unwrap();
+    let indices = Int64Array::from_iter_values((0..20_000).map(|at| at * 7919 % rows as i64));
+    log.batch("a take", log.device.take(&table, &log.device.upload(&indices).unwrap()));
+    let mask = BooleanArray::from_iter((0..rows).map(|row| row % 13 != 0));
+    log.table("a filter", log.device.filter(&table, &log.device.upload(&mask).unwrap()).unwrap());
 }
