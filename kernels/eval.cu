@@ -64,12 +64,13 @@ INLINE void store(const Output& to, u32 storage, const Rows<Number>& rows, u64 r
     if (to.validity) store_bits<Number>(to.validity, row, sound);
 }
 
-template <class Number, class Unsigned>
+template <class Number, class Unsigned, bool IS_PLAIN>
 INLINE void run_tile(const Evaluation& a, const Segment& segment, u64 row, Accumulator* accumulators) {
     u8* stack = (u8*)(accumulators + a.accumulators);
     u32 live = (1u << min(steps_below(row, WARP, segment.rows), ROWS<Number>)) - 1, doubtful = 0;
+    const Input* inputs = (const Input*)(&segment + 1);
     Rows<Number> current{};
-    for (const Instruction* next = a.code; next < a.code + a.code_len; next++) {
+    for (const Instruction *next = a.code, *end = next + a.code_len; next < end; next++) {
         ulonglong2 head = __ldg((const ulonglong2*)next);
         u32 code = u8(head.x), mode = u8(head.x >> 8), source = u8(head.x >> 16), argument = head.x >> 32;
         if (code >= PUSH) {
@@ -82,6 +83,10 @@ INLINE void run_tile(const Evaluation& a, const Segment& segment, u64 row, Accum
                     current.push(stack + argument, mode);
                     break;
                 case REPORT: break;
+                case RESTRICT_TO_RANGE:
+                    live = rows_in_range<Number>(inputs[u32(head.y)], u8(head.y >> 32), row, live, next->high, next->tag);
+                    if (!__any_sync(ALL_LANES, live)) return;
+                    break;
                 case RESTRICT:
                 case SAMPLE:
                     // Multiples of the golden ratio fall evenly, in step with no period of the rows.
@@ -91,9 +96,9 @@ INLINE void run_tile(const Evaluation& a, const Segment& segment, u64 row, Accum
                     break;
                 case STORE: store(a.output, mode, current, segment.first_row + row, live); break;
                 case OFFER:
-                    EACH_ROW(k) {
+                    if constexpr (!IS_PLAIN) EACH_ROW(k) {
                         Candidate candidate{current.bits[k], segment.first_row + row + k * WARP, !has(current.valid & ~current.faulty, k)};
-                        if (has(live, k)) a.candidates.offer(mode, candidate, &a.status->offered);
+                        if (has(live, k)) offer(a.candidates, mode, candidate, &a.status->offered);
                     }
                     break;
                 default:
@@ -102,11 +107,16 @@ INLINE void run_tile(const Evaluation& a, const Segment& segment, u64 row, Accum
             continue;
         }
 
+        // Loading a column in its place spares a copy of all the registers.
+        if (code == MOVE && source == INPUT && u16(head.y >> 32) <= I128 && u16(head.y >> 32) != U64) {
+            current.faulty = 0;
+            load<true>(current, inputs[u32(head.y)], u8(head.y >> 32), NO_STORAGE, row, live, 0);
+            continue;
+        }
         Rows<Number> operand{{}, ALL_ROWS};
         switch (source) {
             case INPUT: {
-                const Input& input = ((const Input*)(&segment + 1))[u32(head.y)];
-                u32 bad = load(operand, input, u8(head.y >> 32), u8(head.y >> 40), row, live, a.data);
+                u32 bad = load<IS_PLAIN>(operand, inputs[u32(head.y)], u8(head.y >> 32), u8(head.y >> 40), row, live, a.data);
                 report(a.status->out_of_bounds, bad, segment.first_number + row, u32(head.y));
                 break;
             }
@@ -127,23 +137,24 @@ INLINE void run_tile(const Evaluation& a, const Segment& segment, u64 row, Accum
             operand = earlier;
         }
         if (code < NOT) apply_to_nulls(code, mode, current, operand);
-        else apply<Number, Unsigned>(code, mode, current, operand, live, a.data);
+        else apply<Number, Unsigned, IS_PLAIN>(code, mode, current, operand, live, a.data);
     }
 }
 
 // Each warp has its own accumulators and stack in shared memory. Where those are large, some warps stay idle.
-template <class Number, class Unsigned>
+template <class Number, class Unsigned, bool IS_PLAIN>
 INLINE void interpret(const Evaluation& a) {
     extern __shared__ Accumulator shared[];
     auto accumulators_of = [&](u32 warp) { return (Accumulator*)((u8*)shared + warp * u32(a.warp_bytes)); };
     auto segment_at = [&](u64 index) { return (const Segment*)(a.segments + index * a.segment_words); };
-    u32 warp = threadIdx.x / WARP;
+    // The shuffle shows the compiler that all lanes go the same way through the program.
+    u32 warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
     if (warp < a.warps) {
         for (u32 index = lane(); index < a.accumulators; index += WARP) accumulators_of(warp)[index] = {};
         __syncwarp();
         for (u64 tile = blockIdx.x * a.warps + warp; tile < a.tiles; tile += a.blocks * a.warps) {
             const Segment& segment = *segment_at(first_above([&](u64 i) { return segment_at(i + 1)->first_tile; }, a.segment_count - 1, tile));
-            run_tile<Number, Unsigned>(a, segment, (tile - segment.first_tile) * ROWS<Number> * WARP + lane(), accumulators_of(warp));
+            run_tile<Number, Unsigned, IS_PLAIN>(a, segment, (tile - segment.first_tile) * ROWS<Number> * WARP + lane(), accumulators_of(warp));
         }
     }
     if (!a.accumulators) return;
@@ -154,6 +165,8 @@ INLINE void interpret(const Evaluation& a) {
     a.partials[index * a.blocks + blockIdx.x] = shared[index];
 }
 
-DENSE_KERNEL(evaluate_narrow, Evaluation, 3) { interpret<i64, u64>(a); }
+DENSE_KERNEL(evaluate_plain, Evaluation, 4) { interpret<i64, u64, true>(a); }
 
-DENSE_KERNEL(evaluate_wide, Evaluation, 3) { interpret<i128, u128>(a); }
+DENSE_KERNEL(evaluate_narrow, Evaluation, 2) { interpret<i64, u64, false>(a); }
+
+DENSE_KERNEL(evaluate_wide, Evaluation, 3) { interpret<i128, u128, false>(a); }

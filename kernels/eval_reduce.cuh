@@ -63,6 +63,14 @@ OUTLINE void merge(u32 op, Accumulator& into, const Accumulator& other) {
 // Adds the `wanted` rows of a tile to their warp's accumulator.
 template <class Number, class Unsigned>
 INLINE void accumulate(u32 code, u32 mode, const Rows<Number>& rows, u32 wanted, Accumulator& into) {
+    // Most tiles want all their rows, and then no row needs a test.
+    auto each_wanted = [&](auto body) {
+        if (!IS_WIDE<Number> && __all_sync(ALL_LANES, wanted == ALL_ROWS)) {
+            EACH_ROW(k) body(k);
+        } else {
+            EACH_ROW(k) if (has(wanted, k)) body(k);
+        }
+    };
     switch (code) {
         case COUNT: {
             u32 count = sum_of_warp(__popc(mode ? wanted & rows.truth : wanted));
@@ -73,7 +81,7 @@ INLINE void accumulate(u32 code, u32 mode, const Rows<Number>& rows, u32 wanted,
             // The halves are added apart, so neither sum can overflow.
             constexpr u32 HALF = 4 * sizeof(Number);
             Number lower = 0, upper = 0;
-            EACH_ROW(k) if (has(wanted, k)) lower += Unsigned(rows.bits[k]) << HALF >> HALF, upper += rows.bits[k] >> HALF;
+            each_wanted([&](u32 k) { lower += Unsigned(rows.bits[k]) << HALF >> HALF, upper += rows.bits[k] >> HALF; });
             lower = sum_of_warp(lower), upper = sum_of_warp(upper);
             if (lane() == 0) into.integers[0] += lower, into.integers[1] += upper;
             break;
@@ -81,7 +89,7 @@ INLINE void accumulate(u32 code, u32 mode, const Rows<Number>& rows, u32 wanted,
         case FLOAT_SUM:
         case MOMENTS: {
             double sum = 0, squares = 0;
-            EACH_ROW(k) if (has(wanted, k)) sum += rows.float_at(k);
+            each_wanted([&](u32 k) { sum += rows.float_at(k); });
             sum = sum_of_warp(sum);
             if (code == FLOAT_SUM) {
                 if (lane() == 0) into.floats[0] += sum;
@@ -97,7 +105,7 @@ INLINE void accumulate(u32 code, u32 mode, const Rows<Number>& rows, u32 wanted,
             with_ranking<Number>(mode, [&](auto beats) {
                 Number best = into.integers[0];
                 bool has_best = u32(into.integers[1]), improves = !has_best;
-                EACH_ROW(k) improves |= has(wanted, k) && beats(rows.bits[k], best);
+                each_wanted([&](u32 k) { improves |= beats(rows.bits[k], best); });
                 // Few tiles after the first have a new extreme, so most end here.
                 if (!__any_sync(ALL_LANES, improves)) return;
                 EACH_ROW(k) if (has(wanted, k) && (!has_best || beats(rows.bits[k], best))) best = rows.bits[k], has_best = true;

@@ -94,13 +94,13 @@ INLINE u32 load_bits(Bits bits, u64 row, u32 live) {
 }
 
 // Loads the live rows from `row` on, and returns those that point out of bounds. Text that is not loaded is empty.
-template <class Number>
+template <bool IS_PLAIN, class Number>
 INLINE u32 load(Rows<Number>& to, const Input& input, u32 storage, u32 key_storage, u64 row, u32 live, u64 data) {
     auto load_as = [&](auto stored) {
         const auto* values = (const decltype(stored)*)input.values + row;
         EACH_ROW(k) to.bits[k] = has(live, k) ? __ldg(values + k * WARP) : 0;
     };
-    switch (key_storage ? VIEWS : storage) {
+    switch (!IS_PLAIN && key_storage ? VIEWS : storage) {
         case NO_STORAGE: break;
         case I8: load_as(i8()); break;
         case I16: load_as(i16()); break;
@@ -121,6 +121,7 @@ INLINE u32 load(Rows<Number>& to, const Input& input, u32 storage, u32 key_stora
             }
             break;
         default: {
+            if (IS_PLAIN) break;
             to.valid = live & load_bits<Number>(key_storage ? input.key_validity : input.validity, row, live);
             EACH_ROW(k) to.set(k, has(to.valid, k) ? load_row(input, storage, key_storage, row + k * WARP, data) : NO_VALUE);
             u32 out_of_bounds = to.faulty;
@@ -130,6 +131,16 @@ INLINE u32 load(Rows<Number>& to, const Input& input, u32 storage, u32 key_stora
     }
     to.valid = load_bits<Number>(input.validity, row, live);
     return 0;
+}
+
+// Returns the live rows of a column of integers that lie in a range. It keeps no value, and so is much shorter than
+// a load and two comparisons.
+template <class Number>
+INLINE u32 rows_in_range(const Input& input, u32 storage, u64 row, u32 live, i64 low, i64 high) {
+    Rows<Number> rows{};
+    load<true>(rows, input, storage, NO_STORAGE, row, live, 0);
+    auto saturated = [](Number bits) { return fits_word(bits) ? i64(bits) : i64((~0ull >> 1) + (bits < 0)); };
+    return low > high ? 0 : live & rows.valid & MASK_OF(k, u64(saturated(rows.bits[k])) - low <= u64(high) - low);
 }
 
 // Applies the operations that decide for themselves what a null gives.
@@ -170,7 +181,7 @@ INLINE u32 among_orders(u32 orders, u32 less, u32 equal) {
 }
 
 // Applies the operations for which a null operand gives a null.
-template <class Number, class Unsigned>
+template <class Number, class Unsigned, bool IS_PLAIN>
 INLINE void apply(u32 code, u32 mode, Rows<Number>& left, const Rows<Number>& right, u32 live, u64 data) {
     left.valid &= right.valid;
     left.faulty |= right.faulty;
@@ -182,7 +193,7 @@ INLINE void apply(u32 code, u32 mode, Rows<Number>& left, const Rows<Number>& ri
     if (IS_WIDE<Number> && (code == MULTIPLY || code == TO_FLOAT)) {
         EACH_ROW(k) are_words &= fits_word(left.bits[k]) && fits_word(right.bits[k]);
     }
-    switch (are_words && (IS_WIDE<Number> || code != MULTIPLY || !mode) ? code : RANK) {
+    switch (IS_PLAIN || are_words && (IS_WIDE<Number> || code != MULTIPLY || !mode) ? code : RANK) {
         case NOT: left.truth = ~left.truth; break;
         case FROM_BOOLEAN: EACH_ROW(k) left.bits[k] = has(left.truth, k); break;
         case ADD:
@@ -223,6 +234,7 @@ INLINE void apply(u32 code, u32 mode, Rows<Number>& left, const Rows<Number>& ri
         case FLOAT_DIVIDE: with_floats([](double x, double y) { return x / y; }); break;
         case TO_FLOAT: EACH_ROW(k) left.bits[k] = as_bits(double(i64(left.bits[k]))); break;
         default: {
+            if (IS_PLAIN) break;
             u32 sound = live & left.valid & ~left.faulty;
             EACH_ROW(k) {
                 if (!has(sound, k)) continue;

@@ -18,14 +18,14 @@ struct Candidates {
     Candidate* list;
     u64 capacity;
     const Candidate* threshold;
-
-    // The count goes on past the capacity, which tells the host that the list is not complete.
-    OUTLINE void offer(u32 ranking, Candidate candidate, u64* count) const {
-        if (threshold && threshold->precedes(candidate, ranking)) return;
-        u64 place = atomicAdd(count, 1);
-        if (place < capacity) list[place] = candidate;
-    }
 };
+
+// The count goes on past the capacity, which tells the host that the list is not complete.
+OUTLINE void offer(Candidates to, u32 ranking, Candidate candidate, u64* count) {
+    if (to.threshold && to.threshold->precedes(candidate, ranking)) return;
+    u64 place = atomicAdd(count, 1);
+    if (place < to.capacity) to.list[place] = candidate;
+}
 
 struct MergeCandidates {
     const Candidate* from;

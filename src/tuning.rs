@@ -657,7 +657,7 @@ pub(crate) mod eval {
 
     /// A reduction has at most this many blocks, which is several for each place on the largest GPUs. It must not
     /// depend on the GPU, since it decides the order in which floats are added.
-    pub(crate) const MAX_REDUCING_BLOCKS: usize = 2376;
+    pub(crate) const MAX_REDUCING_BLOCKS: usize = 1584;
 
     /// A search for the top rows has room for this many. Sorting them takes no longer than a second pass would.
     pub(crate) const FEWEST_CANDIDATES: usize = 4096;

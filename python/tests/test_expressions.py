@@ -544,3 +544,16 @@ def test_a_category_that_the_keys_cannot_reach_overflows():
 def test_a_fine_duration_is_rounded_down_beside_a_literal():
     table = pinframe.from_columns({"d": pa.array([-1, 0, 1000], pa.duration("ns"))})
     assert evaluated(table, col("d") < dt.timedelta(0)).to_list() == [True, False, False]
+
+
+@pytest.mark.parametrize("compare", COMPARISONS)
+def test_a_condition_on_stored_integers_counts_as_its_values_do(compare):
+    wide = [-(10**30), -(2**63) - 1, -(2**63), -1, 0, 1, 2**62, 2**63, 2**64 + 1, None]
+    columns = [(name, [*extremes_of(name), None], dtype) for name, dtype in INTEGERS.items()]
+    for name, values, dtype in [*columns, ("wide", wide, pl.Decimal(38, 0))]:
+        table = pinframe.upload(pl.DataFrame({name: pl.Series(values * 40, dtype=dtype)}))
+        for bound in (-(2**63), -128, 0, 1, 255, 2**62 - 1, 2**63 - 1):
+            passing = [it for it in values if it is not None and compare(it, bound)]
+            assert table.count(compare(col(name), bound)) == 40 * len(passing), (name, bound)
+            both_ways = compare(col(name), bound) & (col(name) <= 1)
+            assert table.count(both_ways) == 40 * sum(it <= 1 for it in passing), (name, bound)

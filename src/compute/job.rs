@@ -66,7 +66,12 @@ impl<'a> Job<'a> {
 
     /// Adds a column to the inputs. Its writes must be done, or the stream must wait for them.
     pub(super) fn hold(&mut self, column: &DeviceColumn) {
-        column.for_each_buffer(&mut |buffer| self.hold_buffer(buffer));
+        // Views can have thousands of buffers, whose neighbours mostly share a block.
+        let mut last = None;
+        column.for_each_buffer(&mut |buffer| match buffer.block().map(Arc::as_ptr) {
+            block if mem::replace(&mut last, block) != block => self.hold_buffer(buffer),
+            _ => self.allowed.allow(buffer.address(), buffer.len(), Access::Read),
+        });
     }
 
     fn hold_buffer(&mut self, buffer: &DeviceBuffer) {

@@ -139,15 +139,7 @@ impl Job<'_> {
     ) -> Result<Vec<DeviceColumn>> {
         let columns: Vec<_> = columns.into_iter().collect();
         let is_text = |column| choice.len() > 0 && has_payload(column);
-        let texts = columns.iter().filter(|(_, column)| is_text(column));
-        let sizes = self.zeroed_scratch(2 * texts.clone().count())?;
-        let mut measured = Vec::new();
-        for (&(name, column), sizes) in texts.zip((sizes.address()..).step_by(16)) {
-            // SAFETY: the caller's promise, and each has two words.
-            measured.push(unsafe { self.measure_text(name, column, choice, sizes)? });
-        }
-
-        // The other columns are queued first, so that the device has work while the host waits for the text's sizes.
+        // The other columns are queued first, so that the device has work while the host describes the text.
         let mut taker = Taker {
             job: self,
             name: "",
@@ -161,6 +153,13 @@ impl Job<'_> {
             taken.push((!is_text(column)).then(|| taker.column(column, choice)).transpose()?);
         }
         taker.launch_gathers()?;
+        let texts = columns.iter().filter(|(_, column)| is_text(column));
+        let sizes = taker.job.zeroed_scratch(2 * texts.clone().count())?;
+        let mut measured = Vec::new();
+        for (&(name, column), sizes) in texts.zip((sizes.address()..).step_by(16)) {
+            // SAFETY: the caller's promise, and each has two words.
+            measured.push(unsafe { taker.job.measure_text(name, column, choice, sizes)? });
+        }
         let sizes = if measured.is_empty() { Vec::new() } else { taker.job.fetch(&sizes)? };
         let left = columns.iter().zip(&mut taken).filter(|(_, taken)| taken.is_none());
         for ((&(name, column), taken), (measured, &sizes)) in

@@ -101,21 +101,24 @@ impl Opcode {
     pub(crate) const PUSH: Self = Self(46);
     /// It leaves the rows live that are true or faulty.
     pub(crate) const RESTRICT: Self = Self(47);
+    /// It leaves the rows live in which its input, a column of integers, lies in a range. The operand's second word
+    /// and the tag are the bounds. Values beyond Int64 count as its least or its greatest.
+    pub(crate) const RESTRICT_TO_RANGE: Self = Self(48);
     /// It reports the live rows that were faulty in any restriction.
-    pub(crate) const REPORT: Self = Self(48);
+    pub(crate) const REPORT: Self = Self(49);
     /// It leaves a share of the rows live, which is its operand divided by 2³².
-    pub(crate) const SAMPLE: Self = Self(49);
+    pub(crate) const SAMPLE: Self = Self(50);
     /// It writes the result. The mode is a `Storage`.
-    pub(crate) const STORE: Self = Self(50);
+    pub(crate) const STORE: Self = Self(51);
     /// It lists the rows that are not behind the threshold. The mode is a ranking.
-    pub(crate) const OFFER: Self = Self(51);
+    pub(crate) const OFFER: Self = Self(52);
     /// The argument of the rest is an accumulator. This counts the values, or with a mode of one the true ones.
-    pub(crate) const COUNT: Self = Self(52);
-    pub(crate) const SUM: Self = Self(53);
-    pub(crate) const FLOAT_SUM: Self = Self(54);
-    pub(crate) const MOMENTS: Self = Self(55);
+    pub(crate) const COUNT: Self = Self(53);
+    pub(crate) const SUM: Self = Self(54);
+    pub(crate) const FLOAT_SUM: Self = Self(55);
+    pub(crate) const MOMENTS: Self = Self(56);
     /// It keeps the value that beats all others. The mode is a ranking.
-    pub(crate) const EXTREME: Self = Self(56);
+    pub(crate) const EXTREME: Self = Self(57);
 
     pub(crate) fn reads_memory(self) -> bool {
         (Self::TEXT_COMPARE.0..=Self::RANK.0).contains(&self.0)

@@ -5,11 +5,12 @@
 //! first, so the stack grows only with the logarithm of an expression's size.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use arrow_schema::{DataType, Schema};
 
 use super::terms::{Key, Term, TermId};
-use super::{Op, Opcode, Terms, Value};
+use super::{Op, Opcode, Order, Terms, Value};
 use crate::column::Layout;
 
 /// Where an instruction's operand comes from. The numbers here are those of `kernels/eval_program.cuh`.
@@ -55,6 +56,11 @@ impl Storage {
     pub(crate) const LARGE_OFFSETS: Self = Self(14);
     pub(crate) const VIEWS: Self = Self(15);
     pub(crate) const FIXED_BYTES: Self = Self(16);
+
+    /// Returns whether Int64 holds all its values.
+    fn is_short_integer(self) -> bool {
+        (Self::I8.0..=Self::U32.0).contains(&self.0)
+    }
 
     pub(crate) fn of(data_type: &DataType) -> Self {
         match (data_type, Layout::of(data_type)) {
@@ -177,6 +183,9 @@ impl<'a> Program<'a> {
                 Term::Apply(Op { code: Opcode::AND, .. }, left, Some(right)) => {
                     parts.extend([right, left])
                 }
+                _ if let Some((column, range)) = self.as_range(part) => {
+                    self.restrict_to_range(column, range)
+                }
                 _ => self.consume(part, Opcode::RESTRICT, tag),
             }
         }
@@ -185,6 +194,63 @@ impl<'a> Program<'a> {
             tag: tag as u64,
             ..Instruction::default()
         });
+    }
+
+    /// Returns the column and the range of a condition that compares stored integers with a constant, as most do.
+    fn as_range(&self, condition: TermId) -> Option<(TermId, RangeInclusive<i64>)> {
+        let Term::Apply(Op { code: Opcode::COMPARE, mode }, column, Some(constant)) =
+            self.terms[condition]
+        else {
+            return None;
+        };
+        let Term::Column(position) = self.terms[column] else { return None };
+        let storage = Storage::of(self.schema.field(position).data_type());
+        let constant = self.terms.value_of(constant).filter(|value| value.is_valid)?.bits;
+        let is_stored = storage.is_short_integer() || storage == Storage::I128;
+        let constant =
+            i64::try_from(constant).ok().filter(|it| is_stored && it.unsigned_abs() < 1 << 62)?;
+        let step = i64::from(mode & Order::EQUAL == 0);
+        let range = match (mode & Order::LESS != 0, mode & Order::GREATER != 0) {
+            (true, true) => return None,
+            (true, false) => i64::MIN..=constant - step,
+            (false, true) => constant + step..=i64::MAX,
+            (false, false) => constant..=constant,
+        };
+        Some((column, range))
+    }
+
+    /// Two ranges of one column become one instruction.
+    fn restrict_to_range(&mut self, column: TermId, range: RangeInclusive<i64>) {
+        let (op, (source, input)) = (Opcode::RESTRICT_TO_RANGE.into(), self.operand(column));
+        let (mut low, mut high) = range.into_inner();
+        if let Some(last) =
+            self.code.pop_if(|last| last.op == op && last.operand as u64 == input as u64)
+        {
+            (low, high) = (low.max((last.operand >> 64) as i64), high.min(last.tag as i64));
+        }
+        let operand = i128::from(low) << 64 | input;
+        self.code.push(Instruction {
+            op,
+            source,
+            operand,
+            tag: high as u64,
+            ..Instruction::default()
+        });
+    }
+
+    /// Returns whether all its instructions are among those that the kernel has inline, in 64 bits.
+    pub(crate) fn is_plain(&self) -> bool {
+        let is_inline = |instruction: &Instruction| {
+            let (Op { code, .. }, [.., storage, keys, _, _]) =
+                (instruction.op, (instruction.operand as u64).to_le_bytes());
+            let is_plain_column =
+                Storage(keys) == Storage::NONE && Storage(storage) != Storage::F16;
+            (code.0 <= Opcode::TO_FLOAT.0 || code.0 >= Opcode::PUSH.0)
+                && code != Opcode::OFFER
+                && instruction.op != Opcode::MULTIPLY.with(1)
+                && (instruction.source != OperandSource::INPUT || is_plain_column)
+        };
+        !self.is_wide && self.code.iter().all(is_inline)
     }
 
     /// Keeps about `share` of the rows, spread evenly.
@@ -298,10 +364,14 @@ impl<'a> Program<'a> {
     }
 
     fn with_leaf(&mut self, op: Op, leaf: TermId, is_swapped: bool) -> Task {
-        let (source, operand) =
-            self.operands.get(&leaf).copied().unwrap_or_else(|| self.new_operand(leaf));
-        self.operands.insert(leaf, (source, operand));
+        let (source, operand) = self.operand(leaf);
         Task::Emit(Instruction { op, source, is_swapped, operand, ..Instruction::default() })
+    }
+
+    fn operand(&mut self, leaf: TermId) -> (OperandSource, i128) {
+        let operand = self.operands.get(&leaf).copied().unwrap_or_else(|| self.new_operand(leaf));
+        self.operands.insert(leaf, operand);
+        operand
     }
 
     fn new_operand(&mut self, leaf: TermId) -> (OperandSource, i128) {

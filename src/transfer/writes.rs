@@ -17,7 +17,13 @@ impl Engine {
         let mut writes = Vec::new();
         for column in columns {
             self.check_owns(column)?;
-            column.for_each_buffer(&mut |buffer| writes.extend(buffer.unfinished_write()));
+            let mut last = None;
+            column.for_each_buffer(&mut |buffer| {
+                let block = buffer.block().map(Arc::as_ptr);
+                if std::mem::replace(&mut last, block) != block {
+                    writes.extend(buffer.unfinished_write());
+                }
+            });
         }
         writes.sort_by_key(Arc::as_ptr);
         writes.dedup_by_key(|write| Arc::as_ptr(write));

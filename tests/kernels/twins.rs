@@ -110,7 +110,7 @@ fn launch_every_kernel() {
     let launches: u64 = records.iter().map(|record| record.launches).sum();
     let launched: BTreeSet<_> = records.into_iter().flat_map(|record| record.kernels).collect();
     assert_eq!(launched, entries);
-    assert!(launches < 6_000, "{launches} launches are too many for a run under racecheck");
+    assert!(launches < 7_000, "{launches} launches are too many for a run under racecheck");
 }
 
 struct Log<'a> {
@@ -527,6 +527,12 @@ fn expressions(log: &mut Log) {
         let answers = query.reduce_where(&small.clone().neq(3), &reductions).unwrap();
         log.entries.push((format!("{answers:?}"), Vec::new()));
     }
+    let in_range = long.clone().is_between(-1_i64 << 40, 1_i64 << 60) & small.clone().lt(100);
+    let of_narrow = query.reduce_where(&in_range, &[long.clone().max(), (long.clone() % 7).sum()]);
+    let of_plain = query.reduce_where(&in_range, &[long.clone().sum(), bounded().sum()]);
+    let of_wide = query.reduce_where(&decimal.clone().gt(0), &[decimal.clone().min()]);
+    log.entries
+        .push((format!("{:?}", [of_narrow, of_plain, of_wide].map(Result::unwrap)), Vec::new()));
     for key in [small, single, decimal, views] {
         log.batch("the top rows", query.top_k(20, &key));
     }

@@ -118,6 +118,9 @@ impl Job<'_> {
         unsafe {
             match loaded.program.is_wide {
                 true => self.launch(Evaluate::<true>(evaluation))?,
+                false if loaded.program.is_plain() => {
+                    self.launch(Evaluate::<false, true>(evaluation))?
+                }
                 false => self.launch(Evaluate::<false>(evaluation))?,
             }
             self.launch(merge)

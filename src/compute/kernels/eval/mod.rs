@@ -88,10 +88,13 @@ pub(crate) struct Output {
     pub(crate) validity: u64,
 }
 
-/// Runs a program on every row of some segments. The warps take turns at the tiles.
+/// Runs a program on every row of some segments. The warps take turns at the tiles. The kernel for
+/// [plain](crate::expr::Program::is_plain) programs makes no calls, so it needs far fewer registers.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(crate) struct Evaluate<const IS_WIDE: bool>(pub(crate) Evaluation);
+pub(crate) struct Evaluate<const IS_WIDE: bool, const IS_PLAIN: bool = false>(
+    pub(crate) Evaluation,
+);
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -161,9 +164,13 @@ impl Evaluation {
     }
 }
 
-impl<const IS_WIDE: bool> Kernel for Evaluate<IS_WIDE> {
+impl<const IS_WIDE: bool, const IS_PLAIN: bool> Kernel for Evaluate<IS_WIDE, IS_PLAIN> {
     const MODULE: &Module = &EVAL;
-    const NAME: &CStr = if IS_WIDE { c"evaluate_wide" } else { c"evaluate_narrow" };
+    const NAME: &CStr = match (IS_WIDE, IS_PLAIN) {
+        (true, _) => c"evaluate_wide",
+        (false, false) => c"evaluate_narrow",
+        (false, true) => c"evaluate_plain",
+    };
 
     fn blocks(&self) -> u64 {
         self.0.blocks

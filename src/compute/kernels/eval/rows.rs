@@ -73,6 +73,19 @@ impl<'a> RowInterpreter<'a> {
             let sound = if current.is_sound() { current } else { Value::NULL };
             match op.code {
                 Opcode::PUSH => self.stack.push(current),
+                Opcode::RESTRICT_TO_RANGE => {
+                    let storage = Storage((operand >> 32) as u8);
+                    let value =
+                        self.load(&inputs[operand as u32 as usize], storage, Storage::NONE, row);
+                    let value = value
+                        .filter(|it| it.is_valid)
+                        .map(|it| it.bits.clamp(i64::MIN.into(), i64::MAX.into()));
+                    if !value
+                        .is_some_and(|value| (operand >> 64..=(tag as i64).into()).contains(&value))
+                    {
+                        return;
+                    }
+                }
                 Opcode::RESTRICT if current.is_faulty => is_doubtful = true,
                 Opcode::RESTRICT if sound.bits == 0 => return,
                 Opcode::SAMPLE
