@@ -165,7 +165,7 @@ INLINE void interpret(const Evaluation& a) {
     a.partials[index * a.blocks + blockIdx.x] = shared[index];
 }
 
-DENSE_KERNEL(evaluate_plain, Evaluation, 4) { interpret<i64, u64, true>(a); }
+DENSE_KERNEL(evaluate_plain, Evaluation, 3) { interpret<i64, u64, true>(a); }
 
 DENSE_KERNEL(evaluate_narrow, Evaluation, 2) { interpret<i64, u64, false>(a); }
 

@@ -152,6 +152,14 @@ INLINE double float_function(u32 code, u32 bytes, double x, double y) {
 }
 
 OUTLINE Outcome apply_to_numbers(u32 code, u32 mode, i128 left, i128 right) {
+    // Prices and rates need only one word.
+    if (code == DECIMAL_MULTIPLY && mode <= 9 && !(u128(left | right) >> 31)) {
+        u32 power = 1;
+#pragma unroll 1
+        for (u32 digit = 0; digit < mode; digit++) power *= 10;
+        u64 product = u64(u32(left)) * u32(right), quotient = product / power;
+        return {quotient + (2 * u32(product - quotient * power) + u32(quotient & 1) > power)};
+    }
     switch (code) {
         case MULTIPLY: {
             Outcome product = checked_product(left, right);

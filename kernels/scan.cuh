@@ -62,7 +62,7 @@ KERNEL(check_ascending, CheckAscending) {
     if (value < before || (value == before && a.least_step)) a.fault.report(i);
 }
 
-struct Query {
+struct SearchQuery {
     Integers sorted;
     u64 len, target;
 };
@@ -70,12 +70,12 @@ struct Query {
 struct Search {
     u64* to;
     u64 count;
-    Query queries[96];
+    SearchQuery queries[96];
 };
 
 KERNEL(search, Search) {
     if (threadIdx.x >= a.count) return;
-    const Query& query = a.queries[threadIdx.x];
+    const SearchQuery& query = a.queries[threadIdx.x];
     u64 index = first_above([&](u64 i) { return query.sorted.at(i); }, query.len, query.target);
     a.to[2 * threadIdx.x] = index;
     a.to[2 * threadIdx.x + 1] = index < query.len ? query.sorted.at(index) : NONE;

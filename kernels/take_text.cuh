@@ -59,27 +59,19 @@ KERNEL(measure_text, MeasureText) {
     if (sum) atomicAdd(a.sizes, sum), raise(a.sizes + 1, sum);
 }
 
-// The warp copies its lanes' rows together, four at a time, so that its accesses are contiguous and overlap.
+// Eight lanes copy each of the warp's rows together, so that their accesses are contiguous.
 INLINE void copy_rows(u8* to, u64 address, u32 start, u32 len) {
-    for (u32 pending = __ballot_sync(ALL_LANES, len); pending;) {
-        const u8* from[4];
-        u32 starts[4], lens[4], longest = 0;
-#pragma unroll
-        for (u32 j = 0; j < 4; j++) {
-            u32 owner = __ffs(pending) - 1, own_len = __shfl_sync(ALL_LANES, len, owner);
-            from[j] = (const u8*)__shfl_sync(ALL_LANES, address, owner);
-            starts[j] = __shfl_sync(ALL_LANES, start, owner);
-            lens[j] = pending ? own_len : 0;
-            longest = max(longest, lens[j]);
-            pending &= pending - 1;
-        }
+    constexpr u32 TEAM = 8, TEAMS = WARP / TEAM;
+    u32 owner = lane() / TEAM;
+    for (u32 pending = __ballot_sync(ALL_LANES, len); pending; pending >>= TEAMS, owner += TEAMS) {
+        const u8* from = (const u8*)__shfl_sync(ALL_LANES, address, owner) + lane() % TEAM;
+        u8* own = to + __shfl_sync(ALL_LANES, start, owner) + lane() % TEAM;
 #pragma unroll 1
-        for (u32 i = lane(); i < longest; i += WARP) {
-            u8 bytes[4];
-#pragma unroll
-            for (u32 j = 0; j < 4; j++) bytes[j] = i < lens[j] ? __ldg(from[j] + i) : 0;
-#pragma unroll
-            for (u32 j = 0; j < 4; j++) if (i < lens[j]) to[starts[j] + i] = bytes[j];
+        for (i32 left = __shfl_sync(ALL_LANES, len, owner) - lane() % TEAM; left > 0; left -= TEAM * STEPS) {
+            u8 bytes[STEPS];
+            EACH_STEP(k) bytes[k] = i32(k * TEAM) < left ? __ldg(from + k * TEAM) : 0;
+            EACH_STEP(k) if (i32(k * TEAM) < left) own[k * TEAM] = bytes[k];
+            from += TEAM * STEPS, own += TEAM * STEPS;
         }
     }
 }

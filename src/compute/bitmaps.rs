@@ -6,7 +6,7 @@ use arrow_schema::DataType;
 use smallvec::smallvec;
 
 use super::kernels::{
-    AndBits, Bits, CountBits, Integers, List, ListBits, PackBytes, Query, Stretches,
+    AndBits, Bits, CountBits, Integers, List, ListBits, PackBytes, SearchQuery, Stretches,
 };
 use super::nulls::is_null_type;
 use super::take::ChosenRows;
@@ -150,7 +150,7 @@ impl Job<'_> {
         let sorted = Integers::new(all.stretches.counts, 8, false);
         let queries: Vec<_> = (0..all.end)
             .step_by(len)
-            .map(|target| Query { sorted, len: stretches, target })
+            .map(|target| SearchQuery { sorted, len: stretches, target })
             .collect();
         // SAFETY: each stretch has a count.
         let ends: Vec<_> = unsafe { self.search(&queries)? }
@@ -158,7 +158,7 @@ impl Job<'_> {
             .map(|&(end, _)| end as u64)
             .chain([stretches])
             .collect();
-        let window = |(query, ends): (&Query, &[u64])| {
+        let window = |(query, ends): (&SearchQuery, &[u64])| {
             let (skipped, whole) = (ends[0] - 1, all.stretches);
             let stretches = Stretches {
                 words: whole.words + 4 * words * skipped,

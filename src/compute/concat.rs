@@ -11,7 +11,7 @@ use super::Job;
 use super::dictionaries::{origin_of_joined, shared_dictionary};
 use super::job::{Contents, out_of_bounds};
 use super::kernels::{
-    Bits, CopyBits, CopyBytes, Piece, Query, ShiftIntegers, ShiftUnion, ShiftViews,
+    Bits, CopyBits, CopyBytes, Piece, SearchQuery, ShiftIntegers, ShiftUnion, ShiftViews,
 };
 use super::ranges::max_signed;
 use super::take::{ChosenRows, integers_of};
@@ -319,7 +319,7 @@ impl Concatenator<'_, '_> {
         let queries = chunks.iter().flat_map(|chunk| {
             let ends = &chunk.children()[0];
             let rows = chunk.rows();
-            let run_of = |row| Query {
+            let run_of = |row| SearchQuery {
                 sorted: integers_of(ends, end_type),
                 len: ends.len() as u64,
                 target: row as u64,

@@ -8,8 +8,8 @@ use smallvec::smallvec;
 use super::Job;
 use super::job::out_of_bounds;
 use super::kernels::{
-    Bits, Integers, List, MeasureRanges, MeasureRuns, MeasureUnion, Piece, Placement, Query,
-    RowRanges, ScanTiles, Search, ShiftIntegers, Spread, SpreadBits, SpreadBytes, SpreadIndices,
+    Bits, Integers, List, MeasureRanges, MeasureRuns, MeasureUnion, Piece, Placement, RowRanges,
+    ScanTiles, Search, SearchQuery, ShiftIntegers, Spread, SpreadBits, SpreadBytes, SpreadIndices,
     SumTiles, Tiles,
 };
 use super::take::{ChosenRows, integers_of};
@@ -204,7 +204,7 @@ impl Job<'_> {
     ///
     /// # Safety
     /// The job must hold all that they search.
-    pub(super) unsafe fn search(&mut self, queries: &[Query]) -> Result<Vec<(usize, usize)>> {
+    pub(super) unsafe fn search(&mut self, queries: &[SearchQuery]) -> Result<Vec<(usize, usize)>> {
         if queries.is_empty() {
             return Ok(Vec::new());
         }

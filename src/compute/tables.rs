@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 
 use super::concat::starts;
-use super::kernels::{Integers, MarkRows, NONE, Query, RankRows};
+use super::kernels::{Integers, MarkRows, NONE, RankRows, SearchQuery};
 use super::nulls::is_null_type;
 use super::take::{ChosenRows, integers_of};
 use super::{Compute, Job};
@@ -183,8 +183,11 @@ impl Job<'_> {
         let sorted = Integers::new(rows.selection.indices, 8, false);
         let len = rows.selection.len;
         let leading = firsts.partition_point(|&first| first == 0);
-        let queries =
-            firsts[leading..].iter().map(|&first| Query { sorted, len, target: first as u64 - 1 });
+        let queries = firsts[leading..].iter().map(|&first| SearchQuery {
+            sorted,
+            len,
+            target: first as u64 - 1,
+        });
         // SAFETY: a choice keeps its indices.
         let found = unsafe { self.search(&queries.collect::<Vec<_>>())? };
         let mut edges = vec![0; leading];

@@ -2,7 +2,7 @@
 
 use super::Job;
 use super::job::Contents;
-use super::kernels::{Bits, FaultWord, Integers, MeasureViews, Query, RepointViews};
+use super::kernels::{Bits, FaultWord, Integers, MeasureViews, RepointViews, SearchQuery};
 use super::ranges::MeasuredRanges;
 use crate::column::DeviceBuffer;
 use crate::error::Result;
@@ -79,8 +79,9 @@ impl Job<'_> {
         let span = self.engine.tuning.payload_span;
         let sorted = Integers::new(ranges.lens, 8, false);
         let first_from =
-            |position| Query { sorted, len: ranges.rows + 1, target: position as u64 - 1 };
-        let queries: Vec<Query> = (span..measured.total).step_by(span).map(first_from).collect();
+            |position| SearchQuery { sorted, len: ranges.rows + 1, target: position as u64 - 1 };
+        let queries: Vec<SearchQuery> =
+            (span..measured.total).step_by(span).map(first_from).collect();
         // SAFETY: the positions are the job's scratch.
         let later = unsafe { self.search(&queries)? }.into_iter().map(|(_, start)| start as u64);
         let edges: Vec<u64> = [0].into_iter().chain(later).chain([measured.total as u64]).collect();

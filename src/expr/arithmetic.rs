@@ -7,7 +7,7 @@ use arrow_schema::TimeUnit;
 use super::cast::common_unit;
 use super::terms::TermId;
 use super::types::{IntegerType, MAX_DIGITS, NANOSECONDS_PER_DAY, nanoseconds_in};
-use super::{Arithmetic, Lowering, Method, Op, Opcode, Type, Typed, Value};
+use super::{Arithmetic, Lowering, Method, Op, Opcode, Typed, Value, ValueType};
 use crate::error::Result;
 
 impl Arithmetic {
@@ -50,24 +50,28 @@ impl Lowering<'_> {
             .iter()
             .all(|it| it.literals.is_some() && self.terms.value_of(it.term).is_some());
         let of_type = match (self.supertype(left, right, symbol)?, arithmetic) {
-            (Type::Integer(_) | Type::Boolean, Arithmetic::Divide) => Type::FLOAT64,
-            (Type::Integer(_), _) if are_literals => Type::Integer(IntegerType::signed(128)),
-            (Type::Boolean, Arithmetic::Add) => Type::Integer(IntegerType::unsigned(32)),
-            (Type::Float(_), Arithmetic::Power)
+            (ValueType::Integer(_) | ValueType::Boolean, Arithmetic::Divide) => ValueType::FLOAT64,
+            (ValueType::Integer(_), _) if are_literals => {
+                ValueType::Integer(IntegerType::signed(128))
+            }
+            (ValueType::Boolean, Arithmetic::Add) => ValueType::Integer(IntegerType::unsigned(32)),
+            (ValueType::Float(_), Arithmetic::Power)
                 if left.of_type.is_float() && left.literals.is_none() =>
             {
                 left.of_type.clone()
             }
-            (Type::Decimal { scale, .. }, _) if arithmetic != Arithmetic::Power => {
+            (ValueType::Decimal { scale, .. }, _) if arithmetic != Arithmetic::Power => {
                 return self.of_decimals(arithmetic, left, right, scale);
             }
-            (of_type @ (Type::Null | Type::Integer(_) | Type::Float(_)), _) => of_type,
+            (of_type @ (ValueType::Null | ValueType::Integer(_) | ValueType::Float(_)), _) => {
+                of_type
+            }
             _ => return Err(self.refuse_pair(left, right, symbol)),
         };
         let mut operand = |typed| self.convert_operand(typed, &of_type);
         let (one, other) = (operand(left)?, operand(right)?);
         let op = match of_type {
-            Type::Float(bytes) => arithmetic.of_floats().with(bytes),
+            ValueType::Float(bytes) => arithmetic.of_floats().with(bytes),
             _ => arithmetic.of_integers().into(),
         };
         let result = self.checked_result(op, one, other, of_type);
@@ -75,9 +79,9 @@ impl Lowering<'_> {
     }
 
     /// An integer needs no conversion to a type that holds it.
-    fn convert_operand(&mut self, typed: &Typed, to: &Type) -> Result<TermId> {
+    fn convert_operand(&mut self, typed: &Typed, to: &ValueType) -> Result<TermId> {
         match (&typed.of_type, to) {
-            (Type::Integer(_), Type::Integer(_)) => Ok(typed.term),
+            (ValueType::Integer(_), ValueType::Integer(_)) => Ok(typed.term),
             _ => Ok(self.cast(typed, to)?.term),
         }
     }
@@ -87,7 +91,7 @@ impl Lowering<'_> {
         op: impl Into<Op>,
         left: TermId,
         right: TermId,
-        of_type: Type,
+        of_type: ValueType,
     ) -> Typed {
         let term = self.terms.binary(op, left, right);
         Typed::new(self.checked(term, &of_type), of_type)
@@ -101,7 +105,7 @@ impl Lowering<'_> {
         right: &Typed,
         scale: u8,
     ) -> Result<Typed> {
-        let of_type = Type::Decimal { precision: MAX_DIGITS, scale };
+        let of_type = ValueType::Decimal { precision: MAX_DIGITS, scale };
         let [left_scale, right_scale] =
             [left, right].map(|typed| typed.of_type.scale().unwrap_or(0));
         let mut scaled =
@@ -130,7 +134,7 @@ impl Lowering<'_> {
 
     fn of_times(&mut self, arithmetic: Arithmetic, left: &Typed, right: &Typed) -> Result<Typed> {
         use Arithmetic::{Add, Divide, Multiply, Subtract};
-        use Type::*;
+        use ValueType::*;
         let code = arithmetic.of_integers();
         let fine = |unit: TimeUnit| unit.max(TimeUnit::Millisecond);
         match (&left.of_type, arithmetic, &right.of_type) {
@@ -176,7 +180,7 @@ impl Lowering<'_> {
             }
             (&Duration(unit), Multiply | Divide, Float(_)) => {
                 let ticks = self.cast(left, &Duration(fine(unit)))?;
-                let float = self.cast(&ticks, &Type::FLOAT64)?.term;
+                let float = self.cast(&ticks, &ValueType::FLOAT64)?.term;
                 let scaled = self.terms.binary(arithmetic.of_floats().with(8), float, right.term);
                 let whole = self.terms.unary(Opcode::TO_INTEGER, scaled);
                 Ok(Typed::new(self.checked(whole, &ticks.of_type), ticks.of_type))
@@ -188,7 +192,12 @@ impl Lowering<'_> {
                     self.terms.with_float(Opcode::FLOAT_MULTIPLY.with(8), ticks, factor as f64)
                 };
                 let (one, other) = (float(left, one), float(right, other));
-                Ok(self.checked_result(Opcode::FLOAT_DIVIDE.with(8), one, other, Type::FLOAT64))
+                Ok(self.checked_result(
+                    Opcode::FLOAT_DIVIDE.with(8),
+                    one,
+                    other,
+                    ValueType::FLOAT64,
+                ))
             }
             _ => Err(self.refuse_pair(left, right, arithmetic.symbol())),
         }
@@ -198,21 +207,25 @@ impl Lowering<'_> {
     pub(super) fn with_sign(&mut self, method: Method, typed: &Typed) -> Result<Typed> {
         let is_literal = typed.literals.is_some() && self.terms.value_of(typed.term).is_some();
         let term = match (method, &typed.of_type) {
-            (Method::Abs, &Type::Float(bytes)) => {
+            (Method::Abs, &ValueType::Float(bytes)) => {
                 self.terms.unary(Opcode::FLOAT_ABS.with(bytes), typed.term)
             }
-            (_, &Type::Float(bytes)) => {
+            (_, &ValueType::Float(bytes)) => {
                 self.terms.with_float(Opcode::FLOAT_MULTIPLY.with(bytes), typed.term, -1.0)
             }
-            (Method::Negate, Type::Integer(integer)) if !integer.is_signed && !is_literal => {
+            (Method::Negate, ValueType::Integer(integer)) if !integer.is_signed && !is_literal => {
                 return Err(self.refuse(typed, "a type with a sign, for -"));
             }
-            (_, Type::Null | Type::Integer(_) | Type::Decimal { .. } | Type::Duration(_)) => {
-                match method {
-                    Method::Abs => self.terms.unary(Opcode::ABS, typed.term),
-                    _ => self.terms.with_integer(Opcode::MULTIPLY, typed.term, -1),
-                }
-            }
+            (
+                _,
+                ValueType::Null
+                | ValueType::Integer(_)
+                | ValueType::Decimal { .. }
+                | ValueType::Duration(_),
+            ) => match method {
+                Method::Abs => self.terms.unary(Opcode::ABS, typed.term),
+                _ => self.terms.with_integer(Opcode::MULTIPLY, typed.term, -1),
+            },
             _ => {
                 return Err(
                     self.refuse(typed, format!("a number or a duration, for {}", method.name()))
@@ -228,7 +241,7 @@ impl Lowering<'_> {
     /// Lowers a square root, an exponential or a logarithm.
     pub(super) fn float_function(&mut self, method: Method, operands: &[Typed]) -> Result<Typed> {
         let float = self.float_of(&operands[0], method.name())?;
-        let bytes = if let Type::Float(bytes) = float.of_type { bytes } else { 8 };
+        let bytes = if let ValueType::Float(bytes) = float.of_type { bytes } else { 8 };
         let base = operands.get(1).map(|base| self.float_of(base, method.name())).transpose()?;
         let terms = &mut self.terms;
         let term = match (method, base) {
@@ -248,7 +261,7 @@ impl Lowering<'_> {
 
     pub(super) fn clip(&mut self, typed: &Typed, lower: &Typed, upper: &Typed) -> Result<Typed> {
         let of_type = &typed.of_type;
-        if *of_type == Type::Boolean || !of_type.is_numeric() && of_type.tick().is_none() {
+        if *of_type == ValueType::Boolean || !of_type.is_numeric() && of_type.tick().is_none() {
             return Err(self.refuse(typed, "a number or a time, for clip"));
         }
         let mut term = typed.term;

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use arrow_schema::Schema;
 
 use super::terms::{Key, Term, TermId};
-use super::{Op, Opcode, Order, Scalar, Terms, Type, Value};
+use super::{Op, Opcode, Order, Scalar, Terms, Value, ValueType};
 
 /// What is known of one column in some rows. It must never leave out a value that is there.
 #[derive(Clone, Debug)]
@@ -55,7 +55,7 @@ impl Possible {
         Self { null, valid: may_be_false || may_be_true, range }
     }
 
-    fn of_column(of_type: &Type, bounds: ColumnBounds) -> Self {
+    fn of_column(of_type: &ValueType, bounds: ColumnBounds) -> Self {
         let key = |scalar: &Scalar| match scalar.as_bytes() {
             Some(bytes) => of_type.is_text().then(|| Key::Text(bytes.into())),
             None => of_type.bits_of(scalar).map(Key::Bits),
@@ -95,9 +95,10 @@ pub(crate) fn may_be_true(
     let mut known: Vec<Possible> = Vec::new();
     for term in &terms.list[..=condition.0] {
         known.push(match *term {
-            Term::Column(position) | Term::Validity(position) => {
-                Possible::of_column(&Type::of_field(schema.field(position)), bounds_of(position))
-            }
+            Term::Column(position) | Term::Validity(position) => Possible::of_column(
+                &ValueType::of_field(schema.field(position)),
+                bounds_of(position),
+            ),
             Term::Constant(value) => Possible::of_value(value),
             Term::Text(ref text) => Possible::of_key(Key::Text(text.clone()), true),
             Term::RowNumber | Term::Set(_) => Possible::ANY,

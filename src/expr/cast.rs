@@ -6,7 +6,7 @@ use super::terms::TermId;
 use super::types::{
     IntegerType, MAX_DIGITS, NANOSECONDS_PER_DAY, has_no_offset, nanoseconds_in, power_of_ten,
 };
-use super::{Lowering, Op, Opcode, Order, Type, Typed, Value};
+use super::{Lowering, Op, Opcode, Order, Typed, Value, ValueType};
 use crate::error::Result;
 
 /// Returns the unit in which two times meet. As in Polars it is the coarser one, but seconds count as
@@ -16,8 +16,8 @@ pub(super) fn common_unit(one: TimeUnit, other: TimeUnit) -> TimeUnit {
 }
 
 /// Returns the type that holds both, where `one` comes first in the order of these arms.
-fn supertype_in_order(one: &Typed, other: &Typed) -> Option<Type> {
-    use Type::*;
+fn supertype_in_order(one: &Typed, other: &Typed) -> Option<ValueType> {
+    use ValueType::*;
     Some(match ((&one.of_type, &one.literals), (&other.of_type, &other.literals)) {
         ((Other(_), _), _) | (_, (Other(_), _)) => return None,
         ((any, _), (Null, _)) | ((any @ (Integer(_) | Float(_) | Boolean), _), (Boolean, _)) => {
@@ -37,7 +37,7 @@ fn supertype_in_order(one: &Typed, other: &Typed) -> Option<Type> {
             Float(bytes.max(integer.bits / 4).min(8))
         }
         ((Float(_), Some(_)), (Integer(_), _) | (Float(_), Some(_)))
-        | ((Float(_), _), (Decimal { .. }, _)) => Type::FLOAT64,
+        | ((Float(_), _), (Decimal { .. }, _)) => ValueType::FLOAT64,
         ((&Decimal { scale, .. }, _), (Integer(_), _)) => Decimal { precision: MAX_DIGITS, scale },
         (
             (&Decimal { precision, scale }, _),
@@ -62,15 +62,17 @@ fn supertype_in_order(one: &Typed, other: &Typed) -> Option<Type> {
 }
 
 impl Lowering<'_> {
-    pub(super) fn supertype(&self, one: &Typed, other: &Typed, purpose: &str) -> Result<Type> {
+    pub(super) fn supertype(&self, one: &Typed, other: &Typed, purpose: &str) -> Result<ValueType> {
         let found = supertype_in_order(one, other).or_else(|| supertype_in_order(other, one));
         found.ok_or_else(|| self.refuse_pair(one, other, purpose))
     }
 
     /// Lowers a user's cast.
     pub(super) fn cast_to(&mut self, typed: &Typed, data_type: &DataType) -> Result<Typed> {
-        match Type::of(data_type) {
-            to if to.data_type() != *data_type || matches!(to, Type::Null | Type::Other(_)) => {
+        match ValueType::of(data_type) {
+            to if to.data_type() != *data_type
+                || matches!(to, ValueType::Null | ValueType::Other(_)) =>
+            {
                 Err(self.refuse_cast(typed, data_type))
             }
             to => self.cast(typed, &to),
@@ -81,7 +83,7 @@ impl Lowering<'_> {
         self.refuse(typed, format!("a type that an expression can cast to {to}"))
     }
 
-    pub(super) fn cast(&mut self, typed: &Typed, to: &Type) -> Result<Typed> {
+    pub(super) fn cast(&mut self, typed: &Typed, to: &ValueType) -> Result<Typed> {
         let term =
             self.convert(typed, to).ok_or_else(|| self.refuse_cast(typed, &to.data_type()))?;
         Ok(self.noting_width(Typed::new(term, to.clone())))
@@ -92,7 +94,7 @@ impl Lowering<'_> {
         &mut self,
         typed: &Typed,
         other: &Typed,
-        to: &Type,
+        to: &ValueType,
     ) -> Result<TermId> {
         match typed.of_type.tick().zip(to.tick()) {
             Some((from, to)) if from > to => {
@@ -109,14 +111,16 @@ impl Lowering<'_> {
     /// Converts a number to Float64, unless it is a float.
     pub(super) fn float_of(&mut self, typed: &Typed, purpose: &str) -> Result<Typed> {
         match &typed.of_type {
-            Type::Float(_) => Ok(Typed::new(typed.term, typed.of_type.clone())),
-            other if other.is_numeric() || *other == Type::Null => self.cast(typed, &Type::FLOAT64),
+            ValueType::Float(_) => Ok(Typed::new(typed.term, typed.of_type.clone())),
+            other if other.is_numeric() || *other == ValueType::Null => {
+                self.cast(typed, &ValueType::FLOAT64)
+            }
             _ => Err(self.refuse(typed, format!("a number, for {purpose}"))),
         }
     }
 
-    fn convert(&mut self, typed: &Typed, to: &Type) -> Option<TermId> {
-        use Type::*;
+    fn convert(&mut self, typed: &Typed, to: &ValueType) -> Option<TermId> {
+        use ValueType::*;
         let (term, from) = (typed.term, &typed.of_type);
         let terms = &mut self.terms;
         let is_nonzero = Order::LESS | Order::GREATER;
@@ -201,7 +205,7 @@ impl Lowering<'_> {
     }
 
     /// Makes the values faulty that lie outside a type's range.
-    pub(super) fn checked(&mut self, term: TermId, of_type: &Type) -> TermId {
+    pub(super) fn checked(&mut self, term: TermId, of_type: &ValueType) -> TermId {
         let mut with_bits = |term, integer: IntegerType| {
             self.terms.with_integer(
                 Opcode::CHECK_BITS.with(integer.bits),
@@ -210,15 +214,15 @@ impl Lowering<'_> {
             )
         };
         let (term, limit) = match *of_type {
-            Type::Integer(IntegerType { bits: 128, .. }) => (term, power_of_ten(MAX_DIGITS)),
-            Type::Decimal { precision, .. } => (term, power_of_ten(precision)),
-            Type::Time(unit) => (
+            ValueType::Integer(IntegerType { bits: 128, .. }) => (term, power_of_ten(MAX_DIGITS)),
+            ValueType::Decimal { precision, .. } => (term, power_of_ten(precision)),
+            ValueType::Time(unit) => (
                 with_bits(term, IntegerType::unsigned(63)),
                 NANOSECONDS_PER_DAY / nanoseconds_in(unit),
             ),
-            Type::Integer(integer) => return with_bits(term, integer),
-            Type::Date => return with_bits(term, IntegerType::signed(32)),
-            Type::Timestamp(..) | Type::Duration(_) => {
+            ValueType::Integer(integer) => return with_bits(term, integer),
+            ValueType::Date => return with_bits(term, IntegerType::signed(32)),
+            ValueType::Timestamp(..) | ValueType::Duration(_) => {
                 return with_bits(term, IntegerType::signed(64));
             }
             _ => return term,

@@ -10,7 +10,7 @@ use arrow_schema::{DataType, Field, Schema};
 use super::op::{float_key, float_of};
 use super::terms::{Key, Term, TermId};
 use super::types::{IntegerType, MAX_DIGITS, power_of_ten};
-use super::{Expr, Function, Method, Op, Opcode, Order, Scalar, Terms, Type, Value};
+use super::{Expr, Function, Method, Op, Opcode, Order, Scalar, Terms, Value, ValueType};
 use crate::column::{check_no_extension, enum_entry, extension_of, positions_of};
 use crate::error::{Error, Result};
 
@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 #[derive(Clone, Debug)]
 pub(crate) struct Typed {
     pub(crate) term: TermId,
-    pub(crate) of_type: Type,
+    pub(crate) of_type: ValueType,
     /// Numbers that come only from literals take the type of what they meet. Integers have this range.
     pub(super) literals: Option<RangeInclusive<i128>>,
     /// The position of the column whose categories give the values their order, if they have no usual one.
@@ -28,7 +28,7 @@ pub(crate) struct Typed {
 }
 
 impl Typed {
-    pub(super) fn new(term: TermId, of_type: Type) -> Self {
+    pub(super) fn new(term: TermId, of_type: ValueType) -> Self {
         Self { term, of_type, literals: None, ordered_by: None, column: None }
     }
 }
@@ -92,7 +92,7 @@ impl<'a> Lowering<'a> {
     fn check_has_validity(&self, typed: &Typed) -> Result<()> {
         use DataType::{Dictionary, RunEndEncoded, Union};
         match typed.of_type {
-            Type::Other(Union(..) | RunEndEncoded(..) | Dictionary(..)) => {
+            ValueType::Other(Union(..) | RunEndEncoded(..) | Dictionary(..)) => {
                 Err(self.refuse(typed, "a type with a validity bitmap"))
             }
             _ => Ok(()),
@@ -102,7 +102,7 @@ impl<'a> Lowering<'a> {
     /// Lowers an expression whose values are read.
     pub(crate) fn values(&mut self, expression: &Expr) -> Result<Typed> {
         match self.lower(expression)? {
-            other @ Typed { of_type: Type::Other(_), .. } => {
+            other @ Typed { of_type: ValueType::Other(_), .. } => {
                 Err(self.refuse(&other, "a type that expressions take"))
             }
             typed => Ok(typed),
@@ -113,7 +113,7 @@ impl<'a> Lowering<'a> {
     pub(crate) fn sort_key(&mut self, typed: &Typed) -> Result<(TermId, u8)> {
         Ok(match (typed.ordered_by, &typed.of_type) {
             (Some(column), _) => (self.rank(typed, column)?, 0),
-            (_, Type::Text | Type::Bytes) => (typed.term, Op::OF_TEXT),
+            (_, ValueType::Text | ValueType::Bytes) => (typed.term, Op::OF_TEXT),
             _ => (self.lookup_key(typed), 0),
         })
     }
@@ -159,7 +159,7 @@ impl<'a> Lowering<'a> {
             (Function::Column(name), []) => Ok(self.column(self.positions[name.as_str()])),
             (Function::Literal(value), []) => self.literal(value),
             (Function::RowNumber, []) => {
-                Ok(Typed::new(self.terms.add(Term::RowNumber), Type::INT64))
+                Ok(Typed::new(self.terms.add(Term::RowNumber), ValueType::INT64))
             }
             (&Function::Arithmetic(arithmetic), [left, right]) => {
                 self.arithmetic(arithmetic, left, right)
@@ -203,7 +203,10 @@ impl<'a> Lowering<'a> {
                 self.terms.unary(Opcode::IS_NULL, first.term)
             }
             Method::IsNan
-                if matches!(first.of_type, Type::Null | Type::Integer(_) | Type::Float(_)) =>
+                if matches!(
+                    first.of_type,
+                    ValueType::Null | ValueType::Integer(_) | ValueType::Float(_)
+                ) =>
             {
                 let float = self.float_of(first, name)?;
                 self.terms.with_float(
@@ -233,13 +236,13 @@ impl<'a> Lowering<'a> {
 
     fn column(&mut self, position: usize) -> Typed {
         let field = self.schema.field(position);
-        let of_type = Type::of_field(field);
+        let of_type = ValueType::of_field(field);
         let term = self.terms.add(match of_type {
-            Type::Null => Term::Constant(Value::NULL),
-            Type::Other(_) => Term::Validity(position),
+            ValueType::Null => Term::Constant(Value::NULL),
+            ValueType::Other(_) => Term::Validity(position),
             _ => Term::Column(position),
         });
-        let ordered_by = (is_ordered(field) && of_type != Type::Null).then_some(position);
+        let ordered_by = (is_ordered(field) && of_type != ValueType::Null).then_some(position);
         Typed { ordered_by, column: Some(position), ..Typed::new(term, of_type) }
     }
 
@@ -252,7 +255,7 @@ impl<'a> Lowering<'a> {
                 "the literal {scalar} has over {MAX_DIGITS} digits"
             )));
         }
-        let of_type = Type::of_scalar(scalar);
+        let of_type = ValueType::of_scalar(scalar);
         let term = self.terms.add(match scalar.as_bytes() {
             Some(bytes) => Term::Text(bytes.into()),
             None => Term::Constant(of_type.bits_of(scalar).map_or(Value::NULL, Value::of)),
@@ -275,7 +278,7 @@ impl<'a> Lowering<'a> {
 
     pub(super) fn boolean(&self, typed: &Typed, purpose: &str) -> Result<TermId> {
         match typed.of_type {
-            Type::Boolean | Type::Null => Ok(typed.term),
+            ValueType::Boolean | ValueType::Null => Ok(typed.term),
             _ => Err(self.refuse(typed, format!("a Boolean, for {purpose}"))),
         }
     }
@@ -288,7 +291,7 @@ impl<'a> Lowering<'a> {
             (Some(one), Some(other)) => {
                 Some(*one.start().min(other.start())..=*one.end().max(other.end()))
             }
-            (literals, None) if other.of_type == Type::Null => literals.clone(),
+            (literals, None) if other.of_type == ValueType::Null => literals.clone(),
             _ => None,
         };
         let first = Typed { literals, ordered_by, ..self.cast(one, &of_type)? };
@@ -315,7 +318,7 @@ impl<'a> Lowering<'a> {
 
     fn compare(&mut self, orders: u8, left: &Typed, right: &Typed) -> Result<TermId> {
         const PURPOSE: &str = "a comparison";
-        if left.of_type == Type::Null || right.of_type == Type::Null {
+        if left.of_type == ValueType::Null || right.of_type == ValueType::Null {
             return Ok(self.terms.constant(Value::NULL));
         }
         if !left.of_type.is_comparable_with(&right.of_type) {
@@ -328,17 +331,19 @@ impl<'a> Lowering<'a> {
         }
         let (left, right) = (&self.without_boolean(left), &self.without_boolean(right));
         let (code, left, right) = match (&left.of_type, &right.of_type) {
-            (Type::Text | Type::Bytes, _) => (Opcode::TEXT_COMPARE, left.term, right.term),
-            (Type::Float(_), Type::Integer(_)) => {
+            (ValueType::Text | ValueType::Bytes, _) => {
+                (Opcode::TEXT_COMPARE, left.term, right.term)
+            }
+            (ValueType::Float(_), ValueType::Integer(_)) => {
                 let mirrored = orders & Order::EQUAL | (orders & Order::LESS) << 2 | orders >> 2;
                 return self.compare(mirrored, right, left);
             }
-            (Type::Integer(integer), Type::Float(_)) => {
+            (ValueType::Integer(integer), ValueType::Float(_)) => {
                 let range = left.literals.clone().unwrap_or(integer.range());
                 if -1 << f64::MANTISSA_DIGITS <= *range.start()
                     && *range.end() <= 1 << f64::MANTISSA_DIGITS
                 {
-                    (Opcode::FLOAT_COMPARE, self.cast(left, &Type::FLOAT64)?.term, right.term)
+                    (Opcode::FLOAT_COMPARE, self.cast(left, &ValueType::FLOAT64)?.term, right.term)
                 } else {
                     (Opcode::MIXED_COMPARE, left.term, right.term)
                 }
@@ -365,7 +370,7 @@ impl<'a> Lowering<'a> {
 
     fn search(&mut self, code: Opcode, operands: &[Typed], purpose: &str) -> Result<TermId> {
         if let Some(other) =
-            operands.iter().find(|it| !it.of_type.is_text() && it.of_type != Type::Null)
+            operands.iter().find(|it| !it.of_type.is_text() && it.of_type != ValueType::Null)
         {
             return Err(self.refuse(other, format!("text or bytes, for {purpose}")));
         }
@@ -373,11 +378,12 @@ impl<'a> Lowering<'a> {
     }
 
     fn is_in(&mut self, operand: &Typed, values: &[Scalar]) -> Result<TermId> {
-        if operand.of_type == Type::Null {
+        if operand.of_type == ValueType::Null {
             return Ok(operand.term);
         }
-        let mut types = [Type::Null].into_iter().chain(values.iter().map(Type::of_scalar));
-        let is_other = matches!(operand.of_type, Type::Other(_));
+        let mut types =
+            [ValueType::Null].into_iter().chain(values.iter().map(ValueType::of_scalar));
+        let is_other = matches!(operand.of_type, ValueType::Other(_));
         if let Some(wrong) = types.find(|it| is_other || !operand.of_type.is_comparable_with(it)) {
             return Err(self.refuse_pair(operand, &Typed::new(operand.term, wrong), "is_in"));
         }
@@ -389,7 +395,7 @@ impl<'a> Lowering<'a> {
         let rank = self.rank(typed, column)?;
         Ok(match self.schema.field(column).data_type() {
             DataType::Dictionary(keys, _) if **keys != DataType::UInt64 => {
-                self.checked(rank, &Type::of(keys))
+                self.checked(rank, &ValueType::of(keys))
             }
             _ => rank,
         })
@@ -438,23 +444,23 @@ impl<'a> Lowering<'a> {
 
     fn lookup_key(&mut self, typed: &Typed) -> TermId {
         match typed.of_type {
-            Type::Float(_) => self.terms.unary(Opcode::FLOAT_KEY, typed.term),
+            ValueType::Float(_) => self.terms.unary(Opcode::FLOAT_KEY, typed.term),
             _ => self.without_boolean(typed).term,
         }
     }
 
     /// Returns a Boolean as a small integer, and any other value as it is.
     pub(super) fn without_boolean(&mut self, typed: &Typed) -> Typed {
-        if typed.of_type != Type::Boolean {
+        if typed.of_type != ValueType::Boolean {
             return typed.clone();
         }
         let term = self.terms.unary(Opcode::FROM_BOOLEAN, typed.term);
-        Typed { term, of_type: Type::Integer(IntegerType::unsigned(8)), ..typed.clone() }
+        Typed { term, of_type: ValueType::Integer(IntegerType::unsigned(8)), ..typed.clone() }
     }
 }
 
 fn boolean(term: TermId) -> Typed {
-    Typed::new(term, Type::Boolean)
+    Typed::new(term, ValueType::Boolean)
 }
 
 fn is_ordered(field: &Field) -> bool {
@@ -462,13 +468,13 @@ fn is_ordered(field: &Field) -> bool {
 }
 
 /// Returns what [`Lowering::lookup_key`] makes of the value of a type that equals this one, if there is any.
-fn key_of(of_type: &Type, scalar: &Scalar) -> Option<Key> {
+fn key_of(of_type: &ValueType, scalar: &Scalar) -> Option<Key> {
     match scalar.as_bytes() {
         Some(bytes) => Some(Key::Text(bytes.into())),
         None => of_type.bits_of(scalar).map(|bits| lookup_key_of(of_type, bits)),
     }
 }
 
-fn lookup_key_of(of_type: &Type, bits: i128) -> Key {
+fn lookup_key_of(of_type: &ValueType, bits: i128) -> Key {
     Key::Bits(if of_type.is_float() { float_key(float_of(bits)).into() } else { bits })
 }

@@ -32,7 +32,7 @@ pub(crate) use self::reduction::{Accumulator, PlannedReduction};
 pub use self::reduction::{Reduction, len};
 pub use self::scalar::Scalar;
 pub(crate) use self::terms::{TermId, Terms};
-pub(crate) use self::types::Type;
+pub(crate) use self::types::ValueType;
 use crate::error::{Error, Result};
 
 /// The most columns, literals and operations that an expression may have. A part that it uses twice counts

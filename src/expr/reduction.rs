@@ -7,7 +7,7 @@ use arrow_schema::TimeUnit;
 
 use super::terms::TermId;
 use super::types::{IntegerType, power_of_ten};
-use super::{Expr, Lowering, Op, Opcode, Scalar, Type, lit};
+use super::{Expr, Lowering, Op, Opcode, Scalar, ValueType, lit};
 use crate::error::Result;
 
 /// One value that sums up an expression's rows, for [`Query::reduce`](crate::Query::reduce). It leaves out
@@ -128,7 +128,7 @@ pub(crate) struct PlannedReduction<'a> {
     pub(crate) term: TermId,
     /// Each of these fills an accumulator.
     pub(crate) ops: Vec<Op>,
-    of_type: Type,
+    of_type: ValueType,
     /// If the term is a rank, these are the values that it stands for.
     categories: Option<Vec<Scalar>>,
 }
@@ -144,21 +144,22 @@ impl Reduction {
         };
         let mut categories = None;
         let sum = match typed.of_type {
-            Type::Boolean => count_true,
-            Type::Float(_) => Opcode::FLOAT_SUM.into(),
+            ValueType::Boolean => count_true,
+            ValueType::Float(_) => Opcode::FLOAT_SUM.into(),
             _ => Opcode::SUM.into(),
         };
         let ops = match (self.kind, &typed.of_type) {
             (Count, _) => vec![count],
-            (Any | All, Type::Boolean | Type::Null) => vec![count_true, count],
+            (Any | All, ValueType::Boolean | ValueType::Null) => vec![count_true, count],
             (Any | All, _) => return Err(lowering.refuse(&typed, "a Boolean, for any and all")),
             (Sum, of_type)
-                if of_type.is_numeric() || matches!(of_type, Type::Null | Type::Duration(_)) =>
+                if of_type.is_numeric()
+                    || matches!(of_type, ValueType::Null | ValueType::Duration(_)) =>
             {
                 vec![sum]
             }
             (Sum, _) => return Err(lowering.refuse(&typed, "a number or a duration, for sum")),
-            (Mean, Type::Text | Type::Bytes) => {
+            (Mean, ValueType::Text | ValueType::Bytes) => {
                 return Err(lowering.refuse(&typed, "a number or a time, for mean"));
             }
             (Mean, _) => vec![sum, count],
@@ -210,7 +211,7 @@ impl PlannedReduction<'_> {
         use ReductionKind::*;
         let (first, of_type) = (accumulators[0], &self.of_type);
         let count = accumulators[accumulators.len() - 1].integers()[0];
-        let checked = |total: i256, of_type: &Type| {
+        let checked = |total: i256, of_type: &ValueType| {
             let range =
                 IntegerType::signed(if of_type.tick().is_some() { 64 } else { 128 }).range();
             let total = total.to_i128().filter(|total| range.contains(total));
@@ -219,21 +220,23 @@ impl PlannedReduction<'_> {
                 .ok_or_else(|| self.reduction.values.overflow(None))
         };
         Ok(match (self.reduction.kind, of_type) {
-            (Count, _) | (Sum, Type::Boolean) => Scalar::Integer(count),
+            (Count, _) | (Sum, ValueType::Boolean) => Scalar::Integer(count),
             (Any, _) => Scalar::Boolean(first.integers()[0] > 0),
             (All, _) => Scalar::Boolean(first.integers()[0] == count),
-            (Sum, Type::Float(_)) => Scalar::Float(first.floats()[0]),
+            (Sum, ValueType::Float(_)) => Scalar::Float(first.floats()[0]),
             (Sum, _) => checked(first.sum(is_wide), of_type)?,
             (Mean, _) if count == 0 => Scalar::Null,
-            (Mean, Type::Float(_)) => Scalar::Float(first.floats()[0] / count as f64),
+            (Mean, ValueType::Float(_)) => Scalar::Float(first.floats()[0] / count as f64),
             (Mean, _) if let Some(tick) = of_type.tick() => {
                 let finer = match of_type {
-                    Type::Date => Type::Timestamp(TimeUnit::Microsecond, None),
-                    Type::Timestamp(unit, zone) => {
-                        Type::Timestamp(TimeUnit::Millisecond.max(*unit), zone.clone())
+                    ValueType::Date => ValueType::Timestamp(TimeUnit::Microsecond, None),
+                    ValueType::Timestamp(unit, zone) => {
+                        ValueType::Timestamp(TimeUnit::Millisecond.max(*unit), zone.clone())
                     }
-                    Type::Duration(unit) => Type::Duration(TimeUnit::Millisecond.max(*unit)),
-                    _ => Type::Time(TimeUnit::Nanosecond),
+                    ValueType::Duration(unit) => {
+                        ValueType::Duration(TimeUnit::Millisecond.max(*unit))
+                    }
+                    _ => ValueType::Time(TimeUnit::Nanosecond),
                 };
                 let factor = tick / finer.tick().unwrap_or(tick);
                 checked(
@@ -263,7 +266,7 @@ impl PlannedReduction<'_> {
                 ([text, _], None) if of_type.is_text() => {
                     let bytes = read(text as u64, (text >> 64) as usize)?;
                     match of_type {
-                        Type::Text => String::from_utf8(bytes)
+                        ValueType::Text => String::from_utf8(bytes)
                             .map_err(|error| crate::Error::invalid_array("", error))?
                             .into(),
                         _ => bytes.into(),

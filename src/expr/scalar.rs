@@ -8,7 +8,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, DecimalType};
 use arrow_schema::{DataType, TimeUnit};
 
-use super::Type;
+use super::ValueType;
 use super::op::nearest_quotient;
 use crate::error::{Error, Result};
 
@@ -48,8 +48,8 @@ impl Scalar {
     /// [`Error::WrongType`] for another type, such as a list.
     pub fn from_array(array: &dyn Array) -> Result<Vec<Self>> {
         let data_type = array.data_type();
-        let of_type = Type::of(data_type);
-        if let Type::Other(_) = of_type {
+        let of_type = ValueType::of(data_type);
+        if let ValueType::Other(_) = of_type {
             return Err(Error::wrong_type("", data_type, "a type that expressions take"));
         }
         let nulls = array.logical_nulls();

@@ -15,7 +15,7 @@ pub(super) const MAX_DIGITS: u8 = 38;
 pub(super) const NANOSECONDS_PER_DAY: i128 = 86_400_000_000_000;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Type {
+pub(crate) enum ValueType {
     Null,
     Boolean,
     Integer(IntegerType),
@@ -99,7 +99,7 @@ pub(super) fn has_no_offset(zone: &Option<Arc<str>>) -> bool {
     zone.as_deref().is_none_or(|zone| matches!(zone, "UTC" | "Etc/UTC" | "+00:00"))
 }
 
-impl Type {
+impl ValueType {
     pub(super) const INT64: Self = Self::Integer(IntegerType::signed(64));
     pub(super) const FLOAT64: Self = Self::Float(8);
 

@@ -22,21 +22,21 @@ use crate::tuning::eval::{GROWTH_PER_JOIN, MAX_JOINED_BYTES};
 pub struct GrowingTable {
     device: Device,
     schema: SchemaRef,
-    parts: Mutex<Parts>,
+    parts: Mutex<StoredBatches>,
     /// One append at a time joins batches. The others do not wait for it.
     joining: Mutex<()>,
 }
 
 #[derive(Default)]
-struct Parts {
-    list: VecDeque<Part>,
+struct StoredBatches {
+    list: VecDeque<StoredBatch>,
     rows: usize,
     /// The number of rows that were ever appended.
     appended: u64,
 }
 
 #[derive(Clone)]
-struct Part {
+struct StoredBatch {
     batch: DeviceBatch,
     /// The first row's number among all that were ever appended.
     first_row: u64,
@@ -86,7 +86,7 @@ impl GrowingTable {
         let mut parts = self.parts.lock();
         for (batch, bytes) in zip(batches, sizes) {
             let (first_row, rows) = (parts.appended, batch.num_rows());
-            parts.list.push_back(Part { batch, first_row, bytes, is_final: false });
+            parts.list.push_back(StoredBatch { batch, first_row, bytes, is_final: false });
             parts.appended += rows as u64;
             parts.rows += rows;
         }
@@ -134,7 +134,7 @@ impl GrowingTable {
 
     /// Joins the newest batches if they are due. Other threads may append and drop rows meanwhile.
     fn join_newest(&self) -> Result<()> {
-        let due: Vec<Part> = {
+        let due: Vec<StoredBatch> = {
             let parts = self.parts.lock();
             parts.list.range(parts.list.len() - parts.due_for_joining()..).cloned().collect()
         };
@@ -145,7 +145,7 @@ impl GrowingTable {
         );
         let options = self.device.engine.call_options.without_waiting(Role::Internal);
         let joined = match self.device.compute.with_call_options(options).join(&table) {
-            Ok(batch) => Some(Part { bytes: batch.bytes(), batch, ..first.clone() }),
+            Ok(batch) => Some(StoredBatch { bytes: batch.bytes(), batch, ..first.clone() }),
             Err(Error::OutOfMemory { .. }) => return Ok(()),
             // Their dictionaries may not fit together. They are no less a table, and must not be tried again.
             Err(error) if error.kind() == ErrorKind::BadInput => None,
@@ -160,7 +160,7 @@ impl GrowingTable {
     }
 }
 
-impl Parts {
+impl StoredBatches {
     /// Returns how many of the newest batches are to be joined: the most that are long enough together.
     fn due_for_joining(&self) -> usize {
         let (mut rows, mut longest, mut bytes, mut due) = (0, 0, 0, 0);
@@ -179,7 +179,7 @@ impl Parts {
     }
 
     /// Puts the joined batch in place of its parts, or without one makes sure that those are never joined.
-    fn replace(&mut self, range: Range<usize>, joined: Option<Part>) {
+    fn replace(&mut self, range: Range<usize>, joined: Option<StoredBatch>) {
         match joined {
             Some(joined) => {
                 self.list.drain(range.start + 1..range.end);

@@ -100,7 +100,7 @@ impl Kernel for CheckAscending {
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub(crate) struct Query {
+pub(crate) struct SearchQuery {
     pub(crate) sorted: Integers,
     pub(crate) len: u64,
     pub(crate) target: u64,
@@ -112,7 +112,7 @@ pub(crate) struct Query {
 #[repr(C)]
 pub(crate) struct Search {
     pub(crate) to: u64,
-    pub(crate) queries: List<Query, 96>,
+    pub(crate) queries: List<SearchQuery, 96>,
 }
 
 impl Kernel for Search {
@@ -124,7 +124,7 @@ impl Kernel for Search {
     }
 
     fn twin(&self, memory: &Memory) {
-        for (index, &Query { sorted, len, target }) in (0..).zip(self.queries.iter()) {
+        for (index, &SearchQuery { sorted, len, target }) in (0..).zip(self.queries.iter()) {
             let position = first_above(|position| sorted.at(memory, position), len, target);
             let value = if position < len { sorted.at(memory, position) } else { NONE };
             memory.set(self.to, index, [position, value]);

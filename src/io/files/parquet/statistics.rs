@@ -8,7 +8,7 @@ use super::column::ParquetColumn;
 use super::footer::Footer;
 use super::value_format::format_of;
 use crate::compute::pages::ValueConversion;
-use crate::expr::{ColumnBounds, Scalar, Type};
+use crate::expr::{ColumnBounds, Scalar, ValueType};
 
 /// Returns the bounds of a column that is not nested, in one row group.
 pub(super) fn bounds_of(
@@ -48,7 +48,7 @@ fn range_of(
     };
     let (low, high) =
         statistics.min_bytes_opt().zip(statistics.max_bytes_opt()).filter(|_| is_ordered)?;
-    let of_type = Type::of(column.field.data_type());
+    let of_type = ValueType::of(column.field.data_type());
     // Values that are converted as they are read, as INT96 times are, have no such format. Several writers have
     // ordered the bytes of long decimals wrongly.
     match format_of(column)?.1.conversion {
@@ -59,7 +59,7 @@ fn range_of(
                 return Some((low.into(), high.into()));
             }
             // A maximum that was only cut off is below its row. No text has this byte, so it makes a true bound.
-            (of_type == Type::Text).then(|| (low.into(), [high, &[0xff]].concat().into()))
+            (of_type == ValueType::Text).then(|| (low.into(), [high, &[0xff]].concat().into()))
         }
         ValueConversion::BIT => Some(((low[0] != 0).into(), (high[0] != 0).into())),
         ValueConversion::INTEGER if *column.field.data_type() != DataType::Float16 => {
