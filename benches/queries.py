@@ -13,7 +13,7 @@ import statistics
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from datetime import date
 from decimal import Decimal
 from fnmatch import fnmatch
@@ -171,7 +171,7 @@ def q6_cudf(path: Path, runs: int) -> Figures:
     return fastest(ways, runs) | {"rows": table.num_rows(), "bytes": size}
 
 
-def fastest(ways: dict[str, Callable[[], object]], runs: int) -> Figures:
+def fastest(ways: Mapping[str, Callable[[], object]], runs: int) -> Figures:
     """Times each way, and takes the fastest of those that agree with the first that works."""
     tried = {name: attempt(partial(measure, ask, runs)) for name, ask in ways.items()}
     answers = {name: it["answer"] for name, it in tried.items() if "error" not in it}

@@ -147,7 +147,7 @@ def test_pyarrow(tmp_path, seed):
     others = {
         "flag": ["RLE"],
         **dict.fromkeys(["small", "count", "id", "day", "tokens.list.element"], of_integers),
-        **dict.fromkeys(["price", "wide", "embedding.list.element"], ["BYTE_STREAM_SPLIT"]),
+        **{name: ["BYTE_STREAM_SPLIT"] for name in ("price", "wide", "embedding.list.element")},
         **dict.fromkeys(["name", "note", "blob"], of_text),
     }
     encodings = {name: choose.choice(["PLAIN", *it]) for name, it in others.items()}
@@ -188,7 +188,7 @@ def test_duckdb(tmp_path, seed):
     duckdb = pytest.importorskip("duckdb")
     choose, path = random.Random(seed), tmp_path / "data.parquet"
     connection = duckdb.connect()
-    # DuckDB's deltas of larger 32-bit numbers overflow, and neither pyarrow nor arrow-rs reads them.
+    # The deltas of larger 32-bit numbers overflow in DuckDB, and no other reader takes them.
     connection.register("source", seeded_table(seed, 1 << 30))
     connection.execute(
         f"COPY source TO '{path}' (COMPRESSION {choose.choice(['snappy', 'zstd', 'uncompressed'])},"
