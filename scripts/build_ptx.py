@@ -7,6 +7,7 @@ python3 scripts/build_ptx.py --check
 
 import argparse
 import ctypes
+import re
 import sys
 from collections.abc import Sequence
 from importlib import metadata
@@ -66,7 +67,8 @@ class Nvrtc:
             if log := self.output("ProgramLog", program).decode(errors="replace").strip():
                 raise BuildError(f"{shown(source)} does not compile cleanly:\n{log}")
             self.check("nvrtcCompileProgram", status)
-            return self.output("PTX", program)
+            # NVRTC counts calls through a whole process, and puts that count in its comments.
+            return re.sub(rb"// callseq \d+(, \d+)?", b"// call", self.output("PTX", program))
         finally:
             self.call("nvrtcDestroyProgram", ctypes.byref(program))
 

@@ -612,6 +612,7 @@ def test_a_column_is_not_taken_for_one_value():
         with pytest.raises(TypeError):
             frame["p"] = values
     for compare in (operator.eq, operator.ne, operator.lt):
+        assert compare(table["x"], 2).to_pandas().tolist() == compare(frame["x"], 2).tolist()
         with pytest.raises(TypeError):
-            compare(table["x"], 2)
+            compare(table, 2)
     assert len({table, table}) == 1
