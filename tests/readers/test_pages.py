@@ -10,6 +10,7 @@ import json
 import os
 import random
 import subprocess
+import sys
 from decimal import Decimal
 from pathlib import Path
 
@@ -246,11 +247,17 @@ def test_levels_that_claim_gigabytes_take_little_memory(tmp_path):
     pq.write_table(pa.table({"x": lists}), path, compression="zstd", data_page_size=90_000, **plain)
     path.write_bytes(with_overlong_levels(path.read_bytes()))
     command = [COMMAND, "--device", "host", "load", path, "--decoder", "device", "--threads", "4"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        assert "page" in process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    assert os.waitstatus_to_exitcode(status) > 0
-    assert usage.ru_maxrss < 1 << 20
+    # A child's peak starts at its parent's, so a small process stands between.
+    measure = (
+        "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:]); "
+        "print(status, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    measured = [sys.executable, "-c", measure, *command]
+    result = subprocess.run(measured, capture_output=True, text=True, check=True)
+    status, peak_kib = map(int, result.stdout.split()[-2:])
+    assert status > 0
+    assert "page" in result.stderr
+    assert peak_kib < 1 << 20
 
 
 def test_the_host_takes_a_page_that_would_fill_its_memory(tmp_path):
