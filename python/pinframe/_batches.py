@@ -113,6 +113,7 @@ class Batches:
             native = self._handle.next()
         if native is None:
             self._has_ended = True
+            self._dataset.labels.note_end(self._handle.rows_read())
             self._release()
             return None
         first_row = self._rows_read
@@ -126,7 +127,7 @@ class Batches:
             first_row = self._rows_read
             batches = list(iter(lambda: self._step(lambda native, _: native), None))
         first, *rest = batches or [self._handle.empty()]
-        return self._dataset.labels.label(importer.stacked(first, rest), first_row, is_last=True)
+        return self._dataset.labels.label(importer.stacked(first, rest), first_row)
 
     def close(self) -> None:
         """Stop reading, and release the batches that were not handed out. It blocks.

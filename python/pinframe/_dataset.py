@@ -35,6 +35,8 @@ class Dataset:
         rows: Bounds,
         options: FileOptions,
         condition: _native.Expr | None,
+        *,
+        is_whole: bool = False,
     ) -> None:
         self._reader: Reader | None = None
         self._snapshot = None
@@ -55,6 +57,8 @@ class Dataset:
             self._reader = reader = Reader(source)
             self.labels = SourceLabels(reader.info, columns, rows, length, table)
             fields = self.labels.fields_to_read(reader.source.names())
+            if condition:
+                condition = self.labels.with_ranges(condition, reader.source.names(), is_whole)
             self.native = _native.open_dataset(reader.source, fields, rows, options, condition)
         self.labels.is_filtered = condition is not None
         self.num_rows = self.native.num_rows

@@ -80,13 +80,14 @@ def load(
     target, casts = native_device(device), _casts(cast_types)
     on_device = _decodes_on_device(decoder)
     options = FileOptions(dataset, _block(block), partitions, int96_nanoseconds, allow_unterminated)
-    opened = _open(source, columns, rows, options, filter)
+    opened = _open(source, columns, rows, options, filter, is_whole=True)
     with opened.reraising_interrupts():
         choices = (casts, opened.labels.index_fields, lossy, on_device, opened.labels.is_numbered)
-        native, cast_names = opened.native.load(target, choices)
+        native, cast_names, rows_read = opened.native.load(target, choices)
     opened.labels.cast_names = set(cast_names)
-    table = Table._wrap(opened.labels.label(native, 0, is_last=True))
-    opened.labels.warn_of_lost_range(native.num_rows() if filter is None else None)
+    opened.labels.note_end(rows_read)
+    table = Table._wrap(opened.labels.label(native, 0))
+    opened.labels.warn_of_lost_range()
     return table
 
 
@@ -165,6 +166,8 @@ def _open(
     rows: slice | range | None,
     options: FileOptions,
     condition: Expr | None,
+    *,
+    is_whole: bool = False,
 ) -> Dataset:
     if not isinstance(condition, Expr | None):
         raise WrongTypeError(f'filter is an expression such as col("x") > 1, and not {condition!r}')
@@ -172,4 +175,5 @@ def _open(
         raise InputError("a load would lose the labels of these batches; use `upload`")
     names = [columns] if isinstance(columns, str) else None if columns is None else list(columns)
     bounds = _bounds(slice(None) if rows is None else rows)
-    return Dataset(source, names, bounds, options, None if condition is None else condition._native)
+    native = None if condition is None else condition._native
+    return Dataset(source, names, bounds, options, native, is_whole=is_whole)

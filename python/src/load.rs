@@ -102,8 +102,14 @@ pub(crate) fn open_dataset(
     if let Some(block) = block {
         loader = loader.block(block.into_iter().map(range));
     }
-    let dataset = wait(py, || loader.open())?;
-    let dataset = if is_reader { bindings::read_by_caller(dataset) } else { dataset };
+    let dataset = wait(py, || -> pinframe::Result<_> {
+        let mut dataset = loader.open()?;
+        if is_reader {
+            return Ok(bindings::read_by_caller(dataset));
+        }
+        bindings::settle_categories(&mut dataset)?;
+        Ok(dataset)
+    })?;
     Ok(Dataset {
         warnings: dataset.warnings().to_vec(),
         num_rows: dataset.num_rows(),
@@ -146,16 +152,17 @@ impl Dataset {
         self.schema.metadata().get(key)
     }
 
+    /// Its last result is the number of rows that were read, before any filter.
     fn load(
         &self,
         py: Python<'_>,
         device: &Device,
         choices: Choices<'_>,
-    ) -> CallResult<(Resident, Vec<String>)> {
+    ) -> CallResult<(Resident, Vec<String>, usize)> {
         let (dataset, options) = self.start(choices)?;
-        let batch = wait(py, || device.load(dataset, &options))?;
+        let (batch, rows) = wait(py, || bindings::load_and_count(device, dataset, &options))?;
         let names = self.cast_names(batch.schema());
-        Ok((Resident::new(device, batch.into()), names))
+        Ok((Resident::new(device, batch.into()), names, rows))
     }
 
     fn load_batches(
@@ -194,6 +201,11 @@ impl Stream {
     fn next(&self, py: Python<'_>) -> CallResult<Option<Resident>> {
         let batch = wait(py, || self.batches.lock().as_mut().and_then(Iterator::next).transpose())?;
         Ok(batch.map(|batch| Resident::new(&self.device, batch.into())))
+    }
+
+    /// Returns the number of rows that were read, before any filter, unless the stream is closed.
+    fn rows_read(&self, py: Python<'_>) -> Option<usize> {
+        py.detach(|| self.batches.lock().as_ref().map(bindings::rows_read))
     }
 
     /// Returns a table of the batches' schema, without rows.

@@ -130,6 +130,10 @@ impl Expr {
         }))
     }
 
+    fn with_range(&self, name: &str, start: i64, step: i64) -> Self {
+        Self(bindings::with_range(&self.0, name, start, step))
+    }
+
     fn clip(&self, lower: &Self, upper: &Self) -> Self {
         Self(self.0.clone().clip(lower.0.clone(), upper.0.clone()))
     }

@@ -557,3 +557,25 @@ def test_a_condition_on_stored_integers_counts_as_its_values_do(compare):
             assert table.count(compare(col(name), bound)) == 40 * len(passing), (name, bound)
             both_ways = compare(col(name), bound) & (col(name) <= 1)
             assert table.count(both_ways) == 40 * sum(it <= 1 for it in passing), (name, bound)
+
+
+@pytest.mark.parametrize("dtype", [pl.Int8, pl.UInt64, pl.Float32, pl.Float64, pl.Decimal(9, 2)])
+def test_bounds_that_cross_clip_as_in_polars(dtype):
+    assert pinframe.upload([1, 5, 9]).clip(6, 3).to_polars().to_list() == [6, 6, 3]
+    values = [1, 3, 5, 6, 9, None, *([NAN] if dtype.is_float() else [])]
+    rows = [(x, low, high) for x in values for low in values for high in values]
+    frame = pl.DataFrame(rows, dict.fromkeys(["x", "low", "high"], pl.Float64), orient="row")
+    frame = frame.cast(dtype)
+    table = pinframe.upload(frame)
+    for bounds in [("low", "high"), (6, 3), (3, 6), ("low", 3), (6, "high"), (6, None)]:
+        expected = frame.select(pl.col("x").clip(*bounds))["x"].to_list()
+        assert repr(evaluated(table, col("x").clip(*bounds)).to_list()) == repr(expected), bounds
+
+
+def test_nested_clips_do_not_grow_without_limit():
+    table, fixed, varying = pinframe.from_columns({"x": [1, 9], "y": [2, 3]}), col("x"), col("x")
+    for _ in range(100):
+        fixed, varying = fixed.clip(2, 5), varying.clip("y", 5)
+    assert evaluated(table, fixed).to_list() == [2, 5]
+    with pytest.raises(pinframe.InputError, match="at most 4096 parts"):
+        evaluated(table, varying)

@@ -181,3 +181,117 @@ def test_categories_stay_though_no_row_passes(tmp_path):
     for condition in (col("x") == 2, col("x") > 5):
         loaded = pinframe.load(tmp_path / "grades.parquet", filter=condition).to_pandas()
         assert (len(loaded), loaded["grade"].dtype) == (0, grades.dtype)
+
+
+def reader_of(table):
+    return pa.RecordBatchReader.from_batches(table.schema, table.to_batches(3))
+
+
+@pytest.mark.parametrize("name", [None, "n"])
+def test_a_readers_rows_keep_the_labels_of_its_range(name):
+    frame = pd.DataFrame({"x": range(10)}, index=pd.RangeIndex(100, 130, 3, name=name))
+    table, passes = pa.Table.from_pandas(frame), col("x") >= 8
+    whole = pinframe.load(reader_of(table), filter=passes)
+    collected = pinframe.upload(pinframe.load_batches(table, filter=passes))
+    assert whole.to_pandas().index.tolist() == collected.to_pandas().index.tolist() == [124, 127]
+    assert whole.column_names == pinframe.load(reader_of(table)).column_names
+    if name is None:
+        collected = pinframe.upload(pinframe.load_batches(reader_of(table), filter=passes))
+        assert collected.to_pandas().index.tolist() == [124, 127]
+        # This range is that of a longer frame, though as many rows pass as it has numbers.
+        longer = reader_of(pa.concat_tables([table, table]))
+        loaded = pinframe.load(longer, filter=col("x") >= 5)
+        assert loaded.to_pandas().index.tolist() == [*range(5, 10), *range(15, 20)]
+
+
+@pytest.mark.parametrize("columns", [None, ["x"], ["n", "x"]])
+@pytest.mark.parametrize("rows", [None, slice(2, 9), slice(20, None)])
+def test_a_filter_names_a_range_index(tmp_path, columns, rows):
+    frame = pd.DataFrame({"x": range(10), "y": 0.5}, index=pd.RangeIndex(130, 100, -3, name="n"))
+    frame.to_parquet(tmp_path / "frame.parquet", row_group_size=4)
+    frame.to_feather(tmp_path / "frame.feather")
+    passes = (col("n") < 120) & (col("x") != 5)
+    labels = [it for it in frame.index[rows or slice(None)] if it < 120 and it != 115]
+    for source in (*tmp_path.iterdir(), frame, pa.Table.from_pandas(frame), pinframe.upload(frame)):
+        expected = pinframe.load(source, rows=rows).filter(passes)
+        expected = expected.select(columns) if columns else expected
+        loaded = pinframe.load(source, columns=columns, rows=rows, filter=passes)
+        assert loaded.to_arrow().to_pydict() == expected.to_arrow().to_pydict()
+        assert loaded.to_pandas().index.tolist() == expected.to_pandas().index.tolist() == labels
+        assert loaded.to_pandas().index.name == "n"
+        batches = pinframe.load_batches(source, columns=columns, rows=rows, filter=passes)
+        assert [label for it in batches for label in it.to_pandas().index] == labels
+
+
+def test_a_filter_names_a_readers_range_only_if_that_fits():
+    table = pa.Table.from_pandas(pd.DataFrame({"x": range(10)}, pd.RangeIndex(5, 15, name="n")))
+    loaded = pinframe.load(reader_of(table), filter=col("n") > 12)
+    assert loaded.to_arrow().to_pydict() == {"x": [8, 9], "n": [13, 14]}
+    for load, source in [
+        (pinframe.load, table[:4]),
+        (pinframe.load, reader_of(table[:4])),
+        (pinframe.load_batches, reader_of(table)),
+    ]:
+        with pytest.raises(pinframe.NoSuchColumnError, match="not known to fit"):
+            load(source, filter=col("n") > 12)
+
+
+def graded(*dictionaries):
+    """A batch for each dictionary, with a row for each of its categories."""
+    batches = []
+    for part, names in enumerate(dictionaries):
+        keys = pa.array(range(len(names)), pa.int8())
+        grades = pa.DictionaryArray.from_arrays(keys, list(names), ordered=True)
+        batches.append(pa.record_batch({"grade": grades, "part": [part] * len(names)}))
+    return pa.Table.from_batches(batches)
+
+
+@pytest.mark.parametrize("decoder", ["host", "device"])
+@pytest.mark.parametrize(
+    ("dictionaries", "above_m"),
+    [
+        (["z", "zma", "zm"], "a"),
+        (["zma", "zma", "zma"], "aaa"),
+        # These have no common order, so their text is compared.
+        (["zm", "amz", "z"], "zzz"),
+    ],
+)
+def test_ordered_categories_are_those_of_the_dataset(tmp_path, decoder, dictionaries, above_m):
+    table = graded(*dictionaries)
+    (tmp_path / "parts").mkdir()
+    with (
+        pq.ParquetWriter(tmp_path / "one.parquet", table.schema) as groups,
+        pa.ipc.new_stream(tmp_path / "one.arrows", table.schema) as stream,
+    ):
+        for part, batch in enumerate(table.to_batches()):
+            groups.write(batch)
+            stream.write(batch)
+            pq.write_table(pa.table(batch), tmp_path / f"parts/{part}.parquet")
+    above, below = col("grade") > "m", col("grade") <= "m"
+    for source in (*tmp_path.iterdir(), table):
+        whole = pinframe.load(source)
+        assert "".join(whole.filter(above)["grade"].to_arrow().to_pylist()) == above_m
+        for passes in (above, below, below & (col("part") == 0), above & (col("part") > 5)):
+            expected = whole.filter(passes).to_arrow()
+            loaded = pinframe.load(source, filter=passes, decoder=decoder)
+            assert loaded.to_arrow().to_pydict() == expected.to_pydict()
+            assert loaded.to_arrow().schema == expected.schema
+            assert loaded.count(col("grade") < "a") == whole.count(passes & (col("grade") < "a"))
+            for size in (1, None):
+                batches = pinframe.load_batches(
+                    source, filter=passes, decoder=decoder, batch_bytes=size
+                )
+                rows = [row for it in batches for row in it.to_arrow().to_pylist()]
+                assert rows == expected.to_pylist()
+        if expected.schema.field("grade").type.ordered:
+            with pytest.raises(pinframe.InputError, match='"q" is not among the categories'):
+                pinframe.load(source, filter=(col("grade") > "q") & (col("part") > 5))
+
+
+def test_a_reader_is_refused_where_its_later_categories_would_matter():
+    passes = col("grade") > "m"
+    loaded = pinframe.load(reader_of(graded("zm", "z", "zma")), filter=passes)
+    assert loaded.to_arrow().to_pydict() == {"grade": ["a"], "part": [2]}
+    for dictionaries in (["z", "zma"], ["zm", "mz"]):
+        with pytest.raises(pinframe.InputError, match="filter the loaded table"):
+            pinframe.load(reader_of(graded(*dictionaries)), filter=passes)

@@ -3,7 +3,9 @@
 use arrow_schema::Field;
 
 use crate::device::observe;
-use crate::{Device, DeviceColumn, DeviceTable, Expr, LoadOptions, Result};
+use crate::{
+    Dataset, Device, DeviceBatch, DeviceColumn, DeviceTable, Expr, LoadBatches, LoadOptions, Result,
+};
 
 /// Works like [`Query::evaluate`](crate::Query::evaluate), and also returns the column's field.
 pub fn evaluate(
@@ -38,4 +40,29 @@ pub fn top_rows(
 pub fn with_row_numbers(mut options: LoadOptions, numbers_rows: bool) -> LoadOptions {
     options.numbers_rows = numbers_rows;
     options
+}
+
+/// Returns a load's filter in which a name stands for a pandas RangeIndex, which is `start` at the first chosen row.
+pub fn with_range(condition: &Expr, name: &str, start: i64, step: i64) -> Expr {
+    condition.replacing(name, &(Expr::row_number() * step + start))
+}
+
+/// Lets a filter see all the categories of a reader whose batches are in memory. It copies no row.
+pub fn settle_categories(dataset: &mut Dataset) -> Result<()> {
+    dataset.settle_categories()
+}
+
+/// Works like [`Device::load`], and also returns how many rows it read, whether or not they passed a filter.
+pub fn load_and_count(
+    device: &Device,
+    dataset: Dataset,
+    options: &LoadOptions,
+) -> Result<(DeviceBatch, usize)> {
+    observe!(device, "load");
+    crate::io::load_and_count(&device.compute, dataset, options)
+}
+
+/// Returns how many rows a load has read so far, whether or not they passed a filter.
+pub fn rows_read(batches: &LoadBatches) -> usize {
+    batches.rows
 }

@@ -7,8 +7,11 @@ use arrow_schema::TimeUnit;
 use super::cast::common_unit;
 use super::terms::TermId;
 use super::types::{IntegerType, MAX_DIGITS, NANOSECONDS_PER_DAY, nanoseconds_in};
-use super::{Arithmetic, Lowering, Method, Op, Opcode, Typed, Value, ValueType};
-use crate::error::Result;
+use super::{
+    Arithmetic, Lowering, MAX_EXPRESSION_SIZE, MAX_TERMS_PER_PART, Method, Op, Opcode, Order,
+    Typed, Value, ValueType,
+};
+use crate::error::{Error, Result};
 
 impl Arithmetic {
     fn of_integers(self) -> Opcode {
@@ -264,15 +267,39 @@ impl Lowering<'_> {
         if *of_type == ValueType::Boolean || !of_type.is_numeric() && of_type.tick().is_none() {
             return Err(self.refuse(typed, "a number or a time, for clip"));
         }
-        let mut term = typed.term;
-        for (bound, ranking) in [(lower, Op::GREATER_WINS), (upper, 0)] {
-            if !of_type.is_comparable_with(&bound.of_type) {
-                return Err(self.refuse_pair(typed, bound, "clip"));
-            }
-            let bound = self.convert_operand(bound, of_type)?;
-            let kind = if of_type.is_float() { Op::OF_FLOATS } else { 0 };
-            term = self.terms.binary(Opcode::CLIP.with(ranking | kind), term, bound);
+        let mut convert = |bound: &Typed| match of_type.is_comparable_with(&bound.of_type) {
+            true => self.convert_operand(bound, of_type),
+            false => Err(self.refuse_pair(typed, bound, "clip")),
+        };
+        let (lower, upper) = (convert(lower)?, convert(upper)?);
+        let upper = self.upper_bound(typed, lower, upper);
+        let kind = if of_type.is_float() { Op::OF_FLOATS } else { 0 };
+        let raised =
+            self.terms.binary(Opcode::CLIP.with(Op::GREATER_WINS | kind), typed.term, lower);
+        let term = self.terms.binary(Opcode::CLIP.with(kind), raised, upper);
+        // The upper bound may compute the value again, so nested clips can double the program at each level.
+        if self.terms.size(term) > MAX_TERMS_PER_PART * MAX_EXPRESSION_SIZE {
+            return Err(Error::ExpressionTooLarge { limit: MAX_EXPRESSION_SIZE });
         }
         Ok(Typed::new(self.checked(term, of_type), of_type.clone()))
+    }
+
+    /// A value below the lower bound gets that bound, even where the upper one is less. So it has no upper bound.
+    fn upper_bound(&mut self, typed: &Typed, lower: TermId, upper: TermId) -> TermId {
+        let is_float = typed.of_type.is_float();
+        let compare = if is_float { Opcode::FLOAT_COMPARE } else { Opcode::COMPARE };
+        let do_cross = self.terms.binary(compare.with(Order::GREATER), lower, upper);
+        let is = |term, value| self.terms.value_of(term) == Some(value);
+        if is(lower, Value::NULL) || is(upper, Value::NULL) || is(do_cross, Value::of(false)) {
+            return upper;
+        }
+        let mut applies =
+            self.terms.binary(compare.with(Order::GREATER | Order::EQUAL), typed.term, lower);
+        if is_float {
+            let is_nan = self.terms.with_float(compare.with(Order::EQUAL), lower, f64::NAN);
+            applies = self.terms.binary(Opcode::OR, applies, is_nan);
+        }
+        let applies = self.terms.with_integer(Opcode::FILL_NULL, applies, 1);
+        self.terms.binary(Opcode::CHOOSE, upper, applies)
     }
 }

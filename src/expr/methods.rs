@@ -150,6 +150,7 @@ impl Expr {
     }
 
     /// Moves it between the bounds, and keeps its type. A null bound, such as [`Scalar::Null`], does not limit it.
+    /// Where the bounds cross, a value below the lower one gets that, and any other the upper one.
     pub fn clip(self, lower: impl Into<Self>, upper: impl Into<Self>) -> Self {
         Self::new(Function::Named(Method::Clip), [self, lower.into(), upper.into()])
     }

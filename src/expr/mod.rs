@@ -39,6 +39,9 @@ use crate::error::{Error, Result};
 /// twice, and the values of [`Expr::is_in`] do not count.
 pub const MAX_EXPRESSION_SIZE: usize = 4096;
 
+/// A bound on the terms that one part of an expression becomes, with all its conversions and checks.
+const MAX_TERMS_PER_PART: usize = 16;
+
 /// A value for each row of a table, which a [`Query`](crate::Query) computes. It starts from [`col`], [`lit`] or
 /// [`when`], and grows by operators and methods.
 ///
@@ -61,6 +64,7 @@ struct ExprNode {
     size: usize,
 }
 
+#[derive(Clone)]
 enum Function {
     Column(String),
     Literal(Scalar),
@@ -141,6 +145,21 @@ impl Expr {
     /// Returns the number by which errors name each row.
     pub(crate) fn row_number() -> Self {
         Self::new(Function::RowNumber, [])
+    }
+
+    /// Returns it with another expression in place of a column.
+    #[cfg(feature = "bindings")]
+    pub(crate) fn replacing(&self, name: &str, replacement: &Self) -> Self {
+        let mut done: Vec<Self> = Vec::new();
+        for part in self.parts() {
+            let operands = done.split_off(done.len() - part.0.operands.len());
+            done.push(match part.column_name() {
+                Some(own) if own == name => replacement.clone(),
+                _ if operands.is_empty() => part.clone(),
+                _ => Self::new(part.0.function.clone(), operands),
+            });
+        }
+        done.swap_remove(0)
     }
 
     /// Returns the names of the columns that it reads, sorted and each once.

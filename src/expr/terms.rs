@@ -37,6 +37,8 @@ pub(crate) struct Terms {
     pub(super) list: Vec<Term>,
     /// How many values wait on the stack at most while each is computed.
     stack_depths: Vec<u8>,
+    /// How many terms each is computed from. A program computes one that is used twice two times.
+    sizes: Vec<usize>,
     ids: HashMap<Term, TermId, ahash::RandomState>,
     /// Whether any of them needs 128 bits.
     pub(super) is_wide: bool,
@@ -64,6 +66,13 @@ impl Terms {
                 (Some(left), Some(right)) if left == right => left + 1,
                 (left, right) => left.max(right).unwrap_or(0),
             });
+            self.sizes.push(match *term {
+                Term::Apply(_, left, right) => {
+                    let right = right.map_or(0, |right| self.sizes[right.0]);
+                    self.sizes[left.0].saturating_add(right).saturating_add(1)
+                }
+                _ => 1,
+            });
             self.list.push(term.clone());
             TermId(self.list.len() - 1)
         })
@@ -71,6 +80,10 @@ impl Terms {
 
     pub(super) fn stack_depth(&self, id: TermId) -> u8 {
         self.stack_depths[id.0]
+    }
+
+    pub(super) fn size(&self, id: TermId) -> usize {
+        self.sizes[id.0]
     }
 
     pub(super) fn constant(&mut self, value: Value) -> TermId {

@@ -38,7 +38,7 @@ pub struct LoadBatches {
     schema: SchemaRef,
     options: LoadOptions,
     /// The number of rows that have come from the pipeline.
-    rows: usize,
+    pub(crate) rows: usize,
     compute: Compute,
 }
 
@@ -51,6 +51,7 @@ impl LoadBatches {
         let engine = &compute.engine;
         engine.health().check()?;
         let cast_schema = options.schema_after_casts(dataset.schema())?;
+        let dataset = dataset.follow_categories();
         let filter = dataset.filter.clone();
         let is_numbered = options.numbers_rows && filter.is_some();
         let numbers = is_numbered.then(|| Arc::new(Field::new("", DataType::Int64, true)));

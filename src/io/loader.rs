@@ -218,7 +218,8 @@ impl Loader {
         self
     }
 
-    /// Finds the files, and reads and checks their headers, several at once. It reads no row.
+    /// Finds the files, and reads and checks their headers, several at once. It reads rows only for the
+    /// categories of an ordered dictionary that a filter compares.
     ///
     /// # Errors
     /// [`Error::BadFile`] names a file and what is wrong with it, or with what was chosen from it.

@@ -8,6 +8,7 @@
 )]
 
 mod batches;
+mod categories;
 mod chunk;
 mod collect;
 mod dataset;
@@ -35,4 +36,6 @@ pub use self::dataset::{Dataset, FileFormat};
 pub use self::files::FileSource;
 pub use self::loader::Loader;
 pub use self::options::{Decoder, LoadOptions};
+#[cfg(feature = "bindings")]
+pub(crate) use self::whole::load_and_count;
 pub(crate) use self::whole::load_whole;

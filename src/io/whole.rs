@@ -9,6 +9,7 @@ use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use super::batches::{batch_bytes, count_decoded};
 use super::collect::join_column;
 use super::fields::{map_all, with_keys_for};
+use super::filter::RowFilter;
 use super::groups::BatchSize;
 use super::pages::{DeviceDecoding, is_worth_another_try};
 use super::pipeline::{LoadPipeline, Pacing};
@@ -34,7 +35,7 @@ pub(crate) fn load_whole(
     let engine = &compute.engine;
     engine.health().check()?;
     if dataset.filter.is_some() {
-        return load_filtered(compute, dataset, options);
+        return load_filtered(compute, dataset, options).map(|(batch, _)| batch);
     }
     let schema = options.schema_after_casts(&dataset.schema)?;
     let is_cast = schema != dataset.schema;
@@ -70,21 +71,45 @@ pub(crate) fn load_whole(
     load.run(dataset, Pacing { batch, prefetch: options.prefetch, decoded_ahead }, None)
 }
 
-/// Only the rows that pass need to fit, so they are loaded in batches and joined.
+/// Works like [`load_whole`], and also returns how many rows it read, whether or not they passed a filter.
+#[cfg(feature = "bindings")]
+pub(crate) fn load_and_count(
+    compute: &Compute,
+    dataset: Dataset,
+    options: &LoadOptions,
+) -> Result<(DeviceBatch, usize)> {
+    if dataset.filter.is_some() {
+        return load_filtered(compute, dataset, options);
+    }
+    let batch = load_whole(compute, dataset, options)?;
+    let rows = batch.num_rows();
+    Ok((batch, rows))
+}
+
+/// Only the rows that pass need to fit, so they are loaded in batches and joined. It also counts the rows that it read.
 fn load_filtered(
     compute: &Compute,
     dataset: Dataset,
     options: &LoadOptions,
-) -> Result<DeviceBatch> {
+) -> Result<(DeviceBatch, usize)> {
     let options = options.clone().prefetch(WHOLE_PREFETCH);
+    let filter = dataset.filter.clone();
     let mut batches = LoadBatches::start(compute, dataset, &options)?;
     batches.keeps_empty = true;
     let schema = batches.schema().clone();
     let mut gathered = GatheredBatches::new(compute, schema.fields().len());
-    for batch in batches {
+    for batch in &mut batches {
         gathered.add(batch)?;
     }
-    gathered.finish(&schema, &[])
+    // The row groups that were skipped may have had the last categories.
+    for (position, dictionary) in filter.iter().flat_map(RowFilter::whole_dictionaries) {
+        if dictionary.data_type() == schema.field(position).data_type() {
+            gathered.columns[position].push(compute.upload_array(&*dictionary)?);
+        }
+    }
+    let rows = batches.rows;
+    drop(batches);
+    Ok((gathered.finish(&schema, &[])?, rows))
 }
 
 /// The chunks of the columns that are joined once all have arrived.

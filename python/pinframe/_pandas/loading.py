@@ -16,6 +16,12 @@ from .table import LabelledTable, attach
 _ALL_ROWS = (0, sys.maxsize)
 
 
+def _unfit_range(name: str) -> NoSuchColumnError:
+    return NoSuchColumnError(
+        f"{name!r} is a RangeIndex of pandas, which is not known to fit these rows"
+    )
+
+
 @dataclass
 class SourceLabels:
     """The labels of a load's source. A `first_row` counts from the first row that was chosen.
@@ -35,6 +41,8 @@ class SourceLabels:
     # The names of the columns whose type the load changes.
     cast_names: Collection[str] = ()
     is_filtered: bool = False
+    # The named ranges that the filter reads.
+    filtered_ranges: Collection[str] = ()
 
     @property
     def is_numbered(self) -> bool:
@@ -64,13 +72,35 @@ class SourceLabels:
         ranges = self._range_columns()
         return [name for name in self.columns if name not in ranges] + sorted(levels)
 
-    def _source_length(self, end: int | None) -> int | None:
-        """A reader's length is known only once all of its rows were read, up to `end`."""
-        return end if end is not None and self.rows == _ALL_ROWS else self.source_rows
+    def with_ranges(
+        self, condition: _native.Expr, available: list[str], is_whole: bool
+    ) -> _native.Expr:
+        """Return a filter that computes the named ranges that it reads from its rows' positions."""
+        ranges = self._range_columns()
+        self.filtered_ranges = set(ranges).intersection(condition.names()).difference(available)
+        # Only a whole load learns a reader's length before it hands out any row.
+        if not (self.source_rows is None and is_whole and self.rows == _ALL_ROWS):
+            self._check_ranges_fit()
+        for name in self.filtered_ranges:
+            numbers = ranges[name][self.rows[0] :] or range(0)
+            step = numbers.step if len(numbers) > 1 else 0
+            condition = condition.with_range(name, numbers.start, step)
+        return condition
 
-    def warn_of_lost_range(self, loaded_rows: int | None = None) -> None:
+    def _check_ranges_fit(self) -> None:
+        for name in self.filtered_ranges:
+            if len(self._range_columns()[name]) != self.source_rows:
+                raise _unfit_range(name)
+
+    def note_end(self, rows_read: int | None) -> None:
+        """Learn a reader's length, once the load has ended after reading this many rows."""
+        if self.source_rows is None and self.rows == _ALL_ROWS:
+            self.source_rows = rows_read
+        self._check_ranges_fit()
+
+    def warn_of_lost_range(self) -> None:
         for name, numbers in self._range_columns().items():
-            if not self.source_table and len(numbers) != self._source_length(loaded_rows):
+            if not self.source_table and len(numbers) != self.source_rows:
                 warn(
                     f"the index {name!r} is left out: pandas stored it as a range, "
                     "which is not known to fit these rows",
@@ -83,19 +113,17 @@ class SourceLabels:
             level = RangeLevel(None, range(sys.maxsize))
         return RangeLevel(level.name, level.numbers[self.rows[0] + first_row :][: max(rows, 0)])
 
-    def label(
-        self, native: _native.Resident, first_row: int, *, is_last: bool = False
-    ) -> LabelledTable:
-        """Label loaded rows, and leave just the chosen columns. `is_last` says that none follow."""
+    def label(self, native: _native.Resident, first_row: int) -> LabelledTable:
+        """Label loaded rows, and leave just the chosen columns."""
         rows, kept = native.num_rows(), None
         if self.is_numbered:
             width = native.num_columns() - 1
             native, kept = native.project(range(width)), native.project([width])
-            first_row, rows, is_last = 0, sys.maxsize, False
+            first_row, rows = 0, sys.maxsize
         if self.source_table:
             table = self._label_from_table(self.source_table, native, first_row, kept)
         elif self.info:
-            length = self._source_length(first_row + rows if is_last else None)
+            length = self.source_rows
             levels = [
                 level if isinstance(level, str) else self._cut(level, first_row, rows, length)
                 for level in self.info.levels
@@ -115,9 +143,7 @@ class SourceLabels:
             return table
         positions = {name: position for position, name in enumerate(names)}
         if missing := [name for name in self.columns if name not in positions]:
-            raise NoSuchColumnError(
-                f"{missing[0]!r} is a RangeIndex of pandas, which is not known to fit these rows"
-            )
+            raise _unfit_range(missing[0])
         return table.project([positions[name] for name in self.columns])
 
     def _label_from_table(

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, LargeStringArray, StringArray, StringViewArray};
+use arrow_array::{Array, ArrayRef, LargeStringArray, StringArray, StringViewArray};
 use arrow_schema::DataType;
 
 use crate::column::{DeviceColumn, DeviceTable, categories_of};
@@ -32,6 +32,11 @@ impl Compute {
             column.batches().iter().map(|batch| batch.slice(0, 0)).collect::<Result<_>>()?;
         let united = self.join(&DeviceTable::from_checked(column.schema().clone(), heads))?;
         self.fetch_column(&united.columns()[0].children()[0], field.name()).map(Some)
+    }
+
+    /// Blocks to upload an array.
+    pub(crate) fn upload_array(&self, array: &dyn Array) -> Result<DeviceColumn> {
+        self.run([], |job| self.engine.wait(self.engine.upload_column(job.call, [array], None)?))
     }
 
     /// Blocks to download a column.

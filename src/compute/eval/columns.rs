@@ -64,8 +64,21 @@ impl Compute {
 
     /// Returns Booleans without nulls that tell where a condition is true.
     pub(crate) fn mask(&self, rows: NumberedRows<'_>, condition: &Expr) -> Result<DeviceColumn> {
+        self.mask_with_categories(rows, condition, |_| None)
+    }
+
+    /// Works like [`Self::mask`] on a part of a larger table, whose categories `known` may give by a column's position.
+    pub(crate) fn mask_with_categories(
+        &self,
+        rows: NumberedRows<'_>,
+        condition: &Expr,
+        known: impl Fn(usize) -> Option<ArrayRef>,
+    ) -> Result<DeviceColumn> {
         let schema = rows.table.schema();
-        let categories = |position| self.categories(rows.table, position);
+        let categories = |position| match known(position) {
+            None => self.categories(rows.table, position),
+            known => Ok(known),
+        };
         let mut lowering = Lowering::new(schema, [condition], &categories)?;
         let term = lowering.condition(condition)?;
         let mut program = Program::new(&lowering.terms, schema);

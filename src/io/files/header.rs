@@ -36,8 +36,8 @@ pub(super) struct FileHeader {
 
 impl FileHeader {
     /// Gathers what an opened file's headers say. A single file's metadata describes the whole
-    /// dataset, so its RangeIndex needs a column only if that is asked for, or if the range would
-    /// not fit the chosen rows.
+    /// dataset, so its RangeIndex needs a column only if that is asked for, if the filter names it,
+    /// or if the range would not fit the chosen rows.
     pub(super) fn of(
         opened: &OpenedFile,
         scan: &ScanOptions,
@@ -47,7 +47,9 @@ impl FileHeader {
         let schema = reader.schema();
         let rows = reader.rows();
         let has_all_rows = scan.rows.start == 0 && scan.rows.end >= rows;
-        let is_whole = is_single_file && has_all_rows && scan.columns.is_none();
+        let filtered = scan.filter.as_ref().map(Expr::column_names).unwrap_or_default();
+        let has_filtered = filtered.iter().all(|name| schema.fields().find(name).is_some());
+        let is_whole = is_single_file && has_all_rows && scan.columns.is_none() && has_filtered;
         let mut frame = (!is_whole).then(|| PandasMetadata::of(&schema)).flatten();
         let levels = frame.iter().flat_map(|it| &it.levels).filter(|_| scan.reads_index);
         let chosen: Option<HashSet<&String>> =
@@ -55,7 +57,6 @@ impl FileHeader {
         let is_chosen = |name: &String| chosen.as_ref().is_none_or(|names| names.contains(name));
 
         let row_groups = reader.row_groups();
-        let filtered = scan.filter.as_ref().map(Expr::column_names).unwrap_or_default();
         let mut bounds = FileBounds::new();
         let mut columns = Vec::new();
         let mut text_bytes = Vec::new();
@@ -92,8 +93,8 @@ impl FileHeader {
 
         // A file that is one part of a frame may have the range of the whole.
         let is_column = |range: &NamedRange| {
-            range.len == rows
-                && if scan.reads_index { !is_single_file } else { is_chosen(&range.name) }
+            let is_wanted = if scan.reads_index { !is_single_file } else { is_chosen(&range.name) };
+            range.len == rows && (is_wanted || filtered.contains(&range.name.as_str()))
         };
         let range = frame.as_ref().and_then(|frame| frame.range.clone()).filter(is_column);
         if let Some((frame, range)) = frame.as_mut().zip(range.as_ref()) {

@@ -4,6 +4,7 @@
 
 #[cfg(any(feature = "hdf5", feature = "npy"))]
 mod array;
+mod categories;
 mod convert;
 #[cfg(any(feature = "hdf5", feature = "npy"))]
 mod element;

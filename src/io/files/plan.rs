@@ -37,6 +37,7 @@ struct PlanInputs {
     files: Vec<PlannedFile>,
 }
 
+#[derive(Clone)]
 pub(super) struct PlannedFile {
     pub(super) locator: FileLocator,
     pub(super) partitions: Vec<Partition>,

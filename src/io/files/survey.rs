@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicUsize;
 use arrow_schema::{DataType, Field, FieldRef, Metadata, Schema};
 
 use super::Problem;
+use super::categories::read_categories;
 use super::header::FileHeader;
 use super::input::{FileSource, InputFile};
 use super::opening::{KeptFile, OpenedFile, OrderedJobs};
@@ -303,6 +304,7 @@ impl HeaderSurvey {
             .map(|it| RowFilter::new(it, &schema, is_chosen))
             .transpose()?;
         if let Some(filter) = &mut filter {
+            read_categories(filter, &self.scan, (&self.columns, &keys), &self.files, &self.splits)?;
             prune(filter, &schema, &self.files, &self.bounds, &mut self.splits)?;
         }
         let rows = self.splits.iter().map(|it| it.rows.len()).fold(0, usize::saturating_add);

@@ -149,6 +149,12 @@ impl CommonSchema {
             .then_some(column.page_bytes)
     }
 
+    /// Returns the most values that a column's dictionary has, if the headers tell that all its rows share one.
+    pub(super) fn only_dictionary_len(&self, key: &ColumnKey) -> Option<usize> {
+        let dictionaries = &self.column(key).filter(|_| self.is_uniform(key))?.dictionaries;
+        dictionaries.iter().next().filter(|_| dictionaries.len() == 1).map(|only| only.len)
+    }
+
     pub(super) fn is_in_some_files_only(&self, key: &ColumnKey) -> bool {
         self.column(key).is_some_and(|column| column.files < self.files)
     }
