@@ -4,9 +4,9 @@
 
 #include "common.cuh"
 
-enum Type { I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64, BIT };
+enum Type { I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64, BIT, BF16 };
 
-INLINE u32 width_of(u32 type) { return type < F16 ? 1 << type % 4 : 2 << (type - F16); }
+INLINE u32 width_of(u32 type) { return type < F16 ? 1 << type % 4 : type == BF16 ? 2 : 2 << (type - F16); }
 
 INLINE double as_double(u64 bits) { return __longlong_as_double(bits); }
 
@@ -21,7 +21,7 @@ struct Float {
             u64 sign = u64(bits >> (EXPONENT + MANTISSA)) << 63;
             return as_double(sign | 0x7ffull << 52 | (bits & PAYLOAD) << (52 - MANTISSA));
         }
-        float value = __uint_as_float(bits);
+        float value = __uint_as_float(MANTISSA == 7 ? bits << 16 : bits);
         if (MANTISSA == 10) asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(u16(bits)));
         return value;
     }
@@ -32,6 +32,12 @@ struct Float {
             return bits >> 63 << (EXPONENT + MANTISSA) | INFINITE | (payload ? payload : (PAYLOAD + 1) / 2);
         }
         if (MANTISSA == 23) return __float_as_uint(float(value));
+        if (MANTISSA == 7) {
+            // Rounding the first time to odd makes the second rounding the only one that counts.
+            float toward_zero = __double2float_rz(value);
+            u32 odd = __float_as_uint(toward_zero) | (double(toward_zero) != value);
+            return (odd + 0x7fff + (odd >> 16 & 1)) >> 16;
+        }
         u16 half;
         asm("cvt.rn.f16.f64 %0, %1;" : "=h"(half) : "d"(value));
         return half;
@@ -39,6 +45,7 @@ struct Float {
 };
 
 using Half = Float<5, 10>;
+using BFloat = Float<8, 7>;
 using Single = Float<8, 23>;
 
 struct Numbers {
@@ -61,6 +68,12 @@ struct Numbers {
         if (validity.position) {
             EACH_STEP(k) valid ^= (k < steps && !validity.at(first + k * STRIDE)) << k;
         }
+        extend(wide);
+        return valid;
+    }
+
+    // Turns the bits of values into i64, u64 or double.
+    INLINE void extend(u64 (&wide)[STEPS]) const {
         switch (type) {
             case I8: EACH_STEP(k) wide[k] = i8(wide[k]); break;
             case I16: EACH_STEP(k) wide[k] = i16(wide[k]); break;
@@ -68,7 +81,6 @@ struct Numbers {
             case F16: EACH_STEP(k) wide[k] = __double_as_longlong(Half::widen(wide[k])); break;
             case F32: EACH_STEP(k) wide[k] = __double_as_longlong(Single::widen(wide[k])); break;
         }
-        return valid;
     }
 
     INLINE bool is_signed() const { return type <= I64; }
@@ -109,17 +121,20 @@ struct IntegerRange {
 };
 
 INLINE u32 integers_to_floats(bool is_signed, u32 type, u64 (&wide)[STEPS]) {
-    u32 digits = type == F16 ? 11 : type == F32 ? 24 : 53, changed = 0;
+    u32 digits = type == BF16 ? 8 : type == F16 ? 11 : type == F32 ? 24 : 53, changed = 0;
     EACH_STEP(k) {
         bool is_negative = is_signed && i64(wide[k]) < 0;
         u64 size = is_negative ? -wide[k] : wide[k];
         // The conversion is exact if no bit lies further above the lowest than the type has digits.
         changed |= (size && (size >> digits >= (size & -size) || (type == F16 && size > 65504))) << k;
+        // Bits that a double lacks leave a trace in a higher one, so that there is only one rounding.
+        if (type == BF16 && size >> 53) size = (size | (size & 2047) + 2047) & ~2047ull;
         // It converts straight to F32, since going through a double would round twice.
         if (type == F32) wide[k] = __float_as_uint(float(size)) | u32(is_negative) << 31;
         else wide[k] = __double_as_longlong(double(size)) | u64(is_negative) << 63;
     }
     if (type == F16) EACH_STEP(k) wide[k] = Half::narrow(as_double(wide[k]));
+    if (type == BF16) EACH_STEP(k) wide[k] = BFloat::narrow(as_double(wide[k]));
     return changed;
 }
 
@@ -134,22 +149,40 @@ INLINE u32 narrow_floats(u64 (&wide)[STEPS]) {
     return changed;
 }
 
+INLINE u32 convert_steps(bool is_float, bool is_signed, u32 type, u64 (&wide)[STEPS]) {
+    if (!is_float) {
+        if (type < F16) return IntegerRange(type).from_integers(is_signed, wide);
+        return integers_to_floats(is_signed, type, wide);
+    }
+    if (type < F16) return IntegerRange(type).from_floats(wide);
+    if (type == F64) return 0;
+    if (type == F32) return narrow_floats<Single>(wide);
+    return type == F16 ? narrow_floats<Half>(wide) : narrow_floats<BFloat>(wide);
+}
+
+// Returns the bits of a double. Processors differ in the NaN that arithmetic makes, so there is only one.
+INLINE u64 scaled(const Numbers& from, u64 wide, double scale, double shift) {
+    double value = from.is_float() ? as_double(wide) : from.is_signed() ? double(i64(wide)) : double(wide);
+    value = __dadd_rn(__dmul_rn(value, scale), shift);
+    return value != value ? 0x7ff8ull << 48 : __double_as_longlong(value);
+}
+
+struct Scaling {
+    u64 is_set;
+    double scale, shift;
+};
+
 struct Conversion {
     Numbers from;
+    Scaling scaling;
     FaultWord inexact, null;
 
     // Leaves the bits of one thread's steps in the low bytes of out.
     template <u32 STRIDE>
     INLINE void run(u64 first, u32 steps, u32 type, u64 if_null, u64 (&out)[STEPS]) const {
-        u32 valid = from.load<STRIDE>(first, steps, out), changed = 0;
-        if (!from.is_float()) {
-            if (type < F16) changed = IntegerRange(type).from_integers(from.is_signed(), out);
-            else changed = integers_to_floats(from.is_signed(), type, out);
-        } else if (type < F16) {
-            changed = IntegerRange(type).from_floats(out);
-        } else if (type != F64) {
-            changed = type == F32 ? narrow_floats<Single>(out) : narrow_floats<Half>(out);
-        }
+        u32 valid = from.load<STRIDE>(first, steps, out);
+        if (scaling.is_set) EACH_STEP(k) out[k] = scaled(from, out[k], scaling.scale, scaling.shift);
+        u32 changed = convert_steps(from.is_float() || scaling.is_set, from.is_signed(), type, out);
         if (changed & valid) inexact.report(first + (__ffs(changed & valid) - 1) * STRIDE);
         if (u32 nulls = valid ^ ((1 << steps) - 1)) {
             null.report(first + (__ffs(nulls) - 1) * STRIDE);

@@ -76,7 +76,8 @@ pub use column::{
 };
 pub use completion::{Transfer, WhenShort};
 pub use compute::{
-    DeviceMatrix, DeviceSparseMatrix, FillValue, MatrixOptions, MatrixOrder, SparseFormat,
+    Coefficients, DeviceMatrix, DeviceSparseMatrix, DeviceTensor, FillValue, MatrixOptions,
+    MatrixOrder, SparseFormat, TensorSpec, TensorType,
 };
 pub use device::{
     ColumnBuilder, Concat, Device, DeviceBuilder, InUse, Spillable, Statistics, TransferStream,

@@ -35,6 +35,7 @@ from ._sparse import SparseMatrix
 from ._statistics import MemoryUsage, Statistics, Traffic
 from ._table import Table
 from ._tensor import Tensor
+from ._tensor_spec import TensorSpec
 from ._upload import from_columns, upload
 
 __version__: str = _native.VERSION
@@ -65,6 +66,7 @@ __all__ = [
     "Table",
     "Tensor",
     "TensorError",
+    "TensorSpec",
     "Traffic",
     "WrongTypeError",
     "col",

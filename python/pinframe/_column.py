@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from . import _downloads, _native, _pandas
-from ._arguments import TENSOR_EXTENSION, NumberType, format_size, number_type
+from ._arguments import NumberType, format_size, number_type
 from ._columnar import Columnar
 from ._errors import TensorError, WrongTypeError
 from ._expr import Expr, Reduction
 from ._operators import Operators
 from ._scalars import is_single_value, literal
 from ._sources import aligned_column
-from ._tensor import Tensor, dlpack_device
-from ._values import FillValue, fill_value, fill_value_for
+from ._tensor import Tensor
+from ._tensor_spec import Coefficients, TensorSpec
+from ._values import FillValue, fill_value_for
 
 _interface_lock = threading.RLock()
+_AS_IT_IS = TensorSpec.column("")
 
 
 class _NoArrayError(TensorError, WrongTypeError):
@@ -28,8 +29,8 @@ class _NoArrayError(TensorError, WrongTypeError):
 class Column(Operators[Any], Columnar):  # type: ignore[misc]
     """One column of any Arrow type on a device.
 
-    A column of numbers or Booleans is also a tensor. `torch.from_dlpack` and similar calls get a
-    copy of their own unless you say `copy=False`.
+    A column of numbers, of Booleans or of equally long lists of them is also a tensor.
+    `torch.from_dlpack` and similar calls get a copy of their own unless you say `copy=False`.
 
     It has the operators and methods of an `Expr`, but each blocks and gives a new column or a plain
     value at once. The other operand is a value, or anything that `upload` makes a column of.
@@ -107,33 +108,108 @@ class Column(Operators[Any], Columnar):  # type: ignore[misc]
         filled = self._labelled.handle_without_periods().fill_null(fill_value_for(self, value))
         return self._wrap(self._labelled.with_values([([0], filled)]))
 
-    def tensor(self, *, fill: FillValue = None, copy: bool = True) -> Tensor:
-        """Copy its numbers into a tensor, with a dimension more for each level of fixed-size lists.
+    def tensor(
+        self,
+        dtype: NumberType | None = None,
+        *,
+        fill: FillValue = None,
+        lossy: bool = False,
+        scale: Coefficients = None,
+        shift: Coefficients = None,
+        copy: bool = True,
+    ) -> Tensor:
+        """Copy its numbers into a tensor, with a dimension more for each level of lists.
 
-        It blocks only to count or replace nulls.
+        Those must be equally long. It blocks only to measure them, or to check values or nulls.
 
         Args:
-            fill: The value that replaces a null. For floats the default is NaN, as in
-                pandas. Other types with nulls need one.
+            dtype: The tensor's type, which may be bfloat16. Dates, times and durations need one to
+                give their integers, and decimals to give floats.
+            fill: The value that replaces a null, or each item of a null list. For floats the
+                default is NaN, as in pandas. Other types with nulls need one.
+            lossy: As for `cast`.
+            scale: A factor, or an array of them that is broadcast against one row. The tensor has
+                `value * scale + shift`, rounded to a float type.
+            shift: A term to add, or an array of them.
             copy: `False` shares the column's memory, which you must then not write. That raises
-                `TensorError` for nulls, Booleans or several chunks.
+                `TensorError` for nulls, Booleans, several chunks, lists whose type has no fixed
+                size, or a `dtype`, `scale` or `shift`.
         """
-        tensor = self._tensor(fill, may_copy=copy)
-        return (
-            Tensor._wrap(tensor._handle.copied()) if copy and not tensor._handle.is_own else tensor
-        )
+        spec = TensorSpec.column("", dtype=dtype, fill=fill, lossy=lossy, scale=scale, shift=shift)
+        may_share = dtype is None and scale is None and shift is None
+        tensor = spec._handle.of_column(self._handle, may_share, copy)
+        return Tensor._wrap(tensor.copied() if copy and not tensor.is_own else tensor)
 
-    def _tensor(self, fill: FillValue, *, may_copy: bool) -> Tensor:
+    def _tensor(self, *, may_copy: bool) -> Tensor:
         """Return a tensor that shares the column's memory where it can."""
-        tensor = self._handle.tensor(fill_value(fill), may_copy)
-        extension, parameters = self._handle.extensions()[0]
-        if extension == TENSOR_EXTENSION:
-            described = json.loads(parameters or "{}")
-            permutation = described.get("permutation") or []
-            if permutation != sorted(permutation):
-                raise TensorError("a tensor whose dimensions are permuted has no dense form")
-            tensor = tensor.reshape([len(self), *described.get("shape", tensor.shape()[1:])])
-        return Tensor._wrap(tensor)
+        return Tensor._wrap(_AS_IT_IS._handle.of_column(self._handle, True, may_copy))
+
+    def _tensor_by(self, spec: TensorSpec) -> Tensor:
+        return Tensor._wrap(spec._handle.evaluate(self._handle))
+
+    def pad(
+        self,
+        length: int | None = None,
+        *,
+        value: FillValue = 0,
+        dtype: NumberType | None = None,
+        fill: FillValue = None,
+        lossy: bool = False,
+        scale: Coefficients = None,
+        shift: Coefficients = None,
+    ) -> Tensor:
+        """Copy its lists into a tensor, each cut or padded with `value` at its end.
+
+        With no length, they are as long as the longest. A null list counts as an empty one. The
+        other options are those of `tensor`, and it blocks as that does.
+        """
+        options = {"dtype": dtype, "fill": fill, "lossy": lossy, "scale": scale, "shift": shift}
+        return self._tensor_by(TensorSpec.pad(self.name, length, value=value, **options))
+
+    def lengths(self, *, dtype: NumberType | None = None) -> Tensor:
+        """Return a new tensor of its lists' lengths, by default int64. A null list's is 0."""
+        return self._tensor_by(TensorSpec.lengths(self.name, dtype=dtype))
+
+    def items(
+        self,
+        *,
+        dtype: NumberType | None = None,
+        fill: FillValue = None,
+        lossy: bool = False,
+        scale: Coefficients = None,
+        shift: Coefficients = None,
+    ) -> Tensor:
+        """Copy the items of all its lists into one tensor, with `tensor`'s options. It blocks."""
+        options = {"dtype": dtype, "fill": fill, "lossy": lossy, "scale": scale, "shift": shift}
+        return self._tensor_by(TensorSpec.items(self.name, **options))
+
+    def offsets(self, *, include_end: bool = False, dtype: NumberType | None = None) -> Tensor:
+        """Return a new tensor of where each list starts in `items()`, by default int64.
+
+        It starts at 0, and has one offset for each row, as PyTorch's `EmbeddingBag` takes them.
+        `include_end` adds the number of all items, for a bag with `include_last_offset`.
+        """
+        return self._tensor_by(TensorSpec.offsets(self.name, include_end=include_end, dtype=dtype))
+
+    def codes(
+        self,
+        categories: Iterable[str] | Iterable[bytes] | Iterable[int] | None = None,
+        *,
+        unknown: int | None = None,
+        dtype: NumberType | None = None,
+        fill: FillValue = None,
+    ) -> Tensor:
+        """Return a new tensor of each row's position among categories. It blocks to check them.
+
+        Args:
+            categories: Distinct texts or integers, in which the rows are looked up. Without them,
+                the column must be a dictionary or an Enum, and its own categories count.
+            unknown: The code for a value that is not in `categories`, which is otherwise an error.
+            dtype: The tensor's type, by default int64.
+            fill: The code for a null.
+        """
+        spec = TensorSpec.codes(self.name, categories, unknown=unknown, dtype=dtype, fill=fill)
+        return self._tensor_by(spec)
 
     def to_arrow(self, *, pinned: bool = True) -> Any:
         """Download it as a `pyarrow.ChunkedArray`. See `Table.to_arrow`."""
@@ -147,19 +223,28 @@ class Column(Operators[Any], Columnar):  # type: ignore[misc]
         """Download it as a `pandas.Series`, with its rows' labels. See `Table.to_pandas`."""
         return _pandas.to_pandas(self._labelled, as_column=True, pinned=pinned)
 
-    def to_numpy(self, *, fill: FillValue = None, pinned: bool = True) -> Any:
-        """Download `tensor(fill=fill)`. The array is the download's own memory."""
-        return self._tensor(fill, may_copy=True).to_numpy(pinned=pinned)
+    def to_numpy(
+        self,
+        dtype: NumberType | None = None,
+        *,
+        fill: FillValue = None,
+        lossy: bool = False,
+        pinned: bool = True,
+    ) -> Any:
+        """Download what `tensor` gives. The array is the download's own memory."""
+        spec = TensorSpec.column("", dtype=dtype, fill=fill, lossy=lossy)
+        tensor = spec._handle.of_column(self._handle, dtype is None, True)
+        return Tensor._wrap(tensor).to_numpy(pinned=pinned)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         try:
-            tensor = self._tensor(None, may_copy=True)
+            tensor = self._tensor(may_copy=True)
         except TensorError as error:
             raise _NoArrayError(f"{error}; `to_pandas` takes any column") from None
         return tensor.__array__(dtype, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack_device(self._handle.device)
+        return self._handle.device.dlpack_device()
 
     def __dlpack__(
         self,
@@ -171,7 +256,7 @@ class Column(Operators[Any], Columnar):  # type: ignore[misc]
     ) -> object:
         """Export a copy on the device, unless `copy` is False. It blocks as `tensor` does."""
         copies = copy is not False
-        tensor = self._tensor(None, may_copy=copies)
+        tensor = self._tensor(may_copy=copies)
         return tensor._dlpack(stream, max_version, dl_device, copies, is_new=tensor._handle.is_own)
 
     @property

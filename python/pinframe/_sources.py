@@ -13,7 +13,7 @@ from ._arguments import is_instance, require
 from ._errors import Error, InputError, WrongTypeError
 from ._pandas import LabelledTable
 from ._readers import Reader, check_exportable
-from ._tensor import DLPACK_CPU, LEGACY_STREAM, TYPE_STRINGS, dlpack_device
+from ._tensor import DLPACK_CPU, LEGACY_STREAM, TYPE_STRINGS
 from ._values import arrow_array
 
 ARROW_CPU = 1
@@ -83,10 +83,10 @@ def import_data(device: _native.Device, data: Any, *, merge: bool, copy: bool) -
         return imported
     if hasattr(kind, "__dlpack__"):
         native = _by_dlpack(
-            importer, data, shares_host=not copy and dlpack_device(device)[0] == DLPACK_CPU
+            importer, data, shares_host=not copy and device.dlpack_device()[0] == DLPACK_CPU
         )
     elif (interface := getattr(data, "__cuda_array_interface__", None)) is not None:
-        native = _by_cuda_interface(importer, dlpack_device(device), data, interface)
+        native = _by_cuda_interface(importer, device.dlpack_device(), data, interface)
     elif isinstance(data, list | tuple | range):
         native = _by_list(importer, data)
     else:

@@ -14,7 +14,8 @@ from ._errors import InputError, NoSuchColumnError, WrongTypeError
 from ._expr import ROW_COUNT, Expr, Reduction, named_or_given
 from ._sources import aligned_column
 from ._tensor import Tensor
-from ._values import FillValue, fill_value, fill_value_for
+from ._tensor_spec import Coefficients, TensorSpec
+from ._values import FillValue, fill_value_for
 
 SHOWN_COLUMNS = 20
 
@@ -181,28 +182,41 @@ class Table(Columnar):
 
     def matrix(
         self,
-        dtype: NumberType,
+        dtype: NumberType | None = None,
         *,
         order: Literal["C", "F"] = "C",
         fill: FillValue = None,
         lossy: bool = False,
+        scale: Coefficients = None,
+        shift: Coefficients = None,
     ) -> Tensor:
-        """Copy integers, floats and Booleans into one matrix, without a pandas index.
+        """Copy its columns into one matrix, without a pandas index.
 
-        It blocks only where it has values or nulls to check.
+        It takes what `Column.tensor` does, and lists that are equally long give several columns.
+        It blocks only where it has lists to measure, or values or nulls to check.
 
         Args:
-            dtype: The matrix's type.
+            dtype: The matrix's type, which may be bfloat16. Without it, one column's type must hold
+                any value of all the others'.
             order: `"C"` for row-major, `"F"` for column-major.
             fill: The value that replaces a null. For a matrix of floats the default is NaN.
             lossy: As for `Column.cast`. Float64 to float32 mostly needs it.
+            scale: A factor, or one for each column of the matrix or of the table. The matrix has
+                `value * scale + shift`, rounded to a float type.
+            shift: A term to add, or one for each column.
         """
         if order not in ("C", "F"):
             raise InputError(f"the order is 'C' or 'F', and not {order!r}")
         columns = self._handle.project(self._labelled.data_positions())
-        return Tensor._wrap(
-            columns.matrix(number_type(dtype), order == "C", fill_value(fill), lossy)
-        )
+        options = {"dtype": dtype, "fill": fill, "lossy": lossy, "scale": scale, "shift": shift}
+        spec = TensorSpec.matrix(columns.names(), **options)
+        return Tensor._wrap(spec._handle.of_table(columns, order == "C"))
+
+    def tensor(self, spec: TensorSpec) -> Tensor:
+        """Make the new tensor that a spec describes. It blocks as the method of that name does."""
+        if not isinstance(spec, TensorSpec):
+            raise WrongTypeError(f"expected a TensorSpec, and not a {type(spec).__name__}")
+        return Tensor._wrap(spec._handle.evaluate(self._handle))
 
     def to_arrow(self, *, pinned: bool = True) -> Any:
         """Download it as a `pyarrow.Table`, which is the download's own memory. It blocks.

@@ -9,7 +9,7 @@ from ._arguments import require
 from ._device import Device
 from ._errors import InputError, TensorError, WrongTypeError
 
-DLPACK_CPU, DLPACK_CUDA = 1, 2
+DLPACK_CPU = 1
 LEGACY_STREAM = 1
 
 TYPE_STRINGS = {
@@ -35,9 +35,13 @@ def writable_view(owner: object, interface: dict[str, Any]) -> Any:
     return require("numpy").asarray(_Memory(owner, interface))
 
 
-def dlpack_device(device: _native.Device) -> tuple[int, int]:
-    ordinal = device.describe()["ordinal"]
-    return (DLPACK_CPU, 0) if ordinal is None else (DLPACK_CUDA, ordinal)
+def _numpy_bfloat16() -> Any:
+    try:
+        return require("ml_dtypes").bfloat16
+    except ModuleNotFoundError:
+        raise TensorError(
+            "NumPy has no bfloat16; install ml_dtypes, or ask for a tensor of float32"
+        ) from None
 
 
 class OnDevice:
@@ -56,7 +60,7 @@ class OnDevice:
 
 
 class Tensor(OnDevice):
-    """Numbers without nulls on a device, from `Column.tensor` or `Table.matrix`.
+    """Numbers without nulls on a device, from `Column.tensor`, `Table.matrix` and the like.
 
     `torch.from_dlpack`, `cupy.from_dlpack` and `jax.dlpack.from_dlpack` take it as it is. You may
     write what they give, unless it is from `tensor(copy=False)`, which is a column's own memory.
@@ -81,7 +85,7 @@ class Tensor(OnDevice):
 
     @property
     def dtype(self) -> str:
-        """NumPy's name for the type of its values."""
+        """NumPy's name for the type of its values, or "bfloat16"."""
         return self._handle.dtype()
 
     @property
@@ -90,14 +94,19 @@ class Tensor(OnDevice):
         return Device._wrap(self._handle.device)
 
     def to_numpy(self, *, pinned: bool = True) -> Any:
-        """Download it. The array is the download's own memory, pinned unless you say otherwise."""
+        """Download it. The array is the download's own memory, pinned unless you say otherwise.
+
+        An array of bfloat16 needs the package ml_dtypes.
+        """
+        dtype = _numpy_bfloat16() if self.dtype == "bfloat16" else self.dtype
         values = self._handle.download(pinned)
         if 0 in self.shape:
-            return require("numpy").empty(self.shape, self.dtype)
-        return writable_view(values, self._interface(values.address()))
+            return require("numpy").empty(self.shape, dtype)
+        array = writable_view(values, self._interface(values.address()))
+        return array.view(dtype) if self.dtype == "bfloat16" else array
 
     def _interface(self, address: int) -> dict[str, Any]:
-        typestr = TYPE_STRINGS[self.dtype]
+        typestr = TYPE_STRINGS["uint16" if self.dtype == "bfloat16" else self.dtype]
         size = int(typestr[2:])
         return {
             "version": 3,
@@ -118,10 +127,12 @@ class Tensor(OnDevice):
         """Version 3 of the interface. It blocks until the values are ready, and names no stream."""
         if not self.device.is_gpu:
             raise AttributeError("the host device has no __cuda_array_interface__")
+        if self.dtype == "bfloat16":
+            raise AttributeError("__cuda_array_interface__ has no bfloat16; use `from_dlpack`")
         return self._interface(self._handle.address()) | {"stream": None}
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack_device(self._handle.device)
+        return self._handle.dlpack_device()
 
     def __dlpack__(
         self,
@@ -144,10 +155,12 @@ class Tensor(OnDevice):
         is_new: bool,
     ) -> object:
         """Export it. A tensor that `is_new` was made for this consumer, so it needs no copy."""
-        place = self.__dlpack_device__()
+        place = self._handle.dlpack_device()
         if dl_device is not None and tuple(dl_device) != place:
             if tuple(dl_device) != (DLPACK_CPU, 0) or copy is False:
                 raise TensorError(f"the tensor is on {self.device}, and not on {dl_device}")
+            if self.dtype == "bfloat16":
+                raise TensorError("bfloat16 is exported only on its own device; use `to_numpy`")
             options = {} if max_version is None else {"max_version": max_version}
             return self.to_numpy().__dlpack__(**options)
         if place[0] == DLPACK_CPU:

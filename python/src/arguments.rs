@@ -2,7 +2,7 @@
 
 use pinframe::arrow_array::Scalar;
 use pinframe::arrow_schema::DataType;
-use pinframe::{FillValue, bindings};
+use pinframe::{FillValue, TensorType, bindings};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyString};
 use pyo3_arrow::{PyArray, PyDataType};
@@ -43,10 +43,25 @@ pub(crate) fn data_type(given: &Bound<'_, PyAny>) -> CallResult<DataType> {
     })
 }
 
-/// Returns NaN for a float type. pandas' NaN arrives as null, so a tensor turns a float's null back
-/// into NaN.
-pub(crate) fn default_fill(data_type: &DataType) -> Option<FillValue> {
-    data_type.is_floating().then(|| f64::NAN.into())
+const BFLOAT16: &str = "bfloat16";
+
+pub(crate) fn tensor_type_name(tensor_type: TensorType) -> &'static str {
+    let found = PLAIN_TYPES.iter().find(|(_, known)| TensorType::of(known) == Some(tensor_type));
+    found.map_or(BFLOAT16, |(name, _)| name)
+}
+
+/// Parses what [`data_type`] does, or the name of bfloat16.
+pub(crate) fn tensor_type(given: &Bound<'_, PyAny>) -> CallResult<TensorType> {
+    if given.extract::<String>().is_ok_and(|name| name == BFLOAT16) {
+        return Ok(TensorType::BFloat16);
+    }
+    let data_type = data_type(given).map_err(|failure| match failure {
+        Failure::Input(reason) => Failure::Input(format!("{reason}, {BFLOAT16}")),
+        other => other,
+    })?;
+    TensorType::of(&data_type).ok_or_else(|| {
+        Failure::Input(format!("a tensor has integers, floats or Booleans, and not {data_type}"))
+    })
 }
 
 /// Rounds a value to a column's float type. Python has one kind of float, so 0.1 stands for the

@@ -119,6 +119,16 @@ impl Device {
         self.info().into()
     }
 
+    /// Returns DLPack's device type and number.
+    pub(crate) fn dlpack_device(&self) -> (i32, u32) {
+        const CPU: i32 = 1;
+        const CUDA: i32 = 2;
+        match self.info().selector() {
+            DeviceSelector::Cuda(ordinal) => (CUDA, ordinal),
+            _ => (CPU, 0),
+        }
+    }
+
     /// Returns whether the device should convert this many values, for which it needs these bytes.
     fn can_convert(&self, py: Python<'_>, values: usize, bytes: usize) -> CallResult<bool> {
         wait(py, || CallResult::Ok(bindings::can_convert(self, None, values, bytes)))

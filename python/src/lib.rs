@@ -35,7 +35,7 @@ mod _native {
         resident::{Resident, side_by_side},
         source::Source,
         sparse::Sparse,
-        tensor::Tensor,
+        tensor::{Tensor, TensorSpec},
     };
 
     #[pymodule_export]

@@ -7,21 +7,17 @@ use pinframe::arrow_array::RecordBatch;
 use pinframe::arrow_array::ffi::FFI_ArrowSchema;
 use pinframe::arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use pinframe::bindings::{PandasForm, SentColumn};
-use pinframe::{
-    DeviceBatch, DeviceColumn, DeviceTable, DownloadOptions, MatrixOptions, MatrixOrder, Result,
-    bindings,
-};
+use pinframe::{DeviceBatch, DeviceColumn, DeviceTable, DownloadOptions, Result, bindings};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
-use crate::arguments::{data_type, default_fill, fill_value, name_of};
+use crate::arguments::{data_type, fill_value, name_of};
 use crate::capsules::{Capsule, CapsuleStruct, check_request};
 use crate::device::Device;
 use crate::export::{Tables, device_stream, host_stream, tables_of};
-use crate::failure::{CallResult, Failure};
+use crate::failure::CallResult;
 use crate::gil::wait;
 use crate::host::{Host, root_field};
-use crate::tensor::{Tensor, refuse_extension};
 
 #[pyclass(frozen, module = "pinframe._native")]
 pub(crate) struct Resident {
@@ -324,43 +320,6 @@ impl Resident {
 
     fn copy_to(&self, py: Python<'_>, target: &Device) -> CallResult<Self> {
         Ok(Self::new(target, wait(py, || self.device.copy_to(&self.table, target))?))
-    }
-
-    fn matrix(
-        &self,
-        dtype: Bound<'_, PyAny>,
-        is_row_major: bool,
-        fill: Option<Bound<'_, PyAny>>,
-        lossy: bool,
-    ) -> CallResult<Tensor> {
-        let order = if is_row_major { MatrixOrder::RowMajor } else { MatrixOrder::ColumnMajor };
-        let to = data_type(&dtype)?;
-        let fill = fill.map(|it| fill_value(&it, &to)).transpose()?.or_else(|| default_fill(&to));
-        let mut options = MatrixOptions::new(to).order(order).lossy(lossy);
-        if let Some(fill) = fill {
-            options = options.fill(fill);
-        }
-        Tensor::of_matrix(
-            &self.device,
-            wait(dtype.py(), || self.device.matrix(&self.table, &options))?,
-        )
-    }
-
-    fn tensor(
-        &self,
-        py: Python<'_>,
-        fill: Option<Bound<'_, PyAny>>,
-        may_copy: bool,
-    ) -> CallResult<Tensor> {
-        let fill = fill.map(|it| fill_value(&it, self.first_type())).transpose()?;
-        refuse_extension(self.table.schema().field(0))?;
-        if self.num_chunks() > 1 && !may_copy {
-            return Err(Failure::NoTensor(
-                "a column of several chunks needs a copy; use `contiguous`".into(),
-            ));
-        }
-        let is_copied = self.table.batches().iter().filter(|it| it.num_rows() > 0).count() > 1;
-        wait(py, || Tensor::of_column(&self.device, self.column()?, is_copied, fill, may_copy))
     }
 
     fn download(

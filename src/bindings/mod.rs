@@ -5,6 +5,7 @@ mod conversions;
 mod enums;
 mod query;
 mod tables;
+mod tensors;
 
 use std::ffi::c_void;
 use std::ops::DerefMut;
@@ -19,20 +20,19 @@ pub use self::conversions::*;
 pub use self::enums::check_enums;
 pub use self::query::*;
 pub use self::tables::*;
+pub use self::tensors::*;
 use crate::driver::Stream;
 pub use crate::interop::Root;
 pub use crate::interop::c_device::release::Foreign;
 pub use crate::interop::dlpack::foreign::{
     ExportedTensor, LegacyTensor, is_boolean, tensor_from_parts,
 };
-use crate::interop::dlpack::{self, Dimensions, TensorWaiter};
 use crate::interop::{self, wide_integers};
 #[cfg(feature = "files")]
 pub use crate::io::FileSource;
 pub use crate::system::interrupt::interruptible;
 use crate::{
-    ArrowDeviceArray, ArrowDeviceArrayStream, AsTensor, Dataset, Device, DeviceColumn,
-    ImportedStream, LoadOptions, MatrixOrder, Result,
+    ArrowDeviceArray, ArrowDeviceArrayStream, Dataset, Device, ImportedStream, LoadOptions, Result,
 };
 
 /// Returns the bytes of memory that this process may use.
@@ -158,75 +158,5 @@ impl ImportStream {
     /// Returns the `CUstream`.
     pub fn handle(&self) -> *mut c_void {
         self.0.handle() as _
-    }
-}
-
-/// A column of values and the shape of the tensor that they form. Only two dimensions can be
-/// column-major.
-#[derive(Clone, Debug)]
-pub struct ShapedValues {
-    values: DeviceColumn,
-    shape: Vec<usize>,
-    order: MatrixOrder,
-}
-
-impl AsTensor for ShapedValues {}
-
-impl Dimensions for ShapedValues {
-    fn dimensions(&self) -> (&DeviceColumn, Vec<i64>, MatrixOrder) {
-        (&self.values, self.shape.iter().map(|&len| len as i64).collect(), self.order)
-    }
-}
-
-/// The party that waits until an exported tensor is ready.
-#[derive(Clone, Copy, Debug)]
-pub enum Consumer {
-    /// The calling thread.
-    Thread,
-    /// This `CUstream`.
-    Stream(usize),
-    /// Nobody waits, because the consumer has said that this is not needed.
-    Unordered,
-}
-
-impl ShapedValues {
-    /// # Errors
-    /// [`LengthMismatch`](crate::Error::LengthMismatch), unless the shape has just these values.
-    pub fn new(values: DeviceColumn, shape: Vec<usize>, order: MatrixOrder) -> Result<Self> {
-        let len = shape.iter().fold(1, |all: usize, &len| all.saturating_mul(len));
-        crate::Error::check_len("", len, values.len())?;
-        let order = if shape.len() == 2 { order } else { MatrixOrder::RowMajor };
-        Ok(Self { values, shape, order })
-    }
-
-    /// All the values, in their order in memory.
-    pub fn values(&self) -> &DeviceColumn {
-        &self.values
-    }
-
-    /// The length of each dimension.
-    pub fn shape(&self) -> &[usize] {
-        &self.shape
-    }
-
-    /// The order of the values in memory.
-    pub fn order(&self) -> MatrixOrder {
-        self.order
-    }
-
-    /// Exports the values as [`Device::export_dlpack`] does.
-    ///
-    /// # Safety
-    /// The consumer's stream, if it has one, must be live.
-    pub unsafe fn export(&self, device: &Device, consumer: Consumer) -> Result<ExportedTensor> {
-        let tensor = match consumer {
-            Consumer::Thread => device.export_dlpack(self),
-            // SAFETY: the caller's promise.
-            Consumer::Stream(stream) => unsafe { device.export_dlpack_on(self, stream as _) },
-            Consumer::Unordered => {
-                dlpack::export_tensor(&device.compute, self, TensorWaiter::Nobody)
-            }
-        };
-        tensor.map(ExportedTensor)
     }
 }

@@ -381,7 +381,7 @@ impl DeviceColumn {
     }
 }
 
-pub(super) fn checked_range(rows: usize, offset: usize, len: usize) -> Result<Range<usize>> {
+pub(crate) fn checked_range(rows: usize, offset: usize, len: usize) -> Result<Range<usize>> {
     match offset.checked_add(len) {
         Some(end) if end <= rows => Ok(offset..end),
         _ => Err(Error::SliceOutOfBounds { offset, len, rows }),

@@ -19,7 +19,7 @@ mod window;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use array::DeviceColumn;
-pub(crate) use array::Node;
+pub(crate) use array::{Node, checked_range};
 pub use batch::DeviceBatch;
 pub(crate) use batch::positions_of;
 pub use buffer::DeviceBuffer;

@@ -34,12 +34,12 @@ pub(super) fn numbers_of(column: &DeviceColumn) -> Result<Numbers> {
 
 /// Returns whether every value of one type is a value of the other, so that no check need be waited
 /// for.
-fn always_fits(from: Type, to: Type) -> bool {
+pub(super) fn always_fits(from: Type, to: Type) -> bool {
     match (from.is_float(), to.is_float()) {
         _ if from == Type::Bit => true,
         (false, false) => to.bounds().0 <= from.bounds().0 && from.bounds().1 <= to.bounds().1,
         (false, true) => from.width() < to.width(),
-        (true, to_float) => to_float && from.width() <= to.width(),
+        (true, to_float) => from == to || to_float && from.width() < to.width(),
     }
 }
 
@@ -144,7 +144,7 @@ fn narrowest(from: Type, above: u64, below: u64) -> DataType {
 impl Job<'_> {
     /// Returns a check for a conversion that must be exact and can fail, and otherwise an empty
     /// one.
-    pub(super) fn check_exact(
+    fn check_exact(
         &mut self,
         name: &str,
         from: Type,
@@ -197,7 +197,7 @@ impl Job<'_> {
     ) -> Result<DeviceColumn> {
         let to_type = target_type(to)?;
         let len = input.len();
-        let column = Conversion { from: numbers_of(input)?, inexact, null: FaultWord::default() };
+        let column = Conversion { from: numbers_of(input)?, inexact, ..Conversion::default() };
         let values = self.allocate(len * to_type.width())?;
         // SAFETY: each row has a value on both sides.
         unsafe {

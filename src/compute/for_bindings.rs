@@ -9,25 +9,15 @@ use crate::column::DeviceColumn;
 use crate::error::{Error, Result};
 
 impl Compute {
-    /// Queues a copy of numbers, and leaves their validity out. The driver copies, so that a program
-    /// that only passes tensors loads no kernel.
+    /// Queues a copy of numbers, and leaves their validity out.
     pub(crate) fn copy_numbers(&self, column: &DeviceColumn) -> Result<DeviceColumn> {
         let data_type = column.data_type();
-        let driver = self.engine.driver();
         if !data_type.is_integer() && !data_type.is_floating() {
             return Err(Error::wrong_type("", data_type, "integers or floats"));
         }
         self.run([column], |job| {
-            let from = column.window(0);
-            let to = job.allocate(from.len)?;
-            if from.len > 0 {
-                let own = driver.as_peer();
-                let stream = job.stream;
-                // SAFETY: the job holds its input and the new buffer, which is as long.
-                unsafe {
-                    driver.copy_from_peer(&own, from.address, to.address(), from.len, stream)?
-                };
-            }
+            // SAFETY: the job holds its input.
+            let to = unsafe { job.copy_by_driver(column.window(0))? };
             // SAFETY: the buffer has a number for each row.
             Ok(unsafe { job.column(data_type, column.len(), None, (smallvec![to], vec![]), true) })
         })

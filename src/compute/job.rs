@@ -188,6 +188,24 @@ impl<'a> Job<'a> {
         Ok(to)
     }
 
+    /// Works like [`Self::copy`], but the driver copies, so that a program that only passes tensors
+    /// loads no kernel.
+    ///
+    /// # Safety
+    /// As for [`Self::copy`].
+    pub(super) unsafe fn copy_by_driver(&mut self, from: Window<'_>) -> Result<DeviceBuffer> {
+        let to = self.allocate(from.len)?;
+        if from.len > 0 {
+            let driver = self.engine.driver();
+            let own = driver.as_peer();
+            // SAFETY: the caller's promise, and both are equally long.
+            unsafe {
+                driver.copy_from_peer(&own, from.address, to.address(), from.len, self.stream)?
+            };
+        }
+        Ok(to)
+    }
+
     fn block(&mut self, len: usize) -> Result<Option<Arc<DeviceBlock>>> {
         if len == 0 {
             return Ok(None);

@@ -1,15 +1,12 @@
 //! Gathering numeric columns into one matrix.
 
-use arrow_schema::{DataType, FieldRef};
-use smallvec::smallvec;
+use arrow_schema::DataType;
 
-use super::cast::{numbers_of, numeric_type, target_type};
-use super::concat::starts;
-use super::kernels::{Conversion, Convert, FaultWord, Interleave, Type};
+use super::cast::{numeric_type, target_type};
 use super::nulls::is_null_type;
-use super::{Compute, Exactness, FillValue};
-use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Tabular};
-use crate::error::{Error, Result};
+use super::{Compute, Exactness, FillValue, TensorType};
+use crate::column::{DeviceColumn, DeviceTable};
+use crate::error::Result;
 
 /// Which neighbours in a matrix are neighbours in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -103,94 +100,23 @@ impl DeviceMatrix {
     }
 }
 
-fn source_type(field: &FieldRef) -> Result<Type> {
-    match field.data_type() {
-        DataType::Boolean => Ok(Type::Bit),
-        other if is_null_type(other) => Ok(Type::Bit),
-        other => numeric_type(other, field.name()),
-    }
-}
-
 impl Compute {
     pub(crate) fn matrix(
         &self,
         table: &DeviceTable,
         options: &MatrixOptions,
     ) -> Result<DeviceMatrix> {
-        let MatrixOptions { data_type, order, exactness, .. } = options;
-        let fields = table.schema().fields();
-        let to_type = target_type(data_type)?;
+        let &MatrixOptions { order, exactness, .. } = options;
+        let to = TensorType::of_numbers(target_type(&options.data_type)?);
         let fill = options.fill_bits()?;
         table.check_no_extensions()?;
-        let types = fields.iter().map(source_type).collect::<Result<Vec<_>>>()?;
-        let rows = table.num_rows();
-        let columns = fields.len();
-        let if_null = fill.unwrap_or(0);
-        self.run(table.all_columns(), |job| {
-            let len = rows.saturating_mul(columns);
-            let values = job.allocate(len.saturating_mul(to_type.width()))?;
-            let address_of = |index: usize| values.address() + (index * to_type.width()) as u64;
-            let mut checks = Vec::new();
-            for (index, (field, from)) in fields.iter().zip(types.iter().copied()).enumerate() {
-                let column = field.name().clone();
-                let has_nulls = table
-                    .batches()
-                    .iter()
-                    .any(|batch| batch.columns()[index].null_count() != Some(0));
-                let null = if has_nulls && fill.is_none() {
-                    job.check(|row| Error::UnexpectedNull { column, row })?
-                } else {
-                    FaultWord::default()
-                };
-                checks.push((job.check_exact(field.name(), from, data_type, *exactness)?, null));
+        let fields = table.schema().fields();
+        for field in fields {
+            if *field.data_type() != DataType::Boolean && !is_null_type(field.data_type()) {
+                numeric_type(field.data_type(), field.name())?;
             }
-            for (batch, row) in table
-                .batches()
-                .iter()
-                .zip(starts(table.batches().iter().map(DeviceBatch::num_rows)))
-            {
-                let from_row = |fault: FaultWord| FaultWord { first_row: row as u64, ..fault };
-                let conversion = |(column, &(inexact, null))| {
-                    Ok(Conversion {
-                        from: numbers_of(&job.typed_nulls(column, &DataType::Boolean)?)?,
-                        inexact: from_row(inexact),
-                        null: from_row(null),
-                    })
-                };
-                let sources = batch
-                    .columns()
-                    .iter()
-                    .zip(&checks)
-                    .map(conversion)
-                    .collect::<Result<Vec<_>>>()?;
-                let len = batch.num_rows() as u64;
-                let convert = |(index, &column)| Convert {
-                    column,
-                    len,
-                    to: address_of(index * rows + row),
-                    to_type,
-                    if_null,
-                };
-                // SAFETY: each of the batch's values has its place in the matrix.
-                unsafe {
-                    match order {
-                        MatrixOrder::RowMajor => job.launch_all(Interleave::each(
-                            &sources,
-                            len,
-                            address_of(row * columns),
-                            to_type,
-                            if_null,
-                        ))?,
-                        MatrixOrder::ColumnMajor => {
-                            job.launch_all(sources.iter().enumerate().map(convert))?
-                        }
-                    }
-                }
-            }
-            // SAFETY: it has `len` numbers.
-            let values =
-                unsafe { job.column(data_type, len, None, (smallvec![values], vec![]), true) };
-            Ok(DeviceMatrix { values, rows, columns, order: *order })
-        })
+        }
+        let values = self.plain_matrix(table, to, fill, exactness, order)?.values().clone();
+        Ok(DeviceMatrix { values, rows: table.num_rows(), columns: fields.len(), order })
     }
 }

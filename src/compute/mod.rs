@@ -34,6 +34,7 @@ mod streams;
 mod tables;
 mod take;
 mod take_text;
+mod tensor;
 #[cfg(test)]
 mod tests;
 #[cfg(any(feature = "bindings", feature = "polars"))]
@@ -55,6 +56,7 @@ pub use matrix::{DeviceMatrix, MatrixOptions, MatrixOrder};
 pub use pandas::{PandasForm, SentColumn};
 pub(crate) use segments::NumberedRows;
 pub use sparse::{DeviceSparseMatrix, SparseFormat};
+pub use tensor::{Coefficients, DeviceTensor, TensorSpec, TensorType};
 pub(crate) use uses::Uses;
 pub use value::FillValue;
 pub(crate) use writable::{Values, values_of};

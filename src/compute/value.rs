@@ -119,8 +119,33 @@ impl FillValue {
         }
     }
 
-    fn refusal(&self, column_type: impl Display, column: &str) -> String {
-        let value = match &self.0 {
+    /// Returns the value if it is a number, or a Boolean as zero or one.
+    pub(super) fn to_number(&self) -> Option<Number> {
+        match &self.0 {
+            &FillKind::Number(number, _) => Some(number),
+            &FillKind::Boolean(value) => Some(Number::Integer(value.into())),
+            FillKind::Row(row) if row.logical_null_count() > 0 => None,
+            FillKind::Row(row) if let Some(value) = decoded(row) => {
+                Self(FillKind::Row(value)).to_number()
+            }
+            FillKind::Row(row) if let Some(flags) = row.as_boolean_opt() => {
+                Some(Number::Integer(flags.value(0).into()))
+            }
+            FillKind::Row(row) => {
+                let of_type = Type::of(row.data_type())?;
+                let (data, width) = (row.to_data(), of_type.width());
+                let mut bytes = [0; 8];
+                bytes[..width]
+                    .copy_from_slice(&data.buffers()[0][data.offset() * width..][..width]);
+                Some(Number::from_bits(u64::from_le_bytes(bytes), of_type))
+            }
+            FillKind::Text(_) | FillKind::Bytes(_) => None,
+        }
+    }
+
+    /// Names the value for an error's message.
+    pub(super) fn in_words(&self) -> String {
+        match &self.0 {
             FillKind::Number(Number::Integer(value), _) => value.to_string(),
             FillKind::Number(Number::Float(value), _) => format!("{value:?}"),
             FillKind::Boolean(value) => value.to_string(),
@@ -128,7 +153,11 @@ impl FillValue {
             FillKind::Bytes(bytes) => format!("{} bytes", bytes.len()),
             FillKind::Row(row) if row.logical_null_count() > 0 => "a null".into(),
             FillKind::Row(row) => format!("a value of {}", row.data_type()),
-        };
+        }
+    }
+
+    fn refusal(&self, column_type: impl Display, column: &str) -> String {
+        let value = self.in_words();
         let place =
             if column.is_empty() { String::new() } else { format!(" in column {column:?}") };
         format!("{value} cannot fill the nulls of {column_type}{place}")

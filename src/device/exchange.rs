@@ -129,11 +129,12 @@ impl Device {
 
 /// DLPack 1.x. None of these copies data, except a foreign tensor that is not aligned for its values.
 impl Device {
-    /// Exports a matrix, or a column of integers or floats, as a tensor. Each level of fixed-size
+    /// Exports a tensor, a matrix, or a column of integers or floats. Each level of fixed-size
     /// lists is one more dimension. It blocks until the kernels that use the values are done.
     /// Downloads of them, and loans that are still open, are not waited for.
     ///
-    /// The tensor is marked read-only, but some consumers write it anyway, and every column on that
+    /// A [`DeviceTensor`](crate::DeviceTensor) is marked writable. Anything else
+    /// is marked read-only, but some consumers write it anyway, and every column on that
     /// memory would see it. So from here on pinframe relies on nothing that it knew about those
     /// bytes. The memory is released as after [`Device::export_batch`].
     ///

@@ -51,6 +51,9 @@ impl Error {
             | Self::IndexOutOfBounds { .. }
             | Self::TooLarge { .. }
             | Self::LossyCast { .. }
+            | Self::LossyBFloat16 { .. }
+            | Self::UnequalLists { .. }
+            | Self::UnknownCategory { .. }
             | Self::Overflow { .. }
             | Self::ExpressionTooLarge { .. }
             | Self::UnexpectedNull { .. }

@@ -187,6 +187,35 @@ pub enum Error {
         /// The type that cannot hold it.
         to: DataType,
     },
+    /// A checked conversion to bfloat16 would change a value. Arrow has no such type for
+    /// [`Error::LossyCast`] to name.
+    #[non_exhaustive]
+    LossyBFloat16 {
+        /// The column's name; empty for a lone column.
+        column: String,
+        /// The first such value's row.
+        row: usize,
+    },
+    /// Lists must be equally long to form a tensor, and these are not.
+    #[non_exhaustive]
+    UnequalLists {
+        /// The column's name; empty for a lone column.
+        column: String,
+        /// The first row with a list of another length than those before it.
+        row: usize,
+        /// The length of the lists before it.
+        expected: usize,
+        /// The length of that list.
+        found: usize,
+    },
+    /// A value is not among the categories, and no code was given for such values.
+    #[non_exhaustive]
+    UnknownCategory {
+        /// The column's name; empty for a lone column.
+        column: String,
+        /// The first such value's row.
+        row: usize,
+    },
     /// An expression's integer, decimal or time does not fit its type. That includes NaN cast to an integer, a
     /// decimal divided by zero, and a value that is not among the categories that order it.
     #[non_exhaustive]
@@ -202,7 +231,7 @@ pub enum Error {
         /// The most parts allowed.
         limit: usize,
     },
-    /// A matrix has no nulls, and no fill value was given for this one.
+    /// A matrix or a tensor has no nulls, and no fill value was given for this one.
     #[non_exhaustive]
     UnexpectedNull {
         /// The column's name; empty for a lone column.
@@ -329,6 +358,19 @@ impl Error {
         Ok(())
     }
 
+    /// Returns the row that the error names, for a caller who counts rows in another way.
+    pub(crate) fn row_mut(&mut self) -> Option<&mut usize> {
+        match self {
+            Self::LossyCast { row, .. }
+            | Self::LossyBFloat16 { row, .. }
+            | Self::UnequalLists { row, .. }
+            | Self::UnknownCategory { row, .. }
+            | Self::UnexpectedNull { row, .. } => Some(row),
+            Self::Overflow { row, .. } => row.as_mut(),
+            _ => None,
+        }
+    }
+
     pub(crate) fn no_batches() -> Self {
         Self::CannotMerge {
             column: String::new(),
@@ -427,6 +469,22 @@ impl fmt::Display for Error {
                 "{to} cannot hold row {row} of {} exactly; a lossy cast would let it change",
                 subject(column)
             ),
+            Self::LossyBFloat16 { column, row } => write!(
+                f,
+                "BFloat16 cannot hold row {row} of {} exactly; a lossy cast would let it change",
+                subject(column)
+            ),
+            Self::UnequalLists { column, row, expected, found } => write!(
+                f,
+                "row {row} of {} has a list of length {found}, where those before it have \
+                 {expected}; `pad` makes lists equally long",
+                subject(column)
+            ),
+            Self::UnknownCategory { column, row } => write!(
+                f,
+                "row {row} of {} is none of the categories; give a code for the `unknown`",
+                subject(column)
+            ),
             Self::Overflow { expression, row: Some(row) } => write!(
                 f,
                 "{expression} overflows at row {row}: it has a value there that its type cannot hold"
@@ -440,7 +498,7 @@ impl fmt::Display for Error {
                  compute a part as a column first"
             ),
             Self::UnexpectedNull { column, row } => {
-                write!(f, "row {row} of {} is null; give the matrix a fill value", subject(column))
+                write!(f, "row {row} of {} has a null; give a fill value", subject(column))
             }
             Self::InvalidArgument { reason } => f.write_str(reason),
             Self::WrongDevice => f.write_str("the data lives on another Device"),

@@ -6,6 +6,7 @@ use std::fmt;
 
 pub use self::growing::GrowingTable;
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable};
+use crate::compute::{DeviceTensor, TensorSpec};
 use crate::device::{Device, observe};
 #[cfg(doc)]
 use crate::error::Error;
@@ -103,6 +104,13 @@ impl Query {
     /// Works like [`Query::top_k`] for the least values. Nulls still come last.
     pub fn bottom_k(&self, k: usize, by: &Expr) -> Result<DeviceBatch> {
         self.first_rows(k, by, false)
+    }
+
+    /// Copies columns into a new row-major tensor. It blocks only where it has values or nulls to check, or lists to
+    /// measure. [`TensorSpec`] lists the errors.
+    pub fn tensor(&self, spec: &TensorSpec) -> Result<DeviceTensor> {
+        observe!(self.device, "tensor");
+        self.device.compute.tensor(&self.table, spec)
     }
 
     fn first_rows(&self, k: usize, by: &Expr, are_greatest: bool) -> Result<DeviceBatch> {

@@ -2,6 +2,7 @@
 //! host device. The files here match those under `kernels/`, and each struct matches its namesake
 //! word for word. An address of zero stands for "none".
 
+mod codes;
 mod common;
 #[cfg(any(feature = "bindings", feature = "polars"))]
 mod conversion;
@@ -15,7 +16,9 @@ mod pages;
 mod ranges;
 mod scan;
 mod take_text;
+mod tensor;
 
+pub(super) use self::codes::*;
 pub(super) use self::common::*;
 #[cfg(any(feature = "bindings", feature = "polars"))]
 pub(super) use self::conversion::*;
@@ -29,6 +32,7 @@ pub(crate) use self::pages::*;
 pub(super) use self::ranges::*;
 pub(super) use self::scan::*;
 pub(super) use self::take_text::*;
+pub(super) use self::tensor::*;
 use crate::driver::{Module, ptx_module};
 
 /// The kernels that move rows. They share a module because one take or filter uses most of them,
@@ -36,6 +40,8 @@ use crate::driver::{Module, ptx_module};
 static RESHAPE: Module = ptx_module!("reshape");
 /// The kernels that convert numbers.
 static NUMERIC: Module = ptx_module!("numeric");
+/// The kernels that make tensors of lists and of categories.
+static TENSOR: Module = ptx_module!("tensor");
 /// The kernels that convert columns for pandas and Polars.
 #[cfg(any(feature = "bindings", feature = "polars"))]
 static CONVERSION: Module = ptx_module!("conversion");

@@ -25,6 +25,8 @@ pub(crate) enum Type {
     F64,
     /// A Boolean's bit, which kernels only read.
     Bit,
+    /// Arrow has no bfloat16, so kernels only write it.
+    BF16,
 }
 
 /// Each type with Arrow's name for it. Within each kind, the narrow ones come first.
@@ -50,7 +52,7 @@ impl Type {
     pub(crate) fn width(self) -> usize {
         match self {
             Self::I8 | Self::U8 | Self::Bit => 1,
-            Self::I16 | Self::U16 | Self::F16 => 2,
+            Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
         }
@@ -61,7 +63,7 @@ impl Type {
     }
 
     pub(crate) fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::F32 | Self::F64)
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 
     /// Returns the minimum and the maximum of an integer type.
@@ -73,6 +75,7 @@ impl Type {
     /// Returns the number of bits in a float type's mantissa.
     fn mantissa(self) -> u32 {
         match self {
+            Self::BF16 => 7,
             Self::F16 => 10,
             Self::F32 => 23,
             _ => 52,
@@ -103,6 +106,7 @@ impl Number {
             // Going through a double would round twice.
             (Self::Integer(value), Type::F32) => (value as f32).to_bits().into(),
             (Self::Integer(value), Type::F16 | Type::F64) => narrow(value as f64, to),
+            (Self::Integer(value), Type::BF16) => narrow(with_sticky_bit(value), to),
             (Self::Integer(value), _) => value as u64,
             (Self::Float(value), _) if to.is_float() => narrow(value, to),
             (Self::Float(value), _) => (value as i128).clamp(to.bounds().0, to.bounds().1) as u64,
@@ -122,6 +126,21 @@ impl Number {
     }
 }
 
+/// Returns a 64-bit integer as a double that rounds to a narrow float as the integer itself does.
+fn with_sticky_bit(value: i128) -> f64 {
+    let size = value.abs();
+    let size = if size >> 53 == 0 { size } else { (size | ((size & 2047) + 2047)) & !2047 };
+    (value.signum() * size) as f64
+}
+
+fn nearest_bf16(value: f64) -> u32 {
+    // Rounding the first time to odd makes the second rounding the only one that counts.
+    let single = value as f32;
+    let toward_zero = single.to_bits() - u32::from(f64::from(single).abs() > value.abs());
+    let odd = toward_zero | u32::from(f64::from(single) != value);
+    (odd + 0x7fff + (odd >> 16 & 1)) >> 16
+}
+
 /// Processors differ in what they make of a NaN's payload, so here it is moved by its bits.
 fn move_nan(bits: u64, from: Type, to: Type) -> u64 {
     let [from_sign, to_sign] = [from, to].map(|float| 8 * float.width() - 1);
@@ -136,6 +155,7 @@ fn move_nan(bits: u64, from: Type, to: Type) -> u64 {
 pub(super) fn widen(bits: u64, from: Type) -> f64 {
     let value = match from {
         Type::F16 => f16::from_bits(bits as u16).to_f64(),
+        Type::BF16 => f32::from_bits((bits as u32) << 16).into(),
         Type::F32 => f32::from_bits(bits as u32).into(),
         _ => f64::from_bits(bits),
     };
@@ -146,6 +166,7 @@ pub(super) fn narrow(value: f64, to: Type) -> u64 {
     match to {
         _ if value.is_nan() => move_nan(value.to_bits(), Type::F64, to),
         Type::F16 => nearest_f16(value).to_bits().into(),
+        Type::BF16 => nearest_bf16(value).into(),
         Type::F32 => (value as f32).to_bits().into(),
         _ => value.to_bits(),
     }
@@ -162,11 +183,25 @@ pub(crate) struct Numbers {
 impl Numbers {
     /// Describes a column of numbers for a kernel. Booleans count as zero and one.
     pub(crate) fn of(column: &DeviceColumn) -> Option<Self> {
-        let (values, of_type) = match column.data_type() {
-            DataType::Boolean => (Bits::values(column).0, Type::Bit),
-            other => Type::of(other).map(|of_type| (column.window(0).address, of_type))?,
+        let of_type = match column.data_type() {
+            DataType::Boolean => Type::Bit,
+            other => Type::of(other)?,
         };
-        Some(Self { values, of_type, validity: Bits::validity(column) })
+        Some(Self::stored_as(column, of_type))
+    }
+
+    /// Describes a column whose values are stored as numbers of this type, as dates are.
+    pub(crate) fn stored_as(column: &DeviceColumn, of_type: Type) -> Self {
+        let values = match of_type {
+            Type::Bit => Bits::values(column).0,
+            _ => column.window(0).address,
+        };
+        Self { values, of_type, validity: Bits::validity(column) }
+    }
+
+    /// Describes unsigned 64-bit words without nulls.
+    pub(crate) fn words(address: u64) -> Self {
+        Self { values: address, of_type: Type::U64, validity: Bits::ALL }
     }
 
     pub(super) fn at(&self, memory: &Memory, row: u64) -> Option<Number> {
@@ -178,17 +213,52 @@ impl Numbers {
     }
 }
 
+/// If it is set, a number becomes a double, is multiplied by `scale`, and has `shift` added.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct Scaling {
+    pub(crate) is_set: u64,
+    pub(crate) scale: f64,
+    pub(crate) shift: f64,
+}
+
+impl Scaling {
+    fn apply(self, number: Number) -> Number {
+        let value = match number {
+            _ if self.is_set == 0 => return number,
+            Number::Integer(value) => value as f64,
+            Number::Float(value) => value,
+        };
+        let value = value * self.scale + self.shift;
+        // Processors differ in the NaN that arithmetic makes, so there is only one.
+        Number::Float(if value.is_nan() { f64::from_bits(0x7ff8 << 48) } else { value })
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(crate) struct Conversion {
     pub(crate) from: Numbers,
+    pub(crate) scaling: Scaling,
     pub(crate) inexact: FaultWord,
     pub(crate) null: FaultWord,
 }
 
 impl Conversion {
     pub(super) fn at(&self, memory: &Memory, row: u64, to: Type, if_null: u64) -> u64 {
-        let Some(number) = self.from.at(memory, row) else {
+        self.convert(memory, self.from.at(memory, row), row, to, if_null)
+    }
+
+    /// Returns the bits for a number or a null, whose faults are reported for this row.
+    pub(super) fn convert(
+        &self,
+        memory: &Memory,
+        number: Option<Number>,
+        row: u64,
+        to: Type,
+        if_null: u64,
+    ) -> u64 {
+        let Some(number) = number.map(|number| self.scaling.apply(number)) else {
             self.null.report(memory, row);
             return if_null;
         };

@@ -55,10 +55,10 @@ impl Interleave {
         columns: &[Conversion],
         len: u64,
         to: u64,
+        row_width: u64,
         to_type: Type,
         if_null: u64,
     ) -> impl Iterator<Item = Self> {
-        let row_width = columns.len() as u64;
         let width = to_type.width();
         // Each launch writes one cache line of each row, which also keeps a strip within 48 KiB.
         let group = (128 / width).min(32);

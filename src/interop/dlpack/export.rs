@@ -1,39 +1,62 @@
-//! Columns and matrices as tensors on the same memory.
+//! Columns, matrices and tensors as DLPack's tensors on the same memory.
 
+use std::borrow::Cow;
 use std::ptr::{self, NonNull};
 
 use arrow_schema::DataType;
 
-use super::{DlpackTensor, MAJOR_VERSION, ManagedTensor, READ_ONLY, TYPES, Tensor};
+use super::{
+    BFLOAT, BOOL, DlpackTensor, FLOAT, MAJOR_VERSION, ManagedTensor, READ_ONLY, SIGNED, Tensor,
+    UNSIGNED,
+};
 use crate::column::{DeviceBuffer, DeviceColumn, Layout, check_no_extension};
-use crate::compute::{Compute, DeviceMatrix, MatrixOrder};
+use crate::compute::{Compute, DeviceMatrix, DeviceTensor, MatrixOrder, TensorType};
 use crate::driver::{DeviceSelector, StreamId};
 use crate::error::{Error, Result};
 use crate::interop::place::{CPU, CUDA};
 
-/// What [`Device::export_dlpack`](crate::Device::export_dlpack) takes: a [`DeviceColumn`] or a
-/// [`DeviceMatrix`]. The trait is sealed.
+/// What [`Device::export_dlpack`](crate::Device::export_dlpack) takes: a [`DeviceColumn`], a
+/// [`DeviceMatrix`] or a [`DeviceTensor`]. The trait is sealed.
 #[expect(private_bounds, reason = "it seals the trait, and hides its methods")]
-pub trait AsTensor: Dimensions {}
+pub trait AsTensor: TensorView {}
 
 impl AsTensor for DeviceColumn {}
 impl AsTensor for DeviceMatrix {}
+impl AsTensor for DeviceTensor {}
 
-pub(crate) trait Dimensions {
-    /// Returns the values, the leading dimensions, and their order in memory.
-    fn dimensions(&self) -> (&DeviceColumn, Vec<i64>, MatrixOrder);
+pub(crate) trait TensorView {
+    /// Returns a tensor on the same memory.
+    fn view(&self, compute: &Compute) -> Result<Cow<'_, DeviceTensor>>;
 }
 
-impl Dimensions for DeviceColumn {
-    fn dimensions(&self) -> (&DeviceColumn, Vec<i64>, MatrixOrder) {
-        (self, vec![self.len() as i64], MatrixOrder::RowMajor)
+impl TensorView for DeviceColumn {
+    fn view(&self, compute: &Compute) -> Result<Cow<'_, DeviceTensor>> {
+        view_of(compute, self, vec![self.len()], MatrixOrder::RowMajor)
     }
 }
 
-impl Dimensions for DeviceMatrix {
-    fn dimensions(&self) -> (&DeviceColumn, Vec<i64>, MatrixOrder) {
-        (self.values(), vec![self.num_rows() as i64, self.num_columns() as i64], self.order())
+impl TensorView for DeviceMatrix {
+    fn view(&self, compute: &Compute) -> Result<Cow<'_, DeviceTensor>> {
+        view_of(compute, self.values(), vec![self.num_rows(), self.num_columns()], self.order())
     }
+}
+
+impl TensorView for DeviceTensor {
+    fn view(&self, _: &Compute) -> Result<Cow<'_, DeviceTensor>> {
+        Ok(Cow::Borrowed(self))
+    }
+}
+
+fn view_of(
+    compute: &Compute,
+    column: &DeviceColumn,
+    mut shape: Vec<usize>,
+    order: MatrixOrder,
+) -> Result<Cow<'static, DeviceTensor>> {
+    let values = innermost(compute, column.clone(), &mut shape)?;
+    let tensor_type = TensorType::of(values.data_type()).filter(|&it| it != TensorType::Bool);
+    let tensor_type = tensor_type.ok_or_else(|| no_tensor_of(values.data_type()))?;
+    Ok(Cow::Owned(DeviceTensor::shared(values, tensor_type, shape, order)))
 }
 
 /// An exported tensor and all that it points to. The C struct comes first, so that its address is
@@ -51,8 +74,6 @@ struct TensorAllocation {
 pub(crate) enum TensorWaiter<'a> {
     Caller,
     Stream(&'a StreamId),
-    #[cfg(feature = "bindings")]
-    Nobody,
 }
 
 pub(crate) fn export_tensor(
@@ -61,27 +82,29 @@ pub(crate) fn export_tensor(
     waiter: TensorWaiter<'_>,
 ) -> Result<DlpackTensor> {
     compute.engine.begin_call()?;
-    let (column, mut shape, order) = source.dimensions();
-    let column = innermost(compute, column.clone(), &mut shape)?;
-    let found = TYPES.iter().find(|(data_type, ..)| data_type == column.data_type());
-    let &(_, code, bits) = found.ok_or_else(|| no_tensor_of(column.data_type()))?;
-    let width = usize::from(bits / 8);
-    let values = column.buffers()[0].slice(column.rows().start * width..column.rows().end * width);
-
-    if let Some(block) = values.block() {
-        // A consumer may ignore the read-only flag and write, so it must wait for the readers too.
-        block.note_export();
-        block.note_overwritable(values.address()..values.address() + values.len() as u64);
-        for fence in &block.uses() {
-            match waiter {
-                TensorWaiter::Caller => compute.engine.wait_for(fence)?,
-                TensorWaiter::Stream(stream) => fence.make_stream_wait(stream)?,
-                #[cfg(feature = "bindings")]
-                TensorWaiter::Nobody => {}
-            }
+    let tensor = source.view(compute)?;
+    let exported = export_unordered(compute, &tensor)?;
+    // A consumer may ignore the read-only flag and write, so it must wait for the readers too.
+    for fence in tensor.values().window(0).block.map(|block| block.uses()).unwrap_or_default() {
+        match waiter {
+            TensorWaiter::Caller => compute.engine.wait_for(&fence)?,
+            TensorWaiter::Stream(stream) => fence.make_stream_wait(stream)?,
         }
     }
-    let strides = match order {
+    Ok(exported)
+}
+
+/// Exports a tensor, and makes nobody wait for the work on it. It calls no driver and never blocks.
+pub(crate) fn export_unordered(compute: &Compute, source: &DeviceTensor) -> Result<DlpackTensor> {
+    compute.engine.health().check()?;
+    compute.engine.check_owns(source.values())?;
+    let values = source.values().values_slice();
+    if let Some(block) = values.block() {
+        block.note_export();
+        block.note_overwritable(values.address()..values.address() + values.len() as u64);
+    }
+    let shape: Vec<i64> = source.shape().iter().map(|&len| len as i64).collect();
+    let strides = match source.order() {
         MatrixOrder::RowMajor => row_major_strides(&shape),
         MatrixOrder::ColumnMajor => vec![1, shape[0]],
     };
@@ -95,8 +118,8 @@ pub(crate) fn export_tensor(
         device_type,
         device_id,
         ndim: shape.len() as i32,
-        code,
-        bits,
+        code: code_of(source.tensor_type()),
+        bits: 8 * source.tensor_type().width() as u8,
         lanes: 1,
         shape: shape.as_ptr(),
         strides: strides.as_ptr(),
@@ -106,18 +129,29 @@ pub(crate) fn export_tensor(
         version: [MAJOR_VERSION, 0],
         manager_ctx: ptr::null_mut(),
         deleter: Some(delete),
-        flags: READ_ONLY,
+        flags: if source.is_writable() { 0 } else { READ_ONLY },
         tensor,
     };
     let allocation = Box::leak(Box::new(TensorAllocation { managed, shape, strides, values }));
     Ok(DlpackTensor(NonNull::from(allocation).cast()))
 }
 
+fn code_of(tensor_type: TensorType) -> u8 {
+    use TensorType::*;
+    match tensor_type {
+        Bool => BOOL,
+        Int8 | Int16 | Int32 | Int64 => SIGNED,
+        UInt8 | UInt16 | UInt32 | UInt64 => UNSIGNED,
+        Float16 | Float32 | Float64 => FLOAT,
+        BFloat16 => BFLOAT,
+    }
+}
+
 /// Returns the items under any fixed-size lists, and adds the size of each list to `shape`.
 fn innermost(
     compute: &Compute,
     column: DeviceColumn,
-    shape: &mut Vec<i64>,
+    shape: &mut Vec<usize>,
 ) -> Result<DeviceColumn> {
     column.check_no_extension("")?;
     let nulls = compute.null_count(&column)?;
@@ -129,7 +163,7 @@ fn innermost(
     match (column.layout(), column.sliced_child(0)) {
         (Layout::FixedList(item, size), Some(items)) => {
             check_no_extension("", item.data_type(), item.extension_type_name())?;
-            shape.push(size as i64);
+            shape.push(size);
             innermost(compute, items, shape)
         }
         _ => Ok(column),

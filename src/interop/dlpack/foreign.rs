@@ -1,5 +1,5 @@
 //! What the bindings need of tensors: DLPack's unversioned struct, tensors built from parts, and
-//! changes to a tensor's type and flags.
+//! changes to a tensor's flags.
 
 use std::any::Any;
 use std::ffi::c_void;
@@ -122,15 +122,9 @@ impl ExportedTensor {
         unsafe { self.0.0.as_mut() }
     }
 
-    /// Labels the tensor's bytes as Booleans.
-    pub fn mark_boolean(&mut self) {
-        self.managed().tensor.code = BOOL;
-    }
-
-    /// Lets the consumer write the tensor, and says whether it is a copy that was made for that
-    /// consumer.
-    pub fn mark_writable(&mut self, is_copied: bool) {
-        self.managed().flags = if is_copied { IS_COPIED } else { 0 };
+    /// Says that the tensor is a copy that was made for its consumer.
+    pub fn mark_copied(&mut self) {
+        self.managed().flags |= IS_COPIED;
     }
 
     /// Returns the address of the first value.

@@ -14,7 +14,7 @@ use arrow_schema::DataType;
 
 pub use self::export::AsTensor;
 #[cfg(feature = "bindings")]
-pub(crate) use self::export::Dimensions;
+pub(crate) use self::export::export_unordered;
 pub(crate) use self::export::{TensorWaiter, export_tensor};
 pub(crate) use self::import::{import_matrix, import_tensor};
 
@@ -24,6 +24,7 @@ const READ_ONLY: u64 = 1;
 const SIGNED: u8 = 0;
 const UNSIGNED: u8 = 1;
 const FLOAT: u8 = 2;
+const BFLOAT: u8 = 4;
 const BOOL: u8 = 6;
 
 /// The types that both Arrow and DLPack have, each with its DLPack code and its bits.

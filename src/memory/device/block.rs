@@ -118,6 +118,13 @@ impl DeviceBlock {
         fences.write.iter().chain(&fences.reads).cloned().collect()
     }
 
+    /// Returns whether all of [`Self::uses`] are known to have passed. It does not ask the driver.
+    #[cfg(feature = "bindings")]
+    pub(crate) fn is_known_idle(&self) -> bool {
+        let fences = self.fences.lock();
+        fences.write.iter().chain(&fences.reads).all(|fence| fence.is_known_passed())
+    }
+
     /// Records that queued work reads the block until `fence` has passed.
     pub(crate) fn read_until(&self, fence: &Arc<Fence>) {
         let mut fences = self.fences.lock();
