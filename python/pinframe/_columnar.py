@@ -33,6 +33,20 @@ def _without_extension(column: LabelledTable) -> _native.Resident:
     return column.handle
 
 
+def import_indices(device: _native.Device, indices: Any) -> _native.Resident:
+    """Import the positions of the rows that a `take` copies."""
+    with error_context("the indices"):
+        return _without_extension(import_column(device, indices))
+
+
+def offset_and_length(rows: slice, count: int) -> tuple[int, int]:
+    """Return the part of this many rows that `[start:stop]` means."""
+    start, stop, step = rows.indices(count)
+    if step != 1:
+        raise WrongTypeError("a slice takes no step; use `take`")
+    return start, max(stop - start, 0)
+
+
 class Columnar(OnDevice):
     """The base of `Table` and `Column`. Neither ever changes, so results share what they can."""
 
@@ -92,18 +106,14 @@ class Columnar(OnDevice):
         return self._wrap(self._labelled.slice(offset, length))
 
     def _sliced(self, rows: Any) -> Self:
-        start, stop, step = rows.indices(len(self))
-        if step != 1:
-            raise WrongTypeError("a slice takes no step; use `take`")
-        return self.slice(start, max(stop - start, 0))
+        return self.slice(*offset_and_length(rows, len(self)))
 
     def take(self, indices: Any) -> Self:
         """Copy the rows at these positions, which may be anything that `upload` makes a column of.
 
         A null gives a null row, and no position may be negative. It blocks until they are checked.
         """
-        with error_context("the indices"):
-            positions = _without_extension(import_column(self._handle.device, indices))
+        positions = import_indices(self._handle.device, indices)
         return self._wrap(
             self._labelled.gather(lambda rows: rows.take(positions), lambda: positions)
         )

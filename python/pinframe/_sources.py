@@ -74,8 +74,13 @@ def import_data(device: _native.Device, data: Any, *, merge: bool, copy: bool) -
                 return data._labelled.with_handle(handle), kind._IS_COLUMN
             case _native.Stream():
                 return data._collect(importer), False
+            case _native.Sparse():
+                return LabelledTable.plain(data._handle.to_column()), True
             case _native.Tensor() if not data._handle.is_row_major():
                 raise InputError("a column's rows are contiguous, and this matrix has order='F'")
+    if hasattr(kind, "tocsr"):
+        rows = import_sparse_parts(device, data, ("csr",), copy=copy).to_column()
+        return LabelledTable.plain(rows), True
     if (is_column := _pandas.is_column(data)) or _pandas.is_frame(data):
         table = _pandas.upload_arrays(device, importer, data, as_column=is_column)
         return table or _by_stream(importer, data, is_column=is_column)[0], is_column
@@ -94,6 +99,19 @@ def import_data(device: _native.Device, data: Any, *, merge: bool, copy: bool) -
             f"a {kind.__module__}.{kind.__qualname__} has no Arrow capsule and is no tensor or list"
         )
     return LabelledTable.plain(native), True
+
+
+def import_sparse_parts(
+    device: _native.Device, matrix: Any, formats: tuple[str, ...], *, copy: bool
+) -> _native.Sparse:
+    """Import a matrix of SciPy or CuPy. It becomes CSR unless it has one of these formats."""
+    if len(matrix.shape) != 2:
+        raise InputError(f"a sparse matrix has two dimensions, and not {len(matrix.shape)}")
+    if matrix.format not in formats:
+        matrix = matrix.tocsr()
+    arrays = (matrix.indptr, matrix.indices[: matrix.nnz], matrix.data[: matrix.nnz])
+    parts = [import_data(device, array, merge=True, copy=copy)[0].handle for array in arrays]
+    return _native.Sparse(device, matrix.format == "csr", matrix.shape, parts)
 
 
 def _by_arrow(importer: _native.Importer, data: Any) -> Imported | None:

@@ -313,6 +313,19 @@ def test_sparse_matrices_go_to_and_from_cupy(form):
     np.testing.assert_array_equal(ours.to_scipy().toarray(), source.toarray() * 2)
 
 
+def test_cupy_multiplies_the_chosen_rows_of_a_sparse_matrix():
+    library, scipy = CuPy(), pytest.importorskip("scipy.sparse")
+    source = scipy.random_array((300, 200), density=0.05, format="csr", rng=0)
+    matrix = pinframe.upload(source)
+    for ours, expected in [
+        (matrix[7:250][3:], source[10:250]),
+        (matrix.take(library.cupy.array([299, 4, 4])), source[[299, 4, 4]]),
+        (pinframe.SparseMatrix.from_column(matrix.to_column()[101:]), source[101:]),
+    ]:
+        product = ours.to_cupy() @ library.cupy.arange(200.0)
+        np.testing.assert_allclose(product.get(), expected @ np.arange(200.0))
+
+
 @pytest.mark.parametrize("width", ["i4", "i8"])
 def test_cupy_cannot_change_our_matrix(width):
     cupy, scipy = CuPy().cupy, pytest.importorskip("scipy.sparse")

@@ -19,6 +19,7 @@ EXAMPLES = [
         "README.md",
         "docs/python.md",
         "docs/datasets.md",
+        "docs/interop.md",
         "docs/pandas.md",
         "docs/queries.md",
         "docs/spark.md",
@@ -31,7 +32,7 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_an_example_runs(example, monkeypatch):
-    for library in ("torch", "polars"):
+    for library in ("torch", "polars", "scipy"):
         if library in example:
             pytest.importorskip(library)
     monkeypatch.chdir(ROOT)

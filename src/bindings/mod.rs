@@ -4,6 +4,7 @@ mod conversions;
 #[cfg(feature = "files")]
 mod enums;
 mod query;
+mod sparse;
 mod tables;
 mod tensors;
 
@@ -19,6 +20,7 @@ pub use self::conversions::*;
 #[cfg(feature = "files")]
 pub use self::enums::check_enums;
 pub use self::query::*;
+pub use self::sparse::*;
 pub use self::tables::*;
 pub use self::tensors::*;
 use crate::driver::Stream;

@@ -8,6 +8,8 @@ use smallvec::smallvec;
 use super::kernels::CheckAscending;
 use super::take::integers_of;
 use super::{Compute, Exactness};
+#[cfg(feature = "bindings")]
+use crate::column::Tabular;
 use crate::column::{DeviceColumn, Layout, Node, check_no_extension};
 use crate::error::{Error, Result};
 
@@ -75,6 +77,10 @@ impl DeviceSparseMatrix {
     pub fn lists(&self) -> &DeviceColumn {
         &self.lists
     }
+
+    fn is_large(&self) -> bool {
+        *self.pointers.data_type() == DataType::Int64
+    }
 }
 
 fn refuse<T>(reason: impl std::fmt::Display) -> Result<T> {
@@ -107,7 +113,10 @@ impl Compute {
         if self.null_count(&lists)? + self.null_count(&lists.children()[0])? > 0 {
             return refuse("a list or an entry is null");
         }
-        let entries: Vec<_> = lists.children()[0].sliced_children().collect();
+        let mut entries: Vec<_> = lists.children()[0].sliced_children().collect();
+        if pair[0].name() == "value" && pair[1].name() == "index" {
+            entries.reverse();
+        }
         let shape = format.oriented((lists.len(), width));
         self.sparse_from_parts(
             format,
@@ -152,19 +161,25 @@ impl Compute {
         if self.ends(&pointers)? != [0, indices.len() as i64] || !self.never_falls(&pointers)? {
             return refuse(format_args!("its pointers do not rise from 0 to {}", indices.len()));
         }
-        let fields = [("index", &indices), ("value", values)]
+        self.of_lists(format, width, self.lists_of([&pointers, &indices, values])?)
+    }
+
+    /// Puts checked parts together, without a copy. The pointers and the indices have one type.
+    fn lists_of(&self, [pointers, indices, values]: [&DeviceColumn; 3]) -> Result<DeviceColumn> {
+        let is_large = *pointers.data_type() == DataType::Int64;
+        let fields = [("index", indices), ("value", values)]
             .map(|(name, part)| Field::new(name, part.data_type().clone(), false));
         let entries = Node::bare(DataType::Struct(Fields::from_iter(fields)), indices.len());
-        let children = vec![indices.without_validity(), values.clone().without_validity()];
+        let children = vec![indices.clone().without_validity(), values.clone().without_validity()];
         let entries = self.assemble(Node { children, ..entries }, "")?;
         let entry = Arc::new(Field::new_list_field(entries.data_type().clone(), false));
         let lists = Node::bare(
             if is_large { DataType::LargeList(entry) } else { DataType::List(entry) },
-            len,
+            pointers.len() - 1,
         );
         let lists =
             Node { buffers: smallvec![pointers.values_slice()], children: vec![entries], ..lists };
-        self.of_lists(format, width, self.assemble(lists, "")?)
+        self.assemble(lists, "")
     }
 
     /// Copies these lists of one matrix, or all of several, into one.
@@ -188,7 +203,43 @@ impl Compute {
                 [first, other].map(|it| format!("{:?} {:?}", it.format, it.shape()));
             return refuse(format_args!("{other} does not stack on {first}"));
         }
-        self.sparse_of(first, matrices.iter().map(|matrix| matrix.lists.clone()).collect())
+        let types = |matrix: &DeviceSparseMatrix| matrix.values().data_type().clone();
+        if let Some(other) = matrices.iter().map(types).find(|other| *other != types(first)) {
+            let reason = format!("values of {other} do not stack on {}", types(first));
+            return Err(Error::CannotMerge { column: String::new(), reason });
+        }
+        let total = |count: fn(&DeviceSparseMatrix) -> usize| {
+            matrices.iter().map(count).fold(0, usize::saturating_add)
+        };
+        let is_large = matrices.iter().any(DeviceSparseMatrix::is_large)
+            || total(|it| it.lists.len()).max(total(|it| it.indices().len())) > i32::MAX as usize;
+        let lists = matrices.iter().map(|matrix| match is_large {
+            true => self.large_lists(matrix),
+            false => Ok(matrix.lists.clone()),
+        });
+        self.sparse_of(first, lists.collect::<Result<_>>()?)
+    }
+
+    /// Copies the lists at these positions into a matrix. Its indices need no second check.
+    #[cfg(feature = "bindings")]
+    pub(crate) fn take_sparse(
+        &self,
+        matrix: &DeviceSparseMatrix,
+        positions: &DeviceColumn,
+    ) -> Result<DeviceSparseMatrix> {
+        if self.null_count(positions)? > 0 {
+            return refuse("a position is null, and a matrix has no null rows");
+        }
+        let needs_large = positions.len() > i32::MAX as usize;
+        let lists = if needs_large { self.large_lists(matrix)? } else { matrix.lists.clone() };
+        let taken = self.take(&lists.to_table(), positions)?;
+        self.of_lists(matrix.format, matrix.width, taken.columns()[0].clone().without_validity())
+    }
+
+    /// Returns a matrix's lists with 64-bit pointers and indices, which it copies if they are narrower.
+    fn large_lists(&self, matrix: &DeviceSparseMatrix) -> Result<DeviceColumn> {
+        let widen = |part| self.cast_column(part, &DataType::Int64, Exactness::Lossy);
+        self.lists_of([&widen(matrix.pointers())?, &widen(matrix.indices())?, matrix.values()])
     }
 
     fn of_lists(

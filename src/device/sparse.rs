@@ -56,10 +56,11 @@ impl Device {
     }
 
     /// Copies CSR matrices below each other, or CSC ones side by side. It blocks for their sizes.
+    /// The pointers and indices are Int64 if any matrix has those, or if the result needs them.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] where formats or widths differ, and [`Error::CannotMerge`] where
-    /// types do, or 32-bit pointers would overflow.
+    /// the values' types do.
     pub fn stack_sparse(&self, matrices: &[DeviceSparseMatrix]) -> Result<DeviceSparseMatrix> {
         observe!(self, "stack_sparse");
         self.compute.stack_sparse(matrices)
