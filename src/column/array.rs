@@ -225,6 +225,17 @@ impl DeviceColumn {
         }
     }
 
+    /// Visits every buffer, and tells whether it lies in another block than the one before it. Views can have thousands
+    /// of buffers, whose neighbours mostly share a block.
+    pub(crate) fn for_each_buffer_by_block(&self, mut visit: impl FnMut(&DeviceBuffer, bool)) {
+        let mut last = None;
+        self.for_each_buffer(&mut |buffer| {
+            let block = buffer.block().map(Arc::as_ptr);
+            visit(buffer, block != last);
+            last = block;
+        });
+    }
+
     /// Visits the values of each outermost dictionary.
     pub(crate) fn for_each_dictionary(&self, visit: &mut impl FnMut(&Self)) {
         if let DataType::Dictionary(..) = self.data_type() {

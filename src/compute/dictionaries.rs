@@ -17,7 +17,6 @@ use super::kernels::{GatherValues, Gathered, Gathering, List};
 use super::take::integers_of;
 use crate::column::{DeviceColumn, Kept};
 use crate::error::{Error, Result};
-use crate::transfer::DownloadOptions;
 
 /// Returns the chunks' dictionary values, if all chunks have the same ones.
 pub(super) fn shared_dictionary(chunks: &[DeviceColumn]) -> Option<&DeviceColumn> {
@@ -94,10 +93,7 @@ impl Job<'_> {
         // Once these arrays are merged, their keys give the new key for each old one.
         self.wait()?;
         let engine = self.engine;
-        let name = field.name().clone();
-        let pending =
-            engine.download(self.call, distinct, |_| name, &DownloadOptions::new(), None)?;
-        let values = engine.wait(pending)?;
+        let values = self.fetch_columns(distinct, field.name())?;
         let arrays =
             values.into_iter().map(|values| each_key(keys, values)).collect::<Result<Vec<_>>>()?;
         let pending =

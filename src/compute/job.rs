@@ -3,6 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
+use arrow_array::ArrayRef;
 use arrow_buffer::ArrowNativeType;
 use arrow_schema::DataType;
 use smallvec::SmallVec;
@@ -15,7 +16,7 @@ use crate::completion::{DrainOnDrop, Fence};
 use crate::driver::{Access, AllowedRanges, Direction, Kernel, Span, StreamId};
 use crate::error::{Error, Result};
 use crate::memory::{ALIGNMENT, DeviceBlock};
-use crate::transfer::{Engine, place};
+use crate::transfer::{DownloadOptions, Engine, place};
 use crate::tuning::CHECKS_PER_PAGE;
 
 /// A column's buffers after its validity, and its children.
@@ -66,12 +67,20 @@ impl<'a> Job<'a> {
 
     /// Adds a column to the inputs. Its writes must be done, or the stream must wait for them.
     pub(super) fn hold(&mut self, column: &DeviceColumn) {
-        // Views can have thousands of buffers, whose neighbours mostly share a block.
-        let mut last = None;
-        column.for_each_buffer(&mut |buffer| match buffer.block().map(Arc::as_ptr) {
-            block if mem::replace(&mut last, block) != block => self.hold_buffer(buffer),
-            _ => self.allowed.allow(buffer.address(), buffer.len(), Access::Read),
+        column.for_each_buffer_by_block(|buffer, is_new_block| match is_new_block {
+            true => self.hold_buffer(buffer),
+            false => self.allowed.allow(buffer.address(), buffer.len(), Access::Read),
         });
+    }
+
+    /// Blocks to download columns, which errors call `name`. It does not wait for the job's own kernels.
+    pub(super) fn fetch_columns(
+        &mut self,
+        columns: Vec<DeviceColumn>,
+        name: &str,
+    ) -> Result<Vec<ArrayRef>> {
+        let (engine, name) = (self.engine, name.to_owned());
+        engine.wait(engine.download(self.call, columns, |_| name, &DownloadOptions::new(), None)?)
     }
 
     fn hold_buffer(&mut self, buffer: &DeviceBuffer) {

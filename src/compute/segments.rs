@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use arrow_schema::DataType;
 
 use super::kernels::{Bits, Evaluation, Input, Status};
+use super::views::payload_words;
 use crate::column::{DeviceBuffer, DeviceColumn, DeviceTable, Layout};
 use crate::error::{Error, Result};
 use crate::expr::Program;
@@ -89,9 +90,7 @@ impl Segments {
             (Layout::Views, [_, buffers @ ..]) => {
                 let payload = *self.listed.entry(buffers.as_ptr()).or_insert_with(|| {
                     let start = 8 * (data_words + self.payloads.len()) as u64;
-                    self.payloads.extend(
-                        buffers.iter().flat_map(|bytes| [bytes.address(), bytes.len() as u64]),
-                    );
+                    self.payloads.extend(payload_words(buffers));
                     start
                 });
                 Input { payload, limit: buffers.len() as u64, ..plain }

@@ -15,11 +15,15 @@ pub(super) struct NewViews<'a> {
     pub(super) trusted: bool,
 }
 
+/// Lists each buffer's address and length, which is how kernels find what a view points to.
+pub(super) fn payload_words(payload: &[DeviceBuffer]) -> impl Iterator<Item = u64> {
+    payload.iter().flat_map(|bytes| [bytes.address(), bytes.len() as u64])
+}
+
 impl Job<'_> {
     /// Queues the writing of each buffer's address and length to scratch.
     pub(super) fn store_payload(&mut self, payload: &[DeviceBuffer]) -> Result<DeviceBuffer> {
-        let words = payload.iter().flat_map(|bytes| [bytes.address(), bytes.len() as u64]);
-        self.store(&words.collect::<Vec<_>>())
+        self.store(&payload_words(payload).collect::<Vec<_>>())
     }
 
     /// Waits for what each view reaches in the payload, and clears the null ones that reach any.

@@ -26,13 +26,17 @@ use arrow_schema::DataType;
 pub(crate) use self::bounds::{ColumnBounds, may_be_true};
 pub(crate) use self::lowering::{Lowering, Typed};
 pub use self::methods::{Then, When, when};
-pub(crate) use self::op::{Op, Opcode, Order, Value, nearest_f16};
+pub(crate) use self::op::{Op, Opcode, Order, Value, join_words, nearest_f16};
 pub(crate) use self::program::{Instruction, OperandSource, Program, Storage};
 pub(crate) use self::reduction::{Accumulator, PlannedReduction};
 pub use self::reduction::{Reduction, len};
 pub use self::scalar::Scalar;
-pub(crate) use self::terms::{TermId, Terms};
+#[cfg(feature = "files")]
+pub(crate) use self::terms::TermId;
+pub(crate) use self::terms::Terms;
 pub(crate) use self::types::ValueType;
+#[cfg(feature = "parquet")]
+pub(crate) use self::types::nanoseconds_in;
 use crate::error::{Error, Result};
 
 /// The most columns, literals and operations that an expression may have. A part that it uses twice counts

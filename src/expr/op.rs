@@ -218,6 +218,11 @@ pub(super) fn float_of(bits: i128) -> f64 {
     f64::from_bits(bits as u64)
 }
 
+/// Returns the value that a kernel holds in two words.
+pub(crate) fn join_words(low: u64, high: u64) -> i128 {
+    i128::from(high) << 64 | i128::from(low)
+}
+
 /// Returns the Float16 that a cast rounds a double to. `f16::from_f64` rounds twice, by way of a
 /// single.
 pub(crate) fn nearest_f16(value: f64) -> f16 {

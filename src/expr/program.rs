@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 use arrow_schema::{DataType, Schema};
 
 use super::terms::{Key, Term, TermId};
-use super::{Op, Opcode, Order, Terms, Value};
+use super::{Op, Opcode, Order, Terms, Value, join_words};
 use crate::column::Layout;
 
 /// Where an instruction's operand comes from. The numbers here are those of `kernels/eval_program.cuh`.
@@ -118,7 +118,7 @@ impl Instruction {
             source: OperandSource(source),
             is_swapped: is_swapped == 1,
             argument: (head >> 32) as u32,
-            operand: i128::from(high) << 64 | i128::from(low),
+            operand: join_words(low, high),
             tag,
         }
     }

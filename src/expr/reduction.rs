@@ -7,7 +7,7 @@ use arrow_schema::TimeUnit;
 
 use super::terms::TermId;
 use super::types::{IntegerType, power_of_ten};
-use super::{Expr, Lowering, Op, Opcode, Scalar, ValueType, lit};
+use super::{Expr, Lowering, Op, Opcode, Scalar, ValueType, join_words, lit};
 use crate::error::Result;
 
 /// One value that sums up an expression's rows, for [`Query::reduce`](crate::Query::reduce). It leaves out
@@ -109,7 +109,7 @@ impl Accumulator {
     }
 
     pub(crate) fn integers(self) -> [i128; 2] {
-        [0, 2].map(|at| i128::from(self.0[at + 1]) << 64 | i128::from(self.0[at]))
+        [0, 2].map(|at| join_words(self.0[at], self.0[at + 1]))
     }
 
     pub(crate) fn floats(self) -> [f64; 4] {

@@ -85,7 +85,7 @@ pub(super) fn power_of_ten(exponent: u8) -> i128 {
     10_i128.pow(exponent.into())
 }
 
-pub(super) fn nanoseconds_in(unit: TimeUnit) -> i128 {
+pub(crate) fn nanoseconds_in(unit: TimeUnit) -> i128 {
     match unit {
         TimeUnit::Second => 1_000_000_000,
         TimeUnit::Millisecond => 1_000_000,

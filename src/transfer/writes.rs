@@ -17,10 +17,8 @@ impl Engine {
         let mut writes = Vec::new();
         for column in columns {
             self.check_owns(column)?;
-            let mut last = None;
-            column.for_each_buffer(&mut |buffer| {
-                let block = buffer.block().map(Arc::as_ptr);
-                if std::mem::replace(&mut last, block) != block {
+            column.for_each_buffer_by_block(|buffer, is_new_block| {
+                if is_new_block {
                     writes.extend(buffer.unfinished_write());
                 }
             });

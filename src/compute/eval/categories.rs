@@ -8,7 +8,6 @@ use arrow_schema::DataType;
 use crate::column::{DeviceColumn, DeviceTable, categories_of};
 use crate::compute::Compute;
 use crate::error::Result;
-use crate::transfer::DownloadOptions;
 
 impl Compute {
     /// Returns the categories of an Enum, or downloads those of all an ordered dictionary's chunks.
@@ -41,17 +40,6 @@ impl Compute {
 
     /// Blocks to download a column.
     pub(crate) fn fetch_column(&self, column: &DeviceColumn, name: &str) -> Result<ArrayRef> {
-        let engine = &self.engine;
-        self.run([column], |job| {
-            let name = name.to_owned();
-            let pending = engine.download(
-                job.call,
-                vec![column.clone()],
-                |_| name,
-                &DownloadOptions::new(),
-                None,
-            )?;
-            Ok(engine.wait(pending)?.swap_remove(0))
-        })
+        self.run([column], |job| Ok(job.fetch_columns(vec![column.clone()], name)?.swap_remove(0)))
     }
 }

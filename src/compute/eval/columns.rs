@@ -5,7 +5,7 @@ use arrow_schema::{DataType, Field};
 use smallvec::smallvec;
 
 use super::LoadedProgram;
-use crate::column::{DeviceColumn, DeviceTable, positions_of};
+use crate::column::{DeviceColumn, DeviceTable};
 use crate::compute::job::Contents;
 use crate::compute::kernels::{Evaluate, Evaluation, Output, RowRanges};
 use crate::compute::segments::NumberedRows;
@@ -90,7 +90,7 @@ impl Compute {
     }
 
     fn whole_column(&self, table: &DeviceTable, name: &str) -> Result<(Field, DeviceColumn)> {
-        let alone = table.project(&positions_of(table.schema(), &[name])?)?;
+        let alone = table.select(&[name])?;
         let batch = match alone.batches() {
             [only] => only.clone(),
             _ => self.join(&alone)?,

@@ -208,7 +208,3 @@ impl<const IS_WIDE: bool, const IS_PLAIN: bool> Kernel for Evaluate<IS_WIDE, IS_
 fn text_at(memory: &Memory, bits: i128) -> Vec<u8> {
     memory.read(bits as u64, (bits >> 64) as u64)
 }
-
-fn join_words(low: u64, high: u64) -> i128 {
-    i128::from(high) << 64 | i128::from(low)
-}

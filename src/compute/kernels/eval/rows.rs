@@ -6,10 +6,12 @@ use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 use half::f16;
 
 use super::top::Candidate;
-use super::{Evaluation, Input, Status, join_words, text_at};
+use super::{Evaluation, Input, Status, text_at};
 use crate::compute::kernels::{Bits, Integers, first_above, raise};
 use crate::driver::Memory;
-use crate::expr::{Instruction, Op, Opcode, OperandSource, Order, Storage, Value, nearest_f16};
+use crate::expr::{
+    Instruction, Op, Opcode, OperandSource, Order, Storage, Value, join_words, nearest_f16,
+};
 
 pub(super) struct RowInterpreter<'a> {
     pub(super) memory: &'a Memory,

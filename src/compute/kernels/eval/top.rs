@@ -2,10 +2,11 @@
 
 use std::ffi::CStr;
 
+use super::EVAL;
 use super::reduce::beats;
-use super::{EVAL, join_words};
 use crate::compute::kernels::{THREADS, first_above};
 use crate::driver::{Kernel, Memory, Module};
+use crate::expr::join_words;
 
 #[derive(Clone, Copy)]
 pub(super) struct Candidate {

@@ -12,6 +12,7 @@ use arrow_schema::{DataType, TimeUnit};
 use super::column::Leaf;
 use super::spark::Calendar;
 use crate::error::Remedy;
+use crate::expr::nanoseconds_in;
 use crate::io::fields::children;
 use crate::io::files::{FileResult, Problem};
 
@@ -128,19 +129,10 @@ impl TimeError {
     }
 }
 
-pub(super) fn nanoseconds_in(unit: TimeUnit) -> i64 {
-    match unit {
-        TimeUnit::Second => 1_000_000_000,
-        TimeUnit::Millisecond => 1_000_000,
-        TimeUnit::Microsecond => 1_000,
-        TimeUnit::Nanosecond => 1,
-    }
-}
-
 fn from_int96(bytes: [u8; 12], unit: TimeUnit, calendar: Calendar) -> Result<i64, TimeError> {
     let [nanoseconds @ .., d0, d1, d2, d3] = bytes;
     let nanoseconds = i64::from_le_bytes(nanoseconds);
-    let step = nanoseconds_in(unit);
+    let step = nanoseconds_in(unit) as i64;
     if nanoseconds % step != 0 {
         return Err(TimeError::TooFine);
     }
@@ -154,7 +146,7 @@ fn rebase(time: i64, unit: TimeUnit, calendar: Calendar) -> Result<i64, TimeErro
     if calendar == Calendar::Gregorian || time >= 0 {
         return Ok(time);
     }
-    let steps_per_day = NANOSECONDS_PER_DAY / nanoseconds_in(unit);
+    let steps_per_day = NANOSECONDS_PER_DAY / nanoseconds_in(unit) as i64;
     let day = time.div_euclid(steps_per_day);
     let shift = calendar.rebase(day).ok_or(TimeError::LegacyZone)? - day;
     time.checked_add(shift * steps_per_day).ok_or(TimeError::TooFar(unit))

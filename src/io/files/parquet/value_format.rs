@@ -4,13 +4,14 @@ use arrow_schema::DataType;
 use parquet::basic::{Encoding, Type};
 
 use super::column::{Leaf, ParquetColumn};
-use super::convert::{LeafConversion, nanoseconds_in};
+use super::convert::LeafConversion;
 use super::footer::{Footer, is_all_dictionary_encoded};
 use super::leaves::leaves;
 use super::spark::Calendar;
 use crate::compute::pages::{
     ColumnForm, PageEncoding, ValueConversion, ValueFormat, can_decode, suits,
 };
+use crate::expr::nanoseconds_in;
 
 pub(super) fn encoding_of(encoding: Encoding) -> Option<PageEncoding> {
     Some(match encoding {
