@@ -5,4 +5,5 @@
 #include "ranges.cuh"
 #include "masks.cuh"
 #include "scan.cuh"
+#include "shuffle.cuh"
 #include "take_text.cuh"

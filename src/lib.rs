@@ -44,6 +44,7 @@ pub mod bindings;
 #[doc = include_str!("../docs/parquet.md")]
 #[doc = include_str!("../docs/queries.md")]
 #[doc = include_str!("../docs/services.md")]
+#[doc = include_str!("../docs/training.md")]
 struct Manual;
 
 mod call;
@@ -68,6 +69,7 @@ mod settings;
 mod system;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod train;
 mod transfer;
 mod tuning;
 
@@ -97,6 +99,7 @@ pub use memory::{Accountant, MemoryUsage, PinnedBuffer};
 pub use polars;
 pub use query::{GrowingTable, Query};
 pub use settings::Settings;
+pub use train::{DataLoader, DataLoaderOptions, Epoch, LoaderState, Minibatch, TrainingData};
 pub use transfer::{
     Download, DownloadOptions, DownloadStream, StreamItem, Upload, UploadMerged, UploadStream,
 };

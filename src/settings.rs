@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// What a [`Device`](crate::Device) runs with, defaults filled in. Tuning are in bytes.
+/// What a [`Device`](crate::Device) runs with, defaults filled in. Sizes are in bytes.
 /// [`DeviceBuilder`](crate::DeviceBuilder) explains each.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -21,6 +21,8 @@ pub struct Settings {
     pub host_budget: usize,
     /// The most device memory in use at once.
     pub device_budget: usize,
+    /// Whether that budget was set, and does not follow the GPU.
+    pub(crate) has_device_budget: bool,
     /// The most unused device memory that stays cached for over two seconds.
     pub device_cache: usize,
     /// How long the device is idle before it gives all cached memory back.

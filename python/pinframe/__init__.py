@@ -11,6 +11,7 @@ Start at `upload` or `load`. A call that waits releases the GIL meanwhile, and C
 from . import _exit, _native
 from ._batches import Batches
 from ._column import Column
+from ._data_loader import DataLoader
 from ._device import Device, DeviceInfo, default_device, list_devices, set_default_device
 from ._errors import (
     BadFileError,
@@ -44,6 +45,7 @@ __all__ = [
     "BadFileError",
     "Batches",
     "Column",
+    "DataLoader",
     "Device",
     "DeviceError",
     "DeviceInfo",

@@ -37,6 +37,7 @@ class Dataset:
         condition: _native.Expr | None,
         *,
         is_whole: bool = False,
+        is_reordered: bool = False,
     ) -> None:
         self._reader: Reader | None = None
         self._snapshot = None
@@ -44,8 +45,13 @@ class Dataset:
             source, columns and columns + (condition.names() if condition else [])
         )
         if isinstance(source, Files):
-            self.native = _native.open_dataset(source, columns, rows, options, condition)
+            self.native = _native.open_dataset(
+                source, columns, rows, options, condition, is_reordered
+            )
             info = FrameInfo.parse(self.native.metadata(_pandas.METADATA_KEY))
+            if info and is_reordered:
+                # A range numbers rows only in their first order. One with a name is a column here.
+                info.levels = list(info.index_fields)
             self.labels = SourceLabels(info, columns, rows, self.native.all_rows)
         else:
             if is_frame := _pandas.is_frame(source):
@@ -59,7 +65,9 @@ class Dataset:
             fields = self.labels.fields_to_read(reader.source.names())
             if condition:
                 condition = self.labels.with_ranges(condition, reader.source.names(), is_whole)
-            self.native = _native.open_dataset(reader.source, fields, rows, options, condition)
+            self.native = _native.open_dataset(
+                reader.source, fields, rows, options, condition, False
+            )
         self.labels.is_filtered = condition is not None
         self.num_rows = self.native.num_rows
         for warning in self.native.warnings:

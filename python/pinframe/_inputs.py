@@ -23,7 +23,7 @@ class Files(NamedTuple):
 
 def stream_or_files(source: Any, columns: list[str] | None) -> Any:
     """Return `Files` or an object with an Arrow stream. A lazy source computes only `columns`."""
-    if has_stream(source) or _pandas.is_frame(source):
+    if isinstance(source, Files) or has_stream(source) or _pandas.is_frame(source):
         return source
     if is_instance(source, "polars", "LazyFrame"):
         names = _among(source.collect_schema().names(), columns)

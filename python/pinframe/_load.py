@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, Any, Literal, Protocol, TypeAlias
 
+from . import _native
 from ._arguments import NumberType, check_count, number_type
 from ._batches import Batches
 from ._dataset import Dataset, FileOptions
@@ -29,13 +30,13 @@ class _Scannable(Protocol):
 
 
 _File: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]"
-_Source: TypeAlias = "_File | Iterable[_File] | _Reader | Iterable[_Reader] | _Lazy | _Scannable"
-_Casts: TypeAlias = "Mapping[NumberType, NumberType] | None"
-_Decoder: TypeAlias = Literal["auto", "host", "device"]
+Source: TypeAlias = "_File | Iterable[_File] | _Reader | Iterable[_Reader] | _Lazy | _Scannable"
+Casts: TypeAlias = "Mapping[NumberType, NumberType] | None"
+Decoder: TypeAlias = Literal["auto", "host", "device"]
 
 
 def load(
-    source: _Source,
+    source: Source,
     *,
     columns: Iterable[str] | None = None,
     rows: slice | range | None = None,
@@ -45,9 +46,9 @@ def load(
     partitions: bool = True,
     int96_nanoseconds: bool = False,
     allow_unterminated: bool = False,
-    cast_types: _Casts = None,
+    cast_types: Casts = None,
     lossy: bool = False,
-    decoder: _Decoder = "auto",
+    decoder: Decoder = "auto",
     device: Device | None = None,
 ) -> Table:
     """Read a dataset into contiguous columns on a device. It blocks.
@@ -77,10 +78,12 @@ def load(
             table is the same either way, and `Device.statistics` tells who did.
         device: By default, `default_device()`.
     """
-    target, casts = native_device(device), _casts(cast_types)
-    on_device = _decodes_on_device(decoder)
-    options = FileOptions(dataset, _block(block), partitions, int96_nanoseconds, allow_unterminated)
-    opened = _open(source, columns, rows, options, filter, is_whole=True)
+    target, casts = native_device(device), cast_pairs(cast_types)
+    on_device = decodes_on_device(decoder)
+    options = FileOptions(
+        dataset, block_bounds(block), partitions, int96_nanoseconds, allow_unterminated
+    )
+    opened = open_source(source, columns, rows, options, filter, is_whole=True)
     with opened.reraising_interrupts():
         choices = (casts, opened.labels.index_fields, lossy, on_device, opened.labels.is_numbered)
         native, cast_names, rows_read = opened.native.load(target, choices)
@@ -92,7 +95,7 @@ def load(
 
 
 def load_batches(
-    source: _Source,
+    source: Source,
     *,
     columns: Iterable[str] | None = None,
     rows: slice | range | None = None,
@@ -102,9 +105,9 @@ def load_batches(
     partitions: bool = True,
     int96_nanoseconds: bool = False,
     allow_unterminated: bool = False,
-    cast_types: _Casts = None,
+    cast_types: Casts = None,
     lossy: bool = False,
-    decoder: _Decoder = "auto",
+    decoder: Decoder = "auto",
     batch_bytes: int | None = None,
     prefetch: int = 2,
     device: Device | None = None,
@@ -120,14 +123,16 @@ def load_batches(
             batches are joined only if you give this.
         prefetch: How many batches are on the device or on their way before they are asked for.
     """
-    target, casts = native_device(device), _casts(cast_types)
-    on_device = _decodes_on_device(decoder)
+    target, casts = native_device(device), cast_pairs(cast_types)
+    on_device = decodes_on_device(decoder)
     batch_bytes, prefetch = (
         check_count("batch_bytes", batch_bytes),
         check_count("prefetch", prefetch),
     )
-    options = FileOptions(dataset, _block(block), partitions, int96_nanoseconds, allow_unterminated)
-    opened = _open(source, columns, rows, options, filter)
+    options = FileOptions(
+        dataset, block_bounds(block), partitions, int96_nanoseconds, allow_unterminated
+    )
+    opened = open_source(source, columns, rows, options, filter)
     choices = (casts, opened.labels.index_fields, lossy, on_device, opened.labels.is_numbered)
     native, cast_names = opened.native.load_batches(target, choices, batch_bytes, prefetch)
     opened.labels.cast_names = set(cast_names)
@@ -135,19 +140,19 @@ def load_batches(
     return Batches._wrap(native, opened)
 
 
-def _casts(types: _Casts) -> list[tuple[object, object]]:
+def cast_pairs(types: Casts) -> list[tuple[object, object]]:
     if not isinstance(types, Mapping | None):
         raise WrongTypeError(f"cast_types maps number types to new ones, and is {types!r}")
     return [(number_type(old), number_type(new)) for old, new in (types or {}).items()]
 
 
-def _decodes_on_device(decoder: _Decoder) -> bool | None:
+def decodes_on_device(decoder: Decoder) -> bool | None:
     if decoder not in ("auto", "host", "device"):
         raise InputError(f'decoder is "auto", "host" or "device", and not {decoder!r}')
     return None if decoder == "auto" else decoder == "device"
 
 
-def _bounds(span: slice | range) -> tuple[int, int]:
+def bounds_of(span: slice | range) -> tuple[int, int]:
     if not isinstance(span, slice | range):
         raise WrongTypeError(f"expected a slice or a range, and not {span!r}")
     start, stop = span.start or 0, sys.maxsize if span.stop is None else span.stop
@@ -156,11 +161,21 @@ def _bounds(span: slice | range) -> tuple[int, int]:
     return start, max(start, stop)
 
 
-def _block(block: Sequence[slice | range] | None) -> list[tuple[int, int]] | None:
-    return None if block is None else list(map(_bounds, block))
+def block_bounds(block: Sequence[slice | range] | None) -> list[tuple[int, int]] | None:
+    return None if block is None else list(map(bounds_of, block))
 
 
-def _open(
+def names_of(columns: Iterable[str] | None) -> list[str] | None:
+    return [columns] if isinstance(columns, str) else None if columns is None else list(columns)
+
+
+def native_filter(condition: Expr | None) -> _native.Expr | None:
+    if not isinstance(condition, Expr | None):
+        raise WrongTypeError(f'filter is an expression such as col("x") > 1, and not {condition!r}')
+    return None if condition is None else condition._native
+
+
+def open_source(
     source: Any,
     columns: Iterable[str] | None,
     rows: slice | range | None,
@@ -168,12 +183,18 @@ def _open(
     condition: Expr | None,
     *,
     is_whole: bool = False,
+    is_reordered: bool = False,
 ) -> Dataset:
-    if not isinstance(condition, Expr | None):
-        raise WrongTypeError(f'filter is an expression such as col("x") > 1, and not {condition!r}')
+    native = native_filter(condition)
     if isinstance(source, Batches) and source._export_loses_labels():
         raise InputError("a load would lose the labels of these batches; use `upload`")
-    names = [columns] if isinstance(columns, str) else None if columns is None else list(columns)
-    bounds = _bounds(slice(None) if rows is None else rows)
-    native = None if condition is None else condition._native
-    return Dataset(source, names, bounds, options, native, is_whole=is_whole)
+    bounds = bounds_of(slice(None) if rows is None else rows)
+    return Dataset(
+        source,
+        names_of(columns),
+        bounds,
+        options,
+        native,
+        is_reordered=is_reordered,
+        is_whole=is_whole,
+    )

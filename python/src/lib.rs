@@ -18,6 +18,7 @@ mod resident;
 mod source;
 mod sparse;
 mod tensor;
+mod train;
 
 use pyo3::prelude::*;
 
@@ -36,6 +37,7 @@ mod _native {
         source::Source,
         sparse::Sparse,
         tensor::{Tensor, TensorSpec},
+        train::{DataLoader, Epoch},
     };
 
     #[pymodule_export]

@@ -21,7 +21,7 @@ use crate::source::{Batches, Source};
 
 /// The pairs of types to cast between, the names of the columns that the casts skip, whether they are lossy,
 /// whether the device decodes, unless that is left open, and whether filtered rows get their numbers.
-type Choices<'py> =
+pub(crate) type Choices<'py> =
     (Vec<(Bound<'py, PyAny>, Bound<'py, PyAny>)>, Vec<String>, bool, Option<bool>, bool);
 
 #[pyclass(module = "pinframe._native")]
@@ -63,6 +63,7 @@ pub(crate) fn open_dataset(
     rows: (usize, usize),
     options: FileOptions,
     filter: Option<&Expr>,
+    is_reordered: bool,
 ) -> CallResult<Dataset> {
     let (dataset, block, partitions, int96_nanoseconds, allow_unterminated) = options;
     let py = source.py();
@@ -82,7 +83,11 @@ pub(crate) fn open_dataset(
         }
         Err(_) => {
             let (files, is_list): (Vec<File>, bool) = source.extract()?;
-            bindings::loader_with_index(files.into_iter().map(Into::into).collect(), is_list)
+            bindings::loader_with_index(
+                files.into_iter().map(Into::into).collect(),
+                is_list,
+                is_reordered,
+            )
         }
     };
     let mut loader = loader
@@ -120,7 +125,10 @@ pub(crate) fn open_dataset(
 }
 
 impl Dataset {
-    fn start(&self, choices: Choices<'_>) -> CallResult<(pinframe::Dataset, LoadOptions)> {
+    pub(crate) fn start(
+        &self,
+        choices: Choices<'_>,
+    ) -> CallResult<(pinframe::Dataset, LoadOptions)> {
         let (pairs, uncast, lossy, on_device, numbers_rows) = choices;
         let cast = if lossy { LoadOptions::cast_lossy } else { LoadOptions::cast };
         let decoder = match on_device {
@@ -138,7 +146,7 @@ impl Dataset {
         Ok((dataset, options))
     }
 
-    fn cast_names(&self, loaded: &Schema) -> Vec<String> {
+    pub(crate) fn cast_names(&self, loaded: &Schema) -> Vec<String> {
         let pairs = self.schema.fields().iter().zip(loaded.fields());
         let changed = pairs.filter(|(old, new)| old.data_type() != new.data_type());
         changed.map(|(old, _)| old.name().clone()).collect()

@@ -23,6 +23,7 @@ EXAMPLES = [
         "docs/pandas.md",
         "docs/queries.md",
         "docs/spark.md",
+        "docs/training.md",
     )
     for number, example in enumerate(
         re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)

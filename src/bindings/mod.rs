@@ -125,10 +125,14 @@ pub fn read_by_caller(mut dataset: Dataset) -> Dataset {
 }
 
 /// Returns a loader of paths and contents, which reads a pandas index beside the chosen columns. A
-/// chosen name that is a single file's RangeIndex gives no column.
+/// chosen name that is a single file's RangeIndex gives no column, unless the rows will be reordered.
 #[cfg(feature = "files")]
-pub fn loader_with_index(sources: Vec<FileSource>, is_list: bool) -> crate::Loader {
-    crate::Loader::with_index(sources, is_list)
+pub fn loader_with_index(
+    sources: Vec<FileSource>,
+    is_list: bool,
+    is_reordered: bool,
+) -> crate::Loader {
+    crate::Loader::with_index(sources, is_list, is_reordered)
 }
 
 /// Returns the number of rows in all the dataset's files, chosen or not.

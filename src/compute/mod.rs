@@ -29,6 +29,7 @@ mod pandas;
 mod peers;
 mod ranges;
 mod segments;
+mod shuffle;
 mod sparse;
 mod streams;
 mod tables;
@@ -51,6 +52,7 @@ use std::sync::Arc;
 pub(crate) use cast::Exactness;
 #[cfg(feature = "parquet")]
 pub(crate) use dictionaries::each_key;
+pub(crate) use kernels::Permutation;
 pub use matrix::{DeviceMatrix, MatrixOptions, MatrixOrder};
 #[cfg(feature = "bindings")]
 pub use pandas::{PandasForm, SentColumn};

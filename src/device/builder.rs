@@ -206,6 +206,7 @@ impl DeviceBuilder {
             pinned_budget,
             host_budget,
             device_budget: self.device_budget.unwrap_or(all_memory),
+            has_device_budget: self.device_budget.is_some(),
             device_cache: self.device_cache.unwrap_or(DEFAULT_DEVICE_CACHE),
             idle_time: self.idle_time.unwrap_or(DEFAULT_IDLE_TIME),
             memory_limit,

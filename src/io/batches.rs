@@ -150,7 +150,8 @@ pub(super) fn batch_bytes(
     weight: usize,
 ) -> usize {
     options.batch_bytes.unwrap_or_else(|| {
-        let share = engine.device_room() / (weight * options.prefetch + BATCHES_BESIDE_PREFETCH);
+        let room = engine.device_room().min(options.spare_bytes);
+        let share = room / (weight * options.prefetch + BATCHES_BESIDE_PREFETCH);
         let fields = zip(dataset.schema.fields(), schema.fields());
         let widening =
             fields.map(|(a, b)| widening(a.data_type(), b.data_type())).fold(1, usize::max);

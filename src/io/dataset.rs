@@ -1,6 +1,7 @@
 //! A source that has been opened, and whose rows have yet to be read.
 
 use std::num::NonZero;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::{fmt, iter, thread};
@@ -60,7 +61,7 @@ pub struct Dataset {
     pub(super) rows: Option<usize>,
     pub(super) filter: Option<RowFilter>,
     /// The number of rows in all the files, chosen or not.
-    #[cfg_attr(not(feature = "bindings"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "bindings", feature = "files")), expect(dead_code))]
     pub(crate) all_rows: Option<usize>,
     /// The bytes of each column's text, as far as the headers tell.
     pub(super) text_bytes: Vec<usize>,
@@ -85,6 +86,17 @@ pub(super) enum DatasetSource {
     #[cfg(feature = "files")]
     Files(super::files::ReadPlan, std::collections::HashMap<usize, super::files::KeptFile>),
     Reader(RowChunks),
+}
+
+/// Some rows of one split of a dataset, counted among those that pass its filter.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Portion {
+    pub(crate) split: usize,
+    pub(crate) rows: Range<usize>,
+}
+
+pub(crate) fn read_only_once() -> Error {
+    Error::invalid_argument("a reader can be read only once; load it, and use the table")
 }
 
 impl Dataset {

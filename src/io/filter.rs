@@ -19,7 +19,7 @@ use crate::compute::{Compute, NumberedRows};
 use crate::error::{Error, Result};
 use crate::expr::{Expr, Lowering};
 #[cfg(feature = "files")]
-use crate::expr::{TermId, Terms};
+use crate::expr::{Scalar, TermId, Terms, col, len};
 
 #[derive(Clone)]
 pub(super) struct RowFilter {
@@ -73,6 +73,28 @@ impl RowFilter {
             orders: Arc::new(Mutex::new(orders)),
             is_settled: ranked.is_empty(),
         })
+    }
+
+    /// Returns the same filter for reading only the columns at these ascending positions, its own among them.
+    #[cfg(feature = "files")]
+    pub(super) fn projected(
+        &self,
+        positions: &[usize],
+        is_chosen: impl Fn(&String) -> bool,
+    ) -> Result<Self> {
+        let CategoryOrders { schema, mut longest } = self.orders();
+        let schema = Arc::new(schema.project(positions)?);
+        for (position, _) in &mut longest {
+            *position = positions.partition_point(|earlier| earlier < position);
+        }
+        let mut filter = Self::new(&self.condition, &schema, is_chosen)?;
+        filter.settle(CategoryOrders { schema, longest })?;
+        Ok(Self { resumptions: self.resumptions.clone(), ..filter })
+    }
+
+    #[cfg(feature = "files")]
+    pub(super) fn column_names(&self) -> Vec<&str> {
+        self.condition.column_names()
     }
 
     pub(super) fn orders(&self) -> CategoryOrders {
@@ -132,11 +154,19 @@ impl RowFilter {
         Ok((lowering.terms, term))
     }
 
-    /// Notes that after `read` rows, the next one that is read has this position in the source.
+    /// Notes that after `read` rows, the next one that is read has this position in the source. It forgets what was
+    /// noted of later rows.
     #[cfg(feature = "files")]
     pub(super) fn resume_at(&mut self, read: usize, source: usize) {
-        self.resumptions.pop_if(|(earlier, _)| *earlier == read);
+        self.resumptions.truncate(self.resumptions.partition_point(|&(earlier, _)| earlier < read));
         self.resumptions.push((read, source));
+    }
+
+    /// Returns the position in the source of one of the rows that are read.
+    pub(super) fn source_row(&self, row: usize) -> usize {
+        let next = self.resumptions.partition_point(|&(read, _)| read <= row);
+        let (read, source) = self.resumptions[next - 1];
+        source + row - read
     }
 
     /// Tests the rows of a batch, which starts at this position among the rows that are read.
@@ -153,14 +183,13 @@ impl RowFilter {
         let mut start = 0;
         while start < batch.num_rows() {
             let next = self.resumptions.partition_point(|&(read, _)| read <= first_row + start);
-            let (read, source) = self.resumptions[next - 1];
             let end = self
                 .resumptions
                 .get(next)
                 .map_or(usize::MAX, |(read, _)| read - first_row)
                 .min(batch.num_rows());
             pieces.push(batch.slice_rows(start..end));
-            first_numbers.push(source + first_row + start - read);
+            first_numbers.push(self.source_row(first_row + start));
             start = end;
         }
         let pieces = DeviceTable::from_checked(batch.schema().clone(), pieces);
@@ -227,6 +256,16 @@ impl Dataset {
 }
 
 impl MaskedBatch {
+    /// Blocks to count those of some rows that pass.
+    #[cfg(feature = "files")]
+    pub(super) fn count(&self, compute: &Compute, rows: std::ops::Range<usize>) -> Result<usize> {
+        let mask = self.mask.slice_rows(rows).to_table();
+        match compute.reduce(&mask, Some(&col("")), &[len()])?[..] {
+            [Scalar::Integer(count)] => Ok(count as usize),
+            _ => Err(Error::Internal { reason: "a count is no integer" }),
+        }
+    }
+
     /// Returns the positions in the source of the rows that pass.
     pub(super) fn source_rows(&self, compute: &Compute) -> Result<DeviceColumn> {
         let rows = NumberedRows { table: &self.pieces, first_numbers: Some(&self.first_numbers) };

@@ -61,6 +61,8 @@ pub(super) struct ScanOptions {
     pub(super) allows_unterminated: bool,
     /// Whether the columns of a pandas index follow the chosen ones.
     pub(super) reads_index: bool,
+    /// Whether the rows will leave their order, so that even a single file's RangeIndex needs a column.
+    pub(super) is_reordered: bool,
 }
 
 impl Default for ScanOptions {
@@ -76,6 +78,7 @@ impl Default for ScanOptions {
             int96_nanoseconds: false,
             allows_unterminated: false,
             reads_index: false,
+            is_reordered: false,
         }
     }
 }
@@ -137,8 +140,12 @@ impl Loader {
 
     /// Loads any mix of paths and contents. A pandas index is read beside the chosen columns.
     #[cfg(all(feature = "bindings", feature = "files"))]
-    pub(crate) fn with_index(sources: Vec<files::FileSource>, is_list: bool) -> Self {
-        let scan = ScanOptions { reads_index: true, ..ScanOptions::default() };
+    pub(crate) fn with_index(
+        sources: Vec<files::FileSource>,
+        is_list: bool,
+        is_reordered: bool,
+    ) -> Self {
+        let scan = ScanOptions { reads_index: true, is_reordered, ..ScanOptions::default() };
         Self { source: LoaderSource::Files { sources, is_list }, scan }
     }
 

@@ -24,6 +24,9 @@ mod options;
 mod pages;
 mod pipeline;
 mod retype;
+pub(crate) mod sample;
+#[cfg(feature = "files")]
+mod splits;
 mod upload;
 mod whole;
 
@@ -32,10 +35,13 @@ pub use self::batches::LoadBatches;
 pub(crate) use self::collect::join_if_possible;
 pub(crate) use self::collect::upload_all;
 pub use self::dataset::{Dataset, FileFormat};
+pub(crate) use self::dataset::{Portion, read_only_once};
 #[cfg(all(feature = "bindings", feature = "files"))]
 pub use self::files::FileSource;
 pub use self::loader::Loader;
 pub use self::options::{Decoder, LoadOptions};
+#[cfg(feature = "files")]
+pub(crate) use self::splits::SplitDataset;
 #[cfg(feature = "bindings")]
 pub(crate) use self::whole::load_and_count;
 pub(crate) use self::whole::load_whole;

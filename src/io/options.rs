@@ -31,11 +31,13 @@ pub enum Decoder {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct LoadOptions {
-    casts: Vec<(DataType, DataType, Exactness)>,
+    pub(super) casts: Vec<(DataType, DataType, Exactness)>,
     /// The names of columns that no cast applies to.
     pub(crate) uncast: Vec<String>,
     /// Whether a filtered load adds each row's position in the source as a last column, without a name.
     pub(crate) numbers_rows: bool,
+    /// The most device memory that the load plans to use beyond its result's.
+    pub(crate) spare_bytes: usize,
     pub(super) batch_bytes: Option<usize>,
     pub(super) prefetch: usize,
     pub(super) decoder: Decoder,
@@ -54,6 +56,7 @@ impl LoadOptions {
             casts: Vec::new(),
             uncast: Vec::new(),
             numbers_rows: false,
+            spare_bytes: usize::MAX,
             batch_bytes: None,
             prefetch: DEFAULT_PREFETCH,
             decoder: Decoder::Auto,

@@ -54,11 +54,12 @@ pub(crate) fn load_whole(
         counts_stored,
         ..BatchSize::of(batch_bytes(engine, &dataset, &schema, options, 1))
     };
+    let spare = room.saturating_sub(needed).min(options.spare_bytes);
     let load = WholeLoad { compute, options, schema, batch };
     if let Some(decoding) = DeviceDecoding::choose(compute, &dataset, options.decoder, batch.bytes)?
         && let Some(again) = dataset.again()
     {
-        match load.on_device(dataset, decoding, room.saturating_sub(needed)) {
+        match load.on_device(dataset, decoding, spare) {
             Err(error) if is_worth_another_try(&error) => {
                 tracing::debug!(target: "pinframe", %error, "the host decodes instead");
                 dataset = again;

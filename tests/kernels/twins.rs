@@ -15,8 +15,8 @@ use libtest_mimic::Trial;
 use pinframe::bindings;
 use pinframe::testing::{Call, Strict};
 use pinframe::{
-    Decoder, Device, DeviceBatch, DeviceColumn, DeviceSelector, DeviceTable, LoadOptions, Loader,
-    MatrixOptions, MatrixOrder, Query, Result, col, lit, when,
+    DataLoader, DataLoaderOptions, Decoder, Device, DeviceBatch, DeviceColumn, DeviceSelector,
+    DeviceTable, LoadOptions, Loader, MatrixOptions, MatrixOrder, Query, Result, col, lit, when,
 };
 use rand::Rng;
 use rand::seq::IndexedRandom;
@@ -547,4 +547,12 @@ fn many_rows(log: &mut Log) {
     log.batch("a take", log.device.take(&table, &log.device.upload(&indices).unwrap()));
     let mask = BooleanArray::from_iter((0..rows).map(|row| row % 13 != 0));
     log.table("a filter", log.device.filter(&table, &log.device.upload(&mask).unwrap()).unwrap());
+    for (rows, batch_size) in [(1, 1), (257, 100), (70_001, 30_001)] {
+        let options = DataLoaderOptions::new(batch_size).shuffle(true).seed(u64::MAX - 1);
+        let mut loader =
+            DataLoader::new(log.device, table.slice(0, rows).unwrap(), &options).unwrap();
+        for step in loader.next_epoch().unwrap().collect::<Vec<_>>() {
+            log.batch("a shuffled step", step.map(|step| step.table().unwrap().clone()));
+        }
+    }
 }

@@ -20,6 +20,7 @@ mod parquet;
 mod scale;
 mod schemas;
 mod spilling;
+mod training;
 
 use pinframe::arrow_array::RecordBatch;
 use pinframe::{Dataset, Device, LoadOptions, Result};

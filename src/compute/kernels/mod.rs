@@ -15,6 +15,7 @@ mod numeric;
 mod pages;
 mod ranges;
 mod scan;
+mod shuffle;
 mod take_text;
 mod tensor;
 
@@ -31,6 +32,7 @@ pub(super) use self::numeric::*;
 pub(crate) use self::pages::*;
 pub(super) use self::ranges::*;
 pub(super) use self::scan::*;
+pub(crate) use self::shuffle::*;
 pub(super) use self::take_text::*;
 pub(super) use self::tensor::*;
 use crate::driver::{Module, ptx_module};

@@ -10,6 +10,7 @@ use arrow_schema::{Field, Schema, SchemaRef};
 
 use super::array::{ArrayInfo, FileArray, Members};
 use super::input::InputFile;
+use super::reader::RowRanges;
 use super::{FileResult, FileUnits, FormatReader, Problem};
 use crate::io::chunk::{DecodeUnit, Effort, RowChunk};
 use crate::tuning::arrays::{MAX_UNIT_BYTES, TASK_BYTES};
@@ -191,7 +192,7 @@ impl<A: FileArray> FormatReader for ArrayGroup<A> {
         self.arrays[self.columns[column].0].is_stored()
     }
 
-    fn units(self: Box<Self>, columns: Vec<usize>, mut rest: Range<usize>, _: usize) -> FileUnits {
+    fn units(self: Box<Self>, columns: Vec<usize>, rows: RowRanges, _: usize) -> FileUnits {
         let mut wanted: Vec<(Arc<A>, Members)> = Vec::new();
         for columns in columns.chunk_by(|&a, &b| self.columns[a].0 == self.columns[b].0) {
             let members =
@@ -204,9 +205,13 @@ impl<A: FileArray> FormatReader for ArrayGroup<A> {
         let effort = if decoded.is_empty() { Effort::Positions } else { Effort::Decoding };
         let input = self.input;
         let shared = Arc::<A::Shared>::default();
+        let (mut ranges, mut rest) = (rows.into_iter().filter(|rows| !rows.is_empty()), 0..0);
         Box::new(iter::from_fn(move || {
+            if Range::is_empty(&rest) {
+                rest = ranges.next()?;
+            }
             let len = rest.len().min(size.rows - (rest.start + size.skipped_rows) % size.rows);
-            let rows = Some(rest.start..rest.start + len).filter(|rows| !rows.is_empty())?;
+            let rows = rest.start..rest.start + len;
             rest.start = rows.end;
             let task = |(array, members): &(Arc<A>, Members)| {
                 let read = array.clone().read(shared.clone(), members.clone(), rows.clone());

@@ -63,6 +63,13 @@ impl FileLocator {
         }
     }
 
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Closed { stamp, .. } => stamp.len as usize,
+            Self::Open(input) => input.len,
+        }
+    }
+
     pub(super) fn open(&self) -> Result<Arc<InputFile>> {
         let (name, path, earlier) = match self {
             Self::Closed { name, path, stamp } => (name, path, stamp),

@@ -16,6 +16,7 @@ use super::input::InputFile;
 use super::opening::OpenedFile;
 use super::pandas::NamedRange;
 use super::plan::PlannedFile;
+use super::reader::RowRanges;
 use super::schema::{ColumnKey, keys_of};
 use super::{FileResult, Problem};
 use crate::error::Result;
@@ -82,7 +83,7 @@ impl ColumnMapping {
         self,
         mut opened: OpenedFile,
         file: usize,
-        rows: Range<usize>,
+        rows: RowRanges,
         window: usize,
         is_encoded: &[bool],
     ) -> DatasetUnits {
@@ -97,7 +98,7 @@ impl ColumnMapping {
         }
         let positions = self.read.iter().map(|column| column.position).collect();
         let mapping = Arc::new(self);
-        let mut first_row = rows.start;
+        let (mut ranges, mut rest) = (rows.clone().into_iter(), 0..0);
         let mut units = opened.reader.units(positions, rows, window);
         Box::new(iter::from_fn(move || {
             let next =
@@ -106,8 +107,11 @@ impl ColumnMapping {
             Some(unit.map(|unit| {
                 let unit = mapping.with_conversions(unit);
                 let mapping = mapping.clone();
-                let mut row = first_row;
-                first_row += unit.rows.len();
+                if Range::is_empty(&rest) {
+                    rest = ranges.find(|rows| !rows.is_empty()).unwrap_or_default();
+                }
+                let mut row = rest.start;
+                rest.start += unit.rows.len();
                 let arrange = move |chunk: RowChunk| {
                     let rows = row..row + chunk.rows;
                     row = rows.end;

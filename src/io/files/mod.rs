@@ -38,7 +38,7 @@ mod survey;
 
 pub use self::input::FileSource;
 pub(super) use self::opening::KeptFile;
-pub(super) use self::plan::ReadPlan;
+pub(super) use self::plan::{ReadPlan, Split};
 use self::problem::{FileResult, Problem};
 use self::reader::{FileUnits, FormatReader};
 pub(super) use self::survey::open_all;

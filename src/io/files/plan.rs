@@ -13,10 +13,14 @@ use super::mapping::ColumnMapping;
 use super::opening::{KeptFile, OpenedFile, OrderedJobs};
 use super::pandas::NamedRange;
 use super::partitions::Partition;
+use super::reader::RowRanges;
 use super::schema::ColumnKey;
 use crate::error::Result;
+use crate::expr::Expr;
 use crate::io::dataset::DatasetUnits;
 use crate::io::loader::ScanOptions;
+use crate::io::sample::{Digest, spread};
+use crate::tuning::order::{IDENTIFYING_BLOCK_BYTES, IDENTIFYING_BLOCKS, IDENTIFYING_FILES};
 
 /// The files and rows that a load reads. A clone copies only the splits, and reads the same files
 /// again.
@@ -24,7 +28,7 @@ use crate::io::loader::ScanOptions;
 pub(in crate::io) struct ReadPlan {
     shared: Arc<PlanInputs>,
     /// The splits are read in this order. Any of them may be left out, moved or repeated.
-    pub(super) splits: Vec<Split>,
+    pub(in crate::io) splits: Vec<Split>,
     /// The files that are read through these descriptors, whatever has become of their paths.
     inputs: HashMap<usize, Arc<InputFile>>,
 }
@@ -34,7 +38,7 @@ struct PlanInputs {
     schema: SchemaRef,
     /// The key by which each of the schema's columns is found in a file.
     keys: Vec<ColumnKey>,
-    files: Vec<PlannedFile>,
+    files: Arc<[PlannedFile]>,
 }
 
 #[derive(Clone)]
@@ -44,14 +48,14 @@ pub(super) struct PlannedFile {
     pub(super) range: Option<NamedRange>,
 }
 
-/// The chosen rows of one row group. A file of another format than Parquet is one row group.
+/// The chosen rows of one row group. Each batch of an IPC file is one, and so is a whole file of arrays.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Split {
+pub(in crate::io) struct Split {
     /// The file's position in the plan.
-    pub(super) file: usize,
-    pub(super) row_group: usize,
+    pub(in crate::io) file: usize,
+    pub(in crate::io) row_group: usize,
     /// The rows count from the start of the file.
-    pub(super) rows: Range<usize>,
+    pub(in crate::io) rows: Range<usize>,
 }
 
 impl ReadPlan {
@@ -63,7 +67,7 @@ impl ReadPlan {
         splits: Vec<Split>,
     ) -> Self {
         Self {
-            shared: Arc::new(PlanInputs { scan, schema, keys, files }),
+            shared: Arc::new(PlanInputs { scan, schema, keys, files: files.into() }),
             splits,
             inputs: HashMap::new(),
         }
@@ -80,6 +84,48 @@ impl ReadPlan {
             KeptFile::Closed(_) => None,
         };
         Self { inputs: files.iter().filter_map(input).collect(), ..self.clone() }
+    }
+
+    /// Returns a plan of these splits and of the columns at these positions, which have this schema.
+    pub(in crate::io) fn of_part(
+        &self,
+        splits: Vec<Split>,
+        positions: &[usize],
+        schema: SchemaRef,
+    ) -> Self {
+        let PlanInputs { scan, keys, files, .. } = &*self.shared;
+        let keys = positions.iter().map(|&position| keys[position].clone()).collect();
+        let shared = PlanInputs { scan: scan.clone(), schema, keys, files: files.clone() };
+        Self { shared: Arc::new(shared), splits, inputs: self.inputs.clone() }
+    }
+
+    /// Feeds a digest what tells these rows from those of other files, wherever the files lie. It reads a few
+    /// blocks of a few files.
+    pub(in crate::io) fn identify(&self, digest: &mut Digest) -> Result<()> {
+        let PlanInputs { scan, files, .. } = &*self.shared;
+        digest.add_bytes(scan.dataset.as_deref().unwrap_or_default().as_bytes());
+        digest.add_bytes(scan.filter.as_ref().map(Expr::to_string).unwrap_or_default().as_bytes());
+        for rows in scan.block.iter().flatten() {
+            digest.add_numbers([rows.start, rows.end]);
+        }
+        for Split { file, rows, .. } in &self.splits {
+            digest.add_numbers([*file, rows.start, rows.end]);
+        }
+        for file in files.iter() {
+            digest.add_numbers([file.locator.len()]);
+            for partition in &file.partitions {
+                digest.add_bytes(partition.value.as_deref().unwrap_or_default().as_bytes());
+            }
+        }
+        for file in spread(files.len(), IDENTIFYING_FILES) {
+            let input = files[file].locator.open()?;
+            for block in spread(input.len.div_ceil(IDENTIFYING_BLOCK_BYTES), IDENTIFYING_BLOCKS) {
+                let start = block * IDENTIFYING_BLOCK_BYTES;
+                let bytes = start..input.len.min(start + IDENTIFYING_BLOCK_BYTES);
+                digest.add_bytes(&input.guard(|| input.read(bytes))?);
+            }
+        }
+        Ok(())
     }
 
     /// Leaves out the first rows.
@@ -101,13 +147,15 @@ impl ReadPlan {
         window: usize,
         is_encoded: Vec<bool>,
     ) -> DatasetUnits {
-        // Splits that follow each other in a file are read with one opening of it.
-        let follows =
-            |one: &Split, next: &Split| one.file == next.file && one.rows.end == next.rows.start;
+        // Splits that ascend within a file are read with one opening of it.
+        let ascends =
+            |one: &Split, next: &Split| one.file == next.file && one.rows.end <= next.rows.start;
         let run = |splits: &[Split]| {
-            (splits[0].file, splits[0].rows.start..splits[splits.len() - 1].rows.end)
+            let touching = splits.chunk_by(|one, next| one.rows.end == next.rows.start);
+            let ranges = touching.map(|it| it[0].rows.start..it[it.len() - 1].rows.end);
+            (splits[0].file, ranges.collect::<RowRanges>())
         };
-        let runs: Vec<_> = self.splits.chunk_by(follows).map(run).collect();
+        let runs: Vec<_> = self.splits.chunk_by(ascends).map(run).collect();
 
         // A file's mapping is made beside its opening, since one thread takes all the files' units.
         let job = |&(file, _): &(usize, _)| {

@@ -20,6 +20,7 @@ pub(super) const ZONE_UNKNOWN: &str = "pinframe:zone_unknown";
 /// `days since 2020-01-01`. Files whose values differ are a conflict.
 pub(super) const TIME_UNITS: &str = "pinframe:time_units";
 
+pub(super) type RowRanges = Vec<Range<usize>>;
 pub(super) type FileUnits = Box<dyn Iterator<Item = FileResult<DecodeUnit>> + Send>;
 
 /// The size of one dictionary in a file. The sum over a column's dictionaries tells how wide its
@@ -100,9 +101,28 @@ pub(super) trait FormatReader: Send {
         None
     }
 
-    /// Plans the units that decode these columns and rows. `columns` must ascend, and the rows must
-    /// exist. `window` is how many bytes are decoded ahead.
-    fn units(self: Box<Self>, columns: Vec<usize>, rows: Range<usize>, window: usize) -> FileUnits;
+    /// Plans the units that decode these columns and ranges of rows. Both must ascend, and the rows must
+    /// exist. No unit has rows of two ranges. `window` is how many bytes are decoded ahead.
+    fn units(self: Box<Self>, columns: Vec<usize>, rows: RowRanges, window: usize) -> FileUnits;
+}
+
+/// Cuts ranges of a file's rows where its row groups end. Each part has its group's position, and rows that count
+/// from that group's start.
+#[cfg(any(feature = "ipc", feature = "parquet"))]
+pub(super) fn by_row_group(row_groups: &[usize], ranges: RowRanges) -> Vec<(usize, Range<usize>)> {
+    let (mut parts, mut group, mut start) = (Vec::new(), 0, 0);
+    for mut rest in ranges {
+        while !rest.is_empty() {
+            let end = start + row_groups[group];
+            if rest.start < end {
+                parts.push((group, rest.start - start..rest.end.min(end) - start));
+                rest.start = rest.end.min(end);
+            } else {
+                (group, start) = (group + 1, end);
+            }
+        }
+    }
+    parts
 }
 
 pub(super) fn reader_of(

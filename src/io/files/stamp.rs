@@ -9,7 +9,7 @@ const SETTLED_AFTER_SECONDS: i64 = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct FileStamp {
-    len: u64,
+    pub(super) len: u64,
     modified: (i64, i64),
     inode: (u64, u64),
     inode_changed: (i64, i64),

@@ -36,7 +36,8 @@ pub(in crate::io) fn open_all(
     scan: ScanOptions,
 ) -> Result<Dataset> {
     let found = search(sources, is_list, scan.has_partitions)?;
-    let is_single_file = matches!(&found[..], [only] if only.partitions.is_empty());
+    let is_single_file =
+        !scan.is_reordered && matches!(&found[..], [only] if only.partitions.is_empty());
     let scan = Arc::new(scan);
     let kept_open = MAX_FILES_KEPT_OPEN.min(max_open_files());
     let (sources, partitions): (Vec<_>, Vec<_>) =

@@ -18,10 +18,10 @@ use self::dictionaries::DictionaryReader;
 use self::frames::{MessageFrame, unreadable, walk_file, walk_stream};
 use self::index::{IndexedBatch, IpcIndex};
 use super::input::InputFile;
-use super::reader::{DictionarySize, FileUnits, FormatReader};
+use super::reader::{DictionarySize, FileUnits, FormatReader, RowRanges, by_row_group};
 use super::{FileResult, Problem};
 use crate::error::Remedy;
-use crate::io::chunk::{ChunkColumn, DecodeUnit, Effort, RowChunk, next_rows};
+use crate::io::chunk::{ChunkColumn, DecodeUnit, Effort, RowChunk};
 use crate::io::loader::ScanOptions;
 
 const NO_END_MARKER: &str =
@@ -105,6 +105,10 @@ impl FormatReader for Ipc {
         self.index.batches.iter().map(|batch| batch.rows).fold(0, usize::saturating_add)
     }
 
+    fn row_groups(&self) -> Vec<usize> {
+        self.index.batches.iter().map(|batch| batch.rows).collect()
+    }
+
     fn text_bytes(&self, column: usize) -> usize {
         self.index.columns[column].text_bytes
     }
@@ -125,15 +129,16 @@ impl FormatReader for Ipc {
         (!self.has_end_marker).then_some(NO_END_MARKER)
     }
 
-    fn units(self: Box<Self>, columns: Vec<usize>, mut rest: Range<usize>, _: usize) -> FileUnits {
+    fn units(self: Box<Self>, columns: Vec<usize>, rows: RowRanges, _: usize) -> FileUnits {
         // A file's empty batches are kept only where all of it is read.
-        let is_whole = rest.len() == self.rows();
+        let parts = if rows.iter().map(Range::len).eq([self.rows()]) {
+            self.index.batches.iter().map(|batch| 0..batch.rows).enumerate().collect()
+        } else {
+            by_row_group(&self.row_groups(), rows)
+        };
         let mut dictionaries = DictionaryReader::default();
-        Box::new((0..self.index.batches.len()).filter_map(move |index| {
-            let batch = self.index.batches[index];
-            let rows = next_rows(&mut rest, batch.rows);
-            let is_wanted = is_whole || !rows.is_empty();
-            is_wanted.then(|| self.unit(batch, &columns, rows, &mut dictionaries))
+        Box::new(parts.into_iter().map(move |(index, rows)| {
+            self.unit(self.index.batches[index], &columns, rows, &mut dictionaries)
         }))
     }
 }

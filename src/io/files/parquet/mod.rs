@@ -40,10 +40,12 @@ use self::decoder::{ColumnDecoder, RowGroupCuts};
 use self::footer::{Footer, is_dictionary};
 use self::pages::DecodeProgress;
 use super::input::InputFile;
-use super::reader::{ClosedReader, DictionarySize, FileUnits, FormatReader};
+use super::reader::{
+    ClosedReader, DictionarySize, FileUnits, FormatReader, RowRanges, by_row_group,
+};
 use super::{FileResult, Problem};
 use crate::expr::ColumnBounds;
-use crate::io::chunk::{ChunkColumn, DecodeTask, DecodeUnit, Effort, RowChunk, next_rows};
+use crate::io::chunk::{ChunkColumn, DecodeTask, DecodeUnit, Effort, RowChunk};
 use crate::io::dataset::least_bytes;
 use crate::io::loader::ScanOptions;
 use crate::io::pages::{Encoded, EncodedChunk};
@@ -115,9 +117,6 @@ impl Parquet {
         wanted: Range<usize>,
         window: usize,
     ) -> FileResult<FileUnits> {
-        if wanted.is_empty() {
-            return Ok(Box::new(iter::empty()));
-        }
         let mut bytes = 0_usize;
         for &column in columns.iter().filter(|&&column| !self.is_encoded[column]) {
             bytes = bytes.saturating_add(self.decoded_bytes(group, column)?);
@@ -331,15 +330,10 @@ impl FormatReader for Parquet {
         self.is_encoded[column] = true;
     }
 
-    fn units(
-        self: Box<Self>,
-        columns: Vec<usize>,
-        mut rest: Range<usize>,
-        window: usize,
-    ) -> FileUnits {
+    fn units(self: Box<Self>, columns: Vec<usize>, rows: RowRanges, window: usize) -> FileUnits {
+        let parts = by_row_group(&self.row_groups(), rows);
         let file = Arc::new(*self);
-        Box::new((0..file.footer.metadata.num_row_groups()).flat_map(move |group| {
-            let wanted = next_rows(&mut rest, file.footer.rows_in(group));
+        Box::new(parts.into_iter().flat_map(move |(group, wanted)| {
             let units = file.units_of(&columns, group, wanted, window);
             units.unwrap_or_else(|problem| Box::new(iter::once(Err(problem))))
         }))
