@@ -44,6 +44,7 @@ pub mod bindings;
 #[doc = include_str!("../docs/parquet.md")]
 #[doc = include_str!("../docs/queries.md")]
 #[doc = include_str!("../docs/services.md")]
+#[doc = include_str!("../docs/tensors.md")]
 #[doc = include_str!("../docs/training.md")]
 struct Manual;
 

@@ -207,6 +207,40 @@ def test_they_read_a_matrix(library, order):
     assert library.to_numpy(library.read(matrix)).tolist() == [[1, 4], [2, 5], [3, 6]]
 
 
+def test_they_read_lists_that_are_equally_long(library):
+    rows = [[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]]
+    assert library.to_numpy(library.read(pinframe.upload(pa.array(rows))[1:])).tolist() == rows[1:]
+
+
+def test_pytorch_rounds_to_bfloat16_as_we_do():
+    torch = Torch().torch
+    values = np.random.default_rng(0).normal(size=(5000, 3)).astype("f4")
+    ours = torch.from_dlpack(pinframe.upload(values).tensor(torch.bfloat16, lossy=True))
+    assert ours.dtype == torch.bfloat16
+    assert torch.equal(ours.cpu(), torch.from_numpy(values).bfloat16())
+
+
+@pytest.mark.parametrize("include_end", [False, True])
+def test_an_embedding_bag_takes_items_and_offsets(include_end):
+    torch = Torch().torch
+    column = pinframe.upload(pa.array([[9], [1, 2], None, [], [3]]))[1:]
+    sums = torch.nn.functional.embedding_bag(
+        torch.from_dlpack(column.items()),
+        torch.arange(10.0, device="cuda")[:, None],
+        torch.from_dlpack(column.offsets(include_end=include_end)),
+        mode="sum",
+        include_last_offset=include_end,
+    )
+    assert sums.flatten().tolist() == [3, 0, 0, 3]
+
+
+def test_a_tensor_is_whole_on_each_stream_that_reads_it(library):
+    tensor = pinframe.upload(VALUES).tensor(scale=2)
+    for _ in range(3):
+        with library.stream():
+            np.testing.assert_array_equal(library.to_numpy(library.read(tensor)), VALUES * 2)
+
+
 def test_they_read_a_slice(library):
     column = pinframe.upload(VALUES)[3:6]
     assert library.to_numpy(library.read(column)).tolist() == [3, 4, 5]

@@ -23,6 +23,7 @@ EXAMPLES = [
         "docs/pandas.md",
         "docs/queries.md",
         "docs/spark.md",
+        "docs/tensors.md",
         "docs/training.md",
     )
     for number, example in enumerate(

@@ -20,4 +20,5 @@ mod reshape;
 mod scratch;
 mod shrink;
 mod sizes;
+mod tensors;
 mod writing;

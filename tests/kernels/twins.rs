@@ -5,8 +5,8 @@ use std::fs;
 use std::sync::Arc;
 
 use arrow_array::{
-    Array, ArrayRef, BooleanArray, Decimal128Array, Float64Array, Int64Array, Scalar, UInt8Array,
-    make_array,
+    Array, ArrayRef, BooleanArray, Decimal128Array, FixedSizeListArray, Float64Array, Int64Array,
+    Scalar, StringArray, UInt8Array, make_array,
 };
 use arrow_buffer::{Buffer, NullBuffer};
 use arrow_data::ArrayData;
@@ -16,7 +16,8 @@ use pinframe::bindings;
 use pinframe::testing::{Call, Strict};
 use pinframe::{
     DataLoader, DataLoaderOptions, Decoder, Device, DeviceBatch, DeviceColumn, DeviceSelector,
-    DeviceTable, LoadOptions, Loader, MatrixOptions, MatrixOrder, Query, Result, col, lit, when,
+    DeviceTable, LoadOptions, Loader, MatrixOptions, MatrixOrder, Query, Result, TensorSpec,
+    TensorType, col, lit, when,
 };
 use rand::Rng;
 use rand::seq::IndexedRandom;
@@ -33,7 +34,7 @@ use crate::{parquet_files, trial};
 
 type Group = fn(&mut Log);
 
-const GROUPS: [(&str, Group); 12] = [
+const GROUPS: [(&str, Group); 15] = [
     ("every_tail", every_tail),
     ("every_layout", reshapes_of_every_layout),
     ("filled_nulls", filled_nulls),
@@ -41,6 +42,9 @@ const GROUPS: [(&str, Group); 12] = [
     ("casts", casts),
     ("shrinking", shrinking),
     ("matrices", matrices),
+    ("tensor_types", tensor_types),
+    ("tensors_of_lists", tensors_of_lists),
+    ("codes", codes),
     ("conversions", conversions),
     ("pages", pages),
     ("faults", faults),
@@ -150,6 +154,17 @@ impl Log<'_> {
             Ok(column) => self.column(name, Ok(column)),
             Err(error) => self.entries.push((format!("{name}: {error:?}"), Vec::new())),
         }
+    }
+
+    /// Makes a tensor of chunks whose one column is named "c".
+    fn tensor(&mut self, chunks: &[DeviceColumn], spec: TensorSpec) {
+        let batch =
+            |chunk: &DeviceColumn| DeviceBatch::from_columns([("c", chunk.clone())]).unwrap();
+        let batches: Vec<_> = chunks.iter().map(batch).collect();
+        let table = DeviceTable::try_new(batches[0].schema().clone(), batches).unwrap();
+        let tensor = Query::new(self.device, table).tensor(&spec);
+        let name = format!("{spec:?} of {}", chunks[0].data_type());
+        self.outcome(&name, tensor.map(|tensor| tensor.values().clone()));
     }
 
     /// Uploads `source`, as a slice that starts within a byte of its bitmaps.
@@ -399,6 +414,127 @@ fn matrices(log: &mut Log) {
                 log.outcome("matrix without a fill", values(options().lossy(true)));
             }
         }
+    }
+}
+
+/// Each type becomes bfloat16 and is scaled, alone, in a matrix and in lists.
+fn tensor_types(log: &mut Log) {
+    let column = || TensorSpec::column("c");
+    for from in number_types() {
+        let parts = [
+            ladder(&from, 1),
+            ladder(&from, -1),
+            near_ties(&from),
+            awkward_bits(log, &from, 3_000),
+        ];
+        let all = arrow_select::concat::concat(&parts.each_ref().map(AsRef::as_ref)).unwrap();
+        let item = Arc::new(Field::new_list_field(from.clone(), true));
+        let triples = all.slice(0, all.len() / 3 * 3);
+        let triples = [log.shifted(&FixedSizeListArray::new(item, 3, triples, None))];
+        let (up, all) = ([log.shifted(&parts[0])], [log.shifted(&all)]);
+        log.tensor(&up, column().dtype(TensorType::BFloat16));
+        for to in [TensorType::BFloat16, TensorType::Float16, TensorType::Float64] {
+            log.tensor(&all, column().dtype(to).lossy(true));
+            log.tensor(
+                &all,
+                TensorSpec::matrix(["c", "c"]).dtype(to).scale([0.1, 0.0]).shift(-0.3),
+            );
+            log.tensor(&triples, column().dtype(to).scale([0.1, 0.0, -3e9]).shift([1.0, 2.0, 0.7]));
+        }
+        for to in [TensorType::Int8, TensorType::UInt64, TensorType::Float32] {
+            log.tensor(&triples, column().dtype(to).fill(3).lossy(true));
+            log.tensor(&triples, column().dtype(to).fill(3));
+        }
+    }
+}
+
+fn tensors_of_lists(log: &mut Log) {
+    use DataType::*;
+    let item = |data_type| Arc::new(Field::new_list_field(data_type, true));
+    let types = [
+        List(item(Int16)),
+        LargeList(item(Boolean)),
+        ListView(item(Float32)),
+        LargeListView(item(FixedSizeList(item(UInt8), 3))),
+        FixedSizeList(item(FixedSizeList(item(Int32), 2)), 5),
+        List(item(List(item(Int8)))),
+    ];
+    for data_type in types {
+        let lists = log.nullable(&data_type, 2_100);
+        let chunks = [lists.slice(0, 257).unwrap(), lists.slice(257, 1_843).unwrap()];
+        let specs = [
+            TensorSpec::column("c").fill(1),
+            TensorSpec::padded("c", None, 1).fill(0),
+            TensorSpec::padded("c", Some(2), 1),
+            TensorSpec::padded("c", Some(1), -1).shift(0.5),
+            TensorSpec::matrix(["c", "c"]).dtype(TensorType::Float64),
+            TensorSpec::items("c").fill(1),
+            TensorSpec::items("c"),
+            TensorSpec::lengths("c"),
+            TensorSpec::offsets("c").include_end(true),
+        ];
+        for spec in specs {
+            log.tensor(&chunks, spec);
+        }
+    }
+    // The rows are narrower and wider than a block's step and its tile.
+    for width in [1, 255, 256, 257, 2_049] {
+        let images = log.nullable(&FixedSizeList(item(UInt8), width), 9);
+        let scale: Vec<_> = (0..width).map(|place| 1.0 / f64::from(place + 1)).collect();
+        log.tensor(&[images], TensorSpec::column("c").scale(scale));
+    }
+    let place = |bytes: &[u8]| {
+        log.device.upload(&UInt8Array::from(bytes.to_vec())).unwrap().buffers()[0].clone()
+    };
+    let broken = [List(item(Int8)), LargeListView(item(Int8))].map(|data_type| {
+        let mut parts = Parts::of(&array(&mut log.random, &data_type, 600));
+        log.random.fill(&mut parts.buffers[0][1_200..]);
+        parts.build(log.device, &place).unwrap()
+    });
+    for lists in broken {
+        log.tensor(&[lists], TensorSpec::padded("c", Some(3), 0).fill(0));
+    }
+}
+
+fn codes(log: &mut Log) {
+    use DataType::*;
+    let word = |number: usize| format!("{number}{}", "-".repeat(number % 20));
+    let known = StringArray::from_iter_values((0..400).map(word));
+    let random = &mut log.random;
+    let words =
+        (0..2_100).map(|_| random.random_bool(0.9).then(|| word(random.random_range(0..500))));
+    let words = StringArray::from_iter(words);
+    let look_up = || TensorSpec::codes_in("c", &known).unwrap();
+    let dictionary = Dictionary(Int16.into(), Utf8.into());
+    for data_type in [Utf8, LargeUtf8, Utf8View, dictionary] {
+        let source = arrow_cast::cast(&words, &data_type).unwrap();
+        let column = log.device.upload(&source).unwrap();
+        let chunks = [column.slice(1, 30).unwrap(), column.slice(31, 2_069).unwrap()];
+        let specs = [
+            look_up().unknown(-1).fill(-2),
+            look_up().unknown(-1).dtype(TensorType::Float16),
+            look_up().unknown(-1),
+            look_up().fill(0),
+            TensorSpec::codes("c").fill(-1),
+            TensorSpec::codes("c").fill(-1).dtype(TensorType::Int8),
+        ];
+        for spec in specs {
+            log.tensor(&chunks, spec);
+        }
+
+        let mut parts = Parts::of(&source);
+        log.random.fill(&mut parts.buffers[0][2_000..]);
+        let place = |bytes: &[u8]| {
+            log.device.upload(&UInt8Array::from(bytes.to_vec())).unwrap().buffers()[0].clone()
+        };
+        let broken = parts.build(log.device, &place).unwrap();
+        log.tensor(&[broken], look_up().unknown(-1).fill(-2));
+    }
+    let known = Int64Array::from_iter_values(-100..100);
+    for data_type in KEY_TYPES {
+        let integers = awkward_bits(log, &data_type, 2_049);
+        let integers = log.shifted(&integers);
+        log.tensor(&[integers], TensorSpec::codes_in("c", &known).unwrap().unknown(-1).fill(-2));
     }
 }
 

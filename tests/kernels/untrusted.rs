@@ -13,7 +13,7 @@ use arrow_buffer::OffsetBuffer;
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, Schema, UnionFields};
 use libtest_mimic::Trial;
-use pinframe::{Device, DeviceBatch, DeviceColumn, Error, Query, Result, col, when};
+use pinframe::{Device, DeviceBatch, DeviceColumn, Error, Query, Result, TensorSpec, col, when};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
@@ -172,10 +172,36 @@ fn refused_everywhere(sound: &ArrayRef, broken: &Parts) {
                     other => panic!("{name} gave {other:?}"),
                 }
             }
+            assert_tensors_stay_in_bounds(device, &bad);
             for seed in 0..8 {
                 try_everything(device, &mut seeded(seed), &bad, sound);
             }
         });
+    }
+}
+
+/// A tensor is valid whatever its numbers, so only some broken rules show. The host device is lost if
+/// a kernel follows a bad offset, view or key.
+fn assert_tensors_stay_in_bounds(device: &Device, bad: &DeviceColumn) {
+    let table = Query::new(device, DeviceBatch::from_columns([("c", bad.clone())]).unwrap());
+    let specs = [
+        TensorSpec::column("c"),
+        TensorSpec::padded("c", None, 0),
+        TensorSpec::padded("c", Some(3), 0),
+        TensorSpec::items("c"),
+        TensorSpec::codes("c"),
+        TensorSpec::codes_in("c", &StringArray::from(WORDS.to_vec())).unwrap().unknown(9),
+    ];
+    for spec in specs {
+        let outcome = table.tensor(&spec.fill(0)).and_then(|it| device.download(it.values()));
+        let is_answered = matches!(
+            outcome,
+            Ok(_)
+                | Err(Error::InvalidArray { .. }
+                    | Error::WrongType { .. }
+                    | Error::UnequalLists { .. })
+        );
+        assert!(is_answered, "{outcome:?}");
     }
 }
 

@@ -42,7 +42,6 @@ impl DeviceTensor {
 
     /// Returns a writable tensor of this type with other values, which must be new, without nulls, and
     /// as many as the shape has.
-    #[cfg_attr(not(feature = "bindings"), allow(dead_code))]
     pub(crate) fn with_values(&self, values: DeviceColumn, shape: Vec<usize>) -> Self {
         Self::shared(values, self.tensor_type, shape, self.order).into_writable()
     }

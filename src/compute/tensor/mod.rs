@@ -22,11 +22,13 @@ use arrow_schema::DataType;
 
 pub use self::coefficients::Coefficients;
 pub use self::device_tensor::DeviceTensor;
+use self::lists::{RowPlaces, items_of};
 use self::plan::TensorPlan;
 use self::row_type::{RowType, ValueKind};
 use self::spec::TensorKind;
 pub use self::spec::TensorSpec;
 pub use self::tensor_type::TensorType;
+use super::concat::starts;
 use super::{Compute, Exactness, MatrixOrder};
 use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Tabular};
 use crate::error::{Error, Result};
@@ -93,7 +95,7 @@ impl Compute {
             }
             let mut sources = Vec::new();
             for (index, (source, values)) in plan.sources.iter().zip(&values).enumerate() {
-                let mut places = lists::RowPlaces::of_rows(chunks_of(table, index));
+                let mut places = RowPlaces::of_rows(chunks_of(table, index));
                 let mut levels = &source.levels[..];
                 if let TensorKind::Padded { length, .. } = plan.spec.kind {
                     job.pad_level(&mut places, length, &source.name)?;
@@ -115,18 +117,20 @@ impl Compute {
         source: &RowType,
     ) -> Result<Vec<DeviceColumn>> {
         let innermost = |chunk: &DeviceColumn| {
-            source.levels.iter().fold(chunk.clone(), |lists, _| lists::items_of(&lists))
+            source.levels.iter().fold(chunk.clone(), |lists, _| items_of(&lists))
         };
         let values: Vec<_> = chunks_of(table, index).map(innermost).collect();
-        if source.values != ValueKind::Decimals {
+        if source.values != ValueKind::Decimals || values.is_empty() {
             return Ok(values);
         }
-        let floats = |decimals: DeviceColumn| {
-            let table: DeviceTable =
-                DeviceBatch::from_columns([(source.name.as_str(), decimals)])?.into();
-            Ok(self.evaluate((&table).into(), &col(&source.name).cast(DataType::Float64))?.1)
-        };
-        values.into_iter().map(floats).collect()
+        let name = source.name.as_str();
+        let batches = values.iter().map(|it| DeviceBatch::from_columns([(name, it.clone())]));
+        let batches = batches.collect::<Result<Vec<_>>>()?;
+        let decimals = DeviceTable::try_new(batches[0].schema().clone(), batches)?;
+        let (_, floats) = self.evaluate((&decimals).into(), &col(name).cast(DataType::Float64))?;
+        let lens = values.iter().map(DeviceColumn::len);
+        let chunk = |(start, len)| floats.slice_rows(start..start + len);
+        Ok(starts(lens.clone()).zip(lens).map(chunk).collect())
     }
 }
 

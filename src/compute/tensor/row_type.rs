@@ -109,8 +109,8 @@ fn dimensions(field: &Field, size: usize, name: &str) -> Result<Vec<usize>> {
 /// Reads the list of integers under a key of a flat JSON object.
 fn json_integers(json: &str, key: &str) -> Option<Vec<usize>> {
     // A dimension may have the key as its name, but no colon follows that.
-    let mut after_keys = json.split(&format!("\"{key}\"")).skip(1).collect::<Vec<_>>().into_iter();
-    let value = after_keys.find_map(|rest| rest.trim_start().strip_prefix(':'))?;
+    let quoted = format!("\"{key}\"");
+    let value = json.split(&quoted).skip(1).find_map(|rest| rest.trim_start().strip_prefix(':'))?;
     let (list, _) = value.trim_start().strip_prefix('[')?.split_once(']')?;
     list.trim().split_terminator(',').map(|number| number.trim().parse().ok()).collect()
 }

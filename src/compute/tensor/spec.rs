@@ -17,7 +17,7 @@ use crate::error::Result;
 /// Says how to make one tensor from a table's columns, for [`Query::tensor`](crate::Query::tensor).
 ///
 /// Without a [`fill`](Self::fill), a null is NaN in a tensor of floats, and an error in any other. Only
-/// [`codes_in`](Self::codes_in) does any work here. A clone is cheap.
+/// [`codes_in`](Self::codes_in) does any work here, and clones share its result.
 ///
 /// # Errors
 /// Making the tensor first fails as [`check`](Self::check) does. Then these name the first such row:
@@ -198,7 +198,6 @@ impl TensorSpec {
     }
 
     /// Returns whether a slice of the tensor equals the tensor of the same slice of the rows.
-    #[allow(dead_code)]
     pub(crate) fn is_row_wise(&self) -> bool {
         !matches!(
             self.kind,
@@ -212,7 +211,6 @@ impl TensorSpec {
     }
 
     /// Returns the bytes that the tensor has for each row, where no row need be seen for that.
-    #[allow(dead_code)]
     pub(crate) fn row_bytes(&self, schema: &Schema) -> Option<usize> {
         let plan = self.plan(schema).ok()?;
         let shape = plan.known_row_shape().filter(|_| !matches!(self.kind, TensorKind::Items))?;
@@ -225,5 +223,39 @@ impl TensorSpec {
 
     fn plan(&self, schema: &Schema) -> Result<TensorPlan<'_>> {
         TensorPlan::new(self, schema.project(&self.positions(schema)?)?.fields())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_schema::{DataType, Field};
+
+    use super::*;
+
+    #[test]
+    fn a_spec_tells_the_size_of_its_rows_where_the_types_do() {
+        let schema = Schema::new(vec![
+            Field::new("n", DataType::Int16, true),
+            Field::new("fixed", DataType::new_fixed_size_list(DataType::UInt8, 6, true), true),
+            Field::new("list", DataType::new_list(DataType::Float32, true), true),
+        ]);
+        let cases = [
+            (TensorSpec::column("n"), Some(2), true),
+            (TensorSpec::column("fixed").scale(2.0), Some(24), true),
+            (TensorSpec::column("list"), None, true),
+            (TensorSpec::matrix(["n", "fixed"]), Some(14), true),
+            (TensorSpec::padded("list", Some(5), 0), Some(20), true),
+            (TensorSpec::padded("list", None, 0), None, false),
+            (TensorSpec::lengths("list"), Some(8), true),
+            (TensorSpec::offsets("list"), Some(8), false),
+            (TensorSpec::items("fixed"), None, false),
+        ];
+        for (spec, bytes, is_row_wise) in cases {
+            assert_eq!(
+                (spec.row_bytes(&schema), spec.is_row_wise()),
+                (bytes, is_row_wise),
+                "{spec:?}"
+            );
+        }
     }
 }
