@@ -799,9 +799,6 @@ pub(crate) mod train {
 
     /// Tensors that are made for each step alone take a job each, so their blocks are shorter and the first is soon ready.
     pub(crate) const MAX_LONE_STEPS: usize = 32;
-
-    /// This many finished blocks wait for the model, beside the one that it is using and the one that is being made.
-    pub(crate) const BLOCKS_AHEAD: usize = 1;
 }
 
 /// Values for files of every format.

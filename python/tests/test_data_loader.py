@@ -580,3 +580,15 @@ def test_batches_do_not_wait_for_the_models_stream(folder):
     kept = [torch.from_dlpack(batch["id"]) for batch in loader]
     assert not ended.query()
     assert [step.tolist() for step in kept] == expected
+
+
+@pytest.mark.parametrize("decoder", ["host", "device"])
+def test_loading_ahead_never_takes_the_memory_that_the_steps_need(tmp_path, decoder):
+    # Each part of a row group brings whole pages, so the device's decoder takes all that it finds.
+    rows = 100_000
+    items = np.random.default_rng(2).random(16 * rows, dtype="float32")
+    lists = pa.ListArray.from_arrays(np.arange(rows + 1, dtype="int32") * 16, items)
+    pq.write_table(pa.table({"id": np.arange(rows), "x": lists}), tmp_path / "f", 20_000)
+    device = pinframe.Device(device_budget=8 << 20)
+    loader = DataLoader(tmp_path / "f", 512, True, device=device, decoder=decoder)
+    assert sum(int(batch["id"].to_numpy().sum()) for batch in loader) == rows * (rows - 1) // 2

@@ -3,18 +3,16 @@
 use std::iter::FusedIterator;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::thread::JoinHandle;
 use std::{fmt, mem, vec};
 
 use super::minibatch::{Minibatch, StepMaker};
+use super::producer::{Outlet, Producer};
 use super::source::LoadedWindow;
-use crate::completion::{CallOptions, Cancellation, Role};
+use crate::completion::Role;
 use crate::compute::Compute;
 use crate::error::{Error, Result};
-use crate::system::{cut, interrupt, spawn_thread};
+use crate::system::cut;
 use crate::transfer::Engine;
-use crate::tuning::train::BLOCKS_AHEAD;
 
 /// The steps of one epoch; see [`DataLoader::next_epoch`](super::DataLoader::next_epoch).
 ///
@@ -27,7 +25,7 @@ pub struct Epoch {
     progress: Arc<Progress>,
     ready: vec::IntoIter<Minibatch>,
     /// This is gone once the epoch has ended or failed.
-    workers: Option<EpochWorkers>,
+    blocks: Option<Producer<Vec<Minibatch>>>,
     engine: Engine,
 }
 
@@ -48,20 +46,6 @@ impl Progress {
     }
 }
 
-struct EpochWorkers {
-    /// This field comes first, so that the threads are cancelled before they are waited for.
-    _cancel: CancelOnDrop,
-    blocks: Producer<Vec<Minibatch>>,
-}
-
-struct CancelOnDrop(Arc<Cancellation>);
-
-impl Drop for CancelOnDrop {
-    fn drop(&mut self) {
-        self.0.set();
-    }
-}
-
 impl Epoch {
     pub(super) fn start(
         compute: &Compute,
@@ -69,18 +53,12 @@ impl Epoch {
         number: u64,
         progress: Arc<Progress>,
     ) -> Result<Self> {
-        let engine = compute.engine.clone();
-        let cancellation = Cancellation::under(engine.call_options.cancellation.as_deref());
-        let compute = compute.with_call_options(CallOptions {
-            cancellation: Some(cancellation.clone()),
-            ..engine.call_options.clone()
-        });
         let (steps, first_step) = (maker.order.steps(), progress.get());
-        let blocks = Producer::spawn("pinframe-steps", BLOCKS_AHEAD, move |blocks| {
-            make_blocks(&compute, &maker, number, first_step, blocks)
+        let blocks = Producer::spawn("pinframe-steps", compute, move |compute, blocks| {
+            make_blocks(compute, &maker, number, first_step, blocks)
         })?;
-        let workers = Some(EpochWorkers { _cancel: CancelOnDrop(cancellation), blocks });
-        Ok(Self { number, steps, progress, ready: vec::IntoIter::default(), workers, engine })
+        let (ready, engine) = (vec::IntoIter::default(), compute.engine.clone());
+        Ok(Self { number, steps, progress, ready, blocks: Some(blocks), engine })
     }
 
     /// The epoch's number, from zero.
@@ -94,21 +72,21 @@ impl Epoch {
     }
 
     fn next_block(&mut self) -> Result<Option<Minibatch>> {
-        let Some(workers) = &self.workers else { return Ok(None) };
+        let Some(blocks) = &self.blocks else { return Ok(None) };
         self.engine.check_process()?;
         if self.progress.get() == self.steps {
             self.progress.advance();
             return Ok(None);
         }
-        self.ready = workers.blocks.next()?.into_iter();
+        self.ready = blocks.next()?.into_iter();
         Ok(self.next_ready())
     }
 
     fn stop(&mut self) {
-        let workers = self.workers.take();
+        let blocks = self.blocks.take();
         if self.engine.check_process().is_err() {
             // A forked child has none of the threads.
-            mem::forget(workers);
+            mem::forget(blocks);
         }
     }
 }
@@ -146,96 +124,64 @@ fn make_blocks(
     first_step: usize,
     blocks: &Outlet<Vec<Minibatch>>,
 ) -> Result<()> {
-    // A window changes hands only once the one before it is dropped, so there are never more than two.
-    let windows = Producer::spawn("pinframe-window", 0, {
-        let (compute, maker) = (compute.clone(), maker.clone());
-        move |windows| load_windows(&compute, &maker, epoch, first_step, windows)
-    })?;
-    let mut next_step = first_step;
-    let mut make_all = || {
-        while next_step < maker.order.steps() {
-            let Some(window) = windows.next()? else { continue };
-            for steps in cut(window.plan.steps.clone(), maker.block_steps) {
-                blocks.send(maker.block(compute, &window, steps)?)?;
-            }
-            next_step = window.plan.steps.end;
+    let splits = Arc::new(maker.order.deal(&maker.source.split_rows, epoch));
+    let mut plans = maker.order.windows(epoch, first_step).peekable();
+    let mut next = NextWindow::Absent;
+    while let Some(plan) = plans.next() {
+        let window = next.take()?.map_or_else(|| maker.source.load(compute, &splits, plan), Ok)?;
+        if let Some(plan) = plans.peek().cloned() {
+            let (maker, splits) = (maker.clone(), splits.clone());
+            // Waiting in the queue for memory would hold up the steps of the window that has that memory.
+            let ahead =
+                compute.with_call_options(compute.engine.call_options.without_waiting(Role::User));
+            let load = move |compute: &Compute, outlet: &Outlet<_>| {
+                outlet.send(maker.source.load(compute, &splits, plan)?)
+            };
+            next = NextWindow::Loading(Producer::spawn("pinframe-window", &ahead, load)?);
         }
-        Ok(())
-    };
-    // After an error, the window that is being loaded is of no use.
-    make_all()
-        .inspect_err(|_| compute.engine.call_options.cancellation.iter().for_each(|it| it.set()))
-}
-
-fn load_windows(
-    compute: &Compute,
-    maker: &StepMaker,
-    epoch: u64,
-    first_step: usize,
-    windows: &Outlet<Option<LoadedWindow>>,
-) -> Result<()> {
-    let StepMaker { source, order, .. } = maker;
-    let splits = order.deal(&source.split_rows, epoch);
-    // Waiting in the queue for memory would hold up the steps of the window that has that memory.
-    let ahead = compute.with_call_options(compute.engine.call_options.without_waiting(Role::User));
-    for (index, plan) in order.windows(epoch, first_step).enumerate() {
-        let early = (index > 0).then(|| source.load(&ahead, &splits, plan.clone()));
-        let window = match early {
-            None | Some(Err(Error::OutOfMemory { .. } | Error::DoesNotFit { .. })) => {
-                // This returns once the earlier window is dropped.
-                windows.send(None)?;
-                source.load(compute, &splits, plan)?
-            }
-            Some(loaded) => loaded?,
-        };
-        windows.send(Some(window))?;
+        for steps in cut(window.plan.steps.clone(), maker.block_steps) {
+            let block = loop {
+                match maker.block(compute, &window, steps.clone()) {
+                    Err(error) if is_shortage(&error) && next.give_way() => {}
+                    made => break made?,
+                }
+            };
+            blocks.send(block)?;
+        }
     }
     Ok(())
 }
 
-/// A thread that makes items a bounded way ahead. Dropping it blocks until the thread has ended.
-struct Producer<T> {
-    /// This field comes first, so that a thread that waits to send ends.
-    items: Receiver<Result<T>>,
-    _thread: JoinOnDrop,
+fn is_shortage(error: &Error) -> bool {
+    matches!(error, Error::OutOfMemory { .. } | Error::DoesNotFit { .. })
 }
 
-struct JoinOnDrop(Option<JoinHandle<()>>);
-
-impl Drop for JoinOnDrop {
-    fn drop(&mut self) {
-        // A panic has shown as a missing item.
-        let _ = self.0.take().map(JoinHandle::join);
-    }
+/// The window that is loaded ahead. Running ahead never fails an epoch for want of memory.
+enum NextWindow {
+    Loading(Producer<LoadedWindow>),
+    Loaded(Result<LoadedWindow>),
+    /// It is loaded when its turn comes, after the window before it is dropped.
+    Absent,
 }
 
-struct Outlet<T>(SyncSender<Result<T>>);
-
-impl<T> Outlet<T> {
-    fn send(&self, item: T) -> Result<()> {
-        self.0.send(Ok(item)).map_err(|_| Error::Cancelled)
-    }
-}
-
-impl<T: Send + 'static> Producer<T> {
-    fn spawn(
-        name: &str,
-        ahead: usize,
-        produce: impl FnOnce(&Outlet<T>) -> Result<()> + Send + 'static,
-    ) -> Result<Self> {
-        let (sender, items) = mpsc::sync_channel(ahead);
-        let thread = spawn_thread(name, move || {
-            let outlet = Outlet(sender);
-            if let Err(error) = produce(&outlet) {
-                let _ = outlet.0.send(Err(error));
-            }
-        })?;
-        Ok(Self { items, _thread: JoinOnDrop(Some(thread)) })
+impl NextWindow {
+    /// Blocks for the window, unless there was no memory for it.
+    fn take(&mut self) -> Result<Option<LoadedWindow>> {
+        let loaded = match mem::replace(self, Self::Absent) {
+            Self::Loading(loading) => loading.next(),
+            Self::Loaded(loaded) => loaded,
+            Self::Absent => return Ok(None),
+        };
+        if loaded.as_ref().is_err_and(is_shortage) { Ok(None) } else { loaded.map(Some) }
     }
 
-    /// Blocks for an item that is due. A thread that has ended without it has panicked.
-    fn next(&self) -> Result<T> {
-        let panicked = Error::Internal { reason: "a thread of the training loader panicked" };
-        interrupt::receive(&self.items)?.unwrap_or(Err(panicked))
+    /// Blocks to free memory: first its load's scratch, and then the window. Returns false once it has none.
+    fn give_way(&mut self) -> bool {
+        *self = match self {
+            Self::Loading(loading) => Self::Loaded(loading.next()),
+            Self::Loaded(_) => Self::Absent,
+            Self::Absent => return false,
+        };
+        true
     }
 }

@@ -4,6 +4,7 @@ mod epoch;
 mod minibatch;
 mod options;
 mod order;
+mod producer;
 mod source;
 mod state;
 

@@ -17,6 +17,7 @@ pub struct DataLoaderOptions {
     pub(super) world_size: usize,
     pub(super) window_bytes: Option<usize>,
     pub(super) tensors: Vec<(Arc<str>, TensorSpec)>,
+    #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub(super) load: LoadOptions,
 }
 
