@@ -15,8 +15,8 @@ Steps, by default all but criterion:
   sanitize   compute-sanitizer's memcheck on a selection of the tests, a short soak and two round
              trips, and its memcheck and racecheck on the kernels
   bench      pinframe doctor, then pinframe bench into bench.jsonl
-  peers      The Python package, PyTorch and CuPy into peers.jsonl, and other loaders on bench's
-             files into load-peers.jsonl
+  peers      The Python package, PyTorch and CuPy into peers.jsonl, other loaders on bench's files
+             into load-peers.jsonl, questions into queries.jsonl, and epochs into training.jsonl
   criterion  The criterion benches
 
   --output FOLDER  Where the results and each step's STEP.log go [default: results]
@@ -153,6 +153,8 @@ step_test() {
         check "${binary#tests/}" "$binary" "${options[@]}"
     done
     for binary in examples/*; do
+        # The step python runs the examples that are in Python.
+        [[ -f $binary && -x $binary ]] || continue
         if [[ $binary == examples/service ]]; then
             skip "$binary" "it never ends; tests/service runs its code, signals included"
         elif runs_here "$binary"; then
@@ -272,6 +274,12 @@ step_peers() {
     install_wheel cases && results=$figures check cases \
         python3 benches/peers.py --device "$PINFRAME_DEVICE" ${scale:+--scale "$scale"}
     results=$output/load-peers.jsonl check loads python3 benches/load_peers.py "$files"
+    : >"$output/queries.jsonl"
+    : >"$output/training.jsonl"
+    install_wheel queries && results=$output/queries.jsonl check queries \
+        python3 benches/queries.py "$files"
+    install_wheel training && results=$output/training.jsonl check training \
+        python3 benches/training.py ${scale:+--scale "$scale"}
 }
 
 step_criterion() {
