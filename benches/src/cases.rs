@@ -4,6 +4,7 @@ use crate::background::Background;
 use crate::files::InputFile;
 use crate::real::{Extract, RealMethod};
 use crate::sharing::CallStyle;
+use crate::training::TrainingSource;
 use crate::{Direction, Reshape, Workload};
 use pinframe::MatrixOrder;
 
@@ -18,7 +19,12 @@ pub struct Case {
 }
 
 impl Case {
-    /// Returns whether the case repeats a real table.
+    /// Returns whether the case repeats the table that the user names.
+    pub fn needs_table(&self) -> bool {
+        matches!(self.work, Work::Real(..) | Work::Train(_))
+    }
+
+    /// Returns whether the case transfers a real table.
     pub fn is_real(&self) -> bool {
         matches!(self.work, Work::Real(..))
     }
@@ -41,6 +47,7 @@ pub(crate) enum Work {
     Export,
     LoadWhole(InputFile),
     LoadBesideKernels,
+    Train(TrainingSource),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -262,6 +269,16 @@ pub fn cases() -> &'static [Case] {
         load("load-hdf5-gzip", InputFile::Hdf5Gzip, "the same, in gzip chunks of 1 MiB"),
         load("load-parquet", InputFile::Parquet, "TPC-H lineitem at scale 10, with Snappy"),
         load("load-folder", InputFile::Folder, "the same rows in 1,000 files"),
+        Case {
+            name: "train-resident",
+            about: "shuffled steps of 8,192 rows, from 1 GB of a real table's numbers",
+            work: Work::Train(TrainingSource::Resident),
+        },
+        Case {
+            name: "train-parquet",
+            about: "the same from Parquet, at four times the device's budget",
+            work: Work::Train(TrainingSource::Parquet),
+        },
         #[cfg(feature = "polars")]
         of("polars-tall-download", Data::TallFrame, Download, "tall, to a frame"),
         #[cfg(feature = "polars")]

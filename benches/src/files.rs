@@ -1,4 +1,4 @@
-//! The files that the load cases read, written as their usual writers would.
+//! The files that the cases of loading and training read, written as their usual writers would.
 
 use std::error::Error;
 use std::fs::{self, File};
@@ -140,6 +140,23 @@ fn write_folder(path: &Path, table: RecordBatch) -> Written<RecordBatch> {
         write_parquet(&path.join(format!("{file:04}.parquet")), &[vec![rows]])
     })?;
     Ok(table)
+}
+
+/// Fills a folder with equal files of one row group, which is encoded only once.
+pub(crate) fn write_copies(folder: &Path, group: RecordBatch, files: usize) -> Written {
+    let path_of = |file: usize| folder.join(format!("{file:04}.parquet"));
+    fs::create_dir_all(folder)?;
+    // An earlier run may have kept more files here.
+    for stale in (files..).map(path_of).take_while(|path| path.exists()) {
+        fs::remove_file(stale)?;
+    }
+    write_parquet(&path_of(0), &[vec![group]])?;
+    let contents = fs::read(path_of(0))?;
+    (1..files).into_par_iter().try_for_each(|file| {
+        let mut copy = File::create(path_of(file))?;
+        copy.write_all(&contents)?;
+        Ok(copy.sync_all()?)
+    })
 }
 
 /// Writes a row group for each list of batches.

@@ -18,6 +18,7 @@ mod reshapes;
 mod sharing;
 mod small_transfers;
 mod suite;
+mod training;
 mod trial;
 mod workload;
 
@@ -27,12 +28,15 @@ use pinframe::Error;
 
 pub use cases::{Case, cases};
 pub use host_data::HostData;
-pub use measurement::{Cost, KernelRates, Latency, Measurement, Route, Unpacked, median, quantile};
+pub use measurement::{
+    Cost, EpochSize, KernelRates, Latency, Measurement, Route, Unpacked, median, quantile,
+};
 pub use real::{REAL_FORM, RealTable};
 pub use references::ceiling;
 pub use reshapes::{Output, Reshape, Reshaping};
 pub use small_transfers::{Interval, SmallTransfers, overlapping};
 pub use suite::{Suite, fitting_scale};
+pub use training::RowCensus;
 pub use workload::Workload;
 
 const MIB: usize = 1 << 20;
@@ -53,6 +57,8 @@ pub enum Failure {
     Call(Error),
     /// This column is not what it should be.
     WrongResult(String),
+    /// An epoch of a training loader has this fault.
+    WrongEpoch(&'static str),
     /// The file for a load could not be written, for this reason.
     NoFile(String),
     /// There is no real table to repeat, for this reason.
@@ -72,6 +78,7 @@ impl fmt::Display for Failure {
         match self {
             Self::Call(error) => error.fmt(f),
             Self::WrongResult(column) => write!(f, "column {column:?} came back wrong"),
+            Self::WrongEpoch(fault) => write!(f, "an epoch {fault}"),
             Self::NoFile(reason) => write!(f, "cannot write its file: {reason}"),
             Self::NoTable(reason) => f.write_str(reason),
         }

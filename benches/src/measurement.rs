@@ -28,7 +28,8 @@ pub struct Measurement {
     /// the runs, or once if it is slow. Only a transfer that runs alone has one.
     pub baseline_gb_per_s: Option<f64>,
     /// The percentiles of all the calls, where a run is the median of many. In a case of fairness,
-    /// they cover the small transfers that overlapped the timed ones.
+    /// they cover the small transfers that overlapped the timed ones. In one of training, a call is
+    /// an epoch's time divided by its steps.
     pub latency: Option<Latency>,
     /// The median time that a cold case took to open the device and pin its staging ring.
     pub setup_seconds: Option<f64>,
@@ -40,6 +41,24 @@ pub struct Measurement {
     pub unpacked: Option<Unpacked>,
     /// The application's kernels, in a case that floods the link beside them.
     pub kernels: Option<KernelRates>,
+    /// The size of a run, in a case of training.
+    pub epoch: Option<EpochSize>,
+}
+
+/// How much a training loader hands out in one epoch.
+#[derive(Clone, Copy, Debug)]
+pub struct EpochSize {
+    /// The rows of all steps.
+    pub rows: usize,
+    /// The number of steps.
+    pub steps: usize,
+}
+
+impl EpochSize {
+    /// Returns the rate of an epoch that took this long.
+    pub fn rows_per_s(self, seconds: f64) -> f64 {
+        self.rows as f64 / seconds
+    }
 }
 
 /// The median number of kernels that an application finishes in a second.
@@ -146,6 +165,7 @@ impl Measurement {
             cost: None,
             unpacked: None,
             kernels: None,
+            epoch: None,
         }
     }
 

@@ -15,6 +15,7 @@ use crate::measurement::{Cost, Latency, Measurement, Route, Unpacked, gb_per_s, 
 use crate::real::{Copies, Extract, RealMethod, RealTable, RealTrial};
 use crate::references::References;
 use crate::sharing::Sharing;
+use crate::training::{TrainingSource, TrainingTrial};
 use crate::trial::{Sample, Trial};
 use crate::workload::{LARGEST_BYTES, small_batches};
 use crate::{Direction, Failure, Reshape, Reshaping, Workload};
@@ -22,6 +23,8 @@ use pinframe::{Device, DeviceBuilder, Result};
 
 /// A reference that takes longer is timed only once.
 const SLOW_SECONDS: f64 = 1.0;
+
+const NO_TABLE: Failure = Failure::NoTable("name a table with --data");
 
 /// Returns the largest scale, up to 1, at which every case fits this machine.
 pub fn fitting_scale(device: &Device) -> f64 {
@@ -79,7 +82,7 @@ impl Suite {
         })
     }
 
-    /// Writes the load cases' files in this folder and leaves them, for other tools to read.
+    /// Writes the cases' files in this folder and leaves them, for other tools to read.
     pub fn keep_files_in(&mut self, folder: &Path) {
         self.files = Some(folder.into());
     }
@@ -120,6 +123,29 @@ impl Suite {
             Work::LoadBesideKernels => {
                 self.run_load(case.name, InputFile::Ipc, |it| it.beside_kernels())
             }
+            Work::Train(source) => Ok(vec![self.run_training(case.name, source, progress)?]),
+        }
+    }
+
+    fn run_training(
+        &mut self,
+        name: &str,
+        source: TrainingSource,
+        progress: &mut dyn FnMut(&str),
+    ) -> Result<Measurement, Failure> {
+        self.latest = None;
+        let Self { builder, device, references, scale, runs, table, files, .. } = self;
+        let table = table.as_ref().ok_or(NO_TABLE)?;
+        let trial =
+            TrainingTrial { name, device, references, table, scale: *scale, runs: *runs, progress };
+        match source {
+            TrainingSource::Resident => trial.resident(),
+            TrainingSource::Parquet => {
+                let temporary =
+                    tempfile::tempdir().map_err(|error| Failure::NoFile(error.to_string()))?;
+                let folder = files.as_deref().unwrap_or(temporary.path());
+                trial.parquet(builder.clone(), &folder.join(name))
+            }
         }
     }
 
@@ -132,7 +158,7 @@ impl Suite {
     ) -> Result<Measurement, Failure> {
         self.latest = None;
         let Self { device, references, scale, runs, table, .. } = self;
-        let table = table.as_ref().ok_or(Failure::NoTable("name a table with --data"))?;
+        let table = table.as_ref().ok_or(NO_TABLE)?;
         let kept = self.copies.take().filter(|copies| copies.extract == extract);
         let copies = kept.map_or_else(|| Copies::new(device, table, extract, *scale), Ok)?;
         let copies = self.copies.insert(copies);

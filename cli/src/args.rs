@@ -186,7 +186,8 @@ pub(crate) struct BenchArgs {
     /// The cases to run, which --list names [default: all, or with --data the real-* ones]
     #[arg(value_name = "CASE", value_parser = case_names(), hide_possible_values = true)]
     pub(crate) cases: Vec<String>,
-    /// The table that the real-* cases repeat: any that `load` reads [default: the bundled flights]
+    /// The table that the real-* and train-* cases repeat: any that `load` reads [default: the
+    /// bundled flights]
     #[arg(long, value_name = "FILE")]
     pub(crate) data: Option<PathBuf>,
     #[command(flatten)]
@@ -197,7 +198,7 @@ pub(crate) struct BenchArgs {
     /// Timed runs of each case
     #[arg(long, value_name = "N", default_value = "5", value_parser = count)]
     pub(crate) runs: NonZeroUsize,
-    /// Write the load cases' files in this folder, and keep them [default: a temporary one]
+    /// Write the cases' files in this folder, and keep them [default: a temporary one]
     #[arg(long, value_name = "FOLDER")]
     pub(crate) files: Option<PathBuf>,
     /// Name the cases and run nothing

@@ -38,11 +38,10 @@ pub(crate) fn run(args: &BenchArgs, options: &Options) -> Result<(), Failure> {
         suite.keep_files_in(folder);
     }
     let data = args.data.clone().or_else(bundled_flights);
-    let data = data.as_deref().filter(|_| cases.iter().any(|case| case.is_real()));
+    let data = data.as_deref().filter(|_| cases.iter().any(|case| case.needs_table()));
     if let Some(file) = data {
         suite.repeat(real_table(file, args, suite.device())?);
     }
-    let table_fields = json!({ "data": data.map(Path::to_string_lossy), "form": REAL_FORM });
     let device = suite.device().info();
     let link = Link::of(device);
     let peak = link.as_ref().ok().map(|link| link.peak_gb_per_s());
@@ -73,7 +72,7 @@ pub(crate) fn run(args: &BenchArgs, options: &Options) -> Result<(), Failure> {
             Ok(measurements) => {
                 for measurement in &measurements {
                     let line = if options.json {
-                        let table = if case.is_real() { table_fields.clone() } else { Value::Null };
+                        let table = table_fields(case, data);
                         report::join([fields(measurement, peak), table, conditions.clone()])
                             .to_string()
                     } else {
@@ -120,6 +119,17 @@ fn list(cases: &[&Case], as_json: bool) -> Result<(), Failure> {
         }
     }
     Ok(())
+}
+
+fn table_fields(case: &Case, data: Option<&Path>) -> Value {
+    let data = data.map(Path::to_string_lossy);
+    if case.is_real() {
+        json!({ "data": data, "form": REAL_FORM })
+    } else if case.needs_table() {
+        json!({ "data": data })
+    } else {
+        Value::Null
+    }
 }
 
 fn fields(measurement: &Measurement, peak: Option<f64>) -> Value {
@@ -169,6 +179,11 @@ fn fields(measurement: &Measurement, peak: Option<f64>) -> Value {
         object["kernels_per_s"] = kernels.beside_uploads.into();
         object["kernels_over_copies"] = (kernels.beside_uploads / kernels.beside_copies).into();
         object["copies_gb_per_s"] = kernels.copies_gb_per_s.into();
+    }
+    if let Some(epoch) = measurement.epoch {
+        object["rows"] = epoch.rows.into();
+        object["steps"] = epoch.steps.into();
+        object["rows_per_s"] = epoch.rows_per_s(measurement.seconds).into();
     }
     object
 }
@@ -224,13 +239,18 @@ fn row(measurement: &Measurement, peak: Option<f64>) -> String {
             format!("unpacked {}{}", report::duration(unpacked.seconds), cost.unwrap_or_default())
         }),
         (measurement.route == Route::OnDevice).then(|| "on the device".to_owned()),
-        measurement.latency.map(|Latency { p50_us, p99_us, calls }| {
-            format!("p50 {p50_us:.1} µs, p99 {p99_us:.1} µs of {calls} calls")
+        measurement.latency.map(|Latency { p50_us, p99_us, calls }| match measurement.epoch {
+            Some(_) => format!("{p50_us:.1} µs a step"),
+            None => format!("p50 {p50_us:.1} µs, p99 {p99_us:.1} µs of {calls} calls"),
         }),
         measurement.kernels.map(|KernelRates { alone, beside_copies, beside_uploads, .. }| {
             format!(
                 "{beside_uploads:.0} kernels/s, {beside_copies:.0} beside copies, {alone:.0} alone"
             )
+        }),
+        measurement.epoch.map(|epoch| {
+            let millions = epoch.rows_per_s(measurement.seconds) / 1e6;
+            format!("{millions:.1} million rows/s in {} steps", epoch.steps)
         }),
         (measurement.setup_seconds).map(|seconds| format!("setup {}", report::duration(seconds))),
         (measurement.held_bytes).map(|bytes| format!("holds {}", report::bytes(bytes))),

@@ -65,6 +65,10 @@ impl RealTable {
         Ok(Self { batch, row_bytes: row_bytes.max(MIN_ROW_BYTES) })
     }
 
+    pub(crate) fn batch(&self) -> &RecordBatch {
+        &self.batch
+    }
+
     /// Makes `count` tables of `rows` rows, in chunks of at most `chunk_rows`. Each goes on where
     /// the one before it ended, and no two neighbours start at the same row.
     fn repeat(&self, count: usize, rows: usize, chunk_rows: usize) -> Result<Vec<Chunks>> {

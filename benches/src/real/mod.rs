@@ -13,6 +13,7 @@ use pinframe::{Device, DeviceTable, Result};
 pub use self::copies::RealTable;
 pub(crate) use self::copies::{Copies, Extract};
 pub use self::form::REAL_FORM;
+pub(crate) use self::repeat::repeated;
 use crate::background::{KernelLoop, beside_a_long_kernel};
 use crate::host_data::HostData;
 use crate::measurement::{

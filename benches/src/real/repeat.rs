@@ -25,7 +25,7 @@ const LAST_PAYLOAD_BYTES: usize = 16 * MIB;
 
 /// Copies `rows` rows from `first` on, and starts over at the table's end. Only dictionaries' values
 /// and the payload of nested views stay shared.
-pub(super) fn repeated(table: &RecordBatch, first: usize, rows: usize) -> Result<RecordBatch> {
+pub(crate) fn repeated(table: &RecordBatch, first: usize, rows: usize) -> Result<RecordBatch> {
     let indices = (first..first + rows).map(|row| (row % table.num_rows()) as u32);
     let indices = UInt32Array::from_iter_values(indices);
     map_columns(table, |column| Ok(own_payload(&take(column, &indices, None)?)))

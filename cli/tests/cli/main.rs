@@ -6,6 +6,7 @@ mod bad_input;
 mod bench;
 mod bench_parts;
 mod bench_real;
+mod bench_training;
 mod command;
 mod doctor;
 mod files;
