@@ -1,10 +1,13 @@
-"""The manual's examples run, and the stubs and docstrings are whole."""
+"""The manual's examples run, its links resolve, and the stubs and docstrings are whole."""
 
 import ast
 import doctest
 import inspect
+import itertools
 import re
+import textwrap
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import pytest
 
@@ -13,32 +16,96 @@ import pinframe.spark
 from pinframe import _native
 
 ROOT = Path(__file__).parents[2]
-EXAMPLES = [
-    pytest.param(example, id=f"{page}-{number}")
-    for page in (
-        "README.md",
-        "docs/python.md",
-        "docs/datasets.md",
-        "docs/interop.md",
-        "docs/pandas.md",
-        "docs/queries.md",
-        "docs/spark.md",
-        "docs/tensors.md",
-        "docs/training.md",
-    )
-    for number, example in enumerate(
-        re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
-    )
-]
+MANUAL = ["README.md", *sorted(str(it.relative_to(ROOT)) for it in ROOT.glob("docs/**/*.md"))]
+# An example is skipped only for want of one of these, so that a misspelt import fails.
+OPTIONAL_LIBRARIES = {
+    *("cudf", "cupy", "duckdb", "h5py", "jax", "polars"),
+    *("pylibcudf", "pyspark", "scipy", "sklearn", "torch", "tqdm"),
+}
+FENCED_BLOCK = re.compile(r"^ *```(?P<language>[^\n]*)\n(?P<code>.*?)^ *```$", re.S | re.M)
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
-def test_an_example_runs(example, monkeypatch):
-    for library in ("torch", "polars", "scipy"):
-        if library in example:
-            pytest.importorskip(library)
-    monkeypatch.chdir(ROOT)
-    exec(example, {})
+def examples_of(page):
+    text = (ROOT / page).read_text()
+    for block in FENCED_BLOCK.finditer(text):
+        if block["language"] == "python":
+            line = text.count("\n", 0, block.start("code"))
+            # The blank lines give a traceback the page's own line numbers.
+            code = "\n" * line + textwrap.dedent(block["code"])
+            yield pytest.param(page, code, id=f"{page}:{line}")
+
+
+@pytest.mark.parametrize(("page", "code"), [it for page in MANUAL for it in examples_of(page)])
+def test_an_example_runs(page, code, monkeypatch, tmp_path):
+    # An example may write files, which must not land in the checkout.
+    (tmp_path / "datasets").symlink_to(ROOT / "datasets")
+    monkeypatch.chdir(tmp_path)
+    try:
+        exec(compile(code, ROOT / page, "exec"), {})
+    except ModuleNotFoundError as error:
+        if error.name not in OPTIONAL_LIBRARIES:
+            raise
+        pytest.skip(f"it needs {error.name}")
+
+
+def prose_of(path):
+    return FENCED_BLOCK.sub("", path.read_text())
+
+
+def anchors_of(path):
+    """Return the anchors that GitHub gives a page's headings."""
+    anchors = set()
+    for heading in re.findall(r"^#+ +(.*)", prose_of(path), re.M):
+        words = re.sub(r"\]\([^)]*\)", "", heading).strip().lower()
+        anchor = re.sub(r"[^\w -]", "", words).replace(" ", "-")
+        numbered = (f"{anchor}-{number}" for number in itertools.count(1))
+        anchors.add(next(it for it in itertools.chain([anchor], numbered) if it not in anchors))
+    return anchors
+
+
+def relative_links_of(path):
+    """Return the targets of a page's inline links, link definitions and HTML tags."""
+    prose = re.sub(r"`[^`\n]*`", "", prose_of(path))
+    targets = re.findall(r"""(?:\]\(|^\[[^]^]+\]: +|\b(?:href|src)=")([^\s)"]+)""", prose, re.M)
+    return [it for it in targets if not urlsplit(it).scheme]
+
+
+def resolves(link, page):
+    path, _, anchor = unquote(link).partition("#")
+    target = page.parent / path if path else page
+    if anchor and target.suffix == ".md":
+        return target.exists() and anchor in anchors_of(target)
+    return target.exists()
+
+
+needs_checkout = pytest.mark.skipif(
+    not (ROOT / "src").is_dir(), reason="links lead to files that only a checkout has"
+)
+
+
+@needs_checkout
+@pytest.mark.parametrize("page", [*MANUAL, "CHANGELOG.md", "CONTRIBUTING.md"])
+def test_every_relative_link_resolves(page):
+    assert [it for it in relative_links_of(ROOT / page) if not resolves(it, ROOT / page)] == []
+
+
+def test_broken_links_are_found(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "# What `to_numpy` can't do\n## Twice\n## Twice\n```sh\n# Comment\n[a](code.md)\n```\n"
+        "[a](#what-to_numpy-cant-do) [b](page.md#twice-1) [c](https://example.com) `[d](code.md)`\n"
+        '[`e`](gone.md) [f](#comment) [g](page.md#twice-2) <img src="gone.svg">\n[h]: gone.rs\n'
+    )
+    broken = [it for it in relative_links_of(page) if not resolves(it, page)]
+    assert broken == ["gone.md", "#comment", "page.md#twice-2", "gone.svg", "gone.rs"]
+
+
+def test_the_packages_description_names_pages_and_links_to_none():
+    """It is shown apart from the other pages, where a relative link would lead nowhere."""
+    description = ROOT / "docs/python.md"
+    assert relative_links_of(description) == []
+    named = set(re.findall(r"`(docs/[^`]+)`", description.read_text()))
+    assert named and named - set(MANUAL) == set()
 
 
 def test_the_packages_docstring_runs():
