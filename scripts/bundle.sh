@@ -103,6 +103,7 @@ cp benches/*.py "$bundle/benches"
 cp -R tests/readers "$bundle"
 if [[ -n $wheel ]]; then
     cp --parents python/tests/*.py examples/*.py pyproject.toml README.md docs/*.md "$bundle"
+    cp --parents recipes/python/*.py scripts/run-recipes.sh "$bundle"
     cp "$wheel" "$bundle/python"
 fi
 { git describe --always --dirty 2>/dev/null || echo unknown; } >"$bundle/REVISION"
