@@ -37,14 +37,17 @@ pub mod bindings;
 /// Compiles and runs the manual's examples. The README's need Polars, so tests/polars runs those.
 #[cfg(all(doctest, feature = "parquet"))]
 #[doc = include_str!("../docs/data.md")]
+#[doc = include_str!("../docs/getting-started-rust.md")]
 #[doc = include_str!("../docs/interop.md")]
 #[doc = include_str!("../docs/kernels.md")]
 #[doc = include_str!("../docs/loading.md")]
+#[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/packing.md")]
 #[doc = include_str!("../docs/parquet.md")]
 #[doc = include_str!("../docs/queries.md")]
 #[doc = include_str!("../docs/services.md")]
 #[doc = include_str!("../docs/tensors.md")]
+#[doc = include_str!("../docs/testing.md")]
 #[doc = include_str!("../docs/training.md")]
 struct Manual;
 

@@ -14,6 +14,11 @@ use crate::transfer::{Download, DownloadOptions, Pending, Upload, UploadMerged};
 
 /// Each of these only clones its arguments' handles and enqueues. A background thread then does what
 /// the blocking call of the same name does, with the same result and the same errors.
+///
+/// Those threads start as needed, and end after five idle seconds. So the first call after such a pause
+/// starts a thread, which pinning elsewhere in the process can delay. Up to 256 calls work at once, and
+/// the rest queue. A call that waits for memory or for a kernel does not count, and a transfer that
+/// waits its turn on the link has no thread.
 impl Device {
     /// Runs any sequence of blocking calls in the background, as one [`Transfer`].
     ///

@@ -99,11 +99,21 @@ impl Device {
     /// Returns a handle to the same device, whose calls and futures do this when memory is short. The calls
     /// of a new device fail at once.
     ///
-    /// Callers that wait for one kind of memory are served in the order in which they ran short, and
-    /// hold none meanwhile but their inputs. Only where those inputs may be what the first lacks does a
-    /// later one go before it. While any waits, later calls that need that kind count as short too. At
-    /// its deadline a call fails with [`OutOfMemory`](crate::Error::OutOfMemory), as one that can
-    /// never fit does at once.
+    /// Calls that wait for one kind of memory are served in the order in which they ran short. While
+    /// any waits, later calls that need that kind count as short too. A reshape that was short keeps
+    /// its turn until it returns. At its deadline a call fails with
+    /// [`OutOfMemory`](crate::Error::OutOfMemory). One that can never fit does so at once.
+    ///
+    /// A waiting call holds no memory but its inputs. The exception is an upload of over 512 buffers,
+    /// which sends the first ones while it describes the rest. It finds a shortage only when it gets
+    /// there, and holds memory until then.
+    ///
+    /// Calls can wait for each other's inputs. Where the inputs of waiting reshapes leave too little
+    /// for the first in line, one of those reshapes goes first if it fits. Where the budget has room
+    /// but the driver or an accountant refuses, one of them gets a try after each refusal of the first.
+    /// If none fits, they wait until a deadline, and the error says that they were waiting for each
+    /// other. pinframe cannot see what else a caller holds, such as the table whose mask it is
+    /// uploading. In that case the error gives only the number of waiters.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -120,6 +130,20 @@ impl Device {
     ///
     /// It allocates device memory for what the rows reach, and no host memory for the data:
     /// large pinned buffers are sent as they are, and the rest passes through the staging ring.
+    ///
+    /// # Slices of views, list views and dense unions
+    /// String and binary views send their payload as it is, unless the rows reach under half of it or
+    /// a buffer passes 2 GiB. Then they are compacted, and send only what the rows reach. A payload of
+    /// up to a byte a row is always sent as it is. A large array is judged from a sample where that
+    /// leaves no doubt. Batches that share a payload stop compacting it once that has cost as much as
+    /// sending it.
+    ///
+    /// Compacting takes a pass over the views before they move, which the device's threads share from
+    /// 32,768 rows on. The strings are gathered during staging. Those that lie end to end, as a
+    /// slice's do, are copied as one range.
+    ///
+    /// A list view or a dense union takes a pass over its rows on the caller's thread. If they reach
+    /// under half of their span, it sends item by item, which allocates in proportion to the rows.
     ///
     /// # Errors
     /// [`OutOfMemory`](crate::Error::OutOfMemory), [`NestingTooDeep`](crate::Error::NestingTooDeep),
@@ -162,9 +186,12 @@ impl Device {
     /// The result's buffers are pinned blocks of the pool, which return to it when dropped. The device
     /// fills them directly, except for what travels packed. Past the pinned budget they are ordinary memory.
     ///
-    /// It first waits for any kernel that writes the columns. A slice sends only its own rows, for
-    /// which one of varying size is compacted on the device. A column that is not
+    /// It first waits for any kernel that writes the columns. A column that is not
     /// [trusted](crate::DeviceColumn::is_trusted) is checked on the host.
+    ///
+    /// A slice sends only its own rows. If those vary in size, it is first compacted on the device.
+    /// That is skipped where the slice has over half of the rows, or the device has no room for it.
+    /// Then all the text or items that its offsets point into come down.
     ///
     /// # Errors
     /// [`OutOfMemory`](crate::Error::OutOfMemory) past the host budget,

@@ -33,7 +33,13 @@ impl Device {
     /// The result's memory is the pool's pinned blocks, as for [`Device::download`]. Polars copies a
     /// buffer before it changes it. What came from Polars gets its dtype and sortedness back with
     /// no pass over the rows. Arrow types that Polars lays out differently are converted, which
-    /// allocates: on the device for long columns of strings and binaries, and else on the host.
+    /// allocates. A dictionary of strings has its values hashed and not its rows, and its keys are
+    /// not copied if they are already Polars' own.
+    ///
+    /// From 65,536 rows on, a kernel makes the views for plain columns of strings and binaries with
+    /// offsets. Their bytes are not downloaded if no value has more than 12. The host makes the views
+    /// if a budget has no room for them, if no kernel starts in about the time that the host would
+    /// take, or if a chunk is not [trusted](crate::DeviceColumn::is_trusted) or has over 2 GiB of bytes.
     ///
     /// # Errors
     /// [`CannotConvert`](crate::Error::CannotConvert) for a type, a name or a value that Polars

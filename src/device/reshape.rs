@@ -41,7 +41,7 @@ impl AsBatches for DeviceBatch {
 impl Device {
     /// Copies columns of one type, or batches of one schema, into one. A single chunk that is not a
     /// slice is shared. It blocks only for rows of varying size, and for dictionaries that differ:
-    /// their values are united on the host.
+    /// their values are united on the host, while their keys stay on the device.
     ///
     /// # Errors
     /// [`Error::SchemaMismatch`], and [`Error::CannotMerge`] without any chunk, or as for
@@ -71,6 +71,15 @@ impl Device {
     ///
     /// A null index gives a null row, so indices with a validity bitmap make every field nullable.
     ///
+    /// Scratch space is 8 bytes for each row of the result, and 16 more while lists or long strings
+    /// are measured. Items of a fixed width are copied by ranges, and need none. A take from a table
+    /// of several batches first joins the rows that it needs. For up to 16,384 rows, it touches only
+    /// the batches that have them.
+    ///
+    /// The result shares a dictionary's values. It also shares the payload of views and the items of
+    /// list views, unless it reaches at most half of them. So a small result keeps no large payload
+    /// alive, and rows that repeat one long value do not multiply it.
+    ///
     /// # Errors
     /// [`Error::IndexOutOfBounds`], [`Error::WrongType`], [`Error::TooLarge`] where offsets or run
     /// ends would overflow, and for a table those of [`Device::concat`].
@@ -84,6 +93,9 @@ impl Device {
     /// Copies the rows for which a Boolean mask is true, and not null. A table keeps its batches, and
     /// takes one mask for all. It blocks until the rows are counted, and for the size of those that
     /// vary. A batch that keeps every row is shared.
+    ///
+    /// It shares memory and needs scratch space as [`Device::take`] does. For narrow rows of one size,
+    /// the scratch space is at most a quarter of their bytes, or 1 MiB.
     ///
     /// # Errors
     /// [`Error::WrongType`] and [`Error::LengthMismatch`].

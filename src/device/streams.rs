@@ -17,6 +17,11 @@ impl Device {
     /// A source that waits for the results before it goes on needs [`UploadStream::in_flight`] of 1
     /// on every stream in the chain, and no merging.
     ///
+    /// A group or a merge that does not fit is retried in smaller parts. A dictionary of 64 KiB or
+    /// more travels once if consecutive batches share its memory: the stream keeps it until it ends
+    /// or needs the room. A slow source, which takes over a millisecond for a group at under 1 GB/s,
+    /// is not read further ahead.
+    ///
     /// ```
     /// # use std::sync::Arc;
     /// # use pinframe::arrow_array::{ArrayRef, Int64Array, RecordBatch};

@@ -17,6 +17,7 @@ use crate::system::Workers;
 ///
 /// It turns into an Arrow buffer without a copy, and returns to the pool when the last array on it
 /// is dropped. An upload sends a buffer of 1 MiB or more as it is, unless it merges it with others.
+/// Only a last partial block of 64 bytes is staged, for its padding.
 /// Smaller buffers are staged all the same, since they are faster in one copy with their neighbours.
 ///
 /// It stays pinned for as long as it has this type. As an Arrow buffer it is like a download's result,
