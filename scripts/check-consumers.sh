@@ -2,7 +2,7 @@
 # Checks that the working tree is easy to depend on, by building applications outside it.
 set -euo pipefail
 
-OLDER_ARROW=58
+OLDER_ARROWS=(58 59)
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 work=$(mktemp -d)
@@ -75,9 +75,14 @@ beside_cudarc check cuda-11040 dynamic-loading
 # Linking this one would need the driver's library.
 beside_cudarc check cuda-12000 dynamic-linking
 
-application "on-arrow-$OLDER_ARROW" "$root/scripts/consumers/older_arrow.rs" "$from_package" \
-    "arrow-array = { version = \"$OLDER_ARROW\", features = [\"ffi\"] }"
-cargo run --quiet
+# The application asks for the first release of its version, which pinframe must accept.
+for version in "${OLDER_ARROWS[@]}"; do
+    sed -E "s/(arrow[-_])58/\1$version/g" "$root/scripts/consumers/older_arrow.rs" >"$work/older.rs"
+    application "on-arrow-$version" "$work/older.rs" \
+        "pinframe = { path = \"$work/$package\", features = [\"arrow-$version\"] }" \
+        "arrow-"{array,buffer,data,schema}" = \"=$version.0.0\""
+    cargo run --quiet
+done
 
 # The README's own lines, but for where pinframe comes from. Only checked, since Polars is large.
 application with-polars "$work/polars.rs" "$(sed -E -e '/^\[dependencies\]/d' \

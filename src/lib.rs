@@ -25,6 +25,7 @@
 //! | --- | --- |
 //! | `polars` | Transfers of Polars frames and series |
 //! | `ipc`, `parquet`, `npy`, `hdf5` | Those files, for a [`Loader`] |
+//! | `arrow-58`, `arrow-59` | The modules `arrow_58` and `arrow_59`, which convert batches of those versions of arrow-rs |
 //! | `metrics`, `nvtx` | Reports to the `metrics` facade, and ranges for Nsight Systems |
 //! | `testing` | A strict driver that counts calls and injects failures |
 
@@ -93,6 +94,10 @@ pub use error::{Error, ErrorKind, FileFault, MemoryKind, Remedy, Result};
 pub use expr::{Expr, MAX_EXPRESSION_SIZE, Reduction, Scalar, Then, When, col, len, lit, when};
 pub use interop::c_device::{ArrowDeviceArray, ArrowDeviceArrayStream, ImportedStream};
 pub use interop::dlpack::{AsTensor, DlpackTensor};
+#[cfg(feature = "arrow-58")]
+pub use interop::older_arrow::arrow_58;
+#[cfg(feature = "arrow-59")]
+pub use interop::older_arrow::arrow_59;
 #[cfg(feature = "polars")]
 pub use interop::polars::{DownloadPolars, UploadPolars};
 pub use interop::{Borrower, Lent, LentMut, Loan, OnHost, OnStream};

@@ -1,4 +1,4 @@
-//! The Arrow C stream, for callers on another version of arrow-rs or in another language.
+//! The Arrow C stream, for callers in another language or on another version of arrow-rs.
 
 use arrow_array::RecordBatchIterator;
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
@@ -15,7 +15,8 @@ impl Device {
     /// the device's budget.
     ///
     /// The struct's layout is fixed by Arrow's C stream interface, so any producer's can be moved
-    /// in with [`FFI_ArrowArrayStream::from_raw`].
+    /// in with [`FFI_ArrowArrayStream::from_raw`]. For arrow-rs 58 and 59, the features `arrow-58` and
+    /// `arrow-59` give conversions that need no `unsafe`.
     ///
     /// # Errors
     /// [`Arrow`](crate::Error::Arrow) where the stream fails, and those of [`Device::upload`].

@@ -5,6 +5,8 @@ mod c_stream;
 mod cudf;
 pub(crate) mod dlpack;
 mod loan;
+#[cfg(any(feature = "arrow-58", feature = "arrow-59"))]
+pub(crate) mod older_arrow;
 mod place;
 #[cfg(feature = "polars")]
 pub(crate) mod polars;

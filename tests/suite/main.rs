@@ -16,6 +16,7 @@ mod faults;
 mod medium;
 mod memory;
 mod merge;
+mod older_arrow;
 mod packing;
 mod pinned_buffers;
 mod properties;
