@@ -1,34 +1,32 @@
 //! Loans to users' kernels.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 
-use cudarc::driver::CudaStream;
+use cudarc::driver::{CudaContext, CudaStream};
 
 use super::{Device, observe};
 use crate::column::Resident;
-use crate::driver::DeviceSelector;
 use crate::error::{Error, Result};
-use crate::interop::{Loan, OnHost, OnStream};
+use crate::interop::{Loan, LoanStream, OnHost, OnStream, is_primary_of};
 
 impl Device {
     /// Starts a loan to a cudarc stream of this GPU's primary context, which is what
-    /// `CudaContext::new` gives. It neither allocates nor waits.
+    /// `CudaContext::new` gives. It neither allocates nor waits. The loan's views are launch
+    /// arguments, and [cudarc's copies and libraries](Loan#cudarcs-copies-and-libraries) take them.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] on the host device, for a stream of another context, and for one
     /// that is capturing a graph.
     pub fn lend<'a>(&'a self, stream: &'a CudaStream) -> Result<Loan<'a, OnStream>> {
-        // cudarc's default streams are null or a constant, which name no context.
-        if self.info().selector() != DeviceSelector::Cuda(stream.context().ordinal() as u32)
-            || !stream.context().is_primary()
-        {
+        if !is_primary_of(stream.context(), self.engine.driver()) {
             let device = self.info().selector();
             return Err(Error::invalid_argument(format!(
                 "the stream is not of the primary context of {device}"
             )));
         }
         // SAFETY: the borrow keeps the stream.
-        unsafe { self.lend_raw(stream.cu_stream().cast()) }
+        unsafe { self.lend_to(stream.cu_stream() as usize, Some(stream.context().clone())) }
     }
 
     /// Works like [`Device::lend`] for a stream of any library. Null is the primary context's
@@ -37,10 +35,22 @@ impl Device {
     /// # Safety
     /// `stream` must be a live `CUstream` or `cudaStream_t` until the loan ends.
     pub unsafe fn lend_raw(&self, stream: *mut c_void) -> Result<Loan<'_, OnStream>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.lend_to(stream as usize, None) }
+    }
+
+    /// # Safety
+    /// The stream must be live until the loan ends.
+    unsafe fn lend_to(
+        &self,
+        stream: usize,
+        context: Option<Arc<CudaContext>>,
+    ) -> Result<Loan<'_, OnStream>> {
         self.engine.health().check()?;
         // SAFETY: the caller's promise.
         unsafe {
-            Ok(Loan::new(&self.compute, Some(self.engine.driver().borrow_stream(stream as usize)?)))
+            let stream = LoanStream::new(self.engine.driver(), stream, context)?;
+            Ok(Loan::new(&self.compute, Some(stream)))
         }
     }
 

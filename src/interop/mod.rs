@@ -17,3 +17,4 @@ pub use c_stream::Root;
 pub(crate) use c_stream::read_c_stream;
 pub(crate) use cudf::for_cudf;
 pub use loan::{Borrower, Lent, LentMut, Loan, OnHost, OnStream};
+pub(crate) use loan::{LoanStream, is_primary_of};

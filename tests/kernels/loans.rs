@@ -1,14 +1,17 @@
 //! What a loan shows, and what writing through it does.
 
 use std::sync::Arc;
-use std::{mem, ptr};
+use std::{mem, ptr, thread};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-use arrow_array::{Array, ArrayRef, BooleanArray, Int32Array, Int64Array, StringArray};
+use arrow_array::{
+    Array, ArrayRef, BooleanArray, Float32Array, Int32Array, Int64Array, StringArray,
+};
 use arrow_schema::{DataType, Field};
-use cudarc::driver::{CudaContext, sys};
-use libtest_mimic::Trial;
+use cudarc::cublas::{self, Asum, AsumConfig, CudaBlas, Gemm, GemmConfig};
+use cudarc::driver::{CudaContext, CudaStream, DeviceSlice, sys};
+use libtest_mimic::{Completion, Trial};
 use pinframe::testing::Strict;
 use pinframe::{Device, DeviceBatch, DeviceBuilder, DeviceColumn, DeviceSelector, Error};
 
@@ -64,8 +67,26 @@ pub(crate) fn trials() -> Vec<Trial> {
         views_are_launch_arguments,
         a_capturing_stream_is_refused,
         a_stream_of_another_context_is_refused,
+        cudarc_copies_views_on_any_stream,
+        cudarc_copies_a_view_on_another_thread,
+        cudarc_copies_a_view_in_another_context,
+        a_views_stream_outlives_the_loans,
+        a_graph_cannot_capture_a_view,
     ];
     trials.extend(of_streams.map(|(name, test)| gpu_trial(name, test)));
+    trials.push(Trial::ignorable_test("loans::cublas_multiplies_views", || {
+        Ok(match Gpu::get() {
+            None => Completion::ignored_with("needs a GPU"),
+            // SAFETY: loading cuBLAS runs only its own initialisers.
+            Some(_) if !unsafe { cublas::sys::is_culib_present() } => {
+                Completion::ignored_with("needs libcublas.so or libcublas.so.12 on LD_LIBRARY_PATH")
+            }
+            Some(gpu) => {
+                cublas_multiplies_views(gpu);
+                Completion::Completed
+            }
+        })
+    }));
     trials
 }
 
@@ -513,19 +534,23 @@ fn a_capturing_stream_is_refused(gpu: &Gpu) {
     });
 }
 
-fn a_stream_of_another_context_is_refused(gpu: &Gpu) {
+fn another_context(gpu: &Gpu) -> Arc<CudaContext> {
     type Create = unsafe extern "C" fn(*mut sys::CUcontext, u32, sys::CUdevice) -> sys::CUresult;
     let (ordinal, card) = (gpu.context.ordinal(), gpu.context.cu_device());
     // Each version of cudarc's bindings has another `cuCtxCreate`, but every driver has this one.
     // SAFETY: that is its signature, and the wrapper becomes the new context's only owner.
-    let other = unsafe {
+    unsafe {
         let driver = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY);
         let create = libc::dlsym(driver, c"cuCtxCreate_v2".as_ptr());
         let create = mem::transmute::<*mut libc::c_void, Option<Create>>(create).unwrap();
         let mut context = ptr::null_mut();
         create(&mut context, 0, card).result().unwrap();
         CudaContext::from_raw_context(ordinal, card, context).unwrap()
-    };
+    }
+}
+
+fn a_stream_of_another_context_is_refused(gpu: &Gpu) {
+    let other = another_context(gpu);
     with_device(standard(), |device, _| {
         let stream = other.new_stream().unwrap();
         assert_invalid_argument(device.lend(&stream));
@@ -533,4 +558,171 @@ fn a_stream_of_another_context_is_refused(gpu: &Gpu) {
         // SAFETY: the stream is live.
         assert_invalid_argument(unsafe { device.lend_raw(stream.cu_stream().cast()) });
     });
+}
+
+/// Uses each of cudarc's copies on `copier`, between kernels on the loan's stream.
+fn copy_views(gpu: &Gpu, device: &Device, loan_on: &Lender, copier: &Arc<CudaStream>) {
+    const ROWS: usize = MIB / 8;
+    let counting = |first: i64| Int64Array::from_iter_values((first..).take(ROWS));
+    let narrow: Int32Array = (0..ROWS as i32 + 3).collect();
+    // The cast may still be running when the copies are queued.
+    let input = device.cast_lossy(&device.upload(&narrow).unwrap(), &DataType::Int64).unwrap();
+    let input = input.slice(3, ROWS).unwrap();
+    let [mut copied, mut filled, mut zeroed] =
+        [(); 3].map(|()| device.upload(&counting(-9)).unwrap());
+    let (loan, stream) = match loan_on {
+        Lender::Stream(stream) => (device.lend(stream).unwrap(), stream),
+        Lender::RawStream(stream) => {
+            // SAFETY: the stream outlives the loan.
+            (unsafe { device.lend_raw(stream.cu_stream().cast()) }.unwrap(), stream)
+        }
+        Lender::Host => panic!("no stream"),
+    };
+
+    let from = loan.values::<i64>(&input).unwrap();
+    assert_eq!((DeviceSlice::len(&from), from.num_bytes()), (ROWS, 8 * ROWS));
+    let mut seen = vec![0; ROWS];
+    copier.memcpy_dtoh(&from, &mut seen).unwrap();
+    assert!(seen == numbers(&counting(3)));
+    assert!(copier.clone_dtoh(&loan.validity(&input).unwrap()).unwrap().is_empty());
+
+    let mut to = loan.values_mut::<i64>(&mut copied).unwrap();
+    copier.memcpy_dtod(&from, &mut to).unwrap();
+    // SAFETY: the view has `ROWS` rows, and is lent to this stream.
+    unsafe { gpu.add(stream, &to, &to, 4, ROWS) };
+    let own = copier.clone_dtod(&to).unwrap();
+    assert!(copier.clone_dtoh(&own).unwrap() == numbers(&counting(7)));
+
+    let hundreds = numbers(&counting(100)).to_vec();
+    copier.memcpy_htod(&hundreds, &mut loan.values_mut::<i64>(&mut filled).unwrap()).unwrap();
+    copier.memset_zeros(&mut loan.values_mut::<i64>(&mut zeroed).unwrap()).unwrap();
+    loan.end().unwrap();
+
+    assert_same_array(&device.download(&copied).unwrap(), &counting(7));
+    assert_same_array(&device.download(&filled).unwrap(), &counting(100));
+    assert_same_array(&device.download(&zeroed).unwrap(), &Int64Array::from(vec![0; ROWS]));
+    copier.context().check_err().unwrap();
+}
+
+fn cudarc_copies_views_on_any_stream(gpu: &Gpu) {
+    let context = &gpu.context;
+    let streams =
+        [gpu.new_stream(), gpu.new_stream(), context.default_stream(), context.per_thread_stream()];
+    with_device(standard(), |device, _| {
+        for (own, stream) in streams.iter().enumerate() {
+            for (other, copier) in streams.iter().enumerate() {
+                let _note = on_failure(format!("lent to stream {own}, copied on stream {other}"));
+                copy_views(gpu, device, &Lender::Stream(stream.clone()), copier);
+                copy_views(gpu, device, &Lender::RawStream(stream.clone()), copier);
+            }
+        }
+    });
+}
+
+/// The handle of the per-thread stream names another stream there.
+fn cudarc_copies_a_view_on_another_thread(gpu: &Gpu) {
+    for stream in [gpu.new_stream(), gpu.context.per_thread_stream()] {
+        with_device(standard(), |device, _| {
+            let mut column = device.allocate_column(&DataType::Int64, MIB).unwrap();
+            let loan = device.lend(&stream).unwrap();
+            let mut values = loan.values_mut::<i64>(&mut column).unwrap();
+            // SAFETY: the view has that many rows, and is lent to this stream.
+            unsafe { gpu.add(&stream, &values, &values, 7, MIB) };
+            thread::scope(|scope| {
+                scope.spawn(|| {
+                    assert!(stream.clone_dtoh(&values).unwrap() == vec![7; MIB]);
+                    stream.memcpy_htod(&vec![8; MIB], &mut values).unwrap();
+                });
+            });
+            loan.end().unwrap();
+            assert!(numbers(&device.download(&column).unwrap()) == vec![8; MIB]);
+        });
+    }
+}
+
+fn cudarc_copies_a_view_in_another_context(gpu: &Gpu) {
+    let other = another_context(gpu);
+    with_device(standard(), |device, _| {
+        let (stream, copier) = (gpu.new_stream(), other.new_stream().unwrap());
+        let mut column = device.allocate_column(&DataType::Int64, MIB).unwrap();
+        let loan = device.lend(&stream).unwrap();
+        let mut values = loan.values_mut::<i64>(&mut column).unwrap();
+        // SAFETY: the view has that many rows, and is lent to this stream.
+        unsafe { gpu.add(&stream, &values, &values, 7, MIB) };
+        assert!(copier.clone_dtoh(&values).unwrap() == vec![7; MIB]);
+        copier.memcpy_htod(&vec![8; MIB], &mut values).unwrap();
+        loan.end().unwrap();
+        assert!(numbers(&device.download(&column).unwrap()) == vec![8; MIB]);
+    });
+}
+
+fn a_views_stream_outlives_the_loans(gpu: &Gpu) {
+    with_device(standard(), |device, _| {
+        let source = integers(0, MIB);
+        let copy = {
+            let (stream, column) = (gpu.new_stream(), device.upload(&source).unwrap());
+            let loan = device.lend(&stream).unwrap();
+            let values = loan.values::<i64>(&column).unwrap();
+            values.stream().clone_dtod(&values).unwrap()
+        };
+        assert_eq!(copy.context(), &gpu.context);
+        assert!(copy.stream().clone_dtoh(&copy).unwrap() == numbers(&source));
+    });
+}
+
+fn a_graph_cannot_capture_a_view(gpu: &Gpu) {
+    // cudarc keeps the failure in this wrapper, and so away from the other tests.
+    let context = CudaContext::new(gpu.context.ordinal()).unwrap();
+    with_device(standard(), |device, _| {
+        let (stream, source) = (context.new_stream().unwrap(), integers(0, MIB));
+        let mut column = device.upload(&source).unwrap();
+        let loan = device.lend(&stream).unwrap();
+        let mut values = loan.values_mut::<i64>(&mut column).unwrap();
+        stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED).unwrap();
+        let zeroed = stream.memset_zeros(&mut values);
+        // SAFETY: the stream is live, and the call only writes a local.
+        let ended = unsafe { sys::cuStreamEndCapture(stream.cu_stream(), &mut ptr::null_mut()) };
+        assert!(ended.result().is_err(), "a graph was made, after {zeroed:?}");
+        assert!(matches!(loan.end(), Err(Error::Driver { .. })));
+        assert_same_array(&device.download(&column).unwrap(), &source);
+    });
+}
+
+fn cublas_multiplies_views(gpu: &Gpu) {
+    const AS_IT_IS: cublas::sys::cublasOperation_t = cublas::sys::cublasOperation_t::CUBLAS_OP_N;
+    let stream = gpu.new_stream();
+    for blas_stream in [stream.clone(), gpu.new_stream()] {
+        let blas = CudaBlas::new(blas_stream).unwrap();
+        with_device(standard(), |device, _| {
+            // Each holds a matrix of 2 by 2, column after column.
+            let left = device.upload(&Float32Array::from(vec![1.0, 3.0, 2.0, 4.0])).unwrap();
+            let right = device.upload(&Float32Array::from(vec![5.0, 7.0, -6.0, -8.0])).unwrap();
+            let mut product = device.allocate_column(&DataType::Float32, 4).unwrap();
+            let loan = device.lend(&stream).unwrap();
+            let [a, b] = [&left, &right].map(|column| loan.values::<f32>(column).unwrap());
+            let mut c = loan.values_mut::<f32>(&mut product).unwrap();
+            let shape = GemmConfig {
+                transa: AS_IT_IS,
+                transb: AS_IT_IS,
+                m: 2,
+                n: 2,
+                k: 2,
+                alpha: 1.0_f32,
+                lda: 2,
+                ldb: 2,
+                beta: 0.0,
+                ldc: 2,
+            };
+            let mut sum = 0.0_f32;
+            // SAFETY: each view has the four values that these shapes reach.
+            unsafe {
+                blas.gemm(shape, &a, &b, &mut c).unwrap();
+                blas.asum(AsumConfig { n: 4, incx: 1 }, &c, &mut sum).unwrap();
+            }
+            loan.end().unwrap();
+            assert_eq!(sum, 134.0);
+            let expected = Float32Array::from(vec![19.0, 43.0, -22.0, -50.0]);
+            assert_same_array(&device.download(&product).unwrap(), &expected);
+        });
+    }
 }

@@ -6,11 +6,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
-use std::{ptr, thread};
+use std::{mem, ptr, thread};
 
 use arrow_array::{BooleanArray, Float64Array, Int64Array};
 use arrow_schema::DataType;
-use cudarc::driver::{CudaStream, DevicePtr, LaunchConfig, PushKernelArg, result, sys};
+use cudarc::driver::{
+    CudaStream, DevicePtr, DevicePtrMut, LaunchConfig, PushKernelArg, result, sys,
+};
 use libtest_mimic::Trial;
 use pinframe::testing::Strict;
 use pinframe::{Device, DeviceColumn, MemoryKind};
@@ -31,6 +33,10 @@ pub(crate) fn trials() -> Vec<Trial> {
         the_host_does_not_wait,
         a_second_stream_sees_the_writes,
         a_download_sees_the_writes,
+        cudarcs_copy_on_the_loans_stream_does_not_wait,
+        cudarcs_copy_on_another_stream_sees_the_writes,
+        a_kernel_sees_cudarcs_copy_on_another_stream,
+        work_behind_a_forgotten_guard_ends_before_the_loan,
         wait_for_waits,
         memory_under_a_queued_read_is_not_reused,
         an_allocation_waits_for_memory_that_is_on_its_way_back,
@@ -107,7 +113,7 @@ struct Scene<'a> {
     gpu: &'a Gpu,
     device: &'a Device,
     gated: &'a Arc<CudaStream>,
-    free: &'a CudaStream,
+    free: &'a Arc<CudaStream>,
     gate: &'a Gate<'a>,
     is_rehearsal: bool,
 }
@@ -408,4 +414,53 @@ fn a_device_may_be_dropped_under_a_queued_read(scene: &Scene) {
     });
     assert!(scene.gated.clone_dtoh(&sums).unwrap() == **counting_from(1).values());
     assert_clean_in_the_end(&strict);
+}
+
+fn cudarcs_copy_on_the_loans_stream_does_not_wait(scene: &Scene) {
+    let (source, mut target) = (scene.upload(5), scene.upload(0));
+    scene.shut();
+    let loan = scene.device.lend(scene.gated).unwrap();
+    let from = loan.values::<i64>(&source).unwrap();
+    scene.gated.memcpy_dtod(&from, &mut loan.values_mut::<i64>(&mut target).unwrap()).unwrap();
+    loan.end().unwrap();
+    scene.open_for(|| scene.assert_counts_from(&target, 5));
+}
+
+fn cudarcs_copy_on_another_stream_sees_the_writes(scene: &Scene) {
+    let source = scene.upload(0);
+    scene.shut();
+    let sums = scene.plus(scene.gated, &source, 1);
+    let seen = scene.open_for(|| {
+        let loan = scene.device.lend(scene.gated).unwrap();
+        scene.free.clone_dtoh(&loan.values::<i64>(&sums).unwrap()).unwrap()
+    });
+    assert_same_array(&Int64Array::from(seen), &counting_from(1));
+}
+
+fn a_kernel_sees_cudarcs_copy_on_another_stream(scene: &Scene) {
+    let (source, mut target) = (scene.upload(5), scene.upload(0));
+    scene.shut();
+    scene.open_for(|| {
+        let loan = scene.device.lend(scene.free).unwrap();
+        let mut to = loan.values_mut::<i64>(&mut target).unwrap();
+        scene.gated.memcpy_dtod(&loan.values::<i64>(&source).unwrap(), &mut to).unwrap();
+        // SAFETY: the view has `ROWS` rows, and is lent to this stream.
+        unsafe { scene.gpu.add(scene.free, &to, &to, 1, ROWS) };
+    });
+    scene.assert_counts_from(&target, 6);
+}
+
+fn work_behind_a_forgotten_guard_ends_before_the_loan(scene: &Scene) {
+    let mut column = scene.upload(0);
+    scene.shut();
+    scene.open_for(|| {
+        let loan = scene.device.lend(scene.free).unwrap();
+        let mut values = loan.values_mut::<i64>(&mut column).unwrap();
+        let (address, guard) = values.device_ptr_mut(scene.gated);
+        // SAFETY: there are `ROWS` rows at the address, which the view gave for this stream.
+        unsafe { scene.gpu.add(scene.gated, &address, &address, 1, ROWS) };
+        mem::forget(guard);
+        loan.end().unwrap();
+        scene.assert_counts_from(&column, 1);
+    });
 }

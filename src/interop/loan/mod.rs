@@ -1,19 +1,21 @@
 //! Lending device memory to a user's own kernels.
 
 mod element;
+mod stream;
 mod view;
 
 use std::cell::RefCell;
+use std::fmt;
 use std::marker::PhantomData;
-use std::{fmt, mem};
 
 use arrow_buffer::ArrowNativeType;
+pub(crate) use stream::{LoanStream, is_primary_of};
 pub use view::{Borrower, Lent, LentMut, OnHost, OnStream};
 
 use self::element::{check_offsets, check_values};
 use crate::column::{ColumnMut, DeviceBuffer, DeviceColumn, Layout, Window};
 use crate::compute::{Compute, Uses, Values, values_of};
-use crate::driver::{Access, StreamId};
+use crate::driver::Access;
 use crate::error::{Error, Result};
 
 /// Columns and buffers on loan to one CUDA stream, or to this thread on the host device.
@@ -53,6 +55,42 @@ use crate::error::{Error, Result};
 /// # Ok::<(), pinframe::Error>(())
 /// ```
 ///
+/// # cudarc's copies and libraries
+/// [`Lent`] implements cudarc's `DevicePtr`, and [`LentMut`] also its `DevicePtrMut`. So
+/// `memcpy_dtoh`, `memcpy_htod`, `memcpy_dtod`, `memset_zeros` and libraries such as cuBLAS take a
+/// view wherever they take a `CudaSlice`.
+///
+/// ```no_run
+/// use pinframe::Device;
+/// use pinframe::arrow_array::Float32Array;
+/// use pinframe::cudarc::driver::CudaContext;
+///
+/// let device = Device::cuda(0)?;
+/// let stream = CudaContext::new(0)?.new_stream()?;
+/// let mut column = device.upload(&Float32Array::from(vec![1.0, 2.0]))?;
+///
+/// let loan = device.lend(&stream)?;
+/// let mut values = loan.values_mut::<f32>(&mut column)?;
+/// assert_eq!(stream.clone_dtoh(&values)?, [1.0, 2.0]);
+/// stream.memcpy_htod(&[3.0, 4.0], &mut values)?;
+/// loan.end()?;
+/// assert_eq!(*device.download(&column)?, Float32Array::from(vec![3.0, 4.0]));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// Make those calls on the loan's stream, where they add no wait. On any other stream they give the
+/// same result, but each call blocks until both streams are done. Later uses of the loan's columns
+/// then also wait for all the work that the context had queued when the loan ended. The end itself
+/// blocks for that work if the context is not the GPU's primary one, or the driver is older than
+/// CUDA 12.5. A kernel's launch is different: it must be on the loan's stream.
+///
+/// - A view's `DeviceSlice::stream` is the context's default stream, and not the loan's. After
+///   [`Device::lend_raw`](crate::Device::lend_raw) it opens the context through cudarc, and panics
+///   if that fails.
+/// - A graph would outlive the loan, so such a call makes the capture of a graph fail.
+/// - cudarc does not tell the source of a `memcpy_dtod` to another context which stream reads it.
+///   Synchronize that stream before the loan ends, or the copy may get other values.
+///
 /// # Errors
 /// Each method can give [`Error::WrongType`], [`Error::WrongDevice`] or a driver's failure, and
 /// those that may copy [`Error::OutOfMemory`].
@@ -60,7 +98,7 @@ use crate::error::{Error, Result};
 pub struct Loan<'a, On: Borrower> {
     compute: &'a Compute,
     /// The borrowing stream, or `None` if the borrower is this thread.
-    stream: Option<StreamId>,
+    stream: Option<LoanStream>,
     uses: RefCell<Uses>,
     /// This makes the loan invariant in `'a`, so that no mutable borrow can be shorter than the
     /// loan. It also makes it not `Send`, since a stream's handle may name the stream of whichever
@@ -70,9 +108,9 @@ pub struct Loan<'a, On: Borrower> {
 
 impl<'a, On: Borrower> Loan<'a, On> {
     /// # Safety
-    /// Without a stream, the host must be able to use the device's own memory. With one, `On` must be
-    /// [`OnStream`], and the stream must outlive the loan.
-    pub(crate) unsafe fn new(compute: &'a Compute, stream: Option<StreamId>) -> Self {
+    /// Without a stream, the host must be able to use the device's own memory. There must be one
+    /// if and only if `On` is [`OnStream`].
+    pub(crate) unsafe fn new(compute: &'a Compute, stream: Option<LoanStream>) -> Self {
         Self { compute, stream, uses: RefCell::default(), _marker: PhantomData }
     }
 
@@ -173,6 +211,8 @@ impl<'a, On: Borrower> Loan<'a, On> {
 
     /// Ends the loan, as dropping it does, and reports a driver's failure. It records an event, and
     /// blocks only if that fails. If the stream has begun to capture a graph, the memory is leaked.
+    ///
+    /// It waits for more if cudarc used a view on [another stream](Loan#cudarcs-copies-and-libraries).
     pub fn end(mut self) -> Result<()> {
         self.record_fences()
     }
@@ -180,7 +220,7 @@ impl<'a, On: Borrower> Loan<'a, On> {
     fn read<T>(&self, window: Window<'_>) -> Result<On::View<'_, T>> {
         let len = self.hold::<T>(window, Access::Read)?;
         // SAFETY: the loan holds the block, so nothing will write it, and earlier writes come first.
-        Ok(unsafe { On::view(window.address, len) })
+        Ok(unsafe { On::view(self, window.address, len) })
     }
 
     /// # Safety
@@ -188,7 +228,7 @@ impl<'a, On: Borrower> Loan<'a, On> {
     unsafe fn write<T>(&self, window: Window<'_>) -> Result<On::ViewMut<'_, T>> {
         let len = self.hold::<T>(window, Access::Write)?;
         // SAFETY: the caller's promise, and all earlier uses come first.
-        Ok(unsafe { On::view_mut(window.address, len) })
+        Ok(unsafe { On::view_mut(self, window.address, len) })
     }
 
     /// Orders the borrower after the block's earlier work, and returns the number of values.
@@ -212,7 +252,7 @@ impl<'a, On: Borrower> Loan<'a, On> {
         };
         for fence in &earlier {
             match &self.stream {
-                Some(stream) => fence.make_stream_wait(stream)?,
+                Some(stream) => fence.make_stream_wait(stream.id())?,
                 None => self.compute.engine.wait_for(fence)?,
             }
         }
@@ -224,15 +264,7 @@ impl<'a, On: Borrower> Loan<'a, On> {
         let Some(stream) = self.stream.take() else { return Ok(()) };
         let engine = &self.compute.engine;
         engine.check_process()?;
-        // SAFETY: the stream outlives the loan.
-        match unsafe { engine.driver().borrow_stream(stream.handle()) } {
-            // A capture has begun, so nothing can tell when the work ends.
-            Err(capturing @ Error::InvalidArgument { .. }) => {
-                mem::forget(self.uses.take());
-                Err(capturing)
-            }
-            _ => self.uses.take().end(engine, &stream).map(drop),
-        }
+        stream.end(engine, self.uses.take())
     }
 }
 

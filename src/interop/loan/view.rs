@@ -1,14 +1,17 @@
-//! What a loan hands out: launch arguments on a GPU, and slices on the host device.
+//! What a loan hands out: launch arguments and cudarc's pointers on a GPU, and slices on the host device.
 
 use std::marker::PhantomData;
 use std::slice;
+use std::sync::Arc;
 
-use cudarc::driver::DeviceRepr;
+use cudarc::driver::{CudaStream, DevicePtr, DevicePtrMut, DeviceRepr, DeviceSlice, SyncOnDrop};
 
-/// The holder of a [`Loan`](super::Loan), which decides the types of its views. The trait is
+use super::{Loan, LoanStream};
+
+/// The holder of a [`Loan`], which decides the types of its views. The trait is
 /// sealed.
 #[expect(private_bounds, reason = "it seals the trait, and hides its methods")]
-pub trait Borrower: Sealed {
+pub trait Borrower: Sealed + Sized + 'static {
     /// A view of values to read.
     type View<'a, T: 'a>;
     /// A view of values to read and write.
@@ -17,12 +20,16 @@ pub trait Borrower: Sealed {
     /// # Safety
     /// The borrower must be free to read `len` aligned values there for `'a`.
     #[doc(hidden)]
-    unsafe fn view<'a, T>(address: u64, len: usize) -> Self::View<'a, T>;
+    unsafe fn view<'a, T>(loan: &'a Loan<'_, Self>, address: u64, len: usize) -> Self::View<'a, T>;
 
     /// # Safety
     /// The borrower must be free to read and write `len` aligned values there for `'a`.
     #[doc(hidden)]
-    unsafe fn view_mut<'a, T>(address: u64, len: usize) -> Self::ViewMut<'a, T>;
+    unsafe fn view_mut<'a, T>(
+        loan: &'a Loan<'_, Self>,
+        address: u64,
+        len: usize,
+    ) -> Self::ViewMut<'a, T>;
 }
 
 pub(crate) trait Sealed {}
@@ -39,6 +46,8 @@ pub enum OnStream {}
 pub enum OnHost {}
 
 /// Values on a GPU for a kernel to read. `.arg(&view)` passes a `const T*` to a cudarc launch.
+///
+/// It is also a [`DevicePtr`], for [cudarc's copies and libraries](Loan#cudarcs-copies-and-libraries).
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Lent<'a, T> {
@@ -46,15 +55,20 @@ pub struct Lent<'a, T> {
     /// declares.
     address: u64,
     len: usize,
+    stream: &'a LoanStream,
     _loan: PhantomData<&'a [T]>,
 }
 
 /// Values on a GPU for a kernel to read and write. `.arg(&view)` passes a `T*` to a cudarc launch.
+///
+/// It is also a [`DevicePtr`] and a [`DevicePtrMut`], for
+/// [cudarc's copies and libraries](Loan#cudarcs-copies-and-libraries).
 #[derive(Debug)]
 #[repr(C)]
 pub struct LentMut<'a, T> {
     address: u64,
     len: usize,
+    stream: &'a LoanStream,
     _loan: PhantomData<&'a mut [T]>,
 }
 
@@ -78,24 +92,54 @@ macro_rules! view {
             }
         }
 
-        // SAFETY: it is two plain words, and begins with the pointer.
+        // SAFETY: it is three plain words, and begins with the pointer.
         unsafe impl<T> DeviceRepr for $view<'_, T> {}
+
+        impl<T> DeviceSlice<T> for $view<'_, T> {
+            fn len(&self) -> usize {
+                self.len
+            }
+
+            fn stream(&self) -> &Arc<CudaStream> {
+                self.stream.default_stream()
+            }
+        }
+
+        impl<T> DevicePtr<T> for $view<'_, T> {
+            fn device_ptr<'a>(&'a self, stream: &'a CudaStream) -> (u64, SyncOnDrop<'a>) {
+                (self.address, self.stream.admit(stream))
+            }
+        }
     };
 }
 
 view!(Lent);
 view!(LentMut);
 
+impl<T> DevicePtrMut<T> for LentMut<'_, T> {
+    fn device_ptr_mut<'a>(&'a mut self, stream: &'a CudaStream) -> (u64, SyncOnDrop<'a>) {
+        (self.address, self.stream.admit(stream))
+    }
+}
+
+fn stream_of<'a>(loan: &'a Loan<'_, OnStream>) -> &'a LoanStream {
+    loan.stream.as_ref().expect("a loan has its stream until it ends")
+}
+
 impl Borrower for OnStream {
     type View<'a, T: 'a> = Lent<'a, T>;
     type ViewMut<'a, T: 'a> = LentMut<'a, T>;
 
-    unsafe fn view<'a, T>(address: u64, len: usize) -> Lent<'a, T> {
-        Lent { address, len, _loan: PhantomData }
+    unsafe fn view<'a, T>(loan: &'a Loan<'_, Self>, address: u64, len: usize) -> Lent<'a, T> {
+        Lent { address, len, stream: stream_of(loan), _loan: PhantomData }
     }
 
-    unsafe fn view_mut<'a, T>(address: u64, len: usize) -> LentMut<'a, T> {
-        LentMut { address, len, _loan: PhantomData }
+    unsafe fn view_mut<'a, T>(
+        loan: &'a Loan<'_, Self>,
+        address: u64,
+        len: usize,
+    ) -> LentMut<'a, T> {
+        LentMut { address, len, stream: stream_of(loan), _loan: PhantomData }
     }
 }
 
@@ -103,12 +147,12 @@ impl Borrower for OnHost {
     type View<'a, T: 'a> = &'a [T];
     type ViewMut<'a, T: 'a> = &'a mut [T];
 
-    unsafe fn view<'a, T>(address: u64, len: usize) -> &'a [T] {
+    unsafe fn view<'a, T>(_: &'a Loan<'_, Self>, address: u64, len: usize) -> &'a [T] {
         // SAFETY: the caller's promise.
         if len == 0 { &[] } else { unsafe { slice::from_raw_parts(address as *const T, len) } }
     }
 
-    unsafe fn view_mut<'a, T>(address: u64, len: usize) -> &'a mut [T] {
+    unsafe fn view_mut<'a, T>(_: &'a Loan<'_, Self>, address: u64, len: usize) -> &'a mut [T] {
         if len == 0 {
             &mut []
         } else {
