@@ -520,7 +520,12 @@ def parse_arguments() -> argparse.Namespace:
         help="Parquet, Arrow or CSV for the cases table-*; may be repeated (default: the flights)",
     )
     parser.add_argument("--device", default="cuda:0", help="cuda:N or host (default: cuda:0)")
-    parser.add_argument("--scale", type=float, default=1.0, help="share of the rows (default: 1)")
+    parser.add_argument(
+        "--scale",
+        action="append",
+        type=float,
+        help="share of the rows; may be repeated (default: 1)",
+    )
     parser.add_argument("--runs", type=int, default=5, help="warm calls a case (default: 5)")
     arguments = parser.parse_args()
     if unknown := [pattern for pattern in arguments.cases if not fnmatch.filter(names, pattern)]:
@@ -529,7 +534,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"no such file: {', '.join(missing)}")
     if not re.fullmatch(r"cuda(:\d+)?|host", arguments.device):
         parser.error(f"--device must be cuda:N or host, not {arguments.device!r}")
-    if not 0 < arguments.scale <= 1:
+    arguments.scale = arguments.scale or [1.0]
+    if not all(0 < scale <= 1 for scale in arguments.scale):
         parser.error("--scale must be above 0 and at most 1")
     if arguments.runs < 1:
         parser.error("--runs must be 1 or more")
@@ -541,18 +547,19 @@ def main() -> None:
     # Arrow's buffers are read-only, and nothing here writes to them.
     warnings.filterwarnings("ignore", message="The given NumPy array is not writable")
     selector = "cuda:0" if arguments.device == "cuda" else arguments.device
-    try:
-        bench = Bench(selector, arguments.scale, arguments.runs)
-    except pinframe.Error as error:
-        sys.exit(str(error))
     patterns = arguments.cases or ["*"]
     chosen = [it for it in CASES if any(fnmatch.fnmatch(it.name, name) for name in patterns)]
 
     failed = []
-    for workload, group in itertools.groupby(chosen, lambda case: case.workload):
-        cases = list(group)
-        for path in (workload is RealTable and arguments.data) or [FLIGHTS]:
-            failed += run_cases(bench, cases, path)
+    for scale in arguments.scale:
+        try:
+            bench = Bench(selector, scale, arguments.runs)
+        except pinframe.Error as error:
+            sys.exit(str(error))
+        for workload, group in itertools.groupby(chosen, lambda case: case.workload):
+            cases = list(group)
+            for path in (workload is RealTable and arguments.data) or [FLIGHTS]:
+                failed += run_cases(bench, cases, path)
     if failed:
         sys.exit(f"failed cases: {', '.join(failed)}")
 

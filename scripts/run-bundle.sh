@@ -206,6 +206,7 @@ step_soak() {
     check "busy soak" tests/busy soak:: --nocapture
     wait "$service" || failures+=("service load")
     cat "$service_log" >>"$log" && rm "$service_log"
+    PINFRAME_SOAK_FILE_ROWS=${PINFRAME_SOAK_FILE_ROWS:-2000000} check "mixed soak" tests/soak --nocapture
     grep -Ev '^(== |running |$)' "$log" | tail -n 20
 }
 
