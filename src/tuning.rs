@@ -771,11 +771,9 @@ pub(crate) mod order {
     /// Even so, a window has this many parts. With a filter it loads those at its ends whole.
     pub(crate) const FEWEST_SPLITS_PER_WINDOW: usize = 8;
 
-    /// The size of rows that vary is measured on this many rows from each of this many splits, which takes a page or
-    /// so of each. It stops early at this many bytes.
-    pub(crate) const SAMPLED_ROWS: usize = 256;
-    pub(crate) const SAMPLED_SPLITS: usize = 8;
-    pub(crate) const SAMPLED_BYTES: usize = 64 * MIB;
+    /// The size of rows that vary is measured on this many rows from each of this many places.
+    pub(crate) const SAMPLED_ROWS: usize = 64;
+    pub(crate) const SAMPLED_PLACES: usize = 16;
 
     /// The digest of files has this many blocks of this size from this many files, so it is quick on any storage.
     pub(crate) const IDENTIFYING_BLOCKS: usize = 8;

@@ -133,11 +133,11 @@ class DataLoader:
         else:
             if options != _NO_FILE_OPTIONS:
                 raise InputError("dataset, block and the other options of files need files")
-            table = _resident(source, names, rows, filter, cast_types, lossy, device)._labelled
+            table, mask = _resident(source, names, rows, filter, cast_types, lossy, device)
             # The rows' labels stay behind, and those that are columns become ordinary ones.
             table = table.select(range(len(table.columns)))._replace(labels=None)
             handle = table.handle_without_periods() if specs else table.handle
-            self._handle = _native.DataLoader.of_table(handle, order, specs)
+            self._handle = _native.DataLoader.of_table(handle, mask, order, specs)
             label = table.with_handle
 
         keys, wrap = [name for name, _ in specs], Tensor._wrap
@@ -239,10 +239,10 @@ def _resident(
     cast_types: _load.Casts,
     lossy: bool,
     device: Device | None,
-) -> Table:
-    """Return the chosen part of a table, or load that of a frame or a reader."""
+) -> tuple[LabelledTable, _native.Resident | None]:
+    """Return the chosen part of a table with any filter's mask, or load a frame or a reader."""
     if not isinstance(source, Table) or source.device != device or cast_types:
-        return _load.load(
+        loaded = _load.load(
             source,
             columns=names,
             rows=rows,
@@ -251,9 +251,11 @@ def _resident(
             lossy=lossy,
             device=device,
         )
+        return loaded._labelled, None
     table = source if rows is None else source[slice(*_load.bounds_of(rows))]
-    if condition is not None:
-        if names is not None:
-            table = table.select(dict.fromkeys(names + condition._native.names()))
-        table = table.filter(condition)
-    return table if names is None else table.select(names)
+    mask = (
+        condition._native.mask(table._labelled.handle_without_periods())
+        if condition is not None
+        else None
+    )
+    return (table if names is None else table.select(names))._labelled, mask

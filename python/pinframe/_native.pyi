@@ -263,7 +263,9 @@ _NamedSpecs: TypeAlias = Sequence[tuple[str, TensorSpec]]
 @final
 class DataLoader:
     @staticmethod
-    def of_table(table: Resident, order: _Order, tensors: _NamedSpecs) -> DataLoader: ...
+    def of_table(
+        table: Resident, mask: Resident | None, order: _Order, tensors: _NamedSpecs
+    ) -> DataLoader: ...
     @staticmethod
     def of_files(
         device: Device, dataset: Dataset, choices: _Choices, order: _Order, tensors: _NamedSpecs

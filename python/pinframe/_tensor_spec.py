@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import numbers
 import reprlib
 from collections.abc import Iterable, Sequence
@@ -56,7 +58,8 @@ class TensorSpec:
     """
 
     __slots__ = ("_call", "_handle")
-    _call: str
+    # The static method that made it, with its arguments.
+    _call: tuple[str, object, dict[str, Any]]
     _handle: _native.TensorSpec
 
     def __init__(self) -> None:
@@ -75,9 +78,9 @@ class TensorSpec:
             _shaped("scale", options.get("scale")),
             _shaped("shift", options.get("shift")),
         )
-        given = [f"{name}={reprlib.repr(it)}" for name, it in options.items() if it is not None]
+        given = {name: copy.copy(it) for name, it in options.items() if it is not None}
         object.__setattr__(spec, "_handle", handle)
-        object.__setattr__(spec, "_call", f"{method}({', '.join([repr(subject), *given])})")
+        object.__setattr__(spec, "_call", (method, subject, given))
         return spec
 
     @staticmethod
@@ -106,6 +109,8 @@ class TensorSpec:
         shift: Coefficients = None,
     ) -> TensorSpec:
         """Describe `Table.matrix`. A loader's `dtype`, `fill` and `lossy` stand in for None."""
+        if isinstance(names, set | frozenset):
+            raise WrongTypeError("a set's order differs between processes, so give a list of names")
         names = [names] if isinstance(names, str) else list(names)
         check_names(names)
         options = {"dtype": dtype, "fill": fill, "lossy": lossy, "scale": scale, "shift": shift}
@@ -198,6 +203,10 @@ class TensorSpec:
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("a TensorSpec cannot be changed")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        method, subject, options = self._call
+        return functools.partial(getattr(TensorSpec, method), subject, **options), ()
+
     def __copy__(self) -> TensorSpec:
         return self
 
@@ -205,4 +214,6 @@ class TensorSpec:
         return self
 
     def __repr__(self) -> str:
-        return f"pinframe.TensorSpec.{self._call}"
+        method, subject, options = self._call
+        given = [f"{name}={reprlib.repr(it)}" for name, it in options.items()]
+        return f"pinframe.TensorSpec.{method}({', '.join([repr(subject), *given])})"

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use parking_lot::Mutex;
-use pinframe::{DataLoaderOptions, LoaderState, Minibatch, TrainingData};
+use pinframe::{DataLoaderOptions, LoaderState, Minibatch, TrainingData, bindings};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
@@ -67,10 +67,13 @@ impl DataLoader {
     fn of_table(
         py: Python<'_>,
         table: &Resident,
+        mask: Option<&Resident>,
         order: Order,
         tensors: NamedSpecs<'_>,
     ) -> CallResult<Self> {
-        Self::new(py, &table.device, table.table.clone().into(), &order.with_tensors(tensors))
+        let mask = wait(py, || mask.map(Resident::column).transpose())?;
+        let options = bindings::with_mask(order.with_tensors(tensors), mask);
+        Self::new(py, &table.device, table.table.clone().into(), &options)
     }
 
     /// It also returns the names of the columns whose type changes.

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import itertools
 import json
+import pickle
 import shutil
 import sys
 import types
@@ -416,7 +417,7 @@ def test_a_cast_at_load_names_the_sources_row(tmp_path, condition):
 
 def test_lists_must_be_equally_long_in_all_batches(tmp_path):
     pq.write_table(pa.table({"id": [[1, 2]] * 600 + [[1, 2, 3]] * 600}), tmp_path / "f", 100)
-    with pytest.raises(pinframe.Error, match="pad"):
+    with pytest.raises(pinframe.Error, match=r"row 600 .* length 3.*pad"):
         steps_of(shuffled(tmp_path / "f", 100, shuffle=False))
 
 
@@ -458,6 +459,7 @@ def test_an_enum_needs_no_list(tmp_path):
         ({"batch_size": 1, "rank": 0, "world_size": 7}, pinframe.InputError, "drop_last"),
         ({"rank": 0, "world_size": ROWS + 1}, pinframe.InputError, "not empty"),
         ({"tensors": ["id"]}, pinframe.WrongTypeError, "dict"),
+        ({"tensors": {"x": {"id", "half"}}}, pinframe.WrongTypeError, "list of names"),
         ({"tensors": {"x": 3}}, pinframe.WrongTypeError, "the tensor 'x'"),
         ({"tensors": {"x": "word"}}, pinframe.Error, "word"),
         ({"tensors": {"x": "missing"}}, pinframe.Error, "missing"),
@@ -527,13 +529,12 @@ def test_leaving_the_loop_releases_everything(folder, ending, eventually):
 
 def test_memory_is_the_same_at_ten_times_the_data(tmp_path):
     pq.write_table(pa.table({"id": np.arange(400_000)}), tmp_path / "0", 20_000)
-    peaks = []
-    for copies in (1, 10):
-        device = pinframe.Device(device_budget=6 << 20)
-        loader = DataLoader([tmp_path / "0"] * copies, 1000, True, tensors=IDS, device=device)
+    for copies in (2, 20):
+        device, window = pinframe.Device(), 1 << 20
+        options = {"tensors": IDS, "window_bytes": window, "device": device}
+        loader = DataLoader([tmp_path / "0"] * copies, 1000, True, **options)
         assert sum(len(batch["id"]) for batch in loader) == 400_000 * copies
-        peaks.append(device.statistics().device.peak)
-    assert peaks[1] <= 4 << 20 and peaks[1] < 1.6 * peaks[0]
+        assert device.statistics().device.peak < 5 * window
 
 
 def test_a_budget_for_one_window_is_enough_and_less_is_refused(tmp_path):
@@ -592,3 +593,83 @@ def test_loading_ahead_never_takes_the_memory_that_the_steps_need(tmp_path, deco
     device = pinframe.Device(device_budget=8 << 20)
     loader = DataLoader(tmp_path / "f", 512, True, device=device, decoder=decoder)
     assert sum(int(batch["id"].to_numpy().sum()) for batch in loader) == rows * (rows - 1) // 2
+
+
+@pytest.mark.parametrize("kind", ["dictionaries", "sorted lists"])
+def test_the_window_counts_what_the_headers_do_not_tell(tmp_path, kind):
+    for number in range(12):
+        if kind == "dictionaries":
+            column = pa.array([f"{number}-{it:060}" for it in range(10_000)]).dictionary_encode()
+        else:
+            offsets = np.cumsum(np.arange(10_001) // 200)
+            column = pa.ListArray.from_arrays(offsets, np.zeros(offsets[-1], "int32"))
+        pq.write_table(pa.table({"x": column}), tmp_path / f"{number:02}")
+    loader = DataLoader(tmp_path, 100, True, window_bytes=1_000_000)
+    assert 8_000 < loader.state_dict()["window_rows"] < 16_000
+
+
+def test_a_dictionary_that_all_rows_share_does_not_shrink_the_window(tmp_path):
+    words = pa.array([f"{it:060}" for it in range(1000)] * 5).dictionary_encode()
+    pq.write_table(pa.table({"x": words}), tmp_path / "f", 1000)
+    assert DataLoader(tmp_path, 10, True, window_bytes=8000).state_dict()["window_rows"] == 2000
+
+
+def test_null_lists_have_the_length_of_the_others_in_any_batch(tmp_path):
+    pq.write_table(pa.table({"a": np.ones(3000)}), tmp_path / "0", 100)
+    pq.write_table(
+        pa.table({"a": np.ones(2001), "e": [[2.0, 3.0]] * 2000 + [None]}), tmp_path / "1"
+    )
+    for source in (tmp_path, pinframe.load(tmp_path)):
+        loader = DataLoader(source, 100, tensors={"id": ["a", "e"]}, fill=0, window_bytes=WINDOW)
+        assert ids_of(loader) == [[1, 0, 0]] * 3000 + [[1, 2, 3]] * 2000 + [[1, 0, 0]]
+
+
+def test_only_the_lists_that_pass_a_filter_must_be_equally_long(tmp_path):
+    pq.write_table(pa.table({"id": [[1]] * 9 + [[1, 2]] * 9, "n": range(18)}), tmp_path / "f")
+    for source in (tmp_path, pinframe.load(tmp_path)):
+        assert ids_of(shuffled(source, filter=col("n") >= 9)) == [[1, 2]] * 9
+
+
+def bytes_read():
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+@pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="it needs the count of bytes read")
+def test_a_shuffle_reads_each_compressed_chunk_about_once(tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (8000, 16, 16), dtype="uint8")
+    with h5py.File(tmp_path / "f", "w") as file:
+        file.create_dataset("x", data=images, chunks=(200, 8, 8), compression="gzip")
+    loader = DataLoader(
+        tmp_path / "f", 100, True, window_bytes=images.nbytes // 4, rows=range(7, 8000)
+    )
+    before = bytes_read()
+    assert sum(map(len, loader)) == 7993
+    assert bytes_read() - before < 1.5 * images.nbytes
+
+
+def test_a_state_of_another_fold_is_refused(folder):
+    one, other = (shuffled(folder, filter=col("id").is_in(range(it, ROWS, 6))) for it in (1, 2))
+    with pytest.raises(pinframe.InputError, match="another filter"):
+        one.load_state_dict(other.state_dict())
+
+
+@pytest.mark.parametrize("condition", [None, col("id") > 550])
+def test_an_error_counts_the_chosen_rows_before_the_filter(tmp_path, condition):
+    ids = np.arange(1000)
+    pq.write_table(pa.table({"id": ids, "x": pa.array(ids, mask=ids == 777)}), tmp_path / "f", 100)
+    options = {"tensors": {"id": "x"}, "rows": slice(100, 900), "filter": condition}
+    for source in (tmp_path, pinframe.load(tmp_path)):
+        with pytest.raises(pinframe.InputError, match="row 677 "):
+            steps_of(shuffled(source, window_bytes=2000, **options))
+
+
+def test_specs_reach_other_processes(folder):
+    tensors = {
+        "x": TensorSpec.matrix(["id", "half"], dtype="float32", scale=[1, 2]),
+        "word": TensorSpec.codes("word", ["word 1 of some length"], unknown=5),
+        "padded": TensorSpec.pad("tokens", 2, value=9),
+        "offsets": TensorSpec.offsets("tokens", include_end=True),
+    }
+    batch = next(iter(DataLoader(folder, 2, tensors=pickle.loads(pickle.dumps(tensors)))))
+    values = [tensor.to_numpy().tolist() for tensor in batch.values()]
+    assert values == [[[0, 0], [1, 1]], [5, 0], [[9, 9], [1, 9]], [0, 0, 1]]

@@ -4,7 +4,8 @@ use arrow_schema::Field;
 
 use crate::device::observe;
 use crate::{
-    Dataset, Device, DeviceBatch, DeviceColumn, DeviceTable, Expr, LoadBatches, LoadOptions, Result,
+    DataLoaderOptions, Dataset, Device, DeviceBatch, DeviceColumn, DeviceTable, Expr, LoadBatches,
+    LoadOptions, Result,
 };
 
 /// Works like [`Query::evaluate`](crate::Query::evaluate), and also returns the column's field.
@@ -39,6 +40,12 @@ pub fn top_rows(
 /// Chooses whether a filtered load adds each row's position in its source as a last column.
 pub fn with_row_numbers(mut options: LoadOptions, numbers_rows: bool) -> LoadOptions {
     options.numbers_rows = numbers_rows;
+    options
+}
+
+/// Makes a loader of a resident table copy the rows for which a mask is true, and use only those.
+pub fn with_mask(mut options: DataLoaderOptions, mask: Option<DeviceColumn>) -> DataLoaderOptions {
+    options.mask = mask;
     options
 }
 

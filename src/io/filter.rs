@@ -256,12 +256,16 @@ impl Dataset {
 }
 
 impl MaskedBatch {
-    /// Blocks to count those of some rows that pass.
+    /// Blocks to count those of some rows that pass, and to sum their positions among these rows.
     #[cfg(feature = "files")]
-    pub(super) fn count(&self, compute: &Compute, rows: std::ops::Range<usize>) -> Result<usize> {
+    pub(super) fn count(
+        &self,
+        compute: &Compute,
+        rows: std::ops::Range<usize>,
+    ) -> Result<[usize; 2]> {
         let mask = self.mask.slice_rows(rows).to_table();
-        match compute.reduce(&mask, Some(&col("")), &[len()])?[..] {
-            [Scalar::Integer(count)] => Ok(count as usize),
+        match compute.reduce(&mask, Some(&col("")), &[len(), Expr::row_number().sum()])?[..] {
+            [Scalar::Integer(count), Scalar::Integer(sum)] => Ok([count as usize, sum as usize]),
             _ => Err(Error::Internal { reason: "a count is no integer" }),
         }
     }

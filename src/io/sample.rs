@@ -1,10 +1,11 @@
 //! What a few rows tell of a dataset: how large its rows are, and whether it is the one of a checkpoint. Ranks on
 //! different machines and later releases must agree on both, so they depend on the values alone.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, OffsetSizeTrait};
+use arrow_array::{Array, OffsetSizeTrait, RecordBatch};
 use arrow_buffer::OffsetBuffer;
 use arrow_schema::DataType;
 
@@ -66,19 +67,62 @@ pub(crate) fn least_row_bytes(data_type: &DataType) -> usize {
     (least_bytes(data_type, 8) - least_bytes(data_type, 0)).div_ceil(8)
 }
 
-/// Returns whether rows of this type can have text or items beyond [`least_row_bytes`].
+/// The bytes that sampled rows have beyond [`least_row_bytes`].
+#[derive(Default)]
+pub(super) struct SizeSample {
+    rows: usize,
+    bytes: usize,
+    /// By a column's position, the digest of each sampled dictionary, and its bytes for each row that it serves.
+    dictionaries: HashMap<usize, Vec<(u64, usize)>>,
+}
+
+impl SizeSample {
+    pub(super) fn add_rows(&mut self, batch: &RecordBatch) {
+        self.rows += batch.num_rows();
+        self.bytes += batch.columns().iter().map(|column| varying_bytes(column)).sum::<usize>();
+    }
+
+    /// Adds a batch's dictionaries, which serve this many rows.
+    pub(super) fn add_dictionaries(&mut self, batch: &RecordBatch, rows: usize) {
+        for (position, column) in batch.columns().iter().enumerate() {
+            let Some(values) = column.as_any_dictionary_opt().map(|it| it.values()) else {
+                continue;
+            };
+            let mut digest = Digest::new();
+            digest.add_values(values);
+            let bytes = values.len() * least_row_bytes(values.data_type()) + varying_bytes(values);
+            self.dictionaries.entry(position).or_default().push((digest.0, bytes / rows));
+        }
+    }
+
+    pub(super) fn text_and_items(&self) -> usize {
+        self.bytes.div_ceil(self.rows.max(1))
+    }
+
+    /// Returns a row's share of the dictionaries. One that all rows share does not grow with them, and is left out.
+    pub(super) fn dictionaries(&self) -> usize {
+        let differing =
+            self.dictionaries.values().filter(|all| all.iter().any(|it| it.0 != all[0].0));
+        differing.map(|all| all.iter().map(|(_, bytes)| bytes).sum::<usize>() / all.len()).sum()
+    }
+}
+
+/// Returns whether rows of this type can have text, items or categories beyond [`least_row_bytes`].
 pub(super) fn varies_in_size(data_type: &DataType) -> bool {
     match data_type {
         DataType::FixedSizeList(item, _) => varies_in_size(item.data_type()),
         DataType::Struct(fields) => fields.iter().any(|field| varies_in_size(field.data_type())),
-        DataType::List(_) | DataType::LargeList(_) | DataType::Map(..) => true,
+        DataType::List(_)
+        | DataType::LargeList(_)
+        | DataType::Map(..)
+        | DataType::Dictionary(..) => true,
         DataType::Binary | DataType::LargeBinary | DataType::BinaryView => true,
         other => other.is_string(),
     }
 }
 
 /// Returns the bytes of an array's text and items.
-pub(super) fn varying_bytes(array: &dyn Array) -> usize {
+fn varying_bytes(array: &dyn Array) -> usize {
     let has_items = !matches!(array.data_type(), DataType::FixedSizeList(..) | DataType::Struct(_));
     let mut bytes = 0;
     for rows in valid_runs(array) {

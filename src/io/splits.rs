@@ -12,14 +12,14 @@ use arrow_schema::SchemaRef;
 use super::dataset::DatasetSource;
 use super::files::{ReadPlan, Split};
 use super::filter::RowFilter;
-use super::sample::{Digest, least_row_bytes, spread, varies_in_size, varying_bytes};
+use super::sample::{Digest, SizeSample, least_row_bytes, varies_in_size};
 use super::{Dataset, FileFormat, LoadBatches, LoadOptions, Portion, load_whole, read_only_once};
 use crate::column::{DeviceBatch, positions_of};
 use crate::compute::Compute;
 use crate::error::Result;
 use crate::system::cut;
 use crate::tuning::order::{
-    FEWEST_SPLITS_PER_WINDOW, MAX_CUTS_OF_ROW_GROUP, SAMPLED_BYTES, SAMPLED_ROWS, SAMPLED_SPLITS,
+    FEWEST_SPLITS_PER_WINDOW, MAX_CUTS_OF_ROW_GROUP, SAMPLED_PLACES, SAMPLED_ROWS,
     SPLITS_OF_ARRAYS_PER_WINDOW, SPLITS_OF_ROW_GROUPS_PER_WINDOW,
 };
 
@@ -127,7 +127,7 @@ impl SplitDataset {
         self.plan.identify(digest)
     }
 
-    /// Estimates the bytes of a loaded row. Where rows vary in size, it reads the first few of a few splits.
+    /// Estimates the bytes of a loaded row. Where rows vary in size, it reads a few from each of a few places.
     pub(crate) fn row_bytes(&self) -> Result<usize> {
         let fields = self.schema.fields();
         let least: usize = fields.iter().map(|field| least_row_bytes(field.data_type())).sum();
@@ -139,25 +139,44 @@ impl SplitDataset {
         if varying.is_empty() {
             return Ok(least.max(1));
         }
-        let splits = &self.plan.splits;
-        let sampled = |at: usize| {
-            let Range { start, end } = splits[at].rows;
-            Split { rows: start..end.min(start + SAMPLED_ROWS), ..splits[at] }
-        };
-        let (mut rows, mut bytes) = (0, 0);
-        for split in spread(splits.len(), SAMPLED_SPLITS).map(sampled) {
-            for batch in self.part(vec![split], &varying)?.read() {
-                let batch = batch?;
+        let (places, split_rows): (Vec<_>, Vec<_>) = self.sampled_places().into_iter().unzip();
+        let mut batches = self.part(places.clone(), &varying)?.read();
+        let mut sample = SizeSample::default();
+        for (place, split_rows) in zip(places, split_rows) {
+            let mut rows = 0;
+            while rows < place.rows.len()
+                && let Some(batch) = batches.next().transpose()?
+            {
+                if rows == 0 && batch.num_rows() > 0 {
+                    sample.add_dictionaries(&batch, split_rows);
+                }
+                sample.add_rows(&batch);
                 rows += batch.num_rows();
-                bytes += batch.columns().iter().map(|it| varying_bytes(it)).sum::<usize>();
-            }
-            if bytes > SAMPLED_BYTES {
-                break;
             }
         }
         let text: usize = varying.iter().map(|&at| self.headers.text_bytes[at]).sum();
-        let told = text / self.headers.all_rows;
-        Ok(least + told.max(bytes.div_ceil(rows.max(1))))
+        Ok(least
+            + sample.text_and_items().max(text / self.headers.all_rows)
+            + sample.dictionaries())
+    }
+
+    /// Returns a few rows from the middle of each of some equal parts of all rows, since they may be sorted by size.
+    /// Each comes with the length of its split.
+    fn sampled_places(&self) -> Vec<(Split, usize)> {
+        let rows: usize = self.plan.splits.iter().map(|split| split.rows.len()).sum();
+        let gap = rows.div_ceil(SAMPLED_PLACES).max(1);
+        let (mut places, mut skipped) = (Vec::new(), gap / 2);
+        for split in &self.plan.splits {
+            let Range { start, end } = split.rows;
+            while skipped < end - start {
+                let first = start + skipped;
+                let rows = first..end.min(first + SAMPLED_ROWS.min(gap));
+                places.push((Split { rows, ..*split }, end - start));
+                skipped += gap;
+            }
+            skipped -= end - start;
+        }
+        places
     }
 
     /// Cuts the splits, so that a window of this many rows mixes rows from many places. A part of a row group
@@ -166,20 +185,23 @@ impl SplitDataset {
         use FileFormat::{ArrowFile, ArrowStream, Parquet};
         let has_row_groups = !self.headers.is_stored
             && matches!(self.headers.format, Some(Parquet | ArrowFile | ArrowStream));
-        let parts_of = |rows: usize| {
-            let parts_for = |per_window: usize| rows.div_ceil(window_rows.div_ceil(per_window));
-            if has_row_groups {
-                let wanted = parts_for(SPLITS_OF_ROW_GROUPS_PER_WINDOW).min(MAX_CUTS_OF_ROW_GROUP);
-                wanted.max(parts_for(FEWEST_SPLITS_PER_WINDOW))
-            } else {
-                parts_for(SPLITS_OF_ARRAYS_PER_WINDOW)
-            }
-        };
+        let rows_for = |per_window: usize| window_rows.div_ceil(per_window);
+        let longest = rows_for(FEWEST_SPLITS_PER_WINDOW);
         let (mut splits, mut first_rows) = (Vec::new(), Vec::new());
         for (split, first_row) in zip(&self.plan.splits, &self.first_rows) {
             let Range { start, end } = split.rows;
-            let part_rows = (end - start).div_ceil(parts_of(end - start).max(1)).max(1);
-            for rows in cut(start..end, part_rows) {
+            // The first part is shorter by `lead`, so that the others start where chunks do.
+            let (part_rows, lead) = if has_row_groups {
+                let rows = split.rows.len().max(1);
+                let parts = rows.div_ceil(rows_for(SPLITS_OF_ROW_GROUPS_PER_WINDOW));
+                (rows.div_ceil(parts.min(MAX_CUTS_OF_ROW_GROUP).max(rows.div_ceil(longest))), 0)
+            } else {
+                let (chunk_rows, skipped_rows) = self.plan.chunk_rows(split.file);
+                let rows = rows_for(SPLITS_OF_ARRAYS_PER_WINDOW).next_multiple_of(chunk_rows);
+                (rows.min(longest), (start + skipped_rows) % chunk_rows % rows.min(longest))
+            };
+            let second = end.min(start + part_rows - lead);
+            for rows in cut(start..second, part_rows).chain(cut(second..end, part_rows)) {
                 first_rows.push(first_row + rows.start - start);
                 splits.push(Split { rows, ..*split });
             }
@@ -187,8 +209,9 @@ impl SplitDataset {
         (self.plan.splits, self.first_rows) = (splits, first_rows);
     }
 
-    /// Returns the number of rows in each split. With a filter, it reads the filter's columns to count them.
-    pub(crate) fn count(&self, compute: &Compute) -> Result<Vec<usize>> {
+    /// Returns the number of rows in each split. With a filter, it reads the filter's columns to count them, and
+    /// feeds the digest the sum of their positions, which tells one filter from another.
+    pub(crate) fn count(&self, compute: &Compute, digest: &mut Digest) -> Result<Vec<usize>> {
         let splits = &self.plan.splits;
         let Some(filter) = &self.filter else {
             return Ok(splits.iter().map(|split| split.rows.len()).collect());
@@ -200,11 +223,10 @@ impl SplitDataset {
         let dataset = self.part(splits.clone(), &tested)?;
         let filter = filter.projected(&tested, |_| false)?;
         let mut counts = vec![0; splits.len()];
-        let (mut split, mut done, mut first_row) = (0, 0, 0);
+        let (mut split, mut done, mut first_row, mut all_positions) = (0, 0, 0, 0_usize);
         for batch in LoadBatches::start(compute, dataset, &options)? {
             let batch = batch?;
             let masked = filter.test(compute, &batch, first_row)?;
-            first_row += batch.num_rows();
             let mut start = 0;
             while start < batch.num_rows() {
                 if done == splits[split].rows.len() {
@@ -212,10 +234,15 @@ impl SplitDataset {
                     continue;
                 }
                 let len = (splits[split].rows.len() - done).min(batch.num_rows() - start);
-                counts[split] += masked.count(compute, start..start + len)?;
+                let [count, positions] = masked.count(compute, start..start + len)?;
+                counts[split] += count;
+                let positions = positions.wrapping_add(count.wrapping_mul(first_row + start));
+                all_positions = all_positions.wrapping_add(positions);
                 (start, done) = (start + len, done + len);
             }
+            first_row += batch.num_rows();
         }
+        digest.add_numbers([all_positions]);
         Ok(counts)
     }
 

@@ -55,7 +55,7 @@ pub(super) struct StepMaker {
 struct NamedSpec {
     name: Arc<str>,
     spec: TensorSpec,
-    /// The shape of a row in the first block. Lists may be equally long within each block, and yet differ.
+    /// The shape of a row in the first block. The source's first list may not have told that of its inner lists.
     row_shape: OnceLock<Vec<usize>>,
 }
 
@@ -75,17 +75,18 @@ impl StepMaker {
         let block_rows = BLOCK_BYTES.min(window_bytes / BLOCKS_PER_WINDOW) / row_bytes;
         let most =
             if specs().all(TensorSpec::is_row_wise) { MAX_BLOCK_STEPS } else { MAX_LONE_STEPS };
+        let with_lengths = |mut spec: TensorSpec| {
+            let lengths = spec.columns().iter().map(|name| source.list_lengths.get(name).to_vec());
+            spec.list_lengths = lengths.collect();
+            spec
+        };
         let named = |(name, spec): &(Arc<str>, TensorSpec)| NamedSpec {
             name: name.clone(),
-            spec: spec.clone(),
+            spec: with_lengths(spec.clone()),
             row_shape: OnceLock::new(),
         };
-        Self {
-            source,
-            order,
-            block_steps: (block_rows / order.batch_size).clamp(1, most),
-            tensors: tensors.iter().map(named).collect(),
-        }
+        let tensors = tensors.iter().map(named).collect();
+        Self { source, order, block_steps: (block_rows / order.batch_size).clamp(1, most), tensors }
     }
 
     /// Blocks until some of a window's steps are ready, so that handing them out waits for nothing.

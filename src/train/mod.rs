@@ -1,6 +1,7 @@
 //! Feeding a model: shuffled steps from a resident table or from files, for any number of ranks.
 
 mod epoch;
+mod list_lengths;
 mod minibatch;
 mod options;
 mod order;
@@ -124,6 +125,7 @@ impl DataLoader {
     }
 
     /// Chooses the epoch of the next pass. If that is the epoch of a restored state, the pass still resumes it.
+    /// From here on, [`DataLoader::state`] follows that pass and no earlier one.
     pub fn set_epoch(&mut self, epoch: u64) {
         let resumed = self.restored.filter(|state| state.epoch == epoch);
         self.position = (epoch, Progress::at(resumed.map_or(0, |state| state.step)));

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::column::DeviceColumn;
 use crate::compute::TensorSpec;
 use crate::io::LoadOptions;
 
@@ -19,6 +20,8 @@ pub struct DataLoaderOptions {
     pub(super) tensors: Vec<(Arc<str>, TensorSpec)>,
     #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub(super) load: LoadOptions,
+    /// The rows of a resident table that pass Python's filter. Errors still count all of them.
+    pub(crate) mask: Option<DeviceColumn>,
 }
 
 impl DataLoaderOptions {
@@ -34,6 +37,7 @@ impl DataLoaderOptions {
             window_bytes: None,
             tensors: Vec::new(),
             load: LoadOptions::new(),
+            mask: None,
         }
     }
 

@@ -3,16 +3,20 @@
 use std::sync::Arc;
 
 use arrow_array::UInt64Array;
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
 use arrow_schema::SchemaRef;
 #[cfg(feature = "files")]
 use parking_lot::Mutex;
 
 use super::DataLoaderOptions;
+use super::list_lengths::{ListLengths, has_varying_lists};
 use super::order::{DealtSplits, WindowPlan};
-use crate::column::{DeviceBatch, DeviceTable, categories_of};
+use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Tabular, categories_of};
 use crate::compute::Compute;
 use crate::device::Device;
 use crate::error::{Error, Result};
+use crate::expr::Expr;
 #[cfg(feature = "files")]
 use crate::io::SplitDataset;
 use crate::io::sample::{Digest, spread};
@@ -54,10 +58,12 @@ pub(super) struct RowSource {
     pub(super) row_bytes: usize,
     pub(super) window_rows: usize,
     pub(super) digest: u64,
+    pub(super) list_lengths: ListLengths,
 }
 
 enum StoredRows {
-    Resident(DeviceTable),
+    /// If the table was filtered, it comes with the filter's mask.
+    Resident(DeviceTable, Option<DeviceColumn>),
     /// If all rows fit one window, they are kept once they are loaded.
     #[cfg(feature = "files")]
     Files(Box<SplitDataset>, Option<Mutex<Option<DeviceTable>>>),
@@ -84,7 +90,10 @@ impl RowSource {
         let names = Some(&names[..]).filter(|_| !options.tensors.is_empty());
         match data {
             TrainingData::Resident(table) => {
-                let table = names.map_or(Ok(table.clone()), |names| table.select(names))?;
+                let mut table = names.map_or(Ok(table.clone()), |names| table.select(names))?;
+                if let Some(mask) = &options.mask {
+                    table = device.compute.filter(&table, mask)?;
+                }
                 Self::of_table(device, table, options, window_bytes)
             }
             #[cfg(feature = "files")]
@@ -93,7 +102,7 @@ impl RowSource {
                 // A load would otherwise plan with all the memory that the steps need too.
                 load.spare_bytes = window_bytes;
                 let files = SplitDataset::new(*dataset, names, load)?;
-                Self::of_files(&device.compute, files, options, window_bytes)
+                Self::of_files(device, files, options, window_bytes)
             }
             #[cfg(not(feature = "files"))]
             TrainingData::Files(_) => Err(crate::io::read_only_once()),
@@ -121,9 +130,12 @@ impl RowSource {
                 digest.add_values(column);
             }
         }
+        let mut list_lengths = lengths_to_find(options, table.schema());
+        list_lengths.search(device, &table)?;
         Ok(Self {
+            list_lengths,
             schema: table.schema().clone(),
-            rows: StoredRows::Resident(table),
+            rows: StoredRows::Resident(table, options.mask.clone()),
             split_rows: vec![rows],
             row_bytes: bytes.div_ceil(rows.max(1)),
             window_rows: rows,
@@ -133,19 +145,19 @@ impl RowSource {
 
     #[cfg(feature = "files")]
     fn of_files(
-        compute: &Compute,
+        device: &Device,
         mut files: SplitDataset,
         options: &DataLoaderOptions,
         window_bytes: usize,
     ) -> Result<Self> {
-        let schema = files.schema.clone();
+        let (compute, schema) = (&device.compute, files.schema.clone());
         check_tensors(options, &schema)?;
         let mut digest = digest_of_names(&schema);
         files.identify(&mut digest)?;
         let row_bytes = files.row_bytes()?;
         let window_rows = (window_bytes / row_bytes).max(options.batch_size);
         files.cut_for(window_rows);
-        let split_rows = files.count(compute)?;
+        let split_rows = files.count(compute, &mut digest)?;
         let rows: usize = split_rows.iter().sum();
 
         if let Some(name) = with_own_codes(options, &schema)
@@ -164,8 +176,24 @@ impl RowSource {
                  lower window_bytes or batch_size"
             )));
         }
+        let mut list_lengths = lengths_to_find(options, &schema);
+        for (split, &rows) in split_rows.iter().enumerate().filter(|(_, rows)| **rows > 0) {
+            if list_lengths.are_known() {
+                break;
+            }
+            let rows = files.load(compute, &[Portion { split, rows: 0..rows }])?;
+            list_lengths.search(device, &rows.into())?;
+        }
         let rows = StoredRows::Files(files.into(), (rows <= window_rows).then(Mutex::default));
-        Ok(Self { rows, schema, split_rows, row_bytes, window_rows, digest: digest.0 })
+        Ok(Self {
+            rows,
+            schema,
+            split_rows,
+            row_bytes,
+            window_rows,
+            digest: digest.0,
+            list_lengths,
+        })
     }
 
     /// Blocks until a window's rows are on the device.
@@ -178,7 +206,7 @@ impl RowSource {
     ) -> Result<LoadedWindow> {
         let portions = splits.portions(&plan.rows);
         let table = match &self.rows {
-            StoredRows::Resident(table) => table.clone(),
+            StoredRows::Resident(table, _) => table.clone(),
             #[cfg(feature = "files")]
             StoredRows::Files(files, None) => files.load(compute, &portions)?.into(),
             #[cfg(feature = "files")]
@@ -202,7 +230,14 @@ impl RowSource {
         row: usize,
     ) -> Result<usize> {
         match &self.rows {
-            StoredRows::Resident(_) => Ok(row),
+            StoredRows::Resident(_, None) => Ok(row),
+            StoredRows::Resident(_, Some(mask)) => {
+                let (_, numbers) =
+                    compute.evaluate((&mask.to_table()).into(), &Expr::row_number())?;
+                let kept = DeviceColumn::from_table(compute.filter(&numbers.to_table(), mask)?);
+                let number = compute.fetch_column(&kept.slice(row, 1)?, "")?;
+                Ok(number.as_primitive::<Int64Type>().value(0) as usize)
+            }
             #[cfg(feature = "files")]
             StoredRows::Files(files, _) => files.source_row(compute, portions, row),
         }
@@ -224,6 +259,15 @@ fn with_own_codes<'a>(options: &'a DataLoaderOptions, schema: &SchemaRef) -> Opt
     let is_enum = |name| schema.field_with_name(name).is_ok_and(|it| categories_of(it).is_some());
     let specs = options.tensors.iter().filter(|(_, spec)| spec.has_own_codes());
     specs.flat_map(|(_, spec)| spec.columns()).find(|name| !is_enum(name))
+}
+
+fn lengths_to_find(options: &DataLoaderOptions, schema: &SchemaRef) -> ListLengths {
+    let specs = options.tensors.iter().map(|(_, spec)| spec);
+    let specs = specs.filter(|spec| spec.is_row_wise() && spec.row_bytes(schema).is_none());
+    let varies = |name: &&str| {
+        schema.field_with_name(name).is_ok_and(|it| has_varying_lists(it.data_type()))
+    };
+    ListLengths::of(specs.flat_map(|spec| spec.columns()).map(String::as_str).filter(varies))
 }
 
 fn digest_of_names(schema: &SchemaRef) -> Digest {

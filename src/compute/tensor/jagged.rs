@@ -86,7 +86,7 @@ impl Job<'_> {
         let mut items =
             RowPlaces { chunks, shape: Vec::new(), scratch: vec![indices], has_null_lists: false };
         let convert = || {
-            self.descend(&mut items, &source.levels[1..], values, &source.name)?;
+            self.descend(&mut items, &source.levels[1..], &[], values, &source.name)?;
             let tensor = self.dense_tensor(plan, &[items], total, MatrixOrder::RowMajor)?;
             self.settle_checks().map(|()| tensor)
         };

@@ -110,16 +110,17 @@ impl RowPlaces {
 }
 
 impl Job<'_> {
-    /// Goes down through the remaining levels, whose lists must be equally long. `values` stands in for
-    /// each chunk's innermost column, and the job must hold it.
+    /// Goes down through the remaining levels, whose lists must be equally long, and as long as any `required`
+    /// lengths. `values` stands in for each chunk's innermost column, and the job must hold it.
     pub(super) fn descend(
         &mut self,
         places: &mut RowPlaces,
         levels: &[Option<Vec<usize>>],
+        required: &[usize],
         values: &[DeviceColumn],
         name: &str,
     ) -> Result<()> {
-        for level in levels {
+        for (depth, level) in levels.iter().enumerate() {
             let has_nulls = places.chunks.iter().any(|chunk| chunk.column.nulls().is_some());
             places.has_null_lists |= has_nulls;
             match level {
@@ -130,10 +131,12 @@ impl Job<'_> {
                 }
                 None => {
                     let (lists, shortest, longest) = self.survey_lists(places, NONE, name)?;
-                    if shortest < longest {
-                        return Err(self.first_unequal(&lists, places.width(), name)?);
+                    let required = required.get(depth).copied();
+                    let length = required.unwrap_or(longest);
+                    if shortest < length || length < longest {
+                        return Err(self.first_unequal(&lists, places.width(), required, name)?);
                     }
-                    places.enter_measured(lists, &[longest], name)?;
+                    places.enter_measured(lists, &[length], name)?;
                 }
             }
         }
@@ -221,15 +224,15 @@ impl Job<'_> {
         Ok((lists, !extremes[1] as usize, extremes[0] as usize))
     }
 
-    /// Returns the error for the first list of another length than those before it.
+    /// Returns the error for the first list of another length than `first_len`, or than those before it.
     fn first_unequal(
         &self,
         lists: &MeasuredLists,
         lists_per_row: usize,
+        mut first_len: Option<usize>,
         name: &str,
     ) -> Result<Error> {
         let count = lists.starts.len() / 8;
-        let mut first_len = None;
         for first in (0..count).step_by(SEARCHED_LISTS) {
             let bytes = 8 * first..8 * count.min(first + SEARCHED_LISTS);
             let starts = self.download::<u64>(lists.starts.window(bytes.clone()))?;

@@ -97,11 +97,12 @@ impl Compute {
             for (index, (source, values)) in plan.sources.iter().zip(&values).enumerate() {
                 let mut places = RowPlaces::of_rows(chunks_of(table, index));
                 let mut levels = &source.levels[..];
+                let mut required = plan.spec.list_lengths.get(index).map_or(&[][..], |it| it);
                 if let TensorKind::Padded { length, .. } = plan.spec.kind {
                     job.pad_level(&mut places, length, &source.name)?;
-                    levels = &levels[1..];
+                    (levels, required) = (&levels[1..], required.get(1..).unwrap_or_default());
                 }
-                job.descend(&mut places, levels, values, &source.name)?;
+                job.descend(&mut places, levels, required, values, &source.name)?;
                 sources.push(places);
             }
             let order = if plan.is_matrix() { order } else { MatrixOrder::RowMajor };

@@ -35,6 +35,8 @@ pub struct TensorSpec {
     pub(super) shift: Option<Coefficients>,
     pub(super) unknown: Option<i64>,
     pub(super) includes_end: bool,
+    /// For each column, the length that the lists of each level must have. Past these, any one length will do.
+    pub(crate) list_lengths: Vec<Vec<usize>>,
 }
 
 #[derive(Clone, Debug)]
@@ -61,6 +63,7 @@ impl TensorSpec {
             shift: None,
             unknown: None,
             includes_end: false,
+            list_lengths: Vec::new(),
         }
     }
 

@@ -188,6 +188,11 @@ impl<A: FileArray> FormatReader for ArrayGroup<A> {
         self.arrays[array].check(member)
     }
 
+    fn chunk_rows(&self, column: usize) -> (usize, usize) {
+        let chunking = self.arrays[self.columns[column].0].chunking();
+        chunking.map_or((1, 0), |it| (it.rows.max(1), it.skipped_rows))
+    }
+
     fn is_stored(&self, column: usize) -> bool {
         self.arrays[self.columns[column].0].is_stored()
     }

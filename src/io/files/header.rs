@@ -22,6 +22,8 @@ pub(super) struct FileHeader {
     pub(super) format: FileFormat,
     pub(super) metadata: Metadata,
     pub(super) row_groups: Vec<usize>,
+    /// The largest [`FormatReader::chunk_rows`](super::FormatReader::chunk_rows) of the columns.
+    pub(super) chunk_rows: (usize, usize),
     pub(super) columns: Vec<ColumnHeader>,
     pub(super) bounds: FileBounds,
     /// The name and the bytes of text of each column that has any text.
@@ -61,6 +63,7 @@ impl FileHeader {
         let mut columns = Vec::new();
         let mut text_bytes = Vec::new();
         let mut is_stored = true;
+        let mut chunk_rows = (1, 0);
         let mut seen = HashSet::new();
         for (position, field) in schema.fields().iter().enumerate() {
             let name = field.name();
@@ -89,6 +92,7 @@ impl FileHeader {
                 text_bytes.push((name.clone(), text));
             }
             is_stored &= reader.is_stored(position);
+            chunk_rows = chunk_rows.max(reader.chunk_rows(position));
         }
 
         // A file that is one part of a frame may have the range of the whole.
@@ -113,6 +117,7 @@ impl FileHeader {
             format: *format,
             metadata: schema.metadata().clone(),
             row_groups,
+            chunk_rows,
             bounds,
             columns,
             text_bytes,

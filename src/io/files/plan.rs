@@ -16,7 +16,6 @@ use super::partitions::Partition;
 use super::reader::RowRanges;
 use super::schema::ColumnKey;
 use crate::error::Result;
-use crate::expr::Expr;
 use crate::io::dataset::DatasetUnits;
 use crate::io::loader::ScanOptions;
 use crate::io::sample::{Digest, spread};
@@ -46,6 +45,7 @@ pub(super) struct PlannedFile {
     pub(super) locator: FileLocator,
     pub(super) partitions: Vec<Partition>,
     pub(super) range: Option<NamedRange>,
+    pub(super) chunk_rows: (usize, usize),
 }
 
 /// The chosen rows of one row group. Each batch of an IPC file is one, and so is a whole file of arrays.
@@ -77,6 +77,11 @@ impl ReadPlan {
         &self.shared.files
     }
 
+    /// Returns the rows of a file's longest chunks, and how many of the first lie before row zero.
+    pub(in crate::io) fn chunk_rows(&self, file: usize) -> (usize, usize) {
+        self.shared.files[file].chunk_rows
+    }
+
     /// Returns a copy that keeps the descriptors of those of these files that are open.
     pub(in crate::io) fn keeping_open(&self, files: &HashMap<usize, KeptFile>) -> Self {
         let input = |(&index, file): (_, &KeptFile)| match file {
@@ -104,7 +109,6 @@ impl ReadPlan {
     pub(in crate::io) fn identify(&self, digest: &mut Digest) -> Result<()> {
         let PlanInputs { scan, files, .. } = &*self.shared;
         digest.add_bytes(scan.dataset.as_deref().unwrap_or_default().as_bytes());
-        digest.add_bytes(scan.filter.as_ref().map(Expr::to_string).unwrap_or_default().as_bytes());
         for rows in scan.block.iter().flatten() {
             digest.add_numbers([rows.start, rows.end]);
         }

@@ -53,6 +53,11 @@ pub(super) trait FormatReader: Send {
         vec![self.rows()]
     }
 
+    /// Returns the rows of an array's chunks, which are decoded whole, and how many of the first lie before row zero.
+    fn chunk_rows(&self, _column: usize) -> (usize, usize) {
+        (1, 0)
+    }
+
     /// Refuses a column that the schema lists but that cannot be read.
     fn check(&self, _column: usize) -> FileResult<()> {
         Ok(())

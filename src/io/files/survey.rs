@@ -142,7 +142,12 @@ impl HeaderSurvey {
         self.is_stored &= header.is_stored;
         let name = header.locator.name().display();
         self.warnings.extend(header.warning.map(|it| format!("{name}: warning: {it}")));
-        self.files.push(PlannedFile { locator: header.locator, partitions, range: header.range });
+        self.files.push(PlannedFile {
+            locator: header.locator,
+            partitions,
+            range: header.range,
+            chunk_rows: header.chunk_rows,
+        });
     }
 
     /// Adds a split for each chosen row group of the next file, and returns the number of chosen
