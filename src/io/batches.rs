@@ -11,6 +11,7 @@ use super::filter::{MaskedBatch, RowFilter};
 use super::groups::BatchSize;
 use super::pages::{DeviceDecoding, is_worth_another_try};
 use super::pipeline::{LoadPipeline, Pacing};
+use super::progress::LoadProgress;
 use super::{Dataset, LoadOptions};
 use crate::column::{DeviceBatch, Layout};
 use crate::compute::Compute;
@@ -39,6 +40,7 @@ pub struct LoadBatches {
     options: LoadOptions,
     /// The number of rows that have come from the pipeline.
     pub(crate) rows: usize,
+    progress: LoadProgress,
     compute: Compute,
 }
 
@@ -68,6 +70,7 @@ impl LoadBatches {
         let on_device = decoding.and_then(|decoding| Some((decoding, dataset.again()?)));
         let decoding = on_device.as_ref().map(|(decoding, _)| decoding.clone());
         Ok(Self {
+            progress: LoadProgress::new(options.progress.clone(), dataset.rows),
             pipeline: LoadPipeline::start(compute, dataset, pacing(batch, options), decoding)?,
             on_device,
             batch,
@@ -87,10 +90,12 @@ impl LoadBatches {
     }
 
     fn next_batch(&mut self) -> Result<Option<DeviceBatch>> {
+        self.progress.report(self.rows)?;
         while let Some(batch) = self.next_read()? {
             let (compute, decoding) = (&self.compute, self.on_device.as_ref().map(|(it, _)| it));
             let first_row = self.rows;
             self.rows += batch.num_rows();
+            self.progress.report(self.rows)?;
             let Some(filter) = &self.filter else {
                 let batch = self.options.cast_batch(compute, batch, &self.schema, first_row)?;
                 count_decoded(&compute.engine, &batch, decoding);

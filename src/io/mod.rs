@@ -23,6 +23,7 @@ mod loader;
 mod options;
 mod pages;
 mod pipeline;
+mod progress;
 mod retype;
 pub(crate) mod sample;
 #[cfg(feature = "files")]

@@ -1,10 +1,13 @@
 //! How to load, and the casts that it may ask for.
 
+use std::ops::ControlFlow;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
 use super::fields::map_children;
+use super::progress::ProgressCallback;
 use super::retype::Retype;
 use crate::column::{DeviceBatch, DeviceColumn};
 use crate::compute::{Compute, Exactness};
@@ -41,6 +44,7 @@ pub struct LoadOptions {
     pub(super) batch_bytes: Option<usize>,
     pub(super) prefetch: usize,
     pub(super) decoder: Decoder,
+    pub(super) progress: Option<Arc<ProgressCallback>>,
 }
 
 impl Default for LoadOptions {
@@ -60,6 +64,7 @@ impl LoadOptions {
             batch_bytes: None,
             prefetch: DEFAULT_PREFETCH,
             decoder: Decoder::Auto,
+            progress: None,
         }
     }
 
@@ -95,6 +100,31 @@ impl LoadOptions {
     /// Chooses who decodes Parquet's pages. [`Statistics`](crate::Statistics) tells who did.
     pub fn decoder(self, decoder: Decoder) -> Self {
         Self { decoder, ..self }
+    }
+
+    /// Reports the rows that have been read, and their total if the source tells it in advance. With a
+    /// filter, both count the rows that are read, whether or not they pass.
+    ///
+    /// The callback runs at the start and after each batch, on the thread that waits for the load, and
+    /// may use the device. The count only rises. [`ControlFlow::Break`] ends the load with
+    /// [`Error::Cancelled`]. A [`DataLoader`](crate::DataLoader) reports each of its loads by itself.
+    ///
+    /// A whole load sends plain columns in one step, which leaves nothing to report in between. With a
+    /// callback, it sends them in batches and joins those, if the device has room to spare for that.
+    ///
+    /// ```
+    /// # use std::ops::ControlFlow;
+    /// let options = pinframe::LoadOptions::new().progress(|rows, total| {
+    ///     eprintln!("{rows} of {total:?} rows");
+    ///     ControlFlow::Continue(())
+    /// });
+    /// ```
+    pub fn progress(
+        self,
+        callback: impl Fn(usize, Option<usize>) -> ControlFlow<()> + Send + Sync + 'static,
+    ) -> Self {
+        let callback = ProgressCallback(AssertUnwindSafe(Box::new(callback)));
+        Self { progress: Some(Arc::new(callback)), ..self }
     }
 
     pub(super) fn schema_after_casts(&self, schema: &SchemaRef) -> Result<SchemaRef> {

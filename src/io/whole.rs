@@ -13,6 +13,7 @@ use super::filter::RowFilter;
 use super::groups::BatchSize;
 use super::pages::{DeviceDecoding, is_worth_another_try};
 use super::pipeline::{LoadPipeline, Pacing};
+use super::progress::LoadProgress;
 use super::retype::Retype;
 use super::{Dataset, LoadBatches, LoadOptions};
 use crate::column::{DeviceBatch, DeviceColumn};
@@ -48,14 +49,20 @@ pub(crate) fn load_whole(
         return Err(Error::DoesNotFit { needed, free, budget });
     }
 
+    let spare = room.saturating_sub(needed).min(options.spare_bytes);
+    // Progress is reported by the batch. Joining batches takes room for a column, whose size may be
+    // underestimated, and a report is not worth a failed load.
+    let wants_batches = options.progress.is_some()
+        && dataset.least_bytes_as(&schema).all(|column| column <= spare / 2);
     // Stored values are read into memory where they share a batch with values of another layout.
-    let counts_stored = is_cast || !dataset.is_uniform;
+    let counts_stored = is_cast || !dataset.is_uniform || wants_batches;
     let batch = BatchSize {
         counts_stored,
         ..BatchSize::of(batch_bytes(engine, &dataset, &schema, options, 1))
     };
-    let spare = room.saturating_sub(needed).min(options.spare_bytes);
-    let load = WholeLoad { compute, options, schema, batch };
+    let progress = &LoadProgress::new(options.progress.clone(), dataset.rows);
+    progress.report(0)?;
+    let load = WholeLoad { compute, options, schema, batch, progress };
     if let Some(decoding) = DeviceDecoding::choose(compute, &dataset, options.decoder, batch.bytes)?
         && let Some(again) = dataset.again()
     {
@@ -175,6 +182,7 @@ struct WholeLoad<'a> {
     /// The schema after the casts.
     schema: SchemaRef,
     batch: BatchSize,
+    progress: &'a LoadProgress,
 }
 
 impl WholeLoad<'_> {
@@ -233,6 +241,7 @@ impl WholeLoad<'_> {
                 .add(batch.and_then(|batch| {
                     options.cast_batch(compute, batch, &batch_schema, first_row)
                 }))?;
+            self.progress.report(gathered.rows)?;
         }
         let batch = gathered.finish(schema, decoding.as_ref().map_or(&[], |it| &it.places))?;
         count_decoded(&compute.engine, &batch, decoding.as_ref());

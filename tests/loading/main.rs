@@ -17,6 +17,7 @@ mod ipc;
 mod memory;
 mod pages;
 mod parquet;
+mod progress;
 mod scale;
 mod schemas;
 mod spilling;
