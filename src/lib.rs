@@ -26,6 +26,7 @@
 //! | `polars` | Transfers of Polars frames and series |
 //! | `ipc`, `parquet`, `npy`, `hdf5` | Those files, for a [`Loader`] |
 //! | `arrow-58`, `arrow-59` | The modules `arrow_58` and `arrow_59`, which convert batches of those versions of arrow-rs |
+//! | `preview` | `Preview`, which shows a table's first and last rows as text or HTML |
 //! | `metrics`, `nvtx` | Reports to the `metrics` facade, and ranges for Nsight Systems |
 //! | `testing` | A strict driver that counts calls and injects failures |
 
@@ -43,6 +44,7 @@ pub mod bindings;
 #[doc = include_str!("../docs/kernels.md")]
 #[doc = include_str!("../docs/loading.md")]
 #[doc = include_str!("../docs/memory.md")]
+#[doc = include_str!("../docs/notebooks.md")]
 #[doc = include_str!("../docs/packing.md")]
 #[doc = include_str!("../docs/parquet.md")]
 #[doc = include_str!("../docs/queries.md")]
@@ -66,6 +68,8 @@ mod io;
 mod link;
 mod memory;
 mod observe;
+#[cfg(feature = "preview")]
+mod preview;
 mod query;
 #[cfg(feature = "raw")]
 #[doc(hidden)]
@@ -106,6 +110,8 @@ pub use link::Traffic;
 pub use memory::{Accountant, MemoryUsage, PinnedBuffer};
 #[cfg(feature = "polars")]
 pub use polars;
+#[cfg(feature = "preview")]
+pub use preview::Preview;
 pub use query::{GrowingTable, Query};
 pub use settings::Settings;
 pub use train::{DataLoader, DataLoaderOptions, Epoch, LoaderState, Minibatch, TrainingData};

@@ -155,6 +155,15 @@ impl DeviceColumn {
         buffer.slice(self.layout().stride(0).reach(self.rows(), buffer.len()))
     }
 
+    /// Returns some bytes of one of the column's buffers, which must have them, as a UInt8 column.
+    #[cfg(feature = "preview")]
+    pub(crate) fn bytes_of(&self, buffer: &DeviceBuffer, bytes: Range<usize>) -> Self {
+        let mut node = Node::bare(DataType::UInt8, bytes.len());
+        node.buffers.push(buffer.slice(bytes));
+        // SAFETY: the buffer has a byte for each row, and bytes need no alignment and are always valid.
+        unsafe { Self::new(node, self.device, true) }
+    }
+
     /// Returns the length of the buffer or child that the offsets of strings, lists or list views
     /// point into.
     pub(crate) fn offset_limit(&self) -> usize {

@@ -9,6 +9,10 @@ use crate::error::{Error, Result};
 pub(crate) const INT128: &str = "pinframe.int128";
 pub(crate) const UINT128: &str = "pinframe.uint128";
 
+/// A field has only one extension name. Where a user's type has taken it, this key holds the name
+/// of the integer type.
+pub(crate) const STORAGE_KEY: &str = "pinframe:storage";
+
 /// Returns whether the storage of this extension type means the same as its values, so that a
 /// library without the type can use the storage instead.
 pub(crate) fn reads_as_storage(extension: &str) -> bool {

@@ -27,7 +27,9 @@ pub(crate) use buffer::{Allocation, ImportSize};
 #[cfg(feature = "polars")]
 pub(crate) use enums::take_polars_text;
 pub(crate) use enums::{categories_of, enum_entry};
-pub(crate) use extension::{INT128, UINT128, check_no_extension, extension_of, reads_as_storage};
+pub(crate) use extension::{
+    INT128, STORAGE_KEY, UINT128, check_no_extension, extension_of, reads_as_storage,
+};
 pub use layout::MAX_NESTING;
 pub(crate) use layout::{Layout, MAX_PAYLOAD, Stride, check_nesting};
 pub use mutable::ColumnMut;

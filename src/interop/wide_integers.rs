@@ -6,12 +6,9 @@ use std::collections::HashMap;
 use arrow_schema::extension::EXTENSION_TYPE_NAME_KEY;
 use arrow_schema::ffi::{FFI_ArrowSchema, Flags};
 
+pub(super) use crate::column::STORAGE_KEY;
 use crate::column::{INT128, UINT128};
 use crate::error::Result;
-
-/// A field has only one extension name. Where a user's type has taken it, this key holds the name
-/// of the integer type.
-pub(super) const STORAGE_KEY: &str = "pinframe:storage";
 
 const POLARS_FORMATS: [(&str, &str); 2] = [(INT128, "_pli128"), (UINT128, "_plu128")];
 const SIXTEEN_BYTES: &str = "w:16";

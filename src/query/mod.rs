@@ -49,6 +49,11 @@ impl Query {
         Self { device: device.clone(), table: table.into() }
     }
 
+    #[cfg(feature = "preview")]
+    pub(crate) fn device(&self) -> &Device {
+        &self.device
+    }
+
     /// The table.
     pub fn table(&self) -> &DeviceTable {
         &self.table

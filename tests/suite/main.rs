@@ -19,6 +19,7 @@ mod merge;
 mod older_arrow;
 mod packing;
 mod pinned_buffers;
+mod preview;
 mod properties;
 mod slices;
 mod streams;
