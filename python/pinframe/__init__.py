@@ -11,8 +11,16 @@ Start at `upload` or `load`. A call that waits releases the GIL meanwhile, and C
 from . import _exit, _native
 from ._batches import Batches
 from ._column import Column
+from ._concat import concat
 from ._data_loader import DataLoader
-from ._device import Device, DeviceInfo, default_device, list_devices, set_default_device
+from ._device import (
+    Device,
+    DeviceInfo,
+    DeviceSettings,
+    default_device,
+    list_devices,
+    set_default_device,
+)
 from ._errors import (
     BadFileError,
     DeviceError,
@@ -32,6 +40,7 @@ from ._errors import (
 from ._expr import Expr, Reduction, col, lit, when
 from ._growing import GrowingTable
 from ._load import load, load_batches
+from ._schema import Schema
 from ._sparse import SparseMatrix
 from ._statistics import MemoryUsage, Statistics, Traffic
 from ._table import Table
@@ -50,6 +59,7 @@ __all__ = [
     "DeviceError",
     "DeviceInfo",
     "DeviceLostError",
+    "DeviceSettings",
     "DeviceUnavailableError",
     "Error",
     "Expr",
@@ -62,6 +72,7 @@ __all__ = [
     "OutOfMemoryError",
     "OutOfRangeError",
     "Reduction",
+    "Schema",
     "SourceError",
     "SparseMatrix",
     "Statistics",
@@ -72,6 +83,7 @@ __all__ = [
     "Traffic",
     "WrongTypeError",
     "col",
+    "concat",
     "default_device",
     "from_columns",
     "list_devices",

@@ -106,10 +106,3 @@ def number_type(given: NumberType) -> str | ArrowType:
     # Classes such as numpy.float32 have a name, and dtypes print as one: torch.float32, Float32.
     name = given.__name__ if isinstance(given, type) else str(given).rpartition(".")[2]
     return {"int": "int64", "float": "float64"}.get(name, name.lower())
-
-
-def format_size(size: int) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size >= scale:
-            return f"{size / scale:.1f} {unit}"
-    return f"{size} bytes"

@@ -12,6 +12,7 @@ from ._columnar import refuse_keywords
 from ._dataset import Dataset
 from ._errors import InputError
 from ._pandas import LabelledTable
+from ._progress import Reporter
 from ._table import Table
 
 _ALREADY_READ = "the batches were read already, and can be read only once; call load_batches again"
@@ -42,10 +43,12 @@ class Batches:
         "_has_ended",
         "_is_reading",
         "_lock",
+        "_reporter",
         "_rows_read",
     )
     _handle: _native.Stream
     _dataset: Dataset
+    _reporter: Reporter | None
     _lock: threading.RLock
     _is_reading: bool
     _rows_read: int
@@ -59,10 +62,11 @@ class Batches:
         raise TypeError("Batches come from load_batches")
 
     @classmethod
-    def _wrap(cls, native: _native.Stream, dataset: Dataset) -> Batches:
+    def _wrap(cls, native: _native.Stream, dataset: Dataset, reporter: Reporter | None) -> Batches:
         batches = cls.__new__(cls)
         batches._handle = native
         batches._dataset = dataset
+        batches._reporter = reporter
         batches._lock = threading.RLock()
         batches._is_reading = batches._has_ended = False
         batches._rows_read = 0
@@ -110,7 +114,7 @@ class Batches:
 
     def _read(self, finish: Callable[[_native.Resident, int], Any]) -> Any:
         with self._dataset.reraising_interrupts():
-            native = self._handle.next()
+            native = self._handle.next(self._reporter)
         if native is None:
             self._has_ended = True
             self._dataset.labels.note_end(self._handle.rows_read())
@@ -141,6 +145,8 @@ class Batches:
     def _release(self) -> None:
         self._handle.close()
         self._dataset.release()
+        if self._reporter:
+            self._reporter.close()
 
     def __enter__(self) -> Batches:
         return self

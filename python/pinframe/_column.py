@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from . import _downloads, _native, _pandas
-from ._arguments import NumberType, format_size, number_type
+from ._arguments import NumberType, number_type
 from ._columnar import Columnar
 from ._errors import TensorError, WrongTypeError
 from ._expr import Expr, Reduction
@@ -274,9 +274,3 @@ class Column(Operators[Any], Columnar):  # type: ignore[misc]
             with _interface_lock:
                 self._interface_tensor = getattr(self, "_interface_tensor", tensor)
         return self._interface_tensor.__cuda_array_interface__
-
-    def __repr__(self) -> str:
-        return (
-            f"<pinframe.Column {self.name!r}: {self.dtype}, {len(self):,} rows, "
-            f"{format_size(self.nbytes)} on {self.device.info.selector}>"
-        )

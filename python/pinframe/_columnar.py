@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from . import _native
+from . import _native, _pickling
 from ._arguments import error_context
 from ._device import Device, native_device
 from ._errors import InputError, OutOfBoundsError, WrongTypeError
@@ -18,6 +18,10 @@ from ._tensor import OnDevice
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+# The most rows and columns that are shown. A notebook scrolls sideways, and a terminal does not.
+TEXT_LIMITS = (10, 8)
+HTML_LIMITS = (10, 40)
 
 
 def refuse_keywords(keywords: dict[str, object]) -> None:
@@ -105,6 +109,14 @@ class Columnar(OnDevice):
             raise OutOfBoundsError(f"the slice at row {offset} does not lie within {rows} rows")
         return self._wrap(self._labelled.slice(offset, length))
 
+    def head(self, n: int = 5) -> Self:
+        """Return the first `n` rows, or all but the last `-n`. Like `slice`, it copies nothing."""
+        return self._sliced(slice(operator.index(n)))
+
+    def tail(self, n: int = 5) -> Self:
+        """Return the last `n` rows, or all but the first `-n`. Like `slice`, it copies nothing."""
+        return self._sliced(slice(-operator.index(n) if n else len(self), None))
+
     def _sliced(self, rows: Any) -> Self:
         return self.slice(*offset_and_length(rows, len(self)))
 
@@ -173,6 +185,25 @@ class Columnar(OnDevice):
         """Copy it to a device, which may be its own. It blocks."""
         target = native_device(device)
         return self._wrap(self._labelled.apply(lambda rows: rows.copy_to(target)))
+
+    def __copy__(self) -> Self:
+        """Return another handle to the same memory."""
+        return self._wrap(self._labelled)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        """Copy it to new memory on its device. It blocks."""
+        return self.copy_to(self.device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Download it as Arrow IPC. Unpickling uploads that to `default_device()`. Both block."""
+        return _pickling.reduce(self)
+
+    def __repr__(self) -> str:
+        """Show the first and last rows, for which it downloads only those."""
+        return self._handle.preview(f"pinframe.{type(self).__name__}", TEXT_LIMITS, False)
+
+    def _repr_html_(self) -> str:
+        return self._handle.preview(f"pinframe.{type(self).__name__}", HTML_LIMITS, True)
 
     def _exported(self, requested_schema: object = None) -> _native.Resident:
         """Return what Arrow's interfaces pass. A lone column has no place for pandas' metadata."""

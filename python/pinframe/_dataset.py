@@ -41,6 +41,8 @@ class Dataset:
     ) -> None:
         self._reader: Reader | None = None
         self._snapshot = None
+        # The number of chosen rows of a frame or a table, which its stream does not tell.
+        self.rows_in_memory: int | None = None
         source = stream_or_files(
             source, columns and columns + (condition.names() if condition else [])
         )
@@ -60,6 +62,8 @@ class Dataset:
             table = source._labelled if isinstance(source, Table) else None
             has_length = is_frame or table or is_instance(source, "pyarrow", "Table", "RecordBatch")
             length = len(source) if has_length else None
+            if length is not None:
+                self.rows_in_memory = len(range(length)[slice(*rows)])
             self._reader = reader = Reader(source)
             self.labels = SourceLabels(reader.info, columns, rows, length, table)
             fields = self.labels.fields_to_read(reader.source.names())

@@ -25,6 +25,26 @@ class DeviceInfo:
     """Why `"auto"` took the host device, if no GPU could be used."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class DeviceSettings:
+    """What a `Device` runs with, which explains each field. It may gain fields."""
+
+    device_budget: int
+    host_budget: int
+    pinned_budget: int
+    device_cache: int
+    threads: int
+    streams: int
+    staging_bytes: int
+    packing: bool
+    """It is false on the host device, which has no link to save."""
+    unified: bool
+    idle_time: float
+    memory_timeout: float
+    memory_limit: int
+    """The bytes that this process may use, from which the default host budgets follow."""
+
+
 class Device:
     """A GPU or the host device, with its pools and budgets. Open one, and share it among threads.
 
@@ -41,8 +61,19 @@ class Device:
         device_cache: The unused bytes that are kept on the device. By default 64 MiB.
         threads: The number of threads that stage and pack data. By default the CPU quota less an
             eighth, and at most 14.
+        streams: The number of streams in each direction, from 1 to 64. By default 2, of which one
+            fills the link, and the other lets further transfers in between.
+        staging_bytes: The most bytes for the ring that stages transfers, at least 64 KiB. By
+            default 6 MiB a thread and 48 MiB more, up to 198 MiB or half the pinned budget.
         packing: Whether narrow values may be packed in transit.
+        unified: Whether columns lie in CUDA's unified memory. The default budget is then what the
+            GPU has free. A higher one evicts pages, which is slow and has been seen to hang GPUs.
+        idle_time: The seconds without work after which all cached memory is given back, except
+            what `reserve` asked for. By default 60.
         memory_timeout: The seconds for which a call waits for memory when a budget is short.
+
+    Rust's `accountant` has no counterpart. It must not wait for a lock that any thread holds while
+    it drops a column, and a Python callback would wait for just such a lock, the GIL.
     """
 
     __slots__ = ("_handle",)
@@ -56,7 +87,11 @@ class Device:
         pinned_budget: int | None = None,
         device_cache: int | None = None,
         threads: int | None = None,
+        streams: int | None = None,
+        staging_bytes: int | None = None,
         packing: bool = True,
+        unified: bool = False,
+        idle_time: float | None = None,
         memory_timeout: float = 0,
     ) -> None:
         choices = {
@@ -65,7 +100,11 @@ class Device:
             "pinned_budget": check_count("pinned_budget", pinned_budget),
             "device_cache": check_count("device_cache", device_cache),
             "threads": check_count("threads", threads),
+            "streams": check_count("streams", streams),
+            "staging_bytes": check_count("staging_bytes", staging_bytes),
             "packing": bool(packing),
+            "unified": bool(unified),
+            "idle_time": None if idle_time is None else float(idle_time),
             "memory_timeout": float(memory_timeout),
         }
         self._handle = _native.Device(selector, choices)
@@ -80,6 +119,11 @@ class Device:
     def info(self) -> DeviceInfo:
         """Its selector, name and size."""
         return DeviceInfo(**self._handle.describe())
+
+    @property
+    def settings(self) -> DeviceSettings:
+        """The settings that it runs with, with the defaults filled in."""
+        return DeviceSettings(**self._handle.settings())
 
     @property
     def is_gpu(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from typing import IO, Any, Literal, Protocol, TypeAlias
 
 from . import _native
@@ -14,6 +15,7 @@ from ._dataset import Dataset, FileOptions
 from ._device import Device, native_device
 from ._errors import InputError, WrongTypeError
 from ._expr import Expr
+from ._progress import Progress, Reporter, wants_progress
 from ._table import Table
 
 
@@ -49,6 +51,7 @@ def load(
     cast_types: Casts = None,
     lossy: bool = False,
     decoder: Decoder = "auto",
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Table:
     """Read a dataset into contiguous columns on a device. It blocks.
@@ -76,17 +79,23 @@ def load(
         lossy: As for `Column.cast`.
         decoder: Who decodes Parquet's pages. By default a GPU does, unless the host is faster. The
             table is the same either way, and `Device.statistics` tells who did.
+        progress: `True` shows a bar, which is tqdm's if that is installed. A callable gets the
+            rows read so far and their total, or None if that is unknown, on the thread that waits
+            for the load. Both count rows before the filter. Its exception ends the load.
         device: By default, `default_device()`.
     """
     target, casts = native_device(device), cast_pairs(cast_types)
-    on_device = decodes_on_device(decoder)
+    on_device, reports = decodes_on_device(decoder), wants_progress(progress)
     options = FileOptions(
         dataset, block_bounds(block), partitions, int96_nanoseconds, allow_unterminated
     )
     opened = open_source(source, columns, rows, options, filter, is_whole=True)
-    with opened.reraising_interrupts():
+    reporter = Reporter(progress, opened.rows_in_memory)
+    with opened.reraising_interrupts(), closing(reporter):
         choices = (casts, opened.labels.index_fields, lossy, on_device, opened.labels.is_numbered)
-        native, cast_names, rows_read = opened.native.load(target, choices)
+        native, cast_names, rows_read = opened.native.load(
+            target, choices, reporter if reports else None
+        )
     opened.labels.cast_names = set(cast_names)
     opened.labels.note_end(rows_read)
     table = Table._wrap(opened.labels.label(native, 0))
@@ -110,6 +119,7 @@ def load_batches(
     decoder: Decoder = "auto",
     batch_bytes: int | None = None,
     prefetch: int = 2,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Batches:
     """Start `load` in batches, for a dataset of any size. It blocks to read the headers.
@@ -124,7 +134,7 @@ def load_batches(
         prefetch: How many batches are on the device or on their way before they are asked for.
     """
     target, casts = native_device(device), cast_pairs(cast_types)
-    on_device = decodes_on_device(decoder)
+    on_device, reports = decodes_on_device(decoder), wants_progress(progress)
     batch_bytes, prefetch = (
         check_count("batch_bytes", batch_bytes),
         check_count("prefetch", prefetch),
@@ -134,10 +144,11 @@ def load_batches(
     )
     opened = open_source(source, columns, rows, options, filter)
     choices = (casts, opened.labels.index_fields, lossy, on_device, opened.labels.is_numbered)
-    native, cast_names = opened.native.load_batches(target, choices, batch_bytes, prefetch)
+    native, cast_names = opened.native.load_batches(target, choices, batch_bytes, prefetch, reports)
     opened.labels.cast_names = set(cast_names)
     opened.labels.warn_of_lost_range()
-    return Batches._wrap(native, opened)
+    reporter = Reporter(progress, opened.rows_in_memory) if reports else None
+    return Batches._wrap(native, opened, reporter)
 
 
 def cast_pairs(types: Casts) -> list[tuple[object, object]]:

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, overload
 
 from . import _downloads, _pandas
-from ._arguments import NumberType, check_names, error_context, format_size, number_type
+from ._arguments import NumberType, check_names, error_context, number_type
 from ._column import Column
 from ._columnar import Columnar, refuse_keywords
 from ._errors import InputError, NoSuchColumnError, WrongTypeError
 from ._expr import ROW_COUNT, Expr, Reduction, named_or_given
+from ._schema import Schema
 from ._sources import aligned_column
 from ._tensor import Tensor
 from ._tensor_spec import Coefficients, TensorSpec
@@ -36,6 +37,11 @@ class Table(Columnar):
     def column_names(self) -> list[str]:
         """The names of its columns, in order."""
         return self._handle.names()
+
+    @property
+    def schema(self) -> Schema:
+        """The names and types of its columns. Reading it downloads nothing."""
+        return Schema._of(self._exported())
 
     @property
     def num_rows(self) -> int:
@@ -245,15 +251,3 @@ class Table(Columnar):
         """Export the device's own memory, chunk by chunk."""
         refuse_keywords(keywords)
         return self._exported(requested_schema).device_stream(None)
-
-    def __repr__(self) -> str:
-        rows, width = self.shape
-        lines = [
-            f"pinframe.Table: {rows:,} rows, {width:,} columns, "
-            f"{format_size(self.nbytes)} on {self.device.info.selector}"
-        ]
-        columns = zip(self.column_names[:SHOWN_COLUMNS], self._handle.types(), strict=False)
-        lines += [f"  {name if name.isprintable() else repr(name)}: {it}" for name, it in columns]
-        if width > SHOWN_COLUMNS:
-            lines.append(f"  and {width - SHOWN_COLUMNS:,} more")
-        return "\n".join(lines)

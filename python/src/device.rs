@@ -21,32 +21,37 @@ type Counters = HashMap<&'static str, u64>;
 /// without the GIL.
 #[pyclass(frozen, eq, hash, module = "pinframe._native")]
 #[derive(Clone)]
-pub(crate) struct Device(Arc<CustomDrop<pinframe::Device>>);
+pub(crate) struct Device {
+    shared: Arc<CustomDrop<pinframe::Device>>,
+    /// The library's `Settings` do not have these two.
+    is_unified: bool,
+    memory_timeout: f64,
+}
 
 impl Deref for Device {
     type Target = pinframe::Device;
 
     fn deref(&self) -> &pinframe::Device {
-        &self.0
+        &self.shared
     }
 }
 
 impl Device {
     /// Returns a handle that never queues for memory. It equals no other, so users must not get it.
     pub(crate) fn without_waiting(&self) -> Self {
-        Self(Arc::new(CustomDrop::without_gil(bindings::without_waiting(self))))
+        Self { shared: Arc::new(CustomDrop::without_gil(bindings::without_waiting(self))), ..*self }
     }
 }
 
 impl PartialEq for Device {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.shared, &other.shared)
     }
 }
 
 impl std::hash::Hash for Device {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        Arc::as_ptr(&self.0).hash(state);
+        Arc::as_ptr(&self.shared).hash(state);
     }
 }
 
@@ -58,8 +63,28 @@ struct Choices {
     pinned_budget: Option<usize>,
     device_cache: Option<usize>,
     threads: Option<usize>,
+    streams: Option<usize>,
+    staging_bytes: Option<usize>,
     packing: bool,
+    unified: bool,
+    idle_time: Option<f64>,
     memory_timeout: f64,
+}
+
+#[derive(IntoPyObject)]
+struct SettingsInUse {
+    device_budget: usize,
+    host_budget: usize,
+    pinned_budget: usize,
+    device_cache: usize,
+    threads: usize,
+    streams: usize,
+    staging_bytes: usize,
+    packing: bool,
+    unified: bool,
+    idle_time: f64,
+    memory_timeout: f64,
+    memory_limit: usize,
 }
 
 #[derive(IntoPyObject)]
@@ -89,7 +114,13 @@ impl Device {
     fn open(py: Python<'_>, selector: &str, choices: Choices) -> CallResult<Self> {
         let mut builder =
             pinframe::Device::builder().device(selector.parse()?).packing(choices.packing);
-        let settings: [(_, fn(_, _) -> _); 5] = [
+        builder = builder.unified(choices.unified);
+        if let Some(idle_time) = choices.idle_time {
+            builder = builder.idle_time(duration("idle_time", idle_time)?);
+        }
+        let settings: [(_, fn(_, _) -> _); 7] = [
+            (choices.streams, DeviceBuilder::streams),
+            (choices.staging_bytes, DeviceBuilder::staging_bytes),
             (choices.device_budget, DeviceBuilder::device_budget),
             (choices.host_budget, DeviceBuilder::host_budget),
             (choices.pinned_budget, DeviceBuilder::pinned_budget),
@@ -101,18 +132,33 @@ impl Device {
                 builder = set(builder, value);
             }
         }
-        let when_short = match Duration::try_from_secs_f64(choices.memory_timeout) {
-            Ok(Duration::ZERO) => WhenShort::Fail,
-            Ok(patience) => WhenShort::WaitFor(patience),
-            Err(_) => {
-                return Err(Failure::Input(
-                    "memory_timeout must be finite, and not negative".into(),
-                ));
-            }
+        let when_short = match duration("memory_timeout", choices.memory_timeout)? {
+            Duration::ZERO => WhenShort::Fail,
+            patience => WhenShort::WaitFor(patience),
         };
         let device = py.detach(|| builder.build().map(|device| device.when_short(when_short)))?;
         py.detach(|| bindings::load_conversions(&device));
-        Ok(Self(Arc::new(CustomDrop::without_gil(device))))
+        let shared = Arc::new(CustomDrop::without_gil(device));
+        Ok(Self { shared, is_unified: choices.unified, memory_timeout: choices.memory_timeout })
+    }
+
+    #[pyo3(name = "settings")]
+    fn settings_in_use(&self) -> SettingsInUse {
+        let settings = self.settings();
+        SettingsInUse {
+            device_budget: settings.device_budget,
+            host_budget: settings.host_budget,
+            pinned_budget: settings.pinned_budget,
+            device_cache: settings.device_cache,
+            threads: settings.threads,
+            streams: settings.streams,
+            staging_bytes: settings.staging_bytes,
+            packing: settings.packing,
+            unified: self.is_unified,
+            idle_time: settings.idle_time.as_secs_f64(),
+            memory_timeout: self.memory_timeout,
+            memory_limit: settings.memory_limit,
+        }
     }
 
     fn describe(&self) -> Info {
@@ -167,6 +213,11 @@ impl Device {
     fn trim_pools(&self, py: Python<'_>) -> CallResult<()> {
         Ok(py.detach(|| self.trim())?)
     }
+}
+
+fn duration(setting: &str, seconds: f64) -> CallResult<Duration> {
+    Duration::try_from_secs_f64(seconds)
+        .map_err(|_| Failure::Input(format!("{setting} must be finite, and not negative")))
 }
 
 fn usage(MemoryUsage { used, cached, peak, budget, .. }: MemoryUsage) -> Counters {

@@ -11,10 +11,13 @@ mod failure;
 mod gil;
 mod host;
 mod import;
+mod ipc;
 mod load;
 mod objects;
+mod progress;
 mod query;
 mod resident;
+mod schema;
 mod source;
 mod sparse;
 mod tensor;
@@ -30,10 +33,12 @@ mod _native {
         exit::shut_down,
         host::{Host, HostBuffer},
         import::{Importer, Upload, device_type_of},
+        ipc::{from_ipc, to_ipc},
         load::{Dataset, Stream, open_dataset},
         objects::{Filling, fill_with_none, is_all_none},
         query::{Expr, Growing},
         resident::{Resident, side_by_side},
+        schema::{Schema, one_below_another},
         source::Source,
         sparse::Sparse,
         tensor::{Tensor, TensorSpec},

@@ -15,6 +15,7 @@ use crate::arguments::data_type;
 use crate::device::Device;
 use crate::failure::{CallResult, Failure};
 use crate::gil::{CustomDrop, wait};
+use crate::progress::ProgressRelay;
 use crate::query::Expr;
 use crate::resident::Resident;
 use crate::source::{Batches, Source};
@@ -166,9 +167,13 @@ impl Dataset {
         py: Python<'_>,
         device: &Device,
         choices: Choices<'_>,
+        progress: Option<Py<PyAny>>,
     ) -> CallResult<(Resident, Vec<String>, usize)> {
         let (dataset, options) = self.start(choices)?;
-        let (batch, rows) = wait(py, || bindings::load_and_count(device, dataset, &options))?;
+        let relay = ProgressRelay::default();
+        let options = if progress.is_some() { relay.added_to(options) } else { options };
+        let (batch, rows) =
+            relay.wait(py, progress, || bindings::load_and_count(device, dataset, &options))?;
         let names = self.cast_names(batch.schema());
         Ok((Resident::new(device, batch.into()), names, rows))
     }
@@ -180,9 +185,14 @@ impl Dataset {
         choices: Choices<'_>,
         batch_bytes: Option<usize>,
         prefetch: usize,
+        reports_progress: bool,
     ) -> CallResult<(Stream, Vec<String>)> {
         let (dataset, options) = self.start(choices)?;
         let mut options = options.prefetch(prefetch);
+        let relay = ProgressRelay::default();
+        if reports_progress {
+            options = relay.added_to(options);
+        }
         if let Some(bytes) = batch_bytes {
             options = options.batch_bytes(bytes);
         }
@@ -190,7 +200,7 @@ impl Dataset {
         let schema = batches.schema().clone();
         let names = self.cast_names(&schema);
         let batches = CustomDrop::without_gil(Mutex::new(Some(batches)));
-        Ok((Stream { batches, schema, device: device.clone() }, names))
+        Ok((Stream { batches, schema, relay, device: device.clone() }, names))
     }
 }
 
@@ -200,14 +210,16 @@ pub(crate) struct Stream {
     /// The batches, or `None` once the stream is closed.
     batches: CustomDrop<Mutex<Option<LoadBatches>>>,
     schema: SchemaRef,
+    relay: ProgressRelay,
     #[pyo3(get)]
     device: Device,
 }
 
 #[pymethods]
 impl Stream {
-    fn next(&self, py: Python<'_>) -> CallResult<Option<Resident>> {
-        let batch = wait(py, || self.batches.lock().as_mut().and_then(Iterator::next).transpose())?;
+    fn next(&self, py: Python<'_>, progress: Option<Py<PyAny>>) -> CallResult<Option<Resident>> {
+        let next = || self.batches.lock().as_mut().and_then(Iterator::next).transpose();
+        let batch = self.relay.wait(py, progress, next)?;
         Ok(batch.map(|batch| Resident::new(&self.device, batch.into())))
     }
 

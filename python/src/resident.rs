@@ -7,7 +7,9 @@ use pinframe::arrow_array::RecordBatch;
 use pinframe::arrow_array::ffi::FFI_ArrowSchema;
 use pinframe::arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use pinframe::bindings::{PandasForm, SentColumn};
-use pinframe::{DeviceBatch, DeviceColumn, DeviceTable, DownloadOptions, Result, bindings};
+use pinframe::{
+    DeviceBatch, DeviceColumn, DeviceTable, DownloadOptions, Preview, Result, bindings,
+};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
@@ -338,6 +340,21 @@ impl Resident {
             }
         })?;
         Ok(Host::new(batches, is_column, self.table.bytes()))
+    }
+
+    /// Returns the text or the HTML that shows at most this many rows and columns.
+    fn preview(
+        &self,
+        py: Python<'_>,
+        title: &str,
+        limits: (usize, usize),
+        is_html: bool,
+    ) -> CallResult<String> {
+        wait(py, || {
+            let preview = Preview::with_limits(&self.device, &self.table, limits.0, limits.1);
+            let preview = preview.titled(title);
+            CallResult::Ok(if is_html { preview.to_html() } else { preview.to_string() })
+        })
     }
 
     fn schema<'py>(&self, py: Python<'py>, is_column: bool) -> CallResult<Capsule<'py>> {

@@ -18,6 +18,21 @@ def mebibytes(count):
     return np.random.default_rng(count).integers(0, 1 << 63, count * MIB // 8)
 
 
+def test_every_setting_is_taken_and_shown():
+    chosen = {"device_budget": 64 * MIB, "host_budget": 32 * MIB, "pinned_budget": 16 * MIB}
+    chosen |= {"device_cache": MIB, "threads": 3, "streams": 4, "packing": False}
+    chosen |= {"unified": True, "idle_time": 1.5, "memory_timeout": 0.25}
+    device = pinframe.Device(staging_bytes=MIB, **chosen)
+    settings = pinframe.upload([1], device=device).device.settings
+    assert {name: getattr(settings, name) for name in chosen} == chosen
+    assert 0 < settings.staging_bytes <= MIB < settings.memory_limit
+    defaults = pinframe.default_device().settings
+    assert (defaults.streams, defaults.idle_time, defaults.unified) == (2, 60, False)
+    for name, wrong in (("streams", 65), ("staging_bytes", 1), ("idle_time", -1)):
+        with pytest.raises(pinframe.InputError, match=name):
+            pinframe.Device(**{name: wrong})
+
+
 def test_a_budget_raises_memory_error_and_loses_nothing():
     device = pinframe.Device(device_budget=6 * MIB)
     first = pinframe.upload(mebibytes(4), device=device)

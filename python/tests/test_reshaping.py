@@ -142,14 +142,8 @@ def test_a_mistake_raises_the_built_in_kind(table, call, error, words):
     assert isinstance(caught.value, pinframe.Error)
 
 
-def test_reprs_say_what_and_where_without_a_download(device):
-    table = pinframe.from_columns({"x": [1.5] * 1000, "a\nb": ["a"] * 1000})
+def test_a_tensors_repr_says_what_and_where_without_a_download(device):
+    tensor = pinframe.upload([1.5] * 1000).tensor()
     where, before = device.info.selector, device.statistics().downloads.transfers
-    assert repr(table).splitlines() == [
-        f"pinframe.Table: 1,000 rows, 2 columns, 13.0 kB on {where}",
-        "  x: float64",
-        "  'a\\nb': Utf8",
-    ]
-    assert repr(table["x"]) == f"<pinframe.Column 'x': float64, 1,000 rows, 8.0 kB on {where}>"
-    assert repr(table["x"].tensor()) == f"<pinframe.Tensor float64 (1000,) on {where}>"
+    assert repr(tensor) == f"<pinframe.Tensor float64 (1000,) on {where}>"
     assert device.statistics().downloads.transfers == before

@@ -20,8 +20,10 @@ from typing import Any
 
 from .. import _native
 from .._arguments import is_instance, require
+from .concat import concatenated
 from .loading import SourceLabels
 from .metadata import METADATA_KEY, FrameInfo, label_text
+from .stored import from_stored, to_stored
 from .table import LabelledTable, attach
 
 __all__ = [
@@ -30,12 +32,15 @@ __all__ = [
     "LabelledTable",
     "SourceLabels",
     "attach",
+    "concatenated",
     "fill_values",
+    "from_stored",
     "is_column",
     "is_frame",
     "snapshot",
     "to_arrow",
     "to_pandas",
+    "to_stored",
     "upload_arrays",
 ]
 

@@ -6,7 +6,6 @@ to the dtype that its entry names. It only gets that dtype if that holds its Arr
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -18,7 +17,7 @@ import pyarrow as pa
 from .._arguments import CONVERSION_ERRORS, TENSOR_EXTENSION, extension_name, warn
 from .._errors import Error, InputError, WrongTypeError
 from . import categories
-from .metadata import Entry
+from .metadata import Entry, is_implied_dtype
 
 # pandas' nullable dtype for each of Arrow's integer types.
 _NULLABLE_INTEGERS = {
@@ -31,10 +30,6 @@ _NULLABLE_DTYPES = {dtype: {name} for name, dtype in _NULLABLE_INTEGERS.items()}
     "Float64": {"double"},
     "string": {"string", "large_string"},
 }
-# These dtypes follow from the Arrow type alone.
-_IMPLIED_DTYPES = re.compile(
-    r"(u?int|float)\d+|bool|object|str|(datetime64|timedelta64|period|interval)\b.*"
-)
 # pyarrow converts these extension types to their values. It converts others to their storage.
 _CONVERTIBLE_EXTENSIONS = {TENSOR_EXTENSION, "arrow.json", "arrow.uuid"}
 
@@ -65,10 +60,9 @@ def to_arrays(table: Any, entries: Sequence[Entry | None]) -> list[Any]:
 
 def has_implied_dtype(arrow_type: Any, entry: Entry) -> bool:
     """Whether a column's dtype depends neither on its entry nor on a time zone."""
-    name = str(entry.get("numpy_type", "object"))
-    is_implied = _IMPLIED_DTYPES.fullmatch(name) and not name.endswith("[pyarrow]")
+    is_implied = is_implied_dtype(str(entry.get("numpy_type", "object")))
     is_zoned = getattr(arrow_type, "tz", None) or entry.get("pandas_type") == "datetimetz"
-    return bool(is_implied) and not is_zoned
+    return is_implied and not is_zoned
 
 
 def _convert_special(field: Any, column: Any, entry: Entry) -> Any:
@@ -122,7 +116,7 @@ def _naming_column(field: Any) -> Iterator[None]:
 
 def _extension_dtype(name: str, field: Any) -> Any:
     """Return the extension dtype of this name if it can hold the column, and otherwise None."""
-    if _IMPLIED_DTYPES.fullmatch(name) or name.endswith("[pyarrow]"):
+    if is_implied_dtype(name) or name.endswith("[pyarrow]"):
         return None
     held = _NULLABLE_DTYPES.get(name)
     if held and (str(field.type) not in held or extension_name(field)):

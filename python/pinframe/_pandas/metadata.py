@@ -17,6 +17,10 @@ METADATA_KEY = "pandas"
 Entry: TypeAlias = dict[str, Any]
 NO_DTYPE: Entry = {"pandas_type": "object", "numpy_type": "object", "metadata": None}
 
+_IMPLIED_DTYPES = re.compile(
+    r"(u?int|float)\d+|bool|object|str|(datetime64|timedelta64|period|interval)\b.*"
+)
+
 
 class RangeLevel(NamedTuple):
     """A level of the index that pandas stores as its bounds alone, with no column."""
@@ -111,6 +115,11 @@ def parse_name(name: Any) -> Hashable:
     if isinstance(name, list):
         return tuple(map(parse_name, name))
     return name if isinstance(name, Hashable) else str(name)
+
+
+def is_implied_dtype(name: str) -> bool:
+    """Whether the dtype that an entry names follows from the Arrow type alone."""
+    return bool(_IMPLIED_DTYPES.fullmatch(name)) and not name.endswith("[pyarrow]")
 
 
 def field_name(entry: Entry) -> Any:

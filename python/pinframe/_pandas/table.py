@@ -130,14 +130,25 @@ class LabelledTable(NamedTuple):
         labels, width = self.labels, len(self.columns)
         if labels is None or labels.on_device is None:
             return self.with_handle(operation(self.handle))
-        # A level that is also a column is copied only once.
+        handle, positions = self.handle_with_each_level()
+        result = operation(handle)
+        labels = replace(labels, on_device=result.project(positions))
+        return LabelledTable(result.project(range(width)), self.columns, self.info, labels)
+
+    def handle_with_each_level(self) -> tuple[_native.Resident, list[int]]:
+        """Return the columns with the labels on the device, and the position of each level.
+
+        A level that is also a column is there only once.
+        """
+        labels, width = self.labels, len(self.columns)
+        if labels is None or labels.on_device is None:
+            return self.handle, []
         levels = range(labels.on_device.num_columns())
         positions = self._level_positions() if labels.on_host is None else {}
         hidden = [level for level in levels if level not in positions]
         positions |= {level: width + rank for rank, level in enumerate(hidden)}
-        result = operation(self.handle_with_labels(hidden) if hidden else self.handle)
-        labels = replace(labels, on_device=result.project([positions[level] for level in levels]))
-        return LabelledTable(result.project(range(width)), self.columns, self.info, labels)
+        handle = self.handle_with_labels(hidden) if hidden else self.handle
+        return handle, [positions[level] for level in levels]
 
     def gather(
         self, operation: _Operation, positions: Callable[[], _native.Resident]
@@ -275,12 +286,19 @@ def attach(
 def _append_range(
     handle: _native.Resident, name: str, numbers: range, kept: _native.Resident | None
 ) -> _native.Resident:
+    column = range_column(handle.device, numbers, kept)
+    return _native.side_by_side(handle.device, [handle, column.with_names([name])])
+
+
+def range_column(
+    device: _native.Device, numbers: range, kept: _native.Resident | None
+) -> _native.Resident:
+    """Return a column of a range's numbers, or only of those at the `kept` positions."""
     # The step of a range with one number need not fit int64.
     step = numbers.step if len(numbers) > 1 else 0
-    if kept:
-        scaled = _native.Expr.column("").binary("*", _native.Expr.literal(step))
-        column = scaled.binary("+", _native.Expr.literal(numbers.start)).evaluate(kept)
-    else:
-        importer = _native.Importer(handle.device, True, False)
-        column = importer.range(numbers.start, step, len(numbers))
-    return _native.side_by_side(handle.device, [handle, column.with_names([name])])
+    if not kept:
+        return _native.Importer(device, True, False).range(numbers.start, step, len(numbers))
+    # A take leaves positions of whichever integer type it was given.
+    positions = kept.with_names([""]).cast("int64", False)
+    scaled = _native.Expr.column("").binary("*", _native.Expr.literal(step))
+    return scaled.binary("+", _native.Expr.literal(numbers.start)).evaluate(positions)
