@@ -45,6 +45,8 @@ impl Gpu {
     }
 
     pub(crate) fn kernel(&self, name: &str) -> CudaFunction {
+        // cudarc does not bind the context for this call, and a test may be on a new thread.
+        self.context.bind_to_thread().unwrap();
         self.module.load_function(name).unwrap()
     }
 

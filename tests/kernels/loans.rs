@@ -584,7 +584,7 @@ fn copy_views(gpu: &Gpu, device: &Device, loan_on: &Lender, copier: &Arc<CudaStr
     let mut seen = vec![0; ROWS];
     copier.memcpy_dtoh(&from, &mut seen).unwrap();
     assert!(seen == numbers(&counting(3)));
-    assert!(copier.clone_dtoh(&loan.validity(&input).unwrap()).unwrap().is_empty());
+    assert!(copier.clone_dtoh(&loan.validity(&zeroed).unwrap()).unwrap().is_empty());
 
     let mut to = loan.values_mut::<i64>(&mut copied).unwrap();
     copier.memcpy_dtod(&from, &mut to).unwrap();
