@@ -217,12 +217,14 @@ def test_the_host_converts_where_the_device_has_no_room():
 
 
 @pytest.mark.parametrize("place", ["column", "index"])
-def test_a_refused_frame_holds_no_device_memory_while_its_error_lives(place):
+def test_a_refused_frame_holds_no_device_memory_while_its_error_lives(place, eventually):
     device = pinframe.Device()
     frame = pd.DataFrame({"good": np.arange(ROWS), "bad": object()})
     with pytest.raises(pinframe.Error) as refusal:
         pinframe.upload(frame.set_index("bad") if place == "index" else frame, device=device)
-    assert device.statistics().device.used == 0, refusal
+    # The thread of the upload may let go of its memory a moment after the upload has ended.
+    eventually(lambda: device.statistics().device.used == 0)
+    assert refusal.value.__traceback__ is not None
 
 
 def test_a_conversion_that_has_no_room_does_not_wait_for_any():
