@@ -88,7 +88,8 @@ class Table(Columnar):
             return self.select(key)
         if isinstance(key, slice):
             return self._sliced(key)
-        raise WrongTypeError(f"a table takes a name, a list of names or a slice, and not {key!r}")
+        given = "a Column; use `filter` or `take`" if isinstance(key, Column) else repr(key)
+        raise WrongTypeError(f"a table takes a name, a list of names or a slice, and not {given}")
 
     def select(self, names: Iterable[str]) -> Table:
         """Return just these columns, with the rows' labels. It copies nothing.

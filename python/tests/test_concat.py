@@ -47,8 +47,10 @@ def test_labels_and_dtypes_follow_as_in_pandas(index, cut, ignore_index):
     ):
         joined = pinframe.concat(CUTS[cut](pinframe.upload(source)), ignore_index=ignore_index)
         expected = pd.concat(CUTS[cut](source), ignore_index=ignore_index)
-        check(joined.to_pandas(), expected)
-        check(joined[1:].to_pandas(), expected[1:])
+        # pandas 2 infers the type of an empty level from values that no row has.
+        options = {"check_index_type": "equiv" if len(expected) else False}
+        check(joined.to_pandas(), expected, **options)
+        check(joined[1:].to_pandas(), expected[1:], **options)
 
 
 @pytest.mark.parametrize("merge", [True, False])
