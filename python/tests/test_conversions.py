@@ -107,6 +107,9 @@ def test_pyarrow_converts_no_row_that_a_kernel_can(monkeypatch):
     from pinframe._pandas import dtypes, inbound
 
     frame = every_kind().drop(columns=["half", "bins", "arrow", "month", "nearly"])
+    if frame["text"].dtype == object:
+        # Before version 3, pandas keeps text as Python's objects, which no kernel can make.
+        del frame["text"]
     matrix = pd.DataFrame(np.ones((ROWS, 3)), copy=False)
     rows = []
 

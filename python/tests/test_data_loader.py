@@ -374,7 +374,8 @@ def test_images_keep_their_shape_and_are_scaled(tmp_path):
 
 
 def test_tensors_are_aligned_and_the_callers_own(device):
-    library = pytest.importorskip("torch" if device.is_gpu else "numpy")
+    # Before 2.2, NumPy makes whatever it takes through DLPack read-only.
+    library = pytest.importorskip(*(["torch"] if device.is_gpu else ["numpy", "2.2"]))
     table = pinframe.from_columns({"id": np.arange(100, dtype="int8")})
     for shuffle in (False, True):
         loader = DataLoader(table, 7, shuffle, tensors={"a": "id", "b": "id"})

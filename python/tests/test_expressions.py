@@ -269,6 +269,9 @@ def both(seed, kind="any", depth=3):
 
 def assert_same(ours, theirs, context=None):
     assert ours.dtype == theirs.dtype, context
+    if ours.dtype == pl.Float64 and pl.__version__.startswith("1."):
+        # Polars 1 does not always convert a decimal to the nearest float.
+        theirs = ours.zip_with(ours.is_close(theirs, rel_tol=1e-15).fill_null(False), theirs)
     assert ours.eq_missing(theirs).all(), (
         context,
         pl.DataFrame({"a": ours, "b": theirs}).filter(ours.ne_missing(theirs)),

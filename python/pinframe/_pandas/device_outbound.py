@@ -185,7 +185,6 @@ def _integers(dtype: Any, memory: DownloadMemory, values: Any, mask: Any) -> Any
 
 def _unfilled_objects(rows: int) -> Any:
     # `np.empty` would fill the array on one thread. An iterator allocates it and leaves it zeroed.
-    objects = np.nditer(
-        [None], ["refs_ok"], [["writeonly", "allocate"]], [object], itershape=[rows]
-    )
-    return objects.operands[0]
+    # Older versions of NumPy insist on an input, so it gets a 0.
+    flags: Any = [["readonly"], ["writeonly", "allocate"]]
+    return np.nditer([0, None], ["refs_ok"], flags, [int, object], itershape=[rows]).operands[1]
