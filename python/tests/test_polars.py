@@ -42,6 +42,11 @@ def every_dtype():
 @pytest.mark.parametrize("rows", [slice(0, 3), slice(1, 3), slice(0, 0)])
 def test_every_dtype_comes_back(rows):
     frame = every_dtype()[rows]
+    if rows.start and pl.__version__.startswith("1.43."):
+        # That version exports a slice of an Array with nulls as invalid Arrow.
+        with pytest.raises(pinframe.InputError, match="FixedSizeList"):
+            pinframe.upload(frame)
+        frame = frame.drop("pairs")
     assert_frame_equal(pinframe.upload(frame).to_polars(), frame, check_exact=True)
 
 

@@ -33,8 +33,11 @@ def ragged(count, longest=9):
 def test_equally_long_lists_are_a_matrix(kind, cuts):
     expected = np.random.default_rng(0).random((1000, 5), "f4")
     column = chunked(expected.tolist(), kind(pa.float32()), cuts)
-    for back in (column.to_numpy(), np.asarray(column), np.from_dlpack(column, device="cpu")):
+    for back in (column.to_numpy(), np.asarray(column)):
         assert_array_equal(back, expected, strict=True)
+    # An older NumPy cannot ask for a tensor on the host.
+    if np.lib.NumpyVersion(np.__version__) >= "2.1.0":
+        assert_array_equal(np.from_dlpack(column, device="cpu"), expected, strict=True)
     assert_array_equal(column.tensor("float64").to_numpy(), expected.astype("f8"), strict=True)
 
 
