@@ -9,6 +9,6 @@ snapshot() {
     git --git-dir "$repository" --work-tree . -c commit.gpgsign=false \
         -c user.name=pinframe -c user.email=pinframe@example.invalid "$@"
 }
-git init --quiet --bare "$repository"
+git init --quiet --bare --initial-branch main "$repository"
 snapshot add .
 snapshot commit --quiet --message Snapshot
