@@ -28,7 +28,7 @@ struct Interleave {
 
 // Each warp converts strips of one column into a tile in shared memory, which the block then writes
 // row by row. So both the reads and the writes are contiguous.
-KERNEL(interleave, Interleave) {
+DENSE_KERNEL(interleave, Interleave, 5) {
     extern __shared__ u64 tile[];
     // An odd pitch puts a column's rows in different banks.
     u32 count = a.count, pitch = count | 1, strips = a.strips, width = width_of(a.type);

@@ -54,6 +54,11 @@ pub mod bindings;
 #[doc = include_str!("../docs/training.md")]
 struct Manual;
 
+// An application's features can bring this crate among our dependencies' own. Its comparisons with integers then make
+// some types ambiguous, which the tests' build must notice.
+#[cfg(test)]
+use serde_json as _;
+
 mod call;
 mod codec;
 mod column;

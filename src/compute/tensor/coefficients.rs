@@ -73,7 +73,7 @@ impl Coefficients {
 
     /// Lays them along a row of a matrix, to which the table's columns give these numbers of values.
     pub(super) fn along_matrix(&self, widths: &[usize], option: &str) -> Result<RowCoefficients> {
-        let width = widths.iter().sum();
+        let width: usize = widths.iter().sum();
         let values = match self.shape[..] {
             [] | [1] => self.values.to_vec(),
             [len] if len == width => self.values.to_vec(),
