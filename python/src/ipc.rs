@@ -1,9 +1,12 @@
 //! A table as an Arrow IPC stream, which is how pickles store it.
 
+use std::panic::catch_unwind;
+
 use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamEncoder;
 use pinframe::arrow_array::RecordBatch;
 use pinframe::arrow_buffer::Buffer;
+use pinframe::arrow_schema::{ArrowError, SchemaRef};
 use pinframe::{DeviceBatch, DeviceColumn, DeviceTable, DownloadOptions, Error, Result};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -65,12 +68,17 @@ fn with_own_rows(device: &Device, batch: &DeviceBatch) -> Result<DeviceBatch> {
 #[pyfunction]
 pub(crate) fn from_ipc(py: Python<'_>, device: &Device, stream: &[u8]) -> CallResult<Resident> {
     wait(py, || {
-        let reader = StreamReader::try_new(stream, None)?;
-        let schema = reader.schema();
-        let batches = reader.collect::<Result<Vec<RecordBatch>, _>>()?;
+        // arrow-rs panics at some damage, such as a dense union's offsets that are not aligned.
+        let (schema, batches) = catch_unwind(|| decode(stream))
+            .unwrap_or_else(|_| Err(ArrowError::IpcError("the stream is damaged".into())))?;
         if batches.is_empty() {
             return Resident::empty(device, schema);
         }
         Ok(Resident::new(device, device.upload(&batches[..])?))
     })
+}
+
+fn decode(stream: &[u8]) -> Result<(SchemaRef, Vec<RecordBatch>), ArrowError> {
+    let reader = StreamReader::try_new(stream, None)?;
+    Ok((reader.schema(), reader.collect::<Result<_, _>>()?))
 }

@@ -3,6 +3,7 @@
 import copy
 import multiprocessing
 import pickle
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,17 @@ def test_a_later_version_and_a_damaged_stream_are_refused():
         restore(version + 1, state)
     with pytest.raises(pinframe.InputError):
         restore(version, state | {"ipc": state["ipc"][:-100]})
+
+
+def test_a_dense_union_whose_offsets_are_not_aligned_is_refused():
+    type_ids, offsets = pa.array([0, 0, 0], pa.int8()), pa.array([0, 1, 2], pa.int32())
+    union = pa.UnionArray.from_dense(type_ids, offsets, [pa.array([7, 8, 9])])
+    restore, (version, state) = pinframe.upload(union).__reduce__()
+    # The stream gives each buffer's start and length, and the offsets follow the padded type ids.
+    place, moved = struct.pack("<qq", 64, 12), struct.pack("<qq", 65, 12)
+    assert state["ipc"].count(place) == 1
+    with pytest.raises(pinframe.InputError):
+        restore(version, state | {"ipc": state["ipc"].replace(place, moved)})
 
 
 @pytest.mark.parametrize("rows", [slice(0, 5), slice(1, 5), slice(3, 4), slice(2, 2)])
