@@ -84,6 +84,11 @@ use crate::error::{Error, Result};
 /// blocks for that work if the context is not the GPU's primary one, or the driver is older than
 /// CUDA 12.5. A kernel's launch is different: it must be on the loan's stream.
 ///
+/// - cudarc 0.19's `memcpy_dtoh` fills its whole destination, so a longer one reads past the view, as
+///   it does past a `CudaSlice`. Give it exactly the view's length, or use `clone_dtoh`.
+/// - cudarc takes a host slice for pageable memory, and does not wait for its copy. If the slice is
+///   pinned, as a [`PinnedBuffer`](crate::PinnedBuffer) or a download may be, synchronize the stream
+///   before you use or drop it.
 /// - A view's `DeviceSlice::stream` is the context's default stream, and not the loan's. After
 ///   [`Device::lend_raw`](crate::Device::lend_raw) it opens the context through cudarc, and panics
 ///   if that fails.
