@@ -106,6 +106,9 @@ install_command() {
 check_wheel() {
     install_python wheel "$dist/pinframe-$version"-*.whl
     grep --quiet '^arrow-array ' python-wheel/lib/*/site-packages/pinframe-*/licenses/LICENSE-THIRD-PARTY
+    # release.sh says why the module must use the system's unwinder.
+    [[ $(ldd python-wheel/lib/*/site-packages/pinframe/_native.abi3.so) == *libgcc_s* ]] ||
+        { echo "The wheel's module does not link libgcc_s." >&2 && exit 1; }
 }
 
 check_source() {

@@ -47,7 +47,7 @@ This build of pinframe contains the crates below. Each text follows the crates t
 
 The build also contains Rust's standard library, which is copyright The Rust Project Contributors,
 under MIT OR Apache-2.0. If Zig linked it, it contains Zig's compiler runtime, which is copyright
-Zig contributors, under MIT, and LLVM's libunwind, under Apache-2.0 WITH LLVM-exception."""
+Zig contributors, under MIT."""
 
 
 @dataclass(frozen=True, order=True)

@@ -52,7 +52,11 @@ tar -xzf "$dist/pinframe-$version.tar.gz" --touch --strip-components 1 -C "$sour
 # `license-files` in pyproject.toml takes this into the wheel.
 python3 scripts/dependencies.py notices pinframe-python >"$source/LICENSE-THIRD-PARTY"
 cd "$source"
-maturin build "${profile[@]}" --zig --compatibility "$PLATFORM" --auditwheel check --out "$dist"
+# Python ends a daemon thread at exit by unwinding it with libgcc_s. Zig would link an unwinder of its
+# own into the module, and the process would crash where the two meet.
+unwinder=$(realpath "$(cc -print-file-name=libgcc_s.so.1)")
+maturin build "${profile[@]}" --zig --compatibility "$PLATFORM" --auditwheel check --out "$dist" \
+    -- -C "link-arg=$unwinder"
 auditwheel show "$dist"/*.whl
 
 cd "$dist"
