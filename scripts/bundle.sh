@@ -102,7 +102,7 @@ cp -R datasets scripts/run-bundle.sh LICENSE-* "$bundle"
 cp benches/*.py "$bundle/benches"
 cp -R tests/readers "$bundle"
 if [[ -n $wheel ]]; then
-    cp --parents python/tests/*.py examples/*.py pyproject.toml README.md docs/*.md "$bundle"
+    cp --parents python/tests/*.{py,json,pickle} examples/*.py pyproject.toml README.md docs/*.md "$bundle"
     cp --parents recipes/python/*.py scripts/run-recipes.sh "$bundle"
     cp "$wheel" "$bundle/python"
 fi

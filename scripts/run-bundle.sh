@@ -11,7 +11,8 @@ Steps, by default all but criterion:
   test       Every test binary and example
   python     The Python package's tests, with the libraries that python3 has
   soak       The service's load and the library's soak at the same time, for 2 minutes with sizes
-             up to 1 GiB, or as PINFRAME_SOAK_SECONDS and PINFRAME_SOAK_MAX_BYTES say
+             up to 1 GiB, or as PINFRAME_SOAK_SECONDS and PINFRAME_SOAK_MAX_BYTES say; then the
+             soak of mixed work for as long
   sanitize   compute-sanitizer's memcheck on a selection of the tests, a short soak and two round
              trips, and its memcheck and racecheck on the kernels
   bench      pinframe doctor, then pinframe bench into bench.jsonl
