@@ -119,5 +119,6 @@ fn mixed_work_gives_no_wrong_byte_and_memory_does_not_grow() {
     assert!(last.heap_bytes <= warm.heap_bytes + 4 * MIB);
     // The threads' stacks and the gaps in the heap vary more.
     assert!(last.resident_bytes <= warm.resident_bytes + 64 * MIB);
-    assert!(last.descriptors <= warm.descriptors);
+    // A worker may still be ending a read that was abandoned.
+    assert!(last.descriptors <= warm.descriptors + THREADS_OF_A_KIND * KINDS.len());
 }

@@ -12,6 +12,7 @@ import pyarrow as pa
 from .. import _native
 from .._arguments import CONVERSION_ERRORS, warn
 from .._downloads import download_merged
+from .._errors import InputError
 from . import device_outbound
 from .dtypes import to_arrays
 from .metadata import METADATA_KEY, NO_DTYPE, FrameInfo, parse_name
@@ -20,6 +21,12 @@ from .writable import DownloadMemory
 
 
 def download(table: LabelledTable, *, as_column: bool, pinned: bool) -> Any:
+    try:
+        index = table.labels.to_index(pinned=pinned) if table.labels else None
+    except InputError as error:
+        warn(f"{error}; the rows get a new index", UserWarning)
+        # Levels that are columns on the device become ordinary ones, so that no value is lost.
+        index, table = None, table.select(range(len(table.columns)))
     if not as_column:
         table = table.project(table.data_positions())
     arrays = _download_arrays(table, pinned=pinned)
@@ -39,8 +46,8 @@ def download(table: LabelledTable, *, as_column: bool, pinned: bool) -> Any:
         )
         result = pd.DataFrame(dict(enumerate(series)), rows, copy=False)
         result.columns = _column_labels(table)
-    if table.labels:
-        result.index = table.labels.to_index(pinned=pinned)
+    if index is not None:
+        result.index = index
     if table.info:
         result.attrs = copy.deepcopy(table.info.attrs)
     return result

@@ -4,6 +4,7 @@
 //! record an event or block. So no event could put such a launch after another stream's work, and
 //! the host waits instead: for the loan's stream before that work, and for the other stream after.
 
+use std::panic::RefUnwindSafe;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, ThreadId};
 use std::{fmt, mem};
@@ -30,6 +31,9 @@ pub(crate) struct LoanStream {
     default_stream: OnceLock<Arc<CudaStream>>,
     others: Mutex<OtherStreams>,
 }
+
+// A panic cannot leave its lists half changed, so views stay usable inside `catch_unwind`.
+impl RefUnwindSafe for LoanStream {}
 
 /// What the end of a loan must know about other streams that used its views.
 #[derive(Default)]
