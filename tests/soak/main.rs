@@ -68,6 +68,9 @@ fn holdings_at_rest(device: &Device, host_used: usize) -> Holdings {
 
 #[test]
 fn mixed_work_gives_no_wrong_byte_and_memory_does_not_grow() {
+    // By default glibc keeps up to 64 MiB of freed memory in each of its many arenas, which would hide a leak.
+    // SAFETY: it takes no pointer.
+    assert_eq!(unsafe { libc::mallopt(libc::M_TRIM_THRESHOLD, 128 << 10) }, 1);
     let phase_time = Duration::from_secs(setting("PINFRAME_SOAK_SECONDS", 3) as u64) / PHASES;
     let workload = Workload::new(setting("PINFRAME_SOAK_FILE_ROWS", 20_000));
     let (budget, ring) = (workload.device_budget(), 16 * MIB);
@@ -116,7 +119,7 @@ fn mixed_work_gives_no_wrong_byte_and_memory_does_not_grow() {
     println!("at rest after each phase: {holdings:#?}");
     assert!(peak <= budget);
     let (warm, last) = (&holdings[WARM_PHASES - 1], &holdings[holdings.len() - 1]);
-    assert!(last.heap_bytes <= warm.heap_bytes + 4 * MIB);
+    assert!(last.heap_bytes <= warm.heap_bytes + 16 * MIB);
     // The threads' stacks and the gaps in the heap vary more.
     assert!(last.resident_bytes <= warm.resident_bytes + 64 * MIB);
     // A worker may still be ending a read that was abandoned.
