@@ -52,6 +52,9 @@ fn class_of(error: &Error) -> &'static str {
 
 /// Returns an error's message, with any remedy worded for Python.
 fn message_of(error: &Error) -> String {
+    if let Error::LossyCast { .. } | Error::LossyBFloat16 { .. } = error {
+        return format!("{error}: pass `lossy=True`");
+    }
     let Error::BadFile { path, reason, remedy: Some(remedy), .. } = error else {
         return error.to_string();
     };

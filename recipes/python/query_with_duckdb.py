@@ -32,7 +32,7 @@ def main() -> None:
     for dest, flights, top_speed in destinations[:3]:
         print(f"{dest}: {flights:,} flights over 500 mph, and the fastest at {top_speed:.0f}")
 
-    # Check the answer against DuckDB alone.
+    # Check the answer against DuckDB alone. Delete this when you adapt the recipe.
     connection.sql("""
         SELECT dest, distance / air_time * 60 AS speed FROM flights
         WHERE origin = 'JFK' AND speed > 500

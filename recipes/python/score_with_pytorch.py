@@ -32,7 +32,7 @@ def scored_batches(source: str, model: nn.Module) -> Iterator[pinframe.Table]:
     model = model.to(device.info.selector if device.is_gpu else "cpu").eval()
     # This file is small, and so are its batches. For a large one, leave `batch_bytes` out.
     for batch in pinframe.load_batches(source, columns=KEYS + FEATURES, batch_bytes=2 << 20):
-        features = torch.from_dlpack(batch[FEATURES].matrix("float32", fill=0))
+        features = torch.from_dlpack(batch[FEATURES].matrix("float32", fill=0, lossy=True))
         with torch.inference_mode():
             scores = model(features)
         yield batch[KEYS].with_column("score", scores)

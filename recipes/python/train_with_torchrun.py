@@ -41,6 +41,8 @@ def train(device: torch.device) -> None:
         filter=col("arr_delay").is_not_null(),
         tensors={"x": ["dep_delay", "hour"], "y": ["arr_delay"]},
         dtype="float32",
+        lossy=True,  # Most float64 columns must be rounded.
+        fill=0,  # Without this, a null feature becomes NaN, and so does the loss.
         device=pinframe.Device(str(device) if device.type == "cuda" else "host"),
     )
     torch.manual_seed(0)
@@ -63,8 +65,9 @@ def train(device: torch.device) -> None:
         if distributed.get_rank() == 0:
             print(f"epoch {epoch}: {rows:,} rows, off by {error / rows:.1f} minutes on average")
 
-    # Together the ranks took one epoch's rows. The best constant guess is off by 25 minutes.
+    # Together the ranks took one epoch's rows.
     assert rows == loader.num_rows
+    # This holds only for the flights, where the best constant guess is off by 25 minutes.
     assert error / rows < 15
 
 
