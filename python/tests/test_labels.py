@@ -310,13 +310,3 @@ def test_a_series_keeps_an_index_that_arrow_cannot_hold():
         pinframe.upload(series.to_frame())
     with pytest.raises(pinframe.WrongTypeError, match="MultiIndex"):
         pinframe.upload(INDEXES["levels"])
-
-
-def test_levels_that_pandas_cannot_index_come_back_as_columns():
-    frame = pd.DataFrame({"a": [1, 2], "b": [3, 4], "x": [5, 6]}).set_index(["a", "b"])
-    arrow = pa.Table.from_pandas(frame)
-    arrow = arrow.set_column(arrow.column_names.index("b"), "b", pa.array([[1], [2, 3]]))
-    with pytest.warns(UserWarning, match="new index"):
-        back = pinframe.upload(arrow).to_pandas()
-    assert (list(back.index), list(back["x"]), list(back["a"])) == ([0, 1], [5, 6], [1, 2])
-    assert list(map(list, back["b"])) == [[1], [2, 3]]

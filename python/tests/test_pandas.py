@@ -338,12 +338,14 @@ def test_a_replaced_column_or_index_is_not_cast_to_the_dtype_that_it_had(dtype, 
     assert (pa.array(frame.x), pa.array(frame.index)) == (new, new)
 
 
-def test_a_level_that_pandas_cannot_hold_is_refused():
+def test_levels_that_pandas_cannot_hold_come_back_as_columns():
     keys = {"k": pd.array([1, 2], "int64[pyarrow]"), "j": ["a", "b"]}
     source = pa.table(pd.DataFrame({"x": [1, 2]} | keys).set_index(["k", "j"]))
     table = pinframe.upload(source.set_column(1, "k", pa.array([[1], [2]])))
-    with pytest.raises(pinframe.InputError, match="'k', 'j'"):
-        table.to_pandas()
+    with pytest.warns(UserWarning, match="'k', 'j'.*new index"):
+        frame = table.to_pandas()
+    assert (list(frame.index), list(frame["x"]), list(frame["j"])) == ([0, 1], [1, 2], ["a", "b"])
+    assert list(map(list, frame["k"])) == [[1], [2]]
     assert table.to_arrow()["k"].to_pylist() == [[1], [2]]
 
 

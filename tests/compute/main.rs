@@ -5,6 +5,9 @@
 #[macro_use]
 mod support;
 
+#[path = "../suite/support/lingering.rs"]
+mod lingering;
+
 mod casts;
 mod columns;
 mod costs;

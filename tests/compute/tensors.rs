@@ -11,8 +11,10 @@ use arrow_array::{
 use arrow_schema::{DataType, Field, Schema};
 use pinframe::{Coefficients, Device, DeviceTensor, Error, Query, TensorSpec, TensorType};
 
+use crate::lingering;
 use crate::support::inputs::{shared, split};
 use crate::support::on_standard_device;
+use crate::support::rig::standard;
 use crate::support::samples::batch_of;
 
 fn lists(rows: &[Option<&[i32]>]) -> ArrayRef {
@@ -32,7 +34,8 @@ fn integers(device: &Device, tensor: &DeviceTensor) -> Vec<i64> {
 
 #[test]
 fn a_slice_has_whole_rows_of_the_same_memory() {
-    on_standard_device(|device| {
+    // An export's memory is released in the background.
+    lingering::with_device(standard(), |device, _| {
         let table = in_batches(device, lists(&[Some(&[1, 2, 3]), None, Some(&[4])]));
         let spec = TensorSpec::padded("c0", Some(2), -1).dtype(TensorType::Int64);
         let tensor = table.tensor(&spec).unwrap();

@@ -74,6 +74,7 @@ impl Rig {
             pinned_budget: budget / 2,
             host_budget: budget,
             device_budget: budget,
+            has_device_budget: true,
             device_cache: PAGE,
             idle_time: Duration::from_secs(2),
             memory_limit: budget,
