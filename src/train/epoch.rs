@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{fmt, mem, vec};
 
+use super::lookahead::{Lookahead, Outlet};
 use super::minibatch::{Minibatch, StepMaker};
-use super::producer::{Outlet, Producer};
 use super::source::LoadedWindow;
 use crate::completion::Role;
 use crate::compute::Compute;
@@ -25,7 +25,7 @@ pub struct Epoch {
     progress: Arc<Progress>,
     ready: vec::IntoIter<Minibatch>,
     /// This is gone once the epoch has ended or failed.
-    blocks: Option<Producer<Vec<Minibatch>>>,
+    blocks: Option<Lookahead<Vec<Minibatch>>>,
     engine: Engine,
 }
 
@@ -54,7 +54,7 @@ impl Epoch {
         progress: Arc<Progress>,
     ) -> Result<Self> {
         let (steps, first_step) = (maker.order.steps(), progress.get());
-        let blocks = Producer::spawn("pinframe-steps", compute, move |compute, blocks| {
+        let blocks = Lookahead::spawn("pinframe-steps", compute, move |compute, blocks| {
             make_blocks(compute, &maker, number, first_step, blocks)
         })?;
         let (ready, engine) = (vec::IntoIter::default(), compute.engine.clone());
@@ -137,7 +137,7 @@ fn make_blocks(
             let load = move |compute: &Compute, outlet: &Outlet<_>| {
                 outlet.send(maker.source.load(compute, &splits, plan)?)
             };
-            next = NextWindow::Loading(Producer::spawn("pinframe-window", &ahead, load)?);
+            next = NextWindow::Loading(Lookahead::spawn("pinframe-window", &ahead, load)?);
         }
         for steps in cut(window.plan.steps.clone(), maker.block_steps) {
             let block = loop {
@@ -158,7 +158,7 @@ fn is_shortage(error: &Error) -> bool {
 
 /// The window that is loaded ahead. Running ahead never fails an epoch for want of memory.
 enum NextWindow {
-    Loading(Producer<LoadedWindow>),
+    Loading(Lookahead<LoadedWindow>),
     Loaded(Result<LoadedWindow>),
     /// It is loaded when its turn comes, after the window before it is dropped.
     Absent,

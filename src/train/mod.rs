@@ -2,10 +2,10 @@
 
 mod epoch;
 mod list_lengths;
+mod lookahead;
 mod minibatch;
 mod options;
 mod order;
-mod producer;
 mod source;
 mod state;
 

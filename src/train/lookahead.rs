@@ -11,7 +11,7 @@ use crate::system::{interrupt, spawn_thread};
 
 /// One finished item waits for its user while the next is made. Dropping it cancels the thread's calls, and blocks
 /// until the thread has ended.
-pub(super) struct Producer<T> {
+pub(super) struct Lookahead<T> {
     /// This field comes first, so that a thread that waits to send ends.
     items: Receiver<Result<T>>,
     _thread: CancelledOnDrop,
@@ -35,7 +35,7 @@ impl<T> Outlet<T> {
     }
 }
 
-impl<T: Send + 'static> Producer<T> {
+impl<T: Send + 'static> Lookahead<T> {
     /// Starts `produce` with a handle that is cancelled whenever this one is. Its error is the last item.
     pub(super) fn spawn(
         name: &str,
