@@ -111,8 +111,8 @@ pub(super) struct DecodeUnit {
 pub(super) enum Effort {
     /// They only note positions in the file, which is quicker than waking a thread.
     Positions,
-    /// They read headers, which takes about as long as staging a chunk. A device's workers are awake sooner than
-    /// new threads.
+    /// They read headers, which takes about as long as staging a chunk. A device's workers are awake already, and
+    /// no long decode holds them up.
     Headers,
     Decoding,
 }

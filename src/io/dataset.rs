@@ -1,22 +1,20 @@
 //! A source that has been opened, and whose rows have yet to be read.
 
-use std::num::NonZero;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::{fmt, iter, thread};
+use std::{fmt, iter};
 
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{DataType, SchemaRef};
 
 use super::chunk::{DecodeUnit, RowChunk, next_rows};
-use super::decoding::ParallelDecoder;
+use super::decoding::{DecodeThreads, ParallelDecoder};
 use super::filter::RowFilter;
 use super::groups::{BatchSize, Groups};
 use super::loader::ScanOptions;
 use crate::column::Layout;
 use crate::error::{Error, Result};
-use crate::system::Workers;
 use crate::tuning::{DECODE_WINDOW, MAX_HOST_BATCH_BYTES};
 
 pub(super) type RowChunks = Box<dyn Iterator<Item = Result<RowChunk>> + Send>;
@@ -189,18 +187,24 @@ impl Dataset {
     }
 
     /// Reads the dataset into ordinary memory instead of onto a device, as the file's own batches
-    /// or parts of them. It decodes ahead on a thread for each core, blocks in `next`, and ends
-    /// after its first error.
+    /// or parts of them. It blocks in `next`, and ends after its first error. It decodes ahead on a
+    /// thread for each core. All such reads share those threads, which stay until the process ends.
     ///
     /// # Errors
     /// Each item can be an error of [`Loader::open`](crate::Loader::open), or [`Error::System`] without threads.
     /// A dataset with a filter gives only [`Error::InvalidArgument`], since that needs a device.
     pub fn read(self) -> impl Iterator<Item = Result<RecordBatch>> + Send + 'static {
+        self.read_on(DecodeThreads::of_process())
+    }
+
+    pub(super) fn read_on(
+        self,
+        threads: DecodeThreads,
+    ) -> impl Iterator<Item = Result<RecordBatch>> {
         let schema = self.schema.clone();
         let mut has_failed = false;
-        let threads = thread::available_parallelism().map_or(1, NonZero::get);
         let chunks: RowChunks = match self.filter {
-            None => self.into_chunks(threads, None, DECODE_WINDOW, Vec::new()),
+            None => self.into_chunks(threads, DECODE_WINDOW, Vec::new()),
             Some(_) => Box::new(iter::once(Err(Error::invalid_argument(
                 "a filter needs a device; use load_batches",
             )))),
@@ -264,8 +268,7 @@ impl Dataset {
     /// The columns for which `is_encoded` holds are left as pages. It may be empty.
     pub(super) fn into_chunks(
         self,
-        threads: usize,
-        workers: Option<Arc<Workers>>,
+        threads: DecodeThreads,
         window: usize,
         is_encoded: Vec<bool>,
     ) -> RowChunks {
@@ -275,7 +278,6 @@ impl Dataset {
             DatasetSource::Files(plan, kept) => Box::new(ParallelDecoder::new(
                 plan.units(kept, window, is_encoded),
                 threads,
-                workers,
                 window,
             )),
         }

@@ -1,20 +1,44 @@
 //! Decoding units on several threads, a bounded way ahead, and handing their chunks out in order.
 
 use std::collections::VecDeque;
+use std::num::NonZero;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
-use std::{io, vec};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::{thread, vec};
 
 use super::chunk::{Arrange, DecodeUnit, Effort, RowChunk, next_rows};
 use super::dataset::DatasetUnits;
 use super::groups::max_open_files;
 use crate::error::{Error, Result};
-use crate::system::{MIB, Workers, interrupt};
-use crate::transfer::Dictionaries;
-use crate::tuning::{DECODER_STACK_BYTES, INITIAL_UNDERESTIMATE, MAX_UNITS_AHEAD};
+use crate::system::{Birth, FairPool, JobQueue, MIB, Workers, interrupt};
+use crate::transfer::{Dictionaries, Engine};
+use crate::tuning::{INITIAL_UNDERESTIMATE, MAX_UNITS_AHEAD};
 
 type Decoded = mpsc::Receiver<Result<Vec<RowChunk>>>;
+
+/// The threads on which one load decodes.
+pub(super) struct DecodeThreads {
+    decoders: JobQueue,
+    /// The device's workers, if the rows go to a device.
+    workers: Option<Arc<Workers>>,
+}
+
+impl DecodeThreads {
+    pub(super) fn of_device(engine: &Engine) -> Self {
+        Self { decoders: engine.decoders.queue(), workers: Some(engine.workers().clone()) }
+    }
+
+    /// Returns the threads that all reads without a device share, one for each core.
+    pub(super) fn of_process() -> Self {
+        static SHARED: OnceLock<(Birth, Arc<FairPool>)> = OnceLock::new();
+        let new_pool = || FairPool::new(thread::available_parallelism().map_or(1, NonZero::get));
+        let (birth, shared) = SHARED.get_or_init(|| (Birth::here(), new_pool()));
+        // A forked child has none of its parent's threads.
+        let decoders = if birth.is_inherited() { new_pool().queue() } else { shared.queue() };
+        Self { decoders, workers: None }
+    }
+}
 
 /// An iterator over the chunks of some units, which decodes the units ahead on a thread pool.
 pub(super) struct ParallelDecoder {
@@ -28,12 +52,7 @@ pub(super) struct ParallelDecoder {
     pending: VecDeque<Result<StartedUnit>>,
     ready: vec::IntoIter<RowChunk>,
     is_abandoned: Arc<AtomicBool>,
-    threads: usize,
-    /// The pool is started for the first unit that needs one. It is not the device's pool, whose
-    /// staging would then wait behind a long decode.
-    pool: Option<rayon::ThreadPool>,
-    /// The device's workers, if the rows go to a device.
-    workers: Option<Arc<Workers>>,
+    threads: DecodeThreads,
     /// Whether any task has gone to another thread.
     has_handed_off: bool,
 }
@@ -47,12 +66,7 @@ struct StartedUnit {
 }
 
 impl ParallelDecoder {
-    pub(super) fn new(
-        units: DatasetUnits,
-        threads: usize,
-        workers: Option<Arc<Workers>>,
-        window: usize,
-    ) -> Self {
+    pub(super) fn new(units: DatasetUnits, threads: DecodeThreads, window: usize) -> Self {
         Self {
             units: Some(units),
             window,
@@ -63,8 +77,6 @@ impl ParallelDecoder {
             ready: vec::IntoIter::default(),
             is_abandoned: Arc::default(),
             threads,
-            pool: None,
-            workers,
             has_handed_off: false,
         }
     }
@@ -110,11 +122,7 @@ impl ParallelDecoder {
 
     fn start(&mut self, unit: DecodeUnit) -> Result<StartedUnit> {
         let DecodeUnit { tasks, rows, bytes, effort, file, arrange } = unit;
-        let workers = self.workers.as_ref().filter(|_| effort == Effort::Headers);
         self.has_handed_off |= effort != Effort::Positions;
-        if effort != Effort::Positions && workers.is_none() && self.pool.is_none() {
-            self.pool = Some(decoder_pool(self.threads)?);
-        }
         let mut results = Vec::with_capacity(tasks.len());
         for task in tasks {
             let (sender, result) = mpsc::channel();
@@ -124,25 +132,15 @@ impl ParallelDecoder {
                     let _ = sender.send((task.decode)());
                 }
             };
-            match (workers, &self.pool) {
-                (Some(workers), _) => workers.spawn(decode),
-                (_, Some(pool)) if effort != Effort::Positions => pool.spawn_fifo(decode),
-                _ => decode(),
+            match (effort, &self.threads.workers) {
+                (Effort::Positions, _) => decode(),
+                (Effort::Headers, Some(workers)) => workers.spawn(decode),
+                _ => self.threads.decoders.spawn(decode)?,
             }
             results.push(result);
         }
         Ok(StartedUnit { tasks: results, rows, bytes, file, arrange })
     }
-}
-
-pub(super) fn decoder_pool(threads: usize) -> Result<rayon::ThreadPool> {
-    rayon::ThreadPoolBuilder::new()
-        .num_threads(threads)
-        .stack_size(DECODER_STACK_BYTES)
-        .thread_name(|_| "pinframe-read".into())
-        .panic_handler(drop)
-        .build()
-        .map_err(|error| Error::no_thread(io::Error::other(error)))
 }
 
 impl StartedUnit {

@@ -5,8 +5,6 @@ use std::sync::Arc;
 use std::{iter, mem};
 
 use arrow_array::ArrayRef;
-use arrow_array::cast::AsArray;
-use arrow_array::types::Int64Type;
 use arrow_schema::{Schema, SchemaRef};
 use parking_lot::Mutex;
 
@@ -273,13 +271,11 @@ impl MaskedBatch {
     /// Returns the positions in the source of the rows that pass.
     pub(super) fn source_rows(&self, compute: &Compute) -> Result<DeviceColumn> {
         let rows = NumberedRows { table: &self.pieces, first_numbers: Some(&self.first_numbers) };
-        let (_, numbers) = compute.evaluate(rows, &Expr::row_number())?;
-        compute.filter(&numbers.to_table(), &self.mask).map(DeviceColumn::from_table)
+        compute.kept_row_numbers(rows, &self.mask)
     }
 
     /// Blocks to find one of [`Self::source_rows`].
     pub(super) fn source_row(&self, compute: &Compute, row: usize) -> Result<usize> {
-        let number = compute.fetch_column(&self.source_rows(compute)?.slice(row, 1)?, "")?;
-        Ok(number.as_primitive::<Int64Type>().value(0) as usize)
+        compute.fetch_row_number(&self.source_rows(compute)?, row)
     }
 }

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::Dataset;
 use super::chunk::RowChunk;
 use super::dataset::RowChunks;
+use super::decoding::DecodeThreads;
 use super::groups::{BatchSize, Groups};
 use super::pages::{DeviceDecoding, PageDecoder};
 use super::upload::{LandedRows, RowUpload};
@@ -101,8 +102,7 @@ impl LoadPipeline {
         }
 
         let chunks = dataset.into_chunks(
-            engine.threads,
-            Some(engine.workers().clone()),
+            DecodeThreads::of_device(&engine),
             pacing.decoded_ahead,
             is_encoded,
         );

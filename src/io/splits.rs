@@ -5,11 +5,10 @@ use std::iter::zip;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::cast::AsArray;
-use arrow_array::types::Int64Type;
 use arrow_schema::SchemaRef;
 
 use super::dataset::DatasetSource;
+use super::decoding::DecodeThreads;
 use super::files::{ReadPlan, Split};
 use super::filter::RowFilter;
 use super::sample::{Digest, SizeSample, least_row_bytes, varies_in_size};
@@ -128,7 +127,7 @@ impl SplitDataset {
     }
 
     /// Estimates the bytes of a loaded row. Where rows vary in size, it reads a few from each of a few places.
-    pub(crate) fn row_bytes(&self) -> Result<usize> {
+    pub(crate) fn row_bytes(&self, compute: &Compute) -> Result<usize> {
         let fields = self.schema.fields();
         let least: usize = fields.iter().map(|field| least_row_bytes(field.data_type())).sum();
         let varies = |at: &usize| {
@@ -140,7 +139,8 @@ impl SplitDataset {
             return Ok(least.max(1));
         }
         let (places, split_rows): (Vec<_>, Vec<_>) = self.sampled_places().into_iter().unzip();
-        let mut batches = self.part(places.clone(), &varying)?.read();
+        let threads = DecodeThreads::of_device(&compute.engine);
+        let mut batches = self.part(places.clone(), &varying)?.read_on(threads);
         let mut sample = SizeSample::default();
         for (place, split_rows) in zip(places, split_rows) {
             let mut rows = 0;
@@ -301,8 +301,7 @@ impl SplitDataset {
         }
         let options = LoadOptions { numbers_rows: true, ..self.options.clone() };
         let loaded = self.load_with(compute, &[Portion { split, rows: row..row + 1 }], &options)?;
-        let number = loaded.columns()[loaded.num_columns() - 1].slice(row, 1)?;
-        Ok(compute.fetch_column(&number, "")?.as_primitive::<Int64Type>().value(0) as usize)
+        compute.fetch_row_number(&loaded.columns()[loaded.num_columns() - 1], row)
     }
 }
 

@@ -3,6 +3,7 @@
 mod blocking_pool;
 mod clock;
 mod copy;
+mod fair_pool;
 mod fork;
 mod heap;
 #[cfg_attr(not(feature = "bindings"), allow(unreachable_pub))]
@@ -17,6 +18,7 @@ mod workers;
 pub(crate) use blocking_pool::{BlockingPool, while_blocked};
 pub(crate) use clock::thread_time;
 pub(crate) use copy::{Stores, prefetch, prefetch_to_write};
+pub(crate) use fair_pool::{FairPool, JobQueue};
 pub(crate) use fork::{Birth, LeakedByChild, around_forks, check_first_process};
 pub(crate) use heap::Heap;
 #[cfg(feature = "files")]

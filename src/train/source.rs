@@ -3,8 +3,6 @@
 use std::sync::Arc;
 
 use arrow_array::UInt64Array;
-use arrow_array::cast::AsArray;
-use arrow_array::types::Int64Type;
 use arrow_schema::SchemaRef;
 #[cfg(feature = "files")]
 use parking_lot::Mutex;
@@ -16,7 +14,6 @@ use crate::column::{DeviceBatch, DeviceColumn, DeviceTable, Tabular, categories_
 use crate::compute::Compute;
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::expr::Expr;
 #[cfg(feature = "files")]
 use crate::io::SplitDataset;
 use crate::io::sample::{Digest, spread};
@@ -154,7 +151,7 @@ impl RowSource {
         check_tensors(options, &schema)?;
         let mut digest = digest_of_names(&schema);
         files.identify(&mut digest)?;
-        let row_bytes = files.row_bytes()?;
+        let row_bytes = files.row_bytes(compute)?;
         let window_rows = (window_bytes / row_bytes).max(options.batch_size);
         files.cut_for(window_rows);
         let split_rows = files.count(compute, &mut digest)?;
@@ -232,11 +229,8 @@ impl RowSource {
         match &self.rows {
             StoredRows::Resident(_, None) => Ok(row),
             StoredRows::Resident(_, Some(mask)) => {
-                let (_, numbers) =
-                    compute.evaluate((&mask.to_table()).into(), &Expr::row_number())?;
-                let kept = DeviceColumn::from_table(compute.filter(&numbers.to_table(), mask)?);
-                let number = compute.fetch_column(&kept.slice(row, 1)?, "")?;
-                Ok(number.as_primitive::<Int64Type>().value(0) as usize)
+                let kept = compute.kept_row_numbers((&mask.to_table()).into(), mask)?;
+                compute.fetch_row_number(&kept, row)
             }
             #[cfg(feature = "files")]
             StoredRows::Files(files, _) => files.source_row(compute, portions, row),

@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::link::{Counters, Link, RingShape, Traffic};
 use crate::memory::{Accountant, MemoryUsage, PinnedBuffer, Pinning, Pools, ProcessBudgets, Room};
 use crate::settings::Settings;
-use crate::system::{BlockingPool, LeakedByChild, Workers};
+use crate::system::{BlockingPool, FairPool, LeakedByChild, Workers};
 use crate::tuning::Tuning;
 
 /// A handle to a device's pools, link and threads, with the options for the calls that are made through it.
@@ -29,6 +29,8 @@ pub(crate) struct Core {
     pub(crate) id: DeviceId,
     pub(crate) tuning: Tuning,
     pub(crate) blocking_pool: Arc<BlockingPool>,
+    /// These threads are not the workers, whose staging would then wait behind a long decode.
+    pub(crate) decoders: Arc<FairPool>,
     pub(crate) counters: Counters,
     pub(super) link: Link,
     pub(crate) threads: usize,
@@ -67,6 +69,7 @@ impl Engine {
             id: DeviceId::unique(),
             tuning,
             blocking_pool: Arc::default(),
+            decoders: FairPool::new(settings.threads),
             counters: Counters::new(driver.info().selector()),
             link,
             threads: settings.threads,

@@ -7,10 +7,11 @@ use std::panic::{self, AssertUnwindSafe};
 use std::process::{self, Command};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{env, fs, iter, mem, thread};
+use std::{env, fs, iter, mem, slice, thread};
 
 use arrow_array::Int64Array;
 use futures::FutureExt;
+use parquet::arrow::ArrowWriter;
 use pinframe::testing::{Resources, Strict};
 use pinframe::{Device, DeviceSelector, Error, ErrorKind, Loader, MemoryKind, Result, Statistics};
 
@@ -117,6 +118,22 @@ fn a_forked_child_cannot_open_even_a_host_device() {
             let host = Device::builder().device(DeviceSelector::Host).build();
             assert!(matches!(host, Err(Error::Forked { .. })), "{host:?}");
         });
+    });
+}
+
+#[test]
+fn a_forked_child_reads_files_without_its_parents_threads() {
+    in_own_process("a_forked_child_reads_files_without_its_parents_threads", || {
+        let source = batch_of([integers(0, 64 * KIB)]);
+        let mut writer = ArrowWriter::try_new(Vec::new(), source.schema(), None).unwrap();
+        writer.write(&source).unwrap();
+        let file = writer.into_inner().unwrap();
+        let read = |()| {
+            let batches = Loader::bytes(file.clone()).open().unwrap().read();
+            assert_eq!(batches.collect::<Result<Vec<_>>>().unwrap(), slice::from_ref(&source));
+        };
+        read(());
+        in_a_fork((), read);
     });
 }
 

@@ -21,6 +21,7 @@ mod progress;
 mod scale;
 mod schemas;
 mod spilling;
+mod threads;
 mod training;
 
 use pinframe::arrow_array::RecordBatch;

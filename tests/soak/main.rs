@@ -1,7 +1,7 @@
 //! Transfers, Parquet loads, expressions and training loaders, all at once on one device with tight budgets.
 //!
-//! It has a process to itself, so that it can tell whether memory grows. `PINFRAME_SOAK_SECONDS` makes it longer, and
-//! `PINFRAME_SOAK_FILE_ROWS` larger.
+//! It has a process to itself, so that it can tell whether memory grows. It leaves the allocator as a user has it.
+//! `PINFRAME_SOAK_SECONDS` makes it longer, and `PINFRAME_SOAK_FILE_ROWS` larger.
 
 mod work;
 
@@ -12,6 +12,7 @@ use std::{env, fs, thread};
 use pinframe::{Device, Error, WhenShort};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
+use rayon::ThreadPoolBuilder;
 
 use crate::work::{KINDS, Workload};
 
@@ -52,11 +53,8 @@ fn holdings_at_rest(device: &Device, host_used: usize) -> Holdings {
         assert!(Instant::now() < give_up, "memory is still in use: {now:?}");
         thread::sleep(Duration::from_millis(10));
     }
-    // SAFETY: neither call takes a pointer.
-    let heap = unsafe {
-        libc::malloc_trim(0);
-        libc::mallinfo2()
-    };
+    // SAFETY: it takes no pointer.
+    let heap = unsafe { libc::mallinfo2() };
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
     Holdings {
@@ -68,9 +66,6 @@ fn holdings_at_rest(device: &Device, host_used: usize) -> Holdings {
 
 #[test]
 fn mixed_work_gives_no_wrong_byte_and_memory_does_not_grow() {
-    // By default glibc keeps up to 64 MiB of freed memory in each of its many arenas, which would hide a leak.
-    // SAFETY: it takes no pointer.
-    assert_eq!(unsafe { libc::mallopt(libc::M_TRIM_THRESHOLD, 128 << 10) }, 1);
     let phase_time = Duration::from_secs(setting("PINFRAME_SOAK_SECONDS", 3) as u64) / PHASES;
     let workload = Workload::new(setting("PINFRAME_SOAK_FILE_ROWS", 20_000));
     let (budget, ring) = (workload.device_budget(), 16 * MIB);
@@ -80,6 +75,9 @@ fn mixed_work_gives_no_wrong_byte_and_memory_does_not_grow() {
     let device = builder.build().unwrap().when_short(WhenShort::WaitFor(Duration::from_millis(50)));
     let host_used = device.statistics().host.used;
     let tallies = KINDS.map(|_| Tally::default());
+    // The threads last, as a service's do. New ones would each leave the test's own buffers in another of glibc's arenas.
+    let threads =
+        ThreadPoolBuilder::new().num_threads(THREADS_OF_A_KIND * KINDS.len()).build().unwrap();
 
     let mut holdings = Vec::new();
     for phase in 0..PHASES {
@@ -103,11 +101,7 @@ fn mixed_work_gives_no_wrong_byte_and_memory_does_not_grow() {
                 };
             }
         };
-        thread::scope(|scope| {
-            for thread in 0..THREADS_OF_A_KIND * KINDS.len() {
-                scope.spawn(move || work(thread));
-            }
-        });
+        threads.broadcast(|thread| work(thread.index()));
         holdings.push(holdings_at_rest(&device, host_used));
     }
 

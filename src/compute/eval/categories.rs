@@ -39,7 +39,7 @@ impl Compute {
     }
 
     /// Blocks to download a column.
-    pub(crate) fn fetch_column(&self, column: &DeviceColumn, name: &str) -> Result<ArrayRef> {
+    pub(super) fn fetch_column(&self, column: &DeviceColumn, name: &str) -> Result<ArrayRef> {
         self.run([column], |job| Ok(job.fetch_columns(vec![column.clone()], name)?.swap_remove(0)))
     }
 }

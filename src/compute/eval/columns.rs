@@ -1,11 +1,13 @@
 //! Expressions as new columns.
 
 use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
 use arrow_schema::{DataType, Field};
 use smallvec::smallvec;
 
 use super::LoadedProgram;
-use crate::column::{DeviceColumn, DeviceTable};
+use crate::column::{DeviceColumn, DeviceTable, Tabular};
 use crate::compute::job::Contents;
 use crate::compute::kernels::{Evaluate, Evaluation, Output, RowRanges};
 use crate::compute::segments::NumberedRows;
@@ -60,6 +62,26 @@ impl Compute {
         let new = NewColumn { data_type: field.data_type(), may_have_nulls, categories };
         let column = self.new_column(rows, &program, expression, &new)?;
         Ok((field, column))
+    }
+
+    /// Returns the numbers of the rows that a mask keeps.
+    pub(crate) fn kept_row_numbers(
+        &self,
+        rows: NumberedRows<'_>,
+        mask: &DeviceColumn,
+    ) -> Result<DeviceColumn> {
+        let (_, numbers) = self.evaluate(rows, &Expr::row_number())?;
+        self.filter(&numbers.to_table(), mask).map(DeviceColumn::from_table)
+    }
+
+    /// Blocks to download one value of a column of row numbers.
+    pub(crate) fn fetch_row_number(
+        &self,
+        numbers: &DeviceColumn,
+        position: usize,
+    ) -> Result<usize> {
+        let number = self.fetch_column(&numbers.slice(position, 1)?, "")?;
+        Ok(number.as_primitive::<Int64Type>().value(0) as usize)
     }
 
     /// Returns Booleans without nulls that tell where a condition is true.

@@ -1,14 +1,12 @@
 //! Reading the categories by which a load's filter orders a column, before any row group is left out.
 
 use std::collections::HashMap;
-use std::num::NonZero;
 use std::sync::Arc;
-use std::thread;
 
 use super::plan::{PlannedFile, ReadPlan, Split};
 use super::schema::{ColumnKey, CommonSchema};
 use crate::error::Result;
-use crate::io::decoding::ParallelDecoder;
+use crate::io::decoding::{DecodeThreads, ParallelDecoder};
 use crate::io::filter::RowFilter;
 use crate::io::loader::ScanOptions;
 use crate::tuning::DECODE_WINDOW;
@@ -30,9 +28,8 @@ pub(super) fn read_categories(
     let schema = Arc::new(orders.schema.project(&positions)?);
     let read_keys = positions.iter().map(|&position| keys[position].clone()).collect();
     let plan = ReadPlan::new(scan.clone(), schema, read_keys, files.to_vec(), splits.to_vec());
-    let threads = thread::available_parallelism().map_or(1, NonZero::get);
     let units = plan.units(HashMap::new(), DECODE_WINDOW, Vec::new());
-    for chunk in ParallelDecoder::new(units, threads, None, DECODE_WINDOW) {
+    for chunk in ParallelDecoder::new(units, DecodeThreads::of_process(), DECODE_WINDOW) {
         orders.add(&chunk?, |position| positions.partition_point(|&it| it < position))?;
         let is_complete = |&(position, _): &(usize, _)| {
             let known = orders.categories(position).map(|values| values.len());

@@ -9,10 +9,10 @@ use super::reader::{ClosedReader, FormatReader, reader_of};
 use super::{FileResult, Problem, format};
 use crate::error::{Error, Result};
 use crate::io::FileFormat;
-use crate::io::decoding::decoder_pool;
 use crate::io::groups::max_open_files;
 use crate::io::loader::ScanOptions;
 use crate::system::interrupt::{self, InterruptOnDrop};
+use crate::system::{FairPool, JobQueue};
 use crate::tuning::files::MAX_OPENING_THREADS;
 
 /// A file whose headers have been read.
@@ -71,8 +71,7 @@ pub(super) struct OrderedJobs<Jobs, T> {
     jobs: Jobs,
     ahead: usize,
     pending: VecDeque<mpsc::Receiver<Result<T>>>,
-    /// The pool is started for the first job.
-    pool: Option<rayon::ThreadPool>,
+    queue: JobQueue,
     interrupt: InterruptOnDrop,
 }
 
@@ -83,7 +82,7 @@ impl<Jobs: ExactSizeIterator, T> OrderedJobs<Jobs, T> {
             jobs,
             ahead,
             pending: VecDeque::new(),
-            pool: None,
+            queue: FairPool::new(ahead.min(MAX_OPENING_THREADS)).queue(),
             interrupt: InterruptOnDrop::default(),
         }
     }
@@ -98,17 +97,13 @@ where
         while self.pending.len() < self.ahead
             && let Some(job) = self.jobs.next()
         {
-            let pool = match &mut self.pool {
-                Some(pool) => pool,
-                none => none.insert(decoder_pool(self.ahead.min(MAX_OPENING_THREADS))?),
-            };
             let (sender, result) = mpsc::channel();
             let token = self.interrupt.token();
-            pool.spawn_fifo(move || {
+            self.queue.spawn(move || {
                 if !token.is_interrupted() {
                     let _ = sender.send(token.run(job));
                 }
-            });
+            })?;
             self.pending.push_back(result);
         }
         let Some(result) = self.pending.pop_front() else { return Ok(None) };

@@ -216,14 +216,13 @@ mod tests {
     use super::*;
     use crate::io::Loader;
     use crate::io::dataset::DatasetSource;
-    use crate::io::decoding::ParallelDecoder;
+    use crate::io::decoding::{DecodeThreads, ParallelDecoder};
 
     /// Returns the value and the partition of each row.
     fn read(plan: &ReadPlan) -> Vec<(i64, i64)> {
         let mut rows = Vec::new();
-        for chunk in
-            ParallelDecoder::new(plan.units(HashMap::new(), 1 << 20, Vec::new()), 2, None, 1 << 20)
-        {
+        let units = plan.units(HashMap::new(), 1 << 20, Vec::new());
+        for chunk in ParallelDecoder::new(units, DecodeThreads::of_process(), 1 << 20) {
             let batch = chunk.unwrap().to_batch(&plan.shared.schema).unwrap();
             let column = |at| batch.column(at).as_primitive::<Int64Type>().values().to_vec();
             rows.extend(column(0).into_iter().zip(column(1)));
