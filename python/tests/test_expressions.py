@@ -512,6 +512,18 @@ def test_times_are_compared_as_instants_and_nanoseconds_are_kept():
         table.count(col("at") > dt.datetime(2024, 1, 1))
 
 
+def test_a_time_that_meets_text_names_the_remedy():
+    table = pinframe.from_columns({"at": [dt.datetime(2024, 1, 1)], "day": [dt.date(2024, 1, 1)]})
+    for wrong in (
+        col("at") > "2024-01-01",
+        lit("2024-01-01") < col("at"),
+        col("day").is_between(lit("2024-01-01"), lit("2025-01-01")),
+        col("day").is_in(["2024-01-01"]),
+    ):
+        with pytest.raises(pinframe.WrongTypeError, match="text is never read as a date"):
+            table.filter(wrong)
+
+
 def test_wrong_names_types_and_sizes_are_refused_even_without_rows():
     table = pinframe.from_columns({"x": [1], "s": ["a"], "items": [[1]]})[:0]
     with pytest.raises(pinframe.NoSuchColumnError, match="nope"):

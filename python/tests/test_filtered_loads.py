@@ -175,6 +175,19 @@ def test_a_snapshot_is_a_run_of_rows_whatever_happens_meanwhile():
     assert grown.snapshot().to_arrow().to_pydict() == {"x": []}
 
 
+def test_skipped_row_groups_add_no_categories_as_in_pyarrow(tmp_path):
+    groups = [
+        pa.table({"n": [n], "kind": pa.array([kind]).dictionary_encode()})
+        for n, kind in enumerate("abc")
+    ]
+    path = tmp_path / "kinds.parquet"
+    pq.write_table(pa.concat_tables(groups), path, row_group_size=1)
+    loaded = pinframe.load(path, filter=col("n") > 0).to_arrow()
+    expected = pq.read_table(path, filters=[("n", ">", 0)]).combine_chunks()
+    assert loaded["kind"].to_pylist() == ["b", "c"]
+    assert loaded["kind"].chunk(0).dictionary == expected["kind"].chunk(0).dictionary
+
+
 def test_categories_stay_though_no_row_passes(tmp_path):
     grades = pd.Categorical(["a", "b"], ["b", "a", "z"], ordered=True)
     pd.DataFrame({"grade": grades, "x": [1, 3]}).to_parquet(tmp_path / "grades.parquet")

@@ -148,10 +148,14 @@ impl<'a> Lowering<'a> {
         } else {
             (left, right)
         };
-        self.refuse(
-            named,
-            format!("a type that goes with {} in {purpose}", other.of_type.data_type()),
-        )
+        let remedy = match (&named.of_type, &other.of_type) {
+            (ValueType::Date | ValueType::Timestamp(..) | ValueType::Time(_), ValueType::Text) => {
+                "; text is never read as a date or a time, so pass a date or a time"
+            }
+            _ => "",
+        };
+        let other = other.of_type.data_type();
+        self.refuse(named, format!("a type that goes with {other} in {purpose}{remedy}"))
     }
 
     fn lower_one(&mut self, function: &Function, operands: &[Typed]) -> Result<Typed> {

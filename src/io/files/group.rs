@@ -10,12 +10,11 @@ use arrow_schema::{Field, Schema, SchemaRef};
 
 use super::array::{ArrayInfo, FileArray, Members};
 use super::input::InputFile;
+use super::problem::{MAX_LISTED, list};
 use super::reader::RowRanges;
 use super::{FileResult, FileUnits, FormatReader, Problem};
 use crate::io::chunk::{DecodeUnit, Effort, RowChunk};
 use crate::tuning::arrays::{MAX_UNIT_BYTES, TASK_BYTES};
-
-const MAX_LISTED: usize = 20;
 
 static CORES: LazyLock<usize> =
     LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
@@ -167,11 +166,6 @@ fn common_rows<A: FileArray>(
 /// Refuses an entry for a reason such as "is a group".
 pub(super) fn no_column(name: &str, why: &str) -> Problem {
     Problem::Mismatch(format!("{name} {why}, so it cannot be a column; choose the other columns"))
-}
-
-pub(super) fn list(names: impl ExactSizeIterator<Item = String>) -> String {
-    let more = (names.len() > MAX_LISTED).then(|| format!("{} more", names.len() - MAX_LISTED));
-    names.take(MAX_LISTED).chain(more).collect::<Vec<_>>().join(", ")
 }
 
 impl<A: FileArray> FormatReader for ArrayGroup<A> {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, Metadata};
+use arrow_schema::{DataType, Field, SchemaRef};
 
 use super::input::FileLocator;
 use super::opening::OpenedFile;
@@ -20,7 +20,8 @@ use crate::io::loader::ScanOptions;
 pub(super) struct FileHeader {
     pub(super) locator: FileLocator,
     pub(super) format: FileFormat,
-    pub(super) metadata: Metadata,
+    /// All the file's columns, whether or not they are chosen.
+    pub(super) schema: SchemaRef,
     pub(super) row_groups: Vec<usize>,
     /// The largest [`FormatReader::chunk_rows`](super::FormatReader::chunk_rows) of the columns.
     pub(super) chunk_rows: (usize, usize),
@@ -115,7 +116,7 @@ impl FileHeader {
         Ok(Self {
             locator: input.locator(),
             format: *format,
-            metadata: schema.metadata().clone(),
+            schema,
             row_groups,
             chunk_rows,
             bounds,

@@ -12,6 +12,14 @@ use crate::error::{Error, FileFault, Remedy};
 
 pub(super) type FileResult<T> = Result<T, Problem>;
 
+pub(super) const MAX_LISTED: usize = 20;
+
+/// Joins the first names for a message, and counts the others.
+pub(super) fn list(names: impl ExactSizeIterator<Item = String>) -> String {
+    let more = (names.len() > MAX_LISTED).then(|| format!("{} more", names.len() - MAX_LISTED));
+    names.take(MAX_LISTED).chain(more).collect::<Vec<_>>().join(", ")
+}
+
 #[derive(Debug)]
 pub(super) enum Problem {
     Io(io::Error),

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use arrow_schema::{DataType, Field, FieldRef, Metadata, Schema};
+use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 
 use super::Problem;
 use super::categories::read_categories;
@@ -16,6 +16,7 @@ use super::opening::{KeptFile, OpenedFile, OrderedJobs};
 use super::pandas::{self, CommonPandasMetadata};
 use super::partitions::Partition;
 use super::plan::{PlannedFile, ReadPlan, Split};
+use super::problem::list;
 use super::pruning::{FileBounds, prune};
 use super::reader::TIME_UNITS;
 use super::schema::{ColumnKey, CommonSchema, Conflict};
@@ -75,8 +76,8 @@ struct HeaderSurvey {
     /// Whether the dataset is one file with no added columns, so that the file's own metadata
     /// describes it.
     is_single_file: bool,
-    /// The format and the metadata of the first file.
-    first: Option<(FileFormat, Metadata)>,
+    /// The format and the schema of the first file.
+    first: Option<(FileFormat, SchemaRef)>,
     files: Vec<PlannedFile>,
     kept: HashMap<usize, KeptFile>,
     splits: Vec<Split>,
@@ -137,7 +138,7 @@ impl HeaderSurvey {
         self.frames.add(header.frame, header.columns.iter().map(|it| &it.field), rows);
         self.columns.add_file(header.columns);
         self.bounds.push(header.bounds);
-        self.first.get_or_insert((header.format, header.metadata));
+        self.first.get_or_insert((header.format, header.schema));
         self.all_rows = self.all_rows.saturating_add(rows);
         self.is_stored &= header.is_stored;
         let name = header.locator.name().display();
@@ -220,7 +221,11 @@ impl HeaderSurvey {
         Ok(columns)
     }
 
-    fn chosen_columns(&self, names: &[String]) -> Result<Vec<(ColumnKey, FieldRef)>> {
+    fn chosen_columns(
+        &self,
+        names: &[String],
+        first: &Schema,
+    ) -> Result<Vec<(ColumnKey, FieldRef)>> {
         let ScanOptions { reads_index, .. } = *self.scan;
         let levels = self.frames.levels().iter().filter(|it| reads_index && !names.contains(it));
         let mut columns = Vec::new();
@@ -232,18 +237,22 @@ impl HeaderSurvey {
             match self.field(&key)? {
                 Some(field) => columns.push((key, Arc::new(field))),
                 None if position >= names.len() || is_range && self.is_single_file => {}
-                None => {
-                    let reason = match self.files.len() {
-                        1 => format!("it has no column {name:?}"),
-                        count => format!(
-                            "none of the {count} files from this one on has a column {name:?}"
-                        ),
-                    };
-                    return Err(self.error(0, Problem::Mismatch(reason)));
-                }
+                None => return Err(self.missing_column(name, first)),
             }
         }
         Ok(columns)
+    }
+
+    fn missing_column(&self, name: &str, first: &Schema) -> Error {
+        let mut reason = match self.files.len() {
+            1 => format!("it has no column {name:?}"),
+            count => format!("none of the {count} files from this one on has a column {name:?}"),
+        };
+        if !first.fields().is_empty() {
+            let names = list(first.fields().iter().map(|field| format!("{:?}", field.name())));
+            reason += &format!("; this file's columns are {names}");
+        }
+        self.error(0, Problem::Mismatch(reason))
     }
 
     /// Checks that each partition's value suits its column, where the column's type comes from
@@ -265,15 +274,16 @@ impl HeaderSurvey {
     }
 
     fn finish(mut self) -> Result<Dataset> {
-        let Some((format, mut metadata)) = self.first.take() else {
+        let Some((format, first)) = self.first.take() else {
             return Err(Error::invalid_argument("there is no file to load"));
         };
         let columns = match &self.scan.columns {
-            Some(names) => self.chosen_columns(names)?,
+            Some(names) => self.chosen_columns(names, &first)?,
             None => self.all_columns()?,
         };
         let (keys, fields): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
         let levels = if self.scan.reads_index { self.frames.levels().to_vec() } else { Vec::new() };
+        let mut metadata = first.metadata().clone();
         if !self.is_single_file {
             metadata.extend(
                 mem::take(&mut self.frames)

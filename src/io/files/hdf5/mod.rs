@@ -17,8 +17,9 @@ use rust_hdf5::format::FormatError;
 use rust_hdf5::{H5Dataset, H5File, H5Group, Hdf5Error, LinkClass};
 
 use self::dataset::Hdf5Array;
-use super::group::{ArrayGroup, list, no_column};
+use super::group::{ArrayGroup, no_column};
 use super::input::InputFile;
+use super::problem::list;
 use super::{FileResult, Problem};
 use crate::io::loader::ScanOptions;
 

@@ -10,8 +10,9 @@ use rawzip::{
 
 use super::inflate::Deflated;
 use super::{Npy, problem_of};
-use crate::io::files::group::{ArrayGroup, list, no_column};
+use crate::io::files::group::{ArrayGroup, no_column};
 use crate::io::files::input::InputFile;
+use crate::io::files::problem::list;
 use crate::io::files::{FileResult, Problem};
 use crate::io::loader::ScanOptions;
 
