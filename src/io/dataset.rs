@@ -194,7 +194,8 @@ impl Dataset {
     /// Each item can be an error of [`Loader::open`](crate::Loader::open), or [`Error::System`] without threads.
     /// A dataset with a filter gives only [`Error::InvalidArgument`], since that needs a device.
     pub fn read(self) -> impl Iterator<Item = Result<RecordBatch>> + Send + 'static {
-        self.read_on(DecodeThreads::of_process())
+        // The threads are those of the process that asks for the first batch, which may be a forked child.
+        iter::once(self).flat_map(|dataset| dataset.read_on(DecodeThreads::of_process()))
     }
 
     pub(super) fn read_on(

@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 use std::num::NonZero;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::{thread, vec};
 
 use super::chunk::{Arrange, DecodeUnit, Effort, RowChunk, next_rows};
 use super::dataset::DatasetUnits;
 use super::groups::max_open_files;
 use crate::error::{Error, Result};
-use crate::system::{Birth, FairPool, JobQueue, MIB, Workers, interrupt};
+use crate::system::{FairPool, JobQueue, LeakedByChild, MIB, Workers};
 use crate::transfer::{Dictionaries, Engine};
 use crate::tuning::{INITIAL_UNDERESTIMATE, MAX_UNITS_AHEAD};
 
@@ -31,11 +31,16 @@ impl DecodeThreads {
 
     /// Returns the threads that all reads without a device share, one for each core.
     pub(super) fn of_process() -> Self {
-        static SHARED: OnceLock<(Birth, Arc<FairPool>)> = OnceLock::new();
+        static SHARED: Mutex<Option<LeakedByChild<Arc<FairPool>>>> = Mutex::new(None);
         let new_pool = || FairPool::new(thread::available_parallelism().map_or(1, NonZero::get));
-        let (birth, shared) = SHARED.get_or_init(|| (Birth::here(), new_pool()));
-        // A forked child has none of its parent's threads.
-        let decoders = if birth.is_inherited() { new_pool().queue() } else { shared.queue() };
+        // A fork can leave the lock held for good, and a forked child has none of its parent's threads.
+        let decoders = match SHARED.try_lock() {
+            Ok(mut shared) => {
+                shared.take_if(|pool| pool.birth.is_inherited());
+                shared.get_or_insert_with(|| LeakedByChild::new(new_pool())).queue()
+            }
+            Err(_) => new_pool().queue(),
+        };
         Self { decoders, workers: None }
     }
 }
@@ -113,7 +118,7 @@ impl ParallelDecoder {
 
     fn finish(&mut self, unit: StartedUnit) -> Result<Vec<RowChunk>> {
         let estimate = unit.bytes.max(MIB);
-        let chunks = unit.finish()?;
+        let chunks = unit.finish(&mut self.threads.decoders)?;
         let bytes: usize = chunks.iter().map(|chunk| chunk.decoded_bytes(&mut self.counted)).sum();
         self.underestimate =
             (bytes as f64 / estimate as f64).max(self.underestimate / 2.0).max(1.0);
@@ -135,7 +140,7 @@ impl ParallelDecoder {
             match (effort, &self.threads.workers) {
                 (Effort::Positions, _) => decode(),
                 (Effort::Headers, Some(workers)) => workers.spawn(decode),
-                _ => self.threads.decoders.spawn(decode)?,
+                _ => self.threads.decoders.spawn(Box::new(decode))?,
             }
             results.push(result);
         }
@@ -145,9 +150,9 @@ impl ParallelDecoder {
 
 impl StartedUnit {
     /// Waits for the unit's tasks, and puts their columns side by side.
-    fn finish(self) -> Result<Vec<RowChunk>> {
+    fn finish(self, decoders: &mut JobQueue) -> Result<Vec<RowChunk>> {
         let mismatch = Error::Internal { reason: "a reader's parts do not fit together" };
-        let decoded = |task: Decoded| interrupt::receive(&task)?.unwrap_or(Err(mismatch.clone()));
+        let decoded = |task: Decoded| decoders.wait_for(&task)?.unwrap_or(Err(mismatch.clone()));
         let mut tasks = self.tasks.into_iter().map(decoded);
         let no_columns = || Ok(vec![RowChunk::of(self.rows.end, [])]);
         let mut chunks = tasks.next().unwrap_or_else(no_columns)?;
@@ -180,6 +185,7 @@ impl Iterator for ParallelDecoder {
                 Ok(chunks) => self.ready = chunks.into_iter(),
                 Err(error) => {
                     self.units = None;
+                    self.is_abandoned.store(true, Ordering::Relaxed);
                     self.pending.clear();
                     return Some(Err(error));
                 }

@@ -18,6 +18,8 @@ mod workers;
 pub(crate) use blocking_pool::{BlockingPool, while_blocked};
 pub(crate) use clock::thread_time;
 pub(crate) use copy::{Stores, prefetch, prefetch_to_write};
+#[cfg(feature = "files")]
+pub(crate) use fair_pool::reader_threads;
 pub(crate) use fair_pool::{FairPool, JobQueue};
 pub(crate) use fork::{Birth, LeakedByChild, around_forks, check_first_process};
 pub(crate) use heap::Heap;

@@ -7,7 +7,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::process::{self, Command};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{env, fs, iter, mem, slice, thread};
+use std::{env, fs, iter, mem, thread};
 
 use arrow_array::Int64Array;
 use futures::FutureExt;
@@ -126,14 +126,22 @@ fn a_forked_child_reads_files_without_its_parents_threads() {
     in_own_process("a_forked_child_reads_files_without_its_parents_threads", || {
         let source = batch_of([integers(0, 64 * KIB)]);
         let mut writer = ArrowWriter::try_new(Vec::new(), source.schema(), None).unwrap();
-        writer.write(&source).unwrap();
+        for _ in 0..2 {
+            writer.write(&source).and_then(|()| writer.flush()).unwrap();
+        }
         let file = writer.into_inner().unwrap();
-        let read = |()| {
-            let batches = Loader::bytes(file.clone()).open().unwrap().read();
-            assert_eq!(batches.collect::<Result<Vec<_>>>().unwrap(), slice::from_ref(&source));
-        };
-        read(());
-        in_a_fork((), read);
+        let read = || Loader::bytes(file.clone()).open().unwrap().read();
+        let mut begun = read();
+        begun.next().unwrap().unwrap();
+        let _ = in_a_fork((read(), begun), |(unread, mut begun)| {
+            assert_forked(begun.next().unwrap());
+            for batches in [unread, read()] {
+                assert_eq!(
+                    batches.collect::<Result<Vec<_>>>().unwrap(),
+                    [source.clone(), source.clone()]
+                );
+            }
+        });
     });
 }
 

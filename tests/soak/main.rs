@@ -18,9 +18,10 @@ use crate::work::{KINDS, Workload};
 
 const MIB: usize = 1 << 20;
 
-/// The work rests after each phase, and the memory is then measured. The first two phases fill the caches.
-const PHASES: u32 = 6;
-const WARM_PHASES: usize = 2;
+/// The work rests after each phase, and the memory is then measured. The first half of the phases fills the caches.
+const PHASES: usize = 10;
+/// A shorter run ends before the caches are full, so it can find only a large leak.
+const LONG_RUN: Duration = Duration::from_secs(600);
 const THREADS_OF_A_KIND: usize = 2;
 
 /// What the process holds while no work is under way.
@@ -66,7 +67,7 @@ fn holdings_at_rest(device: &Device, host_used: usize) -> Holdings {
 
 #[test]
 fn mixed_work_gives_no_wrong_byte_and_memory_does_not_grow() {
-    let phase_time = Duration::from_secs(setting("PINFRAME_SOAK_SECONDS", 3) as u64) / PHASES;
+    let duration = Duration::from_secs(setting("PINFRAME_SOAK_SECONDS", 3) as u64);
     let workload = Workload::new(setting("PINFRAME_SOAK_FILE_ROWS", 20_000));
     let (budget, ring) = (workload.device_budget(), 16 * MIB);
     let builder = Device::builder().staging_bytes(ring).device_budget(budget);
@@ -81,11 +82,11 @@ fn mixed_work_gives_no_wrong_byte_and_memory_does_not_grow() {
 
     let mut holdings = Vec::new();
     for phase in 0..PHASES {
-        let end = Instant::now() + phase_time;
+        let end = Instant::now() + duration / PHASES as u32;
         let work = |thread: usize| {
             let ((name, round), tally) =
                 (KINDS[thread % KINDS.len()], &tallies[thread % KINDS.len()]);
-            let mut random = StdRng::seed_from_u64(u64::from(phase) << 32 | thread as u64);
+            let mut random = StdRng::seed_from_u64((phase << 32 | thread) as u64);
             let mut has_succeeded = false;
             while Instant::now() < end || !has_succeeded {
                 match round(&workload, &device, &mut random) {
@@ -103,6 +104,7 @@ fn mixed_work_gives_no_wrong_byte_and_memory_does_not_grow() {
         };
         threads.broadcast(|thread| work(thread.index()));
         holdings.push(holdings_at_rest(&device, host_used));
+        println!("at rest after phase {phase}: {:?}", holdings[phase]);
     }
 
     let peak = device.statistics().device.peak;
@@ -110,12 +112,13 @@ fn mixed_work_gives_no_wrong_byte_and_memory_does_not_grow() {
     for ((name, _), tally) in KINDS.iter().zip(&tallies) {
         println!("{name}: {tally:?}");
     }
-    println!("at rest after each phase: {holdings:#?}");
     assert!(peak <= budget);
-    let (warm, last) = (&holdings[WARM_PHASES - 1], &holdings[holdings.len() - 1]);
-    assert!(last.heap_bytes <= warm.heap_bytes + 16 * MIB);
-    // The threads' stacks and the gaps in the heap vary more.
-    assert!(last.resident_bytes <= warm.resident_bytes + 64 * MIB);
+    let (warm, last) = (&holdings[PHASES / 2 - 1], &holdings[PHASES - 1]);
+    // Resident memory varies more, with the threads' stacks and the gaps in the heap.
+    let (heap_slack, resident_slack) =
+        if duration >= LONG_RUN { (2 * MIB, 24 * MIB) } else { (16 * MIB, 64 * MIB) };
+    assert!(last.heap_bytes <= warm.heap_bytes + heap_slack);
+    assert!(last.resident_bytes <= warm.resident_bytes + resident_slack);
     // A worker may still be ending a read that was abandoned.
     assert!(last.descriptors <= warm.descriptors + THREADS_OF_A_KIND * KINDS.len());
 }

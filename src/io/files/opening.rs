@@ -12,7 +12,7 @@ use crate::io::FileFormat;
 use crate::io::groups::max_open_files;
 use crate::io::loader::ScanOptions;
 use crate::system::interrupt::{self, InterruptOnDrop};
-use crate::system::{FairPool, JobQueue};
+use crate::system::reader_threads;
 use crate::tuning::files::MAX_OPENING_THREADS;
 
 /// A file whose headers have been read.
@@ -71,7 +71,8 @@ pub(super) struct OrderedJobs<Jobs, T> {
     jobs: Jobs,
     ahead: usize,
     pending: VecDeque<mpsc::Receiver<Result<T>>>,
-    queue: JobQueue,
+    /// The pool is started for the first job.
+    pool: Option<rayon::ThreadPool>,
     interrupt: InterruptOnDrop,
 }
 
@@ -82,7 +83,7 @@ impl<Jobs: ExactSizeIterator, T> OrderedJobs<Jobs, T> {
             jobs,
             ahead,
             pending: VecDeque::new(),
-            queue: FairPool::new(ahead.min(MAX_OPENING_THREADS)).queue(),
+            pool: None,
             interrupt: InterruptOnDrop::default(),
         }
     }
@@ -97,13 +98,17 @@ where
         while self.pending.len() < self.ahead
             && let Some(job) = self.jobs.next()
         {
+            let pool = match &mut self.pool {
+                Some(pool) => pool,
+                none => none.insert(reader_threads(self.ahead.min(MAX_OPENING_THREADS))?),
+            };
             let (sender, result) = mpsc::channel();
             let token = self.interrupt.token();
-            self.queue.spawn(move || {
+            pool.spawn_fifo(move || {
                 if !token.is_interrupted() {
                     let _ = sender.send(token.run(job));
                 }
-            })?;
+            });
             self.pending.push_back(result);
         }
         let Some(result) = self.pending.pop_front() else { return Ok(None) };
