@@ -9,7 +9,7 @@ use std::time::Duration;
 pub struct Settings {
     /// Streams in each direction's pool.
     pub streams: usize,
-    /// Threads that stage and touch memory.
+    /// Threads that stage and touch memory. As many again decode files.
     pub threads: usize,
     /// Whether large transfers are packed on the link where that wins.
     pub packing: bool,

@@ -609,8 +609,8 @@ pub(crate) const DEFAULT_PREFETCH: usize = 2;
 /// levels.
 pub(crate) const DECODER_STACK_BYTES: usize = 32 * MIB;
 
-/// A load starts threads of its own once the shared ones have all been in other loads' jobs for this long. A job takes
-/// some milliseconds unless its storage hangs.
+/// The decoding threads are replaced once they have all been in other loads' jobs for this long. Few healthy jobs take as
+/// long, and a needless replacement costs only the start of the new threads.
 pub(crate) const DECODER_STALL_TIME: Duration = Duration::from_millis(500);
 
 /// At most this many units are started ahead, since units that take no memory would never fill the

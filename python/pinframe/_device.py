@@ -59,8 +59,8 @@ class Device:
         pinned_budget: The most bytes of pinned memory, beyond which transfers use ordinary memory.
             By default half of the machine's or the container's memory.
         device_cache: The unused bytes that are kept on the device. By default 64 MiB.
-        threads: The number of threads that stage and pack data. By default the CPU quota less an
-            eighth, and at most 14.
+        threads: The number of threads that stage and pack data. As many again decode files, for
+            all loads together. By default the CPU quota less an eighth, and at most 14.
         streams: The number of streams in each direction, from 1 to 64. By default 2, of which one
             fills the link, and the other lets further transfers in between.
         staging_bytes: The most bytes for the ring that stages transfers, at least 64 KiB. By

@@ -59,7 +59,8 @@ impl DeviceBuilder {
         Self { streams: Some(streams), ..self }
     }
 
-    /// The number of threads that stage and touch memory, from 1 to 1,024. They sleep when idle.
+    /// The number of threads that stage and touch memory, from 1 to 1,024. As many again decode files, for
+    /// all of the device's loads together. They sleep when idle.
     /// The default is the process's CPU quota less an eighth, up to 14.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }

@@ -15,6 +15,7 @@ use super::groups::{BatchSize, Groups};
 use super::loader::ScanOptions;
 use crate::column::Layout;
 use crate::error::{Error, Result};
+use crate::system::LeakedByChild;
 use crate::tuning::{DECODE_WINDOW, MAX_HOST_BATCH_BYTES};
 
 pub(super) type RowChunks = Box<dyn Iterator<Item = Result<RowChunk>> + Send>;
@@ -192,10 +193,19 @@ impl Dataset {
     ///
     /// # Errors
     /// Each item can be an error of [`Loader::open`](crate::Loader::open), or [`Error::System`] without threads.
-    /// A dataset with a filter gives only [`Error::InvalidArgument`], since that needs a device.
+    /// A dataset with a filter gives only [`Error::InvalidArgument`], since that needs a device. So does an
+    /// iterator in a forked child, if the parent had begun it.
     pub fn read(self) -> impl Iterator<Item = Result<RecordBatch>> + Send + 'static {
         // The threads are those of the process that asks for the first batch, which may be a forked child.
-        iter::once(self).flat_map(|dataset| dataset.read_on(DecodeThreads::of_process()))
+        iter::once(self).flat_map(|dataset| {
+            let mut batches = LeakedByChild::new(dataset.read_on(DecodeThreads::of_process()));
+            let mut failure = Some(Err(Error::invalid_argument(
+                "a forked child cannot go on with a read that its parent began",
+            )));
+            iter::from_fn(move || {
+                if batches.birth.is_inherited() { failure.take() } else { batches.next() }
+            })
+        })
     }
 
     pub(super) fn read_on(

@@ -6,6 +6,8 @@ mod copy;
 mod fair_pool;
 mod fork;
 mod heap;
+#[cfg(feature = "parquet")]
+mod helpers;
 #[cfg_attr(not(feature = "bindings"), allow(unreachable_pub))]
 pub(crate) mod interrupt;
 mod limits;
@@ -23,6 +25,8 @@ pub(crate) use fair_pool::reader_threads;
 pub(crate) use fair_pool::{FairPool, JobQueue};
 pub(crate) use fork::{Birth, LeakedByChild, around_forks, check_first_process};
 pub(crate) use heap::Heap;
+#[cfg(feature = "parquet")]
+pub(crate) use helpers::map_with_idle_threads;
 #[cfg(feature = "files")]
 pub(crate) use limits::address_space_limit;
 pub(crate) use limits::{descriptor_limit, last_level_cache, memory_limit};

@@ -134,7 +134,8 @@ fn a_forked_child_reads_files_without_its_parents_threads() {
         let mut begun = read();
         begun.next().unwrap().unwrap();
         let _ = in_a_fork((read(), begun), |(unread, mut begun)| {
-            assert_forked(begun.next().unwrap());
+            assert!(begun.next().unwrap().unwrap_err().to_string().contains("a forked child"));
+            assert!(begun.next().is_none());
             for batches in [unread, read()] {
                 assert_eq!(
                     batches.collect::<Result<Vec<_>>>().unwrap(),

@@ -95,3 +95,18 @@ pub(crate) fn hdf5(shape: &[u64], chunk: Option<&[u64]>) -> Vec<u8> {
     h5.close().unwrap();
     fs::read(&path).unwrap()
 }
+
+/// A copy of the file for each of these numbers at each `step`th offset, with that offset.
+pub(crate) fn overwritten<'a>(
+    file: &'a [u8],
+    numbers: &'a [&[u8]],
+    step: usize,
+) -> impl Iterator<Item = (usize, Vec<u8>)> + 'a {
+    (0..file.len()).step_by(step).flat_map(move |offset| {
+        numbers.iter().filter_map(move |number| {
+            let mut copy = file.to_vec();
+            copy.get_mut(offset..offset + number.len())?.copy_from_slice(number);
+            Some((offset, copy))
+        })
+    })
+}

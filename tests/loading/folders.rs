@@ -13,7 +13,7 @@ use pinframe::{Error, FileFault, LoadOptions, Loader, Remedy};
 use tempfile::TempDir;
 
 use crate::files::{hdf5, in_each_format, ipc_file, npy, parquet, parts, table};
-use crate::memory::alone;
+use crate::heap::alone;
 use crate::support::rig::standard;
 use crate::{assert_same_rows, load, with_device};
 

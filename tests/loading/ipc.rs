@@ -15,9 +15,9 @@ use pinframe::arrow_buffer::OffsetBuffer;
 use pinframe::arrow_schema::{DataType, Field, FieldRef};
 use pinframe::{Device, Error, FileFault, LoadOptions, Loader, Result};
 
-use crate::files::{file, ipc_file, ipc_stream};
+use crate::files::{file, ipc_file, ipc_stream, overwritten};
+use crate::heap::{Allocated, allocated_by, alone};
 use crate::load;
-use crate::memory::{Allocated, allocated_by, alone, overwritten};
 use crate::support::MIB;
 use crate::support::rig::standard;
 use crate::support::samples::batch_of;

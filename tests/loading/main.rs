@@ -4,6 +4,10 @@
 #[path = "../suite/support/mod.rs"]
 mod support;
 
+#[allow(dead_code, reason = "other targets use the rest")]
+#[path = "../suite/support/heap.rs"]
+mod heap;
+
 #[path = "../suite/support/lingering.rs"]
 mod lingering;
 
@@ -14,7 +18,6 @@ mod choices;
 mod files;
 mod folders;
 mod ipc;
-mod memory;
 mod pages;
 mod parquet;
 mod progress;

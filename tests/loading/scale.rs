@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::files::{file, hdf5, ipc_file, npy, parquet, parts, table};
 use crate::folders::write;
-use crate::memory::{allocated_by, alone};
+use crate::heap::{allocated_by, alone};
 use crate::support::MIB;
 use crate::support::rig::standard;
 use crate::support::samples::batch_of;

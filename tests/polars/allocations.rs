@@ -1,59 +1,25 @@
 //! No conversion allocates in proportion to the rows.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::process::Command;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{env, thread};
-
 use pinframe::Device;
 use polars::prelude::*;
 
+use crate::heap::{self, allocated_by};
 use crate::support::frames::{self, frame_of};
 use crate::support::seeds::seeded;
 use crate::support::{dtypes, rig};
 
-static ALLOCATED: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: every request goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATED.fetch_add(layout.size(), Ordering::Relaxed);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-/// The count is process-wide, so the calling test runs again, in a process of its own.
 fn alone(test: impl FnOnce(&Device)) {
-    const ALONE: &str = "PINFRAME_TEST_ALONE";
-    if env::var_os(ALONE).is_some() {
-        // This device has no strict driver, whose records would be counted too.
-        return test(&rig::standard().build().unwrap());
-    }
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.args(["--exact", thread::current().name().unwrap()]).env(ALONE, "1");
-    let report = String::from_utf8(command.output().unwrap().stdout).unwrap();
-    assert!(report.contains("ok. 1 passed"), "{report}");
+    // This device has no strict driver, whose records would be counted too.
+    heap::alone(|| test(&rig::standard().build().unwrap()));
 }
 
 /// Returns the bytes that two round trips with warm pools allocate: one as a table, one as a batch.
 fn cost(device: &Device, frame: &DataFrame) -> usize {
-    let once = || {
-        let before = ALLOCATED.load(Ordering::Relaxed);
+    let round_trips = || {
         device.download_polars(&device.upload_polars(frame).unwrap()).unwrap();
         device.download_polars(&device.upload_polars_merged(frame).unwrap()).unwrap();
-        ALLOCATED.load(Ordering::Relaxed) - before
     };
+    let once = || allocated_by(round_trips).1.total;
     once().min(once())
 }
 
@@ -119,10 +85,8 @@ fn an_enum_that_went_through_arrow_keeps_its_keys_where_they_are() {
         let frame = frame_of(frames::series(&mut seeded(0), &dtype, &[ROWS]));
         let batches = device.download(&device.upload_polars(&frame).unwrap()).unwrap();
         let resident = device.upload(&batches).unwrap();
-        let before = ALLOCATED.load(Ordering::Relaxed);
-        let back = device.download_polars(&resident).unwrap();
-        let allocated = ALLOCATED.load(Ordering::Relaxed) - before;
-        assert!(allocated < ROWS / 4, "{allocated} bytes");
+        let (back, allocated) = allocated_by(|| device.download_polars(&resident).unwrap());
+        assert!(allocated.total < ROWS / 4, "{allocated:?}");
         assert_eq!(back, frame);
     });
 }

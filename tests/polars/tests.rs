@@ -2,6 +2,10 @@
 
 mod support;
 
+#[allow(dead_code, reason = "other targets use the rest")]
+#[path = "../suite/support/heap.rs"]
+mod heap;
+
 mod allocations;
 mod chunks;
 mod facts;

@@ -1,8 +1,11 @@
 //! Transfers, Parquet loads, expressions and training loaders, all at once on one device with tight budgets.
 //!
-//! It has a process to itself, so that it can tell whether memory grows. It leaves the allocator as a user has it.
+//! It has a process to itself, so that it can tell whether memory grows. It leaves glibc's settings as a user has them.
 //! `PINFRAME_SOAK_SECONDS` makes it longer, and `PINFRAME_SOAK_FILE_ROWS` larger.
 
+#[allow(dead_code, reason = "other targets use the rest")]
+#[path = "../suite/support/heap.rs"]
+mod heap;
 mod work;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -54,12 +57,10 @@ fn holdings_at_rest(device: &Device, host_used: usize) -> Holdings {
         assert!(Instant::now() < give_up, "memory is still in use: {now:?}");
         thread::sleep(Duration::from_millis(10));
     }
-    // SAFETY: it takes no pointer.
-    let heap = unsafe { libc::mallinfo2() };
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
     Holdings {
-        heap_bytes: heap.uordblks + heap.hblkhd,
+        heap_bytes: heap::live_bytes(),
         resident_bytes: resident.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024,
         descriptors: fs::read_dir("/proc/self/fd").unwrap().count(),
     }
@@ -116,7 +117,7 @@ fn mixed_work_gives_no_wrong_byte_and_memory_does_not_grow() {
     let (warm, last) = (&holdings[PHASES / 2 - 1], &holdings[PHASES - 1]);
     // Resident memory varies more, with the threads' stacks and the gaps in the heap.
     let (heap_slack, resident_slack) =
-        if duration >= LONG_RUN { (2 * MIB, 24 * MIB) } else { (16 * MIB, 64 * MIB) };
+        if duration >= LONG_RUN { (MIB, 24 * MIB) } else { (16 * MIB, 64 * MIB) };
     assert!(last.heap_bytes <= warm.heap_bytes + heap_slack);
     assert!(last.resident_bytes <= warm.resident_bytes + resident_slack);
     // A worker may still be ending a read that was abandoned.

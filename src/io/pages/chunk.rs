@@ -44,7 +44,7 @@ pub(in crate::io) struct FilePage {
 }
 
 pub(in crate::io) struct EncodedChunk {
-    pub(in crate::io) file: Box<dyn PageFile>,
+    pub(in crate::io) file: Arc<dyn PageFile>,
     pub(in crate::io) format: ValueFormat,
     /// A dictionary's page comes first, and has no rows.
     pub(in crate::io) pages: Vec<FilePage>,

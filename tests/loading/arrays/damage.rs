@@ -12,8 +12,8 @@ use rust_hdf5::{
 
 use super::refusal_of;
 use super::writers::{add_records, counting, hdf5_of, npz};
-use crate::files::{file, npy};
-use crate::memory::{allocated_by, alone, overwritten};
+use crate::files::{file, npy, overwritten};
+use crate::heap::{allocated_by, alone};
 use crate::support::MIB;
 
 /// The first is the largest count. The second makes any field huge whose top byte it lands on.

@@ -8,7 +8,7 @@ use rust_hdf5::LibverBound::{Earliest, V110};
 use super::writers::{add_records, counting, hdf5_of, npz};
 use super::{count_rows, descriptors_of};
 use crate::files::{file, npy};
-use crate::memory::{allocated_by, alone};
+use crate::heap::{allocated_by, alone};
 use crate::support::MIB;
 
 #[test]

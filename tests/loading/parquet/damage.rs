@@ -17,7 +17,8 @@ use pinframe::arrow_array::{
 use pinframe::arrow_schema::DataType;
 
 use super::{Handmade, count_rows, data_page, first_entry_repeated, length_prefixed, run, varint};
-use crate::memory::{allocated_by, alone, overwritten};
+use crate::files::overwritten;
+use crate::heap::{allocated_by, alone};
 use crate::support::MIB;
 use crate::support::samples::batch_of;
 

@@ -6,7 +6,7 @@ use pinframe::arrow_schema::DataType;
 
 use super::{Handmade, count_rows, first_entry_repeated};
 use crate::files::{parquet, parts, table};
-use crate::memory::{Allocated, allocated_by, alone};
+use crate::heap::{Allocated, allocated_by, alone};
 use crate::support::MIB;
 use crate::support::samples::{batch_of, integers};
 

@@ -8,7 +8,6 @@ use arrow_array::{ArrayRef, LargeBinaryArray};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::DataType;
 use parquet::basic::{CompressionCodec, Encoding};
-use rayon::prelude::*;
 
 use super::codec::Decompressor;
 use super::column::ParquetColumn;
@@ -23,6 +22,7 @@ use crate::error::Result;
 use crate::io::files::input::InputFile;
 use crate::io::files::{FileResult, Problem};
 use crate::io::pages::{EncodedChunk, FilePage, PageCodec, PageFile};
+use crate::system::map_with_idle_threads;
 use crate::tuning::parquet::{
     LEVELS_READ_BYTES, MAX_DEVICE_PAGES, MAX_LEVELS_READ_BYTES, SPARE_BUFFER_BYTES,
 };
@@ -52,14 +52,18 @@ pub(super) fn describe(
         headers.push(header);
     }
     let metadata = footer.chunk(group, leaf);
-    let file =
-        ChunkFile { input: footer.input.clone(), codec: metadata.compression_codec(), headers };
+    let file = Arc::new(ChunkFile {
+        input: footer.input.clone(),
+        codec: metadata.compression_codec(),
+        headers,
+    });
     let has_dictionary =
         file.headers.first().is_some_and(|first| first.kind == PageKind::Dictionary);
-    let page_of = |header| file.page(header, format);
+    let (count, shared) = (file.headers.len(), file.clone());
+    let page_at = move |index: usize| shared.page(&shared.headers[index], format);
     let mut pages: Vec<_> = match format.item_level {
-        0 => file.headers.iter().map(page_of).collect::<FileResult<_>>()?,
-        _ => file.headers.par_iter().map(page_of).collect::<FileResult<_>>()?,
+        0 => (0..count).map(page_at).collect::<FileResult<_>>()?,
+        _ => map_with_idle_threads(count, page_at)?,
     };
 
     let all_rows = footer.rows_in(group);
@@ -86,7 +90,7 @@ pub(super) fn describe(
         DataType::Dictionary(..) => return Err(unusual()),
         _ => None,
     };
-    Ok(EncodedChunk { file: Box::new(file), format, pages, has_dictionary, categories })
+    Ok(EncodedChunk { file, format, pages, has_dictionary, categories })
 }
 
 /// Estimates what a data page decodes to. `string_bytes` is the length of the chunk's average string.

@@ -1,4 +1,4 @@
-//! Counting what a load allocates, and damaging a file's counts so that it might allocate too much.
+//! Counting what the process allocates. It replaces the allocator, so the targets that need it include it by its path.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::process::Command;
@@ -34,6 +34,13 @@ unsafe impl GlobalAlloc for Counting {
         count(layout.size());
         // SAFETY: as in `alloc`.
         unsafe { System.alloc_zeroed(layout) }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        count(new_size);
+        LIVE.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: as in `dealloc`.
+        unsafe { System.realloc(block, layout, new_size) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
@@ -75,17 +82,7 @@ pub(crate) fn allocated_by<T>(work: impl FnOnce() -> T) -> (T, Allocated) {
     (outcome, Allocated { total, peak })
 }
 
-/// A copy of the file for each of these numbers at each `step`th offset, with that offset.
-pub(crate) fn overwritten<'a>(
-    file: &'a [u8],
-    numbers: &'a [&[u8]],
-    step: usize,
-) -> impl Iterator<Item = (usize, Vec<u8>)> + 'a {
-    (0..file.len()).step_by(step).flat_map(move |offset| {
-        numbers.iter().filter_map(move |number| {
-            let mut copy = file.to_vec();
-            copy.get_mut(offset..offset + number.len())?.copy_from_slice(number);
-            Some((offset, copy))
-        })
-    })
+/// The bytes that Rust code holds. Unlike glibc's own count, it leaves out the freed blocks that each thread caches.
+pub(crate) fn live_bytes() -> usize {
+    LIVE.load(Relaxed)
 }
