@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow_select::filter::filter_record_batch;
 use arrow_select::take::take_record_batch;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
@@ -10,7 +9,7 @@ use parquet::file::properties::WriterProperties;
 use pinframe::arrow_array::cast::AsArray;
 use pinframe::arrow_array::types::{Float32Type, Int64Type};
 use pinframe::arrow_array::{
-    ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray,
+    ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray, UInt32Array,
 };
 use pinframe::{
     DataLoader, DataLoaderOptions, Decoder, Device, LoadOptions, Loader, Minibatch, Query, Result,
@@ -48,9 +47,14 @@ fn ids_of(rows: &RecordBatch) -> &[i64] {
     rows.column(0).as_primitive::<Int64Type>().values()
 }
 
+/// It lets no vector grow, as Arrow's filter does. glibc would grow it in whichever arena its first block came from, and
+/// the memory that stayed there would pass for pinframe's.
 fn dearer_than(rows: &RecordBatch, least: f64) -> RecordBatch {
-    let is_dear = |&id: &i64| price_of(id).is_some_and(|price| price > least);
-    filter_record_batch(rows, &BooleanArray::from_iter(ids_of(rows).iter().map(is_dear))).unwrap()
+    let ids = ids_of(rows);
+    let is_dear = |&row: &u32| price_of(ids[row as usize]).is_some_and(|price| price > least);
+    let mut kept = Vec::with_capacity(ids.len());
+    kept.extend((0..ids.len() as u32).filter(is_dear));
+    take_record_batch(rows, &UInt32Array::from(kept)).unwrap()
 }
 
 impl Workload {
