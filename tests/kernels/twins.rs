@@ -347,15 +347,17 @@ fn near_ties(data_type: &DataType) -> ArrayRef {
     arrow_cast::cast(&Float64Array::from_iter_values(near.chain(special)), data_type).unwrap()
 }
 
+/// Returns a ladder up, one down, near ties and awkward bits, and all those as one array.
+fn hard_to_cast(log: &mut Log, from: &DataType) -> ([ArrayRef; 4], ArrayRef) {
+    let parts =
+        [ladder(from, 1), ladder(from, -1), near_ties(from), awkward_bits(log, from, 3_000)];
+    let all = arrow_select::concat::concat(&parts.each_ref().map(AsRef::as_ref)).unwrap();
+    (parts, all)
+}
+
 fn casts(log: &mut Log) {
     for from in number_types() {
-        let parts = [
-            ladder(&from, 1),
-            ladder(&from, -1),
-            near_ties(&from),
-            awkward_bits(log, &from, 3_000),
-        ];
-        let all = arrow_select::concat::concat(&parts.each_ref().map(AsRef::as_ref)).unwrap();
+        let (parts, all) = hard_to_cast(log, &from);
         let [up, down, ties, _] = parts.map(|part| log.shifted(&part));
         let all = log.shifted(&all);
         for to in number_types() {
@@ -421,13 +423,7 @@ fn matrices(log: &mut Log) {
 fn tensor_types(log: &mut Log) {
     let column = || TensorSpec::column("c");
     for from in number_types() {
-        let parts = [
-            ladder(&from, 1),
-            ladder(&from, -1),
-            near_ties(&from),
-            awkward_bits(log, &from, 3_000),
-        ];
-        let all = arrow_select::concat::concat(&parts.each_ref().map(AsRef::as_ref)).unwrap();
+        let (parts, all) = hard_to_cast(log, &from);
         let item = Arc::new(Field::new_list_field(from.clone(), true));
         let triples = all.slice(0, all.len() / 3 * 3);
         let triples = [log.shifted(&FixedSizeListArray::new(item, 3, triples, None))];
