@@ -94,7 +94,7 @@ def test_bad_files_are_named(tmp_path, flights):
     (tmp_path / "cut.parquet").write_bytes(flights.read_bytes()[:9999])
     with pytest.raises(pinframe.BadFileError, match=r"cut\.parquet"):
         pinframe.load(tmp_path / "cut.parquet")
-    with pytest.raises(pinframe.BadFileError, match='no column "nope"; .* "year", "month"'):
+    with pytest.raises(pinframe.BadFileError, match=r'no column "nope"; .* "year", "month"'):
         pinframe.load(flights, columns=["nope"])
     with pytest.raises(pinframe.InputError, match="from the start"):
         pinframe.load(flights, rows=slice(-5, None))
