@@ -1,6 +1,7 @@
 """Every test runs on the device that PINFRAME_DEVICE names."""
 
 import gc
+import signal
 import subprocess
 import sys
 import textwrap
@@ -15,6 +16,12 @@ import pinframe
 @pytest.fixture(scope="session")
 def shared_device():
     return pinframe.Device()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_raises():
+    """A shell starts its background jobs with SIGINT ignored, and some tests send it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
