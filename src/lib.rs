@@ -73,6 +73,7 @@ mod io;
 mod link;
 mod memory;
 mod observe;
+mod order_constants;
 #[cfg(feature = "preview")]
 mod preview;
 mod query;

@@ -16,11 +16,11 @@ use super::{Dataset, FileFormat, LoadBatches, LoadOptions, Portion, load_whole, 
 use crate::column::{DeviceBatch, positions_of};
 use crate::compute::Compute;
 use crate::error::Result;
-use crate::system::cut;
-use crate::tuning::order::{
+use crate::order_constants::{
     FEWEST_SPLITS_PER_WINDOW, MAX_CUTS_OF_ROW_GROUP, SAMPLED_PLACES, SAMPLED_ROWS,
     SPLITS_OF_ARRAYS_PER_WINDOW, SPLITS_OF_ROW_GROUPS_PER_WINDOW,
 };
+use crate::system::cut;
 
 pub(crate) struct SplitDataset {
     plan: ReadPlan,

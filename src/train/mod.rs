@@ -25,7 +25,7 @@ pub use self::source::TrainingData;
 pub use self::state::LoaderState;
 use crate::device::{Device, observe};
 use crate::error::{Error, Result};
-use crate::tuning::order::{BUDGET_PER_WINDOW, WINDOW_BYTES};
+use crate::order_constants::{BUDGET_PER_WINDOW, WINDOW_BYTES};
 
 /// Hands out a table's or a dataset's rows in a model's steps, epoch after epoch.
 ///

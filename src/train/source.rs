@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::io::SplitDataset;
 use crate::io::sample::{Digest, spread};
 use crate::io::{Dataset, Portion};
-use crate::tuning::order::IDENTIFYING_ROWS;
+use crate::order_constants::IDENTIFYING_ROWS;
 
 /// What a [`DataLoader`](super::DataLoader) takes: a [`DeviceTable`], a [`DeviceBatch`] or a [`Dataset`] of files.
 #[derive(Debug)]

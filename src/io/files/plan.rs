@@ -19,7 +19,7 @@ use crate::error::Result;
 use crate::io::dataset::DatasetUnits;
 use crate::io::loader::ScanOptions;
 use crate::io::sample::{Digest, spread};
-use crate::tuning::order::{IDENTIFYING_BLOCK_BYTES, IDENTIFYING_BLOCKS, IDENTIFYING_FILES};
+use crate::order_constants::{IDENTIFYING_BLOCK_BYTES, IDENTIFYING_BLOCKS, IDENTIFYING_FILES};
 
 /// The files and rows that a load reads. A clone copies only the splits, and reads the same files
 /// again.
