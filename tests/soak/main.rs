@@ -21,9 +21,9 @@ use crate::work::{KINDS, Workload};
 
 const MIB: usize = 1 << 20;
 
-/// The work rests after each phase, and the memory is then measured. The first half of the phases fills the caches.
+/// The work rests after each phase, and the memory is then measured.
 const PHASES: usize = 10;
-/// A shorter run ends before the caches are full, so it can find only a large leak.
+/// A run this long has filled the caches halfway through. A shorter one can find only a large leak.
 const LONG_RUN: Duration = Duration::from_secs(600);
 const THREADS_OF_A_KIND: usize = 2;
 
@@ -114,12 +114,15 @@ fn mixed_work_gives_no_wrong_byte_and_memory_does_not_grow() {
         println!("{name}: {tally:?}");
     }
     assert!(peak <= budget);
-    let (warm, last) = (&holdings[PHASES / 2 - 1], &holdings[PHASES - 1]);
+    let (warm, last) = (&holdings[PHASES / 3 - 1], &holdings[PHASES - 1]);
+    assert!(last.heap_bytes <= warm.heap_bytes + 16 * MIB);
     // Resident memory varies more, with the threads' stacks and the gaps in the heap.
-    let (heap_slack, resident_slack) =
-        if duration >= LONG_RUN { (MIB, 24 * MIB) } else { (16 * MIB, 64 * MIB) };
-    assert!(last.heap_bytes <= warm.heap_bytes + heap_slack);
-    assert!(last.resident_bytes <= warm.resident_bytes + resident_slack);
+    assert!(last.resident_bytes <= warm.resident_bytes + 64 * MIB);
+    if duration >= LONG_RUN {
+        let halfway = &holdings[PHASES / 2 - 1];
+        assert!(last.heap_bytes <= halfway.heap_bytes + MIB);
+        assert!(last.resident_bytes <= halfway.resident_bytes + 24 * MIB);
+    }
     // A worker may still be ending a read that was abandoned.
     assert!(last.descriptors <= warm.descriptors + THREADS_OF_A_KIND * KINDS.len());
 }
