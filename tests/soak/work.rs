@@ -47,7 +47,7 @@ fn ids_of(rows: &RecordBatch) -> &[i64] {
     rows.column(0).as_primitive::<Int64Type>().values()
 }
 
-/// It lets no vector grow, as Arrow's filter does. glibc would grow it in whichever arena its first block came from, and
+/// It avoids Arrow's filter, which grows a vector. glibc grows one in whichever arena its first block came from, and
 /// the memory that stayed there would pass for pinframe's.
 fn dearer_than(rows: &RecordBatch, least: f64) -> RecordBatch {
     let ids = ids_of(rows);

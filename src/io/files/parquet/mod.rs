@@ -223,7 +223,7 @@ impl Parquet {
         };
         let (file, cuts) = (self.clone(), cuts.clone());
         input.task(chunks.len(), move |_| {
-            // No later unit may wait for this, since a thread that waits in rayon runs other tasks meanwhile.
+            // Later units share what the first has read. They need not wait for it, since units are handed out in order.
             if rows.start == 0 {
                 for (column, chunk) in &chunks {
                     file.describe(cuts.group, *column, chunk)?;
